@@ -1,5 +1,6 @@
 //! Text on its way to a person or a shell.
 
+pub mod json;
 mod period;
 pub mod secret;
 
@@ -16,9 +17,15 @@ pub fn printable(text: &str) -> String {
     plain.chars().filter(|&c| matches!(c, '\n' | '\t') || !(c.is_control() || reorders_text(c))).collect()
 }
 
+/// `text` as it may be shown or kept: no terminal escapes, and no secrets. The escapes go first, since one may stand in
+/// the middle of a key.
+pub fn safe(text: &str) -> String {
+    secret::redact(&printable(text))
+}
+
 /// The last `lines` lines of another program's output, safe to show: no secrets, no escapes, no endless lines.
 pub fn excerpt(output: &[u8], lines: usize) -> String {
-    let text = secret::redact(&printable(&String::from_utf8_lossy(output)));
+    let text = safe(&String::from_utf8_lossy(output));
     let mut last: Vec<_> = text.lines().map(str::trim_end).filter(|l| !l.is_empty()).rev().take(lines).collect();
     last.reverse();
     last.into_iter().map(|line| shorten(line, 240)).collect::<Vec<_>>().join("\n")

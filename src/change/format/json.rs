@@ -10,7 +10,7 @@ use super::{
     list::List,
     nest,
 };
-use crate::{Error, Result, bail};
+use crate::{Error, Result, bail, text::json::without_lone_surrogates};
 
 fn options(format: Format) -> ParseOptions {
     ParseOptions {
@@ -27,7 +27,7 @@ fn options(format: Format) -> ParseOptions {
     }
 }
 
-/// `None` for a file with no value in it.
+/// `None` for a file with no value in it. `text` has been through [`without_lone_surrogates`].
 fn tree(text: &str, format: Format) -> Result<Option<ast::Value<'_>>> {
     match jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options(format)) {
         Ok(parsed) if parsed.value.as_ref().is_none_or(|root| root.as_object().is_some()) => Ok(parsed.value),
@@ -39,7 +39,7 @@ fn tree(text: &str, format: Format) -> Result<Option<ast::Value<'_>>> {
 }
 
 pub fn parse(text: &str, format: Format) -> Result<Value> {
-    Ok(tree(text, format)?.map_or_else(|| Value::Object(Default::default()), Value::from))
+    Ok(tree(&without_lone_surrogates(text), format)?.map_or_else(|| Value::Object(Default::default()), Value::from))
 }
 
 /// Of two properties with one name, JavaScript keeps the last.
@@ -58,7 +58,7 @@ fn trail<'a>(root: &'a ast::Value<'a>, key: &[String]) -> Vec<&'a ast::Value<'a>
 }
 
 pub fn offset_of(text: &str, format: Format, key: &[String]) -> Option<usize> {
-    Some(trail(&tree(text, format).ok()??, key).last()?.start())
+    Some(trail(&tree(&without_lone_surrogates(text), format).ok()??, key).last()?.start())
 }
 
 fn list<'a>(text: &'a str, container: &ast::Value) -> List<'a> {
@@ -71,7 +71,9 @@ fn list<'a>(text: &'a str, container: &ast::Value) -> List<'a> {
 }
 
 pub fn edit(text: &str, format: Format, key: &[String], operation: Operation) -> Result<String> {
-    let Some(root) = tree(text, format)? else { return edit(&lines::append(text, "{}"), format, key, operation) };
+    // The tree only says where things are. The edit is made to the original text, which so keeps every escape.
+    let readable = without_lone_surrogates(text);
+    let Some(root) = tree(&readable, format)? else { return edit(&lines::append(text, "{}"), format, key, operation) };
     let trail = trail(&root, key);
     let Some(&found) = trail.get(key.len()) else {
         return match operation {
@@ -119,4 +121,27 @@ fn insert(text: &str, trail: &[&ast::Value], key: &[String], value: Value) -> Re
     let value = nest(&key[depth + 1..], value);
     let value = object.indentation().map_or(value.to_string(), |indentation| spread(&value, indentation));
     Ok(object.append(&format!("{}: {value}", Value::from(key[depth].as_str()))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_surrogate_pair_is_read_and_outlasts_every_edit() {
+        let text = r#"{"cut \ude00": "\ud83d", "list": ["\uD83D!", "b"], "last": 1}"#;
+        assert_eq!(parse(text, Format::Json).unwrap()["list"][0], "\u{fffd}!");
+        assert_eq!(offset_of(text, Format::Json, &["last".into()]), text.rfind('1'));
+        for (key, operation) in [
+            ("last", Operation::Set(&Value::Null)),
+            ("new", Operation::Set(&Value::Null)),
+            ("last", Operation::Remove),
+            ("list", Operation::Append("c")),
+            ("list", Operation::Withdraw("b")),
+        ] {
+            let edited = edit(text, Format::Json, &[key.into()], operation).unwrap();
+            assert_ne!(parse(&edited, Format::Json).unwrap(), parse(text, Format::Json).unwrap());
+            assert!(edited.starts_with(r#"{"cut \ude00": "\ud83d", "list": ["\uD83D!""#), "{edited}");
+        }
+    }
 }
