@@ -5,5 +5,6 @@ fn main() -> color_eyre::Result<ExitCode> {
     color_eyre::config::HookBuilder::default()
         .panic_section("This is a bug in preflight. Please report it, with this output.")
         .install()?;
+    preflight::host::process::restore_child_signal();
     Ok(preflight::cli::main())
 }

@@ -15,7 +15,7 @@ use crate::{
     Error, Result,
     engine::{Answer, Task},
     error::Doing,
-    host::{process::kill_descendants, progress, watch},
+    host::{command::orphans, process::kill_descendants, progress, watch},
     text::{self, secret},
 };
 
@@ -28,6 +28,7 @@ pub fn serve<T: Task>() -> ! {
     // It was started as /proc/self/exe, which is what `ps` would call it.
     let _ = nix::sys::prctl::set_name(c"preflight");
     close_inherited();
+    orphans::adopt();
     let answer = start::<T>().map_or_else(|error| Some(Err(error)), |answer| keep_time(&answer));
     kill_descendants(std::process::id() as i32);
     if let Some(answer) = answer {

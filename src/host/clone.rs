@@ -6,7 +6,7 @@ use std::{path::Path, sync::Once, time::Duration};
 
 use git2::{ConfigLevel, Repository, opts};
 
-use super::{Command, Env, fs, watch};
+use super::{Command, Env, command::GuardedGit, fs, watch};
 use crate::{Error, Result, bail, error::Doing};
 
 /// Holds the commits that were fetched by their ids, since no branch of the origin had them.
@@ -14,6 +14,8 @@ pub const FETCHED: &str = "refs/preflight";
 
 /// Where in its folder a clone is made, so that one which is cut off is never taken for a repository.
 const STAGING: &str = ".preflight-clone.tmp";
+
+const LONGEST_COMMAND: Duration = Duration::from_secs(1800);
 
 pub struct Git(Env);
 
@@ -61,7 +63,8 @@ impl Git {
         // A transfer that has stood still for a minute has died.
         let stall = ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"];
         let git = Command::new("git", &self.0).args(stall).args(words).folder(folder);
-        git.timeout(Duration::from_secs(1800)).run()?.success()
+        // A fetch may leave `git gc` at work, whose locks would stay if it were killed.
+        git.timeout(LONGEST_COMMAND).spare_daemons().run()?.success()
     }
 
     /// The commit that `rev`, or else the default branch, means at `url` now.
@@ -100,7 +103,9 @@ impl Git {
 
     /// Whether a tracked file has changes. libgit2 cannot say with a split or sparse index.
     pub fn has_changes(&self, folder: &Path) -> Result<bool> {
-        Ok(!self.run(folder, &["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"])?.is_empty())
+        let git = GuardedGit::new("git", &self.0, folder).keep_users_filters(true).timeout(LONGEST_COMMAND);
+        let status = git.command(&["status", "--porcelain", "--no-renames", "--untracked-files=no"])?;
+        Ok(!status.run()?.success()?.is_empty())
     }
 
     pub fn set_origin(&self, folder: &Path, url: &str) -> Result<()> {

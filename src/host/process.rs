@@ -10,9 +10,12 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::signal::{SigHandler, Signal, kill},
     unistd::Pid,
 };
+
+/// How long [`orphan`] waits for this process's commands, each of which has a deadline of its own.
+const LONGEST_COMMAND: std::time::Duration = std::time::Duration::from_secs(3600);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Process {
@@ -220,7 +223,16 @@ pub fn orphan() -> crate::Result<i32> {
         let mut pid = [0; 4];
         reader.read_exact(&mut pid).map(|()| i32::from_ne_bytes(pid))
     };
-    crate::error::Doing::doing(make(), || "cannot start a process")
+    let Some(made) = super::command::orphans::without_adopting(LONGEST_COMMAND, make) else {
+        crate::bail!("other checks are still running their programs");
+    };
+    crate::error::Doing::doing(made, || "cannot start a process")
+}
+
+/// An ignored SIGCHLD is inherited, and has the kernel throw away the exit status of every child.
+pub fn restore_child_signal() {
+    // SAFETY: the default action is no handler.
+    let _ = unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }
 
 /// Sends a signal to a process that may have gone already.

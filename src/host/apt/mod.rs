@@ -139,7 +139,8 @@ impl Apt {
     fn installing(&self, flags: &[&str], names: &BTreeSet<String>) -> Command<'_> {
         let keep = KEEP_CONFIGURATION.iter().flat_map(|flag| ["-o".into(), format!("Dpkg::Options::={flag}")]);
         let always = ["install", "--yes", "--no-remove", "--allow-downgrades"];
-        self.command("apt-get", always).args(keep).args(flags).arg("--").args(names)
+        // A package may start its service.
+        self.command("apt-get", always).args(keep).args(flags).arg("--").args(names).spare_daemons()
     }
 
     /// What installing these would install or replace.
@@ -180,7 +181,7 @@ impl Apt {
             progress::say("finishing an interrupted install");
             let configure = Command::new("dpkg", &self.env).args(KEEP_CONFIGURATION).args(["--configure", "--pending"]);
             // It fails where dependencies were not unpacked yet, and only apt can fetch those.
-            configure.timeout(LONGEST_INSTALL).run()?;
+            configure.timeout(LONGEST_INSTALL).spare_daemons().run()?;
         }
         if is_unfinished()? {
             let updated = self.update();

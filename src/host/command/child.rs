@@ -17,9 +17,12 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::signal::Signal,
 };
-use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid},
+};
 
-use super::{Ending, Output, spawn::Spawned};
+use super::{Command, Ending, Output, orphans::Running, spawn::Spawned};
 use crate::host::process::{kill_tree, signal};
 
 /// How much of each output stream is kept. Beyond it, the oldest half is dropped.
@@ -80,11 +83,13 @@ pub struct Child {
     started: Instant,
     deadline: Instant,
     ending: Option<Ending>,
-    spare: bool,
+    spare_daemons: bool,
+    running: Running,
 }
 
 impl Child {
-    pub(super) fn new(program: String, spawned: Spawned, input: Vec<u8>, timeout: Duration) -> Self {
+    pub(super) fn new(command: Command, spawned: Spawned, running: Running) -> Self {
+        let Command { program, input, timeout, spare_daemons, .. } = command;
         let Spawned { pid, stdin, stdout, stderr } = spawned;
         let pid = Pid::from_raw(pid.as_raw()).expect("a child's id is positive");
         let started = Instant::now();
@@ -100,7 +105,8 @@ impl Child {
             started,
             deadline: started + timeout,
             ending: None,
-            spare: false,
+            spare_daemons,
+            running,
         }
     }
 
@@ -142,8 +148,6 @@ impl Child {
         while self.ending.is_none() && self.pump() {}
         // The deadline may have passed while another child was awaited.
         self.collect();
-        // What it left running on purpose, such as a daemon, stays.
-        self.spare = self.ending.is_some();
         Output {
             program: std::mem::take(&mut self.program),
             ending: self.ending.unwrap_or(Ending::TimedOut(self.deadline - self.started)),
@@ -185,8 +189,13 @@ impl Child {
 
     fn collect(&mut self) {
         // The exit is looked at first, so that the reads after it find all that was written.
-        let reap = || waitpid(Some(self.pid), WaitOptions::NOHANG).ok().flatten();
-        self.ending = self.ending.or_else(|| Some(ExitStatus::from_raw(reap()?.1.as_raw()).into()));
+        if self.ending.is_none() {
+            self.ending = match waitpid(Some(self.pid), WaitOptions::NOHANG) {
+                Ok(Some((_, status))) => Some(ExitStatus::from_raw(status.as_raw()).into()),
+                Err(Errno::CHILD) => Some(Ending::Unseen),
+                Ok(None) | Err(_) => None,
+            };
+        }
         self.stdout.fill();
         self.stderr.fill();
     }
@@ -207,11 +216,11 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if self.spare {
-            return;
-        }
         if self.ending.is_none() {
             kill_tree(self.pid());
+        } else if self.spare_daemons || self.running.adopts {
+            // What this process adopts is ended more gently, once `running` is dropped.
+            return;
         }
         signal(-self.pid(), Signal::SIGKILL);
         // A process stuck on a disk ignores the kill, so it gets only a moment to be reaped.

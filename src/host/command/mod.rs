@@ -1,9 +1,13 @@
 //! Other programs, run under a deadline.
 
 mod child;
+mod git;
+pub mod offline;
+pub mod orphans;
 mod spawn;
 
 use std::{
+    borrow::Cow,
     ffi::{OsStr, OsString},
     fmt,
     os::unix::process::ExitStatusExt,
@@ -13,7 +17,9 @@ use std::{
 };
 
 pub use child::{Child, OUTPUT_LIMIT, Reply};
+pub use git::GuardedGit;
 use nix::sys::signal::Signal;
+use orphans::Running;
 use spawn::spawn;
 
 use super::{Env, fs};
@@ -22,15 +28,19 @@ use crate::{
     text::{self, human},
 };
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// A program to start with exactly the given environment, no terminal, and five seconds unless told otherwise.
+/// What it leaves running ends with it: its process group always, and its daemons as [`orphans`] describes.
 pub struct Command<'a> {
     program: String,
     arguments: Vec<OsString>,
-    env: &'a Env,
+    env: Cow<'a, Env>,
     folder: PathBuf,
     input: Vec<u8>,
     timeout: Duration,
     subreaper: bool,
+    spare_daemons: bool,
 }
 
 impl<'a> Command<'a> {
@@ -39,11 +49,12 @@ impl<'a> Command<'a> {
         Self {
             program,
             arguments: Vec::new(),
-            env,
+            env: Cow::Borrowed(env),
             folder: "/".into(),
             input: Vec::new(),
-            timeout: Duration::from_secs(5),
+            timeout: DEFAULT_TIMEOUT,
             subreaper: true,
+            spare_daemons: false,
         }
     }
 
@@ -57,6 +68,16 @@ impl<'a> Command<'a> {
 
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.arguments.extend(arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
+        self
+    }
+
+    pub fn variable(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.env.to_mut().set(name, value);
+        self
+    }
+
+    pub fn without_variable(mut self, name: &str) -> Self {
+        self.env.to_mut().remove(name);
         self
     }
 
@@ -76,7 +97,13 @@ impl<'a> Command<'a> {
     /// Leaves its orphans to process 1, as in a real run, and out of a kill's reach. For use in an enclosure, which
     /// ends them. Otherwise they stay below it, as zombies if it does not reap them.
     pub fn enclosed(self) -> Self {
-        Self { subreaper: false, ..self }
+        Self { subreaper: false, ..self }.spare_daemons()
+    }
+
+    /// If it exits in time, what it has left running stays. This is for a fix that may mean to start a service, and so
+    /// never runs beside a check.
+    pub fn spare_daemons(self) -> Self {
+        Self { spare_daemons: true, ..self }
     }
 
     /// Runs it to its own exit, whoever still holds its output. At the deadline its whole tree is killed.
@@ -86,7 +113,10 @@ impl<'a> Command<'a> {
     }
 
     /// Starts it for a conversation, which must end within the timeout.
-    pub fn start(self) -> Result<Child> {
+    pub fn start(mut self) -> Result<Child> {
+        for (name, value) in offline::variables() {
+            self = self.variable(name, value);
+        }
         let Some(path) = self.env.which(&self.program, &self.folder) else {
             match self.program.contains('/') {
                 true => bail!("{} is not an executable file", self.program),
@@ -96,9 +126,10 @@ impl<'a> Command<'a> {
         if !fs::metadata(&self.folder)?.is_some_and(|folder| folder.is_dir()) {
             bail!("cannot start {} in {}: there is no such folder", self.program, self.folder.display());
         }
-        let start = || spawn(&path, &self.arguments, self.env, &self.folder, self.subreaper);
+        let running = Running::begin(self.spare_daemons);
+        let start = || spawn(&path, &self.arguments, &self.env, &self.folder, self.subreaper);
         let spawned = fs::attempt("start", "a program's start", &path, start)?;
-        Ok(Child::new(self.program, spawned, self.input, self.timeout))
+        Ok(Child::new(self, spawned, running))
     }
 }
 
@@ -107,6 +138,8 @@ pub enum Ending {
     Exited(i32),
     Signalled(i32),
     TimedOut(Duration),
+    /// It has ended, and something else took its status, as the kernel does for a process that ignores SIGCHLD.
+    Unseen,
 }
 
 impl From<ExitStatus> for Ending {
@@ -124,6 +157,7 @@ impl fmt::Display for Ending {
                 write!(f, "was killed by {}", Signal::try_from(number).map_or("a signal", Signal::as_str))
             }
             Self::TimedOut(limit) => write!(f, "did not finish in {}", human(limit)),
+            Self::Unseen => write!(f, "ended with a status that could not be read"),
         }
     }
 }
@@ -188,22 +222,44 @@ mod tests {
         assert_eq!(run("./plain").unwrap().text(), "a b");
     }
 
+    /// Whether the process whose id a script printed comes to an end.
+    fn ends(output: &Output) -> bool {
+        let pid = output.text().parse().unwrap();
+        for _ in 0..3000 {
+            if !Process::find(pid).is_some_and(|process| process.is_running()) {
+                return true;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        false
+    }
+
     #[test]
-    fn a_grandchild_that_holds_the_output_is_no_timeout() {
-        let output = run("sleep 60 & echo $!", Duration::from_secs(30));
-        signal(output.text().parse().unwrap(), Signal::SIGKILL);
-        assert!(output.ok());
+    fn a_grandchild_that_holds_the_output_is_no_timeout_and_is_ended() {
+        let output = run("sleep 600 & echo $!", Duration::from_secs(30));
+        assert!(output.ok() && ends(&output));
+    }
+
+    #[test]
+    fn a_spared_grandchild_stays() {
+        let output = Command::shell("sleep 600 & echo $!", &Env::default()).spare_daemons().run().unwrap();
+        let pid = output.text().parse().unwrap();
+        let stayed = Process::find(pid).is_some_and(|process| process.is_running());
+        signal(pid, Signal::SIGKILL);
+        assert!(stayed);
     }
 
     #[test]
     fn the_deadline_kills_a_daemonised_grandchild() {
-        let output = run("(setsid sleep 60 & echo $!); sleep 60", Duration::from_secs(1));
-        assert!(output.timed_out());
-        let alive = || Process::find(output.text().parse().unwrap()).is_some_and(|process| process.state != 'Z');
-        assert!((0..500).any(|_| !alive() || {
-            std::thread::sleep(Duration::from_millis(10));
-            false
-        }));
+        let output = run("(setsid sleep 600 & echo $!); sleep 600", Duration::from_secs(1));
+        assert!(output.timed_out() && ends(&output));
+    }
+
+    #[test]
+    fn a_child_that_another_has_reaped_is_not_waited_for() {
+        let child = Command::shell("exit 0", &Env::default()).timeout(Duration::from_secs(30)).start().unwrap();
+        nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(child.pid()), None).unwrap();
+        assert_eq!(child.finish().ending, Ending::Unseen);
     }
 
     #[test]
