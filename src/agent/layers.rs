@@ -152,7 +152,8 @@ impl Layer {
 
     /// What the launcher passes.
     pub fn given(label: String, tree: Value) -> Self {
-        remember_keys("", &tree);
+        // People keep keys in their agents' files, and a server may repeat them on its standard error.
+        secret::remember_in_tree("", &tree);
         let (owner, format) = (Owner::Launcher, Format::FirstLines);
         Self {
             owner,
@@ -252,27 +253,6 @@ impl Layer {
             Owner::Project => Fix::safe(summary, edits).disposable(),
             Owner::Administrator | Owner::Launcher => Fix::advice(summary),
         }
-    }
-}
-
-/// People keep keys in their agents' files, and a server may repeat them on its standard error.
-fn remember_keys(name: &str, value: &Value) {
-    match value {
-        Value::String(text) => secret::remember_if_named(name, text),
-        Value::Object(table) => table.iter().for_each(|(name, value)| remember_keys(name, value)),
-        Value::Array(words) => {
-            let mut flag = "";
-            for word in words.iter().filter_map(Value::as_str) {
-                let (name, value) = word.split_once(['=', ':']).filter(|_| flag.is_empty()).unwrap_or((flag, word));
-                secret::remember_if_named(name, value.trim());
-                flag = if word.starts_with('-') && secret::is_secret_name(word) && !word.contains('=') {
-                    word
-                } else {
-                    ""
-                };
-            }
-        }
-        _ => {}
     }
 }
 

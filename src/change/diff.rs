@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use similar::{ChangeTag, TextDiff};
+use similar::{DiffableStr, TextDiff};
 
 use super::{Draft, Node, Part, draft::Entry};
 use crate::{
@@ -23,13 +23,17 @@ pub struct FileDiff {
 
 impl Draft {
     pub fn diffs(&self) -> Result<Vec<FileDiff>> {
+        // A secret that is being replaced or removed may stand in another file too.
+        for (_, entry) in self.changed().filter(|(_, entry)| entry.secret) {
+            secret::remember(entry.old.text().unwrap_or_default());
+        }
         let describe = |(path, entry): (&PathBuf, &Entry)| {
             let diff = if entry.whole {
                 of_content(entry)
             } else {
                 of_parts(entry).map_err(|error| error.at(path.display()))?
             };
-            Ok(FileDiff { path: path.clone(), summary: summary(entry), diff: secret::redact(&text::printable(&diff)) })
+            Ok(FileDiff { path: path.clone(), summary: summary(entry), diff: text::safe(&diff) })
         };
         self.changed().map(describe).collect()
     }
@@ -50,9 +54,8 @@ fn summary(entry: &Entry) -> String {
 /// Only our keys are shown. The lines around them are the user's, and may hold secrets.
 fn of_parts(entry: &Entry) -> Result<String> {
     let line = |sign: char, part: &Part, value: &Value| {
-        let hidden =
-            value.is_string() && part.key.last().is_some_and(|name| secret::is_secret_name(name)) && sign == '-';
-        format!("{sign} {}\n", part.with(&if hidden { secret::MASK.into() } else { value.clone() }))
+        let name = part.key.last().map_or("", String::as_str);
+        format!("{sign} {}\n", part.with(&secret::redact_tree(name, value)))
     };
     let lines = entry.part_records()?.into_iter().flat_map(|change| {
         [('-', change.before), ('+', change.after)]
@@ -71,20 +74,38 @@ fn of_content(entry: &Entry) -> String {
             _ => return "@@ binary or large, not shown\n".into(),
         },
     };
-    // What its owner kept from other users is kept from the log too.
-    let private = entry.old.mode().is_some_and(|mode| mode & 0o044 == 0);
+    let [old_lines, new_lines] = [(old, &entry.old), (new, &entry.new)].map(|(text, node)| shown_lines(text, node));
+    let context = if is_private(&entry.old) || is_private(&entry.new) { 0 } else { 2 };
     let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(old, new);
     let mut lines = Vec::new();
-    for hunk in diff.unified_diff().context_radius(if private { 0 } else { 2 }).iter_hunks() {
-        lines.extend((!old.is_empty()).then(|| format!("{}\n", hunk.header())));
-        lines.extend(hunk.iter_changes().map(|change| match change.tag() {
-            ChangeTag::Delete if private => format!("- {}\n", secret::MASK),
-            tag => format!("{tag} {}\n", change.value().trim_end_matches(['\r', '\n'])),
-        }));
+    for hunk in diff.unified_diff().context_radius(context).iter_hunks() {
+        if !old.is_empty() {
+            lines.push(format!("{}\n", hunk.header()));
+        }
+        for change in hunk.iter_changes() {
+            let line = match change.old_index() {
+                Some(index) => old_lines.get(index),
+                None => change.new_index().and_then(|index| new_lines.get(index)),
+            };
+            lines.push(format!("{} {}\n", change.tag(), line.map_or(secret::MASK, String::as_str)));
+        }
     }
     if lines.len() > MOST_LINES {
         let more = lines.split_off(MOST_LINES).len();
         lines.push(format!("@@ and {more} more lines\n"));
     }
     lines.concat()
+}
+
+fn is_private(node: &Node) -> bool {
+    node.mode().is_some_and(|mode| mode & 0o044 == 0)
+}
+
+/// The lines of one side of a diff, masked. What a file keeps from other users is kept from the log too, so a private
+/// file has none. The text is masked whole, since a line from the middle of a private key does not look like one.
+fn shown_lines(text: &str, node: &Node) -> Vec<String> {
+    if is_private(node) {
+        return Vec::new();
+    }
+    secret::redact(text).tokenize_lines().iter().map(|line| line.trim_end_matches(['\r', '\n']).to_owned()).collect()
 }

@@ -11,7 +11,8 @@ use super::Options;
 use crate::{
     Error, Result, bail,
     diagnose::{self, Survey},
-    host::{Env, watch},
+    engine,
+    host::watch,
     report,
 };
 
@@ -34,9 +35,12 @@ impl Args {
             return Err(Error::new("`diagnose` reads traces on this machine only")
                 .hint("pipe one in: ssh HOST cat TRACE | preflight diagnose -"));
         }
-        // Reading the environment teaches the redaction its keys, which a trace may hold in any shape.
-        Env::current();
-        let survey = unless_hung(move || self.survey())?;
+        let selection = options.selection();
+        let survey = unless_hung(move || {
+            // A trace may hold a secret of any shape.
+            engine::remember_secrets(&selection)?;
+            self.survey()
+        })?;
         if survey.runs.is_empty() {
             return Err(nothing_to_diagnose(&survey));
         }

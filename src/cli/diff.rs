@@ -38,12 +38,17 @@ impl Args {
 fn as_text(Comparison { conditions, other }: &Comparison) -> String {
     let width = conditions.iter().chain(other).map(|difference| difference.name.chars().count()).max().unwrap_or(0);
     let section = |heading: &str, differences: &[Difference]| {
-        let row = |Difference { name, a, b }: &Difference| format!("  {name:width$}  {} → {}\n", shown(a), shown(b));
+        let row =
+            |Difference { name, a, b, .. }: &Difference| format!("  {name:width$}  {} → {}\n", shown(a), shown(b));
         let rows: String = differences.iter().map(row).collect();
         if rows.is_empty() { rows } else { format!("{heading}\n{rows}\n") }
     };
     let verdict = match conditions.len() {
         0 => "The conditions are the same: the results can be pooled.".into(),
+        _ if conditions.iter().all(|difference| difference.masked) => {
+            "A masked condition cannot be compared: do not pool the results. Record a label in place of a secret."
+                .into()
+        }
         number => format!("The runs differ in {}: do not pool their results.", text::count(number, "condition")),
     };
     text::printable(&format!("{}{}{verdict}\n", section("Conditions", conditions), section("Not conditions", other)))
@@ -55,5 +60,5 @@ fn shown(value: &Value) -> String {
         Value::String(text) if !text.is_empty() && !text.contains('\n') => text.clone(),
         other => other.to_string(),
     };
-    text::shorten(&text::secret::redact(&whole), 80).into_owned()
+    text::shorten(&whole, 80).into_owned()
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod generations;
 mod init;
+mod masking;
 mod owned;
 mod pin;
 mod pool;
@@ -14,6 +15,7 @@ mod vet;
 pub use apply::{Apply, Plan};
 pub use generations::{Generations, History, Rollback};
 pub use init::{FirstProfile, Init};
+pub use masking::remember_secrets;
 pub use pin::Pin;
 pub use round::{Round, Verdict};
 pub use session::Session;

@@ -94,6 +94,7 @@ impl UserData<'_> {
         for table in ["secrets", "programs"] {
             value[table].take();
         }
+        secret::remember_in_tree("", &value);
         gather(&value, &mut Vec::new(), &mut texts);
         // A file that is not text, or is filled from variables, shows more in the bytes that it will hold.
         for (path, file) in &profile.files {
@@ -112,21 +113,12 @@ impl UserData<'_> {
     }
 }
 
-/// Each string with its key. One under a secret's name is recognised from here on.
+/// Each string with its key.
 fn gather<'a>(value: &'a Value, key: &mut Vec<&'a str>, texts: &mut Vec<(String, String)>) {
     match value {
-        Value::String(text) => {
-            secret::remember_if_named(key.last().unwrap_or(&""), text);
-            texts.push((dotted(key), text.clone()));
-        }
+        Value::String(text) => texts.push((dotted(key), text.clone())),
         Value::Array(_) if key.last() == Some(&"secrets") => {}
-        Value::Array(items) => {
-            // A command's `--api-key VALUE`.
-            let words: Vec<_> = items.iter().filter_map(Value::as_str).collect();
-            let flagged = words.windows(2).filter(|pair| pair[0].starts_with("--") && !pair[1].starts_with('-'));
-            flagged.for_each(|pair| secret::remember_if_named(pair[0], pair[1]));
-            items.iter().for_each(|item| gather(item, key, texts));
-        }
+        Value::Array(items) => items.iter().for_each(|item| gather(item, key, texts)),
         Value::Object(table) => {
             for (name, value) in table {
                 key.push(name);

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Profile;
-use crate::{Error, Result, bail, host::Env};
+use crate::{Error, Result, bail, host::Env, text::secret};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -62,11 +62,11 @@ impl Repo {
 
 /// A URL is shown, journalled and locked, and reaches git's argv.
 pub(super) fn without_password(url: &str) -> Result<()> {
-    match url::Url::parse(url).is_ok_and(|url| url.password().is_some()) {
-        true => Err(Error::new("a URL in a profile cannot hold a password")
-            .hint("for git, use a credential helper or an ssh key")),
-        false => Ok(()),
+    if url::Url::parse(url).is_ok_and(|url| url.password().is_some() || secret::has_token_as_user(&url)) {
+        return Err(Error::new("a URL in a profile cannot hold a password or a token")
+            .hint("for git, use a credential helper or an ssh key"));
     }
+    Ok(())
 }
 
 /// Whether `text` starts with a letter or a digit, and has nothing else but `others`.

@@ -22,12 +22,10 @@ pub fn text(text: &str) -> String {
 
 /// The value of a variable, a header or a setting. `None` if it holds no secret.
 pub fn value(name: &str, value: &str) -> Option<String> {
-    // GIT_CONFIG_KEY_0 and its kin hold a setting's name.
-    if value.starts_with('/') || name.starts_with("GIT_CONFIG_KEY_") {
+    if secret::is_path(value) {
         return None;
     }
-    secret::remember_if_named(name, value);
-    Some(text(value)).filter(|withheld| withheld != value)
+    Some(secret::redact_named(name, value).replace(MASK, DUMMY_KEY)).filter(|withheld| withheld != value)
 }
 
 /// A file of `NAME=value` lines, or a script. `None` if it holds no secret and no endpoint.

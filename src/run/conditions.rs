@@ -9,13 +9,13 @@ use nix::{
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, errand::safe, readiness::Ready};
+use super::{Plan, readiness::Ready};
 use crate::{
     agent::{Agent, Install, Launch},
     check::Context,
     host::{Command, cgroup::Cgroups, clone, watch},
     profile::AgentName,
-    text::{Period, secret},
+    text::{Period, printable, secret},
 };
 
 #[derive(Debug, Serialize)]
@@ -43,7 +43,11 @@ impl Conditions {
             cpus: cpus(cgroups),
             memory_mib: memory_mib(cgroups),
             commit: ready.commit,
-            declared: plan.declared.iter().map(|(name, value)| (name.clone(), safe(value))).collect(),
+            declared: plan
+                .declared
+                .iter()
+                .map(|(name, value)| (name.clone(), secret::redact_named(name, &printable(value))))
+                .collect(),
         }
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::receipt::FORMAT;
-use crate::{Error, Result, bail, host::stored};
+use crate::{Error, Result, bail, host::stored, text::secret};
 
 /// A receipt, read loosely: a condition that a later release has added still counts.
 #[derive(Deserialize)]
@@ -26,6 +26,9 @@ pub struct Difference {
     pub name: String,
     pub a: Value,
     pub b: Value,
+    /// The two were recorded alike, but with a secret masked, so they may or may not differ.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub masked: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,7 +57,7 @@ impl Recorded {
         let between = |part: fn(&Self) -> Value| differences(&part(self), &part(other));
         Comparison {
             conditions: between(|receipt| receipt.conditions.clone().into()),
-            other: between(Self::circumstances),
+            other: between(Self::circumstances).into_iter().filter(|difference| !difference.masked).collect(),
         }
     }
 
@@ -72,7 +75,10 @@ fn differences(a: &Value, b: &Value) -> Vec<Difference> {
         let [a, b] = [&a, &b].map(|leaves| leaves.get(path).copied().cloned().unwrap_or_default());
         // jq and JavaScript write 2.0 back as 2.
         let same = a == b || (a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64();
-        (!same).then(|| Difference { name: path.join("."), a, b })
+        let masked = same && a.to_string().contains(secret::MASK);
+        // An earlier release may have recorded what this one masks.
+        let [a, b] = [a, b].map(|value| secret::redact_tree(path.last().unwrap_or(&""), &value));
+        (!same || masked).then(|| Difference { name: path.join("."), a, b, masked })
     };
     paths.into_iter().filter_map(difference).collect()
 }

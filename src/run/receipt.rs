@@ -5,8 +5,13 @@ use std::ffi::OsString;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{activity::Activity, conditions::Conditions, errand::safe};
-use crate::{check::Finding, diagnose::Survey, host, text::secret};
+use super::{activity::Activity, conditions::Conditions};
+use crate::{
+    check::Finding,
+    diagnose::Survey,
+    host,
+    text::{self, secret},
+};
 
 pub const FORMAT: u32 = 1;
 
@@ -105,11 +110,8 @@ impl Receipt {
     }
 }
 
-/// The command line, fit to keep: `--api-key VALUE` is hidden as `--api-key=VALUE` would be.
+/// The command line, fit to keep.
 pub fn recorded(command: &[OsString]) -> Vec<String> {
-    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
-    for pair in words.windows(2).filter(|pair| pair[0].starts_with("--") && !pair[1].starts_with('-')) {
-        secret::remember_if_named(&pair[0], &pair[1]);
-    }
-    words.iter().map(|word| safe(word)).collect()
+    let words: Vec<_> = command.iter().map(|word| text::printable(&word.to_string_lossy())).collect();
+    secret::redact_command(&words)
 }

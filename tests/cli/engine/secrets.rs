@@ -49,3 +49,82 @@ fn a_stored_secret_serves_when_its_source_is_gone() {
     m.sh("rm ~/.config/preflight/secrets/KEY").expect(0);
     assert_eq!(m.declared(&["check"]).expect(1).status_of("secret"), "fail");
 }
+
+#[test]
+fn a_diff_hides_the_same_things_in_both_directions() {
+    let mut m = Machine::new();
+    m.claude(r#"{"env": {"LAB_TOKEN": "$hid1&", "PIN_PASSWORD": "hid"}}"#);
+    m.write("~/.claude.json", r#"{"mcpServers": {"lab": {"command": "cat", "args": ["-u", "me:hid2"]}}}"#);
+    m.write("~/private", "hid3 has no shape\n");
+    m.write("~/open.pem", "-----BEGIN PRIVATE KEY-----\nhid4\nhid5\n-----END PRIVATE KEY-----\n");
+    m.write("~/open.txt", "before hid6-declared\n");
+    m.sh("chmod 600 ~/private; chmod 644 ~/open.*").expect(0);
+    m.set("SOURCE", "hid6-declared");
+    m.profile(
+        "secrets.WORKER.env = 'SOURCE'\nclaude.env = { LAB_TOKEN = 'hid7', PIN_PASSWORD = '' }\n\
+         mcp.lab = { command = 'cat', args = ['--secret', 'hid8'] }\n\
+         [files]\n'~/private'.content = 'hid9'\n'~/open.pem'.content = 'shown'\n'~/open.txt'.content = 'shown'",
+    );
+    let applied = m.preflight(&["apply", "--offline", "--only", "file,setting,secret"]).expect(0);
+    m.env.remove("SOURCE");
+    let rolled_back = m.preflight(&["rollback"]).expect(0);
+    for (ran, sign) in [(applied, '+'), (rolled_back, '-')] {
+        assert!(ran.stdout.contains(&format!("{sign} shown")) && ran.stdout.contains("before [redacted]"), "{ran:?}");
+        assert!(!ran.stdout.contains("hid") && !ran.stderr.contains("hid"), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_receipt_holds_no_secret_and_masked_conditions_are_not_alike() {
+    let m = Machine::new();
+    let run = |receipt: &str, condition: &str| {
+        let options = ["run", "--only", "dir", "--receipt", receipt, "--condition", condition, "--"];
+        let command = ["sh", "-c", ": --token hidden-a -u me:hid1", "--db-password=,hid2$", "--limit", "4096"];
+        m.preflight(&[&options[..], &command].concat()).expect(0);
+        let recorded = m.read(receipt);
+        assert!(!recorded.contains("hid") && recorded.contains("\"4096\""), "{recorded}");
+    };
+    run("a.json", "api_key=hid3");
+    run("b.json", "api_key=hid4");
+    assert!(m.preflight(&["diff", "a.json", "b.json"]).expect(1).stdout.contains("declared.api_key"));
+
+    // The first release recorded such a value as it was typed.
+    m.write("old.json", m.read("a.json").replace("\"[redacted]\"", "\"hid5\""));
+    for format in ["text", "json"] {
+        assert!(!m.preflight(&["diff", "old.json", "b.json", "--format", format]).expect(1).stdout.contains("hid"));
+    }
+}
+
+#[test]
+fn diagnose_knows_every_secret_that_this_machine_has() {
+    let mut m = Machine::new();
+    m.set("SOURCE", "hid1 stored");
+    m.write("~/applied.key", "hid2 applied\n");
+    m.apply("secrets = { A.env = 'SOURCE', B.file = '~/applied.key' }");
+    m.write("~/applied.key", "hid2 rotated\n");
+    m.write("~/named.key", "hid3 named\n");
+    m.write("~/.codex/auth.json", r#"{"OPENAI_API_KEY": "hid4-login"}"#);
+    m.write("~/.claude/settings.json", r#"{"env": {"LAB_TOKEN": "hid5-setting"}}"#);
+    let named = m.write("~/named.toml", "secrets.C.file = '~/named.key'");
+    m.env.remove("SOURCE");
+    m.env.remove("PREFLIGHT_PROFILE");
+    for (quoted, flags) in [
+        ("hid1 stored, hid2 applied, hid2 rotated", &[][..]),
+        ("hid4-login, hid5-setting", &[]),
+        ("hid3 named, hid1 stored", &["-p", named.to_str().unwrap()]),
+    ] {
+        let failure =
+            serde_json::json!({"type": "turn.failed", "error": {"message": format!("no such login: {quoted}")}});
+        m.write("run.jsonl", format!("{{\"type\":\"thread.started\",\"thread_id\":\"t\"}}\n{failure}\n"));
+        let shown = m.preflight(&[&["diagnose", "run.jsonl"], flags].concat()).expect(0).stdout;
+        assert!(shown.contains("no such login: [redacted]") && !shown.contains("hid"), "{shown}");
+    }
+}
+
+#[test]
+fn a_token_in_a_repositorys_url_is_refused_unquoted() {
+    let mut m = Machine::new();
+    m.profile("repos.'~/r'.url = 'https://hid0123456789abcdef01234@127.0.0.1:1/r.git'");
+    let ran = m.preflight(&["--offline", "--only", "repo"]).expect(2);
+    assert!(ran.stderr.contains("or a token") && !ran.stderr.contains("hid"), "{ran:?}");
+}
