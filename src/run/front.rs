@@ -62,7 +62,7 @@ pub fn split(supervise: impl FnOnce(&Front)) -> Result<u8> {
             Ok(await_status(reader, child).unwrap_or_else(|| {
                 let orphans = process::descendants(pid).into_iter().filter(|pid| !inherited.contains(pid));
                 orphans.for_each(process::kill_tree);
-                say("the supervisor died, so the command was killed and its receipt is unfinished");
+                say("the supervisor died, so the command was killed");
                 128 + Signal::SIGKILL as u8
             }))
         }

@@ -4,9 +4,9 @@ mod activity;
 mod conditions;
 mod course;
 pub mod diff;
-mod errand;
+pub(crate) mod errand;
 mod filing;
-mod front;
+pub(crate) mod front;
 mod launch;
 mod output;
 mod progress;
@@ -16,7 +16,7 @@ pub(crate) mod signals;
 mod stdin;
 mod supervise;
 mod traces;
-mod tree;
+pub(crate) mod tree;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
