@@ -12,15 +12,26 @@ pub struct Error {
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// It ended work that may already have changed the host.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut_short: bool,
 }
+
+/// What is said of a host whose apply or rollback did not come to its end.
+pub const PARTLY_CHANGED: &str = "The host may be partly changed.";
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None }
+        Self { message: message.into(), hint: None, cut_short: false }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Adds that the host may be partly changed.
+    pub fn after_changes(self) -> Self {
+        Self { message: format!("{}\n{PARTLY_CHANGED}", self.message), cut_short: true, ..self }
     }
 
     /// Puts the place in front of the message, and keeps the hint.

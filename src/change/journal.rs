@@ -1,9 +1,10 @@
 //! Generations: what each `apply` and `rollback` changed, recorded before it is done.
 //!
-//! `generations/N.json` is a finished generation, and `N.pending` one that was cut short, which the next apply carries
-//! on. `blobs/SHA256` holds the content that was replaced.
+//! `generations/N.json` is a finished generation. `N.pending` is one that was cut short, which the next command of its
+//! kind carries on, and `N.cut` one that nothing will finish. `blobs/SHA256` holds the content that was replaced.
 
 use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs::File,
     path::{Path, PathBuf},
     time::Duration,
@@ -14,8 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Draft, Node, Record, write::together};
 use crate::{
-    Error, Result, bail,
-    host::{fs, progress, stored},
+    Error, Result,
+    host::{
+        fs, progress,
+        stored::{self, Blobs, Found},
+    },
     profile::Declaration,
     text,
 };
@@ -37,7 +41,7 @@ pub struct Generation {
     pub owned: Vec<Owned>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProfileRecord {
     pub name: String,
     pub hash: String,
@@ -58,6 +62,23 @@ pub struct Owned {
     pub record: Record,
 }
 
+/// The newest generation that can be read, up to some number.
+#[derive(Default)]
+pub struct Latest {
+    pub generation: Generation,
+    /// What the user should know about it, and about those that were passed over.
+    pub notes: Vec<String>,
+}
+
+/// Records of the state folder that are written along with a generation.
+#[derive(Default)]
+pub struct Companions<'a> {
+    /// By SHA-256.
+    pub blobs: BTreeMap<String, &'a [u8]>,
+    /// These are written last, in this order.
+    pub files: Vec<(PathBuf, &'a [u8])>,
+}
+
 pub struct Journal(PathBuf);
 
 impl Journal {
@@ -69,42 +90,89 @@ impl Journal {
         self.0.join(format!("generations/{number}.{extension}"))
     }
 
-    fn blob_path(&self, sha256: &str) -> PathBuf {
-        self.0.join("blobs").join(sha256)
+    pub fn numbers(&self) -> Result<BTreeSet<u32>> {
+        stored::require_trusted(&self.0)?;
+        let files = fs::list(&self.0.join("generations"))?;
+        Ok(files.iter().filter_map(|file| file.file_stem()?.to_str()?.parse().ok()).collect())
     }
 
     /// The newest generation's number; 0 is the host as found.
     pub fn newest(&self) -> Result<u32> {
-        let files = fs::list(&self.0.join("generations"))?;
-        Ok(files.iter().filter_map(|file| file.file_stem()?.to_str()?.parse().ok()).max().unwrap_or(0))
+        Ok(self.numbers()?.pop_last().unwrap_or(0))
     }
 
     pub fn is_finished(&self, number: u32) -> bool {
-        !fs::exists(&self.path(number, "pending"))
+        number == 0 || fs::exists(&self.path(number, "json"))
+    }
+
+    /// An error means that the generation must be left alone, which a damaged one need not be.
+    pub fn find(&self, number: u32) -> Result<Found<Generation>> {
+        if number == 0 {
+            return Ok(Found::Whole(Generation::default()));
+        }
+        // In this order, one that is being closed at this moment is still found.
+        for extension in ["pending", "json", "cut"] {
+            match stored::read_state(&self.path(number, extension), FORMAT)? {
+                Found::Missing => {}
+                Found::Whole(generation) => return Ok(Found::Whole(Generation { number, ..generation })),
+                damaged => return Ok(damaged),
+            }
+        }
+        Ok(Found::Missing)
     }
 
     pub fn generation(&self, number: u32) -> Result<Generation> {
-        if number == 0 {
-            return Ok(Generation::default());
+        let cause = match self.find(number)? {
+            Found::Whole(generation) => return Ok(generation),
+            Found::Missing => Error::new(format!("the record of generation {number} is missing")),
+            Found::Damaged(error) => error,
+        };
+        Err(cause.hint(format!("without it, a rollback goes no further back than `preflight rollback {number}`")))
+    }
+
+    pub fn latest(&self, up_to: u32) -> Result<Latest> {
+        let mut notes = Vec::new();
+        for &number in self.numbers()?.range(..=up_to).rev() {
+            match self.find(number)? {
+                Found::Whole(generation) => return self.as_it_stands(Latest { generation, notes }),
+                Found::Damaged(error) => {
+                    notes.push(format!(
+                        "Generation {number} is damaged, so what it changed cannot be put back: {error}."
+                    ));
+                }
+                Found::Missing => {}
+            }
         }
-        let read = |extension| stored::read(&self.path(number, extension), FORMAT).transpose();
-        // In this order, one that is being finished at this moment is still found.
-        read("pending").or_else(|| read("json")).unwrap_or_else(|| {
-            Err(Error::new(format!("there is no generation {number}")).hint("`preflight generations` lists them"))
-        })
+        Ok(Latest { notes, ..Latest::default() })
+    }
+
+    /// After a rollback that was cut short, the host may hold what was owned on either side of it.
+    fn as_it_stands(&self, mut latest: Latest) -> Result<Latest> {
+        let Generation { number, restores, owned, .. } = &mut latest.generation;
+        let Some(target) = restores else { return Ok(latest) };
+        if self.is_finished(*number) {
+            return Ok(latest);
+        }
+        latest.notes.push(format!("Generation {number}, a rollback to {target}, was cut short."));
+        let key = |owned: &Owned| {
+            let part = owned.record.parts.first().map(|change| change.part.clone());
+            (owned.profile.clone(), owned.record.path.clone(), part)
+        };
+        let before = self.latest(*number - 1)?.generation.owned;
+        let known: HashSet<_> = before.iter().map(key).collect();
+        owned.retain(|owned| !known.contains(&key(owned)));
+        owned.splice(..0, before);
+        Ok(latest)
     }
 
     pub fn blob(&self, sha256: &str) -> Result<Vec<u8>> {
-        let path = self.blob_path(sha256);
-        match fs::read(&path)? {
-            Some(bytes) if text::sha256(&bytes) == sha256 => Ok(bytes),
-            _ => bail!("the saved copy {} is missing or damaged", path.display()),
-        }
+        Blobs::under(&self.0).read(sha256)
     }
 
     /// Takes the lock that lets one apply or rollback run at a time, and clears up after one that was cut short.
     pub fn begin(&self, patience: Duration) -> Result<Transaction<'_>> {
         fs::create_private_folder(&self.0)?;
+        stored::require_trusted(&self.0)?;
         let lock = self.0.join("apply.lock");
         progress::say("waiting for another apply or rollback to finish");
         let Some(lock) = fs::lock(&lock, patience)? else {
@@ -119,9 +187,16 @@ impl Journal {
                 .filter(|path| fs::is_staging(path))
                 .try_for_each(|left| fs::remove(left))?;
         }
-        let last = self.generation(self.newest()?)?;
+        let newest = self.newest()?;
+        let Latest { generation, notes } = self.latest(newest)?;
+        let is_pending = fs::exists(&self.path(newest, "pending"));
+        let begun = is_pending && generation.number == newest;
+        if is_pending && !begun {
+            self.close(newest, "cut")?;
+        }
+        let generation = Generation { number: newest, ..generation };
         let mut transaction =
-            Transaction { journal: self, _lock: lock, begun: !self.is_finished(last.number), generation: last };
+            Transaction { journal: self, _lock: lock, begun, saved: HashSet::new(), generation, notes };
         if transaction.begun {
             for record in &transaction.generation.files {
                 record.actor()?.act(|| fs::remove(&fs::staging_path(&record.path)))?;
@@ -131,6 +206,11 @@ impl Journal {
         }
         Ok(transaction)
     }
+
+    /// It is not synced. If the rename is lost, the next command finds the work done and closes the generation again.
+    fn close(&self, number: u32, extension: &str) -> Result<()> {
+        fs::rename(&self.path(number, "pending"), &self.path(number, extension))
+    }
 }
 
 /// The generation being made. It exists on disk from its first change.
@@ -138,7 +218,11 @@ pub struct Transaction<'a> {
     journal: &'a Journal,
     _lock: File,
     begun: bool,
+    /// The blobs that are known to be on the disk, and whole.
+    saved: HashSet<String>,
     pub generation: Generation,
+    /// What was amiss with the journal when it began.
+    pub notes: Vec<String>,
 }
 
 impl Transaction<'_> {
@@ -148,47 +232,59 @@ impl Transaction<'_> {
             Generation { number: number + 1, time: Timestamp::now(), owned, profile, ..Generation::default() };
     }
 
-    /// Journals the draft's records, with the profile as a blob and any companion file, and then writes the draft.
-    pub fn commit(
-        &mut self,
-        draft: &Draft,
-        records: Vec<Record>,
-        profile: &[u8],
-        companion: Option<(PathBuf, &[u8])>,
-    ) -> Result<()> {
+    /// Journals the draft's records, with their companions, and then writes the draft.
+    pub fn commit(&mut self, draft: &Draft, records: Vec<Record>, companions: Companions) -> Result<()> {
         self.generation.files.extend(records);
+        let Companions { mut blobs, mut files } = companions;
         let replaced = draft.changed().filter_map(|(_, entry)| match &entry.old {
             Node::File { content, .. } if !entry.secret => Some(&**content),
             _ => None,
         });
-        let mut files: std::collections::BTreeMap<_, _> =
-            replaced.chain([profile]).map(|bytes| (self.journal.blob_path(&text::sha256(bytes)), bytes)).collect();
-        files.retain(|path, _| !fs::exists(path));
-        files.extend(companion);
+        blobs.extend(replaced.map(|bytes| (text::sha256(bytes), bytes)));
         let generation = stored::encode(&self.generation, FORMAT);
-        files.insert(self.journal.path(self.generation.number, "pending"), &generation);
+        files.insert(0, (self.journal.path(self.generation.number, "pending"), &generation));
+        self.save(Companions { blobs, files })?;
+        self.begun = true;
+        progress::begin_changes()?;
+        draft.write()
+    }
 
-        let folders = [self.journal.0.join("blobs"), self.journal.0.join("generations")];
+    /// Writes the blobs that are missing or damaged, and then the files, which so never name a blob that is not there.
+    pub fn save(&mut self, Companions { blobs, files }: Companions) -> Result<()> {
+        let store = Blobs::under(&self.journal.0);
+        let unseen = blobs.iter().filter(|(sha256, _)| !self.saved.contains(*sha256));
+        let mut writes: Vec<_> = unseen.map(|(sha256, bytes)| (store.path(sha256), *bytes)).collect();
+        writes.retain(|(path, bytes)| !stored::holds(path, bytes));
+        writes.extend(files);
+        let folders: BTreeSet<_> = writes.iter().map(|(path, _)| fs::folder_of(path)).collect();
         folders.iter().try_for_each(|folder| fs::create_private_folder(folder))?;
-        // The generation sorts after its blobs, so it never names one that is not there.
-        let files: Vec<_> = files.into_iter().collect();
-        together(&files, |(path, bytes)| fs::Staged::write(path, bytes, Some(0o600)))?
+        together(&writes, |(path, bytes)| fs::Staged::write(path, bytes, Some(0o600)))?
             .into_iter()
             .try_for_each(fs::Staged::commit)?;
-        self.begun = true;
-        together(&[&folders[0], &folders[1], &self.journal.0], |folder| fs::sync_folder(folder))?;
-        draft.write()
+        if !folders.is_empty() {
+            let folders: Vec<_> = folders.into_iter().chain([self.journal.0.as_path()]).collect();
+            together(&folders, |folder| fs::sync_folder(folder))?;
+        }
+        self.saved.extend(blobs.into_keys());
+        Ok(())
     }
 
     /// Closes the generation and gives its number, if anything was changed. The lock is kept, for a next one.
     pub fn finish(&mut self) -> Result<Option<u32>> {
+        self.close("json")
+    }
+
+    /// Gives up a generation that was cut short, so that the next change starts a new one.
+    pub fn abandon(&mut self) -> Result<()> {
+        self.close("cut").map(drop)
+    }
+
+    fn close(&mut self, extension: &str) -> Result<Option<u32>> {
         if !std::mem::take(&mut self.begun) {
             return Ok(None);
         }
         let number = self.generation.number;
-        // Not synced: if this is lost, the next apply finds the work done and finishes the generation again.
-        let (pending, finished) = (self.journal.path(number, "pending"), self.journal.path(number, "json"));
-        fs::attempt("finish", "a rename", &pending, || std::fs::rename(&pending, finished))?;
+        self.journal.close(number, extension)?;
         self.advance();
         Ok(Some(number))
     }

@@ -29,6 +29,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 fn table(history: &History, verbose: bool) -> String {
     let mut output = String::from("  0  the host as it was found\n");
     for entry in &history.generations {
+        if let Some(damage) = &entry.damaged {
+            let _ = writeln!(output, "{:3}  damaged: {damage}", entry.number);
+            continue;
+        }
         let what = match (entry.restores, &entry.profile, &entry.hash) {
             (Some(target), ..) => format!("rollback to {target}"),
             (None, name, hash) => {

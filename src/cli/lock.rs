@@ -46,9 +46,16 @@ impl Args {
         if !here {
             answers.push(fleet::local(&options.request()?, &Pin { kept, apt: false, others: true })?);
         }
-        // The platforms that were not reached this time keep what they had.
-        let declared = &resolved.profile.packages.apt;
-        let mut pins = Pins { apt: if declared.is_empty() { Default::default() } else { old.apt }, ..Pins::default() };
+        // Another `lock` may have written since the profile was loaded, so the file is read again under the guard.
+        let guard = Lock::guard(&path)?;
+        let lock = Lock::read(&path)?;
+        let (declared, mut pins) = (&resolved.profile.packages.apt, Pins::default());
+        if let Some(earlier) = lock.profiles.get(&resolved.name)
+            && !declared.is_empty()
+        {
+            // The platforms that were not reached this time keep what they had.
+            pins.apt = earlier.apt.clone();
+        }
         for Answer { detail, .. } in answers {
             pins.apt.extend(detail.apt);
             pins.npm.extend(detail.npm);
@@ -57,7 +64,8 @@ impl Args {
 
         let name = ProfileName { name: resolved.name.clone(), hash: resolved.hash.clone(), source_changed: false };
         let mut answer = Answer { profile: Some(name), ..Answer::new(pins.clone()) };
-        answer.changes.files.extend(write(&path, &resolved.name, &pins)?);
+        answer.changes.files.extend(write(&path, lock, &resolved.name, &pins)?);
+        drop(guard);
         let behind = pins.apt.iter().filter(|(_, pins)| pins.declared != *declared);
         answer.changes.notes = behind
             .map(|(platform, _)| format!("The pins for {platform} are stale: lock again with such a machine in -H."))
@@ -87,8 +95,7 @@ impl Args {
 }
 
 /// Replaces one profile's part of the lock, and describes that if it changed anything.
-fn write(path: &Path, profile: &str, pins: &Pins) -> Result<Option<FileDiff>> {
-    let mut lock = Lock::read(path)?;
+fn write(path: &Path, mut lock: Lock, profile: &str, pins: &Pins) -> Result<Option<FileDiff>> {
     let before = lock.encode();
     let earlier = match *pins == Pins::default() {
         true => lock.profiles.remove(profile),

@@ -20,8 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result, bail,
-    engine::{Answer, Nothing, Request, Session, Task},
+    engine::{Answer, Apply, Nothing, Request, Session, Task},
     error::Doing,
+    fleet::order::{self, Order},
     host::{
         self,
         command::Reply,
@@ -62,7 +63,7 @@ impl Task for Converge {
             ..Enclosure::default()
         };
         let mut copy = enclosure.start(&session.env, self.timeout.0)?;
-        copy.send(&serde_json::to_vec(&session.self_contained()).doing(|| "cannot put the request into words")?);
+        Order::new(&session.self_contained(), &Apply)?.pieces().for_each(|piece| copy.send(piece));
         copy.close_input();
         let mut step = "starting".to_owned();
         loop {
@@ -101,7 +102,7 @@ pub fn serve() -> Result<()> {
         bail!("this would change the real machine, so it runs only inside a throwaway copy");
     }
     let say = |word: Word| drop(writeln!(io::stdout(), "{}", serde_json::json!(word)));
-    let request = serde_json::from_reader(io::stdin().lock()).doing(|| "cannot understand the request")?;
+    let (request, Apply) = order::receive(&mut io::stdin().lock())?;
     let answer = trial::run(&request, |step| say(Word::Step(step.into())));
     say(Word::Done(answer.into()));
     Ok(())

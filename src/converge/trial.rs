@@ -29,7 +29,7 @@ pub fn run(request: &Request, begin: impl Fn(&str)) -> Result<Answer> {
     let state = crate::host::fs::real_path(&env.state_folder(&User::current(&env).home))?;
     let journal = Journal::under(&state);
     // An apply that was cut short on the real machine would be carried on, and could not be told from ours.
-    journal.begin(std::time::Duration::ZERO)?.finish()?;
+    journal.begin(std::time::Duration::ZERO)?.abandon()?;
     let as_found = journal.newest()?;
 
     begin("applying");

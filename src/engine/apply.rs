@@ -13,11 +13,11 @@ use crate::{
     Result,
     change::{
         Action, Actors, Change, Draft, Edit, Record, Stage,
-        journal::{Journal, ProfileRecord, Transaction},
+        journal::{Companions, Journal, ProfileRecord, Transaction},
         shell,
     },
     check::Check,
-    host::{fs, progress},
+    host::progress,
     profile::Applied,
     text::{self, secret},
 };
@@ -99,15 +99,14 @@ impl Task for Plan {
             vet::fixes(&mut preview);
             Work::of(due_changes(&session, &preview)).draft(&mut draft, &journal)?;
         }
-        let mut notes = left_alone(&draft);
+        let mut answer = session.answer(&round, Nothing {});
+        let mut notes = std::mem::take(&mut answer.changes.notes);
+        notes.extend(left_alone(&draft));
         if work.actions.keys().any(|(stage, _)| *stage < Stage::Commands && *stage != Stage::Files) {
             notes.push("What these bring is checked in turn, and may call for more changes.".into());
         }
         let actions = work.actions.keys().map(|(_, summary)| shown(summary)).collect();
-        Ok(Answer {
-            changes: Changes { files: draft.diffs()?, actions, generation: None, notes },
-            ..session.answer(&round, Nothing {})
-        })
+        Ok(Answer { changes: Changes { files: draft.diffs()?, actions, notes, ..Changes::default() }, ..answer })
     }
 }
 
@@ -120,20 +119,22 @@ pub struct Apply;
 
 impl Task for Apply {
     const NAME: &'static str = "apply";
+    const CHANGES_HOST: bool = true;
     type Detail = Nothing;
 
     fn perform(self, request: Request) -> Result<Answer> {
         let session = Session::open(request)?;
         let journal = Journal::under(&session.state);
-        let transaction = journal.begin(LOCK_PATIENCE)?;
+        let mut transaction = journal.begin(LOCK_PATIENCE)?;
+        let notes = std::mem::take(&mut transaction.notes);
         let mut applier = Applier {
-            record: Applied::encode(&session.resolved),
+            record: Applied::encode(&session.resolved.detached()),
             session: &session,
             journal: &journal,
             transaction,
             tried: BTreeSet::new(),
             failures: BTreeMap::new(),
-            changes: Changes::default(),
+            changes: Changes { notes, ..Changes::default() },
         };
         let mut round = applier.inspect()?;
         for _ in 0..MOST_ROUNDS {
@@ -162,6 +163,17 @@ struct Applier<'a> {
 fn attempt(verdict: &Verdict, change: &Change) -> (String, String, String, Stage) {
     let summary = verdict.outcome.fix.as_ref().map(|fix| fix.summary.clone()).unwrap_or_default();
     (verdict.id.clone(), verdict.subject.clone(), summary, change.stage())
+}
+
+/// What must be written for later commands that name no profile to use the session's. `auto` needs no record.
+fn keep_profile<'a>(session: &'a Session, record: &'a [u8]) -> Result<Companions<'a>> {
+    let applied = Applied::under(&session.state);
+    if session.resolved.origin == "auto" {
+        return applied.remove().map(|()| Companions::default());
+    }
+    let large = session.resolved.profile.large_contents();
+    let blobs = large.map(|content| (content.sha256().to_owned(), &*content.bytes)).collect();
+    Ok(Companions { blobs, files: applied.stale_copies(record) })
 }
 
 impl Applier<'_> {
@@ -205,6 +217,8 @@ impl Applier<'_> {
         };
         let why: Vec<_> = [error.message].into_iter().chain(error.hint).collect();
         self.failures.insert(summary, why.join("\n"));
+        // It counts as a change, since it may have done part of its work.
+        self.changes.actions.push(format!("{entry} (failed)"));
         if let Some(entry) = self.transaction.generation.actions.iter_mut().rfind(|known| **known == entry) {
             entry.push_str(" (failed)");
         }
@@ -219,25 +233,20 @@ impl Applier<'_> {
         generation.actions.extend(work.actions.keys().map(|(_, summary)| shown(summary)));
         generation.restores = None;
         let blob = text::sha256(&self.record);
-        generation.profile = Some(ProfileRecord { name: resolved.name.clone(), hash: resolved.hash.clone(), blob });
+        let profile = ProfileRecord { name: resolved.name.clone(), hash: resolved.hash.clone(), blob: blob.clone() };
+        generation.profile = Some(profile);
         // With the journal, so that an apply which is cut short is finished by one that names no profile.
-        let applied = self.stale_record()?.map(|path| (path, self.record.as_slice()));
-        self.transaction.commit(draft, records, &self.record, applied)
-    }
-
-    /// Where the record of the profile goes, unless it is there already. `auto` needs none.
-    fn stale_record(&self) -> Result<Option<std::path::PathBuf>> {
-        let path = Applied::under(&self.session.state).path().to_owned();
-        if self.session.resolved.origin == "auto" {
-            return if fs::exists(&path) { fs::remove(&path).map(|()| None) } else { Ok(None) };
-        }
-        Ok((fs::read(&path)?.as_ref() != Some(&self.record)).then_some(path))
+        let mut companions = keep_profile(self.session, &self.record)?;
+        companions.blobs.insert(blob, &self.record);
+        self.transaction.commit(draft, records, companions)
     }
 
     fn finish(mut self, mut round: Round) -> Result<Answer> {
-        if let Some(path) = self.stale_record()? {
-            fs::replace(&path, &self.record, Some(0o600))?;
+        // A rollback that was cut short is overtaken by this apply, and must not be listed as finished.
+        if self.transaction.generation.restores.is_some() {
+            self.commit(&Draft::default(), &Work::default())?;
         }
+        self.transaction.save(keep_profile(self.session, &self.record)?)?;
         self.changes.generation = self.transaction.finish()?;
         let snippet = shell::snippet(&round.cx.launch.user);
         if self

@@ -12,9 +12,13 @@ use super::{
 };
 use crate::{
     Error, Result,
-    change::{Draft, journal::Journal},
-    host::{Env, fs},
-    profile::Applied,
+    change::{
+        Draft,
+        journal::{Companions, Generation, Journal, ProfileRecord},
+    },
+    host::{Env, stored::Found},
+    profile::{Applied, Resolved},
+    text,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -26,7 +30,7 @@ pub struct History {
     pub generations: Vec<Entry>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
     pub number: u32,
     pub time: Timestamp,
@@ -36,6 +40,9 @@ pub struct Entry {
     pub restores: Option<u32>,
     /// False if it was cut short.
     pub finished: bool,
+    /// Why its record cannot be read. Nothing else is known of it then, but its number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub damaged: Option<String>,
     pub files: Vec<PathBuf>,
     pub actions: Vec<String>,
 }
@@ -47,42 +54,61 @@ impl Task for Generations {
     fn perform(self, _: Request) -> Result<Answer<History>> {
         let journal = Journal::under(&state_folder(&Env::current()));
         let entry = |number| {
-            let generation = journal.generation(number)?;
+            let finished = journal.is_finished(number);
+            let generation = match journal.find(number)? {
+                Found::Whole(generation) => generation,
+                Found::Damaged(error) => {
+                    return Ok(Entry { number, finished, damaged: Some(error.message), ..Entry::default() });
+                }
+                Found::Missing => Generation::default(),
+            };
             let (profile, hash) = generation.profile.map(|profile| (profile.name, profile.hash)).unzip();
             let files: std::collections::BTreeSet<_> = generation.files.into_iter().map(|record| record.path).collect();
             let (time, restores, actions) = (generation.time, generation.restores, generation.actions);
-            let finished = journal.is_finished(number);
-            Ok(Entry { number, time, profile, hash, restores, finished, files: files.into_iter().collect(), actions })
+            let files = files.into_iter().collect();
+            Ok(Entry { number, time, profile, hash, restores, finished, damaged: None, files, actions })
         };
-        Ok(Answer::new(History { generations: (1..=journal.newest()?).map(entry).collect::<Result<_>>()? }))
+        Ok(Answer::new(History { generations: journal.numbers()?.into_iter().map(entry).collect::<Result<_>>()? }))
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Rollback {
-    /// `None` goes back one.
+    /// `None` finishes a rollback that was cut short, and otherwise goes back one.
     pub to: Option<u32>,
 }
 
 impl Task for Rollback {
     const NAME: &'static str = "rollback";
+    const CHANGES_HOST: bool = true;
     type Detail = Nothing;
 
     fn perform(self, _: Request) -> Result<Answer> {
         let state = state_folder(&Env::current());
         let journal = Journal::under(&state);
         let mut transaction = journal.begin(LOCK_PATIENCE)?;
-        transaction.finish()?;
+        let unfinished = transaction.generation.restores;
+        if unfinished.is_none() {
+            transaction.abandon()?;
+        }
         let newest = transaction.generation.number - 1;
-        let previous = || {
-            position(&journal, newest)?
+        let target = match self.to.or(unfinished) {
+            Some(target) if target <= newest => target,
+            Some(target) => {
+                let message = format!("there is no generation {target} to go back to");
+                return Err(Error::new(message).hint("`preflight generations` lists them"));
+            }
+            None => position(&journal, newest)?
                 .checked_sub(1)
-                .ok_or_else(|| Error::new("there is nothing to roll back: the host is as it was found"))
+                .ok_or_else(|| Error::new("there is nothing to roll back: the host is as it was found"))?,
         };
-        let target = journal.generation(self.to.map_or_else(previous, Ok)?)?;
 
-        let (mut draft, mut lasting) = (Draft::default(), Vec::new());
-        for number in (target.number + 1..=newest).rev() {
+        // What an unfinished rollback has done is taken back in the draft, so that this one starts where that one did.
+        let mut draft = Draft::default();
+        transaction.generation.files.iter().rev().try_for_each(|record| draft.undo(record, &journal))?;
+        draft.left_alone.clear();
+        let mut lasting = Vec::new();
+        for number in (target + 1..=newest).rev() {
             let generation = journal.generation(number)?;
             generation.files.iter().rev().try_for_each(|record| draft.undo(record, &journal))?;
             lasting.splice(
@@ -92,33 +118,53 @@ impl Task for Rollback {
         }
         let mut notes = left_alone(&draft);
         notes.extend(lasting.iter().map(|action| format!("Not undone: {action}.")));
-        let mut changes = Changes { files: draft.diffs()?, notes, ..Changes::default() };
 
-        let applied = Applied::under(&state).path().to_owned();
-        let record = target.profile.as_ref().map(|profile| journal.blob(&profile.blob)).transpose()?;
-        if !draft.is_empty() || position(&journal, newest)? != position(&journal, target.number)? {
-            let generation = &mut transaction.generation;
-            (generation.restores, generation.profile, generation.owned) =
-                (Some(target.number), target.profile, target.owned);
-            let bytes = record.as_deref().unwrap_or_default();
-            transaction.commit(
-                &draft,
-                draft.records()?,
-                bytes,
-                record.as_deref().map(|record| (applied.clone(), record)),
-            )?;
-            changes.generation = transaction.finish()?;
+        let applied = Applied::under(&state);
+        let (profile, record) = profile_at(&journal, target, &mut notes)?.unzip();
+        let mut changes = Changes { files: draft.diffs()?, notes, ..Changes::default() };
+        let moves = position(&journal, newest)? != position(&journal, target)?;
+        if moves || unfinished.is_some() || !draft.is_empty() {
+            let mut companions = Companions::default();
+            if let Some(record) = &record {
+                companions.blobs.insert(text::sha256(record), record);
+                companions.files = applied.stale_copies(record);
+            }
+            transaction.generation.restores = Some(target);
+            transaction.generation.profile = profile;
+            transaction.generation.owned = journal.latest(target)?.generation.owned;
+            transaction.commit(&draft, draft.records()?, companions)?;
         }
         if record.is_none() {
-            fs::remove(&applied)?;
+            applied.remove()?;
         }
+        changes.generation = transaction.finish()?;
         Ok(Answer { changes, ..Answer::new(Nothing {}) })
     }
 }
 
+/// The profile that a generation left in force, with its record. If that is lost, the record says so, and no other
+/// profile is taken for it.
+fn profile_at(journal: &Journal, number: u32, notes: &mut Vec<String>) -> Result<Option<(ProfileRecord, Vec<u8>)>> {
+    let mut profile = ProfileRecord::default();
+    if let Found::Whole(generation) = journal.find(number)? {
+        let Some(known) = generation.profile else { return Ok(None) };
+        if let Ok(record) = journal.blob(&known.blob) {
+            return Ok(Some((known, record)));
+        }
+        profile = known;
+    }
+    let reason = format!("the profile of generation {number} was lost with a damaged record");
+    notes.push(format!("{} Name one with -p until the next apply.", text::sentence(&reason)));
+    let record = Applied::encode_omitted(Resolved::default(), &reason);
+    Ok(Some((ProfileRecord { blob: text::sha256(&record), ..profile }, record)))
+}
+
 /// The apply whose result a generation is, so that each plain `rollback` goes one further back.
 fn position(journal: &Journal, mut number: u32) -> Result<u32> {
-    while let Some(earlier) = journal.generation(number)?.restores.filter(|earlier| *earlier < number) {
+    while let Found::Whole(Generation { restores: Some(earlier), .. }) = journal.find(number)?
+        && earlier < number
+        && journal.is_finished(number)
+    {
         number = earlier;
     }
     Ok(number)

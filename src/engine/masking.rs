@@ -15,7 +15,7 @@ use crate::{
 pub fn remember_secrets(selection: &Selection) -> Result<()> {
     let env = Env::current();
     let named = selection.reference.as_ref().map(|reference| Resolved::load(reference, &selection.vars)).transpose()?;
-    let applied = Applied::under(&state_folder(&env)).read().unwrap_or_default();
+    let applied = Applied::under(&state_folder(&env)).as_recorded().unwrap_or_default();
     let profiles: Vec<_> = named.into_iter().chain(applied).map(|resolved| resolved.profile).collect();
     for profile in &profiles {
         for source in profile.secrets.values().chain(profile.files.values().flat_map(|file| &file.secret)) {

@@ -17,6 +17,8 @@ pub struct Round {
     pub verdicts: Vec<Verdict>,
     /// A disk hung, so some probes never finished.
     pub cut_short: bool,
+    /// What was amiss with the journal.
+    pub notes: Vec<String>,
 }
 
 /// A probe that has been run.
@@ -48,7 +50,7 @@ impl Round {
         }
         verdicts.sort_by(|a, b| (&a.id, &a.subject, &a.outcome.message).cmp(&(&b.id, &b.subject, &b.outcome.message)));
         skip_dependents(&mut verdicts);
-        Self { cx, verdicts, cut_short }
+        Self { cx, verdicts, cut_short, notes: Vec::new() }
     }
 
     pub fn claims(&self) -> impl Iterator<Item = (&Verdict, &Claim)> {

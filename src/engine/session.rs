@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::{Answer, ProfileName, Request, Round, Supplied, owned, vet};
+use super::{Answer, Changes, ProfileName, Request, Round, Supplied, Verdict, owned, vet};
 use crate::{
     Error, Result,
     agent::Launch,
     catalogue::covers,
-    change::journal::{Journal, Owned},
-    check::{Check, Context, Terms, fs::latency},
+    change::journal::{Journal, Latest, Owned},
+    check::{Check, Context, Outcome, Status, Terms, fs::latency},
     host::{Env, User, apt::dpkg, watch},
     profile::{Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
     text::{Period, Secret},
@@ -32,7 +32,9 @@ impl Session {
         let env = Env::current();
         let state = state_folder(&env);
         let (Selected { resolved, source_changed }, secrets) = match request.supplied.take() {
-            Some(Supplied { resolved, secrets }) => (Selected { resolved, source_changed: false }, secrets),
+            Some(Supplied { resolved, secrets }) => {
+                (Selected { resolved: resolved.with_vars(&request.selection.vars), source_changed: false }, secrets)
+            }
             None => {
                 let selected = request.selection.resolve(&state)?;
                 let secrets = selected.resolved.profile.read_secrets(&env)?;
@@ -42,7 +44,7 @@ impl Session {
         let mut profile = resolved.profile.clone();
         for (path, file) in profile.files.iter_mut().filter(|(_, file)| file.template.is_some()) {
             let rendered = file.bytes(&profile.vars).map_err(|error| error.at(path.display()))?;
-            file.content = rendered.map(|bytes| Content(bytes.into_owned()));
+            file.content = rendered.map(|bytes| Content::from(bytes.into_owned()));
         }
         if let Some((agent, flags)) = request.flags.clone() {
             profile.run.flags.insert(agent, flags);
@@ -106,22 +108,43 @@ impl Session {
 
     /// Runs the selected checks.
     pub fn inspect(&self) -> Result<Round> {
-        let journal = Journal::under(&self.state);
-        self.inspect_owning(&journal.generation(journal.newest()?)?.owned)
+        // The journal only says what a profile has dropped, so the checks can do without it.
+        let Latest { generation, notes } =
+            Journal::under(&self.state).latest(u32::MAX).unwrap_or_else(|error| Latest {
+                notes: vec![format!("What the profile no longer declares was not looked for: {error}.")],
+                ..Latest::default()
+            });
+        Ok(Round { notes, ..self.inspect_owning(&generation.owned)? })
     }
 
     pub(super) fn inspect_owning(&self, owned: &[Owned]) -> Result<Round> {
         self.vet_lock()?;
         let mut round = Round::run(self.context(self.launch()?), Check::all().filter(|check| self.selects(check.id)));
         round.verdicts.extend(owned::dropped(self, &round, owned));
+        round.verdicts.extend(self.lost_files(round.cx));
         vet::fixes(&mut round);
         Ok(round)
+    }
+
+    /// The declared files whose content was kept in a blob that is now damaged, and whose source is gone too.
+    fn lost_files(&self, cx: &Context) -> Vec<Verdict> {
+        const ID: &str = "file";
+        if !self.selects(ID) {
+            return Vec::new();
+        }
+        let lost = self.profile.files.iter().filter(|(_, file)| file.source.is_some());
+        let outcome = || {
+            Outcome::new(Status::Unknown, "The saved copy of its declared content is missing or damaged.")
+                .advice("apply the profile again, and name it with -p")
+        };
+        lost.map(|(path, _)| Verdict::new(ID, cx.show(&cx.launch.user.expand(path)), outcome())).collect()
     }
 
     pub fn answer<D: Default>(&self, round: &Round, detail: D) -> Answer<D> {
         let mut findings: Vec<_> = round.verdicts.iter().map(|verdict| verdict.finding(self.is_due(verdict))).collect();
         findings.sort();
-        Answer { findings, ..self.blank_answer(round.cx, detail) }
+        let changes = Changes { notes: round.notes.clone(), ..Changes::default() };
+        Answer { findings, changes, ..self.blank_answer(round.cx, detail) }
     }
 
     /// An answer that names the profile and the user, and has no findings yet.

@@ -9,6 +9,7 @@ use crate::{
     Result,
     change::FileDiff,
     check::{Finding, Terms, fs::latency},
+    error::PARTLY_CHANGED,
     host::{self, watch::Wait},
     profile::{AgentName, Resolved, Selection},
     text::Secret,
@@ -17,6 +18,9 @@ use crate::{
 /// A job for a worker. `cli/worker.rs` lists them.
 pub trait Task: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
+
+    /// Whether the host may be left partly changed if its worker never answers.
+    const CHANGES_HOST: bool = false;
 
     /// What it adds to an answer. The fields join the host's in a JSON report.
     type Detail: Serialize + DeserializeOwned + Default + Send + 'static;
@@ -41,8 +45,14 @@ pub struct Request {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Supplied {
+    /// It is serialised without its large contents, which follow an order as plain bytes.
+    #[serde(serialize_with = "detached")]
     pub resolved: Resolved,
     pub secrets: BTreeMap<String, Secret>,
+}
+
+fn detached<S: serde::Serializer>(resolved: &Resolved, serializer: S) -> Result<S::Ok, S::Error> {
+    resolved.detached().serialize(serializer)
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -81,6 +91,9 @@ pub struct Changes {
     pub generation: Option<u32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The work was given up after it had begun, so more may have changed than is listed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cut_short: bool,
 }
 
 impl Changes {
@@ -96,11 +109,13 @@ impl<D: Default> Answer<D> {
     }
 
     /// The answer of a task that never came back from a disk.
-    pub fn hung(wait: &Wait) -> Self {
-        Self {
-            findings: vec![Verdict::new(latency::ID, wait.path.display(), latency::hung(wait)).finding(false)],
-            ..Self::new(D::default())
+    pub fn hung(wait: &Wait, cut_short: bool) -> Self {
+        let mut finding = Verdict::new(latency::ID, wait.path.display(), latency::hung(wait)).finding(false);
+        if cut_short {
+            finding.message = format!("{}\n{PARTLY_CHANGED}", finding.message);
         }
+        let changes = Changes { cut_short, ..Changes::default() };
+        Self { findings: vec![finding], changes, ..Self::new(D::default()) }
     }
 }
 

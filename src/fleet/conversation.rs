@@ -1,21 +1,17 @@
-//! The protocol: two lines of JSON to the worker, and lines of JSON back until it is done.
+//! The protocol: an [`Order`] to the worker, and lines of JSON back until it is done.
 //!
 //! The caller replies to what it hears with empty lines, so that each side can tell when the other has gone.
 
-use std::{io::BufRead, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt},
     time::{Instant, error::Elapsed, timeout, timeout_at},
 };
 
-use crate::{
-    Error, Result,
-    engine::{Answer, Request, Supplied, Task},
-    error::Doing,
-};
+use super::order::Order;
+use crate::{Error, Result, engine::Answer, error::Doing};
 
 /// How often a worker speaks, at the least.
 pub const PULSE: Duration = Duration::from_secs(1);
@@ -23,39 +19,10 @@ pub const PULSE: Duration = Duration::from_secs(1);
 const LONGEST_LINE: usize = 256 << 20;
 const NOISE_KEPT: usize = 64 << 10;
 
-/// What a worker is to do. A profile can hold large files, so all hosts share one copy of the long part.
-#[derive(Clone, Copy)]
-pub struct Order<'a> {
-    /// The task's name.
-    pub task: &'static str,
-    /// The [`line`] of the request and the task.
-    pub shared: &'a [u8],
-    pub host_vars: &'a Map<String, Value>,
-}
-
 pub fn line(value: &impl Serialize) -> Result<Vec<u8>> {
     let mut line = serde_json::to_vec(value).doing(|| "cannot put a message into words")?;
     line.push(b'\n');
     Ok(line)
-}
-
-/// The worker's reading of an [`Order`].
-pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(Request, T)> {
-    fn next<T: DeserializeOwned>(input: &mut impl BufRead) -> Result<T> {
-        let mut line = Vec::new();
-        input.read_until(b'\n', &mut line).doing(|| "cannot read the order")?;
-        serde_json::from_slice(&line).doing(|| "cannot understand the order")
-    }
-    let (mut request, task): (Request, T) = next(input)?;
-    let mut vars: Map<String, Value> = next(input)?;
-    if !vars.is_empty() {
-        // A host's variables override the profile's, and `--var` overrides both.
-        vars.append(&mut request.selection.vars);
-        let vary = |supplied: Supplied| Supplied { resolved: supplied.resolved.with_vars(&vars), ..supplied };
-        request.supplied = request.supplied.map(vary);
-        request.selection.vars = vars;
-    }
-    Ok((request, task))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,6 +41,9 @@ pub enum Unanswered {
     Silent,
     /// With the last of its noise.
     Ended(Vec<u8>),
+    /// What it said made no sense.
+    Garbled(Error),
+    /// Its answer was this error.
     Failed(Error),
 }
 
@@ -87,13 +57,16 @@ impl From<Elapsed> for Unanswered {
 /// The worker ends when `input` is closed.
 pub async fn converse<D: DeserializeOwned>(
     (input, output): (&mut (impl AsyncWrite + Unpin), &mut (impl AsyncBufRead + Unpin)),
-    order: Order<'_>,
+    order: &Order,
     patience: Duration,
     mut progress: impl FnMut(&str),
 ) -> Result<Answer<D>, Unanswered> {
     let started = Instant::now();
-    send(input, order.shared, patience).await?;
-    send(input, &line(order.host_vars).map_err(Unanswered::Failed)?, patience).await?;
+    for piece in order.pieces() {
+        if !send(input, piece, patience).await? {
+            break;
+        }
+    }
     // Buffers along the way still hold the end of a long order, and drain no faster than they filled.
     let (mut deadline, mut replied) = (Instant::now() + patience + started.elapsed(), started);
     let mut heard = Heard::default();
@@ -114,7 +87,7 @@ pub async fn converse<D: DeserializeOwned>(
             return Err(Unanswered::Silent);
         }
         let understood = |line: Vec<u8>| serde_json::from_slice(&line).doing(|| "cannot understand the worker");
-        match event.map(understood).transpose().map_err(Unanswered::Failed)? {
+        match event.map(understood).transpose().map_err(Unanswered::Garbled)? {
             Some(Event::Pulse(Some(activity))) => progress(&activity),
             Some(Event::Done(answer)) => return answer.map_err(Unanswered::Failed),
             Some(Event::Pulse(None)) | None => {}

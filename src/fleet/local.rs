@@ -13,7 +13,8 @@ use std::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{
-    conversation::{Order, Unanswered, converse, line},
+    conversation::{Unanswered, converse},
+    order::Order,
     progress::Progress,
 };
 use crate::{
@@ -31,24 +32,28 @@ pub fn local<T: Task>(request: &Request, task: &T) -> Result<Answer<T::Detail>> 
     let failed = || "cannot start a worker";
     let (mut worker, socket) = spawn(T::NAME).doing(failed)?;
     socket.set_nonblocking(true).doing(failed)?;
-    let order = Order { task: T::NAME, shared: &line(&(request, task))?, host_vars: &Default::default() };
+    let order = Order::new(request, task)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing(failed)?;
     runtime.block_on(async {
         let mut socket = tokio::net::UnixStream::from_std(socket).doing(failed)?;
         let (output, mut input) = socket.split();
         let (mut output, mut progress) = (BufReader::new(output), Progress::default());
-        let answer = converse((&mut input, &mut output), order, PATIENCE, |activity| progress.show(activity)).await;
+        let answer = converse((&mut input, &mut output), &order, PATIENCE, |activity| progress.show(activity)).await;
         // A worker with a thread stuck on a disk never closes its end, and cannot be waited for.
         let _ = input.shutdown().await;
         if tokio::time::timeout(Duration::from_millis(200), output.read_to_end(&mut Vec::new())).await.is_ok() {
             let _ = worker.wait();
         }
-        answer.map_err(|unanswered| match unanswered {
-            Unanswered::Silent => Error::new(format!("the worker has said nothing for {}", text::human(PATIENCE))),
-            Unanswered::Ended(noise) => {
-                Error::new(format!("the worker ended without an answer\n{}", text::excerpt(&noise, 12)).trim_end())
-            }
-            Unanswered::Failed(error) => error,
+        answer.map_err(|unanswered| {
+            let error = match unanswered {
+                Unanswered::Failed(error) => return error,
+                Unanswered::Garbled(error) => error,
+                Unanswered::Silent => Error::new(format!("the worker has said nothing for {}", text::human(PATIENCE))),
+                Unanswered::Ended(noise) => {
+                    Error::new(format!("the worker ended without an answer\n{}", text::excerpt(&noise, 12)).trim_end())
+                }
+            };
+            if T::CHANGES_HOST { error.after_changes() } else { error }
         })
     })
 }

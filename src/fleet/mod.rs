@@ -6,6 +6,7 @@
 mod conversation;
 mod hosts;
 mod local;
+pub mod order;
 mod progress;
 pub mod relay;
 mod remote;
@@ -25,6 +26,17 @@ pub struct HostResult<D> {
     /// As the user named it; `local` for this machine.
     pub host: String,
     pub answer: Result<Answer<D>>,
+}
+
+impl<D> HostResult<D> {
+    /// How many paths and actions were changed, or would be. `None` if the work was cut short, so that nobody knows.
+    pub fn changed(&self) -> Option<usize> {
+        match &self.answer {
+            Ok(answer) if !answer.changes.cut_short => Some(answer.changes.count()),
+            Err(error) if !error.cut_short => Some(0),
+            _ => None,
+        }
+    }
 }
 
 pub const LOCAL: &str = "local";

@@ -1,6 +1,9 @@
 //! One task on many hosts, a few at a time.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
@@ -10,7 +13,7 @@ use tokio::{
 
 use super::{
     Access, Host, HostResult,
-    conversation::{Order, line},
+    order::Order,
     progress::Board,
     ssh::{Client, Visit},
 };
@@ -34,7 +37,8 @@ pub fn remote<T: Task>(
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let parallel = access.parallel;
     let job = Rc::new(Job {
-        shared: line(&(supply(request)?, task))?,
+        order: Order::new(&supply(request)?, task)?,
+        unanswered: vec![Cell::new(false); hosts.len()],
         board: RefCell::new(Board::new(hosts.len())),
         client: Client::new(access)?,
     });
@@ -51,7 +55,7 @@ pub fn remote<T: Task>(
         loop {
             for (place, host) in waiting.by_ref().take(parallel - visits.len()) {
                 let job = job.clone();
-                visits.spawn_local(async move { (place, job.visit::<T>(&host).await) });
+                visits.spawn_local(async move { (place, job.visit::<T>(place, &host).await) });
             }
             tokio::select! {
                 done = visits.join_next() => match done.transpose().doing(|| "a host's task failed")? {
@@ -63,6 +67,14 @@ pub fn remote<T: Task>(
             }
         }
         visits.shutdown().await;
+        for (result, unanswered) in results.iter_mut().zip(&job.unanswered) {
+            if let Err(error) = &mut result.answer
+                && unanswered.get()
+                && T::CHANGES_HOST
+            {
+                *error = error.clone().after_changes();
+            }
+        }
         Ok(results)
     })
 }
@@ -79,17 +91,18 @@ fn supply(mut request: Request) -> Result<Request> {
 }
 
 struct Job {
-    /// What every host's order shares.
-    shared: Vec<u8>,
+    order: Order,
+    /// For each host, whether a worker there may have taken the order and has not answered.
+    unanswered: Vec<Cell<bool>>,
     client: Client,
     board: RefCell<Board>,
 }
 
 impl Job {
-    async fn visit<T: Task>(&self, Host { destination, vars }: &Host) -> Result<Answer<T::Detail>> {
-        let order = Order { task: T::NAME, shared: &self.shared, host_vars: vars };
+    async fn visit<T: Task>(&self, place: usize, Host { destination, vars }: &Host) -> Result<Answer<T::Detail>> {
+        let order = self.order.for_host(vars)?;
         let progress = |activity: &str| self.board.borrow_mut().show(destination, activity);
-        let answer = Visit::pay(&self.client, destination, order, &progress).await;
+        let answer = Visit::pay(&self.client, destination, &order, &progress, &self.unanswered[place]).await;
         self.board.borrow_mut().finish(destination);
         answer
     }

@@ -10,7 +10,10 @@ use std::{
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::conversation::{Event, PULSE, line, receive};
+use super::{
+    conversation::{Event, PULSE, line},
+    order::receive,
+};
 use crate::{
     Error, Result,
     engine::{Answer, Task},
@@ -33,6 +36,7 @@ pub fn serve<T: Task>() -> ! {
     kill_descendants(std::process::id() as i32);
     if let Some(answer) = answer {
         let answer = answer.map_err(|error| Error { message: secret::redact(&error.message), ..error });
+        let answer = answer.map_err(|error| if progress::close_changes() { error.after_changes() } else { error });
         say(&Event::Done(Box::new(answer)));
     }
     std::process::exit(0)
@@ -66,7 +70,7 @@ fn keep_time<D: Default + serde::Serialize>(answer: &mpsc::Receiver<Result<Answe
             Err(RecvTimeoutError::Timeout) => {}
         }
         if let Some(wait) = watch::overdue(MARGIN).first() {
-            return Some(Ok(Answer::hung(wait)));
+            return Some(Ok(Answer::hung(wait, progress::close_changes())));
         }
         let activity = progress::take().filter(|activity| Some(activity) != latest.as_ref());
         if activity.is_some() || spoke.elapsed() >= PULSE {

@@ -1,6 +1,8 @@
 //! What this process is busy with. A worker passes it on to whoever is waiting.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use crate::{Result, bail};
 
 static LATEST: Mutex<Option<String>> = Mutex::new(None);
 
@@ -12,4 +14,20 @@ pub fn say(activity: impl Into<String>) {
 /// What has been said since the last look.
 pub fn take() -> Option<String> {
     LATEST.lock().unwrap_or_else(PoisonError::into_inner).take()
+}
+
+/// Set by whichever comes first: true by the first change to the host, and false by an answer that there was none.
+static CHANGES_BEGUN: OnceLock<bool> = OnceLock::new();
+
+/// To be called before any change to the host. It fails once the worker has answered that nothing was changed.
+pub fn begin_changes() -> Result<()> {
+    if !CHANGES_BEGUN.get_or_init(|| true) {
+        bail!("the work was given up before its first change");
+    }
+    Ok(())
+}
+
+/// Whether this process has begun to change the host. If it has not, it now never will.
+pub fn close_changes() -> bool {
+    *CHANGES_BEGUN.get_or_init(|| false)
 }

@@ -1,11 +1,16 @@
-//! What preflight keeps on disk: JSON objects that carry the version of their format in `schema`.
+//! What preflight keeps on disk: JSON objects that carry the version of their format in `schema`, and blobs.
 
-use std::path::Path;
+use std::{
+    fs::{File, Metadata},
+    io::{ErrorKind, Read},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::fs;
-use crate::{Error, Result, error::Doing};
+use crate::{Error, Result, bail, error::Doing, text};
 
 pub fn encode(record: &impl Serialize, schema: u32) -> Vec<u8> {
     #[derive(Serialize)]
@@ -19,19 +24,125 @@ pub fn encode(record: &impl Serialize, schema: u32) -> Vec<u8> {
     bytes
 }
 
-/// `None` if there is no such file. A format above `newest` is refused, since we would misread it.
+/// What was found in a record's place.
+pub enum Found<T> {
+    Missing,
+    Damaged(Error),
+    Whole(T),
+}
+
+/// Reads a record that the user names, such as a lock or a receipt. `None` if there is no such file.
 pub fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
+    let Some(text) = fs::read_text(path)? else { return Ok(None) };
+    match decode(text.as_bytes(), path, newest)? {
+        Found::Missing => Ok(None),
+        Found::Damaged(error) => Err(error),
+        Found::Whole(record) => Ok(Some(record)),
+    }
+}
+
+/// Reads a record from the state folder. It is an error if the record must be left alone: it is from a newer release,
+/// or root cannot [trust](require_trusted) it.
+pub fn read_state<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Found<T>> {
+    require_trusted(fs::folder_of(path))?;
+    match read_any_size(path) {
+        Ok(Some((bytes, metadata))) => {
+            require_roots(path, &metadata)?;
+            decode(&bytes, path, newest)
+        }
+        Ok(None) => Ok(Found::Missing),
+        Err(error) => Ok(Found::Damaged(error)),
+    }
+}
+
+/// A format above `newest` is refused, since we would misread it.
+fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result<Found<T>> {
     #[derive(Deserialize)]
     struct Version {
         schema: u32,
     }
-    let Some(text) = fs::read_text(path)? else { return Ok(None) };
-    let damaged = || format!("cannot understand {}", path.display());
-    let Version { schema } = serde_json::from_str(&text).doing(damaged)?;
-    if schema > newest {
-        let message =
-            format!("{} has format {schema}, from a newer preflight; this one reads up to {newest}", path.display());
-        return Err(Error::new(message).hint("upgrade preflight"));
+    let record = match serde_json::from_slice(bytes) {
+        Ok(Version { schema }) if schema > newest => {
+            let path = path.display();
+            let message = format!("{path} has format {schema}, from a newer preflight; this one reads up to {newest}");
+            return Err(Error::new(message).hint("upgrade preflight"));
+        }
+        Ok(_) => serde_json::from_slice(bytes),
+        Err(error) => Err(error),
+    };
+    Ok(record.doing(|| format!("cannot understand {}", path.display())).map_or_else(Found::Damaged, Found::Whole))
+}
+
+/// Whatever preflight could write it must be able to read back, so the limit on other files does not hold here.
+fn read_any_size(path: &Path) -> Result<Option<(Vec<u8>, Metadata)>> {
+    let open = || match File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        opened => opened.and_then(|file| Ok(Some((file.metadata()?, file)))),
+    };
+    let Some((metadata, file)) = fs::attempt("read", "a read", path, open)? else { return Ok(None) };
+    if !metadata.is_file() {
+        bail!("{} is not a regular file", path.display());
     }
-    serde_json::from_str(&text).doing(damaged).map(Some)
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(metadata.len() as usize + 1).doing(|| format!("cannot read {}", path.display()))?;
+    // In pieces, so that a long read is not taken for a hung disk.
+    while fs::attempt("read", "a read", path, || (&file).take(8 << 20).read_to_end(&mut bytes))? > 0 {}
+    Ok(Some((bytes, metadata)))
+}
+
+/// Whether a file in the state folder holds exactly these bytes, and could be read as a record.
+pub fn holds(path: &Path, bytes: &[u8]) -> bool {
+    let fits = |found: Metadata| found.len() == bytes.len() as u64 && require_roots(path, &found).is_ok();
+    fs::metadata(path).is_ok_and(|found| found.is_some_and(fits))
+        && read_any_size(path).is_ok_and(|found| found.is_some_and(|(found, _)| found == bytes))
+}
+
+/// Root's records say what root will write and run, so it takes none from a folder that another user could fill.
+pub fn require_trusted(folder: &Path) -> Result<()> {
+    if !nix::unistd::geteuid().is_root() {
+        return Ok(());
+    }
+    fs::metadata(folder)?.map_or(Ok(()), |found| require_roots(folder, &found))
+}
+
+fn require_roots(path: &Path, found: &Metadata) -> Result<()> {
+    if !nix::unistd::geteuid().is_root() {
+        return Ok(());
+    }
+    let refusal = |reason| Error::new(format!("root takes no state from {}, since {reason}", path.display()));
+    if found.uid() != 0 {
+        return Err(refusal("another user owns it")
+            .hint("give root its own home, as `sudo -H` does, and an XDG_STATE_HOME that is its own or unset"));
+    }
+    if found.mode() & 0o022 != 0 {
+        let path = path.to_string_lossy();
+        return Err(refusal("other users may write to it")
+            .hint(format!("remove it; or, if you trust what it holds: chmod go-w {}", text::shell_word(&path))));
+    }
+    Ok(())
+}
+
+/// The state folder's `blobs/`, where content is kept under its SHA-256.
+pub struct Blobs(PathBuf);
+
+impl Blobs {
+    pub fn under(state: &Path) -> Self {
+        Self(state.join("blobs"))
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn path(&self, sha256: &str) -> PathBuf {
+        self.0.join(sha256)
+    }
+
+    pub fn read(&self, sha256: &str) -> Result<Vec<u8>> {
+        let path = self.path(sha256);
+        match read_any_size(&path)? {
+            Some((bytes, _)) if text::sha256(&bytes) == sha256 => Ok(bytes),
+            _ => bail!("the saved copy {} is missing or damaged", path.display()),
+        }
+    }
 }

@@ -2,12 +2,12 @@
 
 use std::{borrow::Cow, fmt, path::PathBuf};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, syntax::SyntaxConfig, value::Serde};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Content;
 use crate::{Error, Result, bail, host::fs, text};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,7 +22,8 @@ pub struct Dir {
 pub struct File {
     pub content: Option<Content>,
     /// A file to copy, from this profile's folder.
-    // Loading moves it into `content`, so that a resolved profile travels without its folder.
+    // Loading moves it into `content`, so that a resolved profile travels without its folder. In a
+    // detached profile it holds the SHA-256 of content that is kept apart.
     pub source: Option<PathBuf>,
     /// A Jinja template to fill from `[vars]`, from this profile's folder.
     // Loading replaces the path by the template's text.
@@ -65,7 +66,7 @@ impl File {
     /// The bytes that it must hold; `None` for a download.
     pub fn bytes(&self, vars: &Map<String, Value>) -> Result<Option<Cow<'_, [u8]>>> {
         Ok(match (&self.content, &self.template) {
-            (Some(content), _) => Some(content.0.as_slice().into()),
+            (Some(content), _) => Some(Cow::Borrowed(&content.bytes)),
             (None, Some(template)) => Some(render(template, vars)?.into_bytes().into()),
             (None, None) => None,
         })
@@ -100,37 +101,6 @@ fn render(template: &str, vars: &Map<String, Value>) -> Result<String> {
     match text.len() as u64 > fs::LARGEST {
         true => Err(Error::new(format!("its template gives more than the limit of {} MiB", fs::LARGEST >> 20))),
         false => Ok(text),
-    }
-}
-
-/// A file's bytes: a string wherever they are text.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "Written", into = "Written")]
-#[schemars(with = "String")]
-pub struct Content(pub Vec<u8>);
-
-#[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a string")]
-enum Written {
-    Text(String),
-    Binary { base64: String },
-}
-
-impl From<Content> for Written {
-    fn from(content: Content) -> Self {
-        String::from_utf8(content.0)
-            .map_or_else(|binary| Self::Binary { base64: BASE64_STANDARD.encode(binary.as_bytes()) }, Self::Text)
-    }
-}
-
-impl TryFrom<Written> for Content {
-    type Error = base64::DecodeError;
-
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
-        match written {
-            Written::Text(text) => Ok(Self(text.into_bytes())),
-            Written::Binary { base64 } => BASE64_STANDARD.decode(base64).map(Self),
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! From a name or path to one self-contained profile.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     path::{Path, PathBuf},
 };
 
@@ -23,7 +23,7 @@ const MOST_FILES: usize = 256;
 const LARGEST_PROFILE: usize = 8 << 20;
 
 /// A profile with its imports merged and its files read, which can travel to another host.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resolved {
     pub name: String,
     /// The built-in name or the full path. A profile owns what it declared under this.
@@ -43,7 +43,10 @@ impl Resolved {
         let origin = Origin::find(reference, Path::new(""))?;
         let mut loader = Loader::default();
         loader.import(&origin)?;
-        let profile = merge::all(&loader.modules)?;
+        let mut profile = merge::all(&loader.modules)?;
+        for content in profile.files.values_mut().filter_map(|file| file.content.as_mut()) {
+            *content = loader.contents[&*String::from_utf8_lossy(&content.bytes)].clone();
+        }
         validate::whole(&profile).map_err(|(key, error)| {
             let key: Vec<_> = key.iter().map(String::as_str).collect();
             match loader.modules.iter().rfind(|module| module.sets(&key[..key.len().min(2)])) {
@@ -65,10 +68,20 @@ impl Resolved {
     }
 
     pub fn with_vars(mut self, overrides: &Map<String, Value>) -> Self {
+        if !self.hash.is_empty() && overrides.iter().all(|(name, value)| self.overrides.get(name) == Some(value)) {
+            return self;
+        }
         self.overrides.extend(overrides.clone());
         self.profile.vars.extend(overrides.clone());
         self.hash = self.profile.hash();
         self
+    }
+
+    /// A copy without its large contents, which are to be kept or sent beside it.
+    pub fn detached(&self) -> Self {
+        let mut copy = self.clone();
+        copy.profile.detach();
+        copy
     }
 
     /// The file that it was loaded from, unless it is built in.
@@ -128,6 +141,8 @@ struct Loader {
     modules: Vec<Module>,
     origins: Vec<Origin>,
     in_progress: Vec<Origin>,
+    /// By SHA-256, which is all that a module holds of a file's content.
+    contents: HashMap<String, Content>,
 }
 
 impl Loader {
@@ -139,6 +154,7 @@ impl Loader {
         let source = origin.read()?;
         let mut profile = source.parse()?;
         inline_files(&mut profile, origin.folder(), &source)?;
+        self.contents.extend(profile.contents().map(|content| (content.sha256().to_owned(), content.clone())));
         self.in_progress.push(origin.clone());
         let mut imports = BTreeSet::new();
         for reference in std::mem::take(&mut profile.imports) {
@@ -175,7 +191,7 @@ fn inline_files(profile: &mut Profile, folder: &Path, source: &Source) -> Result
                 return Err(at("source", validate::one_body()));
             }
             let bytes = fs::read(&path).and_then(|bytes| bytes.ok_or_else(|| missing(&path)));
-            file.content = Some(Content(bytes.map_err(|error| at("source", error))?));
+            file.content = Some(bytes.map_err(|error| at("source", error))?.into());
         }
         if let Some(path) = file.template.take().map(|path| folder.join(path)) {
             let text = fs::read_text(&path).and_then(|text| text.ok_or_else(|| missing(&path)));

@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs::File,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -11,12 +14,13 @@ use serde::{Deserialize, Serialize};
 use super::{Profile, Repo, Resolved, provision};
 use crate::{
     Error, Result, bail,
-    host::{apt::Versions, clone::is_commit_id, stored},
+    host::{apt::Versions, clone::is_commit_id, fs, stored},
     text,
 };
 
 pub const LOCK_FILE: &str = "preflight.lock";
 const FORMAT: u32 = 1;
+const GUARD_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Lock {
@@ -83,6 +87,36 @@ impl Lock {
 
     pub fn encode(&self) -> Vec<u8> {
         stored::encode(self, FORMAT)
+    }
+
+    /// Waits until no other process is rewriting the lock at `path`, and keeps the others out.
+    pub fn guard(path: &Path) -> Result<Guard> {
+        // The lock itself is replaced or may not exist, and a run holds its workspace by a `flock` on the folder.
+        let path = fs::link_target(path)?.with_file_name(".preflight.lock.guard");
+        let deadline = Instant::now() + GUARD_TIMEOUT;
+        while let Some(left) = deadline.checked_duration_since(Instant::now())
+            && let Some(file) = fs::lock(&path, left)?
+        {
+            // Whoever held it before has removed it, and a file without a name keeps nobody out.
+            let held = fs::attempt("look at", "a look-up", &path, || file.metadata())?;
+            if fs::metadata(&path)?.is_some_and(|named| named.ino() == held.ino()) {
+                return Ok(Guard { path, _file: file });
+            }
+        }
+        let message = format!("another `lock` still holds {} after {}", path.display(), text::human(GUARD_TIMEOUT));
+        Err(Error::new(message).hint("try again when it has finished"))
+    }
+}
+
+/// The sole right to rewrite a lock. Dropping it leaves no file behind.
+pub struct Guard {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let _ = fs::remove(&self.path);
     }
 }
 

@@ -1,8 +1,11 @@
 //! Profiles: what a host must be like. This file is the format; its comments become the JSON Schema's descriptions.
 
+mod applied;
 mod checks;
+mod content;
 mod declaration;
 mod files;
+mod hash;
 mod load;
 mod lock;
 mod merge;
@@ -18,16 +21,18 @@ use std::{
     path::PathBuf,
 };
 
+pub use applied::Applied;
 pub use checks::{CheckOptions, Level};
+pub use content::Content;
 pub use declaration::Declaration;
-pub use files::{Content, Dir, File, Mode};
+pub use files::{Dir, File, Mode};
 pub use load::{BUILT_IN, Resolved};
 pub use lock::{AptPins, LOCK_FILE, Lock, NpmPin, Pins, RepoPin};
 pub use provision::*;
 pub use quota::*;
 use schemars::JsonSchema;
 pub use scorer::*;
-pub use select::{Applied, Selected, Selection};
+pub use select::{Selected, Selection};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -249,18 +254,7 @@ impl Profile {
         self.secrets.iter().filter_map(read).chain(self.files.iter().filter_map(read_whole)).collect()
     }
 
-    /// A hash of the meaning alone: not of key order, comments, where it is stored, or where secrets come from.
-    pub fn hash(&self) -> String {
-        let (mut meaning, blank) = (self.to_value(), Self::default().to_value());
-        meaning["secrets"] = self.secrets.keys().map(|name| (name.clone(), true)).collect();
-        let files = meaning["files"].as_object_mut().into_iter().flat_map(Map::values_mut);
-        files.filter_map(|file| file.get_mut("secret")).for_each(|source| *source = true.into());
-        meaning.as_object_mut().expect("a profile is a table").retain(|key, value| blank.get(key) != Some(value));
-        meaning.sort_all_objects();
-        crate::text::sha256(meaning.to_string().as_bytes())
-    }
-
-    /// As JSON, without the keys that are not set.
+    /// As JSON, without the keys that are not set, and with each file's content as the text of its SHA-256.
     fn to_value(&self) -> Value {
         fn drop_nulls(value: &mut Value) {
             if let Value::Object(table) = value {
@@ -268,7 +262,11 @@ impl Profile {
                 table.values_mut().for_each(drop_nulls);
             }
         }
-        let mut value = serde_json::to_value(self).expect("a profile's paths came from UTF-8 text");
+        let mut light = self.clone();
+        for content in light.files.values_mut().filter_map(|file| file.content.as_mut()) {
+            *content = content.sha256().as_bytes().to_vec().into();
+        }
+        let mut value = serde_json::to_value(light).expect("a profile's paths came from UTF-8 text");
         drop_nulls(&mut value);
         value
     }

@@ -1,15 +1,12 @@
 //! Which profile a command uses.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Resolved;
-use crate::{
-    Error, Result,
-    host::{fs, stored},
-};
+use super::{Applied, Resolved};
+use crate::{Error, Result, host::fs};
 
 /// What the command line says about the profile.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -36,14 +33,8 @@ impl Selection {
         if let Some(reference) = &self.reference {
             return fresh(reference);
         }
-        if let Some(applied) = Applied::under(state).read()? {
-            // A host that was provisioned from elsewhere has no source to compare.
-            let source_changed = applied.path().is_none_or(fs::exists)
-                && !Resolved::load(&applied.origin, &applied.overrides).is_ok_and(|now| {
-                    // A built-in profile's lock is in the folder where it was applied, which may not be this one.
-                    now.profile == applied.profile && (now.pins == applied.pins || now.path().is_none())
-                });
-            return Ok(Selected { resolved: applied.with_vars(&self.vars), source_changed });
+        if let Some(selected) = Applied::under(state).read(&self.vars)? {
+            return Ok(selected);
         }
         if self.typed_beside_profile || Self::is_beside_profile() {
             return Err(Error::new(
@@ -56,31 +47,5 @@ impl Selection {
 
     pub fn is_beside_profile() -> bool {
         fs::exists(Path::new("preflight.toml"))
-    }
-}
-
-/// The record of the profile last applied, as it was resolved then.
-pub struct Applied(PathBuf);
-
-impl Applied {
-    const FORMAT: u32 = 1;
-
-    pub fn under(state: &Path) -> Self {
-        Self(state.join("applied.json"))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
-    pub fn read(&self) -> Result<Option<Resolved>> {
-        stored::read(&self.0, Self::FORMAT).map_err(|error| match error.hint {
-            Some(_) => error,
-            None => error.hint("name a profile with -p; the next apply rewrites this record"),
-        })
-    }
-
-    pub fn encode(resolved: &Resolved) -> Vec<u8> {
-        stored::encode(resolved, Self::FORMAT)
     }
 }

@@ -22,7 +22,7 @@ struct Document<'a, D> {
 struct Host<'a, D> {
     host: &'a str,
     ok: bool,
-    changed: usize,
+    changed: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a Error>,
     #[serde(flatten)]
@@ -53,7 +53,7 @@ fn host<D>(result: &HostResult<D>) -> Host<'_, D> {
     Host {
         host: &result.host,
         ok: answer.is_some_and(|answer| answer.is_ready()),
-        changed: answer.map_or(0, |answer| answer.changes.count()),
+        changed: result.changed(),
         error: result.answer.as_ref().err(),
         answered: answer.map(|answer| Answered {
             machine: &answer.machine,

@@ -128,10 +128,17 @@ fn summary<D>(report: &Report<D>) -> String {
     let answers: Vec<_> = report.hosts.iter().filter_map(|host| host.answer.as_ref().ok()).collect();
     let all = || answers.iter().flat_map(|answer| &answer.findings);
     let (changed, took) = (answers.iter().map(|answer| answer.changes.count()).sum::<usize>(), human(report.took));
+    let unknown = report.hosts.iter().filter(|host| host.changed().is_none()).count();
     let changes = match (report.effect, &answers[..]) {
         (Effect::Checked | Effect::Converged, _) => None,
         (Effect::Planned, _) if changed == 0 => Some("Nothing to change.".into()),
         (Effect::Planned, _) => Some(format!("`{}` would make {}.", report.apply_command, count(changed, "change"))),
+        _ if unknown == report.hosts.len() => Some("What was changed is not known.".into()),
+        _ if unknown > 0 => Some(format!(
+            "What was changed on {} is not known; elsewhere, made {}.",
+            count(unknown, "host"),
+            count(changed, "change")
+        )),
         (_, [Answer { changes: Changes { generation: Some(number), .. }, .. }]) => {
             Some(format!("Made {}, as generation {number}.", count(changed, "change")))
         }

@@ -80,6 +80,27 @@ fn profiles_share_a_lock_and_the_last_applied_keeps_its_pins() {
 }
 
 #[test]
+fn parallel_locks_keep_every_pin_and_leave_no_other_file() {
+    let machine = Machine::new();
+    let origin = Origin::new(&machine);
+    for number in 0..8 {
+        machine.write(format!("{number}.toml"), origin.declared(""));
+    }
+    for _ in 0..10 {
+        std::thread::scope(|scope| {
+            for number in 0..8 {
+                let machine = &machine;
+                scope.spawn(move || machine.preflight(&["lock", "-p", &format!("./{number}.toml")]).expect(0));
+            }
+        });
+        let lock: Value = serde_json::from_str(&machine.read("preflight.lock")).unwrap();
+        assert_eq!(lock["profiles"].as_object().unwrap().len(), 8);
+        std::fs::remove_file(machine.path("preflight.lock")).unwrap();
+        assert_eq!(std::fs::read_dir(machine.path("")).unwrap().count(), 8);
+    }
+}
+
+#[test]
 fn a_damaged_lock_is_named_and_kept() {
     let mut machine = Machine::new();
     machine.profile("packages.apt = ['jq']");

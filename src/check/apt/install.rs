@@ -48,8 +48,11 @@ impl Pinned {
 
     /// The pins that an earlier apply found no way to meet, with the same snapshot mirrors.
     pub fn unserved(&self, cx: &Context) -> Versions {
-        let record = stored::read::<Unserved>(&Unserved::path(cx), Unserved::FORMAT).ok().flatten();
-        record.filter(|record| record.snapshot == self.snapshot).map(|record| record.versions).unwrap_or_default()
+        match stored::read_state::<Unserved>(&Unserved::path(cx), Unserved::FORMAT) {
+            Ok(stored::Found::Whole(record)) if record.snapshot == self.snapshot => record.versions,
+            // Without a record that can be believed, no pin is excused.
+            _ => Versions::default(),
+        }
     }
 }
 

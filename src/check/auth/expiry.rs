@@ -29,7 +29,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn other_holder(cx: &Context, login: &Login) -> Option<String> {
     let token = login.refresh_token.as_ref()?.expose().as_bytes();
     let holds = |bytes: &[u8]| memchr::memmem::find(bytes, token).is_some();
-    if cx.profile.files.values().any(|file| file.content.as_ref().is_some_and(|content| holds(&content.0))) {
+    if cx.profile.files.values().any(|file| file.content.as_ref().is_some_and(|content| holds(&content.bytes))) {
         return Some("each host that this profile copies it to".into());
     }
     let (home, folder) = (&cx.launch.user.home, fs::folder_of(&login.file));

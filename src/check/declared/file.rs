@@ -15,7 +15,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             return Some(super::secret::file_probe(cx, path, source));
         }
         let Some(content) = &file.content else { return super::download::probe(cx, path, file) };
-        let content = content.0.as_slice().into();
+        let content = content.bytes.clone();
         Some(probe(cx, path, Want::File { content, mode: file.mode.map(|mode| mode.0) }))
     });
     Ok(files.collect())

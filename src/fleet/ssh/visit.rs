@@ -1,6 +1,6 @@
 //! One task on one host: log in, send the binary if the host lacks it, and hear the worker out.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
@@ -15,7 +15,8 @@ use crate::{
     Error, Result,
     engine::Answer,
     fleet::{
-        conversation::{Order, Unanswered, converse, send},
+        conversation::{Unanswered, converse, send},
+        order::Order,
         relay,
     },
     text::{excerpt, human},
@@ -28,6 +29,8 @@ pub struct Visit<'a> {
     connection: &'a Connection,
     patience: Duration,
     progress: &'a dyn Fn(&str),
+    /// True while a worker may have taken the order and has not answered. It outlives a visit that is interrupted.
+    unanswered: &'a Cell<bool>,
 }
 
 enum Reply<D> {
@@ -40,18 +43,19 @@ impl Visit<'_> {
     pub async fn pay<D: DeserializeOwned>(
         client: &Client,
         destination: &str,
-        order: Order<'_>,
+        order: &Order,
         progress: &dyn Fn(&str),
+        unanswered: &Cell<bool>,
     ) -> Result<Answer<D>> {
         progress("connecting");
         let connection = Connection::open(client, destination).await?;
-        let visit = Visit { client, connection: &connection, patience: client.access.patience, progress };
+        let visit = Visit { client, connection: &connection, patience: client.access.patience, progress, unanswered };
         let answer = visit.perform(order).await;
         connection.close().await;
         answer
     }
 
-    async fn perform<D: DeserializeOwned>(&self, order: Order<'_>) -> Result<Answer<D>> {
+    async fn perform<D: DeserializeOwned>(&self, order: &Order) -> Result<Answer<D>> {
         match self.ask(order).await? {
             Reply::Answer(answer) => return Ok(*answer),
             Reply::Absent(system) => self.upload(self.client.binaries.for_system(&system)?).await?,
@@ -62,18 +66,26 @@ impl Visit<'_> {
         }
     }
 
-    async fn ask<D: DeserializeOwned>(&self, order: Order<'_>) -> Result<Reply<D>> {
+    async fn ask<D: DeserializeOwned>(&self, order: &Order) -> Result<Reply<D>> {
         (self.progress)("working");
         let relay = relay::arguments(order.task, self.patience);
         let arguments = ["start", &relay].into_iter().chain(self.client.binaries.identities()?);
         let Channel { mut input, mut output, errors } = self.start(arguments).await?;
+        self.unanswered.set(true);
         match converse((&mut input, &mut output), order, self.patience, self.progress).await {
             Ok(answer) => Ok(Reply::Answer(Box::new(answer))),
-            Err(Unanswered::Failed(error)) => Err(error),
+            Err(Unanswered::Failed(error)) => {
+                self.unanswered.set(false);
+                Err(error)
+            }
+            Err(Unanswered::Garbled(error)) => Err(error),
             Err(Unanswered::Silent) => Err(self.silent()),
             Err(Unanswered::Ended(noise)) => {
                 match script::verdict(&noise).unwrap_or_default().strip_prefix("absent ") {
-                    Some(system) => Ok(Reply::Absent(system.into())),
+                    Some(system) => {
+                        self.unanswered.set(false);
+                        Ok(Reply::Absent(system.into()))
+                    }
                     None => Err(self.ended(&noise, errors).await),
                 }
             }
@@ -127,6 +139,7 @@ impl Visit<'_> {
         if self.connection.is_lost().await {
             lost()
         } else if let Some(line) = complaints.lines().rfind(from_sudo).filter(|_| self.client.access.sudo) {
+            self.unanswered.set(false);
             let error = Error::new("sudo did not make the login root")
                 .hint("--sudo needs sudo on the host, and a NOPASSWD rule for the login; or log in as root");
             quoting(error, line.as_bytes())

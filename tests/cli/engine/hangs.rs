@@ -75,3 +75,23 @@ fn a_frozen_disk_that_no_kill_escapes() {
         });
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_apply_that_a_disk_cuts_short_does_not_say_that_it_changed_nothing() {
+    throwaway(|| {
+        thread::scope(|scope| {
+            for format in ["text", "json", "junit", "github"] {
+                scope.spawn(move || {
+                    let mut m = Machine::new();
+                    m.profile("files.'~/data/a'.content = ''");
+                    let mut disk = Disk::mount(m.path("~/data"));
+                    disk.freeze();
+                    let ran = m.preflight(&["apply", "--only", "file", "--format", format]).expect(1);
+                    assert!(ran.stdout.contains("may be partly changed") && !ran.stdout.contains("nothing"), "{ran:?}");
+                    assert!(format != "json" || ran.json()["hosts"][0]["changed"].is_null());
+                });
+            }
+        });
+    });
+}

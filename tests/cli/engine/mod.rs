@@ -1,8 +1,10 @@
 //! `check`, `plan`, `apply` and `rollback`, beyond what the table of faults shows.
 
 mod crashes;
+mod damage;
 mod dropped;
 mod hangs;
+mod large;
 mod plans;
 mod profiles;
 mod reports;
@@ -13,6 +15,8 @@ use crate::support::{Machine, Ran};
 
 /// Only what a profile declares, so that nothing about the real machine has a say.
 const DECLARED: &str = "file,dir,env,secret,setting,command,program,agent.config,mcp.env,mcp.tool-timeout";
+
+const STATE: &str = "~/.local/state/preflight";
 
 impl Machine {
     fn declared(&self, words: &[&str]) -> Ran {

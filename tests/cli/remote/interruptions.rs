@@ -102,7 +102,9 @@ fn after_a_cut_link_a_rerun_completes_the_apply() {
 
         fs::remove_file("/tmp/begun").unwrap();
         *fault.lock().unwrap() = |_| if has_begun() { Link::Dead } else { Link::Up };
-        assert!(lab.error(&apply).contains("said nothing for 6s"));
+        let said = lab.run(&apply).expect(2).stdout;
+        assert!(said.contains("said nothing for 6s") && said.contains("may be partly changed"), "{said}");
+        assert!(!said.contains("Changed nothing"), "{said}");
         assert_nothing_is_left();
 
         fs::write("/tmp/go", "").unwrap();
@@ -145,6 +147,9 @@ fn a_signal_leaves_no_ssh_here_and_no_worker_there() {
             if ending != Signal::SIGKILL {
                 let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
                 assert_eq!([0, 1, 2, 3].map(|place| report["hosts"][place]["ok"] == true), [false, true, false, false]);
+                // Only the host that was at work may have changed in ways that nobody has heard of.
+                let unknown = [0, 1, 2, 3].map(|place| report["hosts"][place]["changed"].is_null());
+                assert_eq!(unknown, [false, false, true, false]);
                 assert_eq!(output.status.code(), Some(2));
                 assert_eq!(fs::read_dir(&lab.here.env["TMPDIR"]).unwrap().count(), 0);
             }

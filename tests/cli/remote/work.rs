@@ -124,3 +124,25 @@ fn bad_input_is_refused_before_any_host_is_contacted() {
     let piped = Ran::of(machine.command("bash").args(["-c", "preflight --hosts <(echo vm)"])).expect(2);
     assert!(machine.path("~/contacted").exists(), "{piped:?}");
 }
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn large_sources_reach_the_host_and_stay_out_of_its_record() {
+    throwaway(|| {
+        let mut lab = Lab::new();
+        let sources = [1, 2].map(|step| (0..3 << 20).map(|at| (at * step) as u8).collect::<Vec<_>>());
+        lab.here.write("~/one", &sources[0]);
+        lab.here.write("~/two", &sources[1]);
+        lab.here.profile("[files]\n'~/a'.source = 'one'\n'~/b'.source = 'two'\n'~/c'.source = 'one'");
+        lab.run(&["apply", "-H", "vm"]).expect(0);
+        assert!(fs::metadata("/root/.local/state/preflight/applied.json").unwrap().len() < 10_000);
+
+        sh("rm /root/b");
+        lab.here.env.remove("PREFLIGHT_PROFILE");
+        lab.here.sh("rm ~/profile.toml").expect(0);
+        lab.run(&["apply", "-H", "vm"]).expect(0);
+        for (name, source) in [("a", 0), ("b", 1), ("c", 0)] {
+            assert!(fs::read(format!("/root/{name}")).unwrap() == sources[source], "{name}");
+        }
+    });
+}

@@ -1,0 +1,68 @@
+//! What a worker is to do, as it is sent: a line of JSON, the profile's large contents as plain bytes, and a line with
+//! the host's variables.
+
+use std::{collections::BTreeMap, io::BufRead, sync::Arc};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use super::conversation::line;
+use crate::{
+    Result,
+    engine::{Request, Task},
+    error::Doing,
+    profile::Content,
+};
+
+pub struct Order {
+    /// The task's name.
+    pub task: &'static str,
+    /// A profile can hold large files, so all hosts share one copy of these.
+    shared: Vec<Arc<[u8]>>,
+    host_vars: Vec<u8>,
+}
+
+impl Order {
+    pub fn new<T: Task>(request: &Request, task: &T) -> Result<Self> {
+        let large = request.supplied.iter().flat_map(|supplied| supplied.resolved.profile.large_contents());
+        let contents: BTreeMap<_, _> = large.map(|content| (content.sha256(), &content.bytes)).collect();
+        let lengths: Vec<_> = contents.values().map(|bytes| bytes.len()).collect();
+        let mut shared = vec![line(&(request, task, lengths))?.into()];
+        shared.extend(contents.into_values().cloned());
+        Ok(Self { task: T::NAME, shared, host_vars: line(&Map::new())? })
+    }
+
+    pub fn for_host(&self, vars: &impl Serialize) -> Result<Self> {
+        Ok(Self { task: self.task, shared: self.shared.clone(), host_vars: line(vars)? })
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.shared.iter().map(|piece| &**piece).chain([self.host_vars.as_slice()])
+    }
+}
+
+/// The worker's reading of an [`Order`].
+pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(Request, T)> {
+    let (mut request, task, lengths): (Request, T, Vec<usize>) = next_line(input)?;
+    let mut contents = BTreeMap::new();
+    for length in lengths {
+        let mut bytes = vec![0; length];
+        input.read_exact(&mut bytes).doing(|| "cannot read the order")?;
+        let content = Content::from(bytes);
+        contents.insert(content.sha256().to_owned(), content);
+    }
+    if let Some(supplied) = &mut request.supplied {
+        supplied.resolved.profile.attach(|sha256| contents.get(sha256).cloned());
+    }
+    // A host's variables override the profile's, and `--var` overrides both.
+    let mut vars: Map<String, Value> = next_line(input)?;
+    vars.append(&mut request.selection.vars);
+    request.selection.vars = vars;
+    Ok((request, task))
+}
+
+fn next_line<T: DeserializeOwned>(input: &mut impl BufRead) -> Result<T> {
+    let mut line = Vec::new();
+    input.read_until(b'\n', &mut line).doing(|| "cannot read the order")?;
+    serde_json::from_slice(&line).doing(|| "cannot understand the order")
+}

@@ -1,0 +1,104 @@
+//! The bytes of declared files. Large ones are detached from a profile that is stored or sent, and go beside it.
+
+use std::sync::Arc;
+
+use base64::{Engine, display::Base64Display, prelude::BASE64_STANDARD};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
+
+use super::Profile;
+use crate::text;
+
+/// The most bytes of one file that stay inside a detached profile.
+const LARGEST_INLINE: usize = 4 << 10;
+
+/// A file's bytes: a string wherever they are text.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "Written")]
+#[schemars(with = "String")]
+pub struct Content {
+    pub bytes: Arc<[u8]>,
+    sha256: String,
+}
+
+impl Content {
+    pub fn sha256(&self) -> &str {
+        &self.sha256
+    }
+
+    fn is_large(&self) -> bool {
+        self.bytes.len() > LARGEST_INLINE
+    }
+}
+
+impl From<Vec<u8>> for Content {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { sha256: text::sha256(&bytes), bytes: bytes.into() }
+    }
+}
+
+impl PartialEq for Content {
+    fn eq(&self, other: &Self) -> bool {
+        self.sha256 == other.sha256
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string")]
+enum Written {
+    Text(String),
+    Binary { base64: String },
+}
+
+impl TryFrom<Written> for Content {
+    type Error = base64::DecodeError;
+
+    fn try_from(written: Written) -> Result<Self, Self::Error> {
+        match written {
+            Written::Text(text) => Ok(text.into_bytes().into()),
+            Written::Binary { base64 } => BASE64_STANDARD.decode(base64).map(Self::from),
+        }
+    }
+}
+
+/// Writes what [`Written`] reads, without making a copy.
+impl Serialize for Content {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Ok(text) = str::from_utf8(&self.bytes) {
+            return serializer.serialize_str(text);
+        }
+        let mut table = serializer.serialize_map(Some(1))?;
+        table.serialize_entry("base64", &format_args!("{}", Base64Display::new(&self.bytes, &BASE64_STANDARD)))?;
+        table.end()
+    }
+}
+
+impl Profile {
+    pub fn contents(&self) -> impl Iterator<Item = &Content> {
+        self.files.values().filter_map(|file| file.content.as_ref())
+    }
+
+    /// The contents that [`Self::detach`] takes out.
+    pub fn large_contents(&self) -> impl Iterator<Item = &Content> {
+        self.contents().filter(|content| content.is_large())
+    }
+
+    /// Leaves only the SHA-256 of each large content, as its file's `source`.
+    pub fn detach(&mut self) {
+        for file in self.files.values_mut() {
+            if let Some(content) = file.content.take_if(|content| content.is_large()) {
+                file.source = Some(content.sha256.into());
+            }
+        }
+    }
+
+    /// Puts back each detached content that `find` has, by its SHA-256. Any other file keeps its `source`.
+    pub fn attach(&mut self, mut find: impl FnMut(&str) -> Option<Content>) {
+        for file in self.files.values_mut() {
+            if let Some(content) = file.source.as_ref().and_then(|sha256| find(sha256.to_str()?)) {
+                file.content = Some(content);
+                file.source = None;
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A profile's hash, by which receipts and reports tell profiles apart.
+
+use std::{collections::BTreeMap, io, path::Path};
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use super::{Content, Profile};
+use crate::text;
+
+impl Profile {
+    /// A hash of the meaning alone: not of key order, comments, where it is stored, or where secrets come from.
+    pub fn hash(&self) -> String {
+        let (mut meaning, blank) = (self.to_value(), Self::default().to_value());
+        meaning["secrets"] = self.secrets.keys().map(|name| (name.clone(), true)).collect();
+        let files = meaning["files"].as_object_mut().into_iter().flat_map(Map::values_mut);
+        files.filter_map(|file| file.get_mut("secret")).for_each(|source| *source = true.into());
+        meaning.as_object_mut().expect("a profile is a table").retain(|key, value| blank.get(key) != Some(value));
+        meaning.sort_all_objects();
+        let mut hasher = Hasher(Sha256::new());
+        serde_json::to_writer(&mut hasher, &self.with_contents(&meaning, &[])).expect("a hasher takes any bytes");
+        text::hex(&hasher.0.finalize())
+    }
+
+    /// The value at `key`, with each file's content in the place of its SHA-256.
+    fn with_contents<'a>(&'a self, value: &'a Value, key: &[&str]) -> Hashed<'a> {
+        match (key, value) {
+            (["files", path, "content"], _) => Hashed::Content(&self.files[Path::new(path)].content),
+            ([] | ["files"] | ["files", _], Value::Object(table)) => {
+                let entry =
+                    |(name, value): (&'a String, _)| (name, self.with_contents(value, &[key, &[name]].concat()));
+                Hashed::Table(table.iter().map(entry).collect())
+            }
+            _ => Hashed::Value(value),
+        }
+    }
+}
+
+/// JSON that only borrows the contents of files, so that hashing them takes no memory.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Hashed<'a> {
+    Value(&'a Value),
+    Content(&'a Option<Content>),
+    Table(BTreeMap<&'a String, Hashed<'a>>),
+}
+
+struct Hasher(Sha256);
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
