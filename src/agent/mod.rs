@@ -63,6 +63,16 @@ pub trait Agent: Send + Sync {
         Vec::new()
     }
 
+    /// Whether the user has told it to trust the workspace, and so to run that folder's code.
+    fn trusts_workspace(&self) -> bool {
+        false
+    }
+
+    /// Whether what it allows rests on rules that this model does not read.
+    fn has_unread_rules(&self) -> bool {
+        false
+    }
+
     /// What keeps its own tools from running commands or editing files.
     fn refusal(&self) -> Option<Problem>;
 

@@ -24,11 +24,13 @@ mod provider;
 mod quota;
 pub mod run;
 mod scorer;
+mod scratch;
 mod shell;
 
 pub use context::{Context, Terms};
 pub use finding::{Finding, FixSummary, Status};
 pub use probe::{Claim, Dependency, Outcome, Probe};
+pub use scratch::Scratch;
 
 use crate::Result;
 

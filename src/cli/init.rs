@@ -1,9 +1,15 @@
 //! `preflight init`
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, time::Instant};
 
 use super::{Options, hosts, print};
-use crate::{Error, Result, engine::Init, host::fs, report::Effect, text::shell_word};
+use crate::{
+    Result,
+    engine::{Init, SaveProfile},
+    fleet::{self, HostResult},
+    report::{Effect, Report},
+    text::shell_word,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,13 +29,14 @@ impl Args {
         if self.file.as_os_str() == "-" {
             return print(text).map(|()| ExitCode::SUCCESS);
         }
-        if fs::exists(&self.file) {
-            return Err(Error::new(format!("{} exists already", self.file.display()))
-                .hint("name another file, or - to print the profile"));
+        let started = Instant::now();
+        let saved = fleet::local(&options.request()?, &SaveProfile { file: self.file.clone(), text: text.clone() })?;
+        if !saved.is_ready() {
+            let hosts = vec![HostResult { host: fleet::LOCAL.into(), answer: Ok(saved) }];
+            let Report { effect, apply_command, verbose, .. } = report;
+            let report = Report { hosts, effect, took: started.elapsed(), apply_command, verbose };
+            return print(&report.render(options.format)).map(|()| report.status().into());
         }
-        fs::attempt("write", "a write", &self.file, || {
-            std::fs::File::create_new(&self.file)?.write_all(text.as_bytes())
-        })?;
         let path = PathBuf::from(".").join(&self.file).components().collect::<PathBuf>();
         print(&format!(
             "Wrote {}. Check this host against it:\n  preflight -p {}\n",

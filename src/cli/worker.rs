@@ -17,6 +17,7 @@ const TASKS: &[(&str, fn() -> !)] = &[
     entry::<engine::Generations>(),
     entry::<engine::Rollback>(),
     entry::<engine::Init>(),
+    entry::<engine::SaveProfile>(),
     entry::<engine::Pin>(),
     entry::<crate::converge::Converge>(),
     entry::<crate::run::Assess>(),

@@ -1,17 +1,22 @@
 //! `init`: a first profile, from what this host has.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Answer, Request, Session, Task};
+use super::{Answer, Nothing, Request, Session, Task};
 use crate::{
-    Result,
+    Error, Result,
     agent::{Launch, find_version},
     change::format::{dotted, toml_value},
     error::Doing,
-    host::Command,
+    host::{Command, command::GuardedGit, fs},
     profile::Selection,
 };
 
@@ -32,21 +37,22 @@ impl Task for Init {
         let session = Session::open(Request { selection, ..request })?;
         let cx = session.context(session.launch()?);
         let (env, workspace) = (&cx.launch.env, &cx.launch.workspace);
-        let ask = |program: &str, words: &[&str]| {
-            Command::new(program, env).args(words).folder(workspace).run().ok()?.success().ok()
-        };
+        let answer = |command: Result<Command>| cx.launch.actors.act(|| command?.run()?.success()).ok();
+        // Not in the workspace, where a version manager would do what the checkout's files say.
+        let version = |program| find_version(&answer(Ok(Command::new(program, env).arg("--version")))?);
+        let setting = |key| answer(GuardedGit::new("git", env, workspace).command(&["config", key]));
         let programs: BTreeMap<_, _> = ["git", "node"]
             .into_iter()
             .filter(|name| env.which(name, Path::new("/")).is_some())
-            .filter_map(|name| Some((name, format!(">={}", find_version(&ask(name, &["--version"])?)?.major))))
+            .filter_map(|name| Some((name, format!(">={}", version(name)?.major))))
             .collect();
         let servers: std::collections::BTreeSet<_> =
             cx.servers().map(|(_, server)| dotted(&["mcp", &server.name])).collect();
         let facts = json!({
             "agents": cx.agents().map(|agent| agent.name()).collect::<Vec<_>>(),
             "workspace": Launch::repository_around(workspace).map(|top| cx.show(top)),
-            "name": ask("git", &["config", "user.name"]),
-            "email": ask("git", &["config", "user.email"]),
+            "name": setting("user.name"),
+            "email": setting("user.email"),
             "programs": programs,
             "servers": servers,
             "disposable": cx.terms.disposable,
@@ -57,5 +63,32 @@ impl Task for Init {
         let text =
             engine.render_str(include_str!("../../templates/first-profile.toml.j2"), minijinja::value::Serde(facts));
         Ok(Answer::new(FirstProfile { text: text.doing(|| "cannot make the profile")? + "\n" }))
+    }
+}
+
+/// Writes the first profile on the caller's machine. A worker does it, so that a hung disk cannot hold the caller.
+#[derive(Serialize, Deserialize)]
+pub struct SaveProfile {
+    pub file: PathBuf,
+    pub text: String,
+}
+
+impl Task for SaveProfile {
+    const NAME: &'static str = "save-profile";
+    type Detail = Nothing;
+
+    fn perform(self, _: Request) -> Result<Answer> {
+        let Self { file, text } = self;
+        let absolute = std::path::absolute(&file).doing(|| format!("cannot write {}", file.display()))?;
+        if fs::metadata(&absolute)?.is_some() {
+            return Err(Error::new(format!("{} exists already", file.display()))
+                .hint("name another file, or - to print the profile"));
+        }
+        fs::attempt("write", "a write", &absolute, || {
+            // A file with no name comes first: if the disk hangs here, its thaw leaves no empty profile behind.
+            drop(tempfile::tempfile_in(fs::folder_of(&absolute)));
+            File::create_new(&absolute)?.write_all(text.as_bytes())
+        })?;
+        Ok(Answer::new(Nothing {}))
     }
 }

@@ -14,7 +14,7 @@ mod vet;
 
 pub use apply::{Apply, Plan};
 pub use generations::{Generations, History, Rollback};
-pub use init::{FirstProfile, Init};
+pub use init::{FirstProfile, Init, SaveProfile};
 pub use masking::remember_secrets;
 pub use pin::Pin;
 pub use round::{Round, Verdict};

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    panic::{self, AssertUnwindSafe},
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread::{self, ThreadId},
     time::{Duration, Instant},
@@ -11,9 +12,10 @@ use std::{
 
 use super::Verdict;
 use crate::{
-    Result,
+    Error, Result,
     check::{Check, Context, Dependency, Outcome, Probe, Scope, Status, fs::latency},
     host::{
+        command::offline,
         process::kill_descendants,
         progress,
         watch::{self, Wait},
@@ -88,6 +90,16 @@ pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -
     (std::mem::take(&mut state.finished), Vec::new())
 }
 
+/// A bug in one probe must not cost the whole report. What it was observing for others through `Context::once` stays
+/// unset, so each of them observes it anew, and gets a verdict of its own.
+fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let words = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Err(Error::new(format!("the check crashed: {}", words.unwrap_or("it gave no reason")))
+            .hint("report this bug in preflight; until it is mended, leave the check out with --skip"))
+    })
+}
+
 fn unfinished(check: &Check, subject: impl ToString) -> Verdict {
     Verdict::new(check.id, subject, Outcome::new(Status::Unknown, "It was cut short, since a disk does not answer."))
 }
@@ -120,10 +132,11 @@ impl Pool {
             state.taken += 1;
             state.running.insert(me, verdict);
             drop(state);
-            let perform = || match run {
+            let observe = || match run {
                 Some(run) => Ok((Some(run()?), Vec::new())),
                 None => Ok((None, (check.probes)(cx)?)),
             };
+            let perform = || offline::scope(cx.terms.offline, || catch_panic(observe));
             let result = if check.scope == Scope::User { cx.launch.actors.act(perform) } else { perform() };
             let (outcome, probes) =
                 result.unwrap_or_else(|error| (Some(Outcome::of_error(Status::Unknown, error)), Vec::new()));
@@ -144,5 +157,34 @@ impl Pool {
         if state.running.is_empty() {
             self.changed.notify_one();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{agent::Launch, check::Terms, host::Env, profile::Profile};
+
+    static CHECKS: [Check; 2] = [
+        Check::new("listing", |_| panic!("in the listing")),
+        Check::new("probes", |cx| {
+            let shared = move || Ok(cx.once("shared", || -> Outcome { panic!("in an {}", "observer") }).clone());
+            let sound = Probe::judged("sound", Outcome::pass("Fine."));
+            Ok(vec![Probe::new("first", shared), Probe::new("second", shared), sound])
+        }),
+    ];
+
+    #[test]
+    fn a_panic_makes_its_own_probes_unknown_and_no_other() {
+        let home = tempfile::tempdir().unwrap();
+        let env = Env::default().with("HOME", home.path());
+        let profile = Box::leak(Box::new(Profile::default()));
+        let launch = Launch::new(profile, &env, Default::default()).unwrap();
+        let cx = Context::new(profile, None, launch, Terms::default(), env, home.path().into());
+        let mut found: Vec<_> =
+            run(cx, CHECKS.iter()).0.into_iter().map(|it| (it.subject, it.outcome.status)).collect();
+        found.sort();
+        let unknown = ["all", "first", "second"].map(|subject| (subject.to_owned(), Status::Unknown));
+        assert_eq!(found, [&unknown[..], &[("sound".into(), Status::Pass)]].concat());
     }
 }

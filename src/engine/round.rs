@@ -12,6 +12,9 @@ use crate::{
     text::{self, secret},
 };
 
+/// The check that the run's user exists.
+const USER: &str = "user";
+
 pub struct Round {
     pub cx: &'static Context,
     pub verdicts: Vec<Verdict>,
@@ -35,13 +38,15 @@ pub struct Verdict {
 
 impl Round {
     pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> Self {
-        let checks = checks.filter(|check| cx.launch.user_exists || check.scope == Scope::Machine);
-        let (mut verdicts, hung) = pool::run(cx, checks);
+        let (checks, without_user): (Vec<_>, Vec<_>) =
+            checks.partition(|check| cx.launch.user_exists || check.scope == Scope::Machine);
+        let (mut verdicts, hung) = pool::run(cx, checks.into_iter());
         let cut_short = !hung.is_empty();
         if cut_short {
             cx.forget();
         }
-        let (mounts, mut reported) = (if cut_short { mounts::all() } else { Vec::new() }, BTreeSet::new());
+        let mounts = if cut_short { mounts::all().unwrap_or_default() } else { Vec::new() };
+        let mut reported = BTreeSet::new();
         let hung =
             hung.iter().filter(|wait| reported.insert(mounts::holding(&mounts, &wait.path).map(|mount| &mount.point)));
         verdicts.extend(hung.map(|wait| Verdict::new(latency::ID, cx.show(&wait.path), latency::hung(wait))));
@@ -50,12 +55,33 @@ impl Round {
         }
         verdicts.sort_by(|a, b| (&a.id, &a.subject, &a.outcome.message).cmp(&(&b.id, &b.subject, &b.outcome.message)));
         skip_dependents(&mut verdicts);
+        let user_fails = verdicts.iter().any(|verdict| verdict.id == USER && verdict.outcome.status.blocks());
+        verdicts.extend(without_user.into_iter().map(|check| not_run(cx, check, user_fails)));
         Self { cx, verdicts, cut_short, notes: Vec::new() }
     }
 
     pub fn claims(&self) -> impl Iterator<Item = (&Verdict, &Claim)> {
         self.verdicts.iter().flat_map(|verdict| verdict.claims.iter().map(move |claim| (verdict, claim)))
     }
+}
+
+/// The verdict on a check that needs the run's user, who does not exist. It blocks, unless `user` does so already.
+fn not_run(cx: &Context, check: &Check, user_fails: bool) -> Verdict {
+    let name = &cx.launch.user.name;
+    if user_fails {
+        return Verdict::new(check.id, name, waiting_for(USER));
+    }
+    let status = Status::Unknown.at(cx.profile.level(check.id));
+    let outcome = Outcome::new(status, format!("It was not checked, since the run's user, {name}, does not exist."));
+    Verdict::new(
+        check.id,
+        name,
+        outcome.advice("create the user with `preflight apply --only user`, or correct run.user"),
+    )
+}
+
+fn waiting_for(id: &str) -> Outcome {
+    Outcome::skip(format!("It cannot be judged until `{id}` passes."))
 }
 
 /// One cause gives one failure. Every probe has run all the same, since waiting for its causes would cost time.
@@ -71,7 +97,7 @@ fn skip_dependents(verdicts: &mut [Verdict]) {
             let Some(cause) = causes.find(|on| broken.contains(&(on.id.to_owned(), on.subject.clone()))) else {
                 continue;
             };
-            verdict.outcome = Outcome::skip(format!("It cannot be judged until `{}` passes.", cause.id));
+            verdict.outcome = waiting_for(cause.id);
             verdict.dependencies.clear();
             broken.extend(keys(verdict).into_iter().take(1));
             spreading = true;

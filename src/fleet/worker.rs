@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     Error, Result,
+    check::Scratch,
     engine::{Answer, Task},
     error::Doing,
     host::{command::orphans, process::kill_descendants, progress, watch},
@@ -34,6 +35,7 @@ pub fn serve<T: Task>() -> ! {
     orphans::adopt();
     let answer = start::<T>().map_or_else(|error| Some(Err(error)), |answer| keep_time(&answer));
     kill_descendants(std::process::id() as i32);
+    Scratch::remove_all(Duration::from_millis(500));
     if let Some(answer) = answer {
         let answer = answer.map_err(|error| Error { message: secret::redact(&error.message), ..error });
         let answer = answer.map_err(|error| if progress::close_changes() { error.after_changes() } else { error });

@@ -2,17 +2,23 @@
 
 use std::{
     fs,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
 use super::mounts::{self, Mount};
+use crate::{Result, error::Doing};
 
 /// Version 1 shows "no limit" as the largest number that it can hold, rounded down to a page.
 const UNLIMITED: u64 = 1 << 62;
 
 /// This process's groups. A limit on any group above it binds too, so each answer is the tightest in sight.
+/// `None` means that no limit is set. One that cannot be read is an error.
 #[derive(Debug, Clone)]
-pub struct Cgroups {
+pub struct Cgroups(Result<Tables>);
+
+#[derive(Debug, Clone)]
+struct Tables {
     membership: String,
     mounts: Vec<Mount>,
 }
@@ -26,80 +32,115 @@ pub struct Allowance {
 
 impl Cgroups {
     pub fn current() -> Self {
-        Self { membership: fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), mounts: mounts::all() }
+        // A kernel without control groups has no such file.
+        let membership = read(Path::new("/proc/self/cgroup")).map(Option::unwrap_or_default);
+        Self(membership.and_then(|membership| Ok(Tables { membership, mounts: mounts::all()? })))
+    }
+
+    /// Whether this controller's limits can be seen at all. A sandbox may leave `/sys/fs/cgroup` out.
+    pub fn is_mounted(&self, controller: &str) -> bool {
+        self.lineage(controller).is_ok_and(|groups| !groups.is_empty())
     }
 
     /// In bytes. `used` leaves out the page cache, which the kernel drops before it kills.
-    pub fn memory(&self) -> Option<Allowance> {
-        let limit = |group: &Path| number(group, "memory.max").or_else(|| number(group, "memory.limit_in_bytes"));
-        let (limit, group) = self.tightest("memory", limit)?;
-        let charged = number(&group, "memory.current").or_else(|| number(&group, "memory.usage_in_bytes"));
+    pub fn memory(&self) -> Result<Option<Allowance>> {
+        let limit = |group: &Path| number(group, &["memory.max", "memory.limit_in_bytes"]);
+        let Some((limit, group)) = self.tightest("memory", limit)? else { return Ok(None) };
+        let charged = number(&group, &["memory.current", "memory.usage_in_bytes"])?.unwrap_or(0);
         let stat = group.join("memory.stat");
         let cache = |name: &str| counter(&stat, &format!("total_{name}")).or_else(|| counter(&stat, name)).unwrap_or(0);
-        Some(Allowance {
-            limit,
-            used: charged.unwrap_or(0).saturating_sub(cache("active_file") + cache("inactive_file")),
-        })
+        Ok(Some(Allowance { limit, used: charged.saturating_sub(cache("active_file") + cache("inactive_file")) }))
     }
 
     /// Processes and threads.
-    pub fn tasks(&self) -> Option<Allowance> {
-        let (limit, group) = self.tightest("pids", |group| number(group, "pids.max"))?;
-        Some(Allowance { limit, used: number(&group, "pids.current").unwrap_or(0) })
+    pub fn tasks(&self) -> Result<Option<Allowance>> {
+        let Some((limit, group)) = self.tightest("pids", |group| number(group, &["pids.max"]))? else {
+            return Ok(None);
+        };
+        Ok(Some(Allowance { limit, used: number(&group, &["pids.current"])?.unwrap_or(0) }))
     }
 
     /// How many cores' worth of time the quota allows.
-    pub fn cpu_quota(&self) -> Option<f64> {
+    pub fn cpu_quota(&self) -> Result<Option<f64>> {
         let thousandths = |group: &Path| {
-            let (quota, period): (u64, u64) = match fs::read_to_string(group.join("cpu.max")) {
-                Ok(line) => line.trim().split_once(' ').and_then(|(q, p)| q.parse().ok().zip(p.parse().ok()))?,
-                Err(_) => (number(group, "cpu.cfs_quota_us")?, number(group, "cpu.cfs_period_us")?),
+            let Some(quota) = number(group, &["cpu.max", "cpu.cfs_quota_us"])? else { return Ok(None) };
+            let period = match read(&group.join("cpu.max"))? {
+                Some(line) => line.split_whitespace().nth(1).and_then(|period| period.parse().ok()),
+                None => number(group, &["cpu.cfs_period_us"])?,
             };
-            quota.saturating_mul(1000).checked_div(period)
+            let share = period.and_then(|period| quota.saturating_mul(1000).checked_div(period));
+            share.map(Some).ok_or("it has no period").doing(|| format!("cannot read the quota of {}", group.display()))
         };
-        self.tightest("cpu", thousandths).map(|(quota, _)| quota as f64 / 1000.0)
+        Ok(self.tightest("cpu", thousandths)?.map(|(quota, _)| quota as f64 / 1000.0))
     }
 
     /// How many processes the kernel has killed for memory: in this group, or where that is not counted, on the host.
     pub fn memory_kills(&self) -> Option<u64> {
-        let groups = self.lineage("memory");
+        let groups = self.lineage("memory").ok()?;
         let files = groups.iter().flat_map(|group| [group.join("memory.events"), group.join("memory.oom_control")]);
         files.chain(["/proc/vmstat".into()]).find_map(|file| counter(&file, "oom_kill"))
     }
 
     /// The systemd service that this process is part of, with the flag by which `systemctl` reaches its manager.
     pub fn service(&self) -> Option<(&str, &'static str)> {
-        let lines = self.membership.lines().filter(|line| line.starts_with("0::") || line.contains(":name=systemd:"));
+        let lines = self.0.as_ref().ok()?.membership.lines();
+        let lines = lines.filter(|line| line.starts_with("0::") || line.contains(":name=systemd:"));
         let (above, unit) =
             lines.filter_map(|line| line.rsplit_once('/')).find(|(_, unit)| unit.ends_with(".service"))?;
         Some((unit, if above.contains("/user@") { "--user" } else { "--system" }))
     }
 
-    fn tightest(&self, controller: &str, limit: impl Fn(&Path) -> Option<u64>) -> Option<(u64, PathBuf)> {
-        let limits = self.lineage(controller).into_iter().filter_map(|group| Some((limit(&group)?, group)));
-        limits.filter(|(limit, _)| *limit < UNLIMITED).min()
+    fn tightest(
+        &self,
+        controller: &str,
+        limit: impl Fn(&Path) -> Result<Option<u64>>,
+    ) -> Result<Option<(u64, PathBuf)>> {
+        let mut limits = Vec::new();
+        for group in self.lineage(controller)? {
+            match limit(&group)? {
+                Some(limit) if limit < UNLIMITED => limits.push((limit, group)),
+                _ => {}
+            }
+        }
+        Ok(limits.into_iter().min())
     }
 
     /// The folder of this process's group under `controller`, then those above it. The formats are in cgroups(7).
-    fn lineage(&self, controller: &str) -> Vec<PathBuf> {
+    fn lineage(&self, controller: &str) -> Result<Vec<PathBuf>> {
+        let Tables { membership, mounts } = self.0.as_ref().map_err(Clone::clone)?;
         let under = |name: &str, holds: &dyn Fn(&Mount) -> bool| {
-            let mut lines = self.membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+            let mut lines = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
             let (_, group) = lines.find(|(names, _)| names.split(',').any(|listed| listed == name))?;
             // A container may have only its own part of the hierarchy mounted.
-            self.mounts.iter().rev().filter(|mount| holds(mount)).find_map(|mount| {
+            mounts.iter().rev().filter(|mount| holds(mount)).find_map(|mount| {
                 let below = Path::new(group).strip_prefix(&mount.root).ok()?;
                 Some(below.ancestors().map(|group| mount.point.join(group)).collect())
             })
         };
-        under(controller, &|mount| mount.kind == "cgroup" && mount.has(controller))
+        Ok(under(controller, &|mount| mount.kind == "cgroup" && mount.has(controller))
             .or_else(|| under("", &|mount| mount.kind == "cgroup2"))
-            .unwrap_or_default()
+            .unwrap_or_default())
     }
 }
 
-/// `None` for "max" and "-1" too, which both mean no limit.
-fn number(group: &Path, file: &str) -> Option<u64> {
-    fs::read_to_string(group.join(file)).ok()?.trim().parse().ok()
+/// `None` if there is no such file, as where a controller is not turned on.
+fn read(file: &Path) -> Result<Option<String>> {
+    match fs::read_to_string(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        text => text.map(Some).doing(|| format!("cannot read {}", file.display())),
+    }
+}
+
+/// The first word of the first of these files that exists. `None` for "max" and "-1" too, which both mean no limit.
+fn number(group: &Path, names: &[&str]) -> Result<Option<u64>> {
+    for file in names.iter().map(|name| group.join(name)) {
+        let Some(text) = read(&file)? else { continue };
+        return match text.split_whitespace().next().unwrap_or_default() {
+            "max" | "-1" => Ok(None),
+            word => word.parse().map(Some).doing(|| format!("cannot read a number in {}", file.display())),
+        };
+    }
+    Ok(None)
 }
 
 fn counter(file: &Path, name: &str) -> Option<u64> {
@@ -118,7 +159,7 @@ mod tests {
             fs::write(path, format!("{content}\n")).unwrap();
         }
         let mounts = mounts::parse(&table.replace('@', root.path().to_str().unwrap()));
-        (Cgroups { membership: membership.into(), mounts }, root)
+        (Cgroups(Ok(Tables { membership: membership.into(), mounts })), root)
     }
 
     #[test]
@@ -137,8 +178,15 @@ mod tests {
                 ("ci/job/pids.max", "max"),
             ],
         );
-        assert_eq!(groups.memory(), Some(Allowance { limit: 1000, used: 400 }));
-        assert_eq!((groups.cpu_quota(), groups.tasks(), groups.memory_kills()), (Some(1.5), None, Some(2)));
+        assert_eq!(groups.memory(), Ok(Some(Allowance { limit: 1000, used: 400 })));
+        assert_eq!((groups.cpu_quota(), groups.tasks(), groups.memory_kills()), (Ok(Some(1.5)), Ok(None), Some(2)));
+    }
+
+    #[test]
+    fn a_limit_that_cannot_be_read_is_not_taken_for_none() {
+        let files = [("memory.max/folder", ""), ("pids.max", "many"), ("cpu.max", "50000")];
+        let (groups, _root) = staged("0::/\n", "1 0 0:1 / @ rw - cgroup2 cgroup2 rw\n", &files);
+        assert!(groups.memory().is_err() && groups.tasks().is_err() && groups.cpu_quota().is_err());
     }
 
     #[test]
@@ -171,7 +219,7 @@ mod tests {
                 ("pids/pids.current", "7"),
             ],
         );
-        assert_eq!((groups.memory(), groups.cpu_quota(), groups.memory_kills()), (None, Some(0.5), Some(5)));
-        assert_eq!(groups.tasks(), Some(Allowance { limit: 64, used: 7 }));
+        assert_eq!((groups.memory(), groups.cpu_quota(), groups.memory_kills()), (Ok(None), Ok(Some(0.5)), Some(5)));
+        assert_eq!(groups.tasks(), Ok(Some(Allowance { limit: 64, used: 7 })));
     }
 }

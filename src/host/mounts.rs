@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::{Result, bail, error::Doing};
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
     pub point: PathBuf,
@@ -27,8 +29,14 @@ impl std::fmt::Display for Mount {
 }
 
 /// This process's mounts, in the order they were made.
-pub fn all() -> Vec<Mount> {
-    parse(&String::from_utf8_lossy(&std::fs::read("/proc/self/mountinfo").unwrap_or_default()))
+pub fn all() -> Result<Vec<Mount>> {
+    const TABLE: &str = "/proc/self/mountinfo";
+    let table = std::fs::read(TABLE).doing(|| format!("cannot read {TABLE}"))?;
+    let mounts = parse(&String::from_utf8_lossy(&table));
+    if mounts.is_empty() {
+        bail!("{TABLE} lists no mount, not even /proc itself");
+    }
+    Ok(mounts)
 }
 
 /// The mount that holds `path`, judged by its spelling alone.

@@ -180,6 +180,14 @@ pub fn descendants(pid: i32) -> Vec<i32> {
     found
 }
 
+/// The longest that `pid`, or a process below it, has been ready to run and waited for a free core.
+/// Zero on a kernel that does not count this.
+pub fn time_queued(pid: i32) -> std::time::Duration {
+    let nanoseconds = |pid| entry(pid, "schedstat")?.split(' ').nth(1)?.parse().ok();
+    let longest = descendants(pid).into_iter().chain([pid]).filter_map(nanoseconds).max();
+    std::time::Duration::from_nanos(longest.unwrap_or(0))
+}
+
 /// Kills every process below `pid`, and waits for none. They are stopped first, so that none forks out of reach.
 pub fn kill_descendants(pid: i32) {
     let mut stopped = BTreeSet::new();

@@ -83,7 +83,7 @@ pub fn overdue(margin: Duration) -> Vec<Wait> {
         let table = table();
         (table.patience.unwrap_or(PATIENCE), long.into_iter().partition(|wait| table.abandoned.contains(&wait.thread)))
     };
-    let mounts = if old.is_empty() { Vec::new() } else { mounts::all() };
+    let mounts = if old.is_empty() { Vec::new() } else { mounts::all().unwrap_or_default() };
     new.retain(|wait| {
         let beside = |old: &Wait| mounts::holding(&mounts, &old.path) == mounts::holding(&mounts, &wait.path);
         wait.since.elapsed() >= margin + if old.iter().any(beside) { PATIENCE_ONCE_HUNG } else { patience }

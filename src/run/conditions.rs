@@ -102,13 +102,13 @@ pub fn version(agent: AgentName, launch: &'static Launch) -> Option<Version> {
 fn cpus(cgroups: &Cgroups) -> Option<f64> {
     let allowed = sched_getaffinity(Pid::from_raw(0)).ok();
     let cores = allowed.map(|set| (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true)).count() as f64);
-    cores.into_iter().chain(cgroups.cpu_quota()).reduce(f64::min)
+    cores.into_iter().chain(cgroups.cpu_quota().ok()?).reduce(f64::min)
 }
 
 /// The limit, or else the machine's memory rounded up by a few percent: machines of one type differ by some pages.
 fn memory_mib(cgroups: &Cgroups) -> Option<u64> {
     let installed = nix::sys::sysinfo::sysinfo().ok()?.ram_total() >> 20;
-    let limit = cgroups.memory().map(|memory| memory.limit >> 20).filter(|&limit| limit <= installed);
+    let limit = cgroups.memory().ok()?.map(|memory| memory.limit >> 20).filter(|&limit| limit <= installed);
     Some(limit.unwrap_or(installed.next_multiple_of((installed.next_power_of_two() / 16).max(1))))
 }
 

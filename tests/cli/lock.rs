@@ -219,7 +219,9 @@ fn a_dropped_version_is_refused_or_reported_or_taken_from_a_snapshot() {
         machine.profile("[packages]\napt = ['pf-tool']\nsnapshot = ['deb [trusted=yes] file:/srv/snapshot/{time} ./']");
         machine.provision("apply --locked").expect(0);
         assert_eq!(installed(&machine), "1 1.0");
-        machine.sh("! grep -r snapshot /etc/apt/sources.list*; ! ls /var/lib/apt/lists | grep snapshot").expect(0);
+        // grep exits 1 for no match, and 2 for an error.
+        machine.sh("grep -r /srv/snapshot /etc/apt").expect(1);
+        assert!(!machine.sh("ls /var/lib/apt/lists").expect(0).stdout.contains("snapshot"));
     });
 }
 

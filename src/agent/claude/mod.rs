@@ -192,6 +192,10 @@ impl Agent for Claude {
         self.trust_problem().into_iter().collect()
     }
 
+    fn trusts_workspace(&self) -> bool {
+        self.trusted
+    }
+
     fn refusal(&self) -> Option<Problem> {
         self.permission_problem()
     }

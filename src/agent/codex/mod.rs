@@ -134,6 +134,10 @@ impl Agent for Codex {
         self.trust_problems()
     }
 
+    fn trusts_workspace(&self) -> bool {
+        self.entry.is_trusted()
+    }
+
     fn refusal(&self) -> Option<Problem> {
         self.forbidden_mode()
     }

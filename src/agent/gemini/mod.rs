@@ -118,6 +118,14 @@ impl Agent for Gemini {
         self.trust_problem().into_iter().collect()
     }
 
+    fn trusts_workspace(&self) -> bool {
+        self.trusted
+    }
+
+    fn has_unread_rules(&self) -> bool {
+        self.mode() != Some("yolo") && self.has_policies()
+    }
+
     fn refusal(&self) -> Option<Problem> {
         self.permission_problem()
     }

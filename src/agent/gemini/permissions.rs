@@ -16,7 +16,7 @@ const SHELL: &str = "run_shell_command";
 
 impl Gemini {
     /// Settings cannot ask for `yolo`.
-    fn mode(&self) -> Option<&str> {
+    pub(super) fn mode(&self) -> Option<&str> {
         let set = self.settings.text(&["general", "defaultApprovalMode"]).filter(|mode| *mode != "yolo");
         self.flags.value(&["--approval-mode"]).or(self.flags.has(&["-y", "--yolo"]).then_some("yolo")).or(set)
     }
@@ -28,12 +28,15 @@ impl Gemini {
         given.into_iter().flat_map(|names| names.split(',')).chain(set)
     }
 
-    /// Policies are a language of their own, and whoever wrote one is taken to have got it right.
-    fn allows_all(&self) -> bool {
-        let has_policies = self.flags.value(&["--policy", "--admin-policy"]).is_some()
+    /// Policies are a language of their own, so where there are any, nothing is said to be refused.
+    pub(super) fn has_policies(&self) -> bool {
+        self.flags.value(&["--policy", "--admin-policy"]).is_some()
             || [&["policyPaths"], &["tools", "core"][..]].iter().any(|key| self.settings.get(key).is_some())
-            || fs::exists(&self.home.join("policies"));
-        self.mode() == Some("yolo") || has_policies
+            || fs::exists(&self.home.join("policies"))
+    }
+
+    fn allows_all(&self) -> bool {
+        self.mode() == Some("yolo") || self.has_policies()
     }
 
     pub(super) fn would_ask(&self, server: &str, tool: &str) -> bool {

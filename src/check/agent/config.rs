@@ -2,8 +2,9 @@
 
 use crate::{
     Result,
-    agent::Agent,
-    check::{Context, Probe},
+    agent::{Agent, Problem, Risk},
+    change::Fix,
+    check::{Context, Probe, mcp::MOST_SERVERS},
     profile::AgentName,
 };
 
@@ -15,5 +16,15 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         used.contains(name) || has_server || cx.relies_on(*name) || !cx.profile.settings_of(*name).is_empty()
     };
     let agents = AgentName::ALL.into_iter().filter(configured);
-    Ok(agents.flat_map(|name| super::findings(cx, name, cx.agent(name).problems(), "It loads.")).collect())
+    Ok(agents.flat_map(|name| super::findings(cx, name, problems(cx.agent(name)), "It loads.")).collect())
+}
+
+fn problems(agent: &dyn Agent) -> Vec<Problem> {
+    let mut problems = agent.problems();
+    let servers = agent.servers().len();
+    if servers > MOST_SERVERS {
+        let message = format!("{} has {servers} MCP servers, and the limit is {MOST_SERVERS}.", agent.name());
+        problems.push(Problem::new(Risk::Certain, message, Fix::advice("keep only the servers that the run needs")));
+    }
+    problems
 }

@@ -9,7 +9,7 @@ mod version;
 
 use super::{Check, Context, Outcome, Probe};
 use crate::{
-    agent::{Problem, Risk},
+    agent::{Agent, Problem, Risk},
     profile::{AgentName, Work},
 };
 
@@ -21,6 +21,11 @@ pub const CHECKS: &[Check] = &[
     Check::new("agent.state-dir", state_dir::probes),
     Check::new("agent.version", version::probes),
 ];
+
+/// The verdict on what an agent would allow, where that rests on rules which preflight does not read.
+pub fn unread_rules(agent: &dyn Agent) -> Outcome {
+    Outcome::skip(format!("{}'s policy files decide this, and only `preflight rehearse` tries them.", agent.name()))
+}
 
 /// Sets a problem against what the profile says of the run. `None` if that run does not mind.
 fn weigh(cx: &Context, agent: AgentName, problem: Problem) -> Option<Outcome> {

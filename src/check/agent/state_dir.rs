@@ -41,7 +41,7 @@ fn judge(cx: &Context, agent: &dyn Agent, place: Written) -> Option<Outcome> {
             format!("{name} will not start: it refuses {shown}, which is not a folder of {}'s own.", user.name);
         return Some(Outcome::fail(message).fix(fix));
     }
-    let is_folder = fs::metadata(there).ok()?.is_some_and(|target| target.is_dir());
+    let is_folder = matches!(fs::metadata(there), Ok(Some(target)) if target.is_dir());
     let wanted = if is_folder { AccessFlags::W_OK | AccessFlags::X_OK } else { AccessFlags::W_OK };
     // Only the few files among these places have an extension.
     let is_in_the_way = !is_folder && (there != place.path || there.extension().is_none());

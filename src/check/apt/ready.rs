@@ -5,7 +5,7 @@ use crate::{
     Result,
     change::{Action, Fix, Stage},
     check::{Context, Outcome, Probe},
-    host::{apt::Busy, process::Process},
+    host::apt::Busy,
 };
 
 pub const ID: &str = "apt.ready";
@@ -21,12 +21,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn look(cx: &'static Context) -> Result<Outcome> {
     let is_unfinished = database(cx)?.is_some_and(|database| database.is_unfinished());
-    // Only root can see the locks.
-    let at_work = || Process::all().find(|process| ["dpkg", "apt", "apt-get"].contains(&process.name.as_str()));
-    let unseen = || at_work().map(|process| format!("{process} is at work"));
-    let look_further = is_unfinished && !nix::unistd::geteuid().is_root();
-    let busy = Busy::now(&cx.own_env).map(|busy| busy.to_string()).or_else(|| look_further.then(unseen)?);
-    Ok(match busy {
+    Ok(match Busy::now(&cx.own_env)? {
         Some(busy) => Outcome::warn(format!("An install would fail for now: {busy}."))
             .advice("wait for it, as `apply` does; never remove a lock"),
         None if is_unfinished => {

@@ -1,72 +1,124 @@
-//! Code that is unpacked or built in a folder cannot be run from there.
+//! No file can be made in a folder, or code that is unpacked or built there cannot be run.
 
-use std::{os::fd::AsRawFd, path::Path, ptr};
+use std::{fs::File, io, os::fd::AsRawFd, path::Path, ptr};
 
-use nix::libc;
+use nix::{
+    libc,
+    sys::statvfs::{FsFlags, statvfs},
+};
 
+use super::unnamed_file;
 use crate::{
     Result,
     change::{Edit, Fix, Want},
     check::{Context, Outcome, Probe},
-    host::watch,
+    host::{fs, watch},
+    profile::Work,
+    text,
 };
 
 const PRIVATE_TEMP: &str = "~/.cache/preflight/tmp";
 
+enum Folder {
+    Usable,
+    Unwritable(io::Error),
+    RunsNoCode,
+}
+
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let temp = cx.launch.temp_folder();
-    let of_temp = Probe::new(cx.show(&temp), move || {
-        Ok(judge(&temp, || {
-            let message = "Nothing can be run from it, so a program that unpacks a library there fails with \
-                           \"failed to map segment from shared object\".";
-            Outcome::warn(message).fix(move_temp(cx))
-        }))
-    });
-    let of_workspace = Probe::new(cx.workspace_name(), || {
-        Ok(judge(&cx.launch.workspace, || {
-            let message = "Nothing can be run from it, so its scripts and what it builds end in \"Permission denied\".";
-            Outcome::fail_if(cx.launch.workspace_named, message).advice("move it to a file system without `noexec`")
-        }))
-    });
-    Ok(vec![of_temp, of_workspace.in_workspace(cx)])
+    let temp = cx.show(&cx.launch.temp_folder());
+    let of_temp = Probe::new(&temp, || temp_folder(cx)).explained_by("dir", &temp);
+    let of_workspace = Probe::new(cx.workspace_name(), || workspace(cx)).in_workspace(cx);
+    let of_workspace = of_workspace.explained_by("git.ownership", cx.workspace_name());
+    Ok([of_temp, of_workspace].map(|probe| probe.explained_by_any("fs.space")).into())
 }
 
-fn judge(folder: &Path, refused: impl FnOnce() -> Outcome) -> Outcome {
-    match runs_code(folder) {
-        Some(true) => Outcome::pass("Code can be run from it."),
-        Some(false) => refused(),
-        None => Outcome::skip("No file can be made in it."),
+fn temp_folder(cx: &Context) -> Result<Outcome> {
+    let outcome = match observe(cx, &cx.launch.temp_folder())? {
+        Folder::Usable => return Ok(usable()),
+        Folder::Unwritable(why) => {
+            Outcome::fail(format!("`mktemp`, compilers and test runners would fail: no file can be made in it: {why}."))
+        }
+        Folder::RunsNoCode => Outcome::warn(
+            "Nothing can be run from it, so a program that unpacks a library there fails with \
+             \"failed to map segment from shared object\".",
+        ),
+    };
+    Ok(outcome.fix(move_temp(cx)))
+}
+
+fn workspace(cx: &Context) -> Result<Outcome> {
+    let (launch, run) = (cx.launch, &cx.profile.run);
+    let mut found = observe(cx, &launch.workspace)?;
+    if run.work == Some(Work::Read) && matches!(found, Folder::Unwritable(_)) {
+        // Listing it shows that it can at least be read.
+        fs::list(&launch.workspace)?;
+        if mount_allows_code(&launch.workspace)? {
+            return Ok(Outcome::pass("It can be read, which is all that run.work asks."));
+        }
+        found = Folder::RunsNoCode;
     }
-}
-
-/// Maps a new file as code, as the loader would. A security module has its say in that, as well as the mount.
-fn runs_code(folder: &Path) -> Option<bool> {
-    watch::on("a write", folder, || {
-        let file = tempfile::tempfile_in(folder).ok()?;
-        // SAFETY: the kernel picks the address, and the page is unmapped again without being touched.
-        unsafe {
-            let page = libc::mmap(
-                ptr::null_mut(),
-                1,
-                libc::PROT_READ | libc::PROT_EXEC,
-                libc::MAP_PRIVATE,
-                file.as_raw_fd(),
-                0,
-            );
-            let refused =
-                page == libc::MAP_FAILED && matches!(nix::Error::last(), nix::Error::EPERM | nix::Error::EACCES);
-            if page != libc::MAP_FAILED {
-                libc::munmap(page, 1);
-            }
-            Some(!refused)
+    Ok(match found {
+        Folder::Usable => usable(),
+        Folder::Unwritable(why) => {
+            // Otherwise it is only the folder in which somebody happened to check the machine.
+            let is_for_a_run = launch.workspace_named
+                || cx.terms.hands_over_env
+                || run.work.is_some()
+                || cx.agents().any(|agent| cx.relies_on(agent.name()));
+            let user = text::shell_word(&launch.user.name);
+            Outcome::fail_if(is_for_a_run, format!("Every edit would fail: {user} can make no file in it: {why}."))
+                .advice(format!(
+                    "let {user} write there, name another folder in run.workspace, or set run.work = \"read\""
+                ))
+        }
+        Folder::RunsNoCode => {
+            let message = "Nothing can be run from it, so its scripts and what it builds end in \"Permission denied\".";
+            Outcome::fail_if(launch.workspace_named, message).advice("move it to a file system without `noexec`")
         }
     })
 }
 
+fn usable() -> Outcome {
+    Outcome::pass("Files can be made in it, and code run from it.")
+}
+
+fn observe(cx: &Context, folder: &Path) -> Result<Folder> {
+    let runs_code = match watch::on("a write", folder, || unnamed_file(cx, folder)) {
+        Ok(Some(file)) => fs::attempt("map a file in", "a read", folder, move || maps_as_code(&file))?,
+        Ok(None) => mount_allows_code(folder)?,
+        Err(why) => return Ok(Folder::Unwritable(why)),
+    };
+    Ok(if runs_code { Folder::Usable } else { Folder::RunsNoCode })
+}
+
+fn mount_allows_code(folder: &Path) -> Result<bool> {
+    let found = fs::attempt("look at", "a look-up", folder, || Ok(statvfs(folder)?))?;
+    Ok(!found.flags().contains(FsFlags::ST_NOEXEC))
+}
+
+/// Maps the file as the loader would. A security module has its say in that, as well as the mount.
+fn maps_as_code(file: &File) -> io::Result<bool> {
+    let protection = libc::PROT_READ | libc::PROT_EXEC;
+    // SAFETY: the kernel picks the address, and the page is unmapped again without being touched.
+    unsafe {
+        let page = libc::mmap(ptr::null_mut(), 1, protection, libc::MAP_PRIVATE, file.as_raw_fd(), 0);
+        if page != libc::MAP_FAILED {
+            libc::munmap(page, 1);
+            return Ok(true);
+        }
+    }
+    match nix::Error::last() {
+        // ENODEV is from a file system that maps no files at all.
+        nix::Error::EPERM | nix::Error::EACCES | nix::Error::ENODEV => Ok(false),
+        other => Err(other.into()),
+    }
+}
+
 fn move_temp(cx: &Context) -> Fix {
     let user = &cx.launch.user;
-    if runs_code(&user.home) != Some(true) {
-        return Fix::advice("point TMPDIR at a folder on a file system without `noexec`");
+    if !matches!(observe(cx, &user.home), Ok(Folder::Usable)) {
+        return Fix::advice("point TMPDIR at a writable folder on a file system without `noexec`");
     }
     let folder = user.expand(PRIVATE_TEMP);
     let name = folder.to_string_lossy().into_owned();

@@ -1,9 +1,8 @@
 //! A disk is slow, or hung.
 
 use std::{
-    fs::{File, OpenOptions},
+    fs::File,
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
     path::Path,
     time::{Duration, Instant},
 };
@@ -30,13 +29,13 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |folder: &'static std::path::PathBuf| {
         let observe = move || {
             // One slow round may be another program's burst.
-            let mut best = time(folder)?;
+            let mut best = time(cx, folder)?;
             for _ in 0..2 {
                 if (slow..slow * 4).contains(&total(&best)) {
-                    best = std::cmp::min_by_key(best, time(folder)?, total);
+                    best = std::cmp::min_by_key(best, time(cx, folder)?, total);
                 }
             }
-            let mounts = mounts::all();
+            let mounts = mounts::all()?;
             let mount = mounts::holding(&mounts, &fs::canonical(folder));
             Ok(judge(&best, slow, stated, mount, mount.is_some_and(is_spinning)))
         };
@@ -49,35 +48,47 @@ fn total(timings: &Timings) -> Duration {
     timings.iter().map(|(_, took)| *took).sum()
 }
 
-fn time(folder: &Path) -> Result<Timings> {
+fn time(cx: &Context, folder: &Path) -> Result<Timings> {
     let mut timings = Timings::new();
-    let mut step = |name, operation, call: &mut dyn FnMut() -> io::Result<()>| {
+    let mut step = |name, operation, call: &mut dyn FnMut() -> io::Result<()>| -> Result<()> {
         let started = Instant::now();
         fs::attempt(&format!("{name} a file in"), operation, folder, call)?;
         timings.push((name, started.elapsed()));
         Ok(())
     };
-    // A file with no name comes first: if the disk hangs here and we are killed, its thaw leaves nothing behind.
-    let unnamed = || OpenOptions::new().write(true).custom_flags(nix::libc::O_TMPFILE).open(folder);
-    let [first, second] = ["a", "b"].map(|mark| folder.join(format!(".preflight-{:08x}{mark}", fastrand::u32(..))));
     let mut file = None;
-    let result = step("write", "a write", &mut || {
-        drop(unnamed());
-        file.insert(File::create_new(&first)?).write_all(&[0; 4096])
-    })
-    .and_then(|()| step("sync", "a sync", &mut || file.iter().try_for_each(File::sync_all)))
-    .and_then(|()| step("lock", "a lock", &mut || file.iter().try_for_each(File::lock)))
-    .and_then(|()| step("rename", "a rename", &mut || std::fs::rename(&first, &second)));
-    fs::remove(if result.is_ok() { &second } else { &first })?;
-    result.map(|()| timings)
+    step("create", "a write", &mut || super::unnamed_file(cx, folder).map(|made| file = made))?;
+    if let Some(mut open) = file.as_ref() {
+        step("write", "a write", &mut || open.write_all(&[0; 4096]))?;
+        step("sync", "a sync", &mut || open.sync_all())?;
+        step("lock", "a lock", &mut || open.lock())?;
+        // Closing frees its blocks, which can hang like any other write.
+        step("remove", "a removal", &mut || {
+            file = None;
+            Ok(())
+        })?;
+    } else {
+        // Where no file may be made, the folder itself still has to answer.
+        step("list", "a listing", &mut || std::fs::read_dir(folder)?.next().transpose().map(drop))?;
+        step("sync", "a sync", &mut || match File::open(folder)?.sync_all() {
+            // Some file systems do not sync folders, which is an answer too.
+            Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+            synced => synced,
+        })?;
+        timings.remove(0);
+    }
+    Ok(timings)
 }
 
 fn judge(timings: &Timings, slow: Duration, stated: bool, mount: Option<&Mount>, spinning: bool) -> Outcome {
     let steps = text::list(timings.iter().map(|(name, took)| format!("{name} {}", human(*took))));
     let on = mount.map(|mount| format!(" on {mount}")).unwrap_or_default();
     if total(timings) >= slow {
-        return Outcome::fail_if(stated, format!("A small synced write takes {}{on}: {steps}.", human(total(timings))))
-            .advice("move the folder to a local SSD or a tmpfs");
+        return Outcome::fail_if(
+            stated,
+            format!("A few small file operations take {}{on}: {steps}.", human(total(timings))),
+        )
+        .advice("move the folder to a local SSD or a tmpfs");
     }
     if spinning
         && mount
@@ -102,7 +113,7 @@ fn is_spinning(mount: &Mount) -> bool {
 
 /// The verdict on a path that hung, in this check or in any other work.
 pub fn hung(wait: &Wait) -> Outcome {
-    let mounts = mounts::all();
+    let mounts = mounts::all().unwrap_or_default();
     let on = mounts::holding(&mounts, &wait.path).map(|mount| format!(" It is on {mount}.")).unwrap_or_default();
     Outcome::fail(format!("{wait}.{on}")).advice("thaw or remount the file system, or move the run off it")
 }

@@ -5,9 +5,17 @@ pub mod latency;
 mod shared;
 mod space;
 
-use std::{os::unix::fs::MetadataExt, path::PathBuf};
+use std::{
+    fs::File,
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
 
-use nix::unistd::{AccessFlags, access};
+use nix::{
+    libc,
+    unistd::{AccessFlags, access},
+};
 
 use super::{Check, Context};
 use crate::{
@@ -23,6 +31,7 @@ pub const CHECKS: &[Check] = &[
 ];
 
 /// One writable folder on each file system that holds the workspace, the temp folder or an agent's state.
+/// One that cannot be written is for `fs.exec` or `agent.state-dir` to report.
 fn places(cx: &Context) -> Result<&'static [PathBuf]> {
     struct Places(Result<Vec<PathBuf>>);
     let find = || {
@@ -40,4 +49,20 @@ fn places(cx: &Context) -> Result<&'static [PathBuf]> {
         Ok(places)
     };
     cx.once("", || Places(find())).0.as_deref().map_err(Clone::clone)
+}
+
+/// A new file in `folder` that has no name, so that no other program sees it and no kill leaves it behind.
+///
+/// Some file systems, such as NFS, have no such files. There it has a name for a moment, unless that could show in a
+/// work tree and stop an agent's `git add`. In that case this only asks for the right to write, and gives `None`.
+fn unnamed_file(cx: &Context, folder: &Path) -> io::Result<Option<File>> {
+    match File::options().read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(folder) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {}
+        opened => return opened.map(Some),
+    }
+    if folder == cx.launch.workspace || cx.launch.is_in_work_tree(folder) {
+        access(folder, AccessFlags::W_OK | AccessFlags::X_OK)?;
+        return Ok(None);
+    }
+    tempfile::tempfile_in(folder).map(Some)
 }

@@ -22,7 +22,12 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let folder = agent.database_folder()?;
         let observe = move || {
             let (name, shown) = (agent.name(), cx.show(&folder));
-            Ok(match shared_mount(&mounts::all(), &fs::real_path(&folder)?) {
+            let (mounts, real) = (mounts::all()?, fs::real_path(&folder)?);
+            // In a chroot, the table leaves out the mount that holds the root.
+            if mounts::holding(&mounts, &real).is_none() {
+                return Ok(Outcome::skip(format!("The mount table does not say what holds {shown}, as in a chroot.")));
+            }
+            Ok(match shared_mount(&mounts, &real) {
                 None => Outcome::pass(format!("Its databases in {shown} are on a local file system.")),
                 Some(mount) => Outcome::warn(format!(
                     "{name} keeps SQLite databases in {shown}, on {mount}. Their locks and shared memory do not reach \
@@ -48,7 +53,8 @@ fn move_away(cx: &Context, agent: &dyn Agent) -> Result<Fix> {
     let folder = cx.launch.system_folder("var/tmp").join(format!("{}-{uid}", agent.name()));
     let is_anothers = folder.symlink_metadata().is_ok_and(|found| !found.is_dir() || found.uid() != uid);
     // Outside the user's home, a folder is made by whoever runs preflight, and would be closed to another user.
-    if is_anothers || cx.launch.actors.0.is_some() || shared_mount(&mounts::all(), &fs::real_path(&folder)?).is_some() {
+    if is_anothers || cx.launch.actors.0.is_some() || shared_mount(&mounts::all()?, &fs::real_path(&folder)?).is_some()
+    {
         return Ok(Fix::advice(format!("{}, or another local folder", agent.move_databases(&folder).summary)));
     }
     let moved = agent.move_databases(&folder);

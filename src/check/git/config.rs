@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::ask;
+use super::{ask, repository::Repository};
 use crate::{
     Result,
     agent::Launch,
@@ -25,7 +25,7 @@ pub struct Setting {
 impl Config {
     pub fn of(cx: &Context) -> Result<&'static Self> {
         let read = || -> Result<Self> {
-            let listing = ask(cx, &cx.launch.env, &["config", "--list", "--null", "--show-origin"]).run()?.success()?;
+            let listing = ask(cx, &cx.launch.env, &["config", "--list", "--null", "--show-origin"])?.success()?;
             let workspace = fs::canonical(&cx.launch.workspace);
             Ok(Self::parse(&listing, Launch::repository_around(&workspace).unwrap_or(&workspace)))
         };
@@ -45,6 +45,18 @@ impl Config {
     /// The one that wins.
     pub fn get(&self, key: &str) -> Option<&Setting> {
         self.0.iter().rfind(|setting| setting.key == key)
+    }
+
+    /// Whether a setting is the repository's: in one of its own files, or in any file that those include.
+    pub fn is_of(&self, repository: &Repository, setting: &Setting) -> bool {
+        let own_files = [repository.common.join("config"), repository.own.join("config.worktree")];
+        let own_files = own_files.map(|file| fs::canonical(&file));
+        let is_in_own_file =
+            |it: &Setting| it.file.as_ref().is_some_and(|file| own_files.contains(&fs::canonical(file)));
+        // git reads those files last, so all that follows their first line and has a file comes from them.
+        let mut read_last = self.0.iter().skip_while(|it| !is_in_own_file(it));
+        let Some(file) = &setting.file else { return false };
+        repository.holds(file) || read_last.any(|it| std::ptr::eq(it, setting))
     }
 
     /// The winner for each key that starts and ends like this.

@@ -3,12 +3,12 @@
 use super::{
     ask,
     config::{Config, Setting},
-    in_repository, of_settings, scratch,
+    git_in, in_repository, of_settings,
 };
 use crate::{
     Result,
     change::Fix,
-    check::{Context, Outcome, Probe},
+    check::{Context, Outcome, Probe, Scratch},
     host::fs,
     text,
 };
@@ -55,25 +55,19 @@ fn is_in_use(cx: &Context, driver: &Setting) -> Result<bool> {
         return Ok(false);
     };
     let files = format!(":(top,attr:diff={name})");
-    let listing =
-        ask(cx, &cx.launch.env, &["-c", "core.fsmonitor=", "ls-files", "--eol", "--", &files]).run()?.success()?;
+    let listing = ask(cx, &cx.launch.env, &["ls-files", "--eol", "--", &files])?.success()?;
     Ok(listing.lines().any(|line| !line.starts_with("i/-text")))
 }
 
 /// Takes a patch in a scratch repository with these arguments and no other setting, and tries it.
 fn applies(cx: &Context, diff: &[&str]) -> Result<bool> {
-    let scratch = scratch(cx)?;
+    let scratch = Scratch::repository(cx)?;
     let plain = cx.launch.env.filtered(|name| name == "PATH").with("GIT_CONFIG_NOSYSTEM", "1");
-    let write = |text: &str| {
-        let file = scratch.path().join("src/file");
-        fs::create_private_folder(fs::folder_of(&file))?;
-        fs::attempt("write", "a write", &file, || std::fs::write(&file, text))
-    };
-    let git = |arguments: &[&str], input: Vec<u8>| ask(cx, &plain, arguments).folder(scratch.path()).input(input).run();
-    write("one\ntwo\nthree\n")?;
-    for step in [&["init", "--quiet", "--template="][..], &["add", "src"]] {
-        git(step, Vec::new())?.success()?;
-    }
-    write("one\nchanged\nthree\n")?;
-    Ok(git(&["apply", "--cached", "--check"], git(diff, Vec::new())?.stdout)?.ok())
+    let git = git_in(cx, &plain, scratch.path());
+    let run = |arguments: &[&str], input: Vec<u8>| git.command(arguments)?.input(input).run()?.in_time();
+    fs::create_private_folder(&scratch.path().join("src"))?;
+    scratch.write("src/file", "one\ntwo\nthree\n")?;
+    run(&["add", "src"], Vec::new())?.success()?;
+    scratch.write("src/file", "one\nchanged\nthree\n")?;
+    Ok(run(&["apply", "--cached", "--check"], run(diff, Vec::new())?.stdout)?.ok())
 }

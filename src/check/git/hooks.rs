@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use nix::unistd::{AccessFlags, access};
+
 use super::{
     config::Config,
     of_repository,
@@ -45,6 +47,8 @@ fn observe(cx: &Context) -> Result<Outcome> {
         let Some(hook) = cx.launch.env.which(&repository.hooks.join(name).to_string_lossy(), &repository.top) else {
             continue;
         };
+        // Of one that cannot be read, nothing could be seen to be missing.
+        fs::attempt("read", "a read", &hook, || Ok(access(&hook, AccessFlags::R_OK)?))?;
         lacks.extend(lack(&hook, &repository.top, &cx.launch.env).map(|lack| (command, cx.show(&hook), lack)));
         active.push(name);
     }

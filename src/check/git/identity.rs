@@ -1,6 +1,6 @@
 //! git has no name or email to commit with, for the run or for a worker behind one of its servers.
 
-use super::{ask, config::Config, git, in_repository, set_globally};
+use super::{ask, config::Config, git, has_git, in_repository, set_globally};
 use crate::{
     Result, bail,
     change::{Edit, Fix},
@@ -32,7 +32,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let run = &cx.profile.run;
     let is_for_work = run.workspace.is_some() || run.work == Some(Work::Commit);
     let needed = declared || cx.agents().next().is_some() || is_for_work && in_repository(cx);
-    if git(cx, &cx.launch.env).is_none() {
+    if !has_git(cx) {
         let missing = Outcome::fail_if(declared, "git is not on the run's PATH, so nothing can be committed.");
         let probe = super::probe(cx, || Ok(missing.advice("install git"))).explained_by_any("package");
         return Ok(Vec::from_iter(needed.then_some(probe)));
@@ -58,7 +58,7 @@ fn views(cx: &Context) -> Result<Vec<View>> {
         });
         if !seen.contains(&read_by_git) {
             seen.push(read_by_git);
-            let ask_for = |role| ask(cx, env, &["var", role]).start();
+            let ask_for = |role| git(cx, env).command(&["var", role])?.start();
             let mut asked = vec![ask_for("GIT_AUTHOR_IDENT")?];
             if holder.is_some() || tells_roles_apart(cx) {
                 asked.push(ask_for("GIT_COMMITTER_IDENT")?);
@@ -79,10 +79,7 @@ fn tells_roles_apart(cx: &Context) -> bool {
 
 /// The identity, or the first line of git's refusal.
 fn identity(git_var: Child) -> Result<Result<Identity, String>> {
-    let output = git_var.finish();
-    if output.timed_out() {
-        bail!("`git var` {}", output.ending);
-    }
+    let output = git_var.finish().in_time()?;
     let text = output.text();
     let parts = text.split_once('<').and_then(|(name, rest)| Some((name.trim(), rest.split_once('>')?.0)));
     let first_line = || text::excerpt(output.stderr.split(|&byte| byte == b'\n').next().unwrap_or_default(), 1);
@@ -159,5 +156,5 @@ fn give(cx: &Context, working: Option<&Identity>) -> Result<Fix> {
 /// Whether a process that keeps only HOME finds this key.
 fn is_configured(cx: &Context, key: &str) -> Result<bool> {
     let env = cx.launch.env.filtered(|name| matches!(name, "HOME" | "PATH"));
-    Ok(!ask(cx, &env, &["config", "--get", &format!("user.{key}")]).run()?.text().is_empty())
+    Ok(!ask(cx, &env, &["config", "--get", &format!("user.{key}")])?.text().is_empty())
 }

@@ -11,6 +11,7 @@ use crate::{
     Result, bail,
     change::{Action, Fix, Stage},
     check::{Context, Outcome, Probe},
+    error::Doing,
     host::{fs, process::Process, watch},
     text::{self, Period, human},
 };
@@ -26,9 +27,10 @@ struct Lock {
 }
 
 impl Lock {
-    fn at(path: PathBuf) -> Option<Self> {
-        let found = fs::metadata(&path).ok()??;
-        Some(Self { path, inode: found.ino(), written: found.modified().ok()? })
+    fn at(path: PathBuf) -> Result<Option<Self>> {
+        let Some(found) = fs::metadata(&path)? else { return Ok(None) };
+        let written = found.modified().doing(|| format!("cannot tell the age of {}", path.display()))?;
+        Ok(Some(Self { path, inode: found.ino(), written }))
     }
 
     fn age(&self) -> Duration {
@@ -36,7 +38,7 @@ impl Lock {
     }
 
     fn stands(&self) -> bool {
-        Self::at(self.path.clone()).as_ref() == Some(self)
+        Self::at(self.path.clone()).is_ok_and(|found| found.as_ref() == Some(self))
     }
 }
 
@@ -46,7 +48,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn observe(cx: &Context) -> Result<Outcome> {
     let repository = Repository::of(cx)?;
-    let mut locks = locks(repository);
+    let mut locks = locks(repository)?;
     std::thread::sleep(locks.iter().map(|lock| MOMENT.saturating_sub(lock.age())).max().unwrap_or_default());
     locks.retain(Lock::stands);
     let Some(age) = locks.iter().map(Lock::age).min() else { return Ok(Outcome::pass("No lock is left behind.")) };
@@ -64,7 +66,7 @@ fn observe(cx: &Context) -> Result<Outcome> {
 }
 
 /// Only git's own, since other tools keep theirs in the same folder.
-fn locks(Repository { own, common, .. }: &Repository) -> Vec<Lock> {
+fn locks(Repository { own, common, .. }: &Repository) -> Result<Vec<Lock>> {
     let of_work_tree = ["index", "HEAD", "ORIG_HEAD", "reftable/tables.list"].map(|name| own.join(name));
     let shared =
         ["config", "packed-refs", "shallow", "refs/stash", "reftable/tables.list"].map(|name| common.join(name));
@@ -76,7 +78,7 @@ fn locks(Repository { own, common, .. }: &Repository) -> Vec<Lock> {
     });
     paths.sort();
     paths.dedup();
-    paths.into_iter().filter_map(Lock::at).collect()
+    paths.into_iter().filter_map(|path| Lock::at(path).transpose()).collect()
 }
 
 /// git closes a lock that it still holds while a hook or an editor runs, so any git at work here counts.

@@ -12,15 +12,17 @@ mod responsive;
 mod script;
 mod signing;
 
-use std::path::Path;
-
-use tempfile::TempDir;
+use std::path::{Path, PathBuf};
 
 use super::{Check, Context, Outcome, Probe};
 use crate::{
     Result,
     change::{Edit, Format},
-    host::{Command, Env, fs},
+    host::{
+        Env,
+        command::{GuardedGit, Output},
+        fs,
+    },
 };
 
 pub const CHECKS: &[Check] = &[
@@ -34,16 +36,28 @@ pub const CHECKS: &[Check] = &[
     Check::new("git.lock", lock::probes),
 ];
 
-/// The run's git in the workspace, with this environment. `None` if there is none.
-fn git<'a>(cx: &Context, env: &'a Env) -> Option<Command<'a>> {
-    struct Found(Option<std::path::PathBuf>);
-    let Found(program) = cx.once("git", || Found(cx.launch.env.which("git", Path::new("/"))));
-    Some(Command::new(program.as_ref()?, env).folder(&cx.launch.workspace))
+/// The git on the run's PATH. Its servers' environments are judged with that one too.
+fn program(cx: &Context) -> Option<&'static Path> {
+    cx.once("git", || -> Option<PathBuf> { cx.launch.env.which("git", Path::new("/")) }).as_deref()
 }
 
-/// [`git`], for a probe that has been listed because there is one.
-fn ask<'a>(cx: &Context, env: &'a Env, arguments: &[&str]) -> Command<'a> {
-    git(cx, env).unwrap_or_else(|| Command::new("git", env)).args(arguments)
+fn has_git(cx: &Context) -> bool {
+    program(cx).is_some()
+}
+
+/// The run's git in `folder`, with this environment.
+fn git_in<'a>(cx: &Context, env: &'a Env, folder: &Path) -> GuardedGit<'a> {
+    GuardedGit::new(program(cx).unwrap_or(Path::new("git")), env, folder)
+}
+
+/// The same in the workspace.
+fn git<'a>(cx: &Context, env: &'a Env) -> GuardedGit<'a> {
+    git_in(cx, env, &cx.launch.workspace).keep_users_filters(cx.launch.workspace_named)
+}
+
+/// What git answers in the workspace. It may refuse, but no answer is an error.
+fn ask(cx: &Context, env: &Env, arguments: &[&str]) -> Result<Output> {
+    git(cx, env).command(arguments)?.run()?.in_time()
 }
 
 /// As git sees it: its search passes over an empty `.git`, such as a sandbox leaves, and stops at a mount point.
@@ -72,7 +86,7 @@ fn probe(cx: &Context, run: impl FnOnce() -> Result<Outcome> + Send + 'static) -
 
 /// The one probe of a check on git's settings, if the run is likely to use git at all.
 fn of_settings(cx: &'static Context, judge: fn(&'static Context) -> Result<Outcome>) -> Result<Vec<Probe>> {
-    let used = git(cx, &cx.launch.env).is_some() && (in_repository(cx) || cx.agents().next().is_some());
+    let used = has_git(cx) && (in_repository(cx) || cx.agents().next().is_some());
     Ok(Vec::from_iter(used.then(|| probe(cx, move || judge(cx)))))
 }
 
@@ -80,12 +94,6 @@ fn of_settings(cx: &'static Context, judge: fn(&'static Context) -> Result<Outco
 fn of_repository(cx: &'static Context, judge: fn(&'static Context) -> Result<Outcome>) -> Result<Vec<Probe>> {
     let probes = if in_repository(cx) { of_settings(cx, judge)? } else { Vec::new() };
     Ok(probes.into_iter().map(|probe| probe.needs("git.ownership", cx.workspace_name())).collect())
-}
-
-/// A folder in which git may write, so that it need not write in the workspace.
-fn scratch(cx: &Context) -> Result<TempDir> {
-    let temp = cx.launch.temp_folder();
-    fs::attempt("write in", "a new folder", &temp, || tempfile::Builder::new().prefix("preflight-").tempdir_in(&temp))
 }
 
 /// Sets a key in the one file that every process with this HOME reads.

@@ -1,10 +1,10 @@
 //! The repository belongs to another user, so git refuses it or cannot write to it.
 
-use std::os::unix::fs::MetadataExt;
+use std::{os::unix::fs::MetadataExt, path::PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{ask, git, in_repository, repository::Repository};
+use super::{ask, has_git, in_repository, repository::Repository};
 use crate::{
     Result,
     agent::Launch,
@@ -18,35 +18,50 @@ use crate::{
 const REFUSALS: [&str; 2] = ["unsafe repository", "dubious ownership"];
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    if !in_repository(cx) || git(cx, &cx.launch.env).is_none() {
+    if !in_repository(cx) || !has_git(cx) {
         return Ok(Vec::new());
     }
     let observe = || match Repository::of(cx) {
         Ok(_) if rests_on_sudo(cx)? => refused(cx, true),
-        Ok(repository) => Ok(writable(cx, repository)),
+        Ok(repository) => writable(cx, repository),
         Err(error) if REFUSALS.iter().any(|words| error.message.contains(words)) => refused(cx, false),
-        Err(_) => Ok(Outcome::skip("git does not answer here, for another reason than who owns it.")),
+        Err(error) => Err(error),
     };
-    Ok(vec![Probe::new(cx.workspace_name(), observe).in_workspace(cx)])
+    let probe = Probe::new(cx.workspace_name(), observe).in_workspace(cx);
+    // Only one of the two may explain the other, or neither would be reported.
+    Ok(vec![if may_be_refused(cx) { probe } else { probe.explained_by("git.responsive", cx.workspace_name()) }])
+}
+
+/// Whether git could refuse the repository for its owner. A linked worktree's `.git` points to one that we do not see.
+pub(super) fn may_be_refused(cx: &Context) -> bool {
+    other_owner(cx).is_some() || matches!(fs::metadata(&top(cx).join(".git")), Ok(Some(found)) if found.is_file())
+}
+
+/// Who owns the work tree or its `.git`, if that is not the run's user.
+fn other_owner(cx: &Context) -> Option<u32> {
+    let top = top(cx);
+    let mut owners = [top.join(".git"), top].into_iter().filter_map(|path| Some(fs::metadata(&path).ok()??.uid()));
+    owners.rfind(|&owner| owner != cx.launch.user.uid)
+}
+
+fn top(cx: &Context) -> PathBuf {
+    let workspace = fs::canonical(&cx.launch.workspace);
+    Launch::repository_around(&workspace).unwrap_or(&workspace).into()
 }
 
 /// Under sudo git also accepts the caller's repositories, but a server or a service has no such variable.
 fn rests_on_sudo(cx: &Context) -> Result<bool> {
     let plain = cx.launch.env.filtered(|name| name != "SUDO_UID");
-    Ok(plain != cx.launch.env && !ask(cx, &plain, &["rev-parse", "--git-dir"]).run()?.ok())
+    Ok(plain != cx.launch.env && !ask(cx, &plain, &["rev-parse", "--git-dir"])?.ok())
 }
 
 fn refused(cx: &Context, under_sudo: bool) -> Result<Outcome> {
-    let workspace = fs::canonical(&cx.launch.workspace);
-    let top = Launch::repository_around(&workspace).unwrap_or(&workspace);
-    let owners =
-        [top.to_owned(), top.join(".git")].into_iter().filter_map(|path| Some(fs::metadata(&path).ok()??.uid()));
-    let owner = owners.into_iter().find(|&owner| owner != cx.launch.user.uid);
+    let top = top(cx);
     let message = format!(
         "{} would stop with \"detected dubious ownership\": {} belongs to {}.",
         if under_sudo { "Outside this sudo session, git" } else { "Every git command" },
-        cx.show(top),
-        owner.map_or("another user".into(), |owner| format!("uid {owner}")),
+        cx.show(&top),
+        other_owner(cx).map_or("another user".into(), |owner| format!("uid {owner}")),
     );
     let file = cx.launch.user.home.join(".gitconfig");
     let edit = Edit::item(&file, Format::Git, &["safe", "directory"], &top.to_string_lossy());
@@ -56,16 +71,16 @@ fn refused(cx: &Context, under_sudo: bool) -> Result<Outcome> {
 }
 
 /// One `sudo git commit` is enough to leave a folder of objects that the owner cannot add to.
-fn writable(cx: &Context, repository: &Repository) -> Outcome {
+fn writable(cx: &Context, repository: &Repository) -> Result<Outcome> {
     let Repository { top, own, common, .. } = repository;
     let mut folders = vec![top.clone(), own.clone(), common.join("objects"), common.join("refs/heads")];
     if !cx.launch.user.is_root() {
-        let objects = fs::list(&common.join("objects")).unwrap_or_default().into_iter();
+        let objects = fs::list(&common.join("objects"))?.into_iter();
         folders.extend(objects.filter(|folder| folder.file_name().is_some_and(|name| name.len() == 2)));
     }
     let refusal = |folder| watch::on("a look-up", folder, || access(folder, AccessFlags::W_OK)).err();
     let mut refusals = folders.iter().filter_map(|folder| Some((folder, refusal(folder.as_path())?)));
-    match refusals.find(|(_, why)| matches!(why, nix::Error::EACCES | nix::Error::EROFS | nix::Error::EPERM)) {
+    Ok(match refusals.find(|(_, why)| matches!(why, nix::Error::EACCES | nix::Error::EROFS | nix::Error::EPERM)) {
         None => Outcome::pass("git accepts the repository, and may write to it."),
         Some((folder, why)) => {
             let (user, top) = (&cx.launch.user.name, top.to_string_lossy());
@@ -76,5 +91,5 @@ fn writable(cx: &Context, repository: &Repository) -> Outcome {
                 _ => format!("sudo chown -R {} {}", text::shell_word(user), text::shell_word(&top)),
             })
         }
-    }
+    })
 }

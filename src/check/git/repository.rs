@@ -21,7 +21,7 @@ impl Repository {
         let find = || -> Result<Self> {
             let env = cx.launch.env.clone().with("LC_ALL", "C");
             let question = ["rev-parse", "--show-cdup", "--git-dir", "--git-common-dir", "--git-path", "hooks"];
-            let output = ask(cx, &env, &question).run()?;
+            let output = ask(cx, &env, &question)?;
             let answer = String::from_utf8_lossy(&output.stdout).into_owned();
             output.success()?;
             let mut paths = answer.lines().rev().map(|path| fs::canonical(&cx.launch.workspace.join(path)));

@@ -2,38 +2,39 @@
 
 use std::time::Duration;
 
-use super::{git, in_repository};
+use super::{git, has_git, in_repository, ownership::may_be_refused};
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
-    host::command::Output,
+    check::{Context, Outcome, Probe, Status},
+    host::command::{Child, Output},
     text::{Period, human},
 };
 
 const ID: &str = "git.responsive";
 
-/// Neither may write the index, or start a program that the repository names.
-const CAREFUL: [&str; 5] = ["--no-optional-locks", "-c", "core.fsmonitor=", "-c", "diff.autoRefreshIndex=false"];
-/// In a partial clone, the search for renames would fetch from the network.
-const QUESTIONS: [&[&str]; 2] = [
-    &["status", "--porcelain", "--no-renames"],
-    &["diff", "--no-renames", "--no-ext-diff", "--no-textconv", "--shortstat"],
-];
+/// In a partial clone, the search for renames would need the network.
+const QUESTIONS: [&[&str]; 2] = [&["status", "--porcelain", "--no-renames"], &["diff", "--no-renames", "--shortstat"]];
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    if !in_repository(cx) || git(cx, &cx.launch.env).is_none() {
+    if !in_repository(cx) || !has_git(cx) {
         return Ok(Vec::new());
     }
-    let observe = || {
-        let [slow, limit] = ["slow", "limit"].map(|key| cx.profile.setting::<Period>(ID, key));
-        let limit = limit?.0;
-        let asked =
-            QUESTIONS.iter().filter_map(|question| Some(git(cx, &cx.launch.env)?.args(CAREFUL).args(*question)));
-        let running = asked.map(|command| command.timeout(limit).start()).collect::<Result<Vec<_>>>()?;
-        Ok(judge(&running.into_iter().map(|child| child.finish()).collect::<Vec<_>>(), slow?.0))
-    };
-    let probe = Probe::new(cx.workspace_name(), observe);
-    Ok(vec![probe.explained_by_any("fs.latency").explained_by("git.ownership", cx.workspace_name())])
+    let probe = Probe::new(cx.workspace_name(), || observe(cx)).explained_by_any("fs.latency");
+    Ok(vec![if may_be_refused(cx) { probe.explained_by("git.ownership", cx.workspace_name()) } else { probe }])
+}
+
+fn observe(cx: &Context) -> Result<Outcome> {
+    let git = git(cx, &cx.launch.env).timeout(cx.profile.setting::<Period>(ID, "limit")?.0);
+    let mut running = Vec::new();
+    for question in QUESTIONS {
+        match git.command(question) {
+            Ok(command) => running.push(command.start()?),
+            // Its settings are read first, and a git that cannot show those is of no use either.
+            Err(error) => return Ok(Outcome::of_error(Status::Fail, error).advice("try `GIT_TRACE=1 git config -l`")),
+        }
+    }
+    let answers: Vec<_> = running.into_iter().map(Child::finish).collect();
+    Ok(judge(&answers, cx.profile.setting::<Period>(ID, "slow")?.0))
 }
 
 fn judge(answers: &[Output], slow: Duration) -> Outcome {

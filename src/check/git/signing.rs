@@ -3,14 +3,13 @@
 use super::{
     ask,
     config::{Config, Setting},
-    in_repository, of_settings,
+    git, in_repository, of_settings,
     repository::Repository,
-    scratch,
 };
 use crate::{
     Result,
     change::Fix,
-    check::{Context, Outcome, Probe},
+    check::{Context, Outcome, Probe, Scratch},
     host::{command::Output, fs},
     text::{self, Period},
 };
@@ -29,7 +28,10 @@ fn observe(cx: &Context) -> Result<Outcome> {
     let Some(demand) = demands.first() else { return Ok(Outcome::pass("Commits are not signed.")) };
     let repository = in_repository(cx).then(|| Repository::of(cx)).transpose()?;
     let mut commands = config.like("gpg.", "program").chain(config.get("gpg.ssh.defaultkeycommand"));
-    let is_its_own = |setting: &Setting| repository.zip(setting.file.as_ref()).is_some_and(|(r, file)| r.holds(file));
+    let is_its_own = |setting: &Setting| {
+        let is_relative = ["./", "../"].iter().any(|start| setting.value.starts_with(start));
+        is_relative || repository.is_some_and(|repository| config.is_of(repository, setting))
+    };
     if !cx.launch.workspace_named && commands.any(is_its_own) {
         return Ok(Outcome::skip(
             "The signer is this folder's own, so it is run only once run.workspace names the folder.",
@@ -59,12 +61,12 @@ fn observe(cx: &Context) -> Result<Outcome> {
 
 /// Signs an empty commit with the workspace's settings. No hook runs, and the objects go to a scratch folder.
 fn sign(cx: &Context, config: &Config, in_repository: bool) -> Result<Output> {
-    let (scratch, mut env) = (scratch(cx)?, cx.launch.env.filtered(|name| !WAYS_TO_ASK.contains(&name)));
+    let (scratch, mut env) = (Scratch::new(cx)?, cx.launch.env.filtered(|name| !WAYS_TO_ASK.contains(&name)));
     if in_repository {
         env.set("GIT_OBJECT_DIRECTORY", scratch.path());
     } else {
         env.set("GIT_DIR", scratch.path());
-        ask(cx, &env, &["init", "--quiet", "--bare", "--template="]).run()?.success()?;
+        ask(cx, &env, &["init", "--quiet", "--bare", "--template="])?.success()?;
     }
     // gpg would create its home, only to find no key in it.
     if env.non_empty("GNUPGHOME").is_none() && !fs::exists(&cx.launch.user.home.join(".gnupg")) {
@@ -73,8 +75,10 @@ fn sign(cx: &Context, config: &Config, in_repository: bool) -> Result<Output> {
     // A missing identity is another check's to report. One that is there stays, since gpg picks the key by it.
     let stand_ins = [("user.name", "user.name=preflight"), ("user.email", "user.email=preflight@localhost.invalid")];
     let stand_ins = stand_ins.into_iter().filter(|(key, _)| config.get(key).is_none()).flat_map(|(_, set)| ["-c", set]);
-    let tree = ask(cx, &env, &["mktree"]).run()?.success()?;
+    let tree = ask(cx, &env, &["mktree"])?.success()?;
     // Without -S, commit-tree ignores commit.gpgsign.
-    let commit = ask(cx, &env, &[]).args(stand_ins).args(["commit-tree", "-S", "-m", "preflight", &tree]);
+    let mut words: Vec<&str> = stand_ins.collect();
+    words.extend(["commit-tree", "-S", "-m", "preflight", &tree]);
+    let commit = git(cx, &env).command(&words)?;
     commit.timeout(cx.profile.setting::<Period>("git.signing", "limit")?.0).run()
 }

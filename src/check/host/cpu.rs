@@ -26,7 +26,7 @@ fn observe(cx: &Context) -> Result<Outcome> {
     let online = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as usize;
     let count = |set: CpuSet| (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true)).count();
     let allowed = sched_getaffinity(Pid::from_raw(0)).map_or(online, count);
-    let (share, bound) = match cgroups(cx).cpu_quota() {
+    let (share, bound) = match cgroups(cx).cpu_quota()? {
         Some(quota) if quota < allowed as f64 => (quota, "its control group's quota"),
         _ if allowed < online => (allowed as f64, "its CPU affinity"),
         _ => (allowed as f64, "the machine"),

@@ -11,7 +11,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::cgroups;
 use crate::{
-    Result,
+    Result, bail,
     check::{Context, Outcome, Probe},
     error::Doing,
     host::{cgroup::Allowance, process::Process},
@@ -25,7 +25,7 @@ const FEWEST_TASKS: u64 = 32;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(vec![
-        Probe::new("inotify", || Ok(inotify())),
+        Probe::new("inotify", inotify),
         Probe::new("open files", || open_files(cx)),
         Probe::new("processes", || processes(cx)),
     ])
@@ -59,7 +59,7 @@ fn open_files(cx: &Context) -> Result<Outcome> {
 }
 
 /// The allowance is the user's across all containers, so only the kernel knows what is left.
-fn inotify() -> Outcome {
+fn inotify() -> Result<Outcome> {
     let tried = Inotify::init(InitFlags::IN_CLOEXEC).and_then(|instance| {
         instance.rm_watch(instance.add_watch("/proc", AddWatchFlags::IN_DELETE_SELF)?)?;
         // Closing waits some 10 ms for the kernel to retire the watch.
@@ -67,18 +67,23 @@ fn inotify() -> Outcome {
         Ok(())
     });
     let (what, setting) = match tried {
-        Ok(()) => return Outcome::pass("A file can be watched."),
+        Ok(()) => return Ok(Outcome::pass("A file can be watched.")),
         Err(Errno::EMFILE) => ("instances", "max_user_instances=1024"),
         Err(Errno::ENOSPC) => ("watches", "max_user_watches=524288"),
-        Err(other) => return Outcome::skip(format!("It is not offered here: {}.", other.desc())),
+        Err(why @ (Errno::ENOSYS | Errno::EPERM | Errno::EACCES)) => {
+            return Ok(Outcome::skip(format!("It is not offered here: {}.", why.desc())));
+        }
+        Err(other) => bail!("cannot watch a file: {}", other.desc()),
     };
-    Outcome::fail(format!("An agent or a test runner that watches files would crash: this user has no {what} left."))
-        .advice(format!("on the host, run `sudo sysctl fs.inotify.{setting}`, and keep it in /etc/sysctl.d"))
+    Ok(Outcome::fail(format!(
+        "An agent or a test runner that watches files would crash: this user has no {what} left."
+    ))
+    .advice(format!("on the host, run `sudo sysctl fs.inotify.{setting}`, and keep it in /etc/sysctl.d")))
 }
 
 fn processes(cx: &Context) -> Result<Outcome> {
     let (wanted, stated) = (cx.profile.setting::<u64>(ID, "processes")?, cx.profile.stated(ID, "processes")?);
-    let group = cgroups(cx).tasks().map(|tasks| (tasks, "the control group's pids.max"));
+    let group = cgroups(cx).tasks()?.map(|tasks| (tasks, "the control group's pids.max"));
     let own = own_allowance(cx, wanted).map(|tasks| (tasks, "`ulimit -u`"));
     // preflight's own threads and children will be gone.
     let left = |tasks: &Allowance| tasks.limit.saturating_sub(tasks.used.saturating_sub(own_threads()));
@@ -101,8 +106,8 @@ fn own_threads() -> u64 {
 /// `None` where it cannot bind: for root, or when it would leave room even if every thread on the host were the user's.
 fn own_allowance(cx: &Context, wanted: u64) -> Option<Allowance> {
     let (limit, _) = getrlimit(Resource::RLIMIT_NPROC).ok().filter(|_| !cx.launch.user.is_root())?;
-    let load = std::fs::read_to_string("/proc/loadavg").ok()?;
-    let on_host: u64 = load.split_once('/')?.1.split(' ').next()?.parse().ok()?;
+    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let on_host = load.split_once('/').and_then(|(_, rest)| rest.split(' ').next()?.parse().ok()).unwrap_or(u64::MAX);
     let real_uid = |process: &Process| {
         process
             .entry("status")?

@@ -6,7 +6,7 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::cgroups;
 use crate::{
-    Result,
+    Result, bail,
     check::{Context, Outcome, Probe},
     host::{Command, Env, cgroup::Allowance},
 };
@@ -37,7 +37,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             headroom: cx.profile.setting(ID, "headroom")?,
             stated: cx.profile.stated::<ByteSize>(ID, "task")?.is_some(),
         };
-        Ok(judge(&supply(cx), &demand))
+        Ok(judge(&supply(cx)?, &demand))
     };
     let of_service = |(unit, manager)| Probe::new(unit, move || oom_policy(&cx.launch.env, unit, manager));
     let unit = cgroups(cx).service().filter(|_| cx.launch.env.which("systemctl", "/".as_ref()).is_some());
@@ -45,21 +45,22 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 /// The tightest of the machine's memory, the control group's limit and this process's own.
-fn supply(cx: &Context) -> Supply {
+fn supply(cx: &Context) -> Result<Supply> {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
     let show = |bytes| ByteSize(bytes).display().si();
-    let machine = system
-        .ok()
-        .filter(|system| system.total_memory() > 0)
-        .map(|system| (system.available_memory(), format!("of the machine's {}", show(system.total_memory()))));
-    let group = cgroups(cx).memory().map(|Allowance { limit, used }| {
+    let Some(system) = system.ok().filter(|system| system.total_memory() > 0) else {
+        bail!("cannot read the machine's memory in /proc/meminfo");
+    };
+    let unseen = if cgroups(cx).is_mounted("memory") { "" } else { ", with no control group in sight" };
+    let machine = (system.available_memory(), format!("of the machine's {}{unseen}", show(system.total_memory())));
+    let group = cgroups(cx).memory()?.map(|Allowance { limit, used }| {
         (limit.saturating_sub(used), format!("under the control group's limit of {}", show(limit)))
     });
     let own = [(Resource::RLIMIT_AS, 'v'), (Resource::RLIMIT_DATA, 'd')]
         .map(|(resource, flag)| Some((getrlimit(resource).ok()?.0, format!("under `ulimit -{flag}`"))));
-    let (available, bound) = [machine, group].into_iter().chain(own).flatten().min().unwrap_or_default();
-    Supply { available: ByteSize(available), bound }
+    let (available, bound) = [group].into_iter().chain(own).flatten().fold(machine, Ord::min);
+    Ok(Supply { available: ByteSize(available), bound })
 }
 
 fn judge(Supply { available, bound }: &Supply, demand: &Demand) -> Outcome {
@@ -87,7 +88,7 @@ fn judge(Supply { available, bound }: &Supply, demand: &Demand) -> Outcome {
 /// By default systemd stops a whole service when the kernel kills any one of its processes.
 fn oom_policy(env: &Env, unit: &str, manager: &str) -> Result<Outcome> {
     let question = [manager, "show", "--property=OOMPolicy", "--value", "--", unit];
-    let asked = Command::new("systemctl", env).args(question).run()?;
+    let asked = Command::new("systemctl", env).args(question).run()?.in_time()?;
     Ok(match asked.text().as_str() {
         policy @ ("stop" | "kill") => Outcome::warn(format!(
             "One process that runs out of memory would end every session: OOMPolicy is `{policy}`."

@@ -4,7 +4,7 @@ use super::handshake::Handshake;
 use crate::{
     Result,
     agent::{Adjustment, Agent, Offer, Server},
-    check::{Context, Outcome, Probe},
+    check::{Context, Outcome, Probe, agent::unread_rules},
     text,
 };
 
@@ -17,7 +17,9 @@ fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake
     let certain = cx.profile.run.flags.contains_key(&server.agent);
     let offered = handshake.tools.iter().filter(|tool| matches!(agent.offer(server, tool), Offer::Sent { .. }));
     let refused: Vec<_> = offered.filter(|tool| agent.needs_approval(server, tool)).map(|tool| &tool.name).collect();
-    if refused.is_empty() {
+    if refused.is_empty() && agent.has_unread_rules() {
+        return unread_rules(agent);
+    } else if refused.is_empty() {
         return Outcome::pass("Its tools run unasked.");
     }
     let unless = if certain { "" } else { ", unless the launcher skips approvals" };

@@ -11,6 +11,7 @@ mod tool_timeout;
 mod tools;
 
 use handshake::Handshake;
+pub use handshake::MOST_SERVERS;
 
 use super::{Check, Context, Outcome, Probe};
 use crate::agent::{Agent, Server};
@@ -32,7 +33,7 @@ fn once_greeted(
     judge: fn(&Context, &dyn Agent, &Server, &Handshake) -> Outcome,
 ) -> Probe {
     let observe = move || {
-        Ok(match handshake::of(cx, server)? {
+        Ok(match &handshake::of(cx, server)?.result {
             Ok(handshake) => judge(cx, agent, server, handshake),
             Err(_) => Outcome::skip("There was no handshake to judge."),
         })

@@ -18,13 +18,21 @@ use crate::{
 /// What a download on a fresh machine should be allowed.
 const COLD_START: Duration = Duration::from_secs(120);
 
+const IN_SCRATCH: &str =
+    "It was started in an empty scratch repository, since run.workspace does not name this folder.";
+
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |(agent, server): (&'static dyn Agent, &'static Server)| {
         let observe = move || {
-            Ok(match handshake::of(cx, server)? {
+            let attempt = handshake::of(cx, server)?;
+            let mut outcome = match &attempt.result {
                 Ok(handshake) => judge(agent, server, handshake),
                 Err(trouble) => explain(cx, agent, server, trouble),
-            })
+            };
+            if attempt.in_scratch && outcome.status != Status::Skip {
+                outcome.message = format!("{}\n{IN_SCRATCH}", outcome.message.trim_end());
+            }
+            Ok(outcome)
         };
         let probe = Probe::new(server.subject(), observe).of_server(cx, server).in_workspace(cx);
         let program = if let Transport::Stdio { command, .. } = &server.transport { command.as_str() } else { "" };
@@ -70,7 +78,7 @@ fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble) 
 }
 
 fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Outcome {
-    let (name, took, limit) = (agent.name(), handshake.took, &server.start_timeout);
+    let (name, took, limit) = (agent.name(), handshake.own_time(), &server.start_timeout);
     let time = human(took);
     let make_room = |wanted: Duration| {
         let raise = (limit.value < wanted).then_some(Adjustment::StartTimeout(wanted));
@@ -96,6 +104,13 @@ fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Outcome {
                 "It may download {package} at any start, and {name} waits only {limit}. Pin a version."
             ))
             .fix(make_room(COLD_START))
+        }
+        (grace, _) if handshake.took >= grace.as_ref().unwrap_or(limit).value => {
+            let (busy, limit) = (human(handshake.took), grace.as_ref().unwrap_or(limit));
+            Outcome::warn(format!(
+                "It needs {time} to start, but took {busy} with every core busy, and {name} waits only {limit}."
+            ))
+            .fix(make_room(ample))
         }
         _ if took > limit.value / 2 => {
             Outcome::warn(format!("It takes {time} to start, and {name} gives up after {limit}.")).fix(make_room(ample))

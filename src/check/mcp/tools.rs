@@ -53,11 +53,11 @@ fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake)
 fn count(cx: &Context, agent: &'static dyn Agent, most: usize, risk: Risk) -> Result<Outcome> {
     let mut total = 0;
     for server in agent.servers() {
-        let tools = handshake::of(cx, server)?.iter().flat_map(|handshake| &handshake.tools);
+        let tools = handshake::of(cx, server)?.result.iter().flat_map(|handshake| &handshake.tools);
         total += tools.filter(|tool| matches!(agent.offer(server, tool), Offer::Sent { .. })).count();
     }
     if total <= most {
-        return Ok(Outcome::pass(format!("Its servers offer {}.", text::count(total, "tool"))));
+        return Ok(Outcome::pass(format!("The servers that answered offer {}.", text::count(total, "tool"))));
     }
     let (certain, name) = (risk == Risk::Certain, agent.name());
     let who = if certain { "Its provider" } else { "Some providers" };

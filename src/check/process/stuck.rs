@@ -10,7 +10,7 @@ use crate::{
     Result,
     check::{Context, Outcome, Probe},
     host::{
-        mounts,
+        mounts::{self, Mount},
         process::{Process, descendants},
     },
     text::{Period, human},
@@ -28,7 +28,7 @@ struct Stuck {
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let lasting = cx.profile.setting::<Period>("process.stuck", "lasting")?.0;
-    Ok(vec![Probe::new("processes", move || Ok(judge(cx, &watch(cx.processes(), lasting), lasting)))])
+    Ok(vec![Probe::new("processes", move || judge(cx, &watch(cx.processes(), lasting), lasting))])
 }
 
 /// Those that are in state D at every look. On a healthy machine there is none at the first, or none at the second.
@@ -67,9 +67,9 @@ fn wakings(task: &Process) -> Option<String> {
     task.entry("status")?.lines().find(|line| line.starts_with("voluntary_ctxt_switches")).map(str::to_owned)
 }
 
-fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Outcome {
+fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Result<Outcome> {
     if stuck.is_empty() {
-        return Outcome::pass("None is stuck.");
+        return Ok(Outcome::pass("None is stuck."));
     }
     let line = |stuck: &Stuck| {
         let on = stuck.path.as_ref().map(|path| format!(" on {}", path.display())).unwrap_or_default();
@@ -78,19 +78,19 @@ fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Outcome {
     };
     let mut lines: Vec<_> = stuck.iter().take(5).map(line).collect();
     lines.extend((stuck.len() > 5).then(|| format!("{} more wait likewise.", stuck.len() - 5)));
-    let certain = stuck.iter().any(|stuck| !stuck.crawls && shares_a_disk(cx, stuck));
-    Outcome::fail_if(certain, lines.join("\n"))
-        .advice("bring back the disk or mount that it waits on; no signal will end it")
+    let mounts = mounts::all()?;
+    let certain = stuck.iter().any(|stuck| !stuck.crawls && shares_a_disk(cx, &mounts, stuck));
+    Ok(Outcome::fail_if(certain, lines.join("\n"))
+        .advice("bring back the disk or mount that it waits on; no signal will end it"))
 }
 
 /// Whether it waits on a file system that the run uses. A path in another mount namespace means nothing here.
-fn shares_a_disk(cx: &Context, stuck: &Stuck) -> bool {
-    let (launch, mounts) = (cx.launch, mounts::all());
+fn shares_a_disk(cx: &Context, mounts: &[Mount], stuck: &Stuck) -> bool {
+    let launch = cx.launch;
     let same_view = stuck.process.link("ns/mnt") == std::fs::read_link("/proc/self/ns/mnt").ok();
     let used = [launch.workspace.clone(), launch.user.home.clone(), launch.temp_folder()];
     let shared = |path: &PathBuf| {
-        used.iter()
-            .any(|used| path.starts_with(used) || mounts::holding(&mounts, used) == mounts::holding(&mounts, path))
+        used.iter().any(|used| path.starts_with(used) || mounts::holding(mounts, used) == mounts::holding(mounts, path))
     };
     same_view && stuck.path.as_ref().is_some_and(shared)
 }

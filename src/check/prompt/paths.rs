@@ -8,7 +8,7 @@ use std::{
 use super::mentions::{self, Mention};
 use crate::{
     Result,
-    check::{Context, Outcome, Probe, Status},
+    check::{Context, Outcome, Probe},
     error::Doing,
     host::{fs, watch},
     text::{self, count},
@@ -24,10 +24,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn examine(cx: &Context, pattern: &str) -> Result<Outcome> {
     let ignored: Vec<PathBuf> = cx.profile.setting(ID, "ignore")?;
-    let files = match matching(cx, pattern) {
-        Ok(files) => files,
-        Err(error) => return Ok(Outcome::of_error(Status::Warn, error)),
-    };
+    let files = matching(cx, pattern)?;
     let (mut seen, mut missing, mut unread) = (HashSet::new(), Vec::new(), Vec::new());
     for file in &files {
         let name = cx.show(file.strip_prefix(&cx.launch.workspace).unwrap_or(file));
@@ -56,8 +53,14 @@ pub(super) fn matching(cx: &Context, pattern: &str) -> Result<Vec<PathBuf>> {
     let mut found = glob::glob_with(&whole.to_string_lossy(), options)
         .map_err(|error| error.msg)
         .doing(|| "this entry of run.prompts is not a pattern")?;
-    let paths = std::iter::from_fn(|| watch::on("a listing", base, || found.next())).flatten();
-    Ok(paths.filter(|path| fs::metadata(path).is_ok_and(|found| found.is_some_and(|found| found.is_file()))).collect())
+    let mut files = Vec::new();
+    while let Some(path) = watch::on("a listing", base, || found.next()) {
+        let path = path.doing(|| "cannot list the prompts")?;
+        if fs::metadata(&path)?.is_some_and(|found| found.is_file()) {
+            files.push(path);
+        }
+    }
+    Ok(files)
 }
 
 /// A path that the run's user cannot reach is missing too.

@@ -12,15 +12,19 @@ use crate::{
 const PAGES: u64 = 32;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let probe = |pattern: &'static String| Probe::new(pattern, || measure(cx, pattern)).in_workspace(cx);
+    let probe = |pattern: &'static String| {
+        Probe::new(pattern, || measure(cx, pattern)).in_workspace(cx).explained_by(super::paths::ID, pattern)
+    };
     Ok(cx.profile.run.prompts.iter().map(probe).collect())
 }
 
 fn measure(cx: &Context, pattern: &str) -> Result<Outcome> {
     let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096);
     let limit = PAGES * page as u64;
-    // A pattern that does not work is for `prompt.paths` to report.
-    let files = matching(cx, pattern).unwrap_or_default();
+    let files = matching(cx, pattern)?;
+    if files.is_empty() {
+        return Ok(Outcome::skip("No file matches it."));
+    }
     let long = files.iter().filter(|file| matches!(fs::metadata(file), Ok(Some(found)) if found.len() >= limit));
     let long: Vec<_> = long.map(|file| cx.show(file.strip_prefix(&cx.launch.workspace).unwrap_or(file))).collect();
     if long.is_empty() {

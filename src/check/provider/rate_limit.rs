@@ -25,7 +25,10 @@ fn judge(_: &Context, _: &dyn Agent, visit: &Visit) -> Outcome {
             Outcome::fail_if(retry_after.is_none_or(|wait| wait > RIDDEN_OUT), message)
                 .advice("wait, raise the account's limit, or share it through `preflight quota run`")
         }
-        Ok(_) => Outcome::pass("The provider is not turning requests away."),
+        Ok(answer) if answer.is_as_expected() => Outcome::pass("The provider is not turning requests away."),
+        Ok(Answer { status, .. }) => Outcome::skip(format!(
+            "HTTP {status} shows nothing of its limits; `provider.reachable` judges that answer."
+        )),
         Err(_) => Outcome::skip("The provider gave no answer."),
     }
 }

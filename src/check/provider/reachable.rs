@@ -4,7 +4,7 @@ use super::visit::{self, Answer, Visit};
 use crate::{
     Result,
     agent::{Agent, Protocol},
-    check::{Context, Outcome, Probe},
+    check::{Context, Outcome, Probe, Status},
     text,
 };
 
@@ -22,18 +22,22 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn judge(_: &Context, agent: &dyn Agent, visit: &Visit) -> Outcome {
     let base = &visit.endpoint.base;
     let correct = format!("start the provider, or correct its address ({})", base.origin);
-    let Answer { status, words, .. } = match &visit.answer {
+    let answer @ Answer { status, words, .. } = match &visit.answer {
         Ok(answer) => answer,
         Err(failure) => return Outcome::fail(text::sentence(&failure.message)).advice(correct),
     };
     let says = |what: &str| format!("The provider {what}, with HTTP {status}.\n{words}");
     match status {
-        401 | 403 if !visit.with_key => {
+        _ if answer.is_as_expected() => Outcome::pass("The provider answers."),
+        402 | 429 => Outcome::pass("The provider answers. Its limit is for `provider.rate-limit` to judge."),
+        _ if answer.refuses_key() && !visit.with_key => {
             Outcome::pass("The provider answers. Only a key is ever tried, and never a login.")
         }
         // A key may be allowed turns, and not the list of models.
-        401 | 403 => Outcome::fail_if(*status == 401 && !words.contains("scope"), says("refuses the key"))
-            .advice("replace the key"),
+        _ if answer.refuses_key() => {
+            Outcome::fail_if(*status != 403 && !words.contains("scope"), says("refuses the key"))
+                .advice("replace the key")
+        }
         404 | 405 => {
             let doubled = base
                 .value
@@ -53,6 +57,6 @@ fn judge(_: &Context, agent: &dyn Agent, visit: &Visit) -> Outcome {
         }
         300..=399 => Outcome::warn(says("points to another address, where preflight sends no key")).advice(correct),
         500.. => Outcome::fail(says("fails")).advice("wait for it, or mend the gateway"),
-        _ => Outcome::pass("The provider answers."),
+        _ => Outcome::new(Status::Unknown, says("refuses a request that a working one accepts")).advice(correct),
     }
 }

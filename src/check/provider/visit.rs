@@ -22,11 +22,30 @@ pub struct Visit {
 
 pub struct Answer {
     pub status: u16,
+    /// It answers an empty turn, and not the request for the list of models.
+    pub to_empty_turn: bool,
     /// The start of its body, safe to show.
     pub words: String,
     pub retry_after: Option<Duration>,
     /// Its clock, and ours.
     pub clocks: Option<(Timestamp, Timestamp)>,
+}
+
+impl Answer {
+    /// Google and xAI answer a bad key with 400, and say "API key not valid" or "Incorrect API key".
+    pub fn refuses_key(&self) -> bool {
+        let words = self.words.to_lowercase().replace([' ', '_', '-'], "");
+        matches!(self.status, 401 | 403) || self.status == 400 && words.contains("apikey")
+    }
+
+    /// Whether it is what a working provider says to a good key.
+    pub fn is_as_expected(&self) -> bool {
+        match self.status {
+            200..300 => true,
+            400 | 422 => self.to_empty_turn && !self.refuses_key(),
+            _ => false,
+        }
+    }
 }
 
 /// A probe for each agent whose provider may be contacted.
@@ -74,14 +93,14 @@ pub fn request(agent: &dyn Agent, endpoint: &Endpoint, path: &str) -> Result<Req
 
 fn visit(cx: &Context, agent: &dyn Agent, endpoint: &'static Endpoint) -> Visit {
     let key = if let Credential::Key(key) = &auth::account(cx, agent).credential { Some(key) } else { None };
-    let ask = |method, path, body| {
+    let ask = |method, path, body: Option<&[u8]>| {
         let mut request = request(agent, endpoint, path)?.header("content-type", "application/json");
         if endpoint.protocol == Protocol::Messages {
             request = request.header("anthropic-version", "2023-06-01");
         }
         request = key.iter().fold(request, |request, key| request.header(key.header, &key.header_value()));
         request = endpoint.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        request.send(method, body).map(read)
+        request.send(method, body).map(|response| read(response, body.is_some()))
     };
     let (models, turn) = endpoint.protocol.paths();
     let answer = match (ask("GET", models, None), turn) {
@@ -92,7 +111,7 @@ fn visit(cx: &Context, agent: &dyn Agent, endpoint: &'static Endpoint) -> Visit 
     Visit { endpoint, with_key: key.is_some(), answer }
 }
 
-fn read(mut response: Response) -> Answer {
+fn read(mut response: Response, to_empty_turn: bool) -> Answer {
     let theirs = response.header("date").and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
     let clocks = theirs.map(|theirs| (theirs, Timestamp::now()));
     let retry_after =
@@ -100,7 +119,7 @@ fn read(mut response: Response) -> Answer {
     let body = if response.is_success() { Vec::new() } else { response.bytes(16 << 10).unwrap_or_default() };
     let message = serde_json::from_slice::<serde_json::Value>(&body)
         .ok()
-        .and_then(|body| Some(body["error"]["message"].as_str()?.to_owned()));
+        .and_then(|body| Some(body["error"]["message"].as_str().or(body["error"].as_str())?.to_owned()));
     let words = message.map(|message| text::excerpt(message.as_bytes(), 2)).unwrap_or_default();
-    Answer { status: response.status, words, retry_after, clocks }
+    Answer { status: response.status, to_empty_turn, words, retry_after, clocks }
 }

@@ -3,6 +3,8 @@
 use std::{
     fmt,
     fs::File,
+    io::ErrorKind,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -16,6 +18,7 @@ use nix::{
 use super::dpkg;
 use crate::{
     Error, Result,
+    error::Doing,
     host::{Env, fs, process::Process, progress, watch},
     text::human,
 };
@@ -40,13 +43,17 @@ impl fmt::Display for Busy {
 }
 
 impl Busy {
-    pub fn now(env: &Env) -> Option<Self> {
+    pub fn now(env: &Env) -> Result<Option<Self>> {
         let dpkg = dpkg::folder(env);
-        let of_apt = ["/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"].map(PathBuf::from);
-        // They guard the machine's own database, and not one that `$DPKG_ADMINDIR` names.
-        let of_apt = of_apt.into_iter().filter(|_| dpkg == dpkg::folder(&Env::default()));
-        let mut locks = [dpkg.join("lock-frontend"), dpkg.join("lock")].into_iter().chain(of_apt);
-        Self::booting().or_else(|| locks.find_map(held))
+        let mut locks = vec![dpkg.join("lock-frontend"), dpkg.join("lock")];
+        // apt's guard the machine's own database, and not one that `$DPKG_ADMINDIR` names.
+        if dpkg == dpkg::folder(&Env::default()) {
+            locks.extend(["/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"].map(PathBuf::from));
+        }
+        if let Some(booting) = Self::booting() {
+            return Ok(Some(booting));
+        }
+        locks.into_iter().find_map(|lock| held(lock).transpose()).transpose()
     }
 
     /// cloud-init writes `status.json` as each stage starts and ends, and `result.json` after the last.
@@ -77,11 +84,36 @@ impl Busy {
     }
 }
 
-/// These are `fcntl` locks, which `flock` does not see. Only root may open the files to ask.
-fn held(path: PathBuf) -> Option<Busy> {
-    let file = watch::on("an open", &path, || File::open(&path)).ok()?;
+/// These are `fcntl` locks, which `flock` does not see.
+fn held(path: PathBuf) -> Result<Option<Busy>> {
+    let file = match watch::on("an open", &path, || File::open(&path)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return listed(path),
+        opened => opened.doing(|| format!("cannot open {}", path.display()))?,
+    };
     let mut lock =
         libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
-    watch::on("a lock", &path, || fcntl(&file, FcntlArg::F_GETLK(&mut lock))).ok()?;
-    (i32::from(lock.l_type) != libc::F_UNLCK).then(|| Busy::Lock(path, Process::find(lock.l_pid)))
+    fs::attempt("ask who holds", "a lock", &path, || Ok(fcntl(&file, FcntlArg::F_GETLK(&mut lock))?))?;
+    Ok((i32::from(lock.l_type) != libc::F_UNLCK).then(|| Busy::Lock(path, Process::find(lock.l_pid))))
+}
+
+/// Only root may open the locks, but anybody may read the kernel's list of them. Its lines are like
+/// `1: POSIX  ADVISORY  WRITE 412 fd:01:5513 0 EOF`. btrfs and overlays show `stat` another device than the one listed
+/// there, so only the inode is compared.
+fn listed(path: PathBuf) -> Result<Option<Busy>> {
+    let Some(found) = fs::metadata(&path)? else { return Ok(None) };
+    let table = match std::fs::read_to_string("/proc/locks") {
+        // gVisor has no such list, so there the programs that take these locks are looked for.
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let at_work = Process::all().find(|process| ["dpkg", "apt", "apt-get"].contains(&process.name.as_str()));
+            return Ok(at_work.map(|process| Busy::Lock(path, Some(process))));
+        }
+        table => table.doing(|| format!("cannot tell who holds {}: cannot read /proc/locks", path.display()))?,
+    };
+    let inode = format!(":{}", found.ino());
+    let holder = table.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "POSIX" | "OFDLCK", _, "WRITE", pid, file, ..] if file.ends_with(&inode) => Some(pid),
+        _ => None,
+    });
+    Ok(holder.map(|pid| Busy::Lock(path, pid.parse().ok().and_then(Process::find))))
 }

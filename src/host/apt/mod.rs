@@ -103,7 +103,8 @@ impl Apt {
     }
 
     pub fn wait(&self) -> Result<()> {
-        Busy::outwait(self.patience, || Busy::now(&self.env))
+        // Where the locks cannot be seen, apt itself waits for them or says why it cannot.
+        Busy::outwait(self.patience, || Busy::now(&self.env).ok().flatten())
     }
 
     pub fn update(&self) -> Result<()> {

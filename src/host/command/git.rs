@@ -4,6 +4,7 @@
 //! or an image does, and an agent may have written it. Every git command of a check is made here, and runs none of them.
 
 use std::{
+    cell::OnceCell,
     collections::BTreeSet,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
@@ -40,12 +41,21 @@ pub struct GuardedGit<'a> {
     folder: PathBuf,
     timeout: Duration,
     keeps_users_filters: bool,
+    /// The arguments that turn the filters off, once git has been asked for them.
+    filters_off: OnceCell<Result<Vec<OsString>>>,
 }
 
 impl<'a> GuardedGit<'a> {
     pub fn new(program: impl Into<PathBuf>, env: &'a Env, folder: &Path) -> Self {
         let (program, folder) = (program.into(), folder.into());
-        Self { program, env, folder, timeout: DEFAULT_TIMEOUT, keeps_users_filters: false }
+        Self {
+            program,
+            env,
+            folder,
+            timeout: DEFAULT_TIMEOUT,
+            keeps_users_filters: false,
+            filters_off: OnceCell::new(),
+        }
     }
 
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -71,7 +81,8 @@ impl<'a> GuardedGit<'a> {
             "diff" => &[SHALLOW, "--no-ext-diff", "--no-textconv"],
             _ => &[],
         };
-        let guarded = self.bare().args(&words[..settings * 2]).args(GUARDS).args(self.filters_off()?);
+        let filters_off = self.filters_off.get_or_init(|| self.list_filters_off()).clone()?;
+        let guarded = self.bare().args(&words[..settings * 2]).args(GUARDS).args(filters_off);
         Ok(guarded.arg(subcommand).args(flags).args(arguments))
     }
 
@@ -87,7 +98,7 @@ impl<'a> GuardedGit<'a> {
     }
 
     /// git has no switch for all filters, so each is emptied by name.
-    fn filters_off(&self) -> Result<Vec<OsString>> {
+    fn list_filters_off(&self) -> Result<Vec<OsString>> {
         let mut settings = filter_settings(self.bare())?;
         if self.keeps_users_filters && !settings.is_empty() {
             let users = filter_settings(self.bare().variable("GIT_DIR", "/dev/null"))?;

@@ -179,6 +179,14 @@ impl Output {
         matches!(self.ending, Ending::TimedOut(_))
     }
 
+    /// An error unless it exited by itself. Whoever reads a refusal from its status must not take silence for one.
+    pub fn in_time(self) -> Result<Self> {
+        match self.ending {
+            Ending::Exited(_) => Ok(self),
+            ending => bail!("{} {ending}", self.program),
+        }
+    }
+
     /// Its standard output, trimmed.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.stdout).trim().to_owned()

@@ -63,7 +63,7 @@ impl Builder {
             Network::Kept => enclosure.image.as_ref().and_then(|_| fs::read_to_string("/etc/resolv.conf").ok()),
         };
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).map_err(refusal)?;
-        let mut builder = Self::new(source, &enclosure.folder, privileged);
+        let mut builder = Self::new(source, &enclosure.folder, privileged)?;
         mount_new("tmpfs", Path::new(YARD), "mode=755").map_err(refusal)?;
         builder.assemble().doing(|| "cannot make a throwaway copy of the machine")?;
         if let Some(resolver) = resolver {
@@ -82,9 +82,9 @@ impl Builder {
         written::begin(builder.points)
     }
 
-    fn new(source: PathBuf, folder: &Path, privileged: bool) -> Self {
+    fn new(source: PathBuf, folder: &Path, privileged: bool) -> Result<Self> {
         let mut mounts = BTreeMap::new();
-        for mount in mounts::all() {
+        for mount in mounts::all()? {
             if let Ok(rest) = mount.point.strip_prefix(&source) {
                 mounts.insert(Path::new("/").join(rest), mount);
             }
@@ -95,7 +95,15 @@ impl Builder {
         let haunts = named.chain([folder.into(), "/tmp".into(), "/var/tmp".into()]);
         let haunts = haunts.filter_map(|path| path.canonicalize().ok()).collect();
         let yard = Path::new(YARD);
-        Self { source, root: yard.join("root"), store: yard.join("store"), mounts, points: vec![], privileged, haunts }
+        Ok(Self {
+            source,
+            root: yard.join("root"),
+            store: yard.join("store"),
+            mounts,
+            points: vec![],
+            privileged,
+            haunts,
+        })
     }
 
     fn assemble(&mut self) -> io::Result<()> {

@@ -59,7 +59,8 @@ pub(super) fn mount_kernel_folders(root: &Path, store: &Path) -> io::Result<()> 
 
     mount(Some("/sys"), &sys, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?;
     make_read_only(&sys)?;
-    for below in mounts::all().iter().filter(|mount| mount.point.starts_with(&sys) && mount.kind != "autofs") {
+    let mounts = mounts::all().map_err(io::Error::other)?;
+    for below in mounts.iter().filter(|mount| mount.point.starts_with(&sys) && mount.kind != "autofs") {
         // One that we cannot reach, the program cannot reach either.
         let _ = make_read_only(&below.point);
     }

@@ -95,3 +95,17 @@ fn an_apply_that_a_disk_cuts_short_does_not_say_that_it_changed_nothing() {
         });
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn init_names_a_frozen_folder_and_leaves_no_file_in_it() {
+    throwaway(|| {
+        let m = Machine::new();
+        let mut disk = Disk::mount(m.root().join("work"));
+        disk.freeze();
+        names(&m, "init", disk.path());
+        disk.thaw();
+        m.preflight(&["init"]).expect(0);
+        assert!(m.read("preflight.toml").contains("[run]"));
+    });
+}

@@ -1,4 +1,4 @@
-use super::{fails, warns};
+use super::{fails, passes, warns};
 use crate::support::Disk;
 
 faults! {
@@ -59,6 +59,32 @@ faults! {
         m.as_administrator("mkdir ../data; mount -t tmpfs -o noexec none ../data; cp /bin/true ../data; ! ../data/true");
         m.profile(&format!("run.workspace = '{}/data'", m.root().display()));
         fails().by_hand(|m| m.as_administrator("mount -o remount,exec ../data"))
+    };
+    temp_folder_that_is_missing: "fs.exec" => |m| {
+        m.set("TMPDIR", m.root().join("gone"));
+        fails().naming("No such file").by_hand(|m| drop(m.sh("mkdir $TMPDIR").expect(0)))
+    };
+    #[root] temp_folder_that_is_read_only: "fs.exec" => |m| {
+        // The machine itself stays on a mount of its own, which can be written.
+        m.as_administrator("mount --bind .. ..; mount --rbind /tmp /tmp; mount -o remount,bind,ro /tmp");
+        m.env.remove("TMPDIR");
+        m.write("~/.profile", "");
+        fails().naming("Read-only").then(|m| drop(m.sh(". ~/.profile; rm $(/usr/bin/mktemp)").expect(0)))
+    };
+    #[root] workspace_of_another_user: "fs.exec" => |m| {
+        m.profile("run.workspace = '.'");
+        m.as_administrator("chown -hR 54321 ..; chown root .; chmod 755 .");
+        m.through = Some("exec /usr/bin/setpriv --reuid=54321 --regid=54321 --clear-groups \"$@\"".into());
+        fails().naming("Permission denied").by_hand(|m| m.as_administrator("chown 54321 ."))
+    };
+    #[root] read_only_folder_that_no_run_is_said_to_use: "fs.exec" => |m| {
+        m.as_administrator("mount -t tmpfs -o ro none $PWD");
+        warns().naming("Read-only").by_hand(|m| m.as_administrator("umount -l $PWD"))
+    };
+    #[root] read_only_workspace_for_a_run_that_reads: "fs.exec" => |m| {
+        m.as_administrator("mount -t tmpfs -o ro none $PWD");
+        m.profile("run = { workspace = '.', work = 'read' }");
+        passes()
     };
     #[root] state_on_sshfs: "fs.shared" => |m| {
         m.codex("");

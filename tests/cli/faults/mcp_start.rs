@@ -47,6 +47,11 @@ faults! {
         m.server("lab", "sleep 0.15");
         fails().naming("first request")
     };
+    server_that_is_just_too_slow_once: "mcp.starts" => |m| {
+        m.codex(&format!("mcp_optional_startup_grace_ms = 2000\n{LAB}"));
+        m.server("lab", "if [ -e ~/warm ]; then rm ~/warm; else touch ~/warm; sleep 2; fi");
+        passes()
+    };
     slow_server_before_there_was_a_grace: "mcp.starts" => |m| {
         m.codex(LAB);
         m.agent("codex", "0.142.4");

@@ -31,6 +31,7 @@ mod declared;
 mod docker;
 mod fs;
 mod git;
+mod harmless;
 mod healthy;
 mod host;
 mod limits;
@@ -47,6 +48,7 @@ mod run;
 mod scorer;
 mod shell;
 mod together;
+mod unseen;
 
 const TABLE: &[&[&str]] = &[
     agent::COVERED,

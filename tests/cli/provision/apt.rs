@@ -61,14 +61,18 @@ fn it_waits_for_the_lock_and_for_cloud_init_but_not_for_its_own_parent() {
 
         machine.profile("packages.apt = ['pf-b']");
         let lock = hold_dpkg_lock(Path::new("/var/lib/dpkg"));
-        std::thread::scope(|scope| {
-            let apply = scope.spawn(|| machine.provision("apply"));
-            std::thread::sleep(Duration::from_secs(1));
-            machine.write("/run/cloud-init/result.json", "{}");
-            std::thread::sleep(Duration::from_secs(1));
-            drop(lock);
-            apply.join().unwrap().expect(0);
-        });
+        let shown = machine.path("~/progress");
+        let mut command = machine.command(binary());
+        command.args(["apply", "--only", "package"]).stdout(Stdio::null()).stderr(fs::File::create(&shown).unwrap());
+        let mut apply = command.spawn().unwrap();
+        let waits_for = |cause| eventually(Duration::from_secs(60), || machine.read(&shown).contains(cause));
+        assert!(waits_for("since cloud-init"), "{}", machine.read(&shown));
+        machine.write("/run/cloud-init/result.json", "{}");
+        assert!(waits_for("holds /var/lib/dpkg"), "{}", machine.read(&shown));
+        drop(lock);
+        assert!(eventually(Duration::from_secs(120), || apply.try_wait().unwrap().is_some()));
+        assert!(apply.wait().unwrap().success(), "{}", machine.read(&shown));
+        machine.sh("pf-b").expect(0);
     });
 }
 

@@ -1,6 +1,7 @@
 //! A real MCP handshake, with a server started or reached as its agent would. No tool is called.
 
 mod remote;
+mod start;
 mod stdio;
 
 use std::{
@@ -11,14 +12,18 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::fetch::Fetch;
+use start::Start;
+
+use super::fetch::{self, Fetch};
 use crate::{
     Result,
     agent::{Server, Tool, Transport},
+    bail,
     check::Context,
     text::{self, Period},
 };
 
+pub const MOST_SERVERS: usize = 1000;
 const MOST_TOOLS: usize = 100_000;
 /// A server gets this long even where its agent gives it less, to tell a slow one from a dead one.
 const LEAST_WAIT: Duration = Duration::from_secs(5);
@@ -26,8 +31,18 @@ const LEAST_WAIT: Duration = Duration::from_secs(5);
 pub struct Handshake {
     /// From its start until its tools were listed.
     pub took: Duration,
+    /// How much of that time it waited for a free core.
+    pub queued: Duration,
     pub tools: Vec<Tool>,
     pub noise: Option<Noise>,
+}
+
+impl Handshake {
+    /// How long it would have taken without the other work on the machine, of which the checks are a part.
+    /// A short wait may overlap with others, so it is taken off only where it is much of the whole.
+    pub fn own_time(&self) -> Duration {
+        if self.queued * 3 > self.took { self.took.saturating_sub(self.queued) } else { self.took }
+    }
 }
 
 /// A line on its standard output that was not JSON-RPC.
@@ -49,45 +64,84 @@ pub enum Trouble {
     Broken(String),
 }
 
+/// What came of trying a server.
+pub struct Attempt {
+    pub result: Result<Handshake, Trouble>,
+    /// It was started in an empty repository, in place of the workspace.
+    pub in_scratch: bool,
+}
+
 /// Made once for all the checks.
-pub fn of(cx: &Context, server: &'static Server) -> Result<&'static Result<Handshake, Trouble>> {
+pub fn of(cx: &Context, server: &'static Server) -> Result<&'static Attempt> {
+    if cx.agent(server.agent).servers().len() > MOST_SERVERS {
+        bail!("{} has more than the limit of {MOST_SERVERS} servers, so none was tried", server.agent);
+    }
     let patience = cx.profile.setting::<Period>("mcp.starts", "patience")?.0;
     let wait = server.start_timeout.value.max(LEAST_WAIT).min(patience);
     let skipped = |why: &str| Err(Trouble::Skipped(why.into()));
-    Ok(cx.once(server.subject(), || match &server.transport {
-        _ if !server.trusted => {
-            skipped("It is this folder's own, so it is tried only once run.workspace names the folder.")
-        }
-        Transport::Stdio { .. } => start(cx, server, wait),
-        _ if cx.terms.offline => skipped("It is reached over the network, and this is --offline."),
-        Transport::Http { url, .. } if url.starts_with("ws") => skipped("Servers on a WebSocket are not tried."),
-        Transport::Http { url, headers } | Transport::Sse { url, headers } => {
-            remote::greet(cx.agent(server.agent), server, url, headers, wait)
-        }
-    }))
+    let attempt = || {
+        let fetch = Fetch::of(&server.transport).filter(|fetch| !fetch.can_stay_offline);
+        let result = match (&server.transport, fetch) {
+            _ if !server.trusted => {
+                skipped("It is this folder's own, so it is tried only once run.workspace names the folder.")
+            }
+            (_, Some(Fetch { command, .. })) if cx.terms.offline => {
+                skipped(&format!("{command} may download it as it starts, and this is --offline."))
+            }
+            (Transport::Stdio { .. }, _) => return start(cx, server, wait),
+            _ if cx.terms.offline => skipped("It is reached over the network, and this is --offline."),
+            (Transport::Http { url, .. }, _) if url.starts_with("ws") => {
+                skipped("Servers on a WebSocket are not tried.")
+            }
+            (Transport::Http { url, headers } | Transport::Sse { url, headers }, _) => {
+                remote::greet(cx.agent(server.agent), server, url, headers, wait)
+            }
+        };
+        Ok(Attempt { result, in_scratch: false })
+    };
+    cx.once(server.subject(), attempt).as_ref().map_err(Clone::clone)
 }
 
-fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Handshake, Trouble> {
-    let held_back = Fetch::of(&server.transport).filter(|_| cx.terms.offline);
-    let mut env = server.env.clone();
-    env.extend(held_back.iter().flat_map(|_| Fetch::OFFLINE));
-    let attempt = || stdio::greet(&server.transport, &env, wait);
+fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Attempt> {
+    let start = Start::of(cx, server)?;
     // Two agents often share a server, and it may hold a port or a lock: after a death, each tries it alone.
     let twins: Vec<_> = cx.servers().filter(|(_, other)| other.transport == server.transport).collect();
     let turns: &RwLock<()> = cx.once(twins.first().map_or(server, |(_, first)| first).subject(), RwLock::default);
+    let alone = || {
+        let _alone = turns.write().unwrap_or_else(PoisonError::into_inner);
+        stdio::greet(&start, wait)
+    };
     let together = turns.read().unwrap_or_else(PoisonError::into_inner);
-    let first = attempt();
+    let first = stdio::greet(&start, wait);
     drop(together);
-    match (first, held_back) {
-        (Err(_), Some(fetch)) if server.env.which(&fetch.command, &cx.launch.workspace).is_some() => {
-            Err(Trouble::Skipped(format!("It does not start from {}'s cache, and this is --offline.", fetch.command)))
+    let result = match first {
+        Err(trouble) if cx.terms.offline && needs_download(server, &start, &trouble) => {
+            Err(Trouble::Skipped("It does not start from its runner's cache, and this is --offline.".into()))
         }
-        (Err(Trouble::Broken(_)), _) if twins.len() > 1 => {
-            let _alone = turns.write().unwrap_or_else(PoisonError::into_inner);
-            attempt()
-        }
-        (first, _) => first,
+        Err(_) if start.misses_files => Err(Trouble::Skipped(
+            "It needs this folder's files, so it is tried with them only once run.workspace names the folder.".into(),
+        )),
+        Err(Trouble::Broken(_)) if twins.len() > 1 => alone(),
+        // One timing that just misses may be another program's burst.
+        Ok(first) if just_misses(server, &first) => match alone() {
+            Ok(second) if second.took < first.took => Ok(second),
+            _ => Ok(first),
+        },
+        first => first,
+    };
+    Ok(Attempt { result, in_scratch: start.scratch.is_some() })
+}
+
+fn needs_download(server: &Server, start: &Start, trouble: &Trouble) -> bool {
+    match Fetch::of(&server.transport) {
+        Some(fetch) => start.env.which(&fetch.command, &start.folder).is_some(),
+        None => matches!(trouble, Trouble::Broken(words) if fetch::is_cache_miss(words)),
     }
+}
+
+fn just_misses(server: &Server, handshake: &Handshake) -> bool {
+    let grace = server.grace.as_ref().map(|grace| grace.value);
+    grace.is_some_and(|grace| (grace..grace * 3).contains(&handshake.took) && handshake.took < LEAST_WAIT)
 }
 
 /// A way to exchange messages. `method` is the request that is being waited on.
@@ -121,7 +175,7 @@ fn converse(channel: &mut impl Channel, started: Instant) -> Result<Handshake, T
         let cursor = listed["nextCursor"].as_str().filter(|cursor| !cursor.is_empty());
         page = cursor.map(|cursor| json!({"cursor": cursor}));
     }
-    Ok(Handshake { took: started.elapsed(), tools, noise: None })
+    Ok(Handshake { took: started.elapsed(), queued: Duration::ZERO, tools, noise: None })
 }
 
 fn ask(channel: &mut impl Channel, id: u64, method: &'static str, params: Value) -> Result<Value, Trouble> {
@@ -151,4 +205,17 @@ fn ask(channel: &mut impl Channel, id: u64, method: &'static str, params: Value)
 /// `None` for what is not a JSON-RPC message.
 fn message_in(bytes: &[u8]) -> Option<Value> {
     serde_json::from_slice(bytes).ok().filter(|message: &Value| message.get("jsonrpc").is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_long_wait_for_a_core_is_taken_off_a_start() {
+        for (took, queued, own) in [(1200, 1100, 100), (1200, 100, 1200), (1200, 0, 1200), (100, 150, 0)] {
+            let [took, queued, own] = [took, queued, own].map(Duration::from_millis);
+            assert_eq!(Handshake { took, queued, tools: Vec::new(), noise: None }.own_time(), own);
+        }
+    }
 }

@@ -4,24 +4,25 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Channel, Handshake, Noise, Trouble, converse, message_in};
+use super::{Channel, Handshake, Noise, Start, Trouble, converse, message_in};
 use crate::{
-    agent::Transport,
     host::{
-        Command, Env,
+        Command,
         command::{Child, Ending, OUTPUT_LIMIT, Reply},
+        process,
     },
     text,
 };
 
-pub fn greet(transport: &Transport, env: &Env, wait: Duration) -> Result<Handshake, Trouble> {
-    let Transport::Stdio { command, args, folder } = transport else { unreachable!("only a program is started") };
+pub fn greet(start: &Start, wait: Duration) -> Result<Handshake, Trouble> {
+    let Start { command, args, folder, env, .. } = start;
     let child = Command::new(command, env).args(args).folder(folder).timeout(wait).start();
     let child = child.map_err(|error| Trouble::Broken(error.message))?;
     let started = Instant::now();
     let mut pipes = Pipes { child, wait, deadline: started + wait, noise: None, talking: false };
     let handshake = converse(&mut pipes, started)?;
-    Ok(Handshake { noise: pipes.close(), ..handshake })
+    let queued = process::time_queued(pipes.child.pid());
+    Ok(Handshake { queued, noise: pipes.close(), ..handshake })
 }
 
 struct Pipes {

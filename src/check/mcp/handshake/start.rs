@@ -1,0 +1,134 @@
+//! Where a server's program is started.
+//!
+//! A program loads code from its working folder: `python3 -m` imports from it, and `npx` prefers its `node_modules`.
+//! So where nobody has vouched for the workspace, the user's own server gets an empty repository in its place.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+
+use crate::{
+    Result,
+    agent::{Agent, Owner, Server, Transport},
+    check::{Context, Scratch},
+    host::{Env, fs},
+};
+
+/// A server's command line, as it is to be started.
+pub struct Start {
+    pub command: String,
+    pub args: Vec<String>,
+    pub folder: PathBuf,
+    pub env: Env,
+    /// What stands in for the workspace, if anything does.
+    pub scratch: Option<Scratch>,
+    /// Its definition refers to files of the workspace that it does not get.
+    pub misses_files: bool,
+}
+
+impl Start {
+    pub fn of(cx: &Context, server: &Server) -> Result<Self> {
+        let Transport::Stdio { command, args, folder } = server.transport.clone() else {
+            unreachable!("only a program is started")
+        };
+        let mut start = Self { command, args, folder, env: server.env.clone(), scratch: None, misses_files: false };
+        // Otherwise npx leaves a log and a time stamp in ~/.npm at every check.
+        start.env.extend([("npm_config_logs_dir", "/dev/null"), ("npm_config_update_notifier", "false")]);
+        let agent = cx.agent(server.agent);
+        if !may_run_workspace_code(cx, agent) {
+            start.leave_workspace(cx, agent)?;
+        }
+        Ok(start)
+    }
+
+    /// Replaces the workspace wherever the server would get it merely for being started there, as through `${PWD}`.
+    /// A path that the user wrote out in full is their own choice, and stays.
+    fn leave_workspace(&mut self, cx: &Context, agent: &dyn Agent) -> Result<()> {
+        let (workspace, chosen) = (&cx.launch.workspace, written_out(cx, agent));
+        let scratch = Scratch::repository(cx)?;
+        let real = workspace.to_string_lossy();
+        let moved = |text: &str| {
+            if chosen.contains(text) {
+                return text.to_owned();
+            }
+            replace_folder(text, &real, &scratch.path().to_string_lossy())
+        };
+        if self.folder.starts_with(workspace) && !chosen.iter().any(|text| Path::new(text) == self.folder) {
+            let words = [&self.command].into_iter().chain(&self.args).flat_map(|arg| arg.split([' ', '=']));
+            let mut files = words.filter(|word| Path::new(word).is_relative() && Path::new(word).file_name().is_some());
+            let is_there = |word: &str| matches!(fs::metadata(&workspace.join(word)), Ok(Some(_)));
+            self.misses_files = self.folder != *workspace || files.any(is_there);
+            self.folder = scratch.path().into();
+        }
+        for word in [&mut self.command].into_iter().chain(&mut self.args) {
+            let new = moved(word);
+            self.misses_files |= new != *word;
+            *word = new;
+        }
+        for (name, value) in self.env.clone().iter() {
+            if Path::new(value) == workspace && !chosen.contains(value) || name == "PWD" {
+                self.env.set(name, scratch.path());
+            } else if agent.env().get(name) != Some(value) && name != "PATH" {
+                self.env.set(name, moved(value));
+            }
+        }
+        self.scratch = Some(scratch);
+        Ok(())
+    }
+}
+
+fn may_run_workspace_code(cx: &Context, agent: &dyn Agent) -> bool {
+    let (workspace, home) = (&cx.launch.workspace, &cx.launch.user.home);
+    // A home is the user's own, and a folder above it, such as `/`, is the machine's unless it is a checkout.
+    let is_own = || {
+        workspace == home || home.starts_with(workspace) && matches!(fs::metadata(&workspace.join(".git")), Ok(None))
+    };
+    // `run` is about to start the agent there.
+    cx.launch.workspace_named || cx.terms.hands_over_env || agent.trusts_workspace() || is_own()
+}
+
+/// The values in the user's own configuration that hold the workspace's path, before any variable is expanded.
+fn written_out(cx: &Context, agent: &dyn Agent) -> &'static HashSet<String> {
+    let find = || {
+        let layers = agent.settings().iter().chain(agent.server_layers());
+        let mut values: Vec<_> =
+            layers.filter(|layer| layer.owner != Owner::Project).map(|layer| &layer.tree).collect();
+        let (workspace, mut found) = (cx.launch.workspace.to_string_lossy(), HashSet::new());
+        while let Some(value) = values.pop() {
+            match value {
+                Value::String(text) if text.contains(&*workspace) => drop(found.insert(text.clone())),
+                Value::Array(items) => values.extend(items),
+                Value::Object(table) => values.extend(table.values()),
+                _ => {}
+            }
+        }
+        found
+    };
+    cx.once(format!("paths written out for {}", agent.name()), find)
+}
+
+/// Replaces a folder where it is a whole path or the start of one, so that `/app` is not found in `/srv/app2`.
+fn replace_folder(text: &str, folder: &str, new: &str) -> String {
+    let is_in_a_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    let (mut replaced, mut copied) = (String::new(), 0);
+    for (at, _) in text.match_indices(folder) {
+        let end = at + folder.len();
+        if !text[..at].ends_with(is_in_a_name) && !text[end..].starts_with(is_in_a_name) {
+            replaced.extend([&text[copied..at], new]);
+            copied = end;
+        }
+    }
+    replaced + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_whole_folders_are_replaced() {
+        let text = "/app --root=/app/src /app2 /srv/app /lib:/app";
+        assert_eq!(super::replace_folder(text, "/app", "/new"), "/new --root=/new/src /app2 /srv/app /lib:/new");
+    }
+}

@@ -1,0 +1,88 @@
+//! Folders in which a check's programs may write, so that they need not write in the workspace.
+
+use std::{
+    collections::BTreeSet,
+    fs::Permissions,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    time::Duration,
+};
+
+use super::Context;
+use crate::{Error, Result, host::fs};
+
+/// A private folder outside the work tree, which is removed when this is dropped.
+pub struct Scratch(PathBuf);
+
+fn in_use() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+    static IN_USE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    IN_USE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Scratch {
+    /// A temp folder that cannot be used is for `fs.exec` to report, so the system's others are tried too.
+    pub fn new(cx: &Context) -> Result<Self> {
+        let parents = [cx.launch.temp_folder(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
+        let mut first_error = None;
+        for parent in parents.iter().filter(|parent| parent.is_absolute() && !cx.launch.is_in_work_tree(parent)) {
+            let mut builder = tempfile::Builder::new();
+            builder.prefix("preflight-").permissions(Permissions::from_mode(0o700));
+            match fs::attempt("write in", "a new folder", parent, || builder.tempdir_in(parent)) {
+                Ok(folder) => {
+                    let path = folder.keep();
+                    in_use().insert(path.clone());
+                    return Ok(Self(path));
+                }
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| Error::new("every temp folder is inside the workspace")))
+    }
+
+    /// An empty git repository. These three entries are all that git asks of one, and take no process to make.
+    pub fn repository(cx: &Context) -> Result<Self> {
+        let scratch = Self::new(cx)?;
+        let git = scratch.path().join(".git");
+        fs::create_private_folder(&git.join("objects"))?;
+        fs::create_private_folder(&git.join("refs"))?;
+        scratch.write(".git/HEAD", "ref: refs/heads/main\n")?;
+        Ok(scratch)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Writes a file in it, without the cost of a sync.
+    pub fn write(&self, name: &str, text: &str) -> Result<()> {
+        let file = self.0.join(name);
+        fs::attempt("write", "a write", &file, || std::fs::write(&file, text))
+    }
+
+    /// Removes those that are still in use, for a process that is about to exit in the middle of its checks.
+    /// Another thread does it, since their disk may be the reason.
+    pub fn remove_all(timeout: Duration) {
+        let folders = in_use().clone();
+        if folders.is_empty() {
+            return;
+        }
+        let (done, finished) = mpsc::channel();
+        let remove = move || {
+            for folder in folders {
+                let _ = fs::remove_tree(&folder);
+            }
+            let _ = done.send(());
+        };
+        if std::thread::Builder::new().spawn(remove).is_ok() {
+            let _ = finished.recv_timeout(timeout);
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = fs::remove_tree(&self.0);
+        in_use().remove(&self.0);
+    }
+}
