@@ -84,6 +84,8 @@ impl Task for Rollback {
     type Detail = Nothing;
 
     fn perform(self, _: Request) -> Result<Answer> {
+        // The diff may show what a secret replaced, or was replaced by.
+        super::remember_secrets(&Default::default())?;
         let state = state_folder(&Env::current());
         let journal = Journal::under(&state);
         let mut transaction = journal.begin(LOCK_PATIENCE)?;

@@ -18,9 +18,7 @@ pub fn remember_secrets(selection: &Selection) -> Result<()> {
     let applied = Applied::under(&state_folder(&env)).as_recorded().unwrap_or_default();
     let profiles: Vec<_> = named.into_iter().chain(applied).map(|resolved| resolved.profile).collect();
     for profile in &profiles {
-        for source in profile.secrets.values().chain(profile.files.values().flat_map(|file| &file.secret)) {
-            let _ = source.read(&env);
-        }
+        let _ = profile.read_secrets(&env);
     }
     // The blank profile stands for the caller, who has keys of their own even where the run is another user's.
     let mut users = Vec::new();

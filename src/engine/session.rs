@@ -33,7 +33,9 @@ impl Session {
         let state = state_folder(&env);
         let (Selected { resolved, source_changed }, secrets) = match request.supplied.take() {
             Some(Supplied { resolved, secrets }) => {
-                (Selected { resolved: resolved.with_vars(&request.selection.vars), source_changed: false }, secrets)
+                let resolved = resolved.with_vars(&request.selection.vars);
+                resolved.profile.remember_undeclared_secrets();
+                (Selected { resolved, source_changed: false }, secrets)
             }
             None => {
                 let selected = request.selection.resolve(&state)?;

@@ -94,7 +94,6 @@ impl UserData<'_> {
         for table in ["secrets", "programs"] {
             value[table].take();
         }
-        secret::remember_in_tree("", &value);
         gather(&value, &mut Vec::new(), &mut texts);
         // A file that is not text, or is filled from variables, shows more in the bytes that it will hold.
         for (path, file) in &profile.files {

@@ -13,6 +13,7 @@ mod parse;
 mod provision;
 mod quota;
 mod scorer;
+mod secrets;
 mod select;
 mod validate;
 
@@ -32,15 +33,12 @@ pub use provision::*;
 pub use quota::*;
 use schemars::JsonSchema;
 pub use scorer::*;
+pub use secrets::{SecretSource, stored_secret_path};
 pub use select::{Selected, Selection};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{
-    Result,
-    host::{Env, User, fs},
-    text::{Period, Secret},
-};
+use crate::text::Period;
 
 /// What a host must be like for a run. Every table is optional.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -147,32 +145,6 @@ impl std::fmt::Display for AgentName {
     }
 }
 
-/// Read on the machine where preflight is started.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SecretSource {
-    /// A variable's name.
-    Env(String),
-    /// A file, whose last line end is dropped.
-    File(PathBuf),
-}
-
-impl SecretSource {
-    fn text(&self, env: &Env) -> Result<Option<String>> {
-        match self {
-            Self::Env(name) => Ok(env.get(name).map(str::to_owned)),
-            Self::File(path) => fs::read_text(&User::current(env).expand(path)),
-        }
-    }
-
-    /// `None` if it is missing or empty.
-    pub fn read(&self, env: &Env) -> Result<Option<Secret>> {
-        let value = self.text(env)?;
-        let value = value.map(|value| value.trim_end_matches(['\r', '\n']).to_owned());
-        Ok(value.filter(|value| !value.is_empty()).map(Secret::from))
-    }
-}
-
 /// The identity for commits. It replaces any that the host has.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -241,19 +213,6 @@ impl Profile {
         leaves(self.settings_of(agent), &[])
     }
 
-    /// The values of those secrets whose sources are present here. Those under `[files]` go by their paths, and keep
-    /// their last line end.
-    pub fn read_secrets(&self, env: &Env) -> Result<BTreeMap<String, Secret>> {
-        let read = |(name, source): (&String, &SecretSource)| {
-            Some(source.read(env).transpose()?.map(|value| (name.clone(), value)))
-        };
-        let read_whole = |(path, file): (&PathBuf, &File)| {
-            let text = file.secret.as_ref()?.text(env).map(|text| text.filter(|text| !text.trim().is_empty()));
-            Some(text.transpose()?.map(|text| (path.display().to_string(), Secret::from(text))))
-        };
-        self.secrets.iter().filter_map(read).chain(self.files.iter().filter_map(read_whole)).collect()
-    }
-
     /// As JSON, without the keys that are not set, and with each file's content as the text of its SHA-256.
     fn to_value(&self) -> Value {
         fn drop_nulls(value: &mut Value) {
@@ -270,9 +229,4 @@ impl Profile {
         drop_nulls(&mut value);
         value
     }
-}
-
-/// Where `apply` keeps a secret for the user whose home this is.
-pub fn stored_secret_path(home: &std::path::Path, name: &str) -> PathBuf {
-    home.join(".config/preflight/secrets").join(name)
 }

@@ -128,3 +128,20 @@ fn a_token_in_a_repositorys_url_is_refused_unquoted() {
     let ran = m.preflight(&["--offline", "--only", "repo"]).expect(2);
     assert!(ran.stderr.contains("or a token") && !ran.stderr.contains("hid"), "{ran:?}");
 }
+
+#[test]
+fn white_space_around_a_secret_in_a_file_is_no_part_of_it() {
+    let mut m = Machine::new();
+    m.profile("secrets.KEY.file = '~/key'");
+    for saved in ["two words \n", "\u{feff}\r\n\ttwo words\r\n \r\n", " two words\u{a0}"] {
+        m.write("~/key", saved);
+        m.preflight(&["run", "--only", "secret", "--", "sh", "-c", "test \"$KEY\" = 'two words'"]).expect(0);
+    }
+}
+
+#[test]
+fn a_value_that_the_profile_holds_under_a_secrets_name_is_masked() {
+    let mut m = Machine::new();
+    m.profile("env.LAB_TOKEN = 'hid1-written'\ncommands.leak.check = 'echo got $LAB_TOKEN; false'");
+    assert!(m.preflight(&["check", "--only", "command"]).expect(1).stdout.contains("got [redacted]"));
+}

@@ -1,0 +1,84 @@
+//! Where a profile's secrets come from, and reading them.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Profile;
+use crate::{
+    Result,
+    host::{Env, User, fs},
+    text::{Secret, secret},
+};
+
+/// Read on the machine where preflight is started.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SecretSource {
+    /// A variable's name.
+    Env(String),
+    /// A file. For a variable, the white space around its text is dropped.
+    File(PathBuf),
+}
+
+impl SecretSource {
+    /// As a variable's value. `None` if it is missing or empty.
+    pub fn read(&self, env: &Env) -> Result<Option<Secret>> {
+        let value = match self {
+            Self::Env(name) => env.get(name).unwrap_or_default().trim_end_matches(['\r', '\n']).to_owned(),
+            // An editor shows none of the white space that a paste brings along.
+            Self::File(path) => fs::read_text(&User::current(env).expand(path))?.unwrap_or_default().trim().to_owned(),
+        };
+        Ok((!value.is_empty()).then(|| value.into()))
+    }
+
+    /// As a file's content. `None` if it is missing or blank.
+    fn read_whole(&self, env: &Env) -> Result<Option<Secret>> {
+        let content = match self {
+            Self::Env(name) => env.get(name).unwrap_or_default().as_bytes().to_vec(),
+            Self::File(path) => fs::read_text(&User::current(env).expand(path))?.unwrap_or_default().into_bytes(),
+        };
+        Ok((!content.trim_ascii().is_empty()).then(|| content.into()))
+    }
+}
+
+impl Profile {
+    /// The values of those secrets whose sources are present here. Those under `[files]` go by their paths.
+    ///
+    /// Masking learns all that can be read, even if one cannot.
+    pub fn read_secrets(&self, env: &Env) -> Result<BTreeMap<String, Secret>> {
+        self.remember_undeclared_secrets();
+        let mut read = Vec::new();
+        for (name, source) in &self.secrets {
+            read.push((name.clone(), source.read(env)));
+        }
+        for (path, file) in &self.files {
+            if let Some(source) = &file.secret {
+                read.push((path.display().to_string(), source.read_whole(env)));
+            }
+        }
+        let mut secrets = BTreeMap::new();
+        for (name, value) in read {
+            if let Some(value) = value? {
+                secrets.insert(name, value);
+            }
+        }
+        Ok(secrets)
+    }
+
+    /// Has masking learn the values that the profile itself holds under a secret's name, as in `env.API_TOKEN`.
+    pub fn remember_undeclared_secrets(&self) {
+        let Self { vars, env, mcp, claude, codex, gemini, opencode, run, .. } = self;
+        secret::remember_in_tree("", &json!([vars, env, mcp, claude, codex, gemini, opencode, run.flags]));
+    }
+}
+
+/// Where `apply` keeps a secret for the user whose home this is.
+pub fn stored_secret_path(home: &Path, name: &str) -> PathBuf {
+    home.join(".config/preflight/secrets").join(name)
+}
