@@ -15,7 +15,7 @@ use crate::{
     error::Doing,
     host::{Env, User, fs},
     profile::{AgentName, Profile, stored_secret_path},
-    text::{Secret, secret},
+    text::Secret,
 };
 
 pub struct Launch {
@@ -125,13 +125,6 @@ impl Launch {
             Some(content) => Ok(Some(content.to_vec())),
             None => fs::read(path),
         }
-    }
-
-    /// The variables in a `.env` file that an agent reads.
-    pub fn dotenv(&self, path: &Path) -> Vec<(String, String)> {
-        let bytes = self.read(path).ok().flatten().unwrap_or_default();
-        let variables = dotenvy::from_read_iter(bytes.as_slice()).flatten();
-        variables.inspect(|(name, value)| secret::remember_if_named(name, value)).collect()
     }
 
     /// The path that a variable holds, as the run would take it.

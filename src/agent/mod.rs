@@ -5,6 +5,7 @@
 mod account;
 mod claude;
 mod codex;
+mod dotenv;
 mod expand;
 mod facts;
 mod flags;

@@ -156,7 +156,9 @@ impl Claude {
         let layer = self.layer_of(server);
         match adjustment {
             Adjustment::Define(declared) => define(layer, server, declared),
-            Adjustment::Set { variable, value } => layer.set(&[server, "env", variable], value),
+            Adjustment::Set { variable, value } => {
+                layer.set(&[server, "env", variable], value.replace("${", &format!("{}{{", expand::DOLLAR)))
+            }
             Adjustment::Forward(variable) => layer.set(&[server, "env", variable], format!("${{{variable}}}")),
             Adjustment::ToolTimeout(limit) => {
                 let ((total, idle), milliseconds) =

@@ -99,7 +99,7 @@ fn flag_layers(flags: &Flags) -> Vec<Layer> {
 /// `.env` overrides the shell's values, but may not set codex's own variables.
 fn with_dotenv(launch: &Launch, home: &Path) -> Env {
     let mut env = launch.env.clone();
-    let variables = launch.dotenv(&home.join(".env")).into_iter();
+    let variables = super::dotenv::read_as_rust(launch, &home.join(".env")).into_iter();
     env.extend(variables.filter(|(name, _)| !name.to_ascii_uppercase().starts_with("CODEX_")));
     env
 }

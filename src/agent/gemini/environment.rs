@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use crate::{
-    agent::{Launch, Layers, layers::strings},
+    agent::{Launch, Layers, dotenv, layers::strings},
     host::{Env, fs},
 };
 
 /// All that a `.env` file may set in a folder that is not trusted.
 const SIGN_IN: [&str; 4] = ["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"];
+/// What only a `.env` file under `.gemini` may set, by default.
+const OWN_ONLY: [&str; 4] =
+    ["DEBUG", "DEBUG_MODE", "GEMINI_CLI_IDE_SERVER_STDIO_COMMAND", "GEMINI_CLI_IDE_SERVER_STDIO_ARGS"];
 
 const ALWAYS_PASSED: &str = "PATH TEMP TMP HOME LANG SHELL TMPDIR USER LOGNAME TERM COLORTERM ADDITIONAL_CONTEXT \
     AVAILABLE_LABELS BRANCH_NAME DESCRIPTION EVENT_NAME GITHUB_ENV IS_PULL_REQUEST ISSUES_TO_TRIAGE ISSUE_BODY \
@@ -38,11 +41,20 @@ pub fn with_dotenv(launch: &Launch, home: &Path, trusted: bool, only_home: bool)
     let files = launch.workspace.ancestors().chain([home]).flat_map(|folder| {
         [trusted.then(|| folder.join(".gemini/.env")), (!only_home || folder == home).then(|| folder.join(".env"))]
     });
-    let nearest = files.flatten().find(|file| fs::exists(file));
-    let mut variables = nearest.map(|file| launch.dotenv(&file)).unwrap_or_default();
-    variables.retain(|(name, _)| launch.env.get(name).is_none() && (trusted || SIGN_IN.contains(&name.as_str())));
     let mut env = launch.env.clone();
-    env.extend(variables);
+    let Some(nearest) = files.flatten().find(|file| fs::exists(file)) else { return env };
+    let is_its_own = nearest.to_string_lossy().contains(".gemini");
+    for (name, mut value) in dotenv::read_as_node(launch, &nearest) {
+        let is_allowed =
+            (trusted || SIGN_IN.contains(&name.as_str())) && (is_its_own || !OWN_ONLY.contains(&name.as_str()));
+        if !is_allowed || launch.env.get(&name).is_some() {
+            continue;
+        }
+        if !trusted {
+            value.retain(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        }
+        env.set(name, value);
+    }
     env
 }
 

@@ -99,22 +99,29 @@ impl Gemini {
         expand::dollars(text, |reference| reference.value_in(&self.env))
     }
 
-    /// In `env` and `headers`, a second pass empties those that were left.
+    /// In `env` and `headers`, a second pass empties those that were left. It spares `$1`, and takes `\$` for `$`.
     fn expand_fully(&self, text: &str, garbled: &mut Vec<Garbled>) -> String {
-        expand::dollars(&self.expand(text), |reference| {
+        let mut empty = |reference: &expand::Reference| {
+            if !reference.is_braced() && reference.variable.starts_with(|c: char| c.is_ascii_digit()) {
+                return None;
+            }
             garbled.push(Garbled::unset(reference.variable, "nothing in its place"));
             Some(String::new())
-        })
+        };
+        self.expand(text).split("\\$").map(|piece| expand::dollars(piece, &mut empty)).collect::<Vec<_>>().join("$")
     }
 
     pub(super) fn adjust_server(&self, server: &str, adjustment: Adjustment) -> Fix {
         let layer = self.layer_of(server);
         match adjustment {
             Adjustment::Define(declared) => self.define(server, declared),
-            Adjustment::Set { variable, value } if environment::is_unsettable(variable) || value.contains('$') => {
+            Adjustment::Set { variable, .. } if environment::is_unsettable(variable) => {
                 Fix::advice(format!("set {variable} under [env], or in a wrapper script: gemini-cli would not keep it"))
             }
-            Adjustment::Set { variable, value } => layer.set(&[TABLE, server, "env", variable], value),
+            Adjustment::Set { variable, value } => {
+                // The first pass leaves `\$`, which the second takes for a dollar sign.
+                layer.set(&[TABLE, server, "env", variable], value.replace('$', &format!("\\{}", expand::DOLLAR)))
+            }
             Adjustment::Forward(variable) => layer.set(&[TABLE, server, "env", variable], format!("${{{variable}}}")),
             Adjustment::ToolTimeout(limit) | Adjustment::StartTimeout(limit) => {
                 layer.set(&[TABLE, server, "timeout"], whole(limit, MILLISECOND))

@@ -11,6 +11,7 @@ use crate::{
 };
 
 const NAMES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
+const EMPTY: &str = "/dev/null";
 
 pub fn layers(launch: &Launch, folder: &Path) -> Layers {
     let present = |folder: PathBuf, owner| {
@@ -67,8 +68,18 @@ pub fn with_variables(text: &str, env: &Env) -> String {
     expand::braces(text, "{env:", |variable| env.get(variable).unwrap_or_default().into())
 }
 
+/// Text that opencode turns into `value`. It has no escape, so a reference is split by one to an empty file, which is
+/// the last kind to be replaced.
+pub fn literal(value: &str) -> String {
+    // In this order, the references that are put in are not split themselves.
+    value.replace("{file:", &format!("{{{{file:{EMPTY}}}file:")).replace("{env:", &format!("{{{{file:{EMPTY}}}env:"))
+}
+
 /// What `{file:name}` in this layer stands for, which is usually a key.
 pub fn referred(launch: &Launch, layer: &Layer, name: &str) -> Result<Secret> {
+    if name == EMPTY {
+        return Ok(String::new().into());
+    }
     let beside = layer.path.as_deref().map_or(launch.workspace.as_path(), fs::folder_of);
     let path = beside.join(launch.user.expand(Path::new(name)));
     match fs::read_text(&path)? {

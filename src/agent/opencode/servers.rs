@@ -99,7 +99,7 @@ impl Opencode {
         let set = |field: &[&str], value: Value| self.layer_of(&key).set(&[&key, field].concat(), value);
         match adjustment {
             Adjustment::Define(declared) => self.define(&key, declared),
-            Adjustment::Set { variable, value } => set(&["environment", variable], value.into()),
+            Adjustment::Set { variable, value } => set(&["environment", variable], files::literal(value).into()),
             Adjustment::Forward(variable) => set(&["environment", variable], format!("{{env:{variable}}}").into()),
             Adjustment::ToolTimeout(limit) | Adjustment::StartTimeout(limit) => {
                 // Neither limit may fall as the other is raised.

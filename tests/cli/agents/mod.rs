@@ -105,3 +105,23 @@ fn configurations_as_people_write_them_raise_no_alarm() {
         );
     }
 }
+
+/// Each part of it is a reference to some agent.
+const LITERAL: &str = r"${HOME} $HOME ${NONE:-x} \$HOME $1 $$ {env:HOME} {file:/none} $";
+
+#[test]
+fn a_declared_variable_reaches_the_server_as_it_is_written() {
+    let mut machine = Machine::new();
+    machine.server("lab", "printf 'got %s\\n' \"$TEXT\" >>~/seen");
+    machine.codex("");
+    machine.claude("{}");
+    machine.gemini("{}");
+    machine.opencode("{}");
+    machine.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
+    machine.profile(&format!("mcp.lab = {{ command = 'lab', env.TEXT = '{LITERAL}' }}"));
+    machine.preflight(&["apply", "--offline", "--only", "setting,mcp.env,agent.config"]).expect(0);
+    let ran = machine.preflight(&["check", "--offline", "--only", "mcp.starts", "--format", "json"]);
+    assert_eq!(ran.findings("mcp.starts").len(), 4);
+    let seen = machine.read("~/seen");
+    assert!(seen.lines().count() >= 4 && seen.lines().all(|line| line == format!("got {LITERAL}")), "{seen}");
+}

@@ -34,7 +34,7 @@ const CODEX: Real = Real {
     name: "codex",
     run: r#"codex exec -m lab -c model_provider=x -c "model_providers.x={name='x',base_url='$URL/v1'}" hi"#,
     files: &[
-        ("~/.codex/.env", "T_FILE=file"),
+        ("~/.codex/.env", "T_FILE=${T_PLAIN}-$TZ-'$TZ'"),
         (
             "~/.codex/config.toml",
             "[mcp_servers.a]\ncommand = 'lab'\nargs = ['a']\nrequired = true\nenv_vars = ['T_FILE']\nenv.T_TOKEN = '${T_TOKEN}'\n[mcp_servers.a]\nrequired = true\n[mcp_servers.hidden]\ncommand = 'lab'\nargs = ['hidden']\n",
@@ -97,7 +97,7 @@ const GEMINI: Real = Real {
     name: "gemini",
     run: "gemini -m gemini-2.5-pro -p hi",
     files: &[
-        ("~/.gemini/.env", "T_FILE=file\nT_PLAIN=loses"),
+        ("~/.gemini/.env", "\u{feff}T_FIRST=it's\r\nT_FILE: file # note\nT_PLAIN=loses\nT_RAW=\"$T_PLAIN#\""),
         (
             "~/.gemini/settings.json",
             r#"{"security": {"auth": {"selectedType": "gemini-api-key"}}, "mcpServers": {"a": {"command": "lab", "args": ["a"], "env": {"T_OWN": "$T_TOKEN-${T_NONE:-x}"}}, "b": {"command": "gone", "env": {"T_LOST": "1"}}, "hidden": {"command": "lab", "args": ["hidden"]}}}"#,
@@ -196,7 +196,10 @@ fn compare(real: &Real) {
     real.files.iter().for_each(|(path, text)| drop(machine.write(path, text)));
     let run =
         format!("workspace = {:?}, work = 'commit', longest_turn = '1h', flags.{} = []", machine.path(""), real.name);
-    machine.profile(&format!("disposable = true\nrun = {{ {run} }}\nchecks.'model.context'.window = 200000"));
+    machine.profile(&format!(
+        "disposable = true\nrun = {{ {run} }}\nchecks.'model.context'.window = 200000\nmcp.a.env.T_LITERAL = '{}'",
+        super::LITERAL
+    ));
     let preflight = |verb| machine.preflight(&[verb, "--offline", "--only", "agent,mcp,model"]);
     preflight("check").expect(1);
     preflight("apply").expect(0);
@@ -204,6 +207,7 @@ fn compare(real: &Real) {
     preflight("check").expect(0);
     let foreseen = take_seen(&machine);
     assert_eq!(foreseen.keys().collect::<Vec<_>>(), ["a", "b"]);
+    assert!(foreseen["a"].contains(&format!("T_LITERAL={}", super::LITERAL)), "{foreseen:?}");
 
     let ran = machine.sh(real.run).expect(0);
     assert_eq!(take_seen(&machine), foreseen);
