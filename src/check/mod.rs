@@ -23,7 +23,7 @@ mod prompt;
 mod provider;
 mod quota;
 pub mod run;
-mod scorer;
+pub mod scorer;
 mod scratch;
 mod shell;
 

@@ -139,10 +139,9 @@ fn print(output: &str) -> Result<()> {
 fn complain(error: &Error) {
     use std::io::Write;
     let (red, cyan) = (anstyle::AnsiColor::Red.on_default().bold(), anstyle::AnsiColor::Cyan.on_default().bold());
-    let safe = |text: &str| text::secret::redact(&text::printable(text));
     let mut stderr = anstream::stderr().lock();
-    let _ = writeln!(stderr, "{red}error:{red:#} {}", safe(&error.message));
+    let _ = writeln!(stderr, "{red}error:{red:#} {}", text::safe(&error.message));
     for line in error.hint.iter().flat_map(|hint| hint.lines()) {
-        let _ = writeln!(stderr, "{cyan}hint:{cyan:#} {}", safe(line));
+        let _ = writeln!(stderr, "{cyan}hint:{cyan:#} {}", text::safe(line));
     }
 }

@@ -115,9 +115,7 @@ fn after_rollback(undoable: &[&PathBuf], strays: &Moves, history: &History) -> V
 }
 
 fn each_path(id: &str, moves: &Moves, message: impl Fn(&Path, Move) -> String) -> Vec<Finding> {
-    let failure = |path: &Path, message| {
-        Finding::new(Status::Fail, id, text::secret::redact(&text::printable(&path.to_string_lossy())), message)
-    };
+    let failure = |path: &Path, message| Finding::new(Status::Fail, id, text::safe(&path.to_string_lossy()), message);
     let named = moves.iter().take(MOST_PATHS).map(|(path, how)| failure(path, message(path, *how)));
     let more = format!("From here on, {} more moved.", moves.len().saturating_sub(MOST_PATHS));
     named.chain(moves.keys().nth(MOST_PATHS).map(|path| failure(path, more))).collect()

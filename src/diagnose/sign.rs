@@ -38,7 +38,7 @@ pub fn clip(text: &str) -> &str {
 
 /// One safe line.
 pub fn shown(text: &str, limit: usize) -> String {
-    let safe = text::secret::redact(&text::printable(text));
+    let safe = text::safe(text);
     text::shorten(&safe.split_whitespace().collect::<Vec<_>>().join(" "), limit).into_owned()
 }
 

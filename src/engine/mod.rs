@@ -9,6 +9,7 @@ mod pin;
 mod pool;
 mod round;
 mod session;
+pub mod shutdown;
 mod task;
 mod vet;
 

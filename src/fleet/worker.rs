@@ -17,9 +17,9 @@ use super::{
 use crate::{
     Error, Result,
     check::Scratch,
-    engine::{Answer, Task},
+    engine::{Answer, Task, shutdown},
     error::Doing,
-    host::{command::orphans, process::kill_descendants, progress, watch},
+    host::{command::orphans, progress, watch},
     text::{self, secret},
 };
 
@@ -34,7 +34,7 @@ pub fn serve<T: Task>() -> ! {
     close_inherited();
     orphans::adopt();
     let answer = start::<T>().map_or_else(|error| Some(Err(error)), |answer| keep_time(&answer));
-    kill_descendants(std::process::id() as i32);
+    shutdown::request();
     Scratch::remove_all(Duration::from_millis(500));
     if let Some(answer) = answer {
         let answer = answer.map_err(|error| Error { message: secret::redact(&error.message), ..error });
@@ -77,7 +77,7 @@ fn keep_time<D: Default + serde::Serialize>(answer: &mpsc::Receiver<Result<Answe
         let activity = progress::take().filter(|activity| Some(activity) != latest.as_ref());
         if activity.is_some() || spoke.elapsed() >= PULSE {
             (spoke, latest) = (Instant::now(), activity.or(latest));
-            say(&Event::<D>::Pulse(latest.as_deref().map(|activity| secret::redact(&text::printable(activity)))));
+            say(&Event::<D>::Pulse(latest.as_deref().map(text::safe)));
         }
         if caller_has_gone() {
             return None;

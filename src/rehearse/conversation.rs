@@ -100,10 +100,10 @@ impl Conversation {
         let _listeners = ports.iter().map(listen).collect::<Result<_>>()?;
         let child = command.enclosed().timeout(timeout * 2).start()?;
         let pid = child.pid();
-        std::thread::spawn(move || {
+        super::in_background(move || {
             let output = child.finish();
             let _ = sender.send(Event::Exited(output.ending, tail(&output.stdout), tail(&output.stderr)));
-        });
+        })?;
         let deadline = Instant::now() + timeout;
         Ok(Self { _listeners, events, pid, timeout, deadline, requests: Vec::new(), dismissed: 0, ended: None })
     }

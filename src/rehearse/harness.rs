@@ -45,16 +45,42 @@ pub fn rehearse(plan: &Plan, words: &[String], env: &Env) -> Vec<Finding> {
         findings.extend(working_requests(&requests).map(|request| judge_cap(request, plan, subject)));
         findings.push(judge_ending(&ended).of(Step::Finish, subject));
     } else {
-        let message = format!("It {}, and never called the model.\n{}", ended.how, ended.last_words());
-        let advice = "make it take its endpoint from $ANTHROPIC_BASE_URL, $OPENAI_BASE_URL or $PREFLIGHT_MODEL_URL";
-        findings.push(Outcome::fail(message).of(Step::Start, subject).advice(advice));
+        findings.push(judge_silence(&ended, subject));
     }
     explain::failures(&mut findings, &ended);
+    if requests.is_empty() {
+        return findings;
+    }
     // An exit with the words of a known fault is more than unhappiness with the scripted model.
     if let (How::Itself(_), Some(last)) = (&ended.how, findings.last_mut().filter(|last| last.cause.is_some())) {
         last.status = Status::Fail;
     }
     findings
+}
+
+/// What programs say when they reach for the network or a service's socket, of which the enclosure has neither.
+const CUT_OFF: [&str; 8] = [
+    "Docker daemon",
+    "docker.sock",
+    "DockerException",
+    "EAI_AGAIN",
+    "ENOTFOUND",
+    "name resolution",
+    "Could not resolve host",
+    "Network is unreachable",
+];
+
+/// A harness that never called the model. If the enclosure stopped it, that says nothing of a real run.
+fn judge_silence(ended: &Ended, subject: &str) -> Finding {
+    let mut message = format!("It {}, and never called the model.\n{}", ended.how, ended.last_words());
+    let said = [&ended.stderr, &ended.stdout].map(|output| String::from_utf8_lossy(output)).concat();
+    let mut status = Status::Fail;
+    if CUT_OFF.iter().any(|words| said.contains(words)) {
+        status = Status::Unknown;
+        message += "\nIt reached for the network or for Docker, which a rehearsal does not have.";
+    }
+    let advice = "make it take its endpoint from $ANTHROPIC_BASE_URL, $OPENAI_BASE_URL or $PREFLIGHT_MODEL_URL";
+    Outcome::new(status, message).of(Step::Start, subject).advice(advice)
 }
 
 /// For each model, the request that says most about its cap. A title or a health check has a small cap on purpose, and

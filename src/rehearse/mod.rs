@@ -22,6 +22,8 @@ pub mod stage;
 mod step;
 mod withhold;
 
+use std::thread;
+
 use serde::{Deserialize, Serialize};
 use stage::Stage;
 use step::{Outcome, Step};
@@ -30,10 +32,16 @@ use crate::{
     Error, Result, bail,
     check::{Context, Finding, Status, run::exclusive},
     engine::{Answer, Nothing, Request, Session, Task},
+    error::Doing,
     host::{fs, progress},
     profile::AgentName,
-    text::{self, Period, secret},
+    text::{self, Period, safe},
 };
+
+/// Does `work` on a thread of its own. A machine that is out of threads gives an error, where `thread::spawn` panics.
+fn in_background(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    thread::Builder::new().spawn(work).map(drop).doing(|| "cannot start a thread")
+}
 
 /// `preflight rehearse`.
 #[derive(Serialize, Deserialize)]
@@ -93,13 +101,22 @@ fn agents(cx: &'static Context, stage: &Stage) -> Result<Vec<Finding>> {
     let mut findings = missing(cx);
     let names: Vec<AgentName> = stage.roles.keys().copied().collect();
     // Agents that compete for a core would make each other's servers late.
-    for together in names.chunks(std::thread::available_parallelism().map_or(1, usize::from)) {
+    for together in names.chunks(thread::available_parallelism().map_or(1, usize::from)) {
         progress::say(format!("rehearsing {}", text::list(together)));
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = together.iter().map(|&name| scope.spawn(move || stage.agent(name))).collect();
-            threads.into_iter().try_for_each(|thread| {
-                thread.join().expect("a rehearsal does not panic").map(|found| findings.extend(found))
-            })
+        thread::scope(|scope| {
+            let mut threads = Vec::new();
+            for &name in together {
+                let thread = thread::Builder::new().spawn_scoped(scope, move || stage.agent(name));
+                threads.push((name, thread.doing(|| format!("cannot start a thread to rehearse {name}"))?));
+            }
+            for (name, thread) in threads {
+                let crashed = |_| {
+                    let outcome = Outcome::new(Status::Unknown, "Its rehearsal crashed, which is a bug in preflight.");
+                    Ok(vec![outcome.of(Step::Start, name.as_str())])
+                };
+                findings.extend(thread.join().unwrap_or_else(crashed)?);
+            }
+            Ok::<_, Error>(())
         })?;
     }
     findings.iter_mut().for_each(|finding| repository::excuse_signing(finding, cx.launch));
@@ -129,7 +146,6 @@ fn missing(cx: &Context) -> Vec<Finding> {
 
 /// The enclosure knows only the dummy keys, and may have met a real one in some file.
 fn for_the_report(finding: Finding, cx: &Context) -> Finding {
-    let safe = |text: &str| secret::redact(&text::printable(text));
     let status = finding.status.at(cx.profile.level(&finding.id));
     explain::advise(Finding { status, subject: safe(&finding.subject), message: safe(&finding.message), ..finding })
 }

@@ -1,6 +1,8 @@
 //! JSON as JavaScript and Python write it, which is a little more than Rust's parsers take.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
+
+use regex::{Captures, Regex};
 
 /// Puts `\ufffd` in place of each `\uXXXX` escape that is half of a surrogate pair.
 ///
@@ -25,9 +27,21 @@ pub fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
     mended
 }
 
+/// Puts `null` in place of each `NaN`, `Infinity` and `-Infinity` outside a string, as Python's `json` writes them.
+pub fn without_non_finite_numbers(text: &str) -> Cow<'_, str> {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("the pattern is constant"));
+    TOKEN.replace_all(text, |found: &Captures| found.get(1).map_or("null", |string| string.as_str()).to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_string_keeps_its_nan() {
+        assert_eq!(without_non_finite_numbers(r#"["\"NaN", NaN, -Infinity]"#), r#"["\"NaN", null, null]"#);
+    }
 
     #[test]
     fn only_half_a_pair_is_replaced() {

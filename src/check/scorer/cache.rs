@@ -26,8 +26,11 @@ struct Prediction {
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let Some(file) = cx.profile.stated::<PathBuf>(ID, "predictions")? else { return Ok(Vec::new()) };
-    Ok(vec![Probe::new(cx.show(&file), move || observe(cx, &file)).in_workspace(cx)])
+    let mut probes = Vec::from_iter(super::leftover::probe(cx));
+    if let Some(file) = cx.profile.stated::<PathBuf>(ID, "predictions")? {
+        probes.push(Probe::new(cx.show(&file), move || observe(cx, &file)).in_workspace(cx));
+    }
+    Ok(probes)
 }
 
 fn observe(cx: &Context, file: &Path) -> Result<Outcome> {

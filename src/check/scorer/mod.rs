@@ -1,6 +1,9 @@
 //! What can be seen of a scorer without running it. `rehearse` runs it.
 
 mod cache;
+mod leftover;
+
+pub use leftover::{REHEARSING, VerdictPaths};
 
 use super::Check;
 

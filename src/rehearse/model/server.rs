@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::{Answer, BYTES_PER_TOKEN, Dialect, Reply, Request};
-use crate::{Result, error::Doing};
+use crate::{Result, error::Doing, text::json::without_lone_surrogates};
 
 /// Twice what Anthropic's API accepts.
 const LARGEST_REQUEST: usize = 64 << 20;
@@ -55,7 +55,7 @@ impl Listener {
         };
         runtime.spawn(accept(socket, Arc::new(Mutex::new(handle))));
         let (_stop, stopped) = oneshot::channel();
-        std::thread::spawn(move || runtime.block_on(stopped));
+        crate::rehearse::in_background(move || drop(runtime.block_on(stopped)))?;
         Ok(Self { port, _stop })
     }
 
@@ -93,7 +93,7 @@ async fn respond(request: hyper::Request<Incoming>, handler: Handler) -> Respons
         return json_response(200, &json!({"input_tokens": count, "totalTokens": count}));
     }
     let Some(dialect) = Dialect::of(path) else { return refusal(404, "the scripted model has no such endpoint") };
-    let request = match serde_json::from_slice(&bytes) {
+    let request = match serde_json::from_str(&without_lone_surrogates(&String::from_utf8_lossy(&bytes))) {
         Ok(body) => Request::read(dialect, path, key(&head.headers), body),
         Err(error) => return refusal(400, &format!("the request is not JSON: {error}")),
     };

@@ -91,8 +91,8 @@ enum Event {
 }
 
 /// Sends each line, and then `None`.
-fn forward(from: impl Read + Send + 'static, event: fn(Option<Vec<u8>>) -> Event, to: SyncSender<Event>) {
-    std::thread::spawn(move || {
+fn forward(from: impl Read + Send + 'static, event: fn(Option<Vec<u8>>) -> Event, to: SyncSender<Event>) -> Result<()> {
+    super::in_background(move || {
         let mut from = BufReader::new(from);
         loop {
             let mut line = Vec::new();
@@ -101,7 +101,7 @@ fn forward(from: impl Read + Send + 'static, event: fn(Option<Vec<u8>>) -> Event
                 return;
             }
         }
-    });
+    })
 }
 
 struct Probe {
@@ -134,7 +134,7 @@ pub fn serve(id: Id) -> Result<()> {
         }
     }
     probe.post()?;
-    forward(io::stdin(), Event::FromAgent, sender);
+    forward(io::stdin(), Event::FromAgent, sender)?;
     loop {
         match events.recv_timeout(Duration::from_millis(50)) {
             Ok(Event::FromAgent(Some(line))) => probe.hear_agent(&line)?,

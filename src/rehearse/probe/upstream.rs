@@ -41,9 +41,13 @@ impl Upstream {
         })?;
         let stderr = Arc::default();
         if let (Some(output), Some(errors)) = (child.stdout.take(), child.stderr.take()) {
-            forward(output, Event::FromServer, events);
             let kept = Arc::clone(&stderr);
-            std::thread::spawn(move || pass_on(errors, &kept));
+            let relayed = forward(output, Event::FromServer, events)
+                .and_then(|()| crate::rehearse::in_background(move || pass_on(errors, &kept)));
+            if let Err(error) = relayed {
+                kill_tree(child.id() as i32);
+                return Err(Trouble::Failed(format!("cannot be relayed: {error}.")));
+            }
         }
         Ok(Self { child, stderr, network, reached_out: None })
     }

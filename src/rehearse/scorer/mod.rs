@@ -1,16 +1,21 @@
 //! Runs the scorer on trees whose grade is known. Graders may need Docker, so this happens on the real machine.
 
+mod backup;
 mod phrases;
 mod sources;
 mod verdict;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
-use verdict::Aside;
+use backup::Backup;
 
 use crate::{
-    Result,
-    check::{Context, Finding, Status},
+    Result, bail,
+    check::{
+        Context, Finding, Status,
+        scorer::{REHEARSING, VerdictPaths},
+    },
+    engine::shutdown,
     host::{Command, command::Ending},
     profile::Scorer,
 };
@@ -52,15 +57,16 @@ fn cases(scorer: &Scorer) -> impl Iterator<Item = (Case, &String)> {
 }
 
 pub fn rehearse(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
-    let file = scorer
-        .verdict
-        .as_ref()
-        .and_then(|verdict| verdict.file.as_ref())
-        .map(|file| cx.launch.workspace.join(cx.launch.user.expand(file)));
-    let _restored_at_the_end = file.as_deref().map(Aside::put).transpose()?;
+    let mut backup = VerdictPaths::find(cx)?.map(Backup::take).transpose()?;
     let mut grades = Vec::new();
     for (case, command) in cases(scorer) {
-        grades.push((case, grade(scorer, command, file.as_deref(), cx)?));
+        if shutdown::is_requested() {
+            bail!("the rehearsal was interrupted");
+        }
+        grades.push((case, grade(scorer, command, backup.as_ref(), cx)?));
+    }
+    if let Some(backup) = &mut backup {
+        backup.restore()?;
     }
     let mut findings: Vec<_> = grades.iter().map(|(case, grade)| judge_ending(*case, grade)).collect();
     findings.extend(judge_verdicts(&grades));
@@ -68,15 +74,26 @@ pub fn rehearse(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-fn grade(scorer: &Scorer, command: &str, file: Option<&Path>, cx: &Context) -> Result<Grade> {
+fn grade(scorer: &Scorer, command: &str, backup: Option<&Backup>, cx: &Context) -> Result<Grade> {
+    let file = backup.map(|backup| backup.paths.file.as_path());
     let before = file.map(verdict::settled_stamp).transpose()?.flatten();
     let timeout = scorer.timeout.map_or(Duration::from_secs(600), |timeout| timeout.0);
-    let output = Command::shell(command, &cx.launch.env).folder(&cx.launch.workspace).timeout(timeout).run()?;
+    let env = cx.launch.env.clone().with(REHEARSING, "1");
+    let command = match backup {
+        Some(backup) => backup.command(command, &env),
+        None => Command::shell(command, &env),
+    };
+    let output = command.folder(&cx.launch.workspace).timeout(timeout).run()?;
     let verdict = scorer.verdict.as_ref().map(|verdict| match file {
         Some(file) => verdict::from_file(verdict, file, before),
         None => verdict::from_output(verdict, &output.text()),
     });
-    Ok(Grade { ending: output.ending, words: output.last_words(), verdict })
+    let ending = match output.ending {
+        // This is how a shell reports that its command was killed.
+        Ending::Exited(status @ 129..=159) => Ending::Signalled(status - 128),
+        ending => ending,
+    };
+    Ok(Grade { ending, words: output.last_words(), verdict })
 }
 
 impl Grade {

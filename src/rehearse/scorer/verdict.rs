@@ -1,47 +1,19 @@
 //! Reads a verdict, and tells a fresh one from one that was left over.
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use serde_json::Value;
 
-use crate::{Error, Result, bail, change::format::same, host::fs, profile::Verdict, text};
-
-/// Holds a real run's verdict out of the way. Dropping it puts that back, and removes the rehearsal's, which a later run
-/// might take for its own.
-pub struct Aside {
-    file: PathBuf,
-    kept: PathBuf,
-}
-
-impl Aside {
-    pub fn put(file: &Path) -> Result<Self> {
-        let file = fs::link_target(file)?;
-        let kept = file.with_added_extension("before-rehearsal");
-        if fs::exists(&kept) {
-            return Err(Error::new(format!("{} holds a verdict from before an unfinished rehearsal", kept.display()))
-                .hint(format!("move it back to {}, or remove it", file.display())));
-        }
-        match fs::metadata(&file)? {
-            Some(found) if !found.is_file() => bail!("scorer.verdict.file, {}, is not a regular file", file.display()),
-            Some(_) => fs::attempt("set aside", "a rename", &file, || std::fs::rename(&file, &kept))?,
-            None => {}
-        }
-        Ok(Self { file, kept })
-    }
-}
-
-impl Drop for Aside {
-    fn drop(&mut self) {
-        let _ = match fs::exists(&self.kept) {
-            true => fs::attempt("put back", "a rename", &self.file, || std::fs::rename(&self.kept, &self.file)),
-            false => fs::remove(&self.file),
-        };
-    }
-}
+use crate::{
+    Result, bail,
+    change::format::same,
+    host::fs,
+    profile::Verdict,
+    text::{
+        self,
+        json::{without_lone_surrogates, without_non_finite_numbers},
+    },
+};
 
 /// The inode and the time of its last change, which no `touch` or `cp -p` can keep.
 pub type Stamp = (u64, i64, i64);
@@ -74,7 +46,8 @@ pub fn from_output(verdict: &Verdict, output: &str) -> Result<bool> {
 /// The verdict is the whole text or, after a log or in JSON Lines, the last line.
 fn read(verdict: &Verdict, content: &str) -> Result<bool> {
     let Some(last) = content.trim().lines().next_back().map(str::trim) else { bail!("it is empty") };
-    let document = serde_json::from_str(content).or_else(|error| serde_json::from_str(last).map_err(|_| error));
+    let parse = |text| serde_json::from_str::<Value>(&without_non_finite_numbers(&without_lone_surrogates(text)));
+    let document = parse(content).or_else(|error| parse(last).map_err(|_| error));
     let value: Value = match (verdict.pointer.as_deref().unwrap_or_default(), document) {
         ("", document) => document.unwrap_or_else(|_| last.into()),
         (_, Err(error)) => bail!("it is not JSON: {error}"),
@@ -83,7 +56,9 @@ fn read(verdict: &Verdict, content: &str) -> Result<bool> {
     let word = value.as_str().map(|word| word.trim().to_lowercase());
     let score = value.as_f64().or_else(|| word.as_ref()?.parse().ok());
     Ok(match (&verdict.pass, &value, word.as_deref(), score) {
-        (_, Value::Null, ..) => bail!("it has no value at `{}`", verdict.pointer.as_deref().unwrap_or_default()),
+        (_, Value::Null, ..) => {
+            bail!("it has no value, or NaN, at `{}`", verdict.pointer.as_deref().unwrap_or_default())
+        }
         (Some(pass), ..) => same(pass, &value),
         (_, Value::Bool(passed), ..) => *passed,
         (.., Some(score @ 0.0..=1.0)) => score == 1.0,
@@ -110,6 +85,9 @@ mod tests {
             ("", "True", Some(true)),
             ("/a/b", "{\r\n \"a\": {\"b\": false}\r\n}", Some(false)),
             ("/a", "{\"a\": false}\n{\"a\": \"solved\"}\n", Some(true)),
+            ("/a", r#"{"f1": NaN, "best": [-Infinity, Infinity], "log": "\udcff", "a": true}"#, Some(true)),
+            ("/a", "{\"a\": NaN}", None),
+            ("", "NaN", None),
             ("/a", "{\"a\": null}", None),
             ("/a", "{\"a\": tr", None),
             ("", "{\"a\": true}", None),

@@ -54,6 +54,7 @@ fn a_harness_that_misbehaves_ends_in_a_finding() {
         let machine = ready(&[]);
         for (timeout, script, problem) in [
             ("1m", "echo 'no task given' >&2", "fail rehearse.start bash"),
+            ("1m", "echo 'DockerException: no answer' >&2; exit 1", "unknown rehearse.start bash"),
             ("1s", "yes", "fail rehearse.start bash"),
             ("1m", "while ask '{}'; do :; done", "warn rehearse.finish bash run.loop"),
             ("1m", "ask '{}'; exit 3", "warn rehearse.finish bash"),

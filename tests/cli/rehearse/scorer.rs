@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
 use super::{assert_all_pass, assert_problems, rehearse};
 use crate::support::{Machine, eventually};
 
@@ -117,4 +122,80 @@ fn the_scorer_keeps_out_of_a_workspace_that_a_run_holds() {
     machine.write("~/done", "");
     run.wait().unwrap();
     assert!(ran.status == 2 && !machine.path("graded").exists(), "{ran:?}");
+}
+
+#[test]
+fn a_real_verdict_outlasts_a_grader_that_cleans_up() {
+    let machine = grading(&format!("rm -f result.json*; {SOUND}"));
+    machine.write("result.json", "of a real run");
+    assert_all_pass(&rehearse(&machine, &[]));
+    assert_eq!(machine.read("result.json"), "of a real run");
+}
+
+/// The processes of a rehearsal whose reference has written its pass, and waits for `~/go`.
+struct Midway {
+    command: std::process::Child,
+    worker: Pid,
+    /// The process group of the grader and its shell.
+    graders: Pid,
+}
+
+fn midway(earlier: Option<&str>) -> (Machine, Midway) {
+    let machine = grading(&format!(
+        "{SOUND}; [ $1 = fixed ] || exit 0\n\
+         shell=$(cut -d' ' -f5 /proc/$$/stat); echo $shell $(cut -d' ' -f4 /proc/$shell/stat) >~/new; mv ~/new ~/ids\n\
+         for _ in $(yes | head -n 1200); do [ -e ~/go ] || sleep 0.05; done; {SOUND}"
+    ));
+    if let Some(earlier) = earlier {
+        machine.write("result.json", earlier);
+    }
+    let command = machine.command("preflight").args(["rehearse", "--only", "scorer"]).spawn().unwrap();
+    assert!(eventually(Duration::from_secs(60), || machine.path("~/ids").exists()));
+    let ids: Vec<i32> = machine.read("~/ids").split_whitespace().map(|id| id.parse().unwrap()).collect();
+    (machine, Midway { command, worker: Pid::from_raw(ids[1]), graders: Pid::from_raw(-ids[0]) })
+}
+
+fn assert_put_back(machine: &Machine, earlier: Option<&str>) {
+    let is_ready = || machine.preflight(&["check", "--only", "scorer.cache"]).status == 0;
+    assert!(eventually(Duration::from_secs(60), is_ready));
+    assert_eq!(std::fs::read_to_string(machine.path("result.json")).ok().as_deref(), earlier);
+    assert!(!machine.path("result.json.before-rehearsal").exists());
+}
+
+#[test]
+fn an_interrupted_rehearsal_leaves_the_verdict_as_it_was() {
+    for earlier in [None, Some("of a real run")] {
+        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+            let (machine, mut rehearsal) = midway(earlier);
+            kill(Pid::from_raw(rehearsal.command.id() as i32), signal).unwrap();
+            rehearsal.command.wait().unwrap();
+            assert_put_back(&machine, earlier);
+        }
+    }
+}
+
+#[test]
+fn a_grader_that_outlives_preflight_leaves_the_verdict_as_it_was() {
+    for earlier in [None, Some("of a real run")] {
+        let (machine, mut rehearsal) = midway(earlier);
+        kill(rehearsal.worker, Signal::SIGKILL).unwrap();
+        rehearsal.command.wait().unwrap();
+        machine.preflight(&["run", "--only", "scorer.cache", "--", "true"]).expect(125);
+        machine.write("~/go", "");
+        assert_put_back(&machine, earlier);
+    }
+}
+
+#[test]
+fn after_every_process_was_killed_nothing_runs_until_the_verdict_is_put_back() {
+    for earlier in [None, Some("of a real run")] {
+        let (machine, mut rehearsal) = midway(earlier);
+        kill(rehearsal.worker, Signal::SIGKILL).unwrap();
+        kill(rehearsal.graders, Signal::SIGKILL).unwrap();
+        rehearsal.command.wait().unwrap();
+        machine.preflight(&["run", "--only", "scorer.cache", "--", "true"]).expect(125);
+        let refusal = machine.preflight(&["rehearse", "--only", "scorer"]).expect(2).stderr;
+        machine.sh(refusal.split_once("undo it: ").unwrap().1.lines().next().unwrap()).expect(0);
+        assert_put_back(&machine, earlier);
+    }
 }
