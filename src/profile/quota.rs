@@ -23,11 +23,12 @@ pub struct Quota {
     pub concurrency: Option<NonZeroU32>,
     /// Default: 1m.
     pub window: Option<Period>,
-    /// The longest that spent tokens can keep the next call waiting; more debt is forgiven. Default: two windows.
+    /// The longest that spent tokens can keep the next call waiting; more debt is forgiven, with a notice. Default: two windows.
     pub max_debt: Option<Period>,
     /// When a waiter gives up. Default: 10m, or `max_debt` and one window if that is longer.
     pub max_wait: Option<Period>,
-    /// What to reserve for a call that states no size, until real usage has been seen. Default: 0.
+    /// What to reserve for a call that states no size, until real usage has been seen. Default: a quarter of `tokens`,
+    /// and such calls run one at a time.
     pub estimate: Option<u64>,
     /// Whether the provider counts tokens read from its cache. Default: true.
     pub count_cached: Option<bool>,

@@ -11,7 +11,7 @@ use std::{
 use super::{
     Error, LeaseId, Notice, Quota, Shared,
     rule::Limits,
-    store::{Local, Redis, Server, Store},
+    store::{Local, Redis, Server, Store, Worker},
 };
 use crate::{
     bail,
@@ -116,7 +116,8 @@ impl Builder {
         self
     }
 
-    /// What to reserve for a call that states no size, until real usage has been seen. The default is nothing.
+    /// What to reserve for a call that states no size, until real usage has been seen. Without it, such calls run
+    /// one at a time until then, and reserve a quarter of the budget.
     pub fn estimate(mut self, tokens: u64) -> Self {
         self.settings.estimate = Some(tokens);
         self
@@ -193,7 +194,7 @@ impl Builder {
             let env = Env::current();
             super::folder(&env.state_folder(&home(&env)))
         });
-        Ok(Box::new(Local::new(&std::path::absolute(&folder).unwrap_or(folder), &self.name)))
+        Ok(Box::new(Worker::new(Local::new(&std::path::absolute(&folder).unwrap_or(folder), &self.name))))
     }
 }
 

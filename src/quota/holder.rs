@@ -106,7 +106,7 @@ impl fmt::Display for Holder {
     }
 }
 
-pub(super) fn this_process() -> Option<Process> {
+fn this_process() -> Option<Process> {
     Process::find(nix::unistd::getpid().as_raw())
 }
 

@@ -39,7 +39,9 @@
 //!
 //! - Each budget refills evenly, once a window. Waiters go in order of arrival.
 //! - A call larger than the whole budget goes when the budget is full. The debt that it leaves is capped, by default so
-//!   that the next call waits at most two windows.
+//!   that the next call waits at most two windows. The rest is forgiven, with a [`Notice`].
+//! - Until real usage has been seen, calls that state no size run one at a time, unless there is a
+//!   [`Builder::estimate`]. One that never reports its usage pays that estimate, or a quarter of the budget.
 //! - A waiter says why it waits (see [`Notice`]), and gives up at a deadline with [`Error::TimedOut`].
 //! - A slot is free again when its [`Permit`] is settled or dropped, or its process dies.
 //!
@@ -75,9 +77,14 @@ use rule::{Limits, Operation, Outcome, micros};
 pub(crate) use status::Health;
 pub use status::{Budget, Caller, Status, queued};
 pub(crate) use store::Flaw;
-use store::{PATIENCE, Store};
+use store::{Failure, PATIENCE, Store, Timeouts};
 
 use crate::profile;
+
+/// How long a settlement or a 429 waits for a store that is away, unless `max_wait` is shorter.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pause between attempts on a store that is away.
+const RETRY: Duration = Duration::from_millis(200);
 
 /// A handle on a quota. Clones are cheap, and share their files and connections.
 #[derive(Clone)]
@@ -100,9 +107,10 @@ impl Drop for Shared {
     fn drop(&mut self) {
         let notify = |notice| (self.listener)(&notice);
         if self.store.has_unconfirmed()
-            && let Err(error) = self.store.apply(&Operation::Renew(Vec::new()), Instant::now() + PATIENCE, &notify)
+            && let Err(error) =
+                self.store.apply(&Operation::Renew(Vec::new()), Timeouts::new(PATIENCE, PATIENCE), &notify)
         {
-            notify(Notice::Trouble(error));
+            notify(Notice::Trouble(error.into()));
         }
     }
 }
@@ -134,7 +142,7 @@ impl Quota {
     /// minute, or a window if that is shorter.
     pub fn hold(&self, retry_after: Option<Duration>) -> Result<(), Error> {
         let time = retry_after.unwrap_or(self.0.settings.window().min(Duration::from_secs(60)));
-        self.apply(&Operation::Hold(micros(time))).map(drop)
+        self.report(&Operation::Hold(micros(time))).map(drop)
     }
 
     /// The budget, the holders and the queue.
@@ -152,7 +160,7 @@ impl Quota {
 
     /// Ends a lease that another process acquired.
     pub(crate) fn settle(&self, id: LeaseId, used: Option<u64>) -> Result<(), Error> {
-        match self.apply(&Operation::End { id, used })? {
+        match self.report(&Operation::End { id, used })? {
             Outcome::Done { unknown } if unknown.is_empty() => Ok(()),
             _ => Err(self.failure(format!("there is no lease {id}: it was settled or reset, or its holder has ended"))),
         }
@@ -172,12 +180,32 @@ impl Quota {
     }
 
     fn apply(&self, operation: &Operation) -> Result<Outcome, Error> {
-        self.apply_within(PATIENCE, operation)
+        self.attempt(operation, Timeouts::new(PATIENCE, PATIENCE)).map_err(|failure| self.store_error(failure))
     }
 
-    fn apply_within(&self, patience: Duration, operation: &Operation) -> Result<Outcome, Error> {
-        let outcome = self.0.store.apply(operation, Instant::now() + patience, &|notice| self.notify(notice));
-        Ok(outcome.map_err(|error| error.at(self))?)
+    /// Applies an operation whose loss would leave the quota too generous, and so tries again while the store is away.
+    fn report(&self, operation: &Operation) -> Result<Outcome, Error> {
+        let deadline = Instant::now() + self.0.settings.max_wait().min(REPORT_TIMEOUT);
+        let mut may_be_done = false;
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            match self.attempt(operation, Timeouts::new(PATIENCE, left)) {
+                // The lease is unknown because an earlier attempt has ended it.
+                Ok(_) if may_be_done => return Ok(Outcome::DONE),
+                Ok(outcome) => return Ok(outcome),
+                Err(Failure::Unanswered(_)) if Instant::now() < deadline => may_be_done = true,
+                Err(Failure::Unreachable(_)) if Instant::now() < deadline => std::thread::sleep(RETRY),
+                Err(failure) => return Err(self.store_error(failure)),
+            }
+        }
+    }
+
+    fn attempt(&self, operation: &Operation, timeouts: Timeouts) -> Result<Outcome, Failure> {
+        self.0.store.apply(operation, timeouts, &|notice| self.notify(notice))
+    }
+
+    fn store_error(&self, failure: Failure) -> Error {
+        crate::Error::from(failure).at(self).into()
     }
 
     fn notify(&self, notice: Notice) {

@@ -5,6 +5,8 @@ use std::{fmt, time::Duration};
 use super::{Holder, LeaseId};
 use crate::text::{self, human};
 
+const STATE_A_SIZE: &str = "state a call's size with --tokens or Request::tokens, or set the quota's `estimate`";
+
 /// Why a call cannot go yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,6 +37,12 @@ pub enum Reason {
         /// Whose calls they are.
         holders: Vec<Holder>,
     },
+    /// The quota has no estimate and has seen no real usage, so calls that state no size run one at a time.
+    Cold,
+    /// The store was away or has lost data, and the calls that still run are taking their slots back.
+    Recovering,
+    /// The store does not answer, or cannot be reached.
+    Unavailable(crate::Error),
     /// Somebody reported a 429.
     RateLimited,
     /// Earlier callers are about to go.
@@ -60,6 +68,9 @@ impl fmt::Display for Wait {
                 write!(f, "every slot is held, by {}", text::list(holders))
             }
             Reason::Slots { holders } => write!(f, "all {} slots are held", holders.len()),
+            Reason::Cold => write!(f, "calls run one at a time until one has reported its usage ({STATE_A_SIZE})"),
+            Reason::Recovering => f.write_str("the store is back, and running calls get their slots first"),
+            Reason::Unavailable(error) => error.fmt(f),
             Reason::RateLimited => f.write_str("the provider answered 429"),
             Reason::Turn => f.write_str("it is not this call's turn"),
             Reason::Locked { pid } => write!(f, "pid {pid} keeps the state locked, and may be stopped"),
@@ -87,7 +98,24 @@ pub enum Notice {
         /// Where it is now.
         kept: String,
     },
-    /// The store no longer knows a call that is still running, so that call holds no slot.
+    /// Calls that stated no size have ended, died or fallen silent without reporting their usage. Whoever uses the
+    /// quota next hears of a call that cannot be told itself.
+    Unmetered {
+        /// How many.
+        calls: usize,
+        /// What they were charged in all.
+        tokens: u64,
+    },
+    /// More was spent than the cap on debt allows for, and later calls will not wait for the rest.
+    Forgiven {
+        /// The part that was not charged.
+        tokens: u64,
+        /// The cap.
+        max_debt: Duration,
+    },
+    /// The store had lost a call that was running. It has its lease back, and its reservation was charged again.
+    Rejoined(LeaseId),
+    /// The quota was reset under a call that is still running, so that call holds no slot.
     Lost(LeaseId),
     /// The store failed where no caller could be told: in renewing a lease, or in dropping a permit.
     Trouble(crate::Error),
@@ -101,6 +129,16 @@ impl fmt::Display for Notice {
                 None => write!(f, "waiting at most {}: {wait}", human(*left)),
             },
             Self::Rebuilt { why, kept } => write!(f, "the state {why}, so it was set aside as {kept} and rebuilt"),
+            Self::Unmetered { calls, tokens } => {
+                let calls = text::count(*calls, "call");
+                write!(f, "no usage was reported for {calls}, so {tokens} tokens were charged; {STATE_A_SIZE}")
+            }
+            Self::Forgiven { tokens, max_debt } => write!(
+                f,
+                "{tokens} tokens of debt were forgiven, so that no call waits over {} for them; raise `max_debt` to wait them out",
+                human(*max_debt)
+            ),
+            Self::Rejoined(lease) => write!(f, "the store had lost lease {lease}, and may have lost other usage too"),
             Self::Lost(lease) => write!(f, "lease {lease} is no longer in the store, so its call holds no slot"),
             Self::Trouble(error) => error.fmt(f),
         }
@@ -120,7 +158,7 @@ pub enum Error {
         /// What still held it back.
         wait: Wait,
     },
-    /// The settings are wrong, or the store cannot be used. No call is ever admitted without the store.
+    /// The settings are wrong, or the store cannot be used or was still away at the deadline. No call is ever admitted without the store.
     Failed(crate::Error),
 }
 

@@ -1,49 +1,67 @@
 //! An admitted call, and the renewal of its lease in a shared store.
 
 use std::{
-    collections::BTreeSet,
+    cell::RefCell,
+    collections::BTreeMap,
     fmt,
+    fs::File,
     process::Command,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::{Duration, Instant},
 };
 
 use super::{
-    Error, Holder, LEASE_VARIABLE, LeaseId, Notice, Quota, Shared,
-    rule::{Call, Operation, Outcome},
+    Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY, Shared,
+    rule::{Call, Limits, Operation, Outcome, micros},
+    store::{PATIENCE, Timeouts},
 };
 
 /// The right to make one call. It holds a slot until it is settled or dropped, or its process dies.
 ///
-/// Dropping it leaves the reservation as the call's cost, and blocks for one operation on the store.
+/// Dropping it blocks as settling does, and leaves the reservation as the call's cost. A call that stated no size then
+/// pays at least the quota's estimate, or a quarter of the budget, with a [`Notice::Unmetered`].
 #[must_use = "dropping a permit gives up its slot"]
 pub struct Permit {
     quota: Quota,
-    id: LeaseId,
-    holder: Holder,
-    reserved: u64,
+    admission: Admission,
     ended: bool,
 }
 
+/// All that it takes to restore a lease that the store has lost.
+#[derive(Clone)]
+struct Admission {
+    call: Call,
+    reserved: u64,
+    time: Instant,
+}
+
+impl Admission {
+    fn rejoin(&self, limits: Limits) -> Operation {
+        Operation::Rejoin { limits, call: self.call.clone(), reserved: self.reserved, age: micros(self.time.elapsed()) }
+    }
+}
+
 impl Permit {
-    pub(super) fn new(quota: &Quota, call: &Call, reserved: u64) -> Self {
-        if quota.is_shared() && call.holder.followed.is_none() {
-            quota.start_renewing(call.id);
+    pub(super) fn new(quota: &Quota, call: Call, reserved: u64) -> Self {
+        let admission = Admission { call, reserved, time: Instant::now() };
+        if quota.is_shared() && admission.call.holder.followed.is_none() {
+            quota.start_renewing(admission.clone());
         }
-        Self { quota: quota.clone(), id: call.id, holder: call.holder.clone(), reserved, ended: false }
+        Self { quota: quota.clone(), admission, ended: false }
     }
 
     /// Its name in [`Status`](super::Status).
     pub fn lease(&self) -> LeaseId {
-        self.id
+        self.admission.call.id
     }
 
     /// The tokens set aside for the call.
     pub fn reserved(&self) -> u64 {
-        self.reserved
+        self.admission.reserved
     }
 
-    /// Ends the call, and refunds or charges the difference between `used` and the reservation.
+    /// Ends the call, and refunds or charges the difference between `used` and the reservation. If the store is away,
+    /// it tries for 30 seconds, or `max_wait` if that is less.
     ///
     /// Through Redis, a call of under 10 ms that nobody waits behind does not wait for the server's answer. The quota's
     /// next operation, or its drop, makes sure that the settlement arrived.
@@ -58,8 +76,20 @@ impl Permit {
 
     /// Lets calls that `command` makes on the same quota borrow this slot, so that they cannot wait on their parent.
     pub fn share_with<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        let leases: Vec<_> = self.quota.0.around.iter().chain([&self.id]).map(LeaseId::to_string).collect();
+        let outer = self.quota.0.around.iter().copied().filter(|id| *id != self.lease());
+        let leases: Vec<_> = outer.chain([self.lease()]).map(|id| id.to_string()).collect();
         command.env(LEASE_VARIABLE, leases.join(","))
+    }
+
+    /// Ends a call of which only a part of the usage is known. That is never cheaper than knowing none.
+    pub(crate) fn settle_at_least(mut self, used: u64) -> Result<(), Error> {
+        let otherwise = self.admission.call.tokens.unwrap_or(self.quota.0.limits.unmetered_cost());
+        if used > otherwise.max(self.reserved()) { self.end(Some(used)) } else { self.end(None) }
+    }
+
+    /// A file that keeps the slot taken if this process dies, for as long as any other has it open.
+    pub(crate) fn witness(&self) -> crate::Result<Option<File>> {
+        self.quota.0.store.witness(self.lease())
     }
 
     /// Leaves the lease to the process that it follows.
@@ -69,23 +99,33 @@ impl Permit {
 
     /// Renews a followed lease in a shared store, until it is settled or that process ends.
     pub(crate) fn keep(self) {
-        let runs = || self.holder.followed.is_some_and(|birth| birth.is_running(self.holder.pid) == Some(true));
+        let holder = &self.admission.call.holder;
         let mut renewed = Instant::now();
-        while runs() {
-            std::thread::sleep(Duration::from_millis(200));
-            if renewed.elapsed() >= self.quota.renewal_interval() {
-                renewed = Instant::now();
-                if self.quota.renew(vec![self.id]).is_ok_and(|unknown| !unknown.is_empty()) {
-                    return self.detach();
-                }
+        while holder.followed.is_some_and(|birth| birth.is_running(holder.pid) == Some(true)) {
+            std::thread::sleep(RETRY);
+            if renewed.elapsed() < self.quota.renewal_interval() {
+                continue;
+            }
+            match self.quota.renew(vec![self.lease()]) {
+                Ok(unknown) if unknown.is_empty() => renewed = Instant::now(),
+                // Another process settles this lease, so one that is gone must not rejoin.
+                Ok(_) => return self.detach(),
+                Err(_) => {}
             }
         }
     }
 
     fn end(&mut self, used: Option<u64>) -> Result<(), Error> {
         self.ended = true;
-        self.quota.0.renewals.lock().leases.remove(&self.id);
-        self.quota.apply(&Operation::End { id: self.id, used }).map(drop)
+        let quota = &self.quota;
+        quota.0.renewals.lock().leases.remove(&self.lease());
+        let end = Operation::End { id: self.lease(), used };
+        let is_lost = quota.report(&end)? != Outcome::DONE && self.admission.call.holder.followed.is_none();
+        if is_lost && let Outcome::Admitted { .. } = quota.report(&self.admission.rejoin(quota.0.limits))? {
+            quota.notify(Notice::Rejoined(self.lease()));
+            quota.report(&end)?;
+        }
+        Ok(())
     }
 }
 
@@ -101,7 +141,10 @@ impl Drop for Permit {
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("lease", &self.id).field("reserved", &self.reserved).finish_non_exhaustive()
+        f.debug_struct("Permit")
+            .field("lease", &self.lease())
+            .field("reserved", &self.reserved())
+            .finish_non_exhaustive()
     }
 }
 
@@ -111,7 +154,7 @@ pub(super) struct Renewals(Mutex<Renewing>);
 
 #[derive(Default)]
 struct Renewing {
-    leases: BTreeSet<LeaseId>,
+    leases: BTreeMap<LeaseId, Admission>,
     has_thread: bool,
 }
 
@@ -134,9 +177,34 @@ impl Quota {
         }
     }
 
-    fn start_renewing(&self, id: LeaseId) {
+    /// Renews the leases of this process's permits, and restores those that the store has lost.
+    fn renew_permits(&self) -> Result<(), Error> {
+        let renewals = &self.0.renewals;
+        let leases = renewals.lock().leases.keys().copied().collect();
+        for id in self.renew(leases)? {
+            // One that was settled meanwhile is no longer listed. The lock is kept, so that none is settled just now.
+            let mut renewing = renewals.lock();
+            let Some(admission) = renewing.leases.get(&id) else { continue };
+            let notices = RefCell::new(Vec::new());
+            let timeouts = Timeouts::new(PATIENCE, PATIENCE);
+            let collect = |notice| notices.borrow_mut().push(notice);
+            let outcome = self.0.store.apply(&admission.rejoin(self.0.limits), timeouts, &collect);
+            if let Outcome::Admitted { .. } = outcome.map_err(|failure| self.store_error(failure))? {
+                collect(Notice::Rejoined(id));
+            } else {
+                renewing.leases.remove(&id);
+                collect(Notice::Lost(id));
+            }
+            // A listener may use the quota.
+            drop(renewing);
+            notices.take().into_iter().for_each(|notice| self.notify(notice));
+        }
+        Ok(())
+    }
+
+    fn start_renewing(&self, admission: Admission) {
         let mut renewing = self.0.renewals.lock();
-        renewing.leases.insert(id);
+        renewing.leases.insert(admission.call.id, admission);
         if !renewing.has_thread {
             let (quota, interval) = (Arc::downgrade(&self.0), self.renewal_interval());
             let started =
@@ -154,23 +222,18 @@ impl Quota {
 fn keep_renewing(quota: &Weak<Shared>, interval: Duration) {
     let mut failing = false;
     loop {
-        std::thread::sleep(interval);
+        std::thread::sleep(if failing { RETRY } else { interval });
         let Some(quota) = quota.upgrade().map(Quota) else { return };
         let mut renewing = quota.0.renewals.lock();
         renewing.has_thread = !renewing.leases.is_empty() || quota.0.store.has_unconfirmed();
         if !renewing.has_thread {
             return;
         }
-        let leases = renewing.leases.iter().copied().collect();
         drop(renewing);
-        let renewed = quota.renew(leases);
+        let renewed = quota.renew_permits();
         let failed_before = std::mem::replace(&mut failing, renewed.is_err());
-        match renewed {
-            // One that was settled meanwhile is no longer in the set.
-            Ok(unknown) => (unknown.into_iter().filter(|id| quota.0.renewals.lock().leases.remove(id)))
-                .for_each(|id| quota.notify(Notice::Lost(id))),
-            Err(error) if !failed_before => quota.complain(error),
-            Err(_) => {}
+        if !failed_before && let Err(error) = renewed {
+            quota.complain(error);
         }
     }
 }

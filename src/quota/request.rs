@@ -7,9 +7,9 @@ use std::{
 
 use super::{
     Error, Holder, LeaseId, Notice, Permit, Quota, Reason, Wait,
-    holder::{Birth, this_process},
+    holder::Birth,
     rule::{Call, HOUR, MOST_CALLS, Operation, Outcome, micros},
-    store::PATIENCE,
+    store::{Failure, PATIENCE, Timeouts},
 };
 use crate::host::process::Process;
 
@@ -37,13 +37,14 @@ pub(crate) enum Owner {
     /// The [`Permit`]'s.
     #[default]
     Permit,
-    /// The permit's, in a process that does nothing else, so that all below it are nested in the call.
-    Wrapper,
+    /// The permit's, on behalf of this process, which does nothing else. All below it are nested in the call.
+    Wrapper(Process),
     Followed(Process),
 }
 
 impl Request {
-    /// A call of unknown size, for which the quota reserves what it has learned from recent calls.
+    /// A call of unknown size, for which the quota reserves what it has learned from recent calls. While it has
+    /// learned nothing and has no estimate, such calls run one at a time.
     pub fn estimated() -> Self {
         Self::default()
     }
@@ -76,15 +77,28 @@ impl Quota {
         let (call, started) = (self.describe(request), Instant::now());
         let max_wait = request.max_wait.unwrap_or_else(|| self.0.settings.max_wait());
         let (mut bell, mut told, mut pause) = (None, None::<(Instant, Wait)>, POLL);
+        let mut is_first = true;
         loop {
             let left = max_wait.saturating_sub(started.elapsed());
             let stay = (!left.is_zero()).then(|| micros(pause + LATENESS));
-            let operation = Operation::Acquire { limits: self.0.limits, call: call.clone(), stay };
-            let patience = if self.is_shared() { left.clamp(MOMENT, PATIENCE) } else { MOMENT };
-            let wait = match self.apply_within(patience, &operation)? {
-                Outcome::Admitted { reserved } => return Ok(Permit::new(self, &call, reserved)),
-                Outcome::Wait(wait) => wait,
-                _ => return Err(self.failure(format!("{MOST_CALLS} calls wait or run already, which is the limit"))),
+            let limits = self.0.limits;
+            let operation = if self.is_shared() && !is_first {
+                Operation::Retry { limits, call: call.clone(), stay, age: micros(started.elapsed()) }
+            } else {
+                Operation::Acquire { limits, call: call.clone(), stay }
+            };
+            is_first = false;
+            let answer = if self.is_shared() { left.clamp(MOMENT, PATIENCE) } else { MOMENT };
+            let wait = match self.attempt(&operation, Timeouts::new(answer, left)) {
+                Ok(Outcome::Admitted { reserved }) => return Ok(Permit::new(self, call, reserved)),
+                Ok(Outcome::Wait(wait)) => wait,
+                Ok(_) => {
+                    return Err(self.failure(format!("{MOST_CALLS} calls wait or run already, which is the limit")));
+                }
+                Err(Failure::Unreachable(error) | Failure::Unanswered(error)) if started.elapsed() < max_wait => {
+                    Wait { reason: Reason::Unavailable(error), ahead: 0, expected: None }
+                }
+                Err(failure) => return Err(self.store_error(failure)),
             };
             if stay.is_none() {
                 let waited = if max_wait.is_zero() { max_wait } else { started.elapsed() };
@@ -114,14 +128,18 @@ impl Quota {
         let host = self.0.host.clone();
         let holder = match &request.owner {
             Owner::Followed(process) => Holder { pid: process.pid, host, followed: Some(Birth::of(process)) },
-            _ => Holder { pid: nix::unistd::getpid().as_raw(), host, followed: None },
+            Owner::Wrapper(process) => Holder { pid: process.pid, host, followed: None },
+            Owner::Permit => Holder { pid: nix::unistd::getpid().as_raw(), host, followed: None },
         };
-        let wrapper = matches!(request.owner, Owner::Wrapper).then(this_process).flatten();
+        let id = match &request.owner {
+            Owner::Wrapper(process) => LeaseId::of(process),
+            _ => LeaseId::random(),
+        };
         Call {
-            id: wrapper.as_ref().map_or_else(LeaseId::random, LeaseId::of),
+            id,
             holder,
             tokens: request.tokens,
-            inside: self.0.around.iter().copied().chain(request.inside).collect(),
+            inside: self.0.around.iter().copied().filter(|around| *around != id).chain(request.inside).collect(),
             ttl: if self.is_shared() { micros(self.0.settings.lease()) } else { HOUR },
         }
     }

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use super::{
     LeaseId, Quota,
     rule::{Entry, State},
-    store::{Flaw, Local, Store},
+    store::{Flaw, Local},
 };
 use crate::host::{self, process::Process};
 
@@ -28,6 +28,10 @@ pub struct Status {
     pub concurrency: Option<Budget>,
     /// What a call that states no size would reserve.
     pub estimate: u64,
+    /// Whether calls that state no size run one at a time, because no real usage has been seen.
+    pub cold: bool,
+    /// The tokens of debt that have not fitted under `max_debt`, since the state was new or reset.
+    pub forgiven: u64,
     /// What is left of a provider's Retry-After.
     #[serde(serialize_with = "seconds")]
     pub hold: Duration,
@@ -95,6 +99,8 @@ impl Status {
             requests: budget(limits.requests.map(u64::from), limits.request_rate().available(state.requests)),
             concurrency: budget(limits.concurrency.map(u64::from), free_slots),
             estimate,
+            cold: state.is_cold(),
+            forgiven: state.forgiven,
             hold: Duration::from_micros(state.hold),
             holders: (state.leases.iter().filter(|lease| lease.entry.is_live()))
                 .map(|lease| caller(&lease.entry, lease.reserved, lease.lender.is_some()))

@@ -1,17 +1,23 @@
 //! `preflight quota acquire`
 
-use std::{fs::File, process::ExitCode, time::Duration};
+use std::{fs::File, time::Duration};
 
-use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, getpid, getppid, setsid};
+use nix::{
+    sys::signal::{SigHandler, Signal, signal},
+    unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid},
+};
 use serde_json::json;
 
-use super::{Quotas, Turn};
+use super::{
+    Turn,
+    supervisor::{self, Abort, Supervisor},
+};
 use crate::{
-    Error, Result,
-    cli::{Format, Options, print},
+    Error, Result, bail,
+    cli::{Format, print},
     error::Doing,
     host::process::Process,
-    quota::{self, Owner, Permit, Quota},
+    quota::{Owner, Permit, Quota},
 };
 
 #[derive(clap::Args)]
@@ -24,42 +30,42 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, options: &Options) -> Result<ExitCode, quota::Error> {
-        let pid = self.pid.unwrap_or_else(caller);
+    pub fn name(&self) -> &str {
+        &self.turn.name
+    }
+
+    pub fn run(&self, supervisor: &Supervisor, quota: &Quota, format: Format) -> Result<(), Abort> {
+        let pid = self.pid.unwrap_or_else(|| caller(&supervisor.front_process));
         let holder = Process::find(pid).filter(Process::is_running).ok_or_else(|| {
             Error::new(format!("there is no process {pid} for the lease to follow")).hint("name one with --pid")
         })?;
-        let quota = Quotas::load(options)?.open(&self.turn.name)?;
-        let permit = quota.acquire(self.turn.request(Owner::Followed(holder)))?;
+        let permit = supervisor.acquire(quota, self.turn.request(Owner::Followed(holder)))?;
         let lease = permit.lease().to_string();
-        let line = match options.format {
+        let line = match format {
             Format::Json => json!({"schema": 1, "lease": lease, "tokens": permit.reserved()}).to_string(),
             _ => lease,
         };
         print(&format!("{line}\n"))?;
         if quota.is_shared() {
-            leave_a_keeper(&quota, permit)?;
+            leave_a_keeper(quota, permit)?;
         } else {
             permit.detach();
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 
-/// Our parent, unless that ends when we do, and would take the lease with it. timeout(1) does, and so does the subshell
+/// The parent of `this` command, unless that ends when it does, and would take the lease with it. timeout(1) does, and so does the subshell
 /// of `$(… | jq)` or `$(… 2>log)`.
-fn caller() -> i32 {
-    let this = Process::find(getpid().as_raw());
-    let line: Vec<_> = std::iter::successors(this, |process| Process::find(process.parent)).take(16).collect();
+fn caller(this: &Process) -> i32 {
+    let line: Vec<_> =
+        std::iter::successors(Some(this.clone()), |process| Process::find(process.parent)).take(16).collect();
     let caller = line.array_windows().find(|[child, process, parent]| {
         let is_substitution = process.is_bare_fork() && reads(parent, process);
         // One that reads the lease itself is a function that makes the call.
         process.name != "timeout" && (!is_substitution || reads(process, child))
     });
-    caller
-        .map(|[_, process, _]| process)
-        .or(line.iter().skip(1).next_back())
-        .map_or(getppid().as_raw(), |process| process.pid)
+    caller.map(|[_, process, _]| process).or(line.iter().skip(1).next_back()).map_or(this.parent, |process| process.pid)
 }
 
 /// Whether `shell` takes the output of `child`. Until it sleeps, it may hold that pipe only to pass it along a pipeline.
@@ -74,6 +80,9 @@ fn leave_a_keeper(quota: &Quota, permit: Permit) -> Result<()> {
     let failed = || "cannot start the process that renews the lease";
     let null = File::options().read(true).write(true).open("/dev/null").doing(failed)?;
     quota.disconnect();
+    if !supervisor::await_other_threads(Duration::from_secs(10)) {
+        bail!("{}: a thread is still busy", failed());
+    }
     // SAFETY: there is one thread, so the child has a whole and consistent copy of this process.
     if let ForkResult::Parent { .. } = unsafe { fork() }.doing(failed)? {
         permit.detach();
@@ -82,8 +91,14 @@ fn leave_a_keeper(quota: &Quota, permit: Permit) -> Result<()> {
     // Whoever reads the lease waits until every copy of that pipe is closed.
     let _ = (setsid(), dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null), std::env::set_current_dir("/"));
     drop(null);
-    // SAFETY: nothing in this process owns a descriptor any more; what is left came from the caller.
-    unsafe { nix::libc::syscall(nix::libc::SYS_close_range, 3, u32::MAX, 0) };
+    // SAFETY: the default action runs no code. After that no handler writes to a descriptor, and since this function
+    // does not return, their other owners are never used or dropped.
+    unsafe {
+        for caught in Signal::iterator().filter(|number| *number != Signal::SIGPIPE) {
+            let _ = signal(caught, SigHandler::SigDfl);
+        }
+        nix::libc::syscall(nix::libc::SYS_close_range, 3, u32::MAX, 0);
+    }
     permit.keep();
-    Ok(())
+    std::process::exit(0)
 }

@@ -4,20 +4,20 @@ mod acquire;
 mod relay;
 mod run;
 mod status;
+mod supervisor;
 
 use std::{process::ExitCode, time::Duration};
+
+use supervisor::{Abort, Supervisor};
 
 use super::Options;
 use crate::{
     Error, Result,
     host::Env,
-    profile::Profile,
+    profile::{Profile, Selection},
     quota::{self, Builder, LeaseId, Owner, Quota, Request},
     text::Period,
 };
-
-/// The status of a wait that ran out.
-const TIMED_OUT: u8 = 124;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +37,7 @@ enum Verb {
         name: String,
         /// What `quota acquire` printed
         lease: LeaseId,
-        /// What the call really used [default: what it reserved]
+        /// What the call really used [default: the size that it stated, or else at least the quota's estimate]
         #[arg(long, value_name = "N")]
         tokens: Option<u64>,
         /// The provider answered 429 with this Retry-After, so hold every caller back
@@ -85,29 +85,46 @@ impl Turn {
 
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
-        let open = |name: &str| Quotas::load(options)?.open(name);
-        match self.verb {
-            Verb::Run(args) => return Ok(args.run(options).unwrap_or_else(|error| refuse(error, run::NOT_STARTED))),
-            Verb::Acquire(args) => return Ok(args.run(options).unwrap_or_else(|error| refuse(error, super::TROUBLE))),
-            Verb::Settle { name, lease, tokens, retry_after } => {
-                let quota = open(&name)?;
-                // The hold comes first, or the next waiter would go as soon as the slot is free.
-                retry_after.map_or(Ok(()), |time| quota.hold(Some(time)))?;
-                quota.settle(lease, tokens)?;
-            }
-            Verb::Hold { name, retry_after } => open(&name)?.hold(retry_after)?,
-            Verb::Status { name } => status::show(name, options)?,
-            Verb::Reset { name } => open(&name)?.reset()?,
-        }
-        Ok(ExitCode::SUCCESS)
+        let failure_status = if let Verb::Run(_) = self.verb { run::NOT_STARTED } else { super::TROUBLE };
+        Ok(supervisor::supervise(failure_status, |supervisor| self.verb.run(supervisor, options)).into())
     }
 }
 
-/// Says why a call did not go. `otherwise` is the status for any reason but the deadline.
-fn refuse(error: quota::Error, otherwise: u8) -> ExitCode {
-    let status = if matches!(error, quota::Error::TimedOut { .. }) { TIMED_OUT } else { otherwise };
-    super::complain(&error.into());
-    status.into()
+impl Verb {
+    /// Returns the status to exit with.
+    fn run(self, supervisor: &Supervisor, options: &Options) -> Result<u8, Abort> {
+        if options.is_remote() {
+            let error = Error::new("`quota` works on this machine only");
+            return Err(error.hint("to share a quota between machines, give it a `store`").into());
+        }
+        let (selection, offline) = (options.selection(), options.offline);
+        let quotas = supervisor.read(move || Quotas::load(&selection, offline))?;
+        match self {
+            Self::Run(args) => return args.run(supervisor, &supervisor.open(quotas, args.name())?),
+            Self::Acquire(args) => args.run(supervisor, &supervisor.open(quotas, args.name())?, options.format)?,
+            Self::Settle { name, lease, tokens, retry_after } => {
+                let quota = supervisor.open(quotas, &name)?;
+                supervisor.wait(move || {
+                    // The hold comes first, or the next waiter would go as soon as the slot is free.
+                    retry_after.map_or(Ok(()), |time| quota.hold(Some(time)))?;
+                    quota.settle(lease, tokens)
+                })?;
+            }
+            Self::Hold { name, retry_after } => {
+                let quota = supervisor.open(quotas, &name)?;
+                supervisor.wait(move || quota.hold(retry_after))?;
+            }
+            Self::Status { name } => {
+                let format = options.format;
+                supervisor.wait(move || Ok(status::show(&quotas, name, format)?))?;
+            }
+            Self::Reset { name } => {
+                let quota = supervisor.open(quotas, &name)?;
+                supervisor.wait(move || quota.reset())?;
+            }
+        }
+        Ok(0)
+    }
 }
 
 /// The quotas that the command line's profile declares.
@@ -118,14 +135,10 @@ struct Quotas {
 }
 
 impl Quotas {
-    fn load(options: &Options) -> Result<Self> {
-        if options.is_remote() {
-            return Err(Error::new("`quota` works on this machine only")
-                .hint("to share a quota between machines, give it a `store`"));
-        }
+    fn load(selection: &Selection, offline: bool) -> Result<Self> {
         let env = Env::current();
-        let profile = options.selection().resolve(&env.state_folder(&quota::home(&env)))?.resolved.profile;
-        Ok(Self { profile, env, offline: options.offline })
+        let profile = selection.resolve(&env.state_folder(&quota::home(&env)))?.resolved.profile;
+        Ok(Self { profile, env, offline })
     }
 
     fn open(&self, name: &str) -> Result<Quota> {

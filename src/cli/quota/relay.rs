@@ -42,17 +42,16 @@ impl Relay {
         Ok(Self { source: Some(reader), piece, ..Self::default() })
     }
 
-    /// Sleeps until there is something to do, and does it. `Some` if a signal came or a child changed state.
-    pub fn step(&mut self, signals: &Signals, seen: &mut dyn FnMut(&[u8])) -> Option<Vec<Received>> {
+    /// Sleeps until there is something to do, and does it. True if a signal waits to be read, or a child changed state.
+    pub fn step(&mut self, signals: &Signals, seen: &mut dyn FnMut(&[u8])) -> bool {
         let (stdout, writing) = (io::stdout(), self.sent < self.buffer.len());
         let mut watched = vec![PollFd::new(signals.as_fd(), PollFlags::POLLIN)];
         watched.extend(match &self.source {
             _ if writing => Some(PollFd::new(stdout.as_fd(), PollFlags::POLLOUT)),
             source => source.as_ref().map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN)),
         });
-        poll(&mut watched, PollTimeout::NONE).ok()?;
-        if watched[0].any() == Some(true) {
-            return Some(signals.wait(Duration::ZERO));
+        if poll(&mut watched, PollTimeout::NONE).is_err() || watched[0].any() == Some(true) {
+            return true;
         } else if writing {
             self.write();
         } else {
@@ -60,7 +59,7 @@ impl Relay {
             self.sent = 0;
             self.read(CHUNK, seen);
         }
-        None
+        false
     }
 
     /// Takes what is in the pipe now, and waits for no process that the command left behind.
@@ -73,7 +72,7 @@ impl Relay {
     /// Writes the rest, unless a signal says to stop.
     pub fn finish(mut self, signals: &Signals) -> io::Result<()> {
         while self.sent < self.buffer.len() {
-            if self.step(signals, &mut |_| {}).is_some_and(|received| received.into_iter().any(Received::stops)) {
+            if self.step(signals, &mut |_| {}) && signals.wait(Duration::ZERO).into_iter().any(Received::stops) {
                 return Err(ErrorKind::Interrupted.into());
             }
         }

@@ -3,29 +3,39 @@
 use std::{
     ffi::OsString,
     io::{self, IsTerminal},
-    os::unix::process::{CommandExt, ExitStatusExt},
-    path::Path,
-    process::{Child, Command, ExitCode, ExitStatus},
+    os::unix::process::CommandExt,
+    process::Command,
+    time::Duration,
 };
 
 use nix::{
-    sys::{prctl::set_pdeathsig, signal::Signal},
+    sys::{
+        prctl::{set_child_subreaper, set_pdeathsig},
+        signal::Signal,
+    },
     unistd::{getpid, getppid},
 };
+use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::{Quotas, Turn, relay::Relay};
+use super::{
+    Turn,
+    relay::Relay,
+    supervisor::{Abort, Supervisor},
+};
 use crate::{
     Error, Result,
-    cli::{Options, complain},
+    cli::complain,
     error::Doing,
-    host::{Env, process},
-    profile::AgentName,
+    host::{Env, command::Ending},
     quota::{
-        self, Owner, Permit, Quota,
+        Owner, Permit, Quota,
         usage::{History, Meter, RateLimited, Used},
     },
-    run::signals::{self, Signals},
+    run::{errand::patiently, tree::Tree},
 };
+
+/// How long the processes that outlive a stopped command get to end by themselves.
+const GRACE: Duration = Duration::from_secs(2);
 
 pub const NOT_STARTED: u8 = crate::run::Ending::NOT_STARTED;
 
@@ -39,36 +49,59 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, options: &Options) -> Result<ExitCode, quota::Error> {
-        let quota = Quotas::load(options)?.open(&self.turn.name)?;
-        let permit = quota.acquire(self.turn.request(Owner::Wrapper))?;
+    pub fn name(&self) -> &str {
+        &self.turn.name
+    }
+
+    pub fn run(&self, supervisor: &Supervisor, quota: &Quota) -> Result<u8, Abort> {
+        let permit = supervisor.acquire(quota, self.turn.request(Owner::Wrapper(supervisor.front_process.clone())))?;
         let history = History::from_now(&Env::current());
-        let (mut child, mut relay, signals) = match self.start(&permit) {
+        supervisor.outlive_front();
+        let (pid, mut relay) = match self.start(&permit) {
             Ok(started) => started,
-            Err(error) => return permit.settle(0).and(Err(error.into())),
+            Err(error) => {
+                permit.settle(0)?;
+                return Err(error.into());
+            }
         };
+        supervisor.front.stand_aside();
 
         let mut meter = Meter::new(quota.settings().count_cached.unwrap_or(true));
         let hold = |limited: Option<RateLimited>| {
             limited.map_or(Ok(()), |RateLimited(time)| quota.hold(time)).unwrap_or_else(|error| quota.complain(error));
         };
-        let ended = attend(&mut child, &mut relay, &signals, &mut |output| hold(meter.feed(output)));
-        let (used, limited) = meter.finish(&history);
+        let ending = attend(supervisor, pid, &mut relay, &mut |output| hold(meter.feed(output)));
+        // The command has run, so a failure from here on is said and does not replace its status.
+        let (used, limited) = patiently(move || Ok(meter.finish(&history))).unwrap_or_else(|error| {
+            quota.complain(error.into());
+            (Used::Unknown, None)
+        });
         hold(limited);
-        self.settle(&quota, permit, used);
+        let settled = match used {
+            // No request succeeds for nothing. A gateway that reports no usage leaves the agent printing zeros.
+            Used::Exactly(0) if matches!(ending, Ending::Exited(0)) => permit.settle_at_least(0),
+            Used::Exactly(tokens) => permit.settle(tokens),
+            Used::AtLeast(tokens) => permit.settle_at_least(tokens),
+            Used::Unknown => permit.settle_at_least(0),
+        };
+        settled.unwrap_or_else(|error| quota.complain(error));
 
-        let ended = ended.doing(|| "cannot wait for the command")?;
-        let mut status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
-        if let Err(error) = relay.finish(&signals) {
+        let mut status = match ending {
+            Ending::Exited(status) => status as u8,
+            Ending::Signalled(signal) => 128 + signal as u8,
+            Ending::TimedOut(_) | Ending::Unseen => 1,
+        };
+        supervisor.die_with_front();
+        if let Err(error) = relay.finish(&supervisor.front.signals) {
             // The command's own write succeeded, so only we can say that the output was lost.
             complain(&Error::new(format!("cannot write the command's output: {error}")));
             status = status.max(1);
         }
-        signals::pass_on_control_c(status);
-        Ok(status.into())
+        Ok(status)
     }
 
-    fn start(&self, permit: &Permit) -> Result<(Child, Relay, Signals)> {
+    /// Returns the command's pid.
+    fn start(&self, permit: &Permit) -> Result<(i32, Relay)> {
         let failed = || format!("cannot start {}", self.command[0].display());
         let mut command = Command::new(&self.command[0]);
         permit.share_with(command.args(&self.command[1..]));
@@ -79,50 +112,44 @@ impl Args {
         } else {
             Relay::default()
         };
-        let signals = Signals::catch().doing(failed)?;
-        let wrapper = getpid();
-        // Killing this process frees the slot, so the call must not go on without one.
+        set_child_subreaper(true).doing(failed)?;
+        // If both of our processes are killed, nobody is left to end the tree. The command then gets a signal that a
+        // launcher can pass on to the real agent, and whatever has inherited the witness keeps the slot until it ends.
+        let witness = permit.witness()?;
+        let supervisor = getpid();
         // SAFETY: these are plain system calls, which are safe between fork and exec.
         unsafe {
             command.pre_exec(move || {
-                set_pdeathsig(Signal::SIGKILL)?;
-                if getppid() == wrapper { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+                witness.iter().try_for_each(|file| fcntl_setfd(file, FdFlags::empty()))?;
+                set_pdeathsig(Signal::SIGTERM)?;
+                if getppid() == supervisor { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
             });
         }
-        Ok((command.spawn().doing(failed)?, relay, signals))
-    }
-
-    /// The command has run, so a failure here is said and does not replace its status.
-    fn settle(&self, quota: &Quota, permit: Permit, used: Used) {
-        let program = Path::new(&self.command[0]).file_name().unwrap_or_default();
-        let is_agent = AgentName::ALL.iter().any(|agent| program == agent.as_str());
-        match used {
-            Used::Exactly(tokens) => permit.settle(tokens),
-            Used::AtLeast(tokens) if tokens > permit.reserved() => permit.settle(tokens),
-            Used::Unknown if is_agent && permit.reserved() == 0 && quota.settings().tokens.is_some() => {
-                let advice = "pass --tokens, or use `codex exec --json` or `claude -p --output-format json`";
-                Err(Error::new(format!("the command printed no usage, so no tokens were counted; {advice}")).into())
-            }
-            _ => Ok(()),
-        }
-        .unwrap_or_else(|error| quota.complain(error));
+        Ok((command.spawn().doing(failed)?.id() as i32, relay))
     }
 }
 
-/// Passes signals down and output up, until the command ends and all that it wrote has been `seen`.
-fn attend(
-    child: &mut Child,
-    relay: &mut Relay,
-    signals: &Signals,
-    seen: &mut dyn FnMut(&[u8]),
-) -> io::Result<ExitStatus> {
-    loop {
-        let Some(received) = relay.step(signals, seen) else { continue };
-        let sent_to_us_alone = received.into_iter().filter(|received| !received.typed);
-        sent_to_us_alone.for_each(|received| process::signal(child.id() as i32, received.signal));
-        if let Some(status) = child.try_wait()? {
-            relay.drain(seen);
-            return Ok(status);
+/// Passes signals down and output up, until the command ends and all that it wrote has been `seen`. If the call is cut
+/// short in any way, its whole tree has ended too: the command may be only a shell or a launcher around the agent.
+fn attend(supervisor: &Supervisor, pid: i32, relay: &mut Relay, seen: &mut dyn FnMut(&[u8])) -> Ending {
+    let signals = &supervisor.front.signals;
+    let mut tree = Tree::new(pid, signals);
+    let ending = loop {
+        if !relay.step(signals, seen) {
+            continue;
         }
-    }
+        tree.tend(Duration::ZERO);
+        if supervisor.is_orphan() {
+            tree.end(Duration::ZERO);
+            break Ending::Signalled(Signal::SIGKILL as i32);
+        }
+        if let Some(ending) = tree.ending {
+            if tree.must_stop || matches!(ending, Ending::Signalled(_)) {
+                tree.end(GRACE);
+            }
+            break ending;
+        }
+    };
+    relay.drain(seen);
+    ending
 }

@@ -7,16 +7,15 @@ use serde_json::json;
 use super::Quotas;
 use crate::{
     Result,
-    cli::{Format, Options, print},
+    cli::{Format, print},
     quota::{Budget, Caller, Status},
     text::{human, printable},
 };
 
-pub fn show(name: Option<String>, options: &Options) -> Result<()> {
-    let quotas = Quotas::load(options)?;
+pub fn show(quotas: &Quotas, name: Option<String>, format: Format) -> Result<()> {
     let names = name.map_or_else(|| quotas.profile.quota.keys().cloned().collect(), |name| vec![name]);
     let statuses = names.iter().map(|name| Ok(quotas.open(name)?.status()?)).collect::<Result<Vec<_>>>()?;
-    print(&match options.format {
+    print(&match format {
         Format::Json => format!("{:#}\n", json!({"schema": 1, "quotas": statuses})),
         Format::Text if statuses.is_empty() => "The profile declares no quota.\n".into(),
         Format::Text => statuses.iter().map(describe).collect::<Vec<_>>().join("\n"),
@@ -38,7 +37,11 @@ fn describe(status: &Status) -> String {
     }
     status.concurrency.into_iter().for_each(|slots| row("slots", free(slots)));
     if status.estimate > 0 {
-        row("estimate", format!("{} tokens", status.estimate));
+        let cold = if status.cold { ", one call at a time until real usage is seen" } else { "" };
+        row("estimate", format!("{} tokens{cold}", status.estimate));
+    }
+    if status.forgiven > 0 {
+        row("forgiven", format!("{} tokens of debt beyond max_debt", status.forgiven));
     }
     if !status.hold.is_zero() {
         row("held", format!("for {} more, after a 429", human(status.hold)));

@@ -2,13 +2,21 @@
 
 use std::time::Duration;
 
-use super::{Call, Entry, Lease, MOST_CALLS, Micros, Outcome, State};
+use super::{Call, Entry, HOUR, Lease, MOST_CALLS, Micros, Outcome, State};
 use crate::quota::{LeaseId, Reason, Wait};
 
 enum Slot {
     Free,
     /// A lease lends its slot to one nested call at a time.
     Borrowed(LeaseId),
+}
+
+/// What is left for a call that borrows no slot.
+#[derive(Clone, Copy)]
+struct Room {
+    has_slot: bool,
+    /// False while the quota is cold and a call of unknown size runs.
+    takes_unsized: bool,
 }
 
 impl State {
@@ -27,7 +35,7 @@ impl State {
         let age = place.map_or(0, |place| self.queue.remove(place).age);
         let place = place.unwrap_or(self.queue.len());
         match self.judge(call, place) {
-            Ok(slot) => self.admit(call, slot),
+            Ok(slot) => self.admit(call, slot, call.tokens.unwrap_or_else(|| self.estimate())),
             Err(wait) => {
                 if let Some(ttl) = stay {
                     self.queue.insert(place, Entry { call: Call { ttl, ..call.clone() }, age, silence: 0 });
@@ -37,10 +45,34 @@ impl State {
         }
     }
 
+    pub(super) fn retry(&mut self, call: &Call, stay: Option<Micros>, age: Micros) -> Outcome {
+        // It may have been admitted already, by an attempt whose answer it never got.
+        let is_known = self.renew(call.id) || self.queue.iter().any(|entry| entry.call.id == call.id);
+        if !is_known && !self.was_reset_within(age) {
+            // Holders renew four times in a lease's time.
+            self.recovery = self.recovery.max(call.ttl.min(HOUR) / 3);
+        }
+        self.acquire(call, stay)
+    }
+
+    pub(super) fn rejoin(&mut self, call: &Call, reserved: u64, age: Micros) -> Outcome {
+        if self.renew(call.id) {
+            return Outcome::Admitted { reserved };
+        } else if self.was_reset_within(age) {
+            return Outcome::Done { unknown: vec![call.id] };
+        }
+        let slot = self.slot_for(call, self.room()).unwrap_or(Slot::Free);
+        self.admit(call, slot, reserved)
+    }
+
+    fn was_reset_within(&self, time: Micros) -> bool {
+        self.since_reset.is_some_and(|since| since <= time)
+    }
+
     /// The waiter whose turn it is.
     pub fn next_up(&self) -> Option<LeaseId> {
-        let free = !self.queue.is_empty() && self.has_free_slot();
-        let ready = |entry: &&Entry| entry.is_live() && self.slot_for(&entry.call, free).is_some();
+        let room = self.room();
+        let ready = |entry: &&Entry| entry.is_live() && self.slot_for(&entry.call, room).is_some();
         self.queue.iter().find(ready).map(|entry| entry.call.id)
     }
 
@@ -53,51 +85,59 @@ impl State {
         })
     }
 
-    fn has_free_slot(&self) -> bool {
-        self.limits.concurrency.is_none_or(|limit| self.in_flight().count() < limit as usize)
+    fn room(&self) -> Room {
+        let is_unsized = |lease: &Lease| lease.entry.is_live() && lease.entry.call.tokens.is_none();
+        Room {
+            has_slot: self.limits.concurrency.is_none_or(|limit| self.in_flight().count() < limit as usize),
+            takes_unsized: !self.is_cold() || !self.leases.iter().any(is_unsized),
+        }
     }
 
-    fn slot_for(&self, call: &Call, free: bool) -> Option<Slot> {
+    fn slot_for(&self, call: &Call, room: Room) -> Option<Slot> {
         let live = || self.leases.iter().filter(|lease| lease.entry.is_live());
         let innermost =
             if call.inside.is_empty() { None } else { live().rfind(|lease| call.inside.contains(&lease.id())) };
         match innermost.map(Lease::id) {
             Some(parent) if live().all(|lease| lease.lender != Some(parent)) => Some(Slot::Borrowed(parent)),
-            _ => free.then_some(Slot::Free),
+            _ if room.has_slot && (room.takes_unsized || call.tokens.is_some()) => Some(Slot::Free),
+            _ => None,
         }
     }
 
     /// Whether `call`, with `place` entries before it, may go now.
     fn judge(&self, call: &Call, place: usize) -> Result<Slot, Wait> {
         let (tokens, requests) = (self.limits.token_rate(), self.limits.request_rate());
-        let (free, estimate) = (self.has_free_slot(), self.estimate());
-        let slot = self.slot_for(call, free);
-        // A nested call passes those that wait for a slot, since they may be waiting for its parent's.
+        let room = self.room();
+        let estimate = self.estimate();
+        let slot = self.slot_for(call, room);
+        // A nested call passes those that wait for a slot, since they may be waiting for its parent's. In the
+        // same way, a call that states its size passes those that wait for a cold quota to learn theirs.
         let competes =
-            |entry: &&Entry| entry.is_live() && (slot.is_none() || self.slot_for(&entry.call, free).is_some());
+            |entry: &&Entry| entry.is_live() && (slot.is_none() || self.slot_for(&entry.call, room).is_some());
         let need = |call: &Call| tokens.needed(call.tokens.unwrap_or(estimate));
         let (ahead, needed_ahead) = (self.queue[..place].iter().filter(competes))
             .fold((0, 0.0), |(count, sum), entry| (count + 1, sum + need(&entry.call)));
 
         let for_tokens = tokens.delay(self.tokens + needed_ahead, need(call));
         let for_requests = requests.delay(self.requests + ahead as f64, 1.0);
-        let delay = self.hold.max(for_tokens).max(for_requests);
+        let delay = self.hold.max(self.recovery).max(for_tokens).max(for_requests);
         let reason = match slot {
+            None if room.has_slot => Reason::Cold,
             None => Reason::Slots { holders: self.in_flight().map(|lease| lease.entry.call.holder.clone()).collect() },
             Some(slot) if delay == 0 && ahead == 0 => return Ok(slot),
             Some(_) if delay == 0 => Reason::Turn,
             Some(_) if delay == self.hold => Reason::RateLimited,
+            Some(_) if delay == self.recovery => Reason::Recovering,
             Some(_) if delay == for_requests => Reason::Requests,
             Some(_) => {
                 Reason::Tokens { needed: need(call) as u64, available: tokens.available(self.tokens).unwrap_or(0) }
             }
         };
-        let known = !matches!(reason, Reason::Slots { .. } | Reason::Turn);
+        let known = !matches!(reason, Reason::Slots { .. } | Reason::Cold | Reason::Turn);
         Err(Wait { reason, ahead, expected: known.then_some(Duration::from_micros(delay)) })
     }
 
-    fn admit(&mut self, call: &Call, slot: Slot) -> Outcome {
-        let reserved = call.tokens.unwrap_or_else(|| self.estimate());
+    fn admit(&mut self, call: &Call, slot: Slot, reserved: u64) -> Outcome {
         let charged = self.charge(reserved as f64);
         self.requests += 1.0;
         self.leases.push(Lease {
@@ -109,6 +149,7 @@ impl State {
             reserved,
             charged,
             refundable: self.tokens,
+            written_off: false,
         });
         Outcome::Admitted { reserved }
     }

@@ -1,9 +1,11 @@
 //! The rule, as a pure state machine: the same operations at the same times give the same state on any machine.
 //!
 //! Clients of one Redis each replay a shared log through it, so a change to the rule needs a new
-//! [`FORMAT`](super::store::FORMAT).
+//! [`FORMAT`](super::store::FORMAT), and a log of an earlier format must still be replayed as its writers did. See
+//! [`State::follows_format_1`].
 
 mod admission;
+mod cost;
 mod rate;
 #[cfg(test)]
 mod simulation;
@@ -22,8 +24,8 @@ const MINUTE: Micros = 60_000_000;
 pub const HOUR: Micros = 60 * MINUTE;
 /// How long a lapsed entry can still be renewed or settled.
 const GRACE: Micros = 10 * MINUTE;
-/// Over this many windows with no news, a learned estimate fades back to the configured one.
-const MEMORY: u64 = 60;
+/// A longer gap between two operations means that the quota was not in use.
+const LONGEST_OUTAGE: Micros = 10 * MINUTE;
 /// The most calls that may wait or run at once.
 pub const MOST_CALLS: usize = 10_000;
 
@@ -46,6 +48,40 @@ pub enum Operation {
     Hold(Micros),
     Look(Limits),
     Reset,
+    /// `Acquire`, from a call that first asked `age` ago and should have a place in the queue. If it has none, the store
+    /// has lost data or was out of reach, and the calls that still run get time to rejoin.
+    Retry {
+        limits: Limits,
+        call: Call,
+        stay: Option<Micros>,
+        age: Micros,
+    },
+    /// Gives a call that has run for `age` the lease that the store has lost, whatever the limits say.
+    Rejoin {
+        limits: Limits,
+        call: Call,
+        reserved: u64,
+        age: Micros,
+    },
+}
+
+impl Operation {
+    /// The call that it brings to the quota.
+    pub fn call(&self) -> Option<&Call> {
+        match self {
+            Self::Acquire { call, .. } | Self::Retry { call, .. } | Self::Rejoin { call, .. } => Some(call),
+            _ => None,
+        }
+    }
+
+    /// Its caller's limits.
+    fn limits(&self) -> Option<Limits> {
+        match self {
+            Self::Acquire { limits, .. } | Self::Retry { limits, .. } | Self::Rejoin { limits, .. } => Some(*limits),
+            Self::Look(limits) => Some(*limits),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -80,8 +116,17 @@ impl State {
     pub fn apply(&mut self, operation: &Operation, now: Micros) -> Outcome {
         self.adopt_limits(operation);
         self.advance(now);
+        if operation.limits().is_some() {
+            for index in 0..self.leases.len() {
+                if !self.leases[index].entry.is_live() {
+                    self.write_off(index);
+                }
+            }
+        }
         match operation {
             Operation::Acquire { call, stay, .. } => self.acquire(call, *stay),
+            Operation::Retry { call, stay, age, .. } => self.retry(call, *stay, *age),
+            Operation::Rejoin { call, reserved, age, .. } => self.rejoin(call, *reserved, *age),
             Operation::End { id, used } => self.end(*id, *used),
             Operation::Renew(ids) => {
                 Outcome::Done { unknown: ids.iter().copied().filter(|id| !self.renew(*id)).collect() }
@@ -92,7 +137,8 @@ impl State {
             }
             Operation::Look(_) => Outcome::Seen(Box::new(self.clone())),
             Operation::Reset => {
-                *self = Self { stamp: now, limits: self.limits, ..Self::default() };
+                let Self { limits, follows_format_1, .. } = *self;
+                *self = Self { stamp: now, limits, since_reset: Some(0), follows_format_1, ..Self::default() };
                 Outcome::DONE
             }
         }
@@ -100,34 +146,43 @@ impl State {
 
     /// A changed budget applies from the last operation on, so what the old one left is never waited out.
     pub fn adopt_limits(&mut self, operation: &Operation) {
-        if let Operation::Acquire { limits, .. } | Operation::Look(limits) = operation {
-            self.limits = *limits;
-        }
+        self.limits = operation.limits().unwrap_or(self.limits);
     }
 
     /// Lets time pass, and brings every value within its bounds. A clock that went back counts as no time.
     pub fn advance(&mut self, now: Micros) {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.stamp, now));
         let limits = self.limits;
+        // Only lowered limits leave more owed than the cap allows.
+        self.forgive(self.tokens - limits.token_rate().refill(self.tokens, 0, limits.max_debt));
         self.tokens = limits.token_rate().refill(self.tokens, elapsed, limits.max_debt);
         self.requests = limits.request_rate().refill(self.requests, elapsed, limits.window);
         self.hold = self.hold.min(HOUR).saturating_sub(elapsed);
-        if let Some(learned) = &mut self.learned {
-            learned.age = learned.age.saturating_add(elapsed);
-        }
-        let keep = |entry: &mut Entry| {
+        self.recovery = self.recovery.min(HOUR).saturating_sub(elapsed);
+        self.since_reset = self.since_reset.map(|time| time.saturating_add(elapsed));
+
+        let keep = |entry: &mut Entry, silence: Micros| {
             entry.call.ttl = entry.call.ttl.min(HOUR);
             // One step takes only a little of the grace, so that a clock's jump forgets nobody.
             let most = entry.silence.max(entry.call.ttl).saturating_add(GRACE / 10);
-            entry.silence = entry.silence.saturating_add(elapsed).min(most);
+            entry.silence = entry.silence.saturating_add(silence).min(most);
             entry.age = entry.age.saturating_add(elapsed);
             entry.silence < entry.call.ttl + GRACE
         };
-        self.queue.retain_mut(keep);
+        self.queue.retain_mut(|entry| keep(entry, elapsed));
+        // While nobody at all was heard, it may have been the store that was away. So one gap cannot end a lease.
+        let may_be_outage = elapsed <= LONGEST_OUTAGE && !self.follows_format_1;
         self.leases.retain_mut(|lease| {
             lease.refundable = lease.refundable.min(self.tokens).max(0.0);
-            keep(&mut lease.entry)
+            let silence = if may_be_outage { elapsed.min(lease.entry.call.ttl / 2) } else { elapsed };
+            keep(&mut lease.entry, silence)
         });
+
+        // A quota does not turn cold merely because its calls are long.
+        let is_busy = self.must_guess() && self.leases.iter().any(|lease| lease.entry.is_live());
+        if !is_busy && let Some(learned) = &mut self.learned {
+            learned.age = learned.age.saturating_add(elapsed);
+        }
     }
 
     /// Takes in what the store can see of each holder. A waiter must show life by itself, since it may be stopped.
@@ -138,47 +193,17 @@ impl State {
             match look(entry.call.id, &entry.call.holder) {
                 Sign::Alive => entry.silence = 0,
                 Sign::Lapsed => entry.silence = entry.silence.max(entry.call.ttl),
-                Sign::Gone => drop(self.remove(index)),
+                Sign::Gone => {
+                    self.write_off(index);
+                    self.remove(index);
+                }
                 Sign::Unknown => {}
             }
         }
     }
 
-    /// What a call that states no size reserves.
-    pub fn estimate(&self) -> u64 {
-        let configured = self.limits.estimate.unwrap_or(0) as f64;
-        let faded = self.learned.map_or(configured, |learned| {
-            let fade = learned.age as f64 / self.limits.window.max(1).saturating_mul(MEMORY) as f64;
-            learned.tokens as f64 + (configured - learned.tokens as f64) * fade.min(1.0)
-        });
-        self.within_budget(faded.round() as u64)
-    }
-
-    fn within_budget(&self, tokens: u64) -> u64 {
-        self.limits.tokens.map_or(tokens, |budget| tokens.min(budget.get()))
-    }
-
     fn renew(&mut self, id: LeaseId) -> bool {
         self.leases.iter_mut().find(|lease| lease.id() == id).map(|lease| lease.entry.silence = 0).is_some()
-    }
-
-    fn end(&mut self, id: LeaseId, used: Option<u64>) -> Outcome {
-        self.queue.retain(|entry| entry.call.id != id);
-        let Some(index) = self.leases.iter().position(|lease| lease.id() == id) else {
-            return Outcome::Done { unknown: vec![id] };
-        };
-        let lease = self.remove(index);
-        if let Some(used) = used {
-            match used as f64 - lease.charged {
-                ..0.0 => self.refund(index, &lease, lease.charged - used as f64),
-                excess => drop(self.charge(excess)),
-            }
-            // A call that used nothing failed early, and says nothing about the next.
-            if used > 0 {
-                self.learned = Some(Learned { tokens: self.estimate().midpoint(self.within_budget(used)), age: 0 });
-            }
-        }
-        Outcome::DONE
     }
 
     fn remove(&mut self, index: usize) -> Lease {
@@ -187,21 +212,5 @@ impl State {
             borrower.lender = lease.lender;
         }
         lease
-    }
-
-    /// Returns what was not forgiven.
-    fn charge(&mut self, tokens: f64) -> f64 {
-        let before = self.tokens;
-        self.tokens = self.limits.token_rate().refill(before + tokens, 0, self.limits.max_debt);
-        self.tokens - before
-    }
-
-    /// Leaves things as if `lease`, which stood at `index`, had reserved that much less.
-    fn refund(&mut self, index: usize, lease: &Lease, unused: f64) {
-        let refund = unused.min(lease.refundable);
-        self.tokens -= refund;
-        let (earlier, later) = self.leases.split_at_mut(index);
-        earlier.iter_mut().for_each(|other| other.refundable = other.refundable.min(lease.refundable - refund));
-        later.iter_mut().for_each(|other| other.refundable -= refund);
     }
 }

@@ -29,7 +29,9 @@ fn waits_and_tokens_stay_within_their_bounds() {
     println!("{seen:?}");
     assert!(seen.operations > 1_000_000);
     assert!(
-        [seen.oversized, seen.nested, seen.refused, seen.crashes, seen.jumps].iter().all(|&count| count > 1000),
+        [seen.oversized, seen.nested, seen.refused, seen.cold, seen.crashes, seen.jumps]
+            .iter()
+            .all(|&count| count > 1000),
         "{seen:?}"
     );
 }
@@ -40,6 +42,7 @@ struct Seen {
     oversized: u64,
     nested: u64,
     refused: u64,
+    cold: u64,
     crashes: u64,
     jumps: u64,
 }
@@ -50,6 +53,7 @@ impl Seen {
         self.oversized += other.oversized;
         self.nested += other.nested;
         self.refused += other.refused;
+        self.cold += other.cold;
         self.crashes += other.crashes;
         self.jumps += other.jumps;
     }
@@ -101,7 +105,7 @@ impl World {
             tokens: NonZeroU64::new(rng.choice([1, 7, 1000, 120_000, 1 << 40]).unwrap()),
             requests: NonZeroU64::new(rng.choice([0, 0, 1, 20]).unwrap()),
             concurrency: rng.choice([None, Some(1), Some(3)]).unwrap(),
-            estimate: Some(extreme(&mut rng)),
+            estimate: rng.bool().then(|| extreme(&mut rng).max(1)),
             window,
             max_debt: window * rng.u64(1..=4),
         };
@@ -204,6 +208,7 @@ impl World {
             Outcome::Admitted { reserved } => {
                 self.check_slots();
                 let budget = self.limits.tokens.unwrap().get();
+                self.check_cold_start();
                 assert!(call.tokens.is_some() || reserved <= budget, "seed {}", self.seed);
                 let (nested, until) =
                     (!call.inside.is_empty(), self.time + self.rng.u64(..LONGEST_CALL) / self.rng.u64(1..30));
@@ -236,7 +241,9 @@ impl World {
             let time = self.rng.u64(..LONGEST_HOLD);
             self.apply(Operation::Hold(time));
         }
-        let used = Some(self.size()).filter(|_| self.rng.u32(..5) > 0);
+        // In some worlds no call ever reports its usage, so the quota stays cold.
+        let reports = !self.seed.is_multiple_of(8) && self.rng.u32(..5) > 0;
+        let used = reports.then(|| self.size());
         assert_eq!(self.apply(Operation::End { id, used }), Outcome::DONE, "seed {}", self.seed);
         let counted = &mut self.admissions[admission].1;
         *counted = used.unwrap_or(u64::MAX).min(*counted);
@@ -251,6 +258,15 @@ impl World {
             |(_, client)| matches!(client, Client::Running { nested: false, renewed, .. } if *renewed > self.last_jump),
         );
         assert!(newest.lender.is_some() || running.count() < limit as usize, "seed {}", self.seed);
+    }
+
+    fn check_cold_start(&mut self) {
+        let (newest, others) = self.state.leases.split_last().unwrap();
+        if self.state.is_cold() && newest.entry.call.tokens.is_none() && newest.lender.is_none() {
+            self.seen.cold += 1;
+            let mut running = others.iter().filter(|lease| lease.entry.is_live());
+            assert!(running.all(|lease| lease.entry.call.tokens.is_some()), "seed {}", self.seed);
+        }
     }
 
     /// Over every span from one admission to another: tokens ≤ budget × (1 + span / window).
@@ -284,7 +300,14 @@ fn arbitrary(rng: &mut Rng) -> State {
     }
     fn lease(rng: &mut Rng) -> Lease {
         let lender = rng.bool().then(|| LeaseId(rng.u64(..4)));
-        Lease { entry: entry(rng), lender, reserved: extreme(rng), charged: amount(rng), refundable: amount(rng) }
+        Lease {
+            entry: entry(rng),
+            lender,
+            reserved: extreme(rng),
+            charged: amount(rng),
+            refundable: amount(rng),
+            written_off: rng.bool(),
+        }
     }
     State {
         stamp: extreme(rng),
@@ -295,5 +318,9 @@ fn arbitrary(rng: &mut Rng) -> State {
         learned: rng.bool().then(|| Learned { tokens: extreme(rng), age: extreme(rng) }),
         leases: (0..rng.u32(..6)).map(|_| lease(rng)).collect(),
         queue: (0..rng.u32(..6)).map(|_| entry(rng)).collect(),
+        forgiven: extreme(rng),
+        recovery: extreme(rng),
+        since_reset: rng.bool().then(|| extreme(rng)),
+        ..State::default()
     }
 }

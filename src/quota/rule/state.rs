@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Rate;
 use crate::{
     profile,
-    quota::{Holder, LeaseId},
+    quota::{Holder, LeaseId, Notice},
 };
 
 pub type Micros = u64;
@@ -32,6 +32,44 @@ pub struct State {
     pub leases: Vec<Lease>,
     /// In order of arrival.
     pub queue: Vec<Entry>,
+    /// All the debt that has not fitted under the cap.
+    #[serde(default)]
+    pub forgiven: u64,
+    /// How much longer nobody is admitted, so that running calls can rejoin a store that has lost them.
+    #[serde(default)]
+    pub recovery: Micros,
+    #[serde(default)]
+    pub since_reset: Option<Micros>,
+    /// Set while a log of format 1 is replayed. Its writers had no cold start and no charge for unreported usage, and
+    /// took every gap for silence. Under today's rule the replay would refuse calls that they went on to make.
+    #[serde(skip)]
+    pub follows_format_1: bool,
+    /// The store takes this after each operation, and tells that operation's caller.
+    #[serde(skip)]
+    pub news: News,
+}
+
+/// What the rule has decided that a user must hear of.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct News {
+    pub unmetered_calls: usize,
+    pub unmetered_tokens: u64,
+    pub forgiven: u64,
+}
+
+impl State {
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        let news = std::mem::take(&mut self.news);
+        let mut notices = Vec::new();
+        if news.unmetered_calls > 0 {
+            notices.push(Notice::Unmetered { calls: news.unmetered_calls, tokens: news.unmetered_tokens });
+        }
+        if news.forgiven > 0 {
+            let max_debt = Duration::from_micros(self.limits.max_debt);
+            notices.push(Notice::Forgiven { tokens: news.forgiven, max_debt });
+        }
+        notices
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -50,10 +88,16 @@ impl Limits {
             tokens: settings.tokens,
             requests: settings.requests,
             concurrency: settings.concurrency.map(u32::from),
-            estimate: settings.estimate,
+            estimate: settings.estimate.filter(|tokens| *tokens > 0),
             window: micros(settings.window()),
             max_debt: micros(settings.max_debt()),
         }
+    }
+
+    /// The least that a call pays if it neither states its size nor reports its usage: the configured estimate, or
+    /// else a quarter of the budget.
+    pub fn unmetered_cost(&self) -> u64 {
+        self.tokens.map_or(0, |budget| self.estimate.unwrap_or(budget.get().div_ceil(4)).min(budget.get()))
     }
 
     pub fn token_rate(&self) -> Rate {
@@ -111,6 +155,9 @@ pub struct Lease {
     pub charged: f64,
     /// The least that has been owed since its admission. A larger refund would return tokens that time already has.
     pub refundable: f64,
+    /// It has been charged as a call that will never report its usage.
+    #[serde(default)]
+    pub written_off: bool,
 }
 
 impl Lease {

@@ -1,7 +1,7 @@
 use std::num::NonZeroU64;
 
 use super::*;
-use crate::quota::Reason;
+use crate::quota::{Notice, Reason};
 
 const SECOND: Micros = 1_000_000;
 
@@ -184,4 +184,81 @@ fn a_changed_budget_or_clock_leaves_a_bounded_wait() {
     assert_eq!(quota.wait(2, 10), 60);
     quota.now = Micros::MAX / 2;
     assert_eq!([3, 4].map(|id| quota.wait(id, 10)), [0, 60]);
+}
+
+#[test]
+fn a_cold_quota_runs_one_call_of_unknown_size_and_those_nested_in_it() {
+    let mut quota = Bench::new(1000, None);
+    assert_eq!(quota.ask_inside(0, None, &[]), Ok(250));
+    assert_eq!(quota.ask_inside(1, None, &[]).unwrap_err().reason, Reason::Cold);
+    assert_eq!(quota.ask(2, 10), Ok(10));
+    assert_eq!(quota.ask_inside(3, None, &[0]), Ok(250));
+    quota.settle(3, 0);
+    assert_eq!(quota.ask_inside(1, None, &[]).unwrap_err().reason, Reason::Cold);
+    quota.settle(0, 90);
+    assert_eq!([1, 4].map(|id| quota.ask_inside(id, None, &[])), [Ok(90), Ok(90)]);
+}
+
+#[test]
+fn a_quota_turns_cold_again_when_it_is_idle_and_not_while_calls_run() {
+    let mut quota = Bench::new(1000, None);
+    quota.wait(0, 1);
+    quota.wait(1, 1);
+    quota.settle(0, 90);
+    for _ in 0..10 {
+        quota.now += HOUR / 2;
+        quota.apply(Operation::Renew(vec![LeaseId(1)]));
+    }
+    assert!(!quota.state.is_cold());
+    quota.settle(1, 0);
+    quota.state.advance(quota.now + HOUR);
+    assert!(quota.state.is_cold());
+}
+
+#[test]
+fn a_lapsed_call_pays_once_and_can_still_settle() {
+    let mut quota = Bench::new(1000, None);
+    quota.limits.window = Micros::MAX / 4;
+    quota.limits.max_debt = Micros::MAX / 2;
+    quota.wait(0, 10);
+    quota.settle(0, 10);
+    quota.ask_inside(1, None, &[]).unwrap();
+    quota.now += HOUR;
+    for _ in 0..2 {
+        quota.apply(Operation::Look(quota.limits));
+    }
+    assert_eq!(quota.state.tokens.round(), 260.0);
+    assert_eq!(quota.state.take_notices(), [Notice::Unmetered { calls: 1, tokens: 250 }]);
+    quota.settle(1, 30);
+    assert_eq!(quota.state.tokens.round(), 40.0);
+}
+
+#[test]
+fn every_token_spent_is_owed_or_reported_as_forgiven() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let mut quota = Bench::new(1000, None);
+        let calls: Vec<_> = (0..6).map(|id| (id, rng.u64(..300) << rng.u32(..5))).collect();
+        let mut spent = 0;
+        for (id, reserved) in calls.into_iter().filter(|(id, size)| quota.ask(*id, *size).is_ok()).collect::<Vec<_>>() {
+            let used = rng.bool().then(|| reserved + rng.u64(..2000));
+            quota.apply(Operation::End { id: LeaseId(id), used });
+            spent += used.unwrap_or(reserved);
+        }
+        quota.limits.tokens = NonZeroU64::new(rng.choice([0, 100, 1000]).unwrap());
+        quota.apply(Operation::Look(quota.limits));
+        assert_eq!(quota.state.tokens as u64 + quota.state.news.forgiven, spent);
+        assert_eq!(quota.state.forgiven, quota.state.news.forgiven);
+    }
+}
+
+#[test]
+fn one_gap_in_which_nobody_was_heard_ends_no_lease() {
+    let mut quota = Bench::new(0, Some(1));
+    quota.ask(0, 0).unwrap();
+    quota.state.leases[0].entry.call.ttl = 10 * SECOND;
+    quota.now += 5 * MINUTE;
+    quota.ask(1, 0).unwrap_err();
+    quota.now += 5 * SECOND;
+    quota.ask(1, 0).unwrap();
 }

@@ -20,7 +20,7 @@ use std::{
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::{Bell, FORMAT, Flaw, Store, decode, lock::LockFile, to_wake};
+use super::{Bell, FORMAT, Flaw, decode, lock::LockFile, to_wake};
 use crate::{
     Error, Result,
     error::Doing,
@@ -55,7 +55,7 @@ impl Record {
         match decode(bytes, |record: &Self| record.schema)? {
             record if record.boot != *BOOT => Err(Flaw::OtherBoot),
             record if record.state.stamp > now() => Err(Flaw::Future),
-            record => Ok(record),
+            record => Ok(Self { schema: FORMAT, ..record }),
         }
     }
 }
@@ -74,6 +74,10 @@ impl Local {
     pub fn new(folder: &Path, name: &str) -> Self {
         let path = folder.join(format!("{name}.json"));
         Self { lock_path: path.with_extension("lock"), path, lock: Mutex::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     fn sweep(&self, state: &mut State, now: Micros) {
@@ -123,19 +127,20 @@ impl Local {
             Some(Ok(record)) => Ok(record),
             _ => stored.map_or_else(|| Ok(Record::fresh()), |bytes| Record::decode(&bytes)),
         };
-        let (mut record, notice) = match found {
-            Ok(record) => (record, None),
+        let mut notices = Vec::new();
+        let mut record = match found {
+            Ok(record) => record,
             Err(flaw @ Flaw::Newer(_)) => return Err(flaw.refusal(self.path.display())),
             Err(flaw) => {
                 let kept = self.path.with_extension("damaged");
-                let notice = Notice::Rebuilt { why: flaw.describe(), kept: kept.display().to_string() };
+                notices.push(Notice::Rebuilt { why: flaw.describe(), kept: kept.display().to_string() });
                 (file, length) = (fs::rename(&self.path, kept).and_then(|()| self.open()).doing(unusable)?.0, 0);
-                (Record::fresh(), Some(notice))
+                Record::fresh()
             }
         };
 
         let now = now();
-        if let Operation::Acquire { call, .. } = operation {
+        if let Some(call) = operation.call() {
             lock.enter(call.id).doing(unusable)?;
         }
         let must_be_exact = matches!(operation, Operation::Look(_) | Operation::Acquire { stay: None, .. });
@@ -146,7 +151,8 @@ impl Local {
         }
         let outcome = record.state.apply(operation, now);
         write(&file, length, lock, spare > 0, &record).doing(unusable)?;
-        Ok(Transacted { wake: to_wake(&record.state, operation, &outcome), outcome, notice })
+        notices.extend(record.state.take_notices());
+        Ok(Transacted { wake: to_wake(&record.state, operation, &outcome), outcome, notices })
     }
 
     /// The state file, and its content unless it is new.
@@ -180,7 +186,7 @@ impl Local {
 struct Transacted {
     outcome: Outcome,
     wake: Option<LeaseId>,
-    notice: Option<Notice>,
+    notices: Vec<Notice>,
 }
 
 fn either(alive: bool, otherwise: Sign) -> Sign {
@@ -206,8 +212,9 @@ fn write(file: &File, length: usize, lock: &LockFile, has_spare: bool, record: &
     if needs_spare || has_spare { lock.file.set_len(0) } else { Ok(()) }
 }
 
-impl Store for Local {
-    fn apply(&self, operation: &Operation, deadline: Instant, notify: &dyn Fn(Notice)) -> Result<Outcome> {
+impl Local {
+    /// Applies `operation`, unless another process keeps the lock until `deadline`. On a hung disk it never returns.
+    pub fn apply(&self, operation: &Operation, deadline: Instant, notices: &mut Vec<Notice>) -> Result<Outcome> {
         let unlockable = || format!("cannot lock {}", self.lock_path.display());
         let mut slot = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
         let taken = self.take(&mut slot, deadline).doing(unlockable)?;
@@ -217,26 +224,29 @@ impl Store for Local {
                 let done = self.transact(lock, spare, operation);
                 lock.unlock().doing(unlockable).and(done)
             }
-            Err(pid) => self.blocked(operation, pid).map(|outcome| Transacted { outcome, wake: None, notice: None }),
+            Err(pid) => {
+                self.blocked(operation, pid).map(|outcome| Transacted { outcome, wake: None, notices: Vec::new() })
+            }
         };
         // Even if the state could not be written, a call that is over must stop showing life.
         match (operation, done.as_ref().map(|done| &done.outcome)) {
             (Operation::End { id, .. }, _) => lock.leave(*id),
-            (Operation::Acquire { .. }, Ok(Outcome::Admitted { .. }))
-            | (Operation::Acquire { stay: Some(_), .. }, Ok(Outcome::Wait(_))) => Ok(()),
-            (Operation::Acquire { call, .. }, _) => lock.leave(call.id),
+            (_, Ok(Outcome::Admitted { .. })) | (Operation::Acquire { stay: Some(_), .. }, Ok(Outcome::Wait(_))) => {
+                Ok(())
+            }
+            (Operation::Acquire { call, .. } | Operation::Rejoin { call, .. }, _) => lock.leave(call.id),
             _ => Ok(()),
         }
         .doing(unlockable)?;
         drop(slot);
 
-        let Transacted { outcome, wake, notice } = done?;
-        notice.into_iter().for_each(notify);
-        let _ = wake.map(ring);
-        Ok(outcome)
+        let done = done?;
+        notices.extend(done.notices);
+        let _ = done.wake.map(ring);
+        Ok(done.outcome)
     }
 
-    fn peek(&self) -> Result<Result<State, Flaw>> {
+    pub fn peek(&self) -> Result<Result<State, Flaw>> {
         let read = || Ok(host::fs::read(&self.path)?.map_or(Ok(Record::fresh()), |bytes| Record::decode(&bytes)));
         let mut found: Result<_> = read();
         if let Ok(Err(Flaw::Truncated | Flaw::Garbage)) = found {
@@ -250,17 +260,25 @@ impl Store for Local {
         }))
     }
 
-    fn locker(&self) -> Option<i32> {
+    pub fn locker(&self) -> Option<i32> {
         host::watch::on("a lock", &self.lock_path, || LockFile::observe(&self.lock_path).ok()?.locker().ok()?)
     }
 
-    fn bell(&self, id: LeaseId) -> Bell<'_> {
-        let socket = address(id).and_then(|address| UnixDatagram::bind_addr(&address));
-        Box::new(move |time| match &socket {
-            Ok(socket) if socket.set_read_timeout(Some(time)).is_ok() => drop(socket.recv(&mut [0])),
-            _ => std::thread::sleep(time),
+    pub fn witness(&self, id: LeaseId) -> Result<File> {
+        host::fs::attempt("lock", "a lock", &self.lock_path, || {
+            let lock = LockFile::observe(&self.lock_path)?;
+            lock.enter(id)?;
+            Ok(lock.file)
         })
     }
+}
+
+pub fn bell(id: LeaseId) -> Bell<'static> {
+    let socket = address(id).and_then(|address| UnixDatagram::bind_addr(&address));
+    Box::new(move |time| match &socket {
+        Ok(socket) if socket.set_read_timeout(Some(time)).is_ok() => drop(socket.recv(&mut [0])),
+        _ => std::thread::sleep(time),
+    })
 }
 
 fn address(id: LeaseId) -> io::Result<SocketAddr> {

@@ -33,7 +33,7 @@ impl LockFile {
         Self::with(OpenOptions::new().read(true).write(true).create(true).mode(0o600), path)
     }
 
-    /// For looking only. A descriptor does not see its own locks, so looking takes one that has none.
+    /// For looking, or for a sign of life. A descriptor does not see its own locks, so looking takes one that has none.
     pub fn observe(path: &Path) -> io::Result<Self> {
         Self::with(OpenOptions::new().read(true), path)
     }

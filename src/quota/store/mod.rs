@@ -3,12 +3,17 @@
 mod local;
 mod lock;
 mod redis;
+mod worker;
 
-use std::time::{Duration, Instant};
+use std::{
+    fs::File,
+    time::{Duration, Instant},
+};
 
 pub use local::Local;
 pub use redis::{Redis, Server};
 use serde::{Deserialize, de::DeserializeOwned};
+pub use worker::Worker;
 
 use super::{
     LeaseId, Notice,
@@ -17,14 +22,55 @@ use super::{
 use crate::{Error, Result};
 
 /// The version of the stored state, of the operations, and of the rule that joins them.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// How long a store may take over one operation.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
+/// When to give up on one operation.
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    /// For a server's answer, or for another process to release the lock.
+    pub answer: Instant,
+    /// For a disk that has hung. That operation cannot be tried again, so it gets all the time that its caller has.
+    pub disk: Instant,
+}
+
+impl Timeouts {
+    /// `answer` from now, and for a disk `total`, or a little more than `answer` if that is longer.
+    pub fn new(answer: Duration, total: Duration) -> Self {
+        const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+        let now = Instant::now();
+        Self { answer: now + answer, disk: now + total.clamp(answer + Duration::from_secs(2), YEAR) }
+    }
+}
+
+/// Why an operation has no outcome.
+pub enum Failure {
+    /// The server could not be reached, or is not ready. That may pass.
+    Unreachable(Error),
+    /// The server did not answer in time. That may pass too, and it may yet carry the operation out.
+    Unanswered(Error),
+    /// Another attempt would not help.
+    Permanent(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Permanent(error)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let (Failure::Unreachable(error) | Failure::Unanswered(error) | Failure::Permanent(error)) = failure;
+        error
+    }
+}
+
 pub trait Store: Send + Sync {
-    /// Applies `operation` at the store's own time, or gives up at `deadline`.
-    fn apply(&self, operation: &Operation, deadline: Instant, notify: &dyn Fn(Notice)) -> Result<Outcome>;
+    /// Applies `operation` at the store's own time.
+    fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure>;
 
     /// Whether an operation was sent that may not have arrived. The next one to be applied makes sure of it.
     fn has_unconfirmed(&self) -> bool {
@@ -39,6 +85,11 @@ pub trait Store: Send + Sync {
         None
     }
 
+    /// A file that keeps lease `id` from counting as dead while any process has it open, if the store has such a thing.
+    fn witness(&self, _id: LeaseId) -> Result<Option<File>> {
+        Ok(None)
+    }
+
     /// Starts to listen for the turn of call `id`.
     fn bell(&self, id: LeaseId) -> Bell<'_>;
 
@@ -46,15 +97,14 @@ pub trait Store: Send + Sync {
     fn disconnect(&self) {}
 }
 
-/// Sleeps for at most the time given, and less if it is rung. A ring that is lost costs only time.
+/// Blocks until woken, or for the time given. A lost wake-up only delays the next poll.
 pub type Bell<'a> = Box<dyn Fn(Duration) + 'a>;
 
 /// The waiter to wake, now that an operation has had `outcome`.
 fn to_wake(state: &State, operation: &Operation, outcome: &Outcome) -> Option<LeaseId> {
     match (operation, outcome) {
-        (Operation::End { .. } | Operation::Acquire { stay: None, .. }, _) | (_, Outcome::Admitted { .. }) => {
-            state.next_up()
-        }
+        (Operation::End { .. } | Operation::Acquire { stay: None, .. } | Operation::Retry { stay: None, .. }, _)
+        | (_, Outcome::Admitted { .. }) => state.next_up(),
         _ => None,
     }
 }
@@ -78,7 +128,9 @@ impl Flaw {
             Self::Garbage => "is unreadable".into(),
             Self::OtherBoot => "is from another boot".into(),
             Self::Future => "is stamped in the future".into(),
-            Self::Newer(format) => format!("has format {format}, from a newer preflight; this one reads {FORMAT}"),
+            Self::Newer(format) => {
+                format!("has format {format}, from a newer preflight; this one reads up to {FORMAT}")
+            }
         }
     }
 
@@ -88,14 +140,14 @@ impl Flaw {
     }
 }
 
-/// Reads a JSON object that has its format in `schema`. One pass serves when that format is ours.
+/// Reads a JSON object that has its format in `schema`. Format 2 only added fields, which have defaults.
 fn decode<T: DeserializeOwned>(bytes: &[u8], schema: impl Fn(&T) -> u32) -> Result<T, Flaw> {
     #[derive(Deserialize)]
     struct Version {
         schema: u32,
     }
     match serde_json::from_slice(bytes) {
-        Ok(record) if schema(&record) == FORMAT => Ok(record),
+        Ok(record) if (1..=FORMAT).contains(&schema(&record)) => Ok(record),
         _ => Err(match serde_json::from_slice(bytes) {
             Ok(Version { schema }) if schema > FORMAT => Flaw::Newer(schema),
             Err(error) if error.is_eof() => Flaw::Truncated,

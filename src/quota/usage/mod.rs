@@ -1,5 +1,6 @@
-//! Reads what a call really used from the output of `codex exec --json` and `claude -p --output-format json` or
-//! `stream-json`. Only the agents' own fields count: a model that writes "429" holds nobody back.
+//! Reads what a call really used from the output of `codex exec --json`, `claude -p --output-format json` or
+//! `stream-json`, and `gemini -o stream-json`. Only the agents' own fields count: a model that writes "429" holds
+//! nobody back.
 
 mod history;
 #[cfg(test)]
@@ -16,7 +17,7 @@ use serde_json::value::RawValue;
 /// A longer line is passed over.
 const LONGEST_LINE: usize = 64 << 20;
 /// A line with none of these is not worth parsing.
-const TELLING: [&str; 5] = ["\"usage\"", "\"turn.", "\"thread.", "\"api_retry\"", "again in "];
+const TELLING: [&str; 6] = ["\"usage\"", "\"stats\"", "\"turn.", "\"thread.", "\"api_retry\"", "again in "];
 
 /// A provider's 429, and how long it asked for if the agent says.
 #[derive(Debug, PartialEq)]
@@ -48,12 +49,14 @@ pub struct Meter {
     count_cached: bool,
     line: Vec<u8>,
     skipping: bool,
-    /// What codex has printed for each of its threads, and the thread that it is on.
+    /// The running total that codex has printed for each of its threads, and the thread that it is on.
     threads: HashMap<String, u64>,
     thread: String,
     sessions: HashMap<String, Session>,
     /// claude's messages since its last total, by id. Each block of a message repeats that message's usage.
     messages: HashMap<String, u64>,
+    /// The sum of gemini's results, each of which counts one process.
+    gemini: Option<u64>,
     /// A turn of codex has started and not given its total.
     open_turn: bool,
     lost_turn: bool,
@@ -79,6 +82,7 @@ struct Event<'a> {
     #[serde(rename = "modelUsage")]
     model_usage: Option<&'a RawValue>,
     model_usage_since_last_result: Option<&'a RawValue>,
+    stats: Option<&'a RawValue>,
     message: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
     #[serde(alias = "api_error_status")]
@@ -111,6 +115,14 @@ impl Usage {
             false => plain.saturating_sub(self.cached_input_tokens.unwrap_or(0)),
         }
     }
+}
+
+/// gemini's `total_tokens` includes its cached tokens and its thoughts.
+#[derive(Deserialize)]
+struct Stats {
+    total_tokens: u64,
+    #[serde(default)]
+    cached: u64,
 }
 
 #[derive(Deserialize)]
@@ -162,10 +174,10 @@ impl Meter {
                 Earlier::Unrecorded => *turns,
             })
         });
-        let known = sum(codex.chain(claude));
+        let known = sum(codex.chain(claude).chain(self.gemini));
         let used = if self.open_turn || self.lost_turn || !self.messages.is_empty() {
             Used::AtLeast(known.saturating_add(sum(self.messages.into_values())))
-        } else if !self.threads.is_empty() || !self.sessions.is_empty() {
+        } else if !self.threads.is_empty() || !self.sessions.is_empty() || self.gemini.is_some() {
             Used::Exactly(known)
         } else {
             Used::Unknown
@@ -223,7 +235,8 @@ impl Meter {
                 self.threads.entry(self.thread.clone()).or_default();
             }
             "turn.completed" => {
-                add(self.threads.entry(self.thread.clone()).or_default(), usage?);
+                let total = self.threads.entry(self.thread.clone()).or_default();
+                *total = usage?.max(*total);
                 self.open_turn = false;
             }
             "turn.failed" => return RateLimited::in_message(&parse::<Failure>(event.error)?.message),
@@ -232,6 +245,11 @@ impl Meter {
             "assistant" => {
                 let Message { id, usage } = parse(event.message)?;
                 self.messages.insert(id, usage.tokens(cached));
+            }
+            "result" if event.stats.is_some() && usage.is_none() => {
+                let stats: Stats = parse(event.stats)?;
+                let uncounted = if cached { 0 } else { stats.cached };
+                add(self.gemini.get_or_insert(0), stats.total_tokens.saturating_sub(uncounted));
             }
             "result" => {
                 let (recent, total) = (by_model(event.model_usage_since_last_result), by_model(event.model_usage));

@@ -11,6 +11,12 @@ const MESSAGE: &str = r#"{"type":"assistant","message":{"id":"m1","usage":{"inpu
 const RESULT: &str = r#"{"usage":{"input_tokens":200,"cache_creation_input_tokens":30,"cache_read_input_tokens":500,"output_tokens":24},"api_error_status":null,"type":"result"}"#;
 const BY_MODEL: &str = r#"{"type":"result","session_id":"s","usage":{"input_tokens":1},"modelUsage":{"a":{"inputTokens":10,"cacheReadInputTokens":5},"b":{"outputTokens":7}}}"#;
 
+const GEMINI: &str = r#"{"type":"result","status":"success","stats":{"total_tokens":130,"input_tokens":100,"output_tokens":10,"cached":30,"input":70}}"#;
+
+fn thread(id: &str) -> String {
+    format!("{}\n", json!({"type": "thread.started", "thread_id": id}))
+}
+
 fn read(output: &str, count_cached: bool, piece: usize) -> (Used, Option<RateLimited>) {
     let mut meter = Meter::new(count_cached);
     let early = output.as_bytes().chunks(piece).filter_map(|bytes| meter.feed(bytes)).last();
@@ -22,7 +28,10 @@ fn read(output: &str, count_cached: bool, piece: usize) -> (Used, Option<RateLim
 fn counts_cached_tokens_once_or_not_at_all() {
     for (output, with, without) in [
         (CODEX.to_owned(), 300, 260),
-        (CODEX.repeat(2), 600, 520),
+        (format!("{}{CODEX}{}{CODEX}", thread("a"), thread("b")), 600, 520),
+        // A resumed thread prints a running total.
+        (format!("{0}{CODEX}{0}{1}", thread("a"), CODEX.replace("240", "440")), 500, 460),
+        (format!("{GEMINI}\n{GEMINI}\n"), 260, 200),
         (format!("\u{feff}{}", CODEX.replace('\n', "\r\n")), 300, 260),
         (format!("noise\n{MESSAGE}\n{RESULT}"), 754, 254),
         (format!("[{MESSAGE},{RESULT}]\n"), 754, 254),

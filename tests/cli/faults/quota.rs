@@ -1,9 +1,10 @@
 use std::{fs::File, time::Duration};
 
+use preflight::host::process::Process;
 use serde_json::{Value, json};
 
 use super::{Expected, fails, passes, warns};
-use crate::support::Machine;
+use crate::support::{Machine, eventually};
 
 const STATE: &str = ".artifacts/quota/provider-state.json";
 const OWN: &str = "~/.local/state/preflight/quota/q.json";
@@ -119,7 +120,7 @@ faults! {
     };
     newer_state_of_our_own: "quota.state" => |m| {
         m.profile("quota.q.tokens = 1000");
-        m.write(OWN, "{\"schema\": 2}");
+        m.write(OWN, "{\"schema\": 3}");
         fails().naming("newer").by_hand(|m| std::fs::remove_file(m.path(OWN)).unwrap())
     };
     long_hold: "quota.state" => |m| {
@@ -143,11 +144,15 @@ fn a_repair_waits_for_kitsokis_lock_and_keeps_what_it_wrote_meanwhile() {
     let m = Machine::new();
     m.write(".kitsoki.yaml", LIMITS);
     m.write(STATE, poisoned());
-    let lock = File::create(m.path(format!("{STATE}.lock"))).unwrap();
+    let lock_path = m.write(format!("{STATE}.lock"), "").canonicalize().unwrap();
+    let lock = File::open(&lock_path).unwrap();
     lock.lock().unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| m.preflight(&["apply", "--only", "quota.state"]).expect(0));
-        std::thread::sleep(Duration::from_millis(500));
+        // `apply` opens the file only to take the lock.
+        let has_it_open = |process: Process| process.descriptors().any(|(_, file)| file == lock_path);
+        let is_apply = |process: &Process| process.name == "preflight" && !process.is_bare_fork();
+        assert!(eventually(Duration::from_secs(60), || Process::all().filter(is_apply).any(has_it_open)));
         assert_eq!(m.read(STATE), poisoned());
         std::fs::rename(m.write("next", poisoned().replace("other", "newer")), m.path(STATE)).unwrap();
         lock.unlock().unwrap();

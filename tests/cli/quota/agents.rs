@@ -5,9 +5,16 @@ use serde_json::json;
 use super::*;
 use crate::support::{http, throwaway};
 
-/// Answers either agent, and says that each request took 100 tokens in and 10 out.
+/// Answers any agent, and says that each request took 100 tokens in and 10 out.
 fn provider() -> String {
     http::serve(|asked, out| {
+        if asked.target.contains("GenerateContent") {
+            let answer = json!({
+                "candidates": [{"content": {"role": "model", "parts": [{"text": "Done."}]}, "finishReason": "STOP"}],
+                "usageMetadata": {"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110},
+            });
+            return http::respond(out, "200 OK\ncontent-type: text/event-stream", format!("data: {answer}\n\n"));
+        }
         let usage = json!({"input_tokens": 100, "output_tokens": 10, "total_tokens": 110});
         let text = json!({"type": "text", "text": "Done."});
         let events = match asked.target.contains("/messages") {
@@ -27,23 +34,30 @@ fn provider() -> String {
 }
 
 #[test]
-#[ignore = "needs root, codex and claude-code"]
+#[ignore = "needs root, codex, claude-code and gemini-cli"]
 fn a_session_that_is_resumed_is_not_charged_again() {
     throwaway(|| {
         let (mut machine, url) = (machine("tokens = 1000\nwindow = '9y'"), provider());
-        ["codex", "claude"].into_iter().for_each(|agent| machine.real_agent("agents", agent));
+        ["codex", "claude", "gemini"].into_iter().for_each(|agent| machine.real_agent("agents", agent));
         let config = format!("model_provider = 'x'\nmodel_providers.x = {{ name = 'x', base_url = '{url}' }}");
         machine.write("~/.codex/config.toml", config);
+        machine.write("~/.gemini/settings.json", r#"{"security": {"auth": {"selectedType": "gemini-api-key"}}}"#);
+        machine.set("GOOGLE_GEMINI_BASE_URL", &url);
+        machine.set("GEMINI_API_KEY", "dummy");
+        machine.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
         machine.set("ANTHROPIC_BASE_URL", url);
         machine.set("ANTHROPIC_API_KEY", "dummy");
         machine.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
         let (codex, claude) = ("codex exec --json --skip-git-repo-check", "claude -p --output-format");
+        let gemini = "gemini -m gemini-2.5-pro -o stream-json";
         let calls = [
             (codex, "hi"),
             (codex, "resume --last more"),
             (claude, "json hi"),
             (claude, "json --continue more"),
             (claude, "json --continue --fork-session more"),
+            (gemini, "-p hi"),
+            (gemini, "--resume latest -p more"),
         ];
         for (made, (agent, arguments)) in (1..).zip(calls) {
             quota(&machine, &format!("run q -- {agent} {arguments}")).expect(0);

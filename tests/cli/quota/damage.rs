@@ -8,6 +8,7 @@ use nix::{
 };
 
 use super::*;
+use crate::support::{Disk, throwaway};
 
 const LOCK: &str = "~/.local/state/preflight/quota/q.lock";
 
@@ -48,10 +49,10 @@ fn unusable_state_is_set_aside_with_one_line() {
 #[test]
 fn newer_state_is_refused_and_left_alone() {
     let (machine, _) = spent();
-    machine.write(STATE, r#"{"schema": 2}"#);
+    machine.write(STATE, r#"{"schema": 3}"#);
     for (arguments, status) in [("run q -- true", 125), ("acquire q", 2), ("status q", 2), ("reset q", 2)] {
         assert!(quota(&machine, arguments).expect(status).stderr.contains("newer preflight"));
-        assert_eq!(machine.read(STATE), r#"{"schema": 2}"#);
+        assert_eq!(machine.read(STATE), r#"{"schema": 3}"#);
     }
 }
 
@@ -82,7 +83,7 @@ fn a_lock_that_is_never_let_go_is_named_and_can_be_reset() {
     let file = File::options().write(true).open(machine.path(LOCK)).unwrap();
     let mutex = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 4242 + 1, l_pid: 0 };
     fcntl(&file, FcntlArg::F_OFD_SETLK(&mutex)).unwrap();
-    let mut waiter = Job::call(&machine, "true");
+    let mut waiter = Job::start(&machine, "exec preflight quota run q --tokens 0 -- true 2>stderr");
     assert!(quota(&machine, "status q").expect(2).stderr.contains("kill -CONT 4242"));
     quota(&machine, "reset q").expect(0);
     assert_eq!(waiter.finish(), Some(0));
@@ -103,11 +104,50 @@ fn a_process_that_is_stopped_with_the_lock_is_named() {
         mutex.l_type = libc::F_WRLCK as _;
         fcntl(&lock, FcntlArg::F_OFD_GETLK(&mut mutex)).unwrap();
     }
-    stopped.signal(Signal::SIGSTOP);
+    stopped.signal_group(Signal::SIGSTOP);
     let stderr = quota(&machine, "run q --max-wait 0s -- true").expect(124).stderr;
-    assert!(stderr.contains(&format!("pid {} ", stopped.pid())), "{stderr}");
+    assert!(stderr.contains(&format!("pid {} ", stopped.supervisor())), "{stderr}");
     assert_eq!(checked(&machine), "fail");
-    stopped.signal(Signal::SIGCONT);
+    stopped.signal_group(Signal::SIGCONT);
     assert_eq!(stopped.finish(), Some(0));
     assert_eq!(checked(&machine), "pass");
+}
+
+#[test]
+fn no_umask_opens_the_state_to_others() {
+    use std::os::unix::fs::MetadataExt;
+    let machine = machine("concurrency = 1");
+    machine.sh(&format!("umask 000; preflight quota status; echo x >{STATE}; preflight quota run q -- true")).expect(0);
+    let state = machine.path(STATE);
+    let folders = state.ancestors().take_while(|path| *path != machine.path("~")).map(Into::into);
+    for path in folders.chain([machine.path(LOCK), state.with_extension("damaged")]) {
+        assert_eq!(path.metadata().unwrap().mode() & 0o077, 0, "{path:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_hung_disk_holds_no_command_beyond_its_deadline() {
+    throwaway(|| {
+        let machine = machine("concurrency = 1\nmax_wait = '1s'");
+        let mut disk = Disk::mount(machine.path("~/.local"));
+        quota(&machine, "status q").expect(0);
+        for (arguments, status) in
+            [("run q -- touch ran", 125), ("acquire q", 2), ("hold q --retry-after 0", 2), ("status q", 2)]
+        {
+            disk.freeze();
+            let stderr = quota(&machine, arguments).expect(status).stderr;
+            assert!(stderr.contains("q.json does not answer"), "{stderr}");
+            disk.thaw();
+            // The write that admitted the call has gone through by now, though nobody has that lease.
+            quota(&machine, "run q --max-wait 20s -- true").expect(0);
+        }
+        assert!(!machine.path("ran").exists());
+
+        disk.freeze();
+        let mut waiter = Job::start(&machine, "exec preflight quota run q --max-wait 2m -- true 2>stderr");
+        assert!(eventually(SOON, || machine.path("stderr").exists() && machine.read("stderr").contains("waiting")));
+        disk.thaw();
+        assert_eq!(waiter.finish(), Some(0));
+    });
 }

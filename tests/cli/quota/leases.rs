@@ -1,6 +1,6 @@
 //! A lease ends with its holder, and no sooner.
 
-use preflight::host::process::Process;
+use preflight::host::process::{self, Process};
 
 use super::*;
 use crate::support::throwaway;
@@ -9,23 +9,60 @@ fn example(name: &str) -> String {
     format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// A call whose command is a launcher, with an agent and a daemon below it. The next call, which is waiting, fails if it
+/// is let in while any of the three runs.
+fn launcher_and_waiter(machine: &Machine) -> (Job, Job) {
+    machine.write("agent", "trap '' TERM; echo $$ >>pids; exec sleep 600");
+    let holder = Job::call(machine, "echo $$ >pids; (setsid sh agent &); sh agent & wait");
+    assert!(eventually(SOON, || machine.path("pids").exists() && machine.read("pids").lines().count() == 3));
+    let waiter = Job::call(
+        machine,
+        r#"for pid in $(cat pids); do ! grep -qs "^State:.[^ZX]" /proc/$pid/status || exit 1; done"#,
+    );
+    await_calls(machine, 1, 1);
+    (holder, waiter)
+}
+
+fn pids(machine: &Machine) -> Vec<i32> {
+    machine.read("pids").lines().map(|pid| pid.parse().unwrap()).collect()
+}
+
 #[test]
-fn killing_a_call_frees_its_slot_and_ends_its_command() {
+fn a_call_that_is_cut_short_ends_its_whole_tree_before_its_slot_is_free() {
+    let ways: [fn(&Job, &Machine); 5] = [
+        |call, _| call.signal(Signal::SIGKILL),
+        |call, _| call.signal_group(Signal::SIGKILL),
+        |call, _| call.signal(Signal::SIGTERM),
+        |call, _| process::signal(call.supervisor(), Signal::SIGKILL),
+        |_, machine| process::signal(pids(machine)[0], Signal::SIGKILL),
+    ];
+    for (number, cut_short) in ways.into_iter().enumerate() {
+        let machine = machine("concurrency = 1");
+        let (holder, mut waiter) = launcher_and_waiter(&machine);
+        cut_short(&holder, &machine);
+        assert_eq!(waiter.finish(), Some(0), "way {number}");
+    }
+}
+
+#[test]
+fn what_outlives_both_processes_of_a_call_keeps_its_slot() {
     let machine = machine("concurrency = 1");
-    let holder = Job::call(&machine, "echo $$ >new; mv new pid; exec sleep 600");
-    assert!(eventually(SOON, || machine.path("pid").exists()));
-    let mut waiter = Job::call(&machine, "true");
-    await_calls(&machine, 1, 1);
+    let (holder, mut waiter) = launcher_and_waiter(&machine);
+    holder.signal(Signal::SIGSTOP);
+    process::signal(holder.supervisor(), Signal::SIGKILL);
     holder.signal(Signal::SIGKILL);
+    let pids = pids(&machine);
+    assert!(eventually(SOON, || !Process::find(pids[0]).is_some_and(|launcher| launcher.is_running())));
+    let holders = status(&machine)["holders"].take();
+    pids[1..].iter().for_each(|pid| process::signal(*pid, Signal::SIGKILL));
+    assert_eq!(holders[0]["pid"], holder.pid());
     assert_eq!(waiter.finish(), Some(0));
-    let command = machine.read("pid").trim().parse().unwrap();
-    assert!(eventually(SOON, || !Process::find(command).is_some_and(|process| process.is_running())));
 }
 
 #[test]
 fn a_lease_follows_its_caller_or_the_pid_given() {
     let machine = machine("concurrency = 1\ntokens = 1000\nwindow = '30d'");
-    let caller = Job::start(&machine, "preflight quota acquire q; exec sleep 600");
+    let caller = Job::start(&machine, "preflight quota acquire q --tokens 0; exec sleep 600");
     await_calls(&machine, 1, 0);
     assert_eq!(status(&machine)["holders"][0]["pid"], caller.pid());
     quota(&machine, "acquire q --max-wait 0s").expect(124);
@@ -83,14 +120,14 @@ fn a_stopped_waiter_is_passed_and_goes_when_it_wakes() {
     await_calls(&machine, 1, 1);
     // Stopped with the lock, it would be another test.
     while {
-        stopped.signal(Signal::SIGSTOP);
+        stopped.signal_group(Signal::SIGSTOP);
         quota(&machine, "status q").status != 0
     } {
-        stopped.signal(Signal::SIGCONT);
+        stopped.signal_group(Signal::SIGCONT);
     }
     drop(holder);
     quota(&machine, "run q -- true").expect(0);
-    stopped.signal(Signal::SIGCONT);
+    stopped.signal_group(Signal::SIGCONT);
     assert_eq!(stopped.finish(), Some(0));
 }
 

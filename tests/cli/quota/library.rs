@@ -6,7 +6,7 @@ use preflight::quota::{Builder, Error, Quota, Reason, Request};
 
 use super::*;
 
-fn builder(machine: &Machine) -> Builder {
+pub fn builder(machine: &Machine) -> Builder {
     Quota::builder("q").folder(machine.path(STATE).parent().unwrap()).on_notice(|_| {})
 }
 
@@ -88,4 +88,21 @@ fn a_future_that_is_dropped_gives_up_its_place() {
 #[test]
 fn a_limit_of_zero_is_not_taken_for_none() {
     assert!(builder(&Machine::new()).concurrency(1).tokens(0).open().is_err());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_hung_disk_ends_the_wait_and_leaves_no_lease() {
+    crate::support::throwaway(|| {
+        let machine = Machine::new();
+        let mut disk = crate::support::Disk::mount(machine.path("~"));
+        let library = builder(&machine).concurrency(1).open().unwrap();
+        library.status().unwrap();
+        disk.freeze();
+        for _ in 0..2 {
+            assert!(library.acquire(at_once()).unwrap_err().to_string().contains("does not answer"));
+        }
+        disk.thaw();
+        drop(library.acquire(at_once()).unwrap());
+    });
 }

@@ -1,6 +1,7 @@
 //! `preflight quota`, and the library behind it.
 
 mod agents;
+mod costs;
 mod damage;
 mod leases;
 mod library;
@@ -76,6 +77,16 @@ impl Job {
         kill(Pid::from_raw(self.pid()), signal).unwrap();
     }
 
+    /// As the terminal does with Ctrl-Z.
+    fn signal_group(&self, signal: Signal) {
+        killpg(Pid::from_raw(self.pid()), signal).unwrap();
+    }
+
+    /// The second process of a `quota` command.
+    fn supervisor(&self) -> i32 {
+        preflight::host::process::children(self.pid())[0]
+    }
+
     #[track_caller]
     fn finish(&mut self) -> Option<i32> {
         assert!(eventually(SOON * 4, || self.0.try_wait().unwrap().is_some()));
@@ -126,7 +137,8 @@ fn crowd(machine: &Machine) {
 fn oversized_call(machine: &Machine) {
     machine.write("large", r#"{"type":"turn.completed","usage":{"input_tokens":1390000,"output_tokens":10000}}"#);
     let started = Instant::now();
-    assert_eq!(quota(machine, "run q --tokens 1400000 --max-wait 0s -- cat large").expect(0).stderr, "");
+    let stderr = quota(machine, "run q --tokens 1400000 --max-wait 0s -- cat large").expect(0).stderr;
+    assert!(stderr.lines().count() == 1 && stderr.contains("of debt were forgiven"), "{stderr}");
     quota(machine, "run q -- cat large").expect(0);
     for _ in 0..4 {
         quota(machine, "run q --tokens 60000 -- true").expect(0);
@@ -166,7 +178,7 @@ fn a_wait_is_explained_and_ends_at_its_deadline() {
 
 #[test]
 fn waiters_go_in_order_of_arrival_and_status_lists_them() {
-    let machine = machine("concurrency = 1\ntokens = 1000\nrequests = 100\nwindow = '30d'");
+    let machine = machine("concurrency = 1\ntokens = 1000\nrequests = 100\nwindow = '30d'\nestimate = 50");
     let first = quota(&machine, "acquire q --tokens 400").expect(0).stdout;
     let mut jobs = Vec::new();
     for n in 1..=4 {
@@ -181,11 +193,12 @@ fn waiters_go_in_order_of_arrival_and_status_lists_them() {
       tokens    600 of 1000 free, refilled in 30d
       requests  99 of 100 free, refilled in 30d
       slots     0 of 1 free
+      estimate  50 tokens
       running   …, 400 tokens, …
-      waiting   …, 0 tokens, …
-      waiting   …, 0 tokens, …
-      waiting   …, 0 tokens, …
-      waiting   …, 0 tokens, …
+      waiting   …, 50 tokens, …
+      waiting   …, 50 tokens, …
+      waiting   …, 50 tokens, …
+      waiting   …, 50 tokens, …
     ");
     quota(&machine, &format!("settle q {} --tokens 0", first.trim())).expect(0);
     jobs.iter_mut().for_each(|job| assert_eq!(job.finish(), Some(0)));

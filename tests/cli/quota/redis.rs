@@ -119,7 +119,7 @@ fn unusable_state_is_set_aside_and_newer_state_left_alone() {
         redis.set::<_, _, ()>(KEY, stamped(30)).unwrap();
         quota(machine, spend).expect(124);
 
-        let newer = "{\"schema\":2}\nanything";
+        let newer = "{\"schema\":3}\nanything";
         redis.set::<_, _, ()>(KEY, newer).unwrap();
         assert!(quota(machine, spend).expect(125).stderr.contains("newer preflight"));
         quota(machine, "reset q").expect(2);
@@ -127,24 +127,123 @@ fn unusable_state_is_set_aside_and_newer_state_left_alone() {
     });
 }
 
+/// A call that uses 300 tokens and ends when told to, and one behind it that fails if it is let in too soon.
+fn holder_and_waiter(machine: &Machine) -> (Job, Job) {
+    machine.write("usage", r#"{"type":"turn.completed","usage":{"input_tokens":300}}"#);
+    let holder = Job::call(machine, "until [ -e go ]; do sleep 0.1; done; cat usage; touch ended");
+    await_calls(machine, 1, 0);
+    let waiter = Job::call(machine, "cat usage; test -e ended");
+    await_calls(machine, 1, 1);
+    (holder, waiter)
+}
+
+fn await_said(machine: &Machine, words: &str) {
+    assert!(eventually(SOON, || machine.read("stderr").contains(words)), "{}", machine.read("stderr"));
+}
+
+const ONE_SLOT: &str = "concurrency = 1\ntokens = 1000\nwindow = '9y'\nlease = '4s'";
+
 #[test]
 #[ignore = "needs root and redis-server"]
-fn a_server_that_stops_or_dies_is_reported() {
-    with_redis("concurrency = 1\nlease = '2s'", |machine, server| {
-        let mut holder = Job::call(machine, "until [ -e go ]; do sleep 0.1; done; exit 7");
-        await_calls(machine, 1, 0);
-        let mut waiter = Job::call(machine, "touch ran");
-        await_calls(machine, 1, 1);
+fn calls_ride_out_a_pause_that_is_longer_than_a_lease() {
+    with_redis(ONE_SLOT, |machine, server| {
+        let (mut holder, mut waiter) = holder_and_waiter(machine);
         server.signal(Signal::SIGSTOP);
-        assert!(quota(machine, "run q --max-wait 1s -- touch ran").expect(125).stderr.contains("does not answer"));
-        drop(server);
-        assert_eq!(waiter.finish(), Some(125));
-        assert_eq!(checked(machine), "fail");
-        let _server = serve(machine, "");
-        assert!(eventually(SOON, || machine.read("stderr").contains("holds no slot")));
+        assert!(quota(machine, "run q --max-wait 6s -- touch ran").expect(125).stderr.contains("does not answer"));
+        await_said(machine, "does not answer");
+        server.signal(Signal::SIGCONT);
+        await_calls(machine, 1, 1);
         machine.write("go", "");
-        assert_eq!(holder.finish(), Some(7));
+        assert_eq!([holder.finish(), waiter.finish()], [Some(0); 2]);
+        assert_eq!(available(machine), 400);
         assert!(!machine.path("ran").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs root and redis-server"]
+fn calls_ride_out_a_restart_that_loses_the_data() {
+    with_redis(ONE_SLOT, |machine, server| {
+        let (mut holder, mut waiter) = holder_and_waiter(machine);
+        drop(server);
+        assert_eq!(checked(machine), "fail");
+        assert!(quota(machine, "run q --max-wait 1s -- touch ran").expect(125).stderr.contains("refused"));
+        let mut latecomer = Job::start(machine, "exec preflight quota run q --tokens 0 -- test -e ended");
+        let _server = serve(machine, "");
+        await_said(machine, "had lost lease");
+        await_calls(machine, 1, 2);
+        machine.write("go", "");
+        assert_eq!([holder.finish(), waiter.finish(), latecomer.finish()], [Some(0); 3]);
+        assert_eq!(available(machine), 400);
+        assert!(!machine.path("ran").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs root and redis-server"]
+fn a_call_that_ends_while_the_server_is_away_still_pays() {
+    with_redis(ONE_SLOT, |machine, server| {
+        let (mut holder, waiter) = holder_and_waiter(machine);
+        drop(waiter);
+        drop(server);
+        machine.write("go", "");
+        assert!(eventually(SOON, || machine.path("ended").exists()));
+        let _server = serve(machine, "");
+        assert_eq!(holder.finish(), Some(0));
+        assert_eq!(available(machine), 700);
+    });
+}
+
+#[test]
+#[ignore = "needs root and redis-server"]
+fn a_reset_is_not_taken_for_a_loss() {
+    with_redis(ONE_SLOT, |machine, _server| {
+        let _holder = Job::call(machine, "exec sleep 600");
+        await_calls(machine, 1, 0);
+        quota(machine, "reset q").expect(0);
+        await_said(machine, "holds no slot");
+        assert!(quota(machine, "run q --max-wait 0s -- true").expect(0).stderr.contains("250 tokens were charged"));
+    });
+}
+
+/// The fixture is a log that 0.1.0 wrote, and the status that it then printed. Its calls of unknown size ran side by
+/// side and for nothing, which today's rule would not have allowed.
+#[test]
+#[ignore = "needs root and redis-server"]
+fn a_log_of_format_1_opens_whole() {
+    with_redis("tokens = 1000\nrequests = 100\nconcurrency = 4\nwindow = '1000h'", |machine, _server| {
+        let fixture = |name| {
+            std::fs::read(format!("{}/tests/fixtures/stored-1-redis/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+        };
+        // Its times are moved up to the present, or its leases would have lapsed long ago.
+        let log = fixture("q.log");
+        let times = regex::bytes::Regex::new(r"(?-u)(\d{16}) ").unwrap();
+        let time_of = |found: &regex::bytes::Captures| str::from_utf8(&found[1]).unwrap().parse::<i64>().unwrap();
+        let shift = jiff::Timestamp::now().as_microsecond() - time_of(&times.captures_iter(&log).last().unwrap());
+        let log = times.replace_all(&log, |found: &regex::bytes::Captures| format!("{} ", time_of(found) + shift));
+        connect().set::<_, _, ()>(KEY, &log[..]).unwrap();
+
+        let then = serde_json::from_slice::<Value>(&fixture("status.json")).unwrap()["quotas"][0].take();
+        let shown = quota(machine, "status q --format json").expect(0);
+        let now = shown.json()["quotas"][0].take();
+        assert_eq!(shown.stderr, "");
+        for field in ["tokens", "requests", "concurrency", "estimate"] {
+            assert_eq!(now[field], then[field], "{field}");
+        }
+        let holders = |status: &Value| {
+            let all = status["holders"].as_array().unwrap().iter();
+            all.map(|holder| ["lease", "pid", "host", "tokens", "nested"].map(|field| holder[field].clone()))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(holders(&now), holders(&then));
+        assert!(now["hold"].as_f64() > Some(1500.0));
+
+        let upgraded: Vec<u8> = connect().get(KEY).unwrap();
+        let first: Value = serde_json::from_slice(upgraded.split(|byte| *byte == b'\n').next().unwrap()).unwrap();
+        assert_eq!(first["schema"], 2);
+        assert_eq!(first["state"]["queue"][0]["call"]["holder"]["pid"], then["queue"][0]["pid"]);
+        quota(machine, &format!("settle q {} --tokens 100", then["holders"][0]["lease"].as_str().unwrap())).expect(0);
+        assert_eq!(available(machine), -600);
     });
 }
 

@@ -75,11 +75,25 @@ fn settles_with_the_usage_that_the_command_prints() {
 }
 
 #[test]
-fn says_when_an_agent_went_uncounted_and_reports_its_429() {
+fn reports_an_agents_429() {
     let machine = machine("tokens = 1000");
-    machine.program("claude", "echo Done.");
-    assert!(quota(&machine, "run q -- claude -p hello").expect(0).stderr.contains("no tokens were counted"));
     machine.write("output", r#"{"type":"turn.failed","error":{"message":"last status: 429 Too Many Requests"}}"#);
     quota(&machine, "run q -- cat output").expect(0);
     assert!(status(&machine)["hold"].as_f64() > Some(0.0));
+}
+
+#[test]
+fn a_waiter_that_is_told_to_stop_or_is_killed_never_runs() {
+    let machine = machine("concurrency = 1");
+    let lease = quota(&machine, "acquire q").expect(0).stdout;
+    for (signal, status) in [(Signal::SIGTERM, Some(143)), (Signal::SIGKILL, None)] {
+        let mut waiter = Job::call(&machine, "touch ran");
+        await_calls(&machine, 1, 1);
+        waiter.signal(signal);
+        assert_eq!(waiter.finish(), status);
+        await_calls(&machine, 1, 0);
+    }
+    quota(&machine, &format!("settle q {}", lease.trim())).expect(0);
+    quota(&machine, "run q -- true").expect(0);
+    assert!(!machine.path("ran").exists());
 }

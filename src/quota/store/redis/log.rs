@@ -7,13 +7,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::quota::{
-    LeaseId,
+    LeaseId, Notice,
     rule::{Micros, Operation, Outcome, State},
     store::{FORMAT, Flaw, decode},
 };
 
 /// How a log of our format starts.
-pub const SIGNATURE: &str = r#"{"schema":1,"epoch":""#;
+pub const SIGNATURE: &str = r#"{"schema":2,"epoch":""#;
 /// The signature and the epoch.
 pub const HEAD: usize = SIGNATURE.len() + 13;
 
@@ -54,6 +54,12 @@ pub fn read(log: &[u8], now: Micros) -> Result<State, Flaw> {
     Ok(replica.state)
 }
 
+pub struct Replayed {
+    pub operation: Operation,
+    pub outcome: Outcome,
+    pub notices: Vec<Notice>,
+}
+
 /// One client's copy of the state.
 #[derive(Default)]
 pub struct Replica {
@@ -70,16 +76,18 @@ impl Replica {
     /// Starts again from the first line of `log`, and returns the rest.
     pub fn restart<'a>(&mut self, log: &'a [u8]) -> Result<&'a [u8], Flaw> {
         let (first, rest) = log.split_at(memchr::memchr(b'\n', log).map_or(log.len(), |end| end + 1));
-        let Snapshot { state, .. } = decode(first, |snapshot: &Snapshot<State>| snapshot.schema)?;
-        let head = first.get(..HEAD).filter(|head| head.starts_with(SIGNATURE.as_bytes())).ok_or(Flaw::Garbage)?;
+        let Snapshot { schema, mut state, .. } = decode(first, |snapshot: &Snapshot<State>| snapshot.schema)?;
+        let signature = format!(r#"{{"schema":{schema},"epoch":""#);
+        let head = first.get(..HEAD).filter(|head| head.starts_with(signature.as_bytes())).ok_or(Flaw::Garbage)?;
+        state.follows_format_1 = schema == 1;
         let enough = (24 << 10) + 4 * first.len();
         let longest = enough + LeaseId::random().0 as usize % enough;
         *self = Self { state, head: head.into(), offset: first.len(), longest };
         Ok(rest)
     }
 
-    /// Replays `records`, and returns the last operation with its outcome.
-    pub fn replay(&mut self, mut records: &[u8]) -> Result<Option<(Operation, Outcome)>, Flaw> {
+    /// Replays `records`, and returns the last of them.
+    pub fn replay(&mut self, mut records: &[u8]) -> Result<Option<Replayed>, Flaw> {
         self.offset += records.len();
         let mut last = None;
         while !records.is_empty() {
@@ -92,7 +100,7 @@ impl Replica {
             let operation;
             (operation, records) = postcard::take_from_bytes(&rest[1..]).map_err(|_| Flaw::Garbage)?;
             let outcome = self.state.apply(&operation, time);
-            last = Some((operation, outcome));
+            last = Some(Replayed { operation, outcome, notices: self.state.take_notices() });
         }
         Ok(last)
     }

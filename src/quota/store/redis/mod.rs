@@ -8,10 +8,10 @@ use std::{
     time::Instant,
 };
 
-use redis::{Client, ConnectionAddr, IntoConnectionInfo, TlsCertificates};
-use session::{Failure, Session, TICK};
+use redis::{Client, ConnectionAddr, IntoConnectionInfo, RedisError, TlsCertificates};
+use session::{Session, SessionError, TICK};
 
-use super::{Bell, Flaw, PATIENCE, Store};
+use super::{Bell, Failure, Flaw, PATIENCE, Store, Timeouts};
 use crate::{
     Error, Result,
     error::Doing,
@@ -73,7 +73,11 @@ impl Redis {
     }
 
     /// Runs `work` on an idle connection, or on a new one if there is none or the server has closed it.
-    fn with_session<T>(&self, deadline: Instant, work: impl Fn(&mut Session) -> Result<T, Failure>) -> Result<T> {
+    fn with_session<T>(
+        &self,
+        deadline: Instant,
+        work: impl Fn(&mut Session) -> Result<T, SessionError>,
+    ) -> Result<T, Failure> {
         let attempt = |mut session: Session| {
             session.be_patient_until(deadline)?;
             let result = work(&mut session)?;
@@ -83,7 +87,7 @@ impl Redis {
         let afresh = || attempt(Session::connect(&self.client, &self.key, deadline)?);
         let idle = held(&self.idle).pop();
         let result = match idle.map(attempt) {
-            Some(Err(Failure::Server(error))) if !error.is_timeout() => afresh(),
+            Some(Err(SessionError::Server(error))) if !error.is_timeout() => afresh(),
             Some(result) => result,
             None => afresh(),
         };
@@ -96,7 +100,7 @@ impl Redis {
         posted: &[(LeaseId, Option<u64>)],
         operation: &Operation,
         notify: &dyn Fn(Notice),
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome, SessionError> {
         let mut outcome = session.exchange(operation, notify)?;
         for &(id, used) in posted {
             if session.knows(id) {
@@ -109,26 +113,39 @@ impl Redis {
         Ok(outcome)
     }
 
-    fn explain(&self, failure: Failure) -> Error {
+    fn explain(&self, error: SessionError) -> Failure {
         let Self { key, url, .. } = self;
-        match failure {
-            Failure::Newer(flaw) => flaw.refusal(format_args!("{key} at {url}")),
-            Failure::Unstable => Error::new(format!("something keeps damaging {key} at {url}")),
-            Failure::Server(error) if error.is_timeout() => Error::new(format!("Redis at {url} does not answer")),
-            Failure::Server(error) => {
-                let refused = error.kind() == redis::ErrorKind::AuthenticationFailed || error.code() == Some("NOAUTH");
-                let error = Error::new(format!("cannot use Redis at {url}: {error}"));
-                if refused { error.hint("check the secret that the quota's `password` names") } else { error }
-            }
+        let cause = match error {
+            SessionError::Newer(flaw) => return flaw.refusal(format_args!("{key} at {url}")).into(),
+            SessionError::Unstable => return Error::new(format!("something keeps damaging {key} at {url}")).into(),
+            SessionError::Server(cause) => cause,
+        };
+        if cause.is_timeout() {
+            return Failure::Unanswered(Error::new(format!("Redis at {url} does not answer")));
         }
+        let error = Error::new(format!("cannot use Redis at {url}: {cause}"));
+        if cause.kind() == redis::ErrorKind::AuthenticationFailed || cause.code() == Some("NOAUTH") {
+            return error.hint("check the secret that the quota's `password` names").into();
+        }
+        if may_pass(&cause) { Failure::Unreachable(error) } else { error.into() }
     }
 }
 
+/// Whether this is how a server looks while it restarts, fails over or is cut off. That includes a name that does not
+/// resolve, since a container's name goes with the container.
+fn may_pass(error: &RedisError) -> bool {
+    if error.is_io_error() {
+        // rustls refuses a certificate with an I/O error, whose kind the redis crate does not expose.
+        return !error.to_string().contains("certificate");
+    }
+    matches!(error.code(), Some("LOADING" | "BUSY" | "READONLY" | "MASTERDOWN"))
+}
+
 impl Store for Redis {
-    fn apply(&self, operation: &Operation, deadline: Instant, notify: &dyn Fn(Notice)) -> Result<Outcome> {
-        self.with_session(deadline, |session| match *operation {
+    fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure> {
+        self.with_session(timeouts.answer, |session| match *operation {
             // For a call this short, a second round trip would be most of its cost.
-            Operation::End { id, used } if session.can_post(id) => {
+            Operation::End { id, used: used @ Some(tokens) } if session.can_post(id, tokens) => {
                 session.post(operation)?;
                 held(&self.posted).push((id, used));
                 Ok(Outcome::DONE)
@@ -147,14 +164,14 @@ impl Store for Redis {
     }
 
     fn peek(&self) -> Result<Result<State, Flaw>> {
-        self.with_session(Instant::now() + PATIENCE, |session| Ok(session.peek()?))
+        Ok(self.with_session(Instant::now() + PATIENCE, |session| Ok(session.peek()?))?)
     }
 
     fn bell(&self, id: LeaseId) -> Bell<'_> {
         Box::new(move |time| {
             let until = Instant::now() + time;
             let listen = |session: &mut Session| Ok(session.listen(id, time - TICK)?);
-            if time < TICK * 2 || self.with_session(until + PATIENCE / 5, listen) != Ok(true) {
+            if time < TICK * 2 || !matches!(self.with_session(until + PATIENCE / 5, listen), Ok(true)) {
                 std::thread::sleep(until.saturating_duration_since(Instant::now()));
             }
         })

@@ -7,7 +7,7 @@ use std::{
 
 use redis::{Client, Cmd, Connection, FromRedisValue, RedisError, RedisResult, Script, cmd};
 
-use super::log::{self, Replica};
+use super::log::{self, Replayed, Replica};
 use crate::quota::{
     LeaseId, Notice,
     rule::{Operation, Outcome, State},
@@ -32,11 +32,12 @@ static APPEND: LazyLock<Script> = LazyLock::new(|| {
 });
 
 /// Takes a head, an offset and a first line. If the log still has that head, puts the line in place of all before the
-/// offset; with no offset, in place of the whole log, which moves to the second key. Returns whether it did.
+/// offset; with no offset, in place of the whole log, which moves to the second key. A fourth argument is the length that
+/// the log must still have. Returns whether it did.
 static REWRITE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(&format!(
         "local log = redis.call('GET', KEYS[1]) or ''
-        if log:sub(1, {head}) ~= ARGV[1] then return 0 end
+        if log:sub(1, {head}) ~= ARGV[1] or (ARGV[4] and #log ~= tonumber(ARGV[4])) then return 0 end
         if ARGV[2] == '' and log ~= '' then redis.call('SET', KEYS[2], log, 'EX', 604800) end
         redis.call('SET', KEYS[1], ARGV[3] .. (ARGV[2] == '' and '' or log:sub(ARGV[2] + 1)))
         return 1",
@@ -50,14 +51,14 @@ pub const TICK: Duration = Duration::from_millis(100);
 /// For this long after an answer, the connection is taken to work and the replica to know who waits.
 const FRESH: Duration = Duration::from_millis(10);
 
-pub enum Failure {
+pub enum SessionError {
     Server(RedisError),
     Newer(Flaw),
     /// The log is damaged again as soon as it is rebuilt.
     Unstable,
 }
 
-impl From<RedisError> for Failure {
+impl From<RedisError> for SessionError {
     fn from(error: RedisError) -> Self {
         Self::Server(error)
     }
@@ -124,10 +125,13 @@ impl Session {
         self.replica.state.leases.iter().any(|lease| lease.id() == id)
     }
 
-    /// Whether lease `id` can be ended with [`post`](Self::post): a moment ago it was there, with nobody to wake.
-    pub fn can_post(&self, id: LeaseId) -> bool {
+    /// Whether lease `id` can be ended with [`post`](Self::post): a moment ago it was there, with nobody to wake, and
+    /// `used` has been paid already, so that there is no debt to hear of.
+    pub fn can_post(&self, id: LeaseId, used: u64) -> bool {
         let fresh = self.heard.is_some_and(|heard| heard.elapsed() < FRESH);
-        fresh && !self.unread && self.replica.state.queue.is_empty() && self.knows(id)
+        let State { queue, leases, .. } = &self.replica.state;
+        let is_paid = leases.iter().any(|lease| lease.id() == id && used as f64 <= lease.charged.round());
+        fresh && !self.unread && queue.is_empty() && is_paid
     }
 
     /// Sends an operation, and does not wait to hear of it.
@@ -137,18 +141,20 @@ impl Session {
             .send_packed_command(&cmd("APPEND").arg(&self.key).arg(log::untimed(operation)).get_packed_command())
     }
 
-    pub fn exchange(&mut self, operation: &Operation, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure> {
+    pub fn exchange(&mut self, operation: &Operation, notify: &dyn Fn(Notice)) -> Result<Outcome, SessionError> {
         let sent = log::encode(operation);
-        // Enough to find that the replica is stale, then that the log is damaged, then to lose a race to mend it.
-        for _ in 0..5 {
+        // Enough to find that the replica is stale, then that the log is damaged or old, then to lose races to replace it.
+        for _ in 0..8 {
             let reply: Vec<u8> = self.run(&APPEND, |command, Self { key, replica, .. }| {
                 command.arg(1).arg(key).arg(&replica.head[..]).arg(replica.offset).arg(&sent[..]);
             })?;
             let (whole, log) = (reply.starts_with(b"="), reply.get(1..).unwrap_or_default());
             let records = if whole { self.replica.restart(log) } else { Ok(log) };
-            let own = |last: Option<(Operation, _)>| last.filter(|(last, _)| last == operation).ok_or(Flaw::Truncated);
-            match records.and_then(|records| own(self.replica.replay(records)?)) {
-                Ok((_, outcome)) => {
+            match records.and_then(|records| self.replica.replay(records)) {
+                // Nothing was appended to it.
+                Ok(_) if self.replica.state.follows_format_1 => self.upgrade()?,
+                Ok(Some(Replayed { operation: last, outcome, notices })) if last == *operation => {
+                    notices.into_iter().for_each(notify);
                     self.heard = Some(Instant::now());
                     // A refusal here costs only time or space, but a broken connection cannot be used again.
                     return match self.follow_up(operation, &outcome) {
@@ -156,13 +162,14 @@ impl Session {
                         _ => Ok(outcome),
                     };
                 }
-                Err(flaw @ Flaw::Newer(_)) => return Err(Failure::Newer(flaw)),
+                Err(flaw @ Flaw::Newer(_)) => return Err(SessionError::Newer(flaw)),
                 Err(flaw) if whole => self.rebuild(log, &flaw)?.into_iter().for_each(notify),
-                Err(_) => {}
+                Ok(_) if whole => self.rebuild(log, &Flaw::Truncated)?.into_iter().for_each(notify),
+                Ok(_) | Err(_) => {}
             }
             self.replica = Replica::default();
         }
-        Err(Failure::Unstable)
+        Err(SessionError::Unstable)
     }
 
     /// Wakes the next waiter, and shortens the log if that is due.
@@ -177,6 +184,14 @@ impl Session {
             })?;
         }
         Ok(())
+    }
+
+    /// Replaces the old log that the replica has read with its state, unless an older client has added to it since.
+    fn upgrade(&mut self) -> RedisResult<()> {
+        self.run(&REWRITE, |command, Self { key, replica, .. }| {
+            command.arg(1).arg(key).arg(&replica.head[..]).arg(replica.offset);
+            command.arg(log::snapshot(&replica.state)).arg(replica.offset);
+        })
     }
 
     /// Starts a new log in place of `log`, which is missing or has `flaw`.

@@ -1,0 +1,104 @@
+//! Operations on a local store run on a thread of their own. A system call on a hung disk cannot be interrupted, so a
+//! caller can keep its deadline only by leaving that thread behind.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc, OnceLock,
+        mpsc::{self, RecvTimeoutError, Sender, SyncSender},
+    },
+    time::Instant,
+};
+
+use super::{Bell, Failure, Flaw, Local, PATIENCE, Store, Timeouts};
+use crate::{
+    Error, Result,
+    error::Doing,
+    quota::{
+        LeaseId, Notice, Reason, Wait,
+        rule::{Operation, Outcome, State},
+    },
+};
+
+pub struct Worker {
+    store: Arc<Local>,
+    path: PathBuf,
+    /// The thread starts with the first operation, and ends when this is dropped and no job is left.
+    jobs: OnceLock<Result<Sender<Job>>>,
+}
+
+struct Job {
+    operation: Operation,
+    timeouts: Timeouts,
+    /// It has no buffer, so a reply that was sent was also received.
+    reply: SyncSender<(Result<Outcome>, Vec<Notice>)>,
+}
+
+impl Job {
+    fn run(self, store: &Local) {
+        // An end is recorded however late. Anything else is void once its caller has given up.
+        if Instant::now() >= self.timeouts.disk && !matches!(self.operation, Operation::End { .. }) {
+            return;
+        }
+        let mut notices = Vec::new();
+        let outcome = store.apply(&self.operation, self.timeouts.answer, &mut notices);
+        let abandoned = self.reply.send((outcome, notices)).is_err();
+        if abandoned && let Some(call) = self.operation.call() {
+            let undo = Operation::End { id: call.id, used: Some(0) };
+            let _ = store.apply(&undo, Instant::now() + PATIENCE, &mut Vec::new());
+        }
+    }
+}
+
+impl Worker {
+    pub fn new(store: Local) -> Self {
+        Self { path: store.path().into(), store: Arc::new(store), jobs: OnceLock::new() }
+    }
+
+    fn start(&self) -> Result<Sender<Job>> {
+        let (sender, jobs) = mpsc::channel::<Job>();
+        let store = self.store.clone();
+        let work = move || jobs.into_iter().for_each(|job| job.run(&store));
+        std::thread::Builder::new().name("quota store".into()).spawn(work).doing(|| "cannot start a thread")?;
+        Ok(sender)
+    }
+}
+
+impl Store for Worker {
+    fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure> {
+        let (reply, replies) = mpsc::sync_channel(0);
+        let jobs = self.jobs.get_or_init(|| self.start()).as_ref().map_err(Error::clone)?;
+        let job = Job { operation: operation.clone(), timeouts, reply };
+        jobs.send(job).map_err(|_| Error::new("the store's thread panicked"))?;
+
+        let left = || timeouts.disk.saturating_duration_since(Instant::now());
+        let hung = || Error::new(format!("the disk of {} does not answer", self.path.display()));
+        let mut received = replies.recv_timeout(left().min(PATIENCE));
+        if matches!(received, Err(RecvTimeoutError::Timeout)) && !left().is_zero() {
+            if let Operation::Acquire { .. } = operation {
+                let wait = Wait { reason: Reason::Unavailable(hung()), ahead: 0, expected: None };
+                notify(Notice::Waiting { wait, left: left() });
+            }
+            received = replies.recv_timeout(left());
+        }
+        let (outcome, notices) = received.map_err(|_| hung())?;
+        notices.into_iter().for_each(notify);
+        Ok(outcome?)
+    }
+
+    fn peek(&self) -> Result<Result<State, Flaw>> {
+        self.store.peek()
+    }
+
+    fn locker(&self) -> Option<i32> {
+        self.store.locker()
+    }
+
+    fn witness(&self, id: LeaseId) -> Result<Option<std::fs::File>> {
+        self.store.witness(id).map(Some)
+    }
+
+    fn bell(&self, id: LeaseId) -> Bell<'_> {
+        super::local::bell(id)
+    }
+}
