@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::{Origin, Owner};
 use crate::{
     Result,
-    change::{Actors, Fix, Format, format::PATH_PREFIX, shell},
+    change::{Fix, Format, format::PATH_PREFIX, shell},
     error::Doing,
-    host::{Env, User, fs},
+    host::{Actor, Env, User, actor, fs},
     profile::{AgentName, Profile, stored_secret_path},
     text::Secret,
 };
@@ -22,7 +22,8 @@ pub struct Launch {
     /// If the account does not exist yet, as it will be made.
     pub user: User,
     pub user_exists: bool,
-    pub actors: Actors,
+    /// Acts as that user. Until the account exists, root acts as nobody in its place.
+    pub actors: Actor,
     /// What the run's first process gets: what a new shell has, with the profile's variables and secrets.
     pub env: Env,
     /// The profile's secrets, from their sources or else as `apply` stored them.
@@ -44,13 +45,17 @@ impl Launch {
         let caller = User::current(own);
         let other = profile.run.user.as_deref().filter(|name| *name != caller.name);
         let account = other.and_then(User::named);
-        let actors = Actors(account.clone().map(|user| user.identity().map(|identity| (user, identity))).transpose()?);
         if account.is_some() && !caller.is_root() {
             let message =
                 format!("the run belongs to {}, and only root can act for another user", other.unwrap_or_default());
             return Err(crate::Error::new(message).hint("run preflight as that user, or as root"));
         }
         let user_exists = other.is_none() || account.is_some();
+        let actors = match &account {
+            Some(account) => Actor::of(account)?,
+            None if !user_exists && actor::can_become(actor::NOBODY) => Actor::with_id(actor::NOBODY),
+            None => Actor::Caller,
+        };
         let user = account.or_else(|| other.map(User::future)).unwrap_or(caller);
         let workspace = match &profile.run.workspace {
             Some(workspace) if user.expand(workspace).is_absolute() => user.expand(workspace),
@@ -60,7 +65,7 @@ impl Launch {
             None => std::env::current_dir().doing(|| "cannot find the current folder")?,
         };
         let mut launch = Self {
-            env: if other.is_some() { login_env(&user, own) } else { own.clone() },
+            env: if other.is_some() { login_env(&user, own).belonging_to(&actors) } else { own.clone() },
             user,
             user_exists,
             actors: actors.clone(),
@@ -170,7 +175,7 @@ impl Launch {
     }
 
     pub fn temp_folder(&self) -> PathBuf {
-        self.env.non_empty("TMPDIR").unwrap_or("/tmp").into()
+        self.env.temp_folder()
     }
 }
 

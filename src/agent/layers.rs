@@ -246,7 +246,7 @@ impl Layer {
 
     fn fix(&self, what: String, wants: Vec<Want>) -> Fix {
         let summary = format!("{what} in {}", self.label);
-        let edits = wants.into_iter().filter_map(|want| Some(Edit { path: self.path.clone()?, want }));
+        let edits = wants.into_iter().filter_map(|want| Some(Edit::new(self.path.clone()?, want)));
         match self.owner {
             _ if !self.writable => Fix::advice(summary),
             Owner::User => Fix::safe(summary, edits),

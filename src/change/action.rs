@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use crate::{
     Result,
-    host::{Command, Env},
+    host::{Command, Env, Rights},
 };
 
 /// The order of work. `apply` checks again after each stage, so each sees what the earlier ones brought.
@@ -30,9 +30,9 @@ pub trait Action: Send + Sync {
 
     fn stage(&self) -> Stage;
 
-    /// Whether it needs the rights of whoever runs preflight, and not those of the run's user.
-    fn is_privileged(&self) -> bool {
-        false
+    /// Whose rights it is performed with.
+    fn rights(&self) -> Rights {
+        Rights::User
     }
 
     fn perform(&self) -> Result<()>;
@@ -55,6 +55,12 @@ impl Action for RunCommand {
     }
 
     fn perform(&self) -> Result<()> {
-        Command::shell(&self.script, &self.env).folder(&self.folder).timeout(self.timeout).run()?.success().map(drop)
+        Command::shell(&self.script, &self.env)
+            .folder(&self.folder)
+            .timeout(self.timeout)
+            .spare_daemons()
+            .run()?
+            .success()
+            .map(drop)
     }
 }

@@ -10,37 +10,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Edit, Format, Node, Part, Want, journal::Journal, node::Fingerprint};
+use super::{Edit, Format, Node, Part, Want, journal::Journal, node::Fingerprint, obstacle};
 use crate::{
     Result, bail,
-    host::{Identity, User, fs, process::Process},
+    host::{Actor, User, fs, process::Process},
 };
-
-/// Who touches which path: the run's user within their home, and whoever runs preflight elsewhere. So a symlink in
-/// that home can never lead root to write what its owner could not.
-#[derive(Clone, Default)]
-pub struct Actors(pub Option<(User, Identity)>);
-
-impl Actors {
-    fn at(&self, path: &Path) -> Self {
-        Self(self.0.clone().filter(|(user, _)| path.starts_with(&user.home)))
-    }
-
-    fn named(name: Option<&str>) -> Result<Self> {
-        name.and_then(User::named).map(|user| Ok((user.clone(), user.identity()?))).transpose().map(Self)
-    }
-
-    pub fn act<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        match &self.0 {
-            Some((_, identity)) => identity.act(work),
-            None => work(),
-        }
-    }
-
-    pub fn act_on<T>(&self, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.at(path).act(work)
-    }
-}
 
 /// One path's change, as the journal keeps it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -92,26 +66,36 @@ impl Record {
         }
     }
 
-    pub fn actor(&self) -> Result<Actors> {
-        Actors::named(self.user.as_deref())
+    /// An error if the account is gone: nobody else may stand in for it.
+    pub fn actor(&self) -> Result<Actor> {
+        self.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)
     }
 }
 
 pub(super) struct Entry {
-    pub actor: Actors,
+    pub actor: Actor,
+    /// Who gets it, if it is a new folder that is not for whoever makes it.
+    pub owner: Option<User>,
     pub old: Node,
     pub new: Node,
     pub secret: bool,
     /// Whether more than `parts` was replaced.
     pub whole: bool,
     parts: BTreeSet<Part>,
+    /// An undo may empty it, and not remove it.
+    must_stay: bool,
 }
 
 impl Entry {
+    /// The format of the keys that are edited, if any are.
+    pub fn format(&self) -> Option<Format> {
+        self.parts.first().map(|part| part.format)
+    }
+
     fn rewrite(&mut self, text: String, part: &Part) {
         // An agent's configuration often comes to hold keys.
         let private = matches!(part.format, Format::Toml | Format::Json | Format::CommentedJson | Format::Jsonc);
-        let mode = self.new.mode().unwrap_or(if private { 0o600 } else { unmasked(0o666) });
+        let mode = self.new.mode().unwrap_or(if private { 0o600 } else { unmasked(0o644) });
         self.new = Node::File { content: text.into_bytes().into(), mode };
         self.parts.insert(part.clone());
     }
@@ -122,9 +106,9 @@ impl Entry {
         }
         let mode = |wanted: &Option<u32>, fresh| wanted.or(self.new.mode()).unwrap_or(unmasked(fresh));
         self.new = match want {
-            Want::File { content, mode: wanted } => Node::File { content: content.clone(), mode: mode(wanted, 0o666) },
+            Want::File { content, mode: wanted } => Node::File { content: content.clone(), mode: mode(wanted, 0o644) },
             Want::Secret(content) => Node::File { content: content.clone(), mode: 0o600 },
-            Want::Folder { mode: wanted } => Node::Folder { mode: mode(wanted, 0o777) },
+            Want::Folder { mode: wanted } => Node::Folder { mode: mode(wanted, 0o755) },
             Want::Part(part, value) => {
                 let text = self.new.text()?;
                 let text =
@@ -150,7 +134,7 @@ impl Entry {
         }
         let text = self.new.text()?;
         let text = before.as_ref().map_or_else(|| part.remove(text, *depth), |before| part.set(text, before))?;
-        let gone = file_was_absent && part.format.is_blank(&text);
+        let gone = file_was_absent && !self.must_stay && part.format.is_blank(&text);
         self.rewrite(text, part);
         if gone {
             self.new = Node::Absent;
@@ -180,62 +164,153 @@ fn unmasked(mode: u32) -> u32 {
     mode & !UMASK.unwrap_or(0o022)
 }
 
+/// What a draft was asked to do to a path, kept so that it can be done again on what another writer has left.
+#[derive(Clone)]
+enum Step {
+    Make(Edit),
+    Undo(Record),
+    Restore(Record),
+}
+
 #[derive(Default)]
 pub struct Draft {
-    actors: Actors,
+    /// The run's user.
+    actor: Actor,
+    user: Option<User>,
     /// By real path, so that two names for one file meet.
     entries: BTreeMap<PathBuf, Entry>,
+    steps: Vec<(PathBuf, Step)>,
+    /// The accounts that records name, since looking one up starts a program.
+    actors: BTreeMap<Option<String>, Result<Actor>>,
     /// What an undo had to leave as it is, and why.
     pub left_alone: Vec<String>,
 }
 
 impl Draft {
-    pub fn new(actors: Actors) -> Self {
-        Self { actors, ..Self::default() }
+    /// For edits on behalf of the run's `user`, whom `actor` acts as.
+    pub fn new(actor: &Actor, user: &User) -> Self {
+        Self { actor: actor.clone(), user: Some(user.clone()), ..Self::default() }
     }
 
-    /// Where a write to `path` lands.
-    pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
-        self.actors.act_on(path, || fs::real_path(path))
+    /// Where the edit lands.
+    pub fn real_path(&self, edit: &Edit) -> Result<PathBuf> {
+        self.actor.with(edit.rights).act(|| fs::real_path(&edit.path))
     }
 
-    fn entry(&mut self, path: &Path, actor: Actors) -> Result<&mut Entry> {
+    fn entry(&mut self, path: &Path, actor: &Actor) -> Result<&mut Entry> {
         if !self.entries.contains_key(path) {
             let old = actor.act(|| Node::read(path))?;
-            let entry = Entry { actor, new: old.clone(), old, secret: false, whole: false, parts: BTreeSet::new() };
+            let entry = Entry {
+                actor: actor.clone(),
+                owner: None,
+                new: old.clone(),
+                old,
+                secret: false,
+                whole: false,
+                parts: BTreeSet::new(),
+                must_stay: false,
+            };
             self.entries.insert(path.into(), entry);
         }
         Ok(self.entries.get_mut(path).expect("it was just put there"))
     }
 
+    /// The entry to change. What the user has a share in is written with their rights, even if root has one too.
+    fn entry_to_change(&mut self, path: &Path, actor: &Actor) -> Result<&mut Entry> {
+        let entry = self.entry(path, actor)?;
+        if entry.actor != *actor && (entry.old == entry.new || *actor != Actor::Caller) {
+            // Root may have read it for another edit, and the user may be unable to.
+            actor.act(|| Node::read(path))?;
+            entry.actor = actor.clone();
+        }
+        Ok(entry)
+    }
+
     /// Says whether the edit changed anything.
     pub fn make(&mut self, edit: &Edit) -> Result<bool> {
-        let (path, actor) = (self.real_path(&edit.path)?, self.actors.at(&edit.path));
-        let entry = self.entry(&path, actor.clone())?;
+        let (path, actor) = (self.real_path(edit)?, self.actor.with(edit.rights));
+        self.steps.push((path.clone(), Step::Make(edit.clone())));
+        let is_gift = edit.for_user && actor != self.actor;
+        let owner = if is_gift { self.user.clone() } else { None };
+        let entry = self.entry_to_change(&path, &actor)?;
         let previous = entry.new.clone();
         entry.make(&edit.want).map_err(|error| error.at(edit.path.display()))?;
+        if entry.old == Node::Absent && owner.is_some() {
+            entry.owner = owner;
+        }
         let changed = entry.new != previous;
         if previous == Node::Absent && changed {
-            self.make_parents(&path, &actor)?;
+            // The way to the user's folder must be open to them, whatever root's umask.
+            self.make_parents(&path, &actor, is_gift.then_some(0o755))?;
         }
         Ok(changed)
     }
 
-    fn make_parents(&mut self, path: &Path, actor: &Actors) -> Result<()> {
+    fn make_parents(&mut self, path: &Path, actor: &Actor, mode: Option<u32>) -> Result<()> {
         for folder in path.ancestors().skip(1) {
-            let entry = self.entry(folder, actor.clone())?;
+            let entry = self.entry(folder, actor)?;
             match entry.new {
                 Node::Folder { .. } => break,
                 Node::File { .. } => bail!("cannot create {}: {} is a file", path.display(), folder.display()),
-                Node::Absent => entry.make(&Want::Folder { mode: None })?,
+                Node::Absent => entry.make(&Want::Folder { mode })?,
             }
         }
         Ok(())
     }
 
+    /// The same work on these paths alone, starting from what they hold now.
+    pub(super) fn again(&self, paths: &BTreeSet<PathBuf>, journal: &Journal) -> Result<Self> {
+        let mut draft = Self { actor: self.actor.clone(), user: self.user.clone(), ..Self::default() };
+        for (_, step) in self.steps.iter().filter(|(path, _)| paths.contains(path)) {
+            match step {
+                Step::Make(edit) => drop(draft.make(edit)?),
+                Step::Undo(record) => draft.undo(record, journal)?,
+                Step::Restore(record) => draft.restore(&[record], journal)?,
+            }
+        }
+        Ok(draft)
+    }
+
+    /// Reads what `record` changed, wherever a symlink that was made since has moved it, and gives the record for
+    /// that place. `None`, with a note, if it cannot be changed there.
+    fn reopen(&mut self, record: &Record) -> Option<Record> {
+        let actor = self.actors.entry(record.user.clone()).or_insert_with(|| record.actor()).clone();
+        let reopened = actor.and_then(|actor| {
+            let path = actor.act(|| fs::real_path(&record.path))?;
+            let entry = self.entry_to_change(&path, &actor)?;
+            let (actor, is_undone) = (entry.actor.clone(), entry.new.fingerprint() == record.before);
+            let format = record.parts.first().map(|change| change.part.format);
+            if !is_undone
+                && let Some(obstacle) = actor.act(|| Ok(obstacle(&record.path, record.after.mode(), format)))?
+            {
+                bail!("{obstacle}");
+            }
+            let is_held = record.before == Fingerprint::Absent
+                && actor.act(|| Ok(fs::read_link(&record.path).is_some() || fs::Ties::of(&path)?.mounted))?;
+            Ok((path, is_held))
+        });
+        match reopened {
+            Ok((path, false)) => return Some(Record { path, ..record.clone() }),
+            // To remove it would leave the link dangling, so only our parts go.
+            Ok((path, true)) if !record.parts.is_empty() => {
+                self.entries.get_mut(&path).expect("it was just read").must_stay = true;
+                return Some(Record { path, ..record.clone() });
+            }
+            Ok(_) => self.leave(record, "has been linked or mounted since"),
+            Err(error) => self.leave(record, &format!("cannot be put back: {error}")),
+        }
+        None
+    }
+
     /// Takes a change back: to the exact bytes if nobody has touched the path since, and otherwise only our parts.
-    pub fn undo(&mut self, record: &Record, journal: &Journal) -> Result<()> {
-        let now = self.entry(&record.path, record.actor()?)?.new.fingerprint();
+    pub fn undo(&mut self, journalled: &Record, journal: &Journal) -> Result<()> {
+        let Some(record) = &self.reopen(journalled) else { return Ok(()) };
+        self.steps.push((record.path.clone(), Step::Undo(journalled.clone())));
+        let entry = &self.entries[&record.path];
+        if entry.must_stay && record.before == Fingerprint::Absent {
+            return self.undo_parts(record);
+        }
+        let now = entry.new.fingerprint();
         let same_content = matches!((&now, &record.after), (Fingerprint::File { sha256: a, .. }, Fingerprint::File { sha256: b, .. }) if a == b);
         if now == record.before {
             Ok(())
@@ -254,16 +329,23 @@ impl Draft {
         let mut records = records.to_vec();
         // What a folder or a server's table holds goes before it.
         records.sort_by_key(|record| (Reverse(&record.path), record.parts.iter().any(|change| change.part.is_vital())));
-        records.into_iter().try_for_each(|record| {
-            if record.parts.is_empty() { self.undo(record, journal) } else { self.undo_parts(record) }
-        })
+        for journalled in records {
+            if journalled.parts.is_empty() {
+                self.undo(journalled, journal)?;
+            } else if let Some(record) = self.reopen(journalled) {
+                self.steps.push((record.path.clone(), Step::Restore(journalled.clone())));
+                self.undo_parts(&record)?;
+            }
+        }
+        Ok(())
     }
 
     fn undo_parts(&mut self, record: &Record) -> Result<()> {
         let mut changes: Vec<_> = record.parts.iter().rev().collect();
         changes.sort_by_key(|change| change.part.is_vital());
         for change in changes {
-            if !self.entry(&record.path, record.actor()?)?.undo_part(change, record.before == Fingerprint::Absent)? {
+            let entry = self.entries.get_mut(&record.path).expect("the record has been reopened");
+            if !entry.undo_part(change, record.before == Fingerprint::Absent)? {
                 self.leave(record, &format!("has had {} changed since", change.part));
             }
         }
@@ -286,9 +368,9 @@ impl Draft {
             Ok(old) => {
                 let actor = self.entries[&record.path].actor.clone();
                 if old != Node::Absent {
-                    self.make_parents(&record.path, &actor)?;
+                    self.make_parents(&record.path, &actor, None)?;
                 }
-                let entry = self.entry(&record.path, actor)?;
+                let entry = self.entry(&record.path, &actor)?;
                 entry.new = old;
                 entry.secret |= record.secret;
                 entry.whole |= record.parts.is_empty();
@@ -334,7 +416,7 @@ impl Draft {
         let record = |(path, entry): (&PathBuf, &Entry)| {
             Ok(Record {
                 path: path.clone(),
-                user: entry.actor.0.as_ref().map(|(user, _)| user.name.clone()),
+                user: entry.actor.name().map(Into::into),
                 secret: entry.secret,
                 before: entry.old.fingerprint(),
                 after: entry.new.fingerprint(),

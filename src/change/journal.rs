@@ -7,13 +7,13 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fs::File,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Node, Record, write::together};
+use super::{Draft, Node, Record, in_place, write::together, writers};
 use crate::{
     Error, Result,
     host::{
@@ -25,6 +25,9 @@ use crate::{
 };
 
 const FORMAT: u32 = 1;
+
+/// How long to keep trying a file at which other writers are always first.
+const LONGEST_CONTEST: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Generation {
@@ -198,8 +201,13 @@ impl Journal {
         let mut transaction =
             Transaction { journal: self, _lock: lock, begun, saved: HashSet::new(), generation, notes };
         if transaction.begun {
+            in_place::finish(&self.0)?;
             for record in &transaction.generation.files {
-                record.actor()?.act(|| fs::remove(&fs::staging_path(&record.path)))?;
+                // What cannot be reached any more is in nobody's way.
+                let _ = record.actor().and_then(|actor| {
+                    actor.act(|| fs::remove(&fs::staging_path(&record.path, &self.0)))?;
+                    actor.act(|| writers::clear_after_crash(&record.path))
+                });
             }
         } else {
             transaction.advance();
@@ -232,8 +240,32 @@ impl Transaction<'_> {
             Generation { number: number + 1, time: Timestamp::now(), owned, profile, ..Generation::default() };
     }
 
-    /// Journals the draft's records, with their companions, and then writes the draft.
+    /// Journals the draft's records, with their companions, and then writes the draft. A file that another program
+    /// writes meanwhile is read, edited and journalled again.
     pub fn commit(&mut self, draft: &Draft, records: Vec<Record>, companions: Companions) -> Result<()> {
+        let (started, first) = (Instant::now(), self.generation.files.len());
+        let mut contested = self.journal_and_write(draft, records, companions)?;
+        while let Some(path) = contested.first() {
+            let mut attempted = self.generation.files.split_off(first);
+            attempted.retain(|record| !contested.contains(&record.path));
+            self.generation.files.extend(attempted);
+            if started.elapsed() > LONGEST_CONTEST {
+                let message = format!("another program keeps {} locked or keeps writing it", path.display());
+                return Err(Error::new(message).hint("it was left as it is; try again when that program has finished"));
+            }
+            let again = draft.again(&contested, self.journal)?;
+            contested = self.journal_and_write(&again, again.records()?, Companions::default())?;
+        }
+        Ok(())
+    }
+
+    /// Returns the files at which another program was first.
+    fn journal_and_write(
+        &mut self,
+        draft: &Draft,
+        records: Vec<Record>,
+        companions: Companions,
+    ) -> Result<BTreeSet<PathBuf>> {
         self.generation.files.extend(records);
         let Companions { mut blobs, mut files } = companions;
         let replaced = draft.changed().filter_map(|(_, entry)| match &entry.old {
@@ -246,7 +278,7 @@ impl Transaction<'_> {
         self.save(Companions { blobs, files })?;
         self.begun = true;
         progress::begin_changes()?;
-        draft.write()
+        draft.write(&self.journal.0)
     }
 
     /// Writes the blobs that are missing or damaged, and then the files, which so never name a blob that is not there.

@@ -6,11 +6,14 @@ mod action;
 mod diff;
 mod draft;
 pub mod format;
+mod in_place;
 pub mod journal;
 mod node;
+mod obstacle;
 mod part;
 pub mod shell;
 mod write;
+mod writers;
 
 use std::{
     path::{Path, PathBuf},
@@ -19,13 +22,18 @@ use std::{
 
 pub use action::{Action, RunCommand, Stage};
 pub use diff::FileDiff;
-pub use draft::{Actors, Draft, Record};
+pub use draft::{Draft, Record};
 pub use format::Format;
 pub use node::Node;
+pub use obstacle::obstacle;
 pub use part::Part;
 use serde_json::Value;
 
-use crate::{Result, catalogue::Grade};
+use crate::{
+    Result,
+    catalogue::Grade,
+    host::{Actor, Rights},
+};
 
 /// What cures a finding.
 #[derive(Clone)]
@@ -104,6 +112,10 @@ impl Change {
 pub struct Edit {
     pub path: PathBuf,
     pub want: Want,
+    /// Whose rights it is read and written with.
+    pub rights: Rights,
+    /// It is a folder that is given to the run's user if it has to be made.
+    pub for_user: bool,
 }
 
 /// A mode of `None` keeps the one that is there.
@@ -149,12 +161,23 @@ impl Want {
 }
 
 impl Edit {
+    /// It is made with the rights of the run's user, who may well have had a say in `path`.
+    pub fn new(path: impl Into<PathBuf>, want: Want) -> Self {
+        Self { path: path.into(), want, rights: Rights::User, for_user: false }
+    }
+
+    /// For a path that the run's user had no say in, with the [rights that it needs](Actor::rights_at).
+    pub fn declared(path: impl Into<PathBuf>, want: Want, user: &Actor) -> Self {
+        let edit = Self::new(path, want);
+        Self { rights: user.rights_at(&edit.path), ..edit }
+    }
+
     pub fn key(path: &Path, format: Format, key: &[impl AsRef<str>], value: impl Into<Value>) -> Self {
-        Self { path: path.into(), want: Want::Part(Part::key(format, key), Some(value.into())) }
+        Self::new(path, Want::Part(Part::key(format, key), Some(value.into())))
     }
 
     pub fn item(path: &Path, format: Format, key: &[impl AsRef<str>], item: &str) -> Self {
-        Self { path: path.into(), want: Want::Part(Part::item(format, key, item), Some(true.into())) }
+        Self::new(path, Want::Part(Part::item(format, key, item), Some(true.into())))
     }
 
     /// `None` if it is about the whole path.

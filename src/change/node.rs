@@ -24,6 +24,15 @@ pub enum Fingerprint {
     Folder { mode: u32 },
 }
 
+impl Fingerprint {
+    pub fn mode(&self) -> Option<u32> {
+        match self {
+            Self::Absent => None,
+            Self::File { mode, .. } | Self::Folder { mode } => Some(*mode),
+        }
+    }
+}
+
 impl Node {
     /// Follows symlinks.
     pub fn read(path: &Path) -> Result<Self> {

@@ -1,22 +1,15 @@
-//! Puts a draft on the disk. At any moment each file is whole: the old one or the new.
+//! Puts a draft on the disk. At any moment each file is whole, the old one or the new, or else [can be made so](super::in_place).
 
 use std::{
-    collections::BTreeMap,
-    fs::{DirBuilder, Permissions},
-    io::ErrorKind,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     thread,
-    time::{Duration, Instant},
 };
 
-use super::{Draft, Node, draft::Entry};
+use super::{Draft, Node, draft::Entry, in_place, writers::Exclusion};
 use crate::{
-    Error, Result,
-    host::{
-        fs::{self, Staged},
-        watch,
-    },
+    Result,
+    host::fs::{self, Staged, Ties},
 };
 
 /// Does the jobs at once. The disk can then meet many syncs with one flush.
@@ -26,74 +19,73 @@ pub(super) fn together<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result
     let mut shares = jobs.chunks(jobs.len().div_ceil(THREADS).max(1));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
-        let threads: Vec<_> = shares.map(|share| scope.spawn(|| run(share))).collect();
-        let others = threads.into_iter().flat_map(|thread| thread.join().expect("a panic ends the process"));
-        run(own).into_iter().chain(others).collect::<Vec<_>>().into_iter().collect()
+        let start = |share| thread::Builder::new().spawn_scoped(scope, move || run(share)).map_err(|_| share);
+        let threads: Vec<_> = shares.map(start).collect();
+        let mut results = run(own);
+        for thread in threads {
+            results.extend(match thread {
+                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                // The machine is at its limit of processes.
+                Err(share) => run(share),
+            });
+        }
+        results.into_iter().collect()
     })
 }
 
 impl Draft {
+    /// Returns the files that it left alone, because another program had written or locked them meanwhile.
     /// Every new version is on the disk before the first is swapped in, so a full disk changes no file.
-    pub(super) fn write(&self) -> Result<()> {
+    pub(super) fn write(&self, state: &Path) -> Result<BTreeSet<PathBuf>> {
         let changed: Vec<_> = self.changed().collect();
         for (path, entry) in &changed {
             if let (Node::Absent, Node::Folder { mode }) = (&entry.old, &entry.new) {
-                let create = || DirBuilder::new().mode(mode | 0o700).create(path);
-                entry.actor.act(|| fs::attempt("create", "a new folder", path, create))?;
+                entry.actor.act(|| fs::create_folder(path, mode | 0o700))?;
             }
         }
-        let staged = together(&changed, |(path, entry)| match &entry.new {
-            Node::File { content, mode } => entry.actor.act(|| Staged::write(path, content, Some(*mode))).map(Some),
-            _ => Ok(None),
+        let staged = together(&changed, |(path, entry)| {
+            let Node::File { content, mode } = &entry.new else { return Ok(None) };
+            entry.actor.act(|| match Ties::of(path)?.hold_in_place() {
+                true => Ok(None),
+                false => Staged::write_as(state, path, content, Some(*mode)).map(Some),
+            })
         })?;
-        for ((path, entry), staged) in changed.iter().zip(staged).rev() {
-            entry.actor.act(|| swap(path, entry, staged))?;
+        let mut contested = BTreeSet::new();
+        for (&(path, entry), staged) in changed.iter().zip(staged).rev() {
+            if !swap(path, entry, staged, state)? {
+                contested.insert(path.clone());
+            }
         }
         let folders: BTreeMap<_, _> = changed.iter().map(|(path, entry)| (fs::folder_of(path), &entry.actor)).collect();
-        let standing: Vec<_> = folders.into_iter().filter(|(folder, _)| fs::exists(folder)).collect();
-        together(&standing, |(folder, actor)| actor.act(|| fs::sync_folder(folder))).map(drop)
+        let folders: Vec<_> = folders.into_iter().collect();
+        together(&folders, |(folder, actor)| {
+            actor.act(|| if fs::metadata(folder)?.is_some() { fs::sync_folder(folder) } else { Ok(()) })
+        })?;
+        Ok(contested)
     }
 }
 
-fn swap(path: &Path, entry: &Entry, staged: Option<Staged>) -> Result<()> {
+/// False if another program was first.
+fn swap(path: &Path, entry: &Entry, staged: Option<Staged>, state: &Path) -> Result<bool> {
+    let actor = &entry.actor;
     match (&entry.old, &entry.new) {
-        (_, Node::Folder { mode }) => fs::attempt("set the mode of", "a mode change", path, || {
-            std::fs::set_permissions(path, Permissions::from_mode(*mode))
-        }),
-        (Node::Folder { .. }, _) => fs::attempt("remove", "a removal", path, || std::fs::remove_dir(path)),
-        (old, _) => {
-            let _lock = OwnersLock::take(path);
-            if Node::read(path)? != *old {
-                let message = format!("another program wrote {} just now, so it was left as it is", path.display());
-                return Err(Error::new(message).hint("run the command again"));
+        (_, Node::Folder { mode }) => actor.act(|| {
+            fs::set_folder_mode(path, *mode)?;
+            entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_folder(path, owner))
+        })?,
+        (Node::Folder { .. }, _) => actor.act(|| fs::remove_folder(path))?,
+        (old, new) => {
+            let Some(_exclusion) = Exclusion::take(path, entry)? else { return Ok(false) };
+            if actor.act(|| Ok(fs::read_link(path).is_some() || Node::read(path)? != *old))? {
+                return Ok(false);
             }
-            staged.map_or_else(|| fs::remove(path), Staged::commit)
-        }
-    }
-}
-
-/// claude-code rewrites `.claude.json` while it holds a folder beside it as a lock.
-struct OwnersLock(PathBuf);
-
-impl OwnersLock {
-    /// Like claude-code, it goes on without the lock after three seconds: its holder has probably died.
-    fn take(path: &Path) -> Option<Self> {
-        let lock = path.ends_with(".claude.json").then(|| path.with_added_extension("lock"))?;
-        let started = Instant::now();
-        loop {
-            match watch::on("a new folder", &lock, || std::fs::create_dir(&lock)) {
-                Ok(()) => return Some(Self(lock)),
-                Err(error) if error.kind() != ErrorKind::AlreadyExists || started.elapsed().as_secs() >= 3 => {
-                    return None;
-                }
-                Err(_) => thread::sleep(Duration::from_millis(20)),
+            match (staged, new) {
+                (Some(staged), _) if *old == Node::Absent => return actor.act(|| staged.commit_new()),
+                (Some(staged), _) => actor.act(|| staged.commit())?,
+                (None, Node::Absent) => actor.act(|| fs::remove(path))?,
+                (None, _) => in_place::write(path, entry, state)?,
             }
         }
     }
-}
-
-impl Drop for OwnersLock {
-    fn drop(&mut self) {
-        let _ = watch::on("a removal", &self.0, || std::fs::remove_dir(&self.0));
-    }
+    Ok(true)
 }

@@ -13,7 +13,7 @@ use crate::{
     Result,
     agent::{self, Agent, Flags, Install, Launch, Server},
     change::{Edit, Fix, Node, Want, shell},
-    host::{Env, process::Process},
+    host::{Actor, Env, process::Process},
     profile::{AgentName, Pins, Profile},
     text,
 };
@@ -38,7 +38,8 @@ pub struct Context {
     pub pins: Option<&'static Pins>,
     pub launch: &'static Launch,
     pub terms: Terms,
-    /// The environment of preflight itself, for work that is the machine's and not the run's.
+    /// The environment of preflight itself, for work that is the machine's and not the run's. Nothing in it leads to
+    /// what the run's user controls.
     pub own_env: Env,
     /// preflight's state folder.
     pub state: PathBuf,
@@ -54,6 +55,7 @@ impl Context {
         own_env: Env,
         state: PathBuf,
     ) -> &'static Self {
+        let own_env = own_env.out_of_reach_of(&launch.actors);
         let launch = Box::leak(Box::new(launch));
         Box::leak(Box::new(Self { profile, pins, launch, terms, own_env, state, remembered: Mutex::default() }))
     }
@@ -112,10 +114,10 @@ impl Context {
 
     /// Whether the host is already as the edit wants. A file that holds many parts is parsed once.
     pub fn holds(&self, edit: &Edit) -> Result<bool> {
-        let (path, actors) = (&edit.path, &self.launch.actors);
-        let Want::Part(part, value) = &edit.want else { return actors.act_on(path, || edit.is_met()) };
+        let (path, actor) = (&edit.path, self.launch.actors.with(edit.rights));
+        let Want::Part(part, value) = &edit.want else { return actor.act(|| edit.is_met()) };
         let parse = || Node::read(path)?.parse(part.format).map_err(|error| error.at(path.display()));
-        let tree = self.once(format!("{:?} {}", part.format, path.display()), || actors.act_on(path, parse));
+        let tree = self.once(format!("{:?} {}", part.format, path.display()), || actor.act(parse));
         Ok(part.holds(tree.as_ref().map_err(Clone::clone)?, value.as_ref()))
     }
 
@@ -123,9 +125,19 @@ impl Context {
         edits.into_iter().try_fold(true, |all, edit| Ok(all && self.holds(edit)?))
     }
 
+    /// The environment in which root fetches what the profile declares.
+    pub fn fetching_env(&self) -> Env {
+        self.profile.fetching_env(&self.own_env).out_of_reach_of(&self.launch.actors)
+    }
+
+    /// Who reads and writes a path that the profile declares.
+    pub fn actor_at(&self, path: &Path) -> Actor {
+        self.launch.actors.with(self.launch.actors.rights_at(path))
+    }
+
     /// [`shell::give`], or advice if the run is started with another value, which it would keep.
     pub fn give(&self, variables: &[(&str, &str)]) -> Fix {
-        let inherited = |name| self.own_env.get(name).filter(|_| self.launch.actors.0.is_none());
+        let inherited = |name| self.own_env.get(name).filter(|_| self.launch.actors == Actor::Caller);
         if variables.iter().all(|&(name, value)| inherited(name).is_none_or(|set| set == value)) {
             return shell::give(&self.launch.user, variables);
         }

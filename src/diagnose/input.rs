@@ -35,9 +35,9 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + '_>> {
         return Ok(Box::new(io::stdin()));
     }
     if !fs::attempt("read", "a look-up", path, || path.metadata())?.is_file() {
-        return Ok(Box::new(File::open(path).doing(|| format!("cannot read {}", path.display()))?));
+        return Ok(Box::new(fs::open(path, fs::OFlags::RDONLY).doing(|| format!("cannot read {}", path.display()))?));
     }
-    Ok(Box::new(Watched(fs::attempt("read", "an open", path, || File::open(path))?, path)))
+    Ok(Box::new(Watched(fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, path)))
 }
 
 /// Gives `each` every record that is not blank, with its line number, for as long as it returns true.

@@ -12,12 +12,12 @@ use super::{Answer, Changes, Nothing, Request, Round, Session, Task, Verdict, ow
 use crate::{
     Result,
     change::{
-        Action, Actors, Change, Draft, Edit, Record, Stage,
+        Action, Change, Draft, Edit, Record, Stage,
         journal::{Companions, Journal, ProfileRecord, Transaction},
         shell,
     },
     check::Check,
-    host::progress,
+    host::{Actor, progress},
     profile::Applied,
     text::{self, secret},
 };
@@ -76,7 +76,8 @@ impl Task for Plan {
         let session = Session::open(request)?;
         let (round, journal) = (session.inspect()?, Journal::under(&session.state));
         vet::claims(&round)?;
-        let (work, mut draft) = (Work::of(due_changes(&session, &round)), Draft::new(round.cx.launch.actors.clone()));
+        let (work, mut draft) =
+            (Work::of(due_changes(&session, &round)), Draft::new(&round.cx.launch.actors, &round.cx.launch.user));
         work.draft(&mut draft, &journal)?;
         // A server that this plan defines has faults of its own, which show once the agents read the draft.
         let mut seen = BTreeMap::new();
@@ -192,7 +193,7 @@ impl Applier<'_> {
         changes.retain(|(_, change)| change.stage() == stage);
         self.tried.extend(changes.iter().map(|(verdict, change)| attempt(verdict, change)));
 
-        let (work, mut draft) = (Work::of(changes), Draft::new(round.cx.launch.actors.clone()));
+        let (work, mut draft) = (Work::of(changes), Draft::new(&round.cx.launch.actors, &round.cx.launch.user));
         work.draft(&mut draft, self.journal)?;
         if draft.is_empty() && work.actions.is_empty() && work.restores.is_empty() {
             return Ok(true);
@@ -207,11 +208,10 @@ impl Applier<'_> {
     }
 
     /// The action is in the journal already, since even one that is cut off may have done part of its work.
-    fn perform(&mut self, summary: String, action: &dyn Action, actors: &Actors) -> Result<()> {
+    fn perform(&mut self, summary: String, action: &dyn Action, user: &Actor) -> Result<()> {
         progress::say(summary.clone());
         let entry = shown(&summary);
-        let Err(error) = (if action.is_privileged() { action.perform() } else { actors.act(|| action.perform()) })
-        else {
+        let Err(error) = user.with(action.rights()).act(|| action.perform()) else {
             self.changes.actions.push(entry);
             return Ok(());
         };
@@ -222,7 +222,7 @@ impl Applier<'_> {
         if let Some(entry) = self.transaction.generation.actions.iter_mut().rfind(|known| **known == entry) {
             entry.push_str(" (failed)");
         }
-        self.commit(&Draft::new(actors.clone()), &Work::default())
+        self.commit(&Draft::default(), &Work::default())
     }
 
     fn commit(&mut self, draft: &Draft, work: &Work) -> Result<()> {

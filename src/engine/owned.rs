@@ -71,7 +71,7 @@ pub fn take(
     for &(verdict, edit) in edits {
         let claim = verdict.claims.iter().find(|claim| claim.edit == *edit);
         let Some(declaration) = claim.map(|claim| &claim.declaration).or(verdict.part_of.as_ref()) else { continue };
-        let record = records.get(draft.real_path(&edit.path)?.as_path()).and_then(|record| record.only(edit.part()));
+        let record = records.get(draft.real_path(edit)?.as_path()).and_then(|record| record.only(edit.part()));
         let Some(mut record) = record else { continue };
         let index = *places.entry(key(&record)).or_insert(owned.len());
         if let Some(earlier) = owned.get(index) {

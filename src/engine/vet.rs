@@ -1,18 +1,14 @@
 //! Finds, before the first write, the fixes that cannot work and the declarations that contradict each other.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashMap, path::PathBuf};
 
 use super::{Round, Verdict};
 use crate::{
     Error, Result,
     catalogue::Grade,
-    change::{Edit, Fix, Part, Want},
+    change::{self, Edit, Fix, Part},
     check::{Context, Status},
     host::fs,
-    text::shell_word,
 };
 
 /// The claims on each real path.
@@ -42,7 +38,7 @@ impl<'a> Claims<'a> {
                 result = Err(Error::new(message)
                     .hint("declare it in one place; a file that is declared whole must already hold the other's part"));
             }
-            let path = claims.real_path(&edit.path);
+            let path = claims.real_path(edit);
             match edit.part() {
                 Some(part) => claims.parts.entry(path).or_default().insert(part, (verdict, edit)),
                 None => claims.whole.insert(path, (verdict, edit)),
@@ -51,14 +47,16 @@ impl<'a> Claims<'a> {
         (claims, result)
     }
 
-    fn real_path(&mut self, path: &Path) -> PathBuf {
-        let resolve = || self.cx.launch.actors.act_on(path, || fs::real_path(path)).unwrap_or_else(|_| path.into());
-        self.real.entry(path.into()).or_insert_with(resolve).clone()
+    fn real_path(&mut self, edit: &Edit) -> PathBuf {
+        let Edit { path, rights, .. } = edit;
+        let resolve =
+            || self.cx.launch.actors.with(*rights).act(|| fs::real_path(path)).unwrap_or_else(|_| path.clone());
+        self.real.entry(path.clone()).or_insert_with(resolve).clone()
     }
 
     /// The verdict whose claim the edit would break.
     fn against(&mut self, edit: &Edit) -> Option<&'a Verdict> {
-        let path = self.real_path(&edit.path);
+        let path = self.real_path(edit);
         let parts = self.parts.get(&path).into_iter().flat_map(|parts| match edit.part() {
             Some(part) => parts.get(part).into_iter().collect::<Vec<_>>(),
             None => parts.values().collect(),
@@ -84,7 +82,7 @@ pub fn fixes(round: &mut Round) {
         return;
     }
     let (mut claims, _) = Claims::of(round);
-    let mut writable = HashMap::new();
+    let mut looked_at = HashMap::new();
     let mut obstacle = |verdict: &Verdict| {
         let fix = verdict
             .outcome
@@ -99,22 +97,13 @@ pub fn fixes(round: &mut Round) {
                     other.id, other.subject
                 ));
             }
-            let real = claims.real_path(&edit.path);
-            if round.cx.launch.actors.act_on(&edit.path, || fs::is_anothers(&real)).unwrap_or(false)
-                && !round.cx.holds(edit).unwrap_or(false)
-            {
-                let (user, path) = (&round.cx.launch.user.name, real.to_string_lossy());
-                return Some(format!("it has another owner or group, so first `chown {user}: {}`", shell_word(&path)));
-            }
-            let folder = if matches!(edit.want, Want::Folder { .. }) && fs::exists(&real) {
-                return None;
-            } else {
-                fs::folder_of(&real)
+            let look = || {
+                let look = || Ok(change::obstacle(&edit.path, edit.want.mode(), edit.part().map(|part| part.format)));
+                round.cx.launch.actors.with(edit.rights).act(look).unwrap_or_else(|error| Some(error.message))
             };
-            let may_write =
-                || round.cx.launch.actors.act_on(&edit.path, || Ok(fs::may_write_under(folder))).unwrap_or(false);
-            let refused = !*writable.entry(folder.to_owned()).or_insert_with(may_write);
-            refused.then(|| format!("preflight may not write in {}", round.cx.show(folder)))
+            let obstacle = looked_at.entry((edit.path.clone(), edit.rights)).or_insert_with(look).clone()?;
+            // What is right already is not written.
+            if round.cx.holds(edit) == Ok(true) { None } else { Some(obstacle) }
         })
     };
     let obstacles: Vec<_> = round.verdicts.iter().map(&mut obstacle).collect();

@@ -3,8 +3,8 @@
 use std::{
     collections::HashSet,
     fs::{File, Permissions},
-    io::{self, BufRead, BufReader, Read},
-    os::unix::fs::{PermissionsExt, symlink},
+    io::{BufRead, BufReader, Read},
+    os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -74,10 +74,10 @@ impl Tree<'_> {
         for folder in missing.into_iter().rev() {
             let path = self.root.join(folder);
             // This fails where a symlink has the name, so nothing is ever written through one.
-            fs::attempt("create", "a new folder", &path, || {
-                std::fs::create_dir(&path)?;
-                std::fs::set_permissions(&path, Permissions::from_mode(0o755))
-            })?;
+            if !fs::create_folder(&path, 0o755)? {
+                bail!("{} is taken, and is no folder of the archive", path.display());
+            }
+            fs::set_folder_mode(&path, 0o755)?;
             self.folders.insert(folder.into());
         }
         Ok(())
@@ -101,18 +101,16 @@ impl Tree<'_> {
         let target = entry.link_name().doing(|| "its target is damaged")?.unwrap_or_default().into_owned();
         match kind {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => write(entry, &path),
-            EntryType::Symlink if stays_inside(&target, parent) => {
-                fs::attempt("create", "a new link", &path, || symlink(&target, &path))
-            }
+            EntryType::Symlink if stays_inside(&target, parent) => fs::symlink(&target, &path).map(drop),
             EntryType::Symlink => bail!("it points outside the folder, at {target:?}"),
             EntryType::Link => {
                 let original = self.place(&target)?;
                 let is_ours = original.parent().is_some_and(|folder| self.folders.contains(folder));
                 let original = self.root.join(original);
-                fs::attempt("create", "a new link", &path, || match is_ours && !original.is_symlink() {
-                    true => std::fs::hard_link(&original, &path),
-                    false => Err(io::Error::other("it is not a link to a file of the archive")),
-                })
+                if !is_ours || fs::read_link(&original).is_some() {
+                    bail!("it is not a link to a file of the archive");
+                }
+                fs::hard_link(&original, &path)
             }
             _ => bail!("it is a device or a pipe"),
         }
@@ -131,7 +129,7 @@ fn write(entry: &mut Entry<impl Read>, path: &Path) -> Result<()> {
     let mode = entry.header().mode().unwrap_or(0o644) & 0o755;
     let time =
         entry.header().mtime().ok().and_then(|time| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(time)));
-    let mut file = fs::attempt("create", "a new file", path, || File::create_new(path))?;
+    let mut file = fs::create_new(path, 0o600)?;
     fs::pour(entry, &mut file, path)?;
     fs::attempt("write", "a write", path, || {
         file.set_permissions(Permissions::from_mode(mode))?;
@@ -141,7 +139,7 @@ fn write(entry: &mut Entry<impl Read>, path: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Seek, Write};
+    use std::io::{self, Seek, Write};
 
     use super::*;
 

@@ -63,7 +63,10 @@ struct Watched(File, std::path::PathBuf);
 
 impl Watched {
     fn open(path: &Path) -> Result<Self> {
-        Ok(Self(fs::attempt("read", "an open", path, || File::open(path))?, path.into()))
+        Ok(Self(
+            fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY | fs::OFlags::NONBLOCK))?,
+            path.into(),
+        ))
     }
 }
 

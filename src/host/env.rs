@@ -6,23 +6,27 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::watch;
+use super::{Actor, User, watch};
 use crate::text::secret;
 
 /// It may hold secrets, so it cannot be printed.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Env(BTreeMap<OsString, OsString>);
+pub struct Env {
+    variables: BTreeMap<OsString, OsString>,
+    /// Who had a say in it. A [`Command`](super::Command) that is given it is found and run with their rights.
+    actor: Actor,
+}
 
 impl Env {
     /// This process's environment. Values under secret-looking names are hidden from output from here on.
     pub fn current() -> Self {
-        let env = Self(std::env::vars_os().collect());
+        let env = Self { variables: std::env::vars_os().collect(), actor: Actor::Caller };
         env.iter().for_each(|(name, value)| secret::remember_if_named(name, value));
         env
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(OsStr::new(name))?.to_str()
+        self.variables.get(OsStr::new(name))?.to_str()
     }
 
     /// The value, unless it is empty, which most programs take for unset.
@@ -31,7 +35,7 @@ impl Env {
     }
 
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
-        self.0.insert(name.into(), value.into());
+        self.variables.insert(name.into(), value.into());
     }
 
     pub fn with(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
@@ -40,34 +44,65 @@ impl Env {
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.0.remove(OsStr::new(name));
+        self.variables.remove(OsStr::new(name));
     }
 
     /// A copy with only the variables whose names pass.
     pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
-        Self(
-            self.0
-                .iter()
-                .filter(|(name, _)| keep(&name.to_string_lossy()))
-                .map(|(n, v)| (n.clone(), v.clone()))
-                .collect(),
-        )
+        let mut copy = self.clone();
+        copy.variables.retain(|name, _| keep(&name.to_string_lossy()));
+        copy
+    }
+
+    /// Marks it, and every copy, as the environment of `actor`.
+    pub fn belonging_to(self, actor: &Actor) -> Self {
+        Self { actor: actor.clone(), ..self }
+    }
+
+    pub fn actor(&self) -> &Actor {
+        &self.actor
+    }
+
+    /// A copy for root's own programs, in which neither PATH nor any other variable leads to what `user` controls.
+    /// `sudo -E`, or a profile's `[env]`, may well name that user's folders.
+    pub fn out_of_reach_of(&self, user: &Actor) -> Self {
+        let mut copy = self.clone();
+        if *user == Actor::Caller {
+            return copy;
+        }
+        copy.variables.retain(|_, value| {
+            // Everybody may write to /dev/null, and nobody decides what it holds.
+            !std::env::split_paths(value)
+                .any(|path| path.is_absolute() && path != Path::new("/dev/null") && user.controls(&path))
+        });
+        if copy.get("HOME").is_none() {
+            copy.set("HOME", User::current(&copy).home);
+        }
+        let folders = self.path().into_iter().filter(|folder| folder.is_absolute() && !user.controls(folder));
+        match std::env::join_paths(folders) {
+            Ok(path) if !path.is_empty() => copy.set("PATH", path),
+            // An empty PATH would mean the current folder.
+            _ => copy.remove("PATH"),
+        }
+        copy
     }
 
     /// The variables that are text.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)))
+        self.variables.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)))
     }
 
     /// Every variable, for a child process.
     pub fn raw(&self) -> &BTreeMap<OsString, OsString> {
-        &self.0
+        &self.variables
     }
 
     /// The folders on PATH, or those that `execvp` tries when there is none.
     pub fn path(&self) -> Vec<PathBuf> {
-        std::env::split_paths(self.0.get(OsStr::new("PATH")).map_or(OsStr::new("/bin:/usr/bin"), OsString::as_os_str))
-            .collect()
+        std::env::split_paths(
+            self.variables.get(OsStr::new("PATH")).map_or(OsStr::new("/bin:/usr/bin"), OsString::as_os_str),
+        )
+        .collect()
     }
 
     /// A copy that also finds the machine's own tools, which `su` and cron leave off PATH.
@@ -98,6 +133,10 @@ impl Env {
     pub fn xdg(&self, kind: &str, home: &Path, default: &str) -> PathBuf {
         let given = self.get(&format!("XDG_{kind}_HOME")).map(PathBuf::from);
         given.filter(|path| path.is_absolute()).unwrap_or_else(|| home.join(default))
+    }
+
+    pub fn temp_folder(&self) -> PathBuf {
+        self.non_empty("TMPDIR").unwrap_or("/tmp").into()
     }
 
     /// Where preflight keeps generations, quota state and receipts.

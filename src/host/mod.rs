@@ -1,5 +1,6 @@
 //! The machine itself: files, commands, users and processes, each reached under a deadline.
 
+pub mod actor;
 pub mod apt;
 pub mod archive;
 pub mod cgroup;
@@ -22,10 +23,11 @@ pub mod stored;
 mod user;
 pub mod watch;
 
+pub use actor::{Actor, Rights};
 pub use command::Command;
 pub use env::Env;
 pub use nss::keep_off_nss_modules;
-pub use user::{Identity, User};
+pub use user::User;
 
 pub fn name() -> String {
     nix::unistd::gethostname().map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into_owned())

@@ -1,9 +1,9 @@
 //! What preflight keeps on disk: JSON objects that carry the version of their format in `schema`, and blobs.
 
 use std::{
-    fs::{File, Metadata},
+    fs::Metadata,
     io::{ErrorKind, Read},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -75,7 +75,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result
 
 /// Whatever preflight could write it must be able to read back, so the limit on other files does not hold here.
 fn read_any_size(path: &Path) -> Result<Option<(Vec<u8>, Metadata)>> {
-    let open = || match File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path) {
+    let open = || match fs::open(path, fs::OFlags::RDONLY | fs::OFlags::NONBLOCK) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         opened => opened.and_then(|file| Ok(Some((file.metadata()?, file)))),
     };

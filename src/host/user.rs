@@ -1,14 +1,10 @@
-//! Accounts, and acting as one.
+//! Accounts.
 
 use std::path::{Path, PathBuf};
 
-use rustix::{
-    process::{Gid, Uid, getegid, geteuid, getgroups},
-    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
-};
+use rustix::process::{getegid, geteuid};
 
-use super::{Command, Env, fs};
-use crate::{Result, error::Doing};
+use super::{Command, Env, actor::NOBODY, fs};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct User {
@@ -37,8 +33,8 @@ impl User {
     pub fn future(name: &str) -> Self {
         Self {
             name: name.into(),
-            uid: 65534,
-            gid: 65534,
+            uid: NOBODY,
+            gid: NOBODY,
             home: Path::new("/home").join(name),
             shell: "/bin/bash".into(),
         }
@@ -83,43 +79,5 @@ impl User {
             }
             _ => path.display().to_string(),
         }
-    }
-
-    /// What the kernel needs to treat a thread as this user.
-    pub fn identity(&self) -> Result<Identity> {
-        let mut groups = Vec::new();
-        if self.uid != geteuid().as_raw() {
-            let listed = Command::new("id", &Env::default()).args(["-G", "--", &self.name]).run()?.success()?;
-            groups.extend(listed.split_whitespace().filter_map(|gid| gid.parse().ok()).map(Gid::from_raw));
-        }
-        Ok(Identity { uid: Uid::from_raw(self.uid), gid: Gid::from_raw(self.gid), groups })
-    }
-}
-
-/// Linux keeps credentials by thread, so root can do some work as another user with no second process: files are
-/// opened, and commands started, with that user's rights alone.
-#[derive(Debug, Clone)]
-pub struct Identity {
-    uid: Uid,
-    gid: Gid,
-    groups: Vec<Gid>,
-}
-
-impl Identity {
-    /// Runs `work` on this thread as this user. Threads and processes that it starts are that user's too.
-    pub fn act<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.uid == geteuid() {
-            return work();
-        }
-        let failed = || format!("cannot act as user {}", self.uid.as_raw());
-        let own = Self { uid: geteuid(), gid: getegid(), groups: getgroups().doing(failed)? };
-        // The saved id stays root's, for the way back; `exec` overwrites it, so no child has that way.
-        set_thread_groups(&self.groups).doing(failed)?;
-        set_thread_res_gid(self.gid, self.gid, own.gid).doing(failed)?;
-        let result = set_thread_res_uid(self.uid, self.uid, own.uid).doing(failed).and_then(|()| work());
-        set_thread_res_uid(own.uid, own.uid, own.uid).doing(failed)?;
-        set_thread_res_gid(own.gid, own.gid, own.gid).doing(failed)?;
-        set_thread_groups(&own.groups).doing(failed)?;
-        result
     }
 }

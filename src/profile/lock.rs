@@ -92,7 +92,7 @@ impl Lock {
     /// Waits until no other process is rewriting the lock at `path`, and keeps the others out.
     pub fn guard(path: &Path) -> Result<Guard> {
         // The lock itself is replaced or may not exist, and a run holds its workspace by a `flock` on the folder.
-        let path = fs::link_target(path)?.with_file_name(".preflight.lock.guard");
+        let path = fs::real_path(path)?.with_file_name(".preflight.lock.guard");
         let deadline = Instant::now() + GUARD_TIMEOUT;
         while let Some(left) = deadline.checked_duration_since(Instant::now())
             && let Some(file) = fs::lock(&path, left)?

@@ -18,13 +18,13 @@ use super::{
     withhold,
 };
 use crate::{
-    Error, Result,
+    Result,
     agent::{self, Flags},
     bail,
     check::{Context, Finding, Status},
     error::Doing,
     host::{
-        Env, User,
+        Actor, Env,
         enclosure::{self, Enclosure},
         fs,
     },
@@ -140,10 +140,7 @@ pub fn perform() -> Result<String> {
         }
     };
     let answer = match user {
-        Some(name) => User::named(&name)
-            .ok_or(Error::new(format!("{name} has no account in the copy")))?
-            .identity()?
-            .act(rehearse),
+        Some(name) => Actor::named(&name)?.act(rehearse),
         None => rehearse(),
     };
     Ok(format!("{}\n", serde_json::json!(answer)))

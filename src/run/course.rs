@@ -33,7 +33,7 @@ use crate::{
     engine::{self, Answer},
     error::Doing,
     host::{
-        Env, User,
+        Actor, Env, User,
         cgroup::Cgroups,
         lease::{Claim, Lease},
         process,
@@ -108,7 +108,7 @@ impl<'a> Course<'a> {
         let plan = self.plan.clone();
         let (before, traces) = self.step(move || {
             let traces: Vec<_> = plan.traces.iter().map(|trace| traces::places(trace, launch)).collect();
-            Ok((Snapshot::of(&traces.concat()), traces))
+            Ok((Snapshot::of(&traces.concat(), &launch.actors)?, traces))
         })?;
         let cgroups = Cgroups::current();
         let conditions = self.receipt.conditions.insert(Conditions::of(&self.plan, ready, &cgroups));
@@ -134,14 +134,14 @@ impl<'a> Course<'a> {
             agent.version_after = patiently(move || Ok(conditions::version(name, launch))).unwrap_or_default();
         }
         if !traces.is_empty() {
-            self.diagnose(traces, before, piped);
+            self.diagnose(traces, before, piped, &launch.actors);
         }
         Ok(Remains { tree, leases, output })
     }
 
-    fn diagnose(&mut self, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool) {
+    fn diagnose(&mut self, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool, user: &'static Actor) {
         let after = if piped { Snapshot::once_still } else { Snapshot::of };
-        let errand = Errand::start(move || after(&traces.concat()).diagnose(&traces, &before));
+        let errand = Errand::start(move || after(&traces.concat(), user)?.diagnose(&traces, &before, user));
         let stopped = |signal| Err(Error::new(format!("stopped by {signal}")));
         match errand.and_then(|errand| errand.attend(&self.front.signals, LONGEST_STEP).unwrap_or_else(stopped)?) {
             Ok(survey) => {

@@ -1,9 +1,7 @@
 //! Where a run's receipt is kept. The disk that it was meant for may be the very one that hung the run.
 
 use std::{
-    fs::{File, Permissions},
     io::Write,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +11,10 @@ use super::{
 };
 use crate::{
     Result, bail,
-    host::{fs, stored, watch},
+    host::{
+        fs::{self, OFlags, Staged},
+        stored, watch,
+    },
 };
 
 pub struct Filing {
@@ -38,14 +39,15 @@ enum Kind {
     /// Such as `/dev/stderr` or a named pipe, which must be written to and never replaced.
     Stream,
     File {
-        mode: u32,
+        /// `None` lets others read it, as far as the umask does.
+        mode: Option<u32>,
     },
 }
 
 impl Filing {
     pub fn new(receipt: &Receipt, wanted: Option<PathBuf>, state: &Path) -> Self {
         let name = format!("{}-{:08x}.json", receipt.started.strftime("%Y%m%dT%H%M%SZ"), fastrand::u32(..));
-        let private = |path| Place { path, kind: Kind::File { mode: 0o600 } };
+        let private = |path| Place { path, kind: Kind::File { mode: Some(0o600) } };
         Self {
             wanted: wanted.map(|path| Place { path, kind: Kind::Unknown }),
             last_resort: private(format!("/dev/shm/preflight-{name}").into()),
@@ -85,8 +87,9 @@ impl Filing {
 }
 
 impl Place {
-    /// Finds out before the run, and not after it, that its receipt has nowhere to go. Symlinks are followed now, so
-    /// that the command cannot redirect it. An earlier receipt is removed, so that it cannot be taken for this one.
+    /// Finds out before the run, and not after it, that its receipt has nowhere to go. Symlinks are followed now, and
+    /// root follows none of another user's, now or later. An earlier receipt is removed, so that it cannot be taken for
+    /// this one.
     pub fn prepare(path: &Path) -> Result<Self> {
         let found = fs::metadata(path)?;
         if found.as_ref().is_some_and(|found| found.is_dir()) {
@@ -96,35 +99,34 @@ impl Place {
         if descriptor || found.is_some_and(|found| !found.is_file()) {
             return Ok(Self { path: path.into(), kind: Kind::Stream });
         }
-        let target = fs::link_target(path)?;
-        let folder = fs::folder_of(&target);
-        fs::attempt("write", "a write", path, || {
-            std::fs::create_dir_all(folder)?;
-            tempfile::tempfile_in(folder).map(drop)
-        })?;
+        let target = fs::real_path(path)?;
+        fs::create_folders(fs::folder_of(&target), 0o755)?;
+        drop(stage(&target, b"", None)?);
         fs::remove(&target)?;
-        Ok(Self { path: target, kind: Kind::File { mode: 0o666 } })
+        Ok(Self { path: target, kind: Kind::File { mode: None } })
     }
 
     /// Atomic, but not synced: that would cost more than all the rest of `run`, and the command's own results are not.
     fn write(&self, bytes: &[u8]) -> Result<()> {
-        let (path, folder) = (&self.path, fs::folder_of(&self.path));
-        let replace = |mode| {
-            let mut builder = tempfile::Builder::new();
-            let mut staged =
-                builder.prefix(".preflight-").permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
-            staged.write_all(bytes)?;
-            Ok(staged.persist(path).map(drop)?)
-        };
+        let path = &self.path;
         match self.kind {
             Kind::Unknown => Self::prepare(path)?.write(bytes),
-            Kind::Stream => {
-                fs::attempt("write", "a write", path, || File::options().append(true).open(path)?.write_all(bytes))
-            }
+            Kind::Stream => fs::attempt("write", "a write", path, || {
+                fs::open(path, OFlags::WRONLY | OFlags::APPEND)?.write_all(bytes)
+            }),
             Kind::File { mode } => {
-                fs::create_private_folder(folder)?;
-                fs::attempt("write", "a write", path, || replace(mode))
+                fs::create_private_folder(fs::folder_of(path))?;
+                // What the command has left under that name must not pass its owner or mode on.
+                if mode.is_none() {
+                    fs::remove(path)?;
+                }
+                stage(path, bytes, mode)?.commit()
             }
         }
     }
+}
+
+fn stage(path: &Path, bytes: &[u8], mode: Option<u32>) -> Result<Staged> {
+    let writer = format!("{:x}", fastrand::u64(..));
+    Ok(Staged::write_unsynced(Path::new(&writer), path, bytes, mode)?.0)
 }

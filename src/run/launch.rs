@@ -2,11 +2,17 @@
 
 use std::{
     ffi::OsString,
-    os::{fd::AsFd, unix::process::CommandExt},
+    fs::File,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::Arc,
 };
+
+use nix::{errno::Errno, libc};
 
 use super::{Plan, output::Output, progress::Progress, traces};
 use crate::{
@@ -14,7 +20,7 @@ use crate::{
     agent::Launch,
     bail,
     error::Doing,
-    host::{Env, fs, lease::Lease},
+    host::{Actor, Env, fs, lease::Lease},
 };
 
 pub struct Started {
@@ -40,10 +46,16 @@ pub fn start(plan: &Plan, launch: &Launch, leases: Arc<Vec<Lease>>, progress: &P
         plan.traces.iter().try_for_each(|trace| progress.watch_trace(traces::places(trace, launch)))?;
     }
     // The command inherits the leases, so that they outlast even a kill of the supervisor.
-    // SAFETY: `fcntl` is a plain system call, which is safe between fork and exec.
+    let terminal = if launch.actors == Actor::Caller { None } else { File::open("/dev/tty").ok() };
+    // SAFETY: `fcntl` and `ioctl` are plain system calls, which are safe between fork and exec.
     unsafe {
         command.pre_exec(move || {
             leases.iter().try_for_each(|lease| rustix::io::fcntl_setfd(lease.as_fd(), rustix::io::FdFlags::empty()))?;
+            // With root's terminal as its controlling terminal, it could type commands into root's shell. It keeps
+            // its streams and its process group, and so still gets Ctrl-C.
+            if let Some(terminal) = &terminal {
+                Errno::result(libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY))?;
+            }
             Ok(())
         });
     }

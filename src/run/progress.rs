@@ -13,7 +13,7 @@ use super::{
     errand::Errand,
     traces::{Snapshot, Stamp},
 };
-use crate::Result;
+use crate::{Result, host::Actor};
 
 /// Linux moves a terminal's time of last write at most once in this long, so as not to give keystrokes away.
 const TERMINAL_GRAIN: Duration = Duration::from_secs(8);
@@ -52,7 +52,7 @@ impl Progress {
 
     /// Follows a file, or a folder of them. It need not exist yet.
     pub fn watch_trace(&self, places: Vec<PathBuf>) -> Result<()> {
-        self.watch(Duration::ZERO, move || Snapshot::of(&places))
+        self.watch(Duration::ZERO, move || Snapshot::of(&places, &Actor::Caller))
     }
 
     /// Each source has a thread to itself: one on a hung disk just shows no progress. After a change, further writes

@@ -15,13 +15,22 @@ use crate::{
     Result,
     agent::Launch,
     diagnose::{self, Skipped, Survey},
-    host::watch,
+    host::{Actor, Rights, watch},
 };
 
 /// Where a trace may be. A relative path is the caller's if it comes from `>`, and the command's if that writes it.
 pub fn places(trace: &Path, launch: &Launch) -> Vec<PathBuf> {
     let moved = launch::moves_to(launch).filter(|_| trace.is_relative());
     [trace.to_owned()].into_iter().chain(moved.map(|folder| folder.join(trace))).collect()
+}
+
+/// A receipt quotes the traces, so what the run's user could have put there is read with their rights.
+fn rights_to_read(place: &Path, user: &Actor) -> Rights {
+    if user.rights_at(place) == Rights::User || user.rights_at(&place.join("any")) == Rights::User {
+        Rights::User
+    } else {
+        Rights::Caller
+    }
 }
 
 /// Changes with every write to a file.
@@ -43,33 +52,40 @@ impl From<Metadata> for Stamp {
 pub struct Snapshot(BTreeMap<PathBuf, Stamp>);
 
 impl Snapshot {
-    pub fn of(paths: &[PathBuf]) -> Self {
+    /// `user` acts as the run's user.
+    pub fn of(paths: &[PathBuf], user: &Actor) -> Result<Self> {
         let mut files = BTreeMap::new();
         for path in paths {
-            let mut entries = watch::on("a look-up", path, || WalkDir::new(path).follow_links(true).into_iter());
-            while let Some(entry) = watch::on("a listing", path, || entries.next()) {
-                let Some(file) = entry.ok().filter(|entry| entry.file_type().is_file()) else { continue };
-                let metadata = watch::on("a look-up", file.path(), || file.path().metadata());
-                files.extend(metadata.map(|metadata| (file.into_path(), metadata.into())));
-            }
+            files.extend(user.with(rights_to_read(path, user)).act(|| Ok(Self::below(path)))?);
         }
-        Self(files)
+        Ok(Self(files))
+    }
+
+    fn below(path: &Path) -> BTreeMap<PathBuf, Stamp> {
+        let mut files = BTreeMap::new();
+        let mut entries = watch::on("a look-up", path, || WalkDir::new(path).follow_links(true).into_iter());
+        while let Some(entry) = watch::on("a listing", path, || entries.next()) {
+            let Some(file) = entry.ok().filter(|entry| entry.file_type().is_file()) else { continue };
+            let metadata = watch::on("a look-up", file.path(), || file.path().metadata());
+            files.extend(metadata.map(|metadata| (file.into_path(), metadata.into())));
+        }
+        files
     }
 
     /// For when the command's output is piped: a `tee` at the far end may not have written the last of it yet.
-    pub fn once_still(paths: &[PathBuf]) -> Self {
-        let mut last = Self::of(paths);
+    pub fn once_still(paths: &[PathBuf], user: &Actor) -> Result<Self> {
+        let mut last = Self::of(paths, user)?;
         for _ in 0..10 {
             std::thread::sleep(Duration::from_millis(100));
-            if std::mem::replace(&mut last, Self::of(paths)) == last {
+            if std::mem::replace(&mut last, Self::of(paths, user)?) == last {
                 break;
             }
         }
-        last
+        Ok(last)
     }
 
     /// Diagnoses what has been written since `before`, given the [`places`] of each trace.
-    pub fn diagnose(&self, traces: &[Vec<PathBuf>], before: &Self) -> Result<Survey> {
+    pub fn diagnose(&self, traces: &[Vec<PathBuf>], before: &Self, user: &Actor) -> Result<Survey> {
         let paths = traces.concat();
         // A shell makes the file for `>` before we start, so one that stays empty is still this run's.
         let is_new = |file: &Path| {
@@ -79,7 +95,14 @@ impl Snapshot {
         let is_written = |path: &PathBuf| self.0.keys().any(|file| file.starts_with(path) && is_new(file));
         let written: Vec<_> = paths.iter().filter(|path| is_written(path)).cloned().collect();
         let untouched = traces.iter().filter(|places| !places.iter().any(|place| written.contains(place)));
-        let mut survey = diagnose::survey_only(&written, None, is_new)?;
+        let mut survey = Survey::default();
+        for rights in [Rights::User, Rights::Caller] {
+            let mut share = written.clone();
+            share.retain(|place| rights_to_read(place, user) == rights);
+            let found = user.with(rights).act(|| diagnose::survey_only(&share, None, is_new))?;
+            survey.runs.extend(found.runs);
+            survey.skipped.extend(found.skipped);
+        }
         survey.skipped.extend(untouched.map(|places| Skipped {
             path: safe(&places[0].to_string_lossy()),
             reason: "the run wrote nothing there".into(),

@@ -17,3 +17,4 @@ mod remote;
 mod run;
 mod stored;
 pub mod support;
+mod trust;

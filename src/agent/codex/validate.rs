@@ -180,8 +180,8 @@ impl Codex {
         let profile = self.flags.value(&["-p", "--profile"]).map(|name| self.home.join(format!("{name}.config.toml")));
         let missing = self.settings.iter().filter(|layer| layer.tree.is_null()).filter_map(|layer| {
             let path = layer.path.as_ref()?;
-            let cause = match fs::link_target(path) {
-                Ok(target) if target != *path => format!("it is a link to {}, which does not exist", target.display()),
+            let cause = match fs::read_link(path) {
+                Some(target) => format!("it is a link to {}, which does not exist", target.display()),
                 _ if profile.as_ref() == Some(path) => "the launcher's -p names it, and it does not exist".into(),
                 _ => return None,
             };

@@ -9,6 +9,7 @@ use crate::{
     change::{Action, Stage},
     check::Context,
     host::{
+        Rights,
         apt::{
             Apt, Versions,
             dpkg::{Database, Installed},
@@ -156,8 +157,8 @@ impl Action for Install {
         Stage::System
     }
 
-    fn is_privileged(&self) -> bool {
-        true
+    fn rights(&self) -> Rights {
+        Rights::Caller
     }
 
     fn perform(&self) -> Result<()> {

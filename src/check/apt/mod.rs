@@ -30,7 +30,7 @@ pub fn patience(profile: &Profile) -> Result<Duration> {
 }
 
 fn start(cx: &Context) -> Result<Apt> {
-    let apt = Apt::new(&cx.profile.fetching_env(&cx.own_env), patience(cx.profile)?)?;
+    let apt = Apt::new(&cx.fetching_env(), patience(cx.profile)?)?;
     apt.wait()?;
     Ok(apt)
 }

@@ -5,7 +5,7 @@ use crate::{
     Result,
     change::{Action, Fix, Stage},
     check::{Context, Outcome, Probe},
-    host::apt::Busy,
+    host::{Rights, apt::Busy},
 };
 
 pub const ID: &str = "apt.ready";
@@ -45,8 +45,8 @@ impl Action for Finish {
         Stage::System
     }
 
-    fn is_privileged(&self) -> bool {
-        true
+    fn rights(&self) -> Rights {
+        Rights::Caller
     }
 
     fn perform(&self) -> Result<()> {

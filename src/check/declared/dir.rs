@@ -1,20 +1,30 @@
 //! `[dirs]`, and the workspace.
 
+use std::path::Path;
+
 use super::file;
 use crate::{
     Result,
-    change::Want,
+    change::{Edit, Want},
     check::{Context, Outcome, Probe},
-    host::fs,
+    host::{Rights, fs},
 };
+
+/// Whether a declared folder is the workspace of another user, where only root may put it.
+pub fn is_for_user(cx: &Context, declared: &Path) -> bool {
+    let (launch, path) = (cx.launch, cx.launch.user.expand(declared));
+    let is_workspace = launch.workspace_named && path == launch.workspace;
+    is_workspace && launch.actors.name().is_some() && launch.actors.rights_at(&path) == Rights::Caller
+}
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let (profile, launch) = (cx.profile, cx.launch);
-    let declared = profile
-        .dirs
-        .iter()
-        .map(|(path, dir)| file::probe(cx, path, Want::Folder { mode: dir.mode.map(|mode| mode.0) }));
-    let mut probes: Vec<_> = declared.collect();
+    let mut probes = Vec::new();
+    for (path, dir) in &profile.dirs {
+        let want = Want::Folder { mode: dir.mode.map(|mode| mode.0) };
+        let edit = Edit::declared(launch.user.expand(path), want, &launch.actors);
+        probes.push(file::probe(cx, path, Edit { for_user: is_for_user(cx, path), ..edit }));
+    }
     let is_declared =
         profile.dirs.keys().chain(profile.repos.keys()).any(|path| launch.user.expand(path) == launch.workspace);
     if launch.workspace_named && launch.user_exists && !is_declared {

@@ -15,7 +15,7 @@ use crate::{
     Result, bail,
     change::{Action, Edit, Fix, Stage, Want},
     check::{Context, Outcome, Probe},
-    host::{Command, archive, download, fs},
+    host::{Command, Rights, archive, download, fs},
     profile::{self, Declaration, Mode},
     text,
 };
@@ -54,7 +54,7 @@ pub fn probe(cx: &'static Context, declared: &Path, file: &'static profile::File
 
 impl Download {
     fn acting<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.cx.launch.actors.act_on(&self.path, work)
+        self.cx.actor_at(&self.path).act(work)
     }
 
     fn label(&self) -> String {
@@ -67,10 +67,11 @@ impl Download {
 
     fn fix(&self) -> Fix {
         let fix = Fix::perform(self.clone());
-        match self.acting(|| Ok(fs::may_write_under(fs::folder_of(&self.path)))) {
+        match self.acting(|| Ok(fs::may_write_under(fs::folder_of(&fs::real_path(&self.path)?)))) {
             Ok(true) if self.url.starts_with("file:") => fix,
             Ok(true) => self.cx.online(fix),
-            _ => Fix::advice(format!("{}; preflight may not write there", fix.summary)),
+            Ok(false) => Fix::advice(format!("{}; preflight may not write there", fix.summary)),
+            Err(error) => Fix::advice(format!("{}; {error}", fix.summary)),
         }
     }
 
@@ -104,8 +105,8 @@ impl Download {
         let cached = fs::read(&self.cached())?.filter(|content| text::sha256(content) == self.sha256);
         let fix = match cached.filter(|_| found.is_none_or(|found| found.len() <= fs::LARGEST)) {
             Some(content) => {
-                let edit =
-                    Edit { path: self.path.clone(), want: Want::File { content: content.into(), mode: self.mode } };
+                let want = Want::File { content: content.into(), mode: self.mode };
+                let edit = Edit::declared(&self.path, want, &self.cx.launch.actors);
                 Fix::safe(format!("write {} as it was downloaded", self.cx.show(&self.path)), [edit])
             }
             None => self.fix(),
@@ -117,16 +118,15 @@ impl Download {
     fn place(&self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let path = fs::real_path(&self.path)?;
         let folder = fs::folder_of(&path);
-        let standing = folder.ancestors().find(|folder| fs::exists(folder)).unwrap_or(folder);
-        let staging = standing.join(fs::staging_path(&path).file_name().unwrap_or_default());
+        let standing = fs::missing_folders(folder)?.first().map_or(folder, |first| fs::folder_of(first));
+        let staging = standing.join(fs::staging_path(&path, &self.cx.state).file_name().unwrap_or_default());
         fs::remove_tree(&staging)?;
         let placed = fill(&staging).and_then(|()| {
             let env = self.cx.own_env.with_system_path();
             Command::new("sync", &env).arg("-f").arg(&staging).timeout(Duration::from_secs(600)).run()?.success()?;
             fs::create_open_folder(folder)?;
             if fs::metadata(&path)?.is_some_and(|old| !old.is_dir() || fs::exists(&path.join(LABEL))) {
-                let kept = path.with_added_extension("preflight-old");
-                fs::remove_tree(&kept).and_then(|()| fs::rename(&path, &kept))?;
+                fs::rename(&path, &free_name_beside(&path)?)?;
             }
             fs::rename(&staging, &path).and_then(|()| fs::sync_folder(folder))
         });
@@ -144,12 +144,20 @@ impl Download {
         let mode = Permissions::from_mode(self.mode.or(old.map(|old| old.mode() & 0o7777)).unwrap_or(0o644));
         self.acting(|| {
             self.place(|staging| {
-                let mut file = fs::attempt("create", "a new file", staging, || File::create_new(staging))?;
+                let mut file = fs::create_new(staging, 0o600)?;
                 fs::attempt("set the mode of", "a mode change", staging, || file.set_permissions(mode))?;
                 fs::pour(&mut content, &mut file, staging).map(drop)
             })
         })
     }
+}
+
+/// Where to keep what a download replaces. The journal has no copy of it, so no earlier one is removed.
+fn free_name_beside(path: &Path) -> Result<PathBuf> {
+    let taken = fs::list(fs::folder_of(path))?;
+    let first = path.with_added_extension("preflight-old");
+    let later = (2..).map(|number| first.with_added_extension(number.to_string()));
+    Ok([first.clone()].into_iter().chain(later).find(|name| !taken.contains(name)).expect("the numbers never end"))
 }
 
 impl Action for Download {
@@ -162,12 +170,13 @@ impl Action for Download {
         Stage::Downloads
     }
 
-    fn is_privileged(&self) -> bool {
-        true
+    /// The state folder is the caller's. The path itself is touched only by [`Download::acting`].
+    fn rights(&self) -> Rights {
+        Rights::Caller
     }
 
     fn perform(&self) -> Result<()> {
-        let env = self.cx.profile.fetching_env(&self.cx.own_env);
+        let env = self.cx.fetching_env();
         let content = download::fetch(self.url, &self.sha256, &env, &self.cx.state)?;
         let Some(strip) = self.unpack else { return self.keep_file(content) };
         self.acting(|| {

@@ -16,20 +16,20 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         }
         let Some(content) = &file.content else { return super::download::probe(cx, path, file) };
         let content = content.bytes.clone();
-        Some(probe(cx, path, Want::File { content, mode: file.mode.map(|mode| mode.0) }))
+        let want = Want::File { content, mode: file.mode.map(|mode| mode.0) };
+        Some(probe(cx, path, Edit::declared(cx.launch.user.expand(path), want, &cx.launch.actors)))
     });
     Ok(files.collect())
 }
 
 /// For a file or a folder, at a path as the profile writes it.
-pub fn probe(cx: &'static Context, declared: &Path, want: Want) -> Probe {
-    let edit = Edit { path: cx.launch.user.expand(declared), want };
+pub fn probe(cx: &'static Context, declared: &Path, edit: Edit) -> Probe {
     let claimed = edit.clone();
     let observe = move || {
-        if cx.awaits_user(&edit.path) {
+        if cx.awaits_user(&edit.path) || edit.for_user && !cx.launch.user_exists {
             return Ok(Outcome::skip("Its user does not exist yet."));
         }
-        let found = cx.launch.actors.act_on(&edit.path, || Node::read(&edit.path))?;
+        let found = cx.launch.actors.with(edit.rights).act(|| Node::read(&edit.path))?;
         Ok(judge(&found, edit, cx))
     };
     let probe = Probe::new(cx.show(&claimed.path), observe).claims(Declaration::Path(declared.into()), [&claimed]);

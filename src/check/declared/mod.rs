@@ -30,10 +30,12 @@ pub const CHECKS: &[Check] = &[
 ];
 
 /// What lies in a clone or an unpacked archive waits for it, since neither goes into a folder that holds anything.
+/// What lies in a workspace that is yet to be given to the run's user waits too, and is then made by that user.
 fn within_sources(cx: &Context, path: &Path, probe: Probe) -> Probe {
     let sources = cx.once("sources", || {
         let archives = cx.profile.files.iter().filter(|(_, file)| file.is_unpacked()).map(|(path, _)| ("file", path));
-        let sources = cx.profile.repos.keys().map(|path| ("repo", path)).chain(archives);
+        let workspace = cx.profile.dirs.keys().filter(|path| dir::is_for_user(cx, path)).map(|path| ("dir", path));
+        let sources = cx.profile.repos.keys().map(|path| ("repo", path)).chain(archives).chain(workspace);
         sources.map(|(id, folder)| (id, cx.launch.user.expand(folder))).collect::<Vec<_>>()
     });
     let around = sources.iter().filter(|(_, folder)| path != folder && path.starts_with(folder));

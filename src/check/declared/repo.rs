@@ -10,6 +10,7 @@ use crate::{
     check::{Context, Outcome, Probe},
     error::Doing,
     host::{
+        Actor, Rights,
         clone::{self, Git},
         fs, watch,
     },
@@ -144,21 +145,19 @@ impl Wanted {
     /// The clone is the run's user's, even in a folder where only root may put it.
     fn clone_anew(&self, git: &Git) -> Result<()> {
         let (launch, path) = (self.cx.launch, &self.path);
-        let first_new = launch.actors.act_on(path, || {
-            let first_new = path.ancestors().take_while(|folder| !fs::exists(folder)).last();
-            fs::create_open_folder(path)?;
-            if launch.actors.0.is_some() && clone::is_vacant(path)? {
-                let (uid, gid) = (Some(launch.user.uid), Some(launch.user.gid));
-                fs::attempt("give away", "a change of owner", path, || std::os::unix::fs::lchown(path, uid, gid))?;
+        let maker = self.cx.actor_at(path);
+        let made = maker.act(|| {
+            let real = fs::real_path(path)?;
+            let made: Vec<_> = fs::missing_folders(&real)?.into_iter().map(PathBuf::from).collect();
+            fs::create_open_folder(&real)?;
+            if maker == Actor::Caller && launch.actors != Actor::Caller && clone::is_vacant(&real)? {
+                fs::give_folder(&real, &launch.user)?;
             }
-            Ok(first_new)
+            Ok(made)
         })?;
         let cloned = launch.actors.act(|| git.clone(self.repo.url(), path, self.repo.rev.as_deref(), self.pin));
-        if let (Err(_), Some(first_new)) = (&cloned, first_new) {
-            for folder in path.ancestors().take_while(|folder| folder.starts_with(first_new)) {
-                let remove = || fs::attempt("remove", "a removal", folder, || std::fs::remove_dir(folder));
-                let _ = launch.actors.act_on(path, remove);
-            }
+        if cloned.is_err() {
+            let _ = maker.act(|| made.iter().rev().try_for_each(|folder| fs::remove_folder(folder)));
         }
         cloned
     }
@@ -187,8 +186,9 @@ impl Action for Move {
         Stage::Clones
     }
 
-    fn is_privileged(&self) -> bool {
-        true
+    /// Root only makes the folder. git has the run's environment, and so runs as its user.
+    fn rights(&self) -> Rights {
+        Rights::Caller
     }
 
     fn perform(&self) -> Result<()> {

@@ -6,8 +6,9 @@ use crate::{
     Result,
     change::{Edit, Fix, Want, shell},
     check::{Context, Outcome, Probe},
-    host::fs,
+    host::fs::{self, OFlags},
     profile::{Declaration, SecretSource, stored_secret_path},
+    text::shell_word,
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -18,10 +19,8 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
     let Some(secret) = cx.launch.secrets.get(name) else { return Probe::judged(name, missing(source)) };
     let path = stored_secret_path(&cx.launch.user.home, name);
     let summary = format!("keep it in {}, mode 0600", cx.show(&path));
-    let edits = [
-        Edit { path, want: Want::Secret(secret.expose().as_bytes().into()) },
-        shell::export(&cx.launch.user, name, true),
-    ];
+    let edits =
+        [Edit::new(path, Want::Secret(secret.expose().as_bytes().into())), shell::export(&cx.launch.user, name, true)];
     let fix = Fix::safe(summary, edits.clone());
     let judge = move || {
         Ok(match cx.holds_all(fix.edits())? {
@@ -36,14 +35,15 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
 pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static SecretSource) -> Probe {
     let (path, secret) = (cx.launch.user.expand(declared), cx.launch.secrets.get(&declared.display().to_string()));
     let want = secret.map(|secret| Want::Secret(secret.expose().as_bytes().into()));
-    let (subject, edit) = (cx.show(&path), want.map(|want| Edit { path: path.clone(), want }));
+    let (subject, edit) = (cx.show(&path), want.map(|want| Edit::declared(&path, want, &cx.launch.actors)));
     let fix = edit.map(|edit| Fix::safe(format!("create {subject}, mode 0600"), [edit]));
     let judge = {
         let path = path.clone();
         move || {
-            let is_there = cx.launch.actors.act_on(&path, || fs::metadata(&path))?.is_some_and(|found| found.len() > 0);
+            let is_there = cx.actor_at(&path).act(|| fs::metadata(&path))?.is_some_and(|found| found.len() > 0);
             Ok(match fix {
-                _ if is_there => Outcome::pass("It is there."),
+                _ if is_there && cx.launch.user_exists => readable(cx, &path),
+                _ if is_there => Outcome::skip("Its user does not exist yet."),
                 _ if cx.awaits_user(&path) => Outcome::skip("Its user does not exist yet."),
                 Some(fix) => Outcome::fail("It is missing or empty.").fix(fix),
                 None => missing(source),
@@ -52,6 +52,18 @@ pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static Secret
     };
     let probe = Probe { part_of: Some(Declaration::Path(declared.into())), ..Probe::new(subject, judge) };
     super::within_sources(cx, &path, probe)
+}
+
+fn readable(cx: &Context, path: &Path) -> Outcome {
+    let (launch, open) = (cx.launch, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK));
+    match launch.actors.act(|| fs::attempt("read", "an open", path, open)) {
+        Ok(_) => Outcome::pass("It is there."),
+        Err(error) => Outcome::fail(format!("It is there, and {} {error}.", launch.user.name)).advice(format!(
+            "declare it in that user's home, or `chown {}: {}`",
+            launch.user.name,
+            shell_word(&path.to_string_lossy())
+        )),
+    }
 }
 
 fn missing(source: &SecretSource) -> Outcome {

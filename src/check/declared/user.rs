@@ -6,7 +6,7 @@ use crate::{
     Result,
     change::{Action, Fix, Stage},
     check::{Context, Outcome, Probe, apt},
-    host::{Command, User, apt::Busy, fs},
+    host::{Command, Rights, User, apt::Busy, fs},
     text::shell_word,
 };
 
@@ -42,27 +42,24 @@ impl Action for Create {
         Stage::System
     }
 
-    fn is_privileged(&self) -> bool {
-        true
+    fn rights(&self) -> Rights {
+        Rights::Caller
     }
 
     fn perform(&self) -> Result<()> {
         // cloud-init may be about to make this very user.
         Busy::outwait(apt::patience(self.0.profile)?, Busy::booting)?;
         let (future, env) = (&self.0.launch.user, self.0.own_env.with_system_path());
-        let command = |program| Command::new(program, &env).timeout(Duration::from_secs(120));
-        let create = match User::named(&future.name) {
-            Some(user) if fs::exists(&user.home) => return Ok(()),
-            Some(User { uid, gid, home, .. }) => {
-                command("install").args(["-d", "-m700", &format!("-o{uid}"), &format!("-g{gid}"), "--"]).arg(home)
+        if let Some(user) = User::named(&future.name) {
+            fs::create_open_folder(fs::folder_of(&user.home))?;
+            if fs::create_folder(&user.home, 0o700)? {
+                fs::give_folder(&user.home, &user)?;
             }
-            None => {
-                // It fails where a group has that name. Joining it instead could grant sudo, as `admin` does.
-                let useradd =
-                    command("useradd").args(["--create-home", "--user-group", "--home-dir"]).arg(&future.home);
-                useradd.arg("--shell").arg(&future.shell).args(["--", &future.name])
-            }
-        };
-        create.run()?.success().map(drop)
+            return Ok(());
+        }
+        // It fails where a group has that name. Joining it instead could grant sudo, as `admin` does.
+        let useradd = Command::new("useradd", &env).args(["--create-home", "--user-group", "--home-dir"]);
+        let useradd = useradd.arg(&future.home).arg("--shell").arg(&future.shell).args(["--", &future.name]);
+        useradd.timeout(Duration::from_secs(120)).run()?.success().map(drop)
     }
 }

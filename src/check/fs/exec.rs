@@ -122,8 +122,7 @@ fn move_temp(cx: &Context) -> Fix {
     }
     let folder = user.expand(PRIVATE_TEMP);
     let name = folder.to_string_lossy().into_owned();
-    let create =
-        Fix::safe(format!("create {PRIVATE_TEMP}"), [Edit { path: folder, want: Want::Folder { mode: Some(0o700) } }]);
+    let create = Fix::safe(format!("create {PRIVATE_TEMP}"), [Edit::new(folder, Want::Folder { mode: Some(0o700) })]);
     // Bun, on which claude-code and opencode are built, has a variable of its own.
     Fix::all([create, cx.give(&[("TMPDIR", &name), ("BUN_TMPDIR", &name)])])
 }

@@ -52,9 +52,7 @@ fn move_away(cx: &Context, agent: &dyn Agent) -> Result<Fix> {
     let uid = cx.launch.user.uid;
     let folder = cx.launch.system_folder("var/tmp").join(format!("{}-{uid}", agent.name()));
     let is_anothers = folder.symlink_metadata().is_ok_and(|found| !found.is_dir() || found.uid() != uid);
-    // Outside the user's home, a folder is made by whoever runs preflight, and would be closed to another user.
-    if is_anothers || cx.launch.actors.0.is_some() || shared_mount(&mounts::all()?, &fs::real_path(&folder)?).is_some()
-    {
+    if is_anothers || shared_mount(&mounts::all()?, &fs::real_path(&folder)?).is_some() {
         return Ok(Fix::advice(format!("{}, or another local folder", agent.move_databases(&folder).summary)));
     }
     let moved = agent.move_databases(&folder);
@@ -62,8 +60,7 @@ fn move_away(cx: &Context, agent: &dyn Agent) -> Result<Fix> {
         return Ok(moved);
     }
     let summary = format!("create {}", folder.display());
-    Ok(Fix::all([Fix::safe(summary, [Edit { path: folder, want: Want::Folder { mode: Some(0o700) } }]), moved])
-        .disposable())
+    Ok(Fix::all([Fix::safe(summary, [Edit::new(folder, Want::Folder { mode: Some(0o700) })]), moved]).disposable())
 }
 
 #[cfg(test)]

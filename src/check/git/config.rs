@@ -94,6 +94,6 @@ impl Setting {
         let key =
             rest.rsplit_once('.').map_or(vec![section, rest], |(subsection, name)| vec![section, subsection, name]);
         let want = Want::Part(Part::key(Format::Git, &key), value.map(Into::into));
-        Fix::safe(summary, [Edit { path: file.clone(), want }]).disposable()
+        Fix::safe(summary, [Edit::new(file.clone(), want)]).disposable()
     }
 }

@@ -86,7 +86,12 @@ fn stranded(cx: &Context, program: &str) -> Result<Option<Outcome>> {
 fn hidden_agents(cx: &Context) -> Result<Outcome> {
     let found = AgentName::ALL.into_iter().filter_map(|agent| Some((agent, found_elsewhere(cx, agent.as_str())?)));
     let found: Vec<_> = found.collect();
-    let Some((_, (launcher, _))) = found.first() else { return Ok(Outcome::pass("No shell finds an agent.")) };
+    let Some((_, (launcher, _))) = found.first() else {
+        return Ok(match Launcher::Terminal.env(cx) {
+            Ok(_) => Outcome::pass("No shell finds an agent."),
+            Err(error) => Outcome::of_error(Status::Warn, error),
+        });
+    };
     let (agents, place) = (text::list(found.iter().map(|(agent, _)| agent)), launcher.place());
     let message = format!("No agent is on the run's PATH, so none was checked. You would find {agents} {place}.");
     Ok(Outcome::warn(message).fix(lead_path(cx, found.into_iter().flat_map(|(_, (_, folders))| folders))?))
@@ -178,16 +183,23 @@ fn lead_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> Result
 
 /// Every user of the host then gets these programs. None that is there already is hidden or replaced.
 fn forward(cx: &Context, gaps: &[Gap]) -> Fix {
+    const BY_HAND: &str = "set PATH in the unit or the crontab, or start the run with `preflight run` and run.path";
     let folder = cx.launch.system_folder("usr/local/bin");
     if gaps
         .iter()
         .any(|gap| gap.there.is_some() || fs::exists(&folder.join(&gap.name)) || folder.join(&gap.name).is_symlink())
     {
-        return Fix::advice("set PATH in the unit or the crontab, or start the run with `preflight run` and run.path");
+        return Fix::advice(BY_HAND);
     }
-    let script = |gap: &Gap| Edit {
-        path: folder.join(&gap.name),
-        want: Want::File { content: forwarder(&gap.here).into_bytes().into(), mode: Some(0o755) },
+    // Root has that folder on its PATH too.
+    let user = &cx.launch.actors;
+    if let Some(gap) = gaps.iter().find(|gap| user.controls(&gap.here)) {
+        let (program, user) = (cx.show(&gap.here), &cx.launch.user.name);
+        return Fix::advice(format!("{BY_HAND}; {user} can change {program}, so root must not come to run it"));
+    }
+    let script = |gap: &Gap| {
+        let want = Want::File { content: forwarder(&gap.here).into_bytes().into(), mode: Some(0o755) };
+        Edit::declared(folder.join(&gap.name), want, user)
     };
     let names = text::list(gaps.iter().map(|gap| &gap.name));
     Fix::safe(format!("forward {names} from {}", folder.display()), gaps.iter().map(script)).disposable()

@@ -37,7 +37,10 @@ impl Apt {
     /// `patience` is how long to wait for others who are installing.
     pub fn new(env: &Env, patience: Duration) -> Result<Self> {
         // apt downloads as the user `_apt`.
-        let scratch = tempfile::Builder::new().prefix("preflight-apt.").tempdir().doing(|| "cannot prepare apt")?;
+        let scratch = tempfile::Builder::new()
+            .prefix("preflight-apt.")
+            .tempdir_in(env.temp_folder())
+            .doing(|| "cannot prepare apt")?;
         std::fs::set_permissions(&scratch, Permissions::from_mode(0o755)).doing(|| "cannot prepare apt")?;
         let mut env = env.with_system_path();
         env.extend([

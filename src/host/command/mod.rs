@@ -31,6 +31,7 @@ use crate::{
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A program to start with exactly the given environment, no terminal, and five seconds unless told otherwise.
+/// It runs as the [actor](Env::actor) whose environment that is.
 /// What it leaves running ends with it: its process group always, and its daemons as [`orphans`] describes.
 pub struct Command<'a> {
     program: String,
@@ -113,7 +114,11 @@ impl<'a> Command<'a> {
     }
 
     /// Starts it for a conversation, which must end within the timeout.
-    pub fn start(mut self) -> Result<Child> {
+    pub fn start(self) -> Result<Child> {
+        self.env.actor().clone().act(|| self.spawn())
+    }
+
+    fn spawn(mut self) -> Result<Child> {
         for (name, value) in offline::variables() {
             self = self.variable(name, value);
         }

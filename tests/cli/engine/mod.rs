@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod dropped;
+mod files;
 mod hangs;
 mod large;
 mod plans;

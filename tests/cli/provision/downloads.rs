@@ -101,4 +101,8 @@ fn a_file_too_large_for_the_journal_keeps_its_forerunner_beside_it() {
     machine.provision("apply").expect(0);
     assert_eq!(machine.read("~/opt/tool.preflight-old"), "mine");
     assert_eq!(machine.sh("test -x ~/opt/tool; wc -c <~/opt/tool").stdout, format!("{}\n", 65 << 20));
+    machine.profile(&declared(serve(vec![8; 3]), ""));
+    machine.provision("apply").expect(0);
+    assert_eq!(machine.read("~/opt/tool.preflight-old"), "mine");
+    assert_eq!(machine.path("~/opt/tool.preflight-old.2").metadata().unwrap().len(), 65 << 20);
 }

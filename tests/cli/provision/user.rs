@@ -107,15 +107,15 @@ fn nothing_in_the_users_home_leads_root_astray() {
         let (url, sha256) = serve(archive(&[("a", "")]));
         let picture = |machine: &Machine| machine.sh("find /srv/roots /srv/empty -printf '%p %u %m %s %C@\n'").stdout;
         let before = picture(&machine);
-        for declared in [
-            "files.'~/file'.content = 'new'".into(),
-            "dirs.'~/folder'.mode = '0777'".into(),
-            "repos.'~/repo'.url = '/srv/origin.bundle'".into(),
-            "packages.npm.tool = '1'".into(),
-            format!("files.'~/folder/new' = {{ url = '{url}', sha256 = '{sha256}', unpack = true }}"),
+        for (id, declared) in [
+            ("file", "files.'~/file'.content = 'new'".into()),
+            ("dir", "dirs.'~/folder'.mode = '0777'".into()),
+            ("repo", "repos.'~/repo'.url = '/srv/origin.bundle'".into()),
+            ("package", "packages.npm.tool = '1'".into()),
+            ("file", format!("files.'~/folder/new' = {{ url = '{url}', sha256 = '{sha256}', unpack = true }}")),
         ] {
             machine.profile(&format!("run.user = 'agent'\n{declared}"));
-            assert_ne!(machine.provision("apply").status, 0, "{declared}");
+            assert_eq!(machine.provision("apply").expect(1).status_of(id), "fail", "{declared}");
             assert_eq!(picture(&machine), before, "{declared}");
         }
 

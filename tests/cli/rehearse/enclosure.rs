@@ -15,7 +15,7 @@ use std::{
 use preflight::{
     Result,
     host::{
-        Env, User,
+        Actor, Env,
         command::{Ending, Reply},
         enclosure::{Enclosure, Network},
         process::Process,
@@ -45,7 +45,7 @@ fn enclosed(enclosure: Enclosure, home: &str, script: &str) -> Result<Vec<String
 
 fn as_new_user<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     sh("useradd --create-home enclosed");
-    User::named("enclosed").unwrap().identity().unwrap().act(work)
+    Actor::named("enclosed").unwrap().act(work)
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::{
     change::{Action, Fix, Stage},
     check::{Context, Outcome, Probe, apt::as_root},
     error::Doing,
-    host::{fs, npm::Npm},
+    host::{Rights, fs, npm::Npm},
     profile::{NpmPin, npm_range_allows},
     text,
 };
@@ -80,18 +80,26 @@ enum Installer {
     Root(Npm),
 }
 
-/// `npm` is the run's. Root takes over only where its own npm has the same folder: nothing in the user's home, neither
-/// a program nor an npmrc, may decide what root does.
+/// `npm` is the run's. Root takes over only where its own npm has the same folder. Root's environment comes from root
+/// and the profile alone, and nothing that the user controls, neither a program nor an npmrc, may decide what it does.
 fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
-    let launch = cx.launch;
-    if launch.actors.act(|| Ok(fs::may_write_under(&npm.folder())))? {
+    let (launch, user) = (cx.launch, &cx.launch.actors);
+    if user.act(|| Ok(fs::may_write_under(&npm.folder())))? {
         return Ok(Installer::User(npm));
     }
-    let folders = launch.env.path().into_iter().filter(|folder| !folder.starts_with(&launch.user.home));
-    let mut env = cx.own_env.clone().with("PATH", std::env::join_paths(folders).doing(|| "PATH")?);
-    env.extend(cx.profile.env.iter().filter(|(name, _)| !["HOME", "PATH"].contains(&name.as_str())));
-    match Npm::find(&env)? {
-        Some(own) if own.prefix == npm.prefix && fs::may_write_under(&own.folder()) => Ok(Installer::Root(own)),
+    let mut env = cx.own_env.clone().with("PATH", "/usr/local/bin:/usr/bin:/bin");
+    env.extend(cx.profile.env.iter().filter(|(name, _)| name.as_str() != "HOME"));
+    let declared = cx.profile.run.path.iter().map(|folder| launch.user.expand(folder));
+    let path = std::env::join_paths(declared.chain(env.path())).doing(|| "run.path")?;
+    let env = env.with("PATH", path).out_of_reach_of(user);
+    let programs = ["npm", "node"].map(|name| env.which(name, Path::new("/")));
+    let own = if programs.iter().flatten().any(|program| user.controls(program)) { None } else { Npm::find(&env)? };
+    let is_roots = |own: &Npm| {
+        let parts = [own.folder(), own.prefix.join("bin"), own.prefix.join("etc/npmrc")];
+        fs::may_write_under(&own.folder()) && !parts.iter().any(|part| user.controls(part))
+    };
+    match own {
+        Some(own) if own.prefix == npm.prefix && is_roots(&own) => Ok(Installer::Root(own)),
         _ => Err(Error::new(format!(
             "{} may not write in {}, so apply as root, or set NPM_CONFIG_PREFIX under [env]",
             launch.user.name,
@@ -146,8 +154,9 @@ impl Action for Install {
         Stage::Tools
     }
 
-    fn is_privileged(&self) -> bool {
-        true
+    /// [`installer`] decides whether root's rights are used.
+    fn rights(&self) -> Rights {
+        Rights::Caller
     }
 
     fn perform(&self) -> Result<()> {
@@ -155,7 +164,7 @@ impl Action for Install {
         let npm = launch.actors.act(|| Npm::find(&launch.env))?.filter(|_| launch.user_exists);
         match installer(self.cx, npm.ok_or_else(|| Error::new("the run's user has no npm yet"))?)? {
             Installer::User(npm) => launch.actors.act(|| self.with(&npm, &launch.temp_folder())),
-            Installer::Root(npm) => self.with(&npm, &std::env::temp_dir()),
+            Installer::Root(npm) => self.with(&npm, &self.cx.own_env.temp_folder()),
         }
     }
 }

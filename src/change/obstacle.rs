@@ -1,0 +1,76 @@
+//! Why a path cannot be changed, found out before anything is written.
+
+use std::{os::unix::fs::MetadataExt, path::Path, time::Duration};
+
+use super::{Format, writers};
+use crate::{
+    Result,
+    host::{
+        Env, User,
+        fs::{self, Ties},
+    },
+    text::shell_word,
+};
+
+/// git holds a lock for milliseconds.
+const STALE_LOCK: Duration = Duration::from_secs(10);
+
+/// What keeps this thread from giving `path` new content or this mode, as a clause for a finding. `format` is that of
+/// an edit of its keys.
+pub fn obstacle(path: &Path, mode: Option<u32>, format: Option<Format>) -> Option<String> {
+    look(path, mode, format).unwrap_or_else(|error| Some(error.message))
+}
+
+fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option<String>> {
+    let real = fs::real_path(path)?;
+    let (found, ties, shown) = (fs::metadata(&real)?, Ties::of(&real)?, real.display());
+    let folder = fs::folder_of(&real);
+    let word = shell_word(&real.to_string_lossy()).into_owned();
+    let is_folder = found.as_ref().is_some_and(|found| found.is_dir());
+    if ties.immutable {
+        return Ok(Some(format!("{shown} is immutable, so first `chattr -ia {word}`")));
+    }
+    if !is_folder && is_in_store(path, &real, mode)? {
+        return Ok(Some(format!("{shown} is in a read-only store, so change what generates it")));
+    }
+    if ties.hold_in_place() && !is_folder {
+        return Ok((!fs::may_write_under(&real)).then(|| format!("preflight may not write {shown}")));
+    }
+    if fs::is_anothers(&real)? {
+        let user = User::current(&Env::default()).name;
+        return Ok(Some(format!("it has another owner or group, so first `chown {user}: {word}`")));
+    }
+    if !is_folder && !fs::may_write_under(folder) {
+        return Ok(Some(format!("preflight may not write in {}", folder.display())));
+    }
+    let lock = writers::lock_path(&real);
+    if writers::is_gits(&real, format) && !writers::is_ours(&lock) {
+        let age = fs::metadata(&lock)?.and_then(|lock| lock.modified().ok()?.elapsed().ok());
+        if age.is_some_and(|age| age > STALE_LOCK) {
+            return Ok(Some(format!("git has left {} behind, so first remove that", lock.display())));
+        }
+    }
+    Ok(None)
+}
+
+/// A store, such as Nix's, marks its files read-only, which stops everybody but root. They are reached by a symlink,
+/// or lie in a folder that is marked likewise.
+fn is_in_store(path: &Path, real: &Path, mode: Option<u32>) -> Result<bool> {
+    let is_read_only = |mode: u32| mode & 0o222 == 0;
+    let is_linked = !real.ends_with(path);
+    let mut standing = None;
+    for folder in real.ancestors().skip(1) {
+        standing = fs::metadata(folder)?;
+        if standing.is_some() {
+            break;
+        }
+    }
+    let in_read_only_folder = standing.is_some_and(|folder| is_read_only(folder.mode()));
+    Ok(match fs::metadata(real)? {
+        // The profile itself may declare a file read-only.
+        Some(file) => {
+            is_read_only(file.mode()) && !mode.is_some_and(is_read_only) && (is_linked || in_read_only_folder)
+        }
+        None => is_linked && in_read_only_folder,
+    })
+}

@@ -1,0 +1,106 @@
+//! The locks by which other programs that write a file keep out of each other's way. preflight holds them only while
+//! it compares and swaps.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{Format, draft::Entry};
+use crate::{
+    Result,
+    host::{
+        Actor,
+        fs::{self, OFlags},
+    },
+};
+
+/// How long a lock is waited for. claude-code then goes on without its own, whose holder has probably died.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Our lock on a git file is a symlink to this. It is made in one step, so one that a crash leaves is known for ours.
+const OURS: &str = "held-by-preflight";
+
+/// git writes a file's next version under this name, which it alone may create, and renames it.
+pub(super) fn lock_path(path: &Path) -> PathBuf {
+    path.with_added_extension("lock")
+}
+
+/// Whether git may be one of the file's writers. `format` is that of an edit of its keys.
+pub(super) fn is_gits(path: &Path, format: Option<Format>) -> bool {
+    format == Some(Format::Git)
+        || [".gitconfig", "gitconfig", "git/config", ".git/config"].iter().any(|name| path.ends_with(name))
+}
+
+pub(super) fn is_ours(lock: &Path) -> bool {
+    fs::read_link(lock).is_some_and(|target| target == Path::new(OURS))
+}
+
+/// Removes the lock that we held on `path` when we were killed, if there is one.
+pub(super) fn clear_after_crash(path: &Path) -> Result<()> {
+    let lock = lock_path(path);
+    if is_ours(&lock) { fs::remove(&lock) } else { Ok(()) }
+}
+
+/// Every lock that a file's other writers honour. Dropping it lets them go on.
+pub(super) struct Exclusion {
+    actor: Actor,
+    beside: Option<Beside>,
+    /// `flock`, for a preflight that has another state folder.
+    _flock: Option<File>,
+}
+
+enum Beside {
+    Git(PathBuf),
+    /// claude-code rewrites `.claude.json` while it holds a folder beside it.
+    Claude(PathBuf),
+}
+
+impl Exclusion {
+    /// `None` if git holds the file for longer than we wait.
+    pub fn take(path: &Path, entry: &Entry) -> Result<Option<Self>> {
+        entry.actor.act(|| {
+            let lock = lock_path(path);
+            // Where no lock can be made, as beside a file that is mounted in a read-only folder, nobody else has one.
+            let beside = if is_gits(path, entry.format()) {
+                match retry(|| fs::symlink(Path::new(OURS), &lock)) {
+                    Ok(true) => Some(Beside::Git(lock)),
+                    Ok(false) => return Ok(None),
+                    Err(_) => None,
+                }
+            } else if path.ends_with(".claude.json") && retry(|| fs::create_folder(&lock, 0o755)) == Ok(true) {
+                Some(Beside::Claude(lock))
+            } else {
+                None
+            };
+            let opened = fs::attempt("open", "an open", path, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK));
+            // Any reader can take an `flock`, so one that lasts does not stop us.
+            let flock = opened.and_then(|file| fs::lock_file(file, path, TIMEOUT)).unwrap_or_default();
+            Ok(Some(Self { actor: entry.actor.clone(), beside, _flock: flock }))
+        })
+    }
+}
+
+/// Whether `take` came to succeed in time.
+fn retry(take: impl Fn() -> Result<bool>) -> Result<bool> {
+    let started = Instant::now();
+    while !take()? {
+        if started.elapsed() >= TIMEOUT {
+            return Ok(false);
+        }
+        thread::sleep(Duration::from_millis(fastrand::u64(1..10)));
+    }
+    Ok(true)
+}
+
+impl Drop for Exclusion {
+    fn drop(&mut self) {
+        let _ = self.actor.act(|| match &self.beside {
+            Some(Beside::Git(lock)) => fs::remove(lock),
+            Some(Beside::Claude(lock)) => fs::remove_folder(lock),
+            None => Ok(()),
+        });
+    }
+}

@@ -1,0 +1,339 @@
+//! Files. Every call is [watched](super::watch), every error names its path, and no call lets another user's symlink
+//! lead root anywhere that the user could not go.
+
+mod replace;
+mod resolve;
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::{self, File, Metadata, Permissions},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, PermissionsExt, fchown},
+    },
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use nix::unistd::{AccessFlags, access, getegid, geteuid, getgroups};
+pub use replace::{Staged, Ties, is_staging, overwrite, replace, staging_path};
+use resolve::Entry;
+pub use resolve::open;
+pub use rustix::fs::OFlags;
+use rustix::{
+    fs::{AtFlags, Dir, Mode, linkat, mkdirat, readlinkat, renameat, symlinkat, unlinkat},
+    io::Errno,
+};
+
+use super::{User, watch};
+use crate::{Error, Result, bail, error::Doing, text};
+
+/// The largest file that is read whole.
+pub const LARGEST: u64 = 64 << 20;
+
+/// Runs one call on `path` under watch. `verb` completes "cannot …".
+pub fn attempt<T>(verb: &str, operation: &'static str, path: &Path, call: impl FnOnce() -> io::Result<T>) -> Result<T> {
+    watch::on(operation, path, call).doing(|| format!("cannot {verb} {}", path.display()))
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Follows symlinks. `None` if nothing is there.
+pub fn metadata(path: &Path) -> Result<Option<Metadata>> {
+    attempt("look at", "a look-up", path, || {
+        unless_missing(open(path, OFlags::PATH).and_then(|found| found.metadata()))
+    })
+}
+
+pub fn exists(path: &Path) -> bool {
+    matches!(metadata(path), Ok(Some(_)))
+}
+
+/// The number of the file system that holds `path`.
+pub fn device(path: &Path) -> Option<u64> {
+    Some(metadata(path).ok()??.dev())
+}
+
+/// The path with every symlink resolved, or as given if it does not exist. It follows anybody's links, so the
+/// result is for comparing and showing: root opens the path that it was given.
+pub fn canonical(path: &Path) -> PathBuf {
+    watch::on("a look-up", path, || fs::canonicalize(path)).unwrap_or_else(|_| path.into())
+}
+
+/// Where a change to `path` lands: the path with every symlink resolved, even if nothing is there yet.
+/// For root, a link that another user could have placed is an error.
+pub fn real_path(path: &Path) -> Result<PathBuf> {
+    attempt("change", "a look-up", path, || resolve::real_path(path))
+}
+
+/// The user whose link makes [`real_path`] fail, if there is one.
+pub fn link_placer(path: &Path) -> Result<Option<u32>> {
+    attempt("look at", "a look-up", path, || resolve::link_placer(path))
+}
+
+/// What the symlink at `path` says. `None` if there is none.
+pub fn read_link(path: &Path) -> Option<PathBuf> {
+    let read = || Entry::at(path).and_then(|entry| Ok(readlinkat(&entry.folder, &entry.name, Vec::new())?));
+    watch::on("a look-up", path, read).ok().map(|target| OsStr::from_bytes(target.as_bytes()).into())
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A regular file's bytes and metadata. A pipe or device is refused, since reading it might never end.
+pub fn read_with_metadata(path: &Path) -> Result<Option<(Vec<u8>, Metadata)>> {
+    attempt("read", "a read", path, || {
+        let Some(file) = unless_missing(open(path, OFlags::RDONLY | OFlags::NONBLOCK))? else { return Ok(None) };
+        let metadata = file.metadata()?;
+        if !metadata.is_file() && path != Path::new("/dev/null") {
+            return Err(io::Error::other(if metadata.is_dir() {
+                "it is a folder"
+            } else {
+                "it is not a regular file"
+            }));
+        }
+        if metadata.len() > LARGEST {
+            return Err(io::Error::other(format!("it is larger than the limit of {} MiB", LARGEST >> 20)));
+        }
+        let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+        file.take(LARGEST).read_to_end(&mut bytes)?;
+        Ok(Some((bytes, metadata)))
+    })
+}
+
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    Ok(read_with_metadata(path)?.map(|(bytes, _)| bytes))
+}
+
+/// A UTF-8 file's text, without its byte-order mark.
+pub fn read_text(path: &Path) -> Result<Option<String>> {
+    read(path)?
+        .map(|bytes| Ok(text::without_bom(utf8(&bytes).map_err(|e| e.at(path.display()))?).to_owned()))
+        .transpose()
+}
+
+pub fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|error| {
+        Error::new(format!("line {} is not UTF-8 text", text::line_at(bytes, error.valid_up_to())))
+            .hint("save the file as UTF-8")
+    })
+}
+
+/// The paths in a folder, sorted. Empty if the folder is missing.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    attempt("list", "a listing", folder, || {
+        let Some(opened) = unless_missing(open(folder, OFlags::RDONLY | OFlags::DIRECTORY))? else {
+            return Ok(Vec::new());
+        };
+        Ok(names_in(&opened)?.into_iter().map(|name| folder.join(name)).collect())
+    })
+}
+
+/// Sorted.
+fn names_in(folder: &File) -> io::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in Dir::new(folder.try_clone()?)? {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if name != "." && name != ".." {
+            names.push(name.to_owned());
+        }
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// Makes one folder, with no more than `mode`. False if the name is taken.
+pub fn create_folder(path: &Path, mode: u32) -> Result<bool> {
+    attempt("create", "a new folder", path, || {
+        let entry = Entry::at(path)?;
+        unless_taken(mkdirat(&entry.folder, &entry.name, Mode::from_raw_mode(mode)))
+    })
+}
+
+fn unless_taken(result: rustix::io::Result<()>) -> io::Result<bool> {
+    match result {
+        Err(Errno::EXIST) => Ok(false),
+        other => Ok(other.map(|()| true)?),
+    }
+}
+
+/// Those of a folder and its parents that do not exist, the outermost first.
+pub fn missing_folders(path: &Path) -> Result<Vec<&Path>> {
+    let mut missing = Vec::new();
+    for folder in path.ancestors().filter(|folder| !folder.as_os_str().is_empty()) {
+        match metadata(folder)? {
+            None => missing.insert(0, folder),
+            Some(found) if found.is_dir() => break,
+            Some(_) => bail!("cannot create {}: {} is not a folder", path.display(), folder.display()),
+        }
+    }
+    Ok(missing)
+}
+
+/// Makes a folder and its parents, with no more than `mode`.
+pub fn create_folders(path: &Path, mode: u32) -> Result<()> {
+    missing_folders(path)?.into_iter().try_for_each(|folder| create_folder(folder, mode).map(drop))
+}
+
+/// Makes a folder and its parents, open to their owner alone.
+pub fn create_private_folder(path: &Path) -> Result<()> {
+    create_folders(path, 0o700)
+}
+
+/// Makes a folder and its parents, open for everybody to read whatever the umask: they lead to another user's things.
+pub fn create_open_folder(path: &Path) -> Result<()> {
+    for folder in missing_folders(path)? {
+        if create_folder(folder, 0o755)? {
+            set_folder_mode(folder, 0o755)?;
+        }
+    }
+    Ok(())
+}
+
+/// The folder itself, never one that a symlink of that name leads to.
+fn open_folder(path: &Path) -> io::Result<File> {
+    Entry::at(path)?.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)
+}
+
+pub fn set_folder_mode(path: &Path, mode: u32) -> Result<()> {
+    attempt("set the mode of", "a mode change", path, || match geteuid().is_root() {
+        true => open_folder(path)?.set_permissions(Permissions::from_mode(mode)),
+        // Its owner may be unable to open it.
+        false => fs::set_permissions(path, Permissions::from_mode(mode)),
+    })
+}
+
+pub fn give_folder(path: &Path, user: &User) -> Result<()> {
+    attempt("give away", "a change of owner", path, || fchown(open_folder(path)?, Some(user.uid), Some(user.gid)))
+}
+
+/// Makes a file where nothing is, with no more than `mode`.
+pub fn create_new(path: &Path, mode: u32) -> Result<File> {
+    attempt("create", "a new file", path, || {
+        Entry::at(path)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)
+    })
+}
+
+/// False if the name is taken.
+pub fn symlink(target: &Path, path: &Path) -> Result<bool> {
+    attempt("create", "a new link", path, || {
+        let entry = Entry::at(path)?;
+        unless_taken(symlinkat(target, &entry.folder, &entry.name))
+    })
+}
+
+pub fn hard_link(original: &Path, path: &Path) -> Result<()> {
+    attempt("create", "a new link", path, || {
+        let (from, to) = (Entry::at(original)?, Entry::at(path)?);
+        Ok(linkat(&from.folder, &from.name, &to.folder, &to.name, AtFlags::empty())?)
+    })
+}
+
+fn unlink(path: &Path, flags: AtFlags) -> Result<()> {
+    attempt("remove", "a removal", path, || {
+        unless_missing(Entry::at(path).and_then(|entry| Ok(unlinkat(&entry.folder, &entry.name, flags)?))).map(drop)
+    })
+}
+
+/// Removes a file or a symlink, if there is one.
+pub fn remove(path: &Path) -> Result<()> {
+    unlink(path, AtFlags::empty())
+}
+
+/// Removes an empty folder, if there is one.
+pub fn remove_folder(path: &Path) -> Result<()> {
+    unlink(path, AtFlags::REMOVEDIR)
+}
+
+/// Removes a file, or a folder with all that it holds. It follows no symlink.
+pub fn remove_tree(path: &Path) -> Result<()> {
+    match attempt("remove", "a removal", path, || unless_missing(Entry::at(path)))? {
+        Some(entry) => remove_entry(&entry, path),
+        None => Ok(()),
+    }
+}
+
+/// Each step is watched on its own, since a large tree takes longer than a hung disk is given.
+fn remove_entry(entry: &Entry, path: &Path) -> Result<()> {
+    let opened =
+        attempt("remove", "a removal", path, || match unlinkat(&entry.folder, &entry.name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => {
+                let folder = entry.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)?;
+                Ok(Some((names_in(&folder)?, folder)))
+            }
+            Ok(()) | Err(Errno::NOENT) => Ok(None),
+            Err(error) => Err(error.into()),
+        })?;
+    let Some((names, folder)) = opened else { return Ok(()) };
+    let mut child = Entry { folder: folder.into(), name: Default::default() };
+    for name in names {
+        child.name = name;
+        remove_entry(&child, &path.join(&child.name))?;
+    }
+    attempt("remove", "a removal", path, || Ok(unlinkat(&entry.folder, &entry.name, AtFlags::REMOVEDIR)?))
+}
+
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    attempt("move", "a rename", from, || {
+        let (from, to) = (Entry::at(from)?, Entry::at(to)?);
+        Ok(renameat(&from.folder, &from.name, &to.folder, &to.name)?)
+    })
+}
+
+/// Copies a stream of any length to `sink`, which is at `path`, and gives the length.
+pub fn pour(source: &mut impl Read, sink: &mut impl Write, path: &Path) -> Result<u64> {
+    let (mut piece, mut length) = (Vec::with_capacity(128 << 10), 0);
+    while source.take(128 << 10).read_to_end(&mut piece).doing(|| "cannot read it to its end")? > 0 {
+        attempt("write", "a write", path, || sink.write_all(&piece))?;
+        length += piece.len() as u64;
+        piece.clear();
+    }
+    Ok(length)
+}
+
+/// Whether this thread could make `folder`, or something in it.
+pub fn may_write_under(folder: &Path) -> bool {
+    let standing = folder.ancestors().find(|folder| exists(folder)).unwrap_or(folder);
+    watch::on("a look-up", standing, || access(standing, AccessFlags::W_OK).is_ok())
+}
+
+/// Whether this thread could not change `path` and keep its owner and group.
+pub fn is_anothers(path: &Path) -> Result<bool> {
+    let user = geteuid();
+    let Some(found) = (if user.is_root() { None } else { metadata(path)? }) else { return Ok(false) };
+    let inherited = metadata(folder_of(path))?.filter(|folder| folder.mode() & 0o2000 != 0).map(|folder| folder.gid());
+    let groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(|group| group.as_raw());
+    Ok(found.uid() != user.as_raw() || found.is_file() && !groups.chain(inherited).any(|group| group == found.gid()))
+}
+
+/// Makes the creation, renaming and removal of a folder's entries durable.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    attempt("sync", "a sync", folder, || open(folder, OFlags::RDONLY | OFlags::DIRECTORY)?.sync_all())
+}
+
+/// Takes an exclusive `flock` on `path`, which lasts while the file is open. `None` if `patience` runs out.
+pub fn lock(path: &Path, patience: Duration) -> Result<Option<File>> {
+    let open = || Entry::at(path)?.open(OFlags::RDWR | OFlags::APPEND | OFlags::CREATE, 0o644);
+    lock_file(attempt("open", "an open", path, open)?, path, patience)
+}
+
+/// The same for a file that is open already.
+pub fn lock_file(file: File, path: &Path, patience: Duration) -> Result<Option<File>> {
+    let started = Instant::now();
+    loop {
+        match watch::on("a lock", path, || file.try_lock()) {
+            Ok(()) => return Ok(Some(file)),
+            Err(fs::TryLockError::WouldBlock) if started.elapsed() >= patience => return Ok(None),
+            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            Err(fs::TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Gives a file new content, and keeps all else that it had.
+
+use std::{
+    ffi::OsString,
+    fs::{File, Permissions},
+    io::{self, Write},
+    os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{
+        AtFlags, FallocateFlags, OFlags, RenameFlags, StatxAttributes, StatxFlags, XattrFlags, fallocate, fgetxattr,
+        flistxattr, fremovexattr, fsetxattr, renameat, renameat_with, statx,
+    },
+    io::Errno,
+};
+
+use super::{attempt, folder_of, real_path, remove, resolve::Entry, sync_folder, unless_missing};
+use crate::{Result, host::mounts, text};
+
+/// Replaces a file atomically and durably, through symlinks. It keeps its mode too, unless one is given.
+/// Writers of one path must hold a lock, since they share [`staging_path`].
+pub fn replace(path: &Path, bytes: &[u8], mode: Option<u32>) -> Result<()> {
+    let target = real_path(path)?;
+    Staged::write(&target, bytes, mode)?.commit()?;
+    sync_folder(folder_of(&target))
+}
+
+/// Where the next version of `target` is written first. The name is fixed, so what a crash leaves can be found.
+/// Writers that share no lock keep apart by their `writer`.
+pub fn staging_path(target: &Path, writer: &Path) -> PathBuf {
+    let name = writer.join(target.file_name().unwrap_or_default());
+    let hash = text::sha256(name.as_os_str().as_encoded_bytes());
+    target.with_file_name(OsString::from(format!(".preflight-{}.tmp", &hash[..12])))
+}
+
+pub fn is_staging(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".preflight-"))
+        && path.extension().is_some_and(|end| end == "tmp")
+}
+
+/// A file's next version, beside it. Dropping it leaves the file as it was.
+pub struct Staged {
+    target: PathBuf,
+    staging: PathBuf,
+}
+
+impl Staged {
+    /// The new version has the owner, ACL and extended attributes of the old, and is synced.
+    pub fn write(target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<Self> {
+        Self::write_as(Path::new(""), target, bytes, mode)
+    }
+
+    /// The same, under the [`staging_path`] of `writer`.
+    pub fn write_as(writer: &Path, target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<Self> {
+        let (staged, file) = Self::write_unsynced(writer, target, bytes, mode)?;
+        attempt("write", "a write", target, || file.sync_all())?;
+        Ok(staged)
+    }
+
+    /// The same, but it leaves the sync to the caller, who is given the file.
+    pub fn write_unsynced(writer: &Path, target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<(Self, File)> {
+        let staged = Self { target: target.into(), staging: staging_path(target, writer) };
+        remove(&staged.staging)?;
+        let file = attempt("write", "a write", target, || {
+            let old = unless_missing(Entry::at(target)?.open(OFlags::RDONLY | OFlags::NONBLOCK, 0))?;
+            // It gets its last owner and mode while it is private and empty.
+            let at_first = if mode.is_some() || old.is_some() { 0o600 } else { 0o644 };
+            let mut file =
+                Entry::at(&staged.staging)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, at_first)?;
+            let old_mode = old.map(|old| take_after(&old, &file)).transpose()?;
+            if let Some(mode) = mode.or(old_mode) {
+                file.set_permissions(Permissions::from_mode(mode))?;
+            }
+            file.write_all(bytes)?;
+            // A write takes the set-id bits away.
+            if let Some(mode) = mode.or(old_mode).filter(|mode| mode & 0o6000 != 0) {
+                file.set_permissions(Permissions::from_mode(mode))?;
+            }
+            Ok(file)
+        })?;
+        Ok((staged, file))
+    }
+
+    /// Swaps it in. The swap is durable once the folder is synced.
+    pub fn commit(self) -> Result<()> {
+        self.rename(|from, to| renameat(&from.folder, &from.name, &from.folder, to).map(|()| true)).map(drop)
+    }
+
+    /// Swaps it in unless something has that name already, and says whether it did.
+    pub fn commit_new(self) -> Result<bool> {
+        self.rename(|from, to| {
+            match renameat_with(&from.folder, &from.name, &from.folder, to, RenameFlags::NOREPLACE) {
+                Err(Errno::EXIST) => Ok(false),
+                // NFS cannot promise it.
+                Err(Errno::INVAL | Errno::NOSYS) => renameat(&from.folder, &from.name, &from.folder, to).map(|()| true),
+                other => other.map(|()| true),
+            }
+        })
+    }
+
+    fn rename(mut self, rename: impl FnOnce(&Entry, &Path) -> rustix::io::Result<bool>) -> Result<bool> {
+        let name = Path::new(self.target.file_name().unwrap_or_default());
+        let done = attempt("replace", "a rename", &self.target, || Ok(rename(&Entry::at(&self.staging)?, name)?))?;
+        if done {
+            self.staging.clear();
+        }
+        Ok(done)
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if !self.staging.as_os_str().is_empty() {
+            let _ = remove(&self.staging);
+        }
+    }
+}
+
+/// Gives `new` the owner and extended attributes of `old`, among which is its ACL. Returns the mode of `old`.
+fn take_after(old: &File, new: &File) -> io::Result<u32> {
+    // These vouch for the old bytes, and the kernel itself drops or renews them at a write.
+    const OF_CONTENT: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
+    const ACL: &[u8] = b"system.posix_acl_access";
+
+    let (was, is) = (old.metadata()?, new.metadata()?);
+    if (is.uid(), is.gid()) != (was.uid(), was.gid()) {
+        fchown(new, Some(was.uid()), Some(was.gid()))?;
+    }
+    let mut names = attribute_names(old)?;
+    names.retain(|name| !OF_CONTENT.contains(&name.as_slice()));
+    // The ACL comes last, since it sets the mode, and the other attributes need a file that can be written.
+    names.sort_by_key(|name| name == ACL);
+    for name in &names {
+        let value = attribute(old, name)?;
+        if attribute(new, name).ok().as_ref() != Some(&value) {
+            fsetxattr(new, name.as_slice(), &value, XattrFlags::empty()).map_err(|error| {
+                io::Error::other(format!("cannot keep its attribute {}: {error}", name.escape_ascii()))
+            })?;
+        }
+    }
+    // A new file gets its folder's default ACL.
+    if !names.iter().any(|name| name == ACL) && attribute(new, ACL).is_ok() {
+        fremovexattr(new, ACL)?;
+    }
+    Ok(was.mode() & 0o7777)
+}
+
+fn attribute_names(file: &File) -> io::Result<Vec<Vec<u8>>> {
+    let mut list = match flistxattr(file, &mut [0u8; 0]) {
+        Err(Errno::NOTSUP) | Ok(0) => return Ok(Vec::new()),
+        length => vec![0; length?],
+    };
+    let length = flistxattr(file, &mut list[..])?;
+    Ok(list[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(Vec::from).collect())
+}
+
+fn attribute(file: &File, name: &[u8]) -> io::Result<Vec<u8>> {
+    let mut value = vec![0; fgetxattr(file, name, &mut [0u8; 0])?];
+    let length = fgetxattr(file, name, &mut value[..])?;
+    value.truncate(length);
+    Ok(value)
+}
+
+/// What stands in the way of replacing a file or folder by a rename.
+#[derive(Default, Clone, Copy)]
+pub struct Ties {
+    pub hard_links: bool,
+    pub mounted: bool,
+    /// By `chattr +i` or `+a`.
+    pub immutable: bool,
+}
+
+impl Ties {
+    /// `path` is a real path. What does not exist has none.
+    pub fn of(path: &Path) -> Result<Self> {
+        let found = attempt("look at", "a look-up", path, || {
+            let Some(entry) = unless_missing(Entry::at(path))? else { return Ok(None) };
+            match statx(&entry.folder, &entry.name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS) {
+                Err(Errno::NOENT | Errno::NOSYS) => Ok(None),
+                found => Ok(Some(found?)),
+            }
+        })?;
+        let Some(found) = found else { return Ok(Self::default()) };
+        let is_file = rustix::fs::FileType::from_raw_mode(found.stx_mode.into()).is_file();
+        // Linux says so from 5.8 on.
+        let mounted = match found.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) {
+            true => found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+            false => is_file && mounts::all()?.iter().any(|mount| mount.point == path),
+        };
+        let immutable = found.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND);
+        Ok(Self { hard_links: is_file && found.stx_nlink > 1, mounted, immutable })
+    }
+
+    /// Whether only [`overwrite`] can change the file and leave it the same file.
+    pub fn hold_in_place(self) -> bool {
+        self.hard_links || self.mounted
+    }
+}
+
+/// Writes a file in place, and syncs it. A crash can leave the start of the new content before the end of the old.
+pub fn overwrite(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    attempt("write", "a write", path, || {
+        let entry = Entry::at(path)?;
+        let file = entry.open(OFlags::WRONLY | OFlags::NONBLOCK, 0)?;
+        let old = file.metadata()?;
+        if old.nlink() > 1 && entry.is_open_to_others()? {
+            return Err(io::Error::other("it is a hard link that another user could have placed"));
+        }
+        // Room is claimed first, so that a full disk leaves the file as it was. Not every file system can.
+        if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
+            fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes.len() as u64)
+        {
+            return Err(error.into());
+        }
+        // The mode comes first, since the new content may be more private than the old.
+        if old.mode() & 0o7777 != mode {
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        file.write_all_at(bytes, 0)?;
+        file.set_len(bytes.len() as u64)?;
+        file.sync_all()
+    })
+}
