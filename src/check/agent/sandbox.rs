@@ -41,7 +41,8 @@ fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Pr
                 Problem::new(risk, message, Fix::advice(format!("install {missing}, or turn the sandbox off")))
             }),
             Requirement::Namespaces { bundled } => {
-                let bwrap = on_path("bwrap").or(bundled.clone());
+                // It is run, so a relative entry of PATH must not find it in the workspace.
+                let bwrap = agent.env().which("bwrap", "/".as_ref()).or(bundled.clone());
                 let refusal = cx.once(format!("{bwrap:?}"), || confinement::namespace_refusal(bwrap.as_deref()));
                 refusal.clone()?.as_deref().map(broken)
             }

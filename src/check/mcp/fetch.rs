@@ -1,18 +1,9 @@
 //! Servers that a package runner downloads as they start.
 
-use crate::agent::Transport;
-
-/// What npm, uv, pip, yarn, corepack and go say when they lack a package and have been told to stay offline.
-const CACHE_MISSES: [&str; 8] = [
-    "ENOTCACHED",
-    "only-if-cached",
-    "network was disabled",
-    "Network connectivity is disabled",
-    "No matching distribution found",
-    "blocked because of your configuration settings",
-    "Network access disabled by the environment",
-    "GOPROXY=off",
-];
+use crate::{
+    agent::{Server, Transport},
+    host::{fs, shebang},
+};
 
 pub struct Fetch {
     pub command: String,
@@ -23,11 +14,25 @@ pub struct Fetch {
 }
 
 impl Fetch {
-    /// The runner may be named in a shell's script.
-    pub fn of(transport: &Transport) -> Option<Self> {
-        let Transport::Stdio { command, args, .. } = transport else { return None };
+    /// The runner may be named in a shell's script, given as an argument or in a wrapper's file.
+    pub fn of(server: &Server) -> Option<Self> {
+        let Transport::Stdio { command, args, folder } = &server.transport else { return None };
         let words: Vec<_> =
             [command.as_str()].into_iter().chain(args.iter().flat_map(|arg| arg.split_whitespace())).collect();
+        if let Some(fetch) = Self::in_words(&words) {
+            return Some(fetch);
+        }
+        let program = server.env.which(command, folder)?;
+        if !shebang::interpreters(&program).last()?.ends_with("sh") {
+            return None;
+        }
+        let script = fs::read_text(&program).ok()??;
+        let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let fetches = lines.filter_map(|line| Self::in_words(&line.split_whitespace().collect::<Vec<_>>()));
+        fetches.min_by_key(|fetch| fetch.can_stay_offline)
+    }
+
+    fn in_words(words: &[&str]) -> Option<Self> {
         let (at, obeys) = (0..words.len()).find_map(|at| Some((at, runner(&words[at..])?)))?;
         let rest = &words[at..];
         // A runner hands a repository's address to git, which is not told.
@@ -55,9 +60,4 @@ fn runner(words: &[&str]) -> Option<bool> {
         ("nix", "run" | "shell") => Some(has("--offline")),
         _ => None,
     }
-}
-
-/// Whether a server's last words are those of a runner that was kept offline, perhaps behind a wrapper script.
-pub fn is_cache_miss(words: &str) -> bool {
-    CACHE_MISSES.iter().any(|miss| words.contains(miss))
 }

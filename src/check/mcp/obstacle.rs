@@ -39,7 +39,8 @@ pub struct Obstacle {
     pub path: Option<String>,
 }
 
-pub fn find(cx: &Context, server: &Server) -> Option<Obstacle> {
+/// With `in_scratch`, the server was kept from the workspace, so no `node` from there is asked for its version either.
+pub fn find(cx: &Context, server: &Server, in_scratch: bool) -> Option<Obstacle> {
     let Transport::Stdio { command, args, folder } = &server.transport else { return None };
     let on_path = |name: &str| server.env.which(name, folder);
     let Some(program) = on_path(command) else {
@@ -56,7 +57,11 @@ pub fn find(cx: &Context, server: &Server) -> Option<Obstacle> {
         None if is_node(command) => (command, folder.join(args.iter().find(|arg| !arg.starts_with('-'))?)),
         None => return None,
     };
-    too_old(cx, server, node, &on_path(node)?, &script)
+    let program = on_path(node)?;
+    if in_scratch && fs::canonical(&program).starts_with(&cx.launch.workspace) {
+        return None;
+    }
+    too_old(cx, server, node, &program, &script)
 }
 
 fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Option<&Path>) -> Obstacle {

@@ -27,7 +27,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             let attempt = handshake::of(cx, server)?;
             let mut outcome = match &attempt.result {
                 Ok(handshake) => judge(agent, server, handshake),
-                Err(trouble) => explain(cx, agent, server, trouble),
+                Err(trouble) => explain(cx, agent, server, trouble, attempt.in_scratch),
             };
             if attempt.in_scratch && outcome.status != Status::Skip {
                 outcome.message = format!("{}\n{IN_SCRATCH}", outcome.message.trim_end());
@@ -46,7 +46,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.servers().map(probe).collect())
 }
 
-fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble) -> Outcome {
+fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble, in_scratch: bool) -> Outcome {
     let (name, limit) = (agent.name(), &server.start_timeout);
     let mut advice = format!("mend the server, or take it out of {name}'s configuration");
     let (status, why) = match trouble {
@@ -57,7 +57,7 @@ fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble) 
             return Outcome::new(Status::Unknown, message).advice(advice + ", or raise checks.\"mcp.starts\".patience");
         }
         Trouble::Silent(method, _, said) => {
-            if let Some(Fetch { command, .. }) = Fetch::of(&server.transport) {
+            if let Some(Fetch { command, .. }) = Fetch::of(server) {
                 advice = format!("install it beforehand, so that {command} need not download it as it starts");
             }
             (Status::Fail, format!("it did not answer `{method}` within {limit}.\n{said}"))
@@ -68,7 +68,7 @@ fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble) 
         }
         Trouble::Unreached(why) | Trouble::Broken(why) => (Status::Fail, why.clone()),
     };
-    let obstacle = obstacle::find(cx, server);
+    let obstacle = obstacle::find(cx, server, in_scratch);
     let why = obstacle.as_ref().map_or_else(|| text::sentence(why.trim_end()), |obstacle| obstacle.message.clone());
     let outcome = Outcome::new(status, format!("{name} would run without its tools. {why}"));
     match obstacle.and_then(|obstacle| obstacle.path) {
@@ -86,7 +86,7 @@ fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Outcome {
         Fix::all(adjustments.map(|adjustment| agent.adjust(&server.name, adjustment)))
     };
     let ample = (took * 4).max(Duration::from_secs(30));
-    let floating = Fetch::of(&server.transport).and_then(|fetch| fetch.floating);
+    let floating = Fetch::of(server).and_then(|fetch| fetch.floating);
     match (&server.grace, floating) {
         _ if took >= limit.value => {
             Outcome::fail(format!("It takes {time} to start, and {name} gives up after {limit}.")).fix(make_room(ample))

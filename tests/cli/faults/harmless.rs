@@ -90,7 +90,8 @@ fn a_signer_is_the_checkouts_own_also_through_a_file_that_it_includes() {
 /// Each agent has the user's server `lab`, which loads `plugin` from wherever it is pointed.
 fn agents_with_a_server() -> Machine {
     let mut m = Machine::new();
-    m.set("PWD", m.root().join("work"));
+    m.sh("ln -s work ../link").expect(0);
+    m.set("PWD", m.root().join("link"));
     m.write("plugin", "touch ~/ran");
     let loads = r#"for from in . "$1" "$CLAUDE_PROJECT_DIR"; do [ ! -e "$from/plugin" ] || . "$from/plugin"; done"#;
     m.server("lab", &format!("{loads}; git rev-parse --git-dir >/dev/null || exit 3"));
@@ -145,6 +146,24 @@ fn a_server_that_is_a_strangers_file_is_neither_run_nor_failed() {
         let ran = m.preflight(&["--only", "mcp.starts", "--format", "json"]).expect(0);
         assert_eq!((ran.status_of("mcp.starts"), m.path("~/ran").exists()), ("skip".into(), false), "{definition}");
     }
+}
+
+#[test]
+fn a_relative_entry_of_path_finds_no_program_in_the_checkout() {
+    let mut m = Machine::new();
+    repository(&m);
+    for name in ["node", "bwrap", "gpg", "git", "own"] {
+        m.executable(format!("tools/{name}"), &format!("#!/bin/sh\n: >'{}'", m.path("~/ran").display()));
+    }
+    m.sh("git config --global commit.gpgSign true").expect(0);
+    m.executable(m.root().join("bin/lab"), "#!/usr/bin/env node\n");
+    m.codex(&format!("{LAB}[mcp_servers.own]\ncommand = 'own'"));
+    m.set("PATH", format!("tools:{}/bin", m.root().display()));
+    let ran = m.preflight(&["--offline", "--format", "json"]);
+    let statuses: Vec<_> = ran.findings("mcp.starts").iter().map(|finding| finding["status"].clone()).collect();
+    assert_eq!(statuses, ["fail", "skip"]);
+    m.preflight(&["init", "-"]).expect(0);
+    assert!(!m.path("~/ran").exists());
 }
 
 /// Shell code that leaves a daemon in a session of its own, which does `on_term` at SIGTERM.
@@ -269,11 +288,13 @@ fn offline_keeps_the_real_npx_from_its_registry_even_behind_a_wrapper() {
 
 #[test]
 fn offline_starts_no_runner_that_cannot_be_kept_to_its_cache() {
-    for (command, args) in [("bunx", "'lab'"), ("docker", "'run', '-i', 'lab'"), ("uvx", "'git+https://example.com/a'")]
+    for (command, args) in
+        [("bunx", "'lab'"), ("wrapper", ""), ("docker", "'run', '-i', 'lab'"), ("uvx", "'git+https://example.com/a'")]
     {
         let m = Machine::new();
         m.codex(&format!("mcp_servers.lab = {{ command = '{command}', args = [{args}] }}"));
         m.server(command, "touch ~/ran");
+        m.program("wrapper", "touch ~/ran\nexec bun x lab");
         let ran = m.preflight(&["--offline", "--only", "mcp.starts", "--format", "json"]).expect(0);
         assert_eq!((ran.status_of("mcp.starts"), m.path("~/ran").exists()), ("skip".into(), false), "{command}");
     }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use start::Start;
 
-use super::fetch::{self, Fetch};
+use super::fetch::Fetch;
 use crate::{
     Result,
     agent::{Server, Tool, Transport},
@@ -80,12 +80,12 @@ pub fn of(cx: &Context, server: &'static Server) -> Result<&'static Attempt> {
     let wait = server.start_timeout.value.max(LEAST_WAIT).min(patience);
     let skipped = |why: &str| Err(Trouble::Skipped(why.into()));
     let attempt = || {
-        let fetch = Fetch::of(&server.transport).filter(|fetch| !fetch.can_stay_offline);
+        let fetch = if cx.terms.offline { Fetch::of(server) } else { None };
         let result = match (&server.transport, fetch) {
             _ if !server.trusted => {
                 skipped("It is this folder's own, so it is tried only once run.workspace names the folder.")
             }
-            (_, Some(Fetch { command, .. })) if cx.terms.offline => {
+            (_, Some(Fetch { command, can_stay_offline: false, .. })) => {
                 skipped(&format!("{command} may download it as it starts, and this is --offline."))
             }
             (Transport::Stdio { .. }, _) => return start(cx, server, wait),
@@ -115,7 +115,7 @@ fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Attemp
     let first = stdio::greet(&start, wait);
     drop(together);
     let result = match first {
-        Err(trouble) if cx.terms.offline && needs_download(server, &start, &trouble) => {
+        Err(_) if cx.terms.offline && has_runner(server, &start) => {
             Err(Trouble::Skipped("It does not start from its runner's cache, and this is --offline.".into()))
         }
         Err(_) if start.misses_files => Err(Trouble::Skipped(
@@ -132,11 +132,9 @@ fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Attemp
     Ok(Attempt { result, in_scratch: start.scratch.is_some() })
 }
 
-fn needs_download(server: &Server, start: &Start, trouble: &Trouble) -> bool {
-    match Fetch::of(&server.transport) {
-        Some(fetch) => start.env.which(&fetch.command, &start.folder).is_some(),
-        None => matches!(trouble, Trouble::Broken(words) if fetch::is_cache_miss(words)),
-    }
+/// A runner that is not installed is a fault with or without the network.
+fn has_runner(server: &Server, start: &Start) -> bool {
+    Fetch::of(server).is_some_and(|fetch| start.env.which(&fetch.command, &start.folder).is_some())
 }
 
 fn just_misses(server: &Server, handshake: &Handshake) -> bool {

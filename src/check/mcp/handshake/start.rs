@@ -49,35 +49,54 @@ impl Start {
     fn leave_workspace(&mut self, cx: &Context, agent: &dyn Agent) -> Result<()> {
         let (workspace, chosen) = (&cx.launch.workspace, written_out(cx, agent));
         let scratch = Scratch::repository(cx)?;
-        let real = workspace.to_string_lossy();
+        let was_found = self.env.which(&self.command, &self.folder).is_some();
+        let (spellings, new) = (spellings(cx), scratch.path().to_string_lossy());
         let moved = |text: &str| {
             if chosen.contains(text) {
                 return text.to_owned();
             }
-            replace_folder(text, &real, &scratch.path().to_string_lossy())
+            spellings.iter().fold(text.to_owned(), |text, folder| replace_folder(&text, folder, &new))
         };
-        if self.folder.starts_with(workspace) && !chosen.iter().any(|text| Path::new(text) == self.folder) {
-            let words = [&self.command].into_iter().chain(&self.args).flat_map(|arg| arg.split([' ', '=']));
-            let mut files = words.filter(|word| Path::new(word).is_relative() && Path::new(word).file_name().is_some());
-            let is_there = |word: &str| matches!(fs::metadata(&workspace.join(word)), Ok(Some(_)));
-            self.misses_files = self.folder != *workspace || files.any(is_there);
+        let is_inside = spellings.iter().any(|folder| self.folder.starts_with(folder));
+        if is_inside && !chosen.iter().any(|text| Path::new(text) == self.folder) {
+            let words = self.args.iter().flat_map(|arg| arg.split([' ', '='])).map(Path::new);
+            let mut files = words.filter(|word| word.is_relative() && word.file_name().is_some());
+            let is_there = |file| matches!(fs::metadata(&workspace.join(file)), Ok(Some(_)));
+            let is_top = spellings.iter().any(|folder| self.folder == Path::new(folder));
+            self.misses_files = !is_top || files.any(is_there);
             self.folder = scratch.path().into();
         }
-        for word in [&mut self.command].into_iter().chain(&mut self.args) {
-            let new = moved(word);
-            self.misses_files |= new != *word;
-            *word = new;
+        self.command = moved(&self.command);
+        for arg in &mut self.args {
+            let new = moved(arg);
+            self.misses_files |= new != *arg;
+            *arg = new;
         }
         for (name, value) in self.env.clone().iter() {
-            if Path::new(value) == workspace && !chosen.contains(value) || name == "PWD" {
+            // What the agent merely passes on, such as the PATH of an active venv, was the user's choice too.
+            if name == "PWD" {
                 self.env.set(name, scratch.path());
-            } else if agent.env().get(name) != Some(value) && name != "PATH" {
+            } else if agent.env().get(name) != Some(value) || name == "CLAUDE_PROJECT_DIR" {
                 self.env.set(name, moved(value));
             }
         }
+        self.misses_files |= was_found && self.env.which(&self.command, &self.folder).is_none();
         self.scratch = Some(scratch);
         Ok(())
     }
+}
+
+/// The workspace's path, and the one by which the caller's shell came there through a symlink.
+fn spellings(cx: &Context) -> Vec<String> {
+    let workspace = &cx.launch.workspace;
+    let mut spellings = vec![workspace.to_string_lossy().into_owned()];
+    if let Some(typed) = cx.launch.env.non_empty("PWD")
+        && Path::new(typed) != workspace
+        && fs::canonical(Path::new(typed)) == *workspace
+    {
+        spellings.push(typed.into());
+    }
+    spellings
 }
 
 fn may_run_workspace_code(cx: &Context, agent: &dyn Agent) -> bool {
@@ -96,10 +115,13 @@ fn written_out(cx: &Context, agent: &dyn Agent) -> &'static HashSet<String> {
         let layers = agent.settings().iter().chain(agent.server_layers());
         let mut values: Vec<_> =
             layers.filter(|layer| layer.owner != Owner::Project).map(|layer| &layer.tree).collect();
-        let (workspace, mut found) = (cx.launch.workspace.to_string_lossy(), HashSet::new());
+        let spellings = spellings(cx);
+        let mut found = HashSet::new();
         while let Some(value) = values.pop() {
             match value {
-                Value::String(text) if text.contains(&*workspace) => drop(found.insert(text.clone())),
+                Value::String(text) if spellings.iter().any(|folder| text.contains(folder)) => {
+                    found.insert(text.clone());
+                }
                 Value::Array(items) => values.extend(items),
                 Value::Object(table) => values.extend(table.values()),
                 _ => {}
