@@ -66,10 +66,11 @@ faults! {
     };
     #[root] temp_folder_that_is_read_only: "fs.exec" => |m| {
         // The machine itself stays on a mount of its own, which can be written.
-        m.as_administrator("mount --bind .. ..; mount --rbind /tmp /tmp; mount -o remount,bind,ro /tmp");
+        let mounts = "/bin/mount --bind ~/.. ~/..; /bin/mount --rbind /tmp /tmp; /bin/mount -o remount,bind,ro /tmp";
+        m.through = Some(format!(r#"exec /usr/bin/unshare -m sh -ec '{mounts}; cd "$PWD"; exec "$@"' - "$@""#));
         m.env.remove("TMPDIR");
         m.write("~/.profile", "");
-        fails().naming("Read-only").then(|m| drop(m.sh(". ~/.profile; rm $(/usr/bin/mktemp)").expect(0)))
+        fails().naming("Read-only").then(|m| assert!(m.sh(". ~/.profile; /usr/bin/mktemp").stdout.contains("/.cache/")))
     };
     #[root] workspace_of_another_user: "fs.exec" => |m| {
         m.profile("run.workspace = '.'");

@@ -68,14 +68,16 @@ fn the_users_own_filter_runs_only_in_a_folder_that_the_profile_names() {
 
 #[test]
 fn a_declared_clone_is_compared_without_its_own_filters() {
-    let mut m = checkout("git clone -q . ~/clone; echo more >>file; git commit -qam more");
+    let mut m = checkout("git clone -q $PWD ~/clone; echo more >>file; git commit -qam more");
     m.sh(&format!(
         "cd ~/clone; git fetch -q; {FILTERED}; git config filter.Spy.1.clean spy; touch -t 200001010000 file"
     ))
     .expect(0);
     let head = m.sh("git rev-parse HEAD").stdout;
-    m.profile(&format!("repos.'~/clone' = {{ url = '{}', rev = '{}' }}", m.path("").display(), head.trim()));
-    assert_eq!(m.preflight(&["--only", "repo", "--format", "json"]).status_of("repo"), "fail");
+    m.profile(&format!("repos.'~/clone' = {{ url = '{}', rev = '{}' }}", m.root().join("work").display(), head.trim()));
+    // It would be moved, which is safe only once git has said that it has no changes.
+    let finding = m.preflight(&["--only", "repo", "--format", "json"]).findings("repo").remove(0);
+    assert_eq!(finding["fix"]["grade"], "safe", "{finding}");
     assert!(!m.path("~/ran").exists());
 }
 
