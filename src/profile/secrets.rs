@@ -38,7 +38,7 @@ impl SecretSource {
     }
 
     /// As a file's content. `None` if it is missing or blank.
-    fn read_whole(&self, env: &Env) -> Result<Option<Secret>> {
+    pub(crate) fn read_whole(&self, env: &Env) -> Result<Option<Secret>> {
         let content = match self {
             Self::Env(name) => env.get(name).unwrap_or_default().as_bytes().to_vec(),
             Self::File(path) => fs::read_text(&User::current(env).expand(path))?.unwrap_or_default().into_bytes(),

@@ -62,10 +62,10 @@ impl Builder {
         builder.settings.ca = settings.ca.as_ref().map(|ca| User::current(env).expand(ca));
         if let Some(secret) = &settings.password {
             // The run's user may have no access to the source, and gets the value from `preflight run` or `apply`.
-            let copies =
-                [SecretSource::Env(secret.clone()), SecretSource::File(profile::stored_secret_path(&home, secret))];
+            let exported = SecretSource::Env(secret.clone());
+            let stored = SecretSource::File(profile::stored_secret_path(&home, secret));
             let declared = profile.secrets.get(secret).map_or(Ok(None), |source| source.read(env));
-            let copy = || copies.iter().find_map(|copy| copy.read(env).ok()?);
+            let copy = || exported.read(env).ok().flatten().or_else(|| stored.read_whole(env).ok()?);
             builder.password = declared.clone().ok().flatten().or_else(copy);
             if builder.password.is_none() {
                 declared?;

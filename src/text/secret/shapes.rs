@@ -10,6 +10,9 @@ use super::{
     names::{self, Kind},
 };
 
+/// How much of a long word that held no secret is searched again, for one that starts inside it.
+const LOOK_BACK: usize = 512;
+
 /// Where the secrets stand in `text`. The spans may overlap.
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     [keys(text), logins(text), named_values(text)].concat()
@@ -53,7 +56,7 @@ fn logins(text: &str) -> Vec<Range<usize>> {
         }
         spans.extend(found.get(2).filter(|password| !names::is_reference(password.as_str())).map(|p| p.range()));
         // The rest may hold another URL. Skipping most of a very long one keeps the search linear.
-        from = rest.start().max(text.floor_char_boundary(rest.end().saturating_sub(2048)));
+        from = rest.start().max(text.floor_char_boundary(rest.end().saturating_sub(LOOK_BACK)));
     }
     spans
 }
@@ -86,12 +89,15 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
         if separator.as_str().trim().is_empty() && !is_flag {
             continue;
         }
-        let value = Value::starting(&text[from..], text[..name.start()].ends_with(['?', '&']));
-        let is_assigned = separator.as_str().contains('=');
-        if let Some(secret) = value.secret_under(name.as_str(), is_assigned) {
-            let span = span_of(secret, text);
-            from = span.end;
-            spans.push(span);
+        let value = Value::starting(&text[from..], separator.as_str(), text[..name.start()].ends_with(['?', '&']));
+        match value.secret_under(name.as_str()) {
+            Some(secret) => {
+                let span = span_of(secret, text);
+                from = span.end;
+                spans.push(span);
+            }
+            // The value may hold another name. Skipping most of a very long one keeps the search linear.
+            None => from = text.floor_char_boundary(from + value.text.len().saturating_sub(LOOK_BACK)),
         }
     }
     spans
@@ -99,32 +105,29 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
 
 /// What follows a name in free text.
 struct Value<'a> {
+    /// What stands between the two, such as ` = `.
+    separator: &'a str,
     text: &'a str,
     quoted: bool,
 }
 
 impl<'a> Value<'a> {
-    /// No key is this long. The limit keeps the search linear in a text that is one endless word.
-    const LONGEST: usize = 8192;
-
     /// It runs to its closing quote, or else to the end of the word. In a URL's query, `&` ends it too.
-    fn starting(rest: &'a str, in_query: bool) -> Self {
-        let rest = &rest[..rest.floor_char_boundary(Self::LONGEST)];
-        let line = rest.split(['\r', '\n']).next().unwrap_or_default();
-        let quote = ["\\\"", "\"", "'"].into_iter().find(|quote| line.starts_with(quote));
-        let inside = &line[quote.map_or(0, str::len)..];
-        let is_closing = |(at, _): &(usize, &str)| !inside[..*at].ends_with('\\');
-        if let Some((end, _)) = quote.and_then(|quote| inside.match_indices(quote).find(is_closing)) {
-            return Self { text: &inside[..end], quoted: true };
+    fn starting(rest: &'a str, separator: &'a str, in_query: bool) -> Self {
+        let quote = ["\\\"", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote));
+        let inside = &rest[quote.map_or(0, str::len)..];
+        if let Some(text) = quote.and_then(|quote| up_to_quote(inside, quote)) {
+            return Self { separator, text, quoted: true };
         }
-        let ends_word = |c: char| c.is_whitespace() || "\"'`".contains(c) || (in_query && c == '&');
-        let word = inside.split(ends_word).next().unwrap_or_default();
         // In JSON, an escaped line end ends the word too.
-        let word = word.split("\\n").next().unwrap_or_default();
-        Self { text: without_punctuation(word), quoted: false }
+        let ends_word = |&(at, c): &(usize, char)| {
+            c.is_whitespace() || "\"'`".contains(c) || (in_query && c == '&') || inside[at..].starts_with("\\n")
+        };
+        let end = inside.char_indices().find(ends_word).map_or(inside.len(), |(at, _)| at);
+        Self { separator, text: without_punctuation(&inside[..end]), quoted: false }
     }
 
-    fn secret_under(&self, name: &str, is_assigned: bool) -> Option<&'a str> {
+    fn secret_under(&self, name: &str) -> Option<&'a str> {
         if self.text.len() < SHORTEST || self.is_code() {
             return None;
         }
@@ -132,14 +135,17 @@ impl<'a> Value<'a> {
             return Some(password);
         }
         let secret = names::secret_in(name, self.text)?;
-        (!self.is_prose(name, is_assigned)).then_some(secret)
+        (!self.is_prose(name)).then_some(secret)
     }
 
     /// Whether it is worked out by a script or a program, as `$1`, `$(cat file)` and `os.getenv("X")` are.
     fn is_code(&self) -> bool {
         let is_name = |c: char| c.is_ascii_alphabetic() || "_.".contains(c);
-        let is_call =
-            self.text.trim_end_matches(')').strip_suffix(['(', '[']).is_some_and(|callee| callee.chars().all(is_name));
+        // Without spaces around `=`, a bracket in the middle is as likely to be part of a password.
+        let is_call = self.text.split_once(['(', '[']).is_some_and(|(callee, arguments)| {
+            let is_source = self.separator.ends_with("= ") || matches!(arguments, "" | ")");
+            !self.quoted && is_source && callee.chars().all(is_name)
+        });
         let is_variable = self.text.strip_prefix('$').is_some_and(|rest| {
             rest.starts_with(['(', '{'])
                 || rest.split(['/', '$', '-', ':']).next().is_some_and(|n| n.chars().all(is_name))
@@ -148,12 +154,12 @@ impl<'a> Value<'a> {
     }
 
     /// "API key: rejected." and "the --token option" are prose; `password = "rejected"` is not.
-    fn is_prose(&self, name: &str, is_assigned: bool) -> bool {
+    fn is_prose(&self, name: &str) -> bool {
         // The bare word is more often a table's key, as in "duplicate key: mcp_servers".
         if name.eq_ignore_ascii_case("key") && self.text.chars().all(|c| c.is_ascii_lowercase() || "._-".contains(c)) {
             return true;
         }
-        if self.quoted || is_assigned {
+        if self.quoted || self.separator.contains('=') {
             return false;
         }
         let is_word = self.text.len() < 2 * DISTINCTIVE && self.text.chars().all(char::is_alphabetic);
@@ -162,8 +168,20 @@ impl<'a> Value<'a> {
     }
 }
 
+/// What stands before the closing `quote`, if the line has one.
+fn up_to_quote<'a>(inside: &'a str, quote: &str) -> Option<&'a str> {
+    let closes = |at: usize| inside[at..].starts_with(quote) && !inside[..at].ends_with('\\');
+    let (end, found) = inside.char_indices().find(|&(at, c)| c == '\n' || closes(at))?;
+    (found != '\n').then(|| &inside[..end])
+}
+
 /// A word without what the sentence puts after it. A closing bracket stays if the word opened one.
 fn without_punctuation(word: &str) -> &str {
-    let closes_outer = |c| "([{".chars().zip(")]}".chars()).any(|(open, close)| c == close && !word.contains(open));
-    word.trim_end_matches(|c| ",;.:\\".contains(c) || closes_outer(c))
+    let mut punctuation = vec![',', ';', '.', ':', '\\'];
+    for (opening, closing) in [('(', ')'), ('[', ']'), ('{', '}')] {
+        if !word.contains(opening) {
+            punctuation.push(closing);
+        }
+    }
+    word.trim_end_matches(&punctuation[..])
 }

@@ -22,6 +22,7 @@ fn free_text_gives_its_secrets_away() {
         "MYSQL_PWD=«wxyz» DB_PASS='«a b c»'",
         "AWS_SECRET_ACCESS_KEY=«/Zx9+aaaa/bbbbCCCC0123456789abcdefghijkl»",
         "password: «hunter2».",
+        "password=«open(sesame1» token='«unclosed1»\nnext'",
         "GET /v1?key=«a1b2c3d4e5»&alt=sse",
         "ran `tool --api-key «a1b2c3d4» --fast`",
         "curl -u me:«s3same» -s",
@@ -49,6 +50,7 @@ fn prose_paths_limits_and_references_stay() {
         "PWD=/srv/a OLDPWD=/srv/b --- PASS: TestLogin1 (0.01s)",
         "ssh://git@example.com/r https://alice@example.com/r https://Contoso2024Engineering@dev.example/Contoso2024Engineering/r",
         "docker run -u 1000:1000 --user node:node; sort -u a:1; auth::token::Error",
+        "    token = line[start:end]\n    password = ask(prompt, stream)",
         "get a token: https://example.com/tokens",
     ] {
         assert_eq!(redact(text), text);
