@@ -99,7 +99,10 @@ def start_up() -> None:
 
 def waiting() -> None:
     def cpu_seconds(process: "subprocess.Popen[bytes]") -> float:
-        return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
+        """Of the command's two processes, with all their threads."""
+        pids = [process.pid, *Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+        threads = [stat for pid in pids for stat in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+        return sum(int(stat.read_text().split()[0]) for stat in threads) / 1e9
 
     for count in [1, 256]:
         with ExitStack() as stack:

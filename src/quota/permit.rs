@@ -113,6 +113,12 @@ impl Permit {
                 Err(_) => {}
             }
         }
+        // The holder has died, and nobody reads what this process says. If ending the lease could bring a notice, it is
+        // left to lapse, so that the next caller hears it.
+        let size = self.admission.call.tokens;
+        if self.quota.0.limits.tokens.is_some_and(|budget| size.is_none_or(|size| size > budget.get())) {
+            self.detach();
+        }
     }
 
     fn end(&mut self, used: Option<u64>) -> Result<(), Error> {

@@ -82,6 +82,10 @@ impl State {
             lease.charged += charged;
             // The holder may only have been slow, and may still settle.
             lease.refundable += charged;
+            // Otherwise one small call would let any number of unmetered ones start together, for as long as they last.
+            if let Some(learned) = &mut self.learned {
+                learned.tokens = learned.tokens.max(learned.tokens.midpoint(lease.reserved));
+            }
             self.news.unmetered_calls += 1;
             self.news.unmetered_tokens = self.news.unmetered_tokens.saturating_add(lease.reserved);
         }

@@ -216,6 +216,19 @@ fn a_quota_turns_cold_again_when_it_is_idle_and_not_while_calls_run() {
 }
 
 #[test]
+fn calls_that_report_nothing_come_to_reserve_what_they_pay() {
+    let mut quota = Bench::new(1000, None);
+    quota.wait(0, 10);
+    quota.settle(0, 10);
+    let reserved = [1, 2, 3].map(|id| {
+        let reserved = quota.ask_inside(id, None, &[]).unwrap();
+        quota.apply(Operation::End { id: LeaseId(id), used: None });
+        reserved
+    });
+    assert_eq!(reserved, [10, 130, 190]);
+}
+
+#[test]
 fn a_lapsed_call_pays_once_and_can_still_settle() {
     let mut quota = Bench::new(1000, None);
     quota.limits.window = Micros::MAX / 4;

@@ -196,6 +196,16 @@ fn a_call_that_ends_while_the_server_is_away_still_pays() {
 
 #[test]
 #[ignore = "needs root and redis-server"]
+fn the_next_caller_hears_of_a_holder_that_died_unmetered() {
+    with_redis(ONE_SLOT, |machine, _server| {
+        machine.sh("preflight quota acquire q --pid $$; true").expect(0);
+        assert!(quota(machine, "run q --tokens 0 -- true").expect(0).stderr.contains("250 tokens were charged"));
+        assert_eq!(available(machine), 750);
+    });
+}
+
+#[test]
+#[ignore = "needs root and redis-server"]
 fn a_reset_is_not_taken_for_a_loss() {
     with_redis(ONE_SLOT, |machine, _server| {
         let _holder = Job::call(machine, "exec sleep 600");
