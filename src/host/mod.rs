@@ -7,6 +7,7 @@ pub mod cgroup;
 pub mod clone;
 pub mod command;
 pub mod confinement;
+pub mod contents;
 pub mod download;
 pub mod enclosure;
 mod env;

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{
     Command, Env,
     command::{Ending, Output},
-    fs,
+    contents, fs,
 };
 use crate::{Error, Result, error::Doing, text};
 
@@ -151,7 +151,8 @@ impl Npm {
         if matches!(output.ending, Ending::Exited(_)) {
             fs::remove(&folder.join(UNFINISHED))?;
         }
-        success(output).map(drop)
+        success(output)?;
+        packages.keys().try_for_each(|name| contents::record(&folder.join(name)))
     }
 }
 

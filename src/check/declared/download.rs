@@ -15,7 +15,7 @@ use crate::{
     Result, bail,
     change::{Action, Edit, Fix, Stage, Want},
     check::{Context, Outcome, Probe},
-    host::{Command, Rights, archive, download, fs},
+    host::{Command, Rights, archive, contents, download, fs},
     profile::{self, Declaration, Mode},
     text,
 };
@@ -80,7 +80,9 @@ impl Download {
             Ok(fs::metadata(&self.path)?.is_none_or(|found| found.is_dir()) && fs::list(&self.path)?.is_empty())
         };
         Ok(match fs::read_text(&self.path.join(LABEL))? {
-            Some(label) if label == self.label() => Outcome::pass("It was unpacked from the declared archive."),
+            Some(label) if label == self.label() => {
+                super::unless_altered(self.cx, &self.path, Outcome::pass("It was unpacked from the declared archive."))?
+            }
             Some(_) => Outcome::fail("It was unpacked from another archive.").fix(self.fix()),
             None if is_vacant()? => Outcome::fail("It has not been unpacked.").fix(self.fix()),
             None => Outcome::fail("Something that preflight did not unpack is there.").advice("move it out of the way"),
@@ -186,6 +188,7 @@ impl Action for Download {
                 if fs::list(staging)?.iter().any(|entry| entry.ends_with(LABEL)) {
                     bail!("the archive holds a {LABEL}");
                 }
+                contents::record(staging)?;
                 fs::replace(&staging.join(LABEL), self.label().as_bytes(), Some(0o644))
             })
         })

@@ -14,7 +14,8 @@ mod user;
 
 use std::path::Path;
 
-use super::{Check, Context, Probe};
+use super::{Check, Context, Outcome, Probe};
+use crate::{Result, host::contents, text};
 
 pub const CHECKS: &[Check] = &[
     Check::new("command", command::probes),
@@ -40,4 +41,20 @@ fn within_sources(cx: &Context, path: &Path, probe: Probe) -> Probe {
     });
     let around = sources.iter().filter(|(_, folder)| path != folder && path.starts_with(folder));
     around.fold(probe, |probe, (id, folder)| probe.needs(id, cx.show(folder)))
+}
+
+/// The outcome for a folder that preflight has filled: `pass`, unless a file has gone or been altered since. That is only
+/// a warning, since a command may do it on purpose. What the profile itself declares in there does not count.
+fn unless_altered(cx: &Context, folder: &Path, pass: Outcome) -> Result<Outcome> {
+    let declared: Vec<_> = cx.profile.files.keys().map(|path| cx.launch.user.expand(path)).collect();
+    let packages: Vec<_> =
+        cx.profile.packages.npm.keys().map(|name| folder.join("lib/node_modules").join(name)).collect();
+    let mut changed = contents::changed(folder)?;
+    changed.retain(|path| !declared.contains(path) && !packages.iter().any(|package| path.starts_with(package)));
+    if changed.is_empty() {
+        return Ok(pass);
+    }
+    let files = text::some_of(&changed.iter().map(|path| cx.show(path)).collect::<Vec<_>>(), 3);
+    Ok(Outcome::warn(format!("{} Since then, something has removed or altered {files}.", pass.message))
+        .advice(format!("move {} out of the way, and apply again", cx.show(folder))))
 }

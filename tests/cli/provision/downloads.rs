@@ -88,7 +88,7 @@ fn an_archive_comes_out_as_tar_itself_unpacks_it() {
         );
         machine.profile(&declared(source, "unpack = true\nstrip = 2"));
         assert_eq!(machine.provision("apply --offline").expect(0).changed(), 1);
-        machine.sh("diff -r --no-dereference -x .preflight-unpacked top ~/opt/tool").expect(0);
+        machine.sh("diff -r --no-dereference -x .preflight-unpacked -x .preflight-contents top ~/opt/tool").expect(0);
     }
 }
 
@@ -105,4 +105,16 @@ fn a_file_too_large_for_the_journal_keeps_its_forerunner_beside_it() {
     machine.provision("apply").expect(0);
     assert_eq!(machine.read("~/opt/tool.preflight-old"), "mine");
     assert_eq!(machine.path("~/opt/tool.preflight-old.2").metadata().unwrap().len(), 65 << 20);
+}
+
+#[test]
+fn an_unpacked_file_that_is_altered_or_gone_is_noticed() {
+    let mut machine = Machine::new();
+    let files = archive(&[("a", "one"), ("b", "two"), ("c", "three"), ("rc", "default")]);
+    machine.profile(&format!("{}\n[files.'~/opt/tool/rc']\ncontent = 'ours'", declared(serve(files), "unpack = true")));
+    machine.provision("apply").expect(0);
+    machine.sh("cd ~/opt/tool; touch a added").expect(0);
+    assert_eq!(machine.provision("check").status_of("file"), "pass");
+    machine.sh("cd ~/opt/tool; printf TWO >b; rm c").expect(0);
+    machine.provision("check").expect(0).has("file", "warn", "altered ~/opt/tool/b and ~/opt/tool/c.");
 }

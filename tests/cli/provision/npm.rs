@@ -58,3 +58,20 @@ fn an_install_that_is_killed_in_its_script_does_not_pass_for_done() {
         machine.provision("check").expect(0);
     });
 }
+
+#[test]
+#[ignore = "needs root and npm"]
+fn a_package_that_is_altered_after_its_install_is_noticed() {
+    throwaway(|| {
+        let mut machine = Machine::new();
+        let registry = Registry::new(&mut machine);
+        registry.publish("tool", "1.0.0", "true");
+        machine.profile("packages.npm.tool = '1'");
+        machine.provision("apply").expect(0).has("package", "pass", "1.0.0");
+        machine.sh("echo exit 1 >>\"$(command -v tool)\"").expect(0);
+        let ran = machine.provision("check").expect(0).has("package", "warn", "tool/run");
+        assert!(ran.findings("package")[0]["fix"]["summary"].as_str().unwrap().contains("out of the way"));
+        machine.sh("rm -r $(npm root --global)/tool").expect(0);
+        machine.provision("apply").expect(0).has("package", "pass", "1.0.0");
+    });
+}

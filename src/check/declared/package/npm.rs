@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use crate::{
     Error, Result,
     change::{Action, Fix, Stage},
-    check::{Context, Outcome, Probe, apt::as_root},
+    check::{Context, Outcome, Probe, Status, apt::as_root, declared::unless_altered},
     error::Doing,
     host::{Rights, fs, npm::Npm},
     profile::{NpmPin, npm_range_allows},
@@ -35,7 +35,10 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Outcome>> {
     for (name, range) in &cx.profile.packages.npm {
         let wanted = Wanted { name, range, pin: cx.pins.and_then(|pins| pins.of_npm(name, range)) };
         let outcome = match &npm {
-            Some(npm) => judge(&wanted, actors.act(|| npm.version(name))?, &cx.show(&npm.folder())),
+            Some(npm) => actors.act(|| match judge(&wanted, npm.version(name)?, &cx.show(&npm.folder())) {
+                pass if pass.status == Status::Pass => unless_altered(cx, &npm.folder().join(name), pass),
+                failure => Ok(failure),
+            })?,
             None => Outcome::fail("It is not installed, and npm is not on the run's PATH."),
         };
         packages.extend(outcome.status.blocks().then_some(wanted));
