@@ -20,7 +20,7 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
     let path = stored_secret_path(&cx.launch.user.home, name);
     let summary = format!("keep it in {}, mode 0600", cx.show(&path));
     let edits =
-        [Edit::new(path, Want::Secret(secret.expose().as_bytes().into())), shell::export(&cx.launch.user, name, true)];
+        [Edit::new(path, Want::Secret(secret.bytes().into())), shell::export(&cx.launch.user, name, true)];
     let fix = Fix::safe(summary, edits.clone());
     let judge = move || {
         Ok(match cx.holds_all(fix.edits())? {
@@ -34,7 +34,7 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
 /// For a secret under `[files]`. One that is there stays: an agent renews its login, after which the original is void.
 pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static SecretSource) -> Probe {
     let (path, secret) = (cx.launch.user.expand(declared), cx.launch.secrets.get(&declared.display().to_string()));
-    let want = secret.map(|secret| Want::Secret(secret.expose().as_bytes().into()));
+    let want = secret.map(|secret| Want::Secret(secret.bytes().into()));
     let (subject, edit) = (cx.show(&path), want.map(|want| Edit::declared(&path, want, &cx.launch.actors)));
     let fix = edit.map(|edit| Fix::safe(format!("create {subject}, mode 0600"), [edit]));
     let judge = {

@@ -3,12 +3,13 @@
 use std::{
     ffi::OsString,
     fs::{File, Permissions},
-    io::{self, Write},
+    io,
     os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
 use rustix::{
+    buffer::spare_capacity,
     fs::{
         AtFlags, FallocateFlags, OFlags, RenameFlags, StatxAttributes, StatxFlags, XattrFlags, fallocate, fgetxattr,
         flistxattr, fremovexattr, fsetxattr, renameat, renameat_with, statx,
@@ -16,7 +17,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{attempt, folder_of, real_path, remove, resolve::Entry, sync_folder, unless_missing};
+use super::{attempt, folder_of, pour, real_path, remove, resolve::Entry, sync_folder, unless_missing};
 use crate::{Result, host::mounts, text};
 
 /// Replaces a file atomically and durably, through symlinks. It keeps its mode too, unless one is given.
@@ -63,23 +64,22 @@ impl Staged {
     pub fn write_unsynced(writer: &Path, target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<(Self, File)> {
         let staged = Self { target: target.into(), staging: staging_path(target, writer) };
         remove(&staged.staging)?;
-        let file = attempt("write", "a write", target, || {
+        let (mut file, mode) = attempt("write", "a write", target, || {
             let old = unless_missing(Entry::at(target)?.open(OFlags::RDONLY | OFlags::NONBLOCK, 0))?;
             // It gets its last owner and mode while it is private and empty.
             let at_first = if mode.is_some() || old.is_some() { 0o600 } else { 0o644 };
-            let mut file =
-                Entry::at(&staged.staging)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, at_first)?;
+            let file = Entry::at(&staged.staging)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, at_first)?;
             let old_mode = old.map(|old| take_after(&old, &file)).transpose()?;
             if let Some(mode) = mode.or(old_mode) {
                 file.set_permissions(Permissions::from_mode(mode))?;
             }
-            file.write_all(bytes)?;
-            // A write takes the set-id bits away.
-            if let Some(mode) = mode.or(old_mode).filter(|mode| mode & 0o6000 != 0) {
-                file.set_permissions(Permissions::from_mode(mode))?;
-            }
-            Ok(file)
+            Ok((file, mode.or(old_mode)))
         })?;
+        pour(&mut &*bytes, &mut file, target)?;
+        // A write takes the set-id bits away.
+        if let Some(mode) = mode.filter(|mode| mode & 0o6000 != 0) {
+            attempt("write", "a write", target, || file.set_permissions(Permissions::from_mode(mode)))?;
+        }
         Ok((staged, file))
     }
 
@@ -147,19 +147,21 @@ fn take_after(old: &File, new: &File) -> io::Result<u32> {
     Ok(was.mode() & 0o7777)
 }
 
+/// The kernel's limit on an attribute, and on a file's list of them.
+const LARGEST_ATTRIBUTE: usize = 64 << 10;
+
 fn attribute_names(file: &File) -> io::Result<Vec<Vec<u8>>> {
-    let mut list = match flistxattr(file, &mut [0u8; 0]) {
-        Err(Errno::NOTSUP) | Ok(0) => return Ok(Vec::new()),
-        length => vec![0; length?],
-    };
-    let length = flistxattr(file, &mut list[..])?;
-    Ok(list[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(Vec::from).collect())
+    let mut list = Vec::with_capacity(LARGEST_ATTRIBUTE);
+    match flistxattr(file, spare_capacity(&mut list)) {
+        Ok(_) | Err(Errno::NOTSUP) => {}
+        Err(error) => return Err(error.into()),
+    }
+    Ok(list.split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(Vec::from).collect())
 }
 
 fn attribute(file: &File, name: &[u8]) -> io::Result<Vec<u8>> {
-    let mut value = vec![0; fgetxattr(file, name, &mut [0u8; 0])?];
-    let length = fgetxattr(file, name, &mut value[..])?;
-    value.truncate(length);
+    let mut value = Vec::with_capacity(LARGEST_ATTRIBUTE);
+    fgetxattr(file, name, spare_capacity(&mut value))?;
     Ok(value)
 }
 
