@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Origin, Owner};
+use super::{Origin, Owner, workspace};
 use crate::{
     Result,
     change::{Fix, Format, format::PATH_PREFIX, shell},
@@ -63,6 +63,10 @@ impl Launch {
             // The caller's folder may well be closed to another user.
             None if other.is_some() => user.home.clone(),
             None => std::env::current_dir().doing(|| "cannot find the current folder")?,
+        };
+        let workspace = match std::env::current_dir() {
+            Ok(here) if profile.run.workspace.is_some() => actors.act(|| Ok(workspace::choose(workspace, &here)))?,
+            _ => workspace,
         };
         let mut launch = Self {
             env: if other.is_some() { login_env(&user, own).belonging_to(&actors) } else { own.clone() },

@@ -20,6 +20,7 @@ mod repository;
 mod server;
 mod shape;
 mod tool;
+pub mod workspace;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 

@@ -51,8 +51,8 @@ impl AsFd for Lease {
 pub struct Holder(pub Option<Process>);
 
 impl Claim {
-    pub fn on_workspace(folder: &Path) -> Result<[Self; 2]> {
-        let real = fs::canonical(folder);
+    /// Returns the claims on one folder, whose path must have no symlinks.
+    pub fn on_workspace(real: PathBuf) -> Result<[Self; 2]> {
         // Containers that share a network may each have a folder of their own at one path.
         let parent = fs::metadata(fs::folder_of(&real))?.map(|parent| (parent.dev(), parent.ino()));
         let name = format!("\0{parent:?}{}", real.display());

@@ -17,6 +17,7 @@ use super::{
     filing::{Filing, Place},
     front::Front,
     launch::{self, Started},
+    lock,
     output::Output,
     progress::Progress,
     readiness::{self, Ready},
@@ -28,16 +29,11 @@ use super::{
 use crate::{
     Error, Result,
     agent::Launch,
-    check::{Finding, Status, run::exclusive},
+    check::{Status, run::exclusive},
     diagnose::Verdict,
-    engine::{self, Answer},
+    engine::Answer,
     error::Doing,
-    host::{
-        Actor, Env, User,
-        cgroup::Cgroups,
-        lease::{Claim, Lease},
-        process,
-    },
+    host::{Actor, Env, User, cgroup::Cgroups, lease::Lease, process},
     text::{count, list},
 };
 
@@ -82,7 +78,7 @@ impl<'a> Course<'a> {
         if let Some(ready) = ready {
             let (names, launch) = (self.plan.locks.clone(), ready.launch);
             self.receipt.workspace = Some(launch.workspace.display().to_string());
-            match self.step(move || lock(names, launch))? {
+            match self.step(move || lock::take(names, launch))? {
                 Ok(leases) => admitted = Some((ready, leases)),
                 Err(refusal) => {
                     answer.findings.retain(|finding| finding.id != refusal.id);
@@ -193,18 +189,6 @@ impl<'a> Course<'a> {
         let program = self.plan.command.first().map(Path::new).and_then(Path::file_name);
         program.unwrap_or_default().display().to_string()
     }
-}
-
-/// Names are taken in one order, so that of two runs that want the same ones, one gets them all.
-fn lock(names: BTreeSet<String>, launch: &Launch) -> Result<Result<Vec<Lease>, Finding>> {
-    let workspace = names.is_empty().then(|| Claim::on_workspace(&launch.workspace)).transpose()?;
-    let take = |claim: Claim| {
-        let subject = launch.user.shorten(&launch.workspace);
-        let refusal = |holder| engine::Verdict::new(exclusive::ID, subject, exclusive::taken(&claim, &holder));
-        // The command inherits the descriptor, so it must be one that its user could have opened.
-        Ok(launch.actors.act(|| claim.take())?.map_err(|holder| refusal(holder).finding(false)))
-    };
-    names.into_iter().map(Claim::Name).chain(workspace.into_iter().flatten()).map(take).collect()
 }
 
 fn not_started(error: Error) -> Ending {

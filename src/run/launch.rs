@@ -14,7 +14,7 @@ use std::{
 
 use nix::{errno::Errno, libc};
 
-use super::{Plan, output::Output, progress::Progress, traces};
+use super::{Plan, errand::say, output::Output, progress::Progress, traces};
 use crate::{
     Result,
     agent::Launch,
@@ -36,6 +36,8 @@ pub fn start(plan: &Plan, launch: &Launch, leases: Arc<Vec<Lease>>, progress: &P
     let mut command = Command::new(&program);
     command.arg0(name).args(arguments).env_clear().envs(env.raw());
     if let Some(workspace) = moves_to(launch) {
+        let [from, to] = [&here(), workspace].map(|folder| launch.user.shorten(folder));
+        say(&format!("the command starts in the workspace {to}, and not in the current folder, {from}"));
         command.current_dir(workspace).env("PWD", workspace);
     }
     if plan.null_stdin {
@@ -63,13 +65,18 @@ pub fn start(plan: &Plan, launch: &Launch, leases: Arc<Vec<Lease>>, progress: &P
     Ok(Started { pid: child.id().try_into().doing(|| "the command has no usable process id")?, output })
 }
 
-fn here() -> PathBuf {
+pub fn here() -> PathBuf {
     std::env::current_dir().unwrap_or_else(|_| "/".into())
 }
 
 /// The folder that the command starts in, if it is not ours.
 pub fn moves_to(launch: &Launch) -> Option<&Path> {
     Some(launch.workspace.as_path()).filter(|workspace| !here().starts_with(fs::canonical(workspace)))
+}
+
+/// The folder that the command starts in.
+pub fn folder(launch: &Launch) -> PathBuf {
+    moves_to(launch).map_or_else(here, Path::to_owned)
 }
 
 /// A relative path starts from the folder where it was typed.

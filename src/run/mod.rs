@@ -8,6 +8,7 @@ pub(crate) mod errand;
 mod filing;
 pub(crate) mod front;
 mod launch;
+mod lock;
 mod output;
 mod progress;
 mod readiness;

@@ -1,10 +1,13 @@
 //! Another run is using the workspace, or the stash that all the worktrees of its repository share.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     Result,
-    agent::Launch,
+    agent::workspace::top_of,
     check::{Context, Outcome, Probe},
     host::{
         clone, fs,
@@ -25,25 +28,30 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 /// The verdict on a claim that somebody else holds.
 pub fn taken(claim: &Claim, holder: &Holder) -> Outcome {
     let way_out = match claim {
-        Claim::Workspace(_) | Claim::Place { .. } => "give each run a clone of its own",
+        Claim::Workspace(_) | Claim::Place { .. } => "give each run a worktree or a clone of its own",
         Claim::Name(_) => "lock another name",
     };
     Outcome::fail(format!("Two runs would spoil each other's work: {claim} is held by {holder}."))
         .advice(format!("wait for that run to end, or {way_out}"))
 }
 
+/// Returns the folders that a run in `folder` locks: that one, and the top of its work tree. All the folders of a work
+/// tree share an index and a HEAD.
+pub fn locked_for(folder: &Path) -> BTreeSet<PathBuf> {
+    BTreeSet::from([top_of(folder), fs::canonical(folder)])
+}
+
 /// The run that has locked a workspace, unless it is the one that is asking.
 pub fn other_run_in(workspace: &Path) -> Result<Option<Holder>> {
-    Others::among(&[]).holder_of(&fs::canonical(workspace))
+    Ok(Others::among(&[]).holding(workspace)?.map(|(_, holder)| holder))
 }
 
 fn examine(cx: &Context) -> Result<Outcome> {
-    let workspace = fs::canonical(&cx.launch.workspace);
     let others = Others::among(cx.processes());
-    if let Some(holder) = others.holder_of(&workspace)? {
-        return Ok(taken(&Claim::Workspace(workspace), &holder));
+    if let Some((folder, holder)) = others.holding(&cx.launch.workspace)? {
+        return Ok(taken(&Claim::Workspace(folder), &holder));
     }
-    let checkout = checkout_of(&workspace);
+    let checkout = &top_of(&cx.launch.workspace);
     if let Some(other) = others.working_in(checkout) {
         return Ok(Outcome::warn(format!("Edits may be lost, since this checkout is also in use by {other}."))
             .advice("give each run a clone of its own"));
@@ -58,10 +66,6 @@ fn examine(cx: &Context) -> Result<Outcome> {
         .advice("give each run a clone of its own, in place of a worktree"),
         None => Outcome::pass("No other run or agent is using it."),
     })
-}
-
-fn checkout_of(folder: &Path) -> &Path {
-    Launch::repository_around(folder).unwrap_or(folder)
 }
 
 /// The main one too.
@@ -92,6 +96,16 @@ impl Others {
         Self { callers, agents }
     }
 
+    /// Finds a folder that a run in `workspace` would lock, and that somebody else holds.
+    fn holding(&self, workspace: &Path) -> Result<Option<(PathBuf, Holder)>> {
+        for folder in locked_for(workspace) {
+            if let Some(holder) = self.holder_of(&folder)? {
+                return Ok(Some((folder, holder)));
+            }
+        }
+        Ok(None)
+    }
+
     fn holder_of(&self, folder: &Path) -> Result<Option<Holder>> {
         let is_caller =
             |Holder(process): &Holder| process.as_ref().is_some_and(|process| self.callers.contains(&process.pid));
@@ -99,7 +113,7 @@ impl Others {
     }
 
     fn working_in(&self, checkout: &Path) -> Option<Holder> {
-        let inside = |folder: &Path| folder.starts_with(checkout) && checkout_of(folder) == checkout;
+        let inside = |folder: &Path| folder.starts_with(checkout) && top_of(folder) == checkout;
         let agent =
             || self.agents.iter().find(|(_, folder)| inside(folder)).map(|(agent, _)| Holder(Some(agent.clone())));
         self.holder_of(checkout).ok().flatten().or_else(agent)

@@ -7,6 +7,7 @@ mod receipts;
 mod streams;
 mod stuck;
 mod traces;
+mod workspace;
 
 use std::{
     path::Path,

@@ -1,0 +1,44 @@
+//! Takes the locks that keep other runs out.
+
+use std::collections::BTreeSet;
+
+use super::launch;
+use crate::{
+    Result,
+    agent::{Launch, workspace},
+    check::{Finding, run::exclusive},
+    engine::Verdict,
+    host::lease::{Claim, Lease},
+};
+
+/// Locks `names`, or the workspace if there are none. A lock that another run holds gives a finding.
+///
+/// It acts as the run's user: the command inherits the descriptors, and that user's files say where a work tree ends.
+pub fn take(names: BTreeSet<String>, launch: &Launch) -> Result<Result<Vec<Lease>, Finding>> {
+    launch.actors.act(|| {
+        let mut leases = Vec::new();
+        for claim in claims(&names, launch)? {
+            match claim.take()? {
+                Ok(lease) => leases.push(lease),
+                Err(holder) => {
+                    let subject = launch.user.shorten(&launch.workspace);
+                    let verdict = Verdict::new(exclusive::ID, subject, exclusive::taken(&claim, &holder));
+                    return Ok(Err(verdict.finding(false)));
+                }
+            }
+        }
+        Ok(Ok(leases))
+    })
+}
+
+/// The claims are sorted, so that of two runs that want the same ones, one gets them all.
+fn claims(names: &BTreeSet<String>, launch: &Launch) -> Result<Vec<Claim>> {
+    if !names.is_empty() {
+        return Ok(names.iter().cloned().map(Claim::Name).collect());
+    }
+    let mut folders = exclusive::locked_for(&launch.workspace);
+    // A workspace may hold repositories, and the command may start in one of those.
+    folders.insert(workspace::top_of(&launch::folder(launch)));
+    let claims = folders.into_iter().map(Claim::on_workspace).collect::<Result<Vec<_>>>()?;
+    Ok(claims.concat())
+}
