@@ -12,7 +12,8 @@ use crate::{
     Error, Result, bail,
     diagnose::{self, Survey},
     engine,
-    host::watch,
+    error::Doing,
+    host::{Env, User, watch},
     report,
 };
 
@@ -39,7 +40,10 @@ impl Args {
         let survey = unless_hung(move || {
             // A trace may hold a secret of any shape.
             engine::remember_secrets(&selection)?;
-            self.survey()
+            let mut survey = self.survey()?;
+            let env = Env::current();
+            survey.consult_transcripts(&env, &User::current(&env).home);
+            Ok(survey)
         })?;
         if survey.runs.is_empty() {
             return Err(nothing_to_diagnose(&survey));
@@ -64,7 +68,7 @@ impl Args {
 /// Does `work` on another thread, and gives up on it if a disk stops answering.
 fn unless_hung(work: impl FnOnce() -> Result<Survey> + Send + 'static) -> Result<Survey> {
     let (send, done) = mpsc::channel();
-    thread::spawn(move || send.send(work()));
+    thread::Builder::new().spawn(move || send.send(work())).doing(|| "cannot start a thread")?;
     loop {
         match done.recv_timeout(Duration::from_secs(1)) {
             Ok(result) => return result,

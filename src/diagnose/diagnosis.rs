@@ -23,6 +23,9 @@ pub struct Diagnosis {
     pub recovered: Vec<Cause>,
     #[serde(flatten)]
     pub activity: Activity,
+    /// Whether the transcript of its session has been taken into account.
+    #[serde(skip)]
+    pub has_transcript: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -70,6 +73,9 @@ pub struct Activity {
     /// The model's answers, or a harness's calls of its workers. `codex exec` does not show them.
     pub model_calls: Option<u64>,
     pub tool_calls: u64,
+    /// How many prompts the model has answered.
+    #[serde(skip)]
+    pub turns: u64,
     pub tokens: Option<Tokens>,
     /// From the first event to the last, where events carry a time.
     pub seconds: Option<f64>,
@@ -126,6 +132,17 @@ impl Format {
             Self::Kitsoki => "Kitsoki trace",
             Self::Stderr => "standard error",
             Self::None => "no trace",
+        }
+    }
+
+    /// The faults that leave no mark in this format, and that `fair` therefore says nothing of.
+    pub fn blind_spot(self) -> Option<&'static str> {
+        match self {
+            Self::CodexExec => Some("an optional MCP server that did not start, or some denied commands"),
+            Self::CodexRollout => Some("an optional MCP server that did not start"),
+            Self::ClaudeJson => Some("a tool that failed"),
+            Self::Kitsoki => Some("what a worker's own tools did"),
+            Self::ClaudeStream | Self::ClaudeTranscript | Self::Stderr | Self::None => None,
         }
     }
 

@@ -4,6 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     ffi::OsStr,
     num::NonZero,
+    panic::resume_unwind,
     path::{Path, PathBuf},
     sync::atomic::{AtomicUsize, Ordering},
     thread,
@@ -11,7 +12,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Diagnosis, Format, Verdict, name};
+use super::{Diagnosis, Format, Verdict, name, transcript::supplement};
 use crate::{Result, host::fs};
 
 #[derive(Debug, Default, Serialize)]
@@ -20,6 +21,19 @@ pub struct Survey {
     /// The files that are no traces, or could not be read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<Skipped>,
+}
+
+impl Survey {
+    /// Takes in that the run was seen to make no progress, which no trace can show by itself. Of several traces that
+    /// break off, nothing says which one stalled.
+    pub fn confirm_stall(&mut self) {
+        let stall = |run: &Diagnosis| run.suspects.iter().position(|suspect| suspect.id == "run.stall");
+        let mut broken_off = self.runs.iter_mut().filter_map(|run| Some((stall(run)?, run)));
+        let (Some((index, run)), None) = (broken_off.next(), broken_off.next()) else { return };
+        run.causes.push(run.suspects.remove(index));
+        run.verdict = Verdict::Infra;
+        run.summary = format!("{}.", run.causes[0].title());
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -187,9 +201,10 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
     };
     let mut results = thread::scope(|scope| {
         let cores = thread::available_parallelism().map_or(1, NonZero::get).min(items.len());
-        let others: Vec<_> = (1..cores).map(|_| scope.spawn(share)).collect();
+        // The work of a thread that cannot be started falls to those that could.
+        let others: Vec<_> = (1..cores).map_while(|_| thread::Builder::new().spawn_scoped(scope, share).ok()).collect();
         let mut results = share();
-        results.extend(others.into_iter().flat_map(|other| other.join().expect("a reader panicked")));
+        results.extend(others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic))));
         results
     });
     results.sort_unstable_by_key(|(index, _)| *index);
@@ -232,20 +247,4 @@ fn merge(found: Vec<(&Job, Diagnosis)>) -> Vec<Diagnosis> {
     }
     runs.sort_by_key(|(job, _)| std::ptr::from_ref(*job));
     runs.into_iter().map(|(_, run)| run).collect()
-}
-
-/// A transcript shows what a stream leaves out: denied commands, stop reasons and times.
-fn supplement(stream: &mut Diagnosis, transcript: Diagnosis) {
-    if stream.verdict != Verdict::Infra
-        && transcript.verdict == Verdict::Infra
-        && transcript.causes[0].id != "run.stall"
-    {
-        (stream.verdict, stream.summary, stream.causes) = (transcript.verdict, transcript.summary, transcript.causes);
-        stream.causes.iter_mut().for_each(|cause| _ = cause.file.get_or_insert_with(|| transcript.path.clone()));
-        stream.suspects.clear();
-    }
-    let (ours, theirs) = (&mut stream.activity, transcript.activity);
-    ours.seconds = ours.seconds.or(theirs.seconds);
-    ours.model_calls = ours.model_calls.or(theirs.model_calls);
-    ours.tokens = ours.tokens.or(theirs.tokens);
 }

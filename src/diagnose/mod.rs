@@ -13,6 +13,7 @@ mod rules;
 mod sign;
 mod signature;
 mod timeline;
+mod transcript;
 mod work;
 
 use std::{io::Read, path::Path};
@@ -21,7 +22,11 @@ pub use diagnosis::{Activity, Cause, Diagnosis, Format, Moment, Tokens, Verdict}
 pub use folder::{Skipped, Survey, survey, survey_only};
 pub use signature::Source;
 
-use self::{format::Reader, json::Index, rules::Run};
+use self::{
+    format::Reader,
+    json::Index,
+    rules::{Run, Stdout},
+};
 use crate::{Result, text};
 
 /// After so many records of no known format, a file is some other data.
@@ -42,14 +47,16 @@ pub fn file(trace: &Path, stderr: Option<&Path>) -> Result<Diagnosis> {
 pub fn output(stdout: &[u8], stderr: &[u8]) -> Diagnosis {
     let mut reading = Reading::default();
     // Output that is not text holds no evidence, and the other stream still may.
-    reading.has_text = reading.trace(stdout, false).is_err() || reading.has_text;
+    if reading.trace(stdout, false).is_err() {
+        reading.stdout = Stdout::Unread;
+    }
     let _ = reading.stderr(stderr);
     reading.judge("stdout", "stderr")
 }
 
 /// Diagnoses a run of which only standard error is left.
 pub fn stderr(path: &Path) -> Result<Diagnosis> {
-    let mut reading = Reading { has_text: true, has_stderr: true, ..Reading::default() };
+    let mut reading = Reading { stdout: Stdout::Missing, has_stderr: true, ..Reading::default() };
     reading.trace(input::open(path)?, true).map_err(|error| error.at(path.display()))?;
     Ok(reading.judge(&name(path), &name(path)))
 }
@@ -63,12 +70,11 @@ struct Reading {
     run: Run,
     reader: Option<Box<dyn Reader>>,
     index: Index,
-    /// Whether the trace holds anything that is not a record.
-    has_text: bool,
+    /// What the trace holds, if no reader knows it.
+    stdout: Stdout,
     has_stderr: bool,
 }
 
-#[derive(PartialEq)]
 enum Found {
     Record,
     OtherJson,
@@ -80,14 +86,22 @@ impl Reading {
     fn trace(&mut self, input: impl Read, is_stderr: bool) -> Result<()> {
         let mut other_records = 0;
         input::records(input, &mut |number, line| {
-            let found = self.record(number, line);
-            self.has_text |= found != Found::Record;
             // JSON that is damaged, or of no known format, may hold anybody's words.
-            match found {
+            match self.record(number, line) {
                 Found::Record => {}
-                _ if is_stderr || !line.starts_with(['{', '"']) => self.run.log(number, line, is_stderr),
-                Found::OtherJson => other_records += 1,
-                Found::Text => self.run.torn_record(number),
+                _ if is_stderr => self.run.log(number, line, true),
+                _ if !line.starts_with(['{', '"']) => {
+                    self.stdout = self.stdout.max(Stdout::Text);
+                    self.run.log(number, line, false);
+                }
+                Found::OtherJson => {
+                    self.stdout = Stdout::Unread;
+                    other_records += 1;
+                }
+                Found::Text => {
+                    self.stdout = Stdout::Unread;
+                    self.run.torn_record();
+                }
             }
             self.reader.is_some() || other_records < PREAMBLE
         })
@@ -122,7 +136,7 @@ impl Reading {
                 let format = reader.finish(&mut self.run);
                 self.run.judge(format, stderr)
             }
-            None => self.run.judge_log(!self.has_text, stderr),
+            None => self.run.judge_log(self.stdout, stderr),
         };
         let found_nothing = diagnosis.causes.is_empty() && diagnosis.suspects.is_empty();
         if diagnosis.format == Format::Stderr && found_nothing && !self.has_stderr {

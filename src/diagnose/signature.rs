@@ -21,6 +21,8 @@ pub enum Source {
     Refusal,
     /// The output of a failed shell command that neither only reads nor runs tests.
     Command,
+    /// The output of tests that failed. They may have provoked the error on purpose.
+    Test,
     /// The error of an MCP call.
     Mcp,
     /// The error of a call to an MCP tool that the agent does not have.

@@ -24,7 +24,12 @@ pub fn failures(findings: &mut [Finding], ended: &Ended) {
 
 fn cause(finding: &Finding, ended: &Ended) -> Option<String> {
     if [Step::Start.id(), Step::Finish.id()].contains(&&*finding.id) {
-        let mut causes = diagnose::output(&ended.stdout, &ended.stderr).causes.into_iter().map(|cause| cause.id);
+        let mut diagnosis = diagnose::output(&ended.stdout, &ended.stderr);
+        // Without a trace, an error is only a suspect since the run may have gone well. This one did not.
+        if diagnosis.format == diagnose::Format::Stderr {
+            diagnosis.causes.append(&mut diagnosis.suspects);
+        }
+        let mut causes = diagnosis.causes.into_iter().map(|cause| cause.id);
         // The other `run` ids say only how it ended, as the finding does.
         let named = causes.find(|id| !id.starts_with("run."));
         return named.or_else(|| Some(Source::Error.find(&finding.message)?.signature.id.into()));

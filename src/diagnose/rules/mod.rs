@@ -6,6 +6,7 @@ mod setback;
 mod tools;
 mod verdict;
 
+pub use self::log::Stdout;
 use self::{log::Log, repetition::Repetition, tools::Tools};
 use super::{
     Activity,
@@ -28,10 +29,10 @@ pub struct Run {
     log: Log,
     /// The last line that held an event.
     last_line: u64,
-    /// The last line that held a damaged record.
-    torn_line: u64,
     /// Whether the model has produced anything at all.
     answered: bool,
+    /// Whether it has since the latest prompt.
+    answered_prompt: bool,
     /// What it has produced since its turn last came.
     spoke: Spoke,
     /// Its last reply, if that may tell of a denial that the format hides.
@@ -117,8 +118,7 @@ impl Run {
         }
     }
 
-    pub fn torn_record(&mut self, line: u64) {
-        self.torn_line = line;
+    pub fn torn_record(&mut self) {
         self.activity.damaged_lines += 1;
     }
 
@@ -150,6 +150,7 @@ impl Run {
         match event {
             Event::Prompt(words) => {
                 (self.spoke, self.ending) = (Spoke::Nothing, None);
+                self.answered_prompt = false;
                 self.repetition.prompt(words);
                 self.timeline.add(line, &[if words.is_empty() { "start" } else { "prompt" }, words]);
             }
@@ -182,6 +183,10 @@ impl Run {
     /// The provider works, so whatever went wrong with it before is over.
     fn produced(&mut self, what: Spoke) {
         (self.answered, self.ending, self.error) = (true, None, None);
+        if !std::mem::replace(&mut self.answered_prompt, true) {
+            self.activity.turns += 1;
+        }
+        self.log.forget_errors();
         if what > self.spoke {
             self.spoke = what;
         }
@@ -222,8 +227,8 @@ impl Run {
 
     fn result(&mut self, id: &str, failed: bool, output: Escaped) {
         let Some(call) = self.tools.close(id) else { return };
-        // What a command that reads or tests goes on to print is no evidence.
-        let reads_both_ends = !matches!(call.work, Work::Look | Work::Test) || call.input.contains("git ");
+        // What a command that only reads goes on to print is no evidence.
+        let reads_both_ends = call.work != Work::Look || call.input.contains("git ");
         let text = failed.then(|| if reads_both_ends { output.ends() } else { output.head(CLIP) });
         match (&text, call.work) {
             (None, Work::Step) | (Some(_), Work::Worker) => {}

@@ -27,6 +27,8 @@ pub enum Cure {
     Shell,
     /// Of a shell command that does more than look.
     Action,
+    /// Of any run of tests.
+    Test,
     /// Of this tool, or of anything that changes files.
     Change(String),
 }
@@ -49,6 +51,7 @@ impl Cure {
             Self::Command(pattern) => call.work.is_shell() && pattern.is_match(&call.input),
             Self::Shell => call.work.is_shell(),
             Self::Action => matches!(call.work, Work::Test | Work::Command),
+            Self::Test => call.work == Work::Test,
             Self::Change(tool) => call.work.changes_files() || !call.work.is_shell() && *tool == call.tool,
         }
     }
@@ -83,7 +86,9 @@ pub fn explain(call: &Open, output: &str, line: u64) -> Option<Setback> {
         }),
         // `git status` only looks, yet it is git itself that refuses a repository.
         Work::Look if !call.input.starts_with("git ") => None,
-        Work::Look | Work::Test => of_known_command(call, || output.into(), line),
+        Work::Look => of_known_command(call, || output.into(), line),
+        Work::Test => of_known_command(call, || output.into(), line)
+            .or_else(|| Source::Test.find(output).map(|found| setback(found, Cure::Test))),
         Work::Step => Source::Relayed.find(output).map(|found| setback(found, tool())),
         Work::Mcp => {
             let server = server_of(&call.tool);

@@ -132,7 +132,7 @@ impl Tools {
         }
         // A test that fails has run, and a tool that objects has been reached.
         if matches!(call.work, Work::Test | Work::Mcp) {
-            self.cure(|cure| matches!(cure, Cure::Shell | Cure::Server(_)) && cure.is(&call), recovered);
+            self.cure(|cure| matches!(cure, Cure::Shell | Cure::Test | Cure::Server(_)) && cure.is(&call), recovered);
         }
         if self.unexplained.len() == REMEMBERED {
             self.unexplained.pop_front();

@@ -1,6 +1,6 @@
 //! Weighs what is left standing when the trace ends.
 
-use super::{Run, Spoke};
+use super::{Run, Spoke, Stdout, log::Complaint};
 use crate::diagnose::{
     Cause, Diagnosis, Format, Verdict,
     event::{Ending, Severity},
@@ -23,8 +23,8 @@ impl Run {
         signs.extend(self.hidden_denial());
         // What the trace only hints at, standard error may spell out.
         for sign in signs.iter_mut().filter(|sign| !sign.sure) {
-            if let Some(logged) = self.log.error().filter(|logged| logged.id == sign.id) {
-                *sign = Sign { sure: true, ..logged };
+            if let Some(logged) = self.log.error().filter(|logged| logged.sign.id == sign.id) {
+                *sign = Sign { sure: true, ..logged.sign };
             }
         }
         let mut finale = self.finale(format);
@@ -45,22 +45,31 @@ impl Run {
             signs.push(Sign::new("run.zero-usage", self.usage_line, "the model answered, but every count is zero"));
         }
         signs.extend(self.doubts.iter().cloned());
+        if self.hides_denials && matches!(finale, Finale::Fair(_)) && signs.is_empty() {
+            signs.extend(self.log.sandbox());
+        }
         self.conclude(format, signs, finale, stderr)
     }
 
-    /// For plain text alone. `no_output` says that standard output is known to have been empty.
-    pub fn judge_log(self, no_output: bool, stderr: &str) -> Diagnosis {
-        let never_started = || self.log.complaint("run.never-started").filter(|_| no_output);
-        let error = self.log.error();
-        let sign = error.clone().filter(|sign| sign.sure);
-        let sign = sign.or_else(|| self.log.last_words().map(|sign| sign.sure_if(no_output)));
-        let sign = sign.or_else(|| error.map(|sign| Sign { sure: no_output, ..sign })).or_else(never_started);
-        let finale = match sign {
-            Some(sign) => Finale::Fault(sign),
-            None if no_output => Finale::Fault(Sign::new("run.never-started", 1, "the trace is empty").sure_if(false)),
-            None => Finale::Unclear("There is no trace, and the text names no known fault.".into()),
+    /// For a run with no trace in a known format.
+    pub fn judge_log(self, stdout: Stdout, stderr: &str) -> Diagnosis {
+        let no_output = stdout == Stdout::Empty;
+        let error = self.log.error().map(|error| Sign { sure: error.is_fatal(stdout), ..error.sign });
+        let last_words = self.log.last_words().map(|sign| sign.sure_if(no_output));
+        let finale = match (error, last_words) {
+            (Some(sign), _) if sign.sure => Finale::Fault(sign),
+            (_, Some(sign)) | (Some(sign), None) => Finale::Fault(sign),
+            (None, None) if no_output => {
+                let empty = || Sign::new("run.never-started", 1, "the trace is empty").sure_if(false);
+                Finale::Fault(self.log.reason_to_stop("run.never-started").unwrap_or_else(empty))
+            }
+            (None, None) if stdout == Stdout::Unread => {
+                Finale::Unclear("The trace is in a format that is not read, and no known fault is named.".into())
+            }
+            (None, None) => Finale::Unclear("There is no trace, and the text names no known fault.".into()),
         };
-        let notices = self.log.notices().to_vec();
+        let notices =
+            self.log.notices().iter().map(|notice| notice.clone().sure_if(stdout != Stdout::Unread)).collect();
         self.conclude(Format::Stderr, notices, finale, stderr)
     }
 
@@ -85,7 +94,8 @@ impl Run {
             Some(Ending::Completed) => self.finished(),
             Some(Ending::Failed) => unclear("The turn failed, and this file does not say why.".into()),
             _ if !self.answered && (ended_well || format == Format::Kitsoki) => self.logged().unwrap_or_else(|| {
-                Finale::Fault(Sign::new("run.never-started", self.line, "no event comes from a model"))
+                let sign = Sign::new("run.never-started", self.line, "no event comes from a model");
+                Finale::Fault(sign.sure_if(ended_well))
             }),
             Some(Ending::Exhausted) => Finale::Fair("The model used up the turns or the budget that it was given."),
             Some(Ending::Concluded) => Finale::Fair("The run reached its end, with no fault left standing."),
@@ -105,9 +115,10 @@ impl Run {
         Finale::Fault(sign.sure_if(!self.tools.has_written()))
     }
 
+    /// The trace breaks off. A stall leaves that, but so does a run that is still going or that a deadline ended.
     fn stalled(&self) -> Finale {
-        if let Some(sign) = self.log.error().filter(|sign| sign.sure) {
-            return Finale::Fault(sign);
+        if let Some(error) = self.log.error().filter(|error| error.sign.sure && !self.may_have_got_past(error)) {
+            return Finale::Fault(error.sign);
         }
         let (line, evidence) = match self.tools.last_open() {
             Some(call) if call.work == Work::Worker && self.spoke == Spoke::Nothing => {
@@ -117,10 +128,7 @@ impl Run {
             None if self.answered => (self.last_line, "the trace ends while the model's next answer is due".into()),
             None => (self.last_line, "the trace ends before the model's first answer".into()),
         };
-        // What follows a reply may be the end of the turn, and a file that breaks off there was still being written.
-        let may_have_ended =
-            self.torn_line > self.last_line && self.tools.last_open().is_none() && self.spoke == Spoke::Words;
-        Finale::Fault(Sign::new("run.stall", line, &evidence).sure_if(!may_have_ended))
+        Finale::Fault(Sign::new("run.stall", line, &evidence).sure_if(false))
     }
 
     /// The run ended on an error that no signature knows.
@@ -138,7 +146,15 @@ impl Run {
     /// What standard error has to say about a run that is known to have gone wrong.
     fn logged(&self) -> Option<Finale> {
         let went_wrong = self.ending != Some(Ending::Unrecorded) || !self.answered;
-        self.log.error().map(|sign| Finale::Fault(Sign { sure: sign.sure || went_wrong, ..sign }))
+        let error = self.log.error()?;
+        let sure = (error.sign.sure || went_wrong) && !self.may_have_got_past(&error);
+        Some(Finale::Fault(Sign { sure, ..error.sign }))
+    }
+
+    /// Standard error keeps no order with the trace, so the model may have answered after an error there.
+    fn may_have_got_past(&self, error: &Complaint) -> bool {
+        let is_retrying = matches!(self.error, Some((Severity::Retry, _)));
+        self.answered && !is_retrying && error.sign.in_stderr && error.may_have_passed()
     }
 
     /// The model's report of a denied command that the format left out.
@@ -150,7 +166,10 @@ impl Run {
 
     fn conclude(mut self, format: Format, mut signs: Vec<Sign>, finale: Finale, stderr: &str) -> Diagnosis {
         let (verdict, summary) = match finale {
-            Finale::Fair(why) => (Verdict::Fair, why.to_owned()),
+            Finale::Fair(why) => match format.blind_spot() {
+                Some(unseen) => (Verdict::Fair, format!("{why} This format does not show {unseen}.")),
+                None => (Verdict::Fair, why.to_owned()),
+            },
             Finale::Unclear(why) => (Verdict::Unknown, why),
             Finale::Fault(sign) => {
                 signs.push(sign);
@@ -172,6 +191,9 @@ impl Run {
         let suspects: Vec<_> = standing.iter().filter(|sign| !sign.sure).map(cause).collect();
         let (verdict, summary) = match (causes.first(), suspects.first()) {
             (Some(cause), _) => (Verdict::Infra, format!("{}.", cause.title())),
+            (None, Some(suspect)) if suspect.id == "run.stall" => {
+                (Verdict::Unknown, "The trace breaks off: the run stalled, was ended, or is still going.".into())
+            }
             (None, Some(suspect)) => {
                 (Verdict::Unknown, format!("There is a sign of {}, but it fits a fair run too.", suspect.id))
             }
@@ -183,6 +205,16 @@ impl Run {
         activity.stage = activity.stage.map(|stage| shown(&stage, 80));
         activity.timeline = self.timeline.moments();
         let recovered = self.recovered.iter().map(cause).collect();
-        Diagnosis { path: String::new(), format, verdict, summary, causes, suspects, recovered, activity }
+        Diagnosis {
+            path: String::new(),
+            format,
+            verdict,
+            summary,
+            causes,
+            suspects,
+            recovered,
+            activity,
+            has_transcript: false,
+        }
     }
 }

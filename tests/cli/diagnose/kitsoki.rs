@@ -65,6 +65,11 @@ impl Trace {
         assert_eq!(answer(&run), expected, "{run:#?}");
         run
     }
+
+    /// For a trace that merely ends.
+    fn suspects(&self) -> Vec<String> {
+        self.expect("unknown").suspects.into_iter().map(|suspect| suspect.id).collect()
+    }
 }
 
 /// So does a run that a faulty scorer later fails: grading is not in the trace.
@@ -89,22 +94,22 @@ fn a_worker_that_root_or_a_bare_environment_kept_from_starting() {
 
     Trace::new().start().process("start", json!({})).fails(gave_up).expect("run.never-started");
     Trace::new().start().completes(0, "".into()).enters("finished").expect("run.never-started");
-    Trace::new().enters("bf.idle").expect("run.never-started");
+    assert_eq!(Trace::new().enters("bf.idle").suspects(), ["run.never-started"]);
 }
 
 #[test]
 fn a_turn_that_the_orchestrator_cut_off() {
     Trace::new().start().works().fails("context canceled").expect("mcp.tool-timeout");
-    Trace::new().start().works().expect("run.stall");
+    assert_eq!(Trace::new().start().works().suspects(), ["run.stall"]);
 }
 
 #[test]
 fn a_call_that_the_limiter_never_let_through() {
-    let run = Trace::new().call().enters("bf.implementing").start().expect("run.stall");
-    assert_eq!((run.causes[0].line, run.activity.stage.as_deref()), (6, Some("bf.implementing")));
+    let run = Trace::new().call().enters("bf.implementing").start().expect("unknown");
+    assert_eq!((run.suspects[0].line, run.activity.stage.as_deref()), (6, Some("bf.implementing")));
     let noticed = Trace::new().start().process("start", json!({})).works().completes(900, Value::Null);
-    assert_eq!(noticed.clone().start().expect("run.stall").suspects[0].id, "quota.state");
-    assert_eq!(noticed.start().process("start", json!({})).expect("run.stall").suspects, []);
+    assert_eq!(noticed.clone().start().suspects(), ["quota.state", "run.stall"]);
+    assert_eq!(noticed.start().process("start", json!({})).suspects(), ["run.stall"]);
 }
 
 #[test]

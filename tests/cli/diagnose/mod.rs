@@ -1,5 +1,6 @@
 //! `preflight diagnose`, on real agents' traces and on runs written here event by event.
 
+mod evidence;
 mod input;
 mod kitsoki;
 mod reports;

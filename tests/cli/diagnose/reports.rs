@@ -23,8 +23,8 @@ fn a_stream_its_stderr_and_its_transcript_are_one_run() {
     assert_eq!(found.len(), labelled.len());
     for [run, from_stream, from_transcript] in labelled {
         let is_cause = |answer: &str| answer.contains('.');
-        let expected =
-            if !is_cause(&from_stream) && is_cause(&from_transcript) { from_transcript } else { from_stream };
+        let adds = is_cause(&from_transcript) || from_stream == "fair" && from_transcript == "unknown";
+        let expected = if !is_cause(&from_stream) && adds { from_transcript } else { from_stream };
         let path = fixtures().join(run).join("stream.jsonl");
         assert!(found.contains(&(path.to_str().unwrap(), &expected)), "{}", path.display());
     }
@@ -57,7 +57,7 @@ fn a_folder_holds_runs_among_other_things() {
         ("runs/a-2.json", "claude.root-sandbox"),
         ("runs/a-3.stderr", "agent.trust"),
         ("runs/a-4.jsonl", "unknown"),
-        ("runs/b/session.jsonl", "run.stall"),
+        ("runs/b/session.jsonl", "unknown"),
     ];
     assert_eq!(runs(&report), expected);
     assert_eq!(report["runs"][1]["causes"][0]["file"], json!("runs/a-2.err"));
@@ -73,5 +73,5 @@ fn the_reports_read_well() {
     let annotations = printed(&["runs", "--format=github"]);
     assert_eq!((annotations.matches("::error ").count(), annotations.matches("::warning ").count()), (4, 0));
     let junit = printed(&["runs", "--format=junit"]);
-    assert_eq!(["<testcase ", "<failure ", "<error "].map(|tag| junit.matches(tag).count()), [5, 3, 1]);
+    assert_eq!(["<testcase ", "<failure ", "<error "].map(|tag| junit.matches(tag).count()), [5, 2, 2]);
 }

@@ -121,6 +121,15 @@ fn a_fault_stands_until_the_same_work_succeeds() {
 }
 
 #[test]
+fn tests_that_the_machine_may_have_failed_leave_the_run_in_doubt() {
+    let output = format!("{}E   OSError: [Errno 28] No space left on device\n1 failed", "passed\n".repeat(500));
+    let full = Shell("pytest", 1, &output);
+    expect("unknown", &[full, DONE]);
+    expect("fair", &[full, Shell("pytest", 0, ""), DONE]);
+    expect("fair", &[full, Shell("pytest", 1, "assert 1 == 2"), DONE]);
+}
+
+#[test]
 fn a_retry_counts_only_if_no_answer_follows() {
     for format in [codex, claude] {
         let mut run = format(&[Shell("ls", 0, ""), Retry(429), Retry(429), DONE]);
@@ -136,7 +145,7 @@ fn standard_error_explains_a_failure_but_proves_none() {
     let logged = b"2027-01-01T06:57:11Z ERROR codex_api: error=http 401 Unauthorized\nWARNING: status 429\n";
     assert_eq!(answer(&diagnose::output(jsonl(&codex(&[DONE])).as_bytes(), logged)), "fair");
     let started = json!({"type": "turn.started"});
-    assert_eq!(answer(&diagnose::output(jsonl(std::slice::from_ref(&started)).as_bytes(), logged)), "run.stall");
+    assert_eq!(answer(&diagnose::output(jsonl(std::slice::from_ref(&started)).as_bytes(), logged)), "unknown");
     let retrying = jsonl(&[started, json!({"type": "error", "message": "Reconnecting... 1/5"})]);
     let cause = diagnose::output(retrying.as_bytes(), logged).causes.remove(0);
     assert_eq!((cause.id.as_str(), cause.file.as_deref(), cause.line), ("auth.credentials", Some("stderr"), 1));

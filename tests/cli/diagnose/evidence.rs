@@ -1,0 +1,87 @@
+//! `infra` needs evidence against the machine, and `fair` needs a trace that could have shown it.
+
+use preflight::diagnose::{self, Verdict};
+use serde_json::{Value, json};
+
+use super::{answer, fixture, labelled};
+use crate::support::Machine;
+
+const RETRIED: &str =
+    "Attempt 1 failed with status 503. Retrying with backoff... ApiError: busy\n    at f (a.js:1)\n  status: 503\n";
+const OTHER_FORMAT: &str = "{\"type\":\"init\",\"model\":\"m\"}\n{\"type\":\"result\",\"status\":\"success\"}\n";
+
+#[test]
+fn a_healthy_run_that_is_cut_short_anywhere_is_not_the_machines_fault() {
+    let healthy: Vec<_> = labelled().into_iter().filter(|[run, ..]| run.contains("healthy")).collect();
+    assert!(healthy.len() >= 2);
+    for [run, ..] in healthy {
+        for file in ["stream.jsonl", "transcript.jsonl"] {
+            let bytes = fixture(&format!("{run}/{file}"));
+            let line_ends = bytes.iter().enumerate().filter(|(_, byte)| **byte == b'\n').map(|(at, _)| at + 1);
+            for end in line_ends.flat_map(|end| [end, end.saturating_sub(9)]) {
+                let found = diagnose::output(&bytes[..end], b"");
+                assert_ne!(found.verdict, Verdict::Infra, "{run}/{file} to byte {end}: {:?}", found.causes);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_error_that_may_have_been_got_past_is_only_a_suspect() {
+    let busy = "{\"type\":\"turn.started\"}\n{\"type\":\"item.completed\",\"item\":{\"type\":\"reasoning\"}}\n";
+    for (stdout, stderr, expected) in [
+        (OTHER_FORMAT, RETRIED, "unknown"),
+        (OTHER_FORMAT, "Error: status 401\n", "unknown"),
+        ("The fix is committed.\n", "Error: status 401\n", "unknown"),
+        ("Error: status 503\nThe fix is committed.\n", "", "unknown"),
+        ("API Error: 503 Service Unavailable\n", "", "provider.reachable"),
+        ("", RETRIED, "unknown"),
+        ("", "Loaded cached credentials.\n", "unknown"),
+        ("", "Error: status 503\n", "provider.reachable"),
+        ("", "TypeError: x is not a function\n    at f (a.js:1)\n", "run.never-started"),
+        (busy, "Error: status 429\n", "unknown"),
+        (&format!("Error: status 401\n{busy}"), "", "unknown"),
+        (&format!("{busy}Error: status 429\n"), "", "provider.rate-limit"),
+        (busy, "Error: No space left on device\n", "fs.space"),
+    ] {
+        let found = diagnose::output(stdout.as_bytes(), stderr.as_bytes());
+        assert_eq!(answer(&found), expected, "{stdout:?} {stderr:?}");
+        assert_eq!(found.suspects.is_empty(), expected != "unknown", "{stdout:?} {stderr:?}");
+    }
+}
+
+fn first_run(machine: &Machine, arguments: &[&str]) -> Value {
+    machine.preflight(&[&["diagnose", "--format=json"], arguments].concat()).expect(0).json()["runs"][0].clone()
+}
+
+#[test]
+fn standard_error_alone_proves_only_what_it_ends_with() {
+    let machine = Machine::new();
+    for (text, verdict) in
+        [(RETRIED, "unknown"), ("Error: status 429\nDone.\n", "unknown"), ("Error: status 429\n", "infra")]
+    {
+        machine.write("log", text);
+        assert_eq!(first_run(&machine, &["--stderr", "log"])["verdict"], verdict, "{text}");
+    }
+}
+
+#[test]
+fn the_rollout_in_codexs_home_settles_what_the_stream_hides() {
+    let sandboxed = fixture("codex-0.177.4/codemode-git-readonly/stderr.txt");
+    for (run, copies, expected) in [
+        ("codemode-git-readonly", 0, "unknown"),
+        ("codemode-git-readonly", 1, "infra"),
+        ("codemode-healthy", 1, "fair"),
+        // As if the session had been resumed, so that the rollout is not this run's alone.
+        ("codemode-git-readonly", 2, "unknown"),
+    ] {
+        let machine = Machine::new();
+        let file = |name| fixture(&format!("codex-0.177.4/{run}/{name}.jsonl"));
+        machine.write("a.jsonl", file("stream"));
+        machine.write("a.stderr", &sandboxed);
+        let session = diagnose::output(&file("stream"), b"").activity.session.unwrap();
+        let rollout = format!("~/.codex/sessions/2027/01/01/rollout-2027-01-01T00-00-00-{session}.jsonl");
+        machine.write(rollout, file("transcript").repeat(copies));
+        assert_eq!(first_run(&machine, &["a.jsonl"])["verdict"], json!(expected), "{run}, {copies}");
+    }
+}
