@@ -7,6 +7,8 @@ use crate::change::Fix;
 
 /// A sandbox around the model's commands.
 pub struct Sandbox {
+    /// Its kind, such as `read-only` or `podman`, or `on` if the agent has only one.
+    pub mode: String,
     /// What turns it on.
     pub origin: Origin,
     pub needs: Vec<Requirement>,

@@ -22,12 +22,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
         let comparison = Recorded::read(&self.a)?.compare(&Recorded::read(&self.b)?);
-        let same = comparison.conditions.is_empty();
-        let Comparison { conditions, other } = &comparison;
+        let same = comparison.is_same();
+        let Comparison { conditions, other, unknown, understood } = &comparison;
         super::print(&match options.format {
             Format::Text => as_text(&comparison),
             Format::Json => {
-                format!("{:#}\n", json!({"schema": 1, "ok": same, "conditions": conditions, "other": other}))
+                let report = json!({
+                    "schema": 1, "ok": same, "understood": understood,
+                    "conditions": conditions, "unknown": unknown, "other": other,
+                });
+                format!("{report:#}\n")
             }
             Format::Junit | Format::Github => bail!("`diff` has the formats text and json"),
         })?;
@@ -35,7 +39,7 @@ impl Args {
     }
 }
 
-fn as_text(Comparison { conditions, other }: &Comparison) -> String {
+fn as_text(Comparison { conditions, other, unknown, understood }: &Comparison) -> String {
     let width = conditions.iter().chain(other).map(|difference| difference.name.chars().count()).max().unwrap_or(0);
     let section = |heading: &str, differences: &[Difference]| {
         let row =
@@ -44,14 +48,27 @@ fn as_text(Comparison { conditions, other }: &Comparison) -> String {
         if rows.is_empty() { rows } else { format!("{heading}\n{rows}\n") }
     };
     let verdict = match conditions.len() {
-        0 => "The conditions are the same: the results can be pooled.".into(),
+        0 if !unknown.is_empty() => format!("Do not pool the results. Not known to be alike: {}.", unknown.join("; ")),
+        0 if *understood => "The conditions are the same: the results can be pooled.".into(),
+        0 => "The recorded conditions are the same. What the program chose by itself is known only from --condition."
+            .into(),
         _ if conditions.iter().all(|difference| difference.masked) => {
             "A masked condition cannot be compared: do not pool the results. Record a label in place of a secret."
                 .into()
         }
         number => format!("The runs differ in {}: do not pool their results.", text::count(number, "condition")),
     };
-    text::printable(&format!("{}{}{verdict}\n", section("Conditions", conditions), section("Not conditions", other)))
+    let hint = match conditions.iter().any(|difference| difference.name == "program.arguments") && !understood {
+        true => {
+            "Any argument of a harness may be a condition. Name one that is not with `preflight run --task WORD`.\n"
+        }
+        false => "",
+    };
+    text::printable(&format!(
+        "{}{}{hint}{verdict}\n",
+        section("Conditions", conditions),
+        section("Not conditions", other)
+    ))
 }
 
 fn shown(value: &Value) -> String {

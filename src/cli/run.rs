@@ -41,6 +41,9 @@ pub struct Args {
     /// Record a condition that only the harness knows, for `diff` to compare (repeatable)
     #[arg(long = "condition", value_name = "NAME=VALUE", value_parser = assignment)]
     conditions: Vec<(String, String)>,
+    /// An argument of the command that only names its task, for `diff` to pass over (repeatable)
+    #[arg(long = "task", value_name = "WORD", value_parser = NonEmptyStringValueParser::new())]
+    tasks: Vec<String>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -75,6 +78,7 @@ impl Args {
             traces: self.traces,
             receipt: self.receipt,
             declared: self.conditions.into_iter().collect(),
+            tasks: self.tasks,
             verbose: options.verbose,
         })
     }

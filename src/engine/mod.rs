@@ -20,4 +20,4 @@ pub use masking::remember_secrets;
 pub use pin::Pin;
 pub use round::{Round, Verdict};
 pub use session::Session;
-pub use task::{Answer, Changes, Inspect, Nothing, ProfileName, Request, Supplied, Task};
+pub use task::{Answer, Changes, EnvChange, Inspect, Nothing, ProfileName, Request, Supplied, Task};

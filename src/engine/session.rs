@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::{Answer, Changes, ProfileName, Request, Round, Supplied, Verdict, owned, vet};
+use super::{Answer, Changes, EnvChange, ProfileName, Request, Round, Supplied, Verdict, owned, vet};
 use crate::{
     Error, Result,
     agent::Launch,
@@ -11,7 +11,7 @@ use crate::{
     check::{Check, Context, Outcome, Status, Terms, fs::latency},
     host::{Env, User, apt::dpkg, watch},
     profile::{Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
-    text::{Period, Secret},
+    text::{Period, Secret, secret},
 };
 
 pub struct Session {
@@ -80,7 +80,17 @@ impl Session {
     }
 
     pub fn launch(&self) -> Result<Launch> {
-        let launch = Launch::new(self.profile, &self.env, self.secrets.clone())?;
+        let mut launch = Launch::new(self.profile, &self.env, self.secrets.clone())?;
+        for change in &self.request.env {
+            match change {
+                EnvChange::Clear => launch.env = launch.env.filtered(|_| false),
+                EnvChange::Unset(name) => launch.env.remove(name),
+                EnvChange::Set(name, value) => {
+                    secret::remember_if_named(name, value);
+                    launch.env.set(name, value);
+                }
+            }
+        }
         Ok(Launch { programs: self.request.programs.clone(), ..launch })
     }
 

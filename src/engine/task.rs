@@ -41,6 +41,16 @@ pub struct Request {
     pub flags: Option<(AgentName, Vec<String>)>,
     /// That agent's program, if it is started by its path and not from PATH.
     pub programs: BTreeMap<AgentName, PathBuf>,
+    /// What a wrapper such as `env` does to that agent's environment, in order.
+    #[serde(default)]
+    pub env: Vec<EnvChange>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum EnvChange {
+    Clear,
+    Unset(String),
+    Set(String, String),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

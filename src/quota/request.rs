@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Error, Holder, LeaseId, Notice, Permit, Quota, Reason, Wait,
+    Error, Holder, LeaseId, Notice, Permit, Presence, Quota, Reason, Wait,
     holder::Birth,
     rule::{Call, HOUR, MOST_CALLS, Operation, Outcome, micros},
     store::{Failure, PATIENCE, Timeouts},
@@ -76,6 +76,7 @@ impl Quota {
     pub(super) fn wait_for_turn(&self, request: &Request, wanted: &dyn Fn() -> bool) -> Result<Permit, Error> {
         let (call, started) = (self.describe(request), Instant::now());
         let max_wait = request.max_wait.unwrap_or_else(|| self.0.settings.max_wait());
+        let _presence = Presence::waiting(&self.0.name, call.id);
         let (mut bell, mut told, mut pause) = (None, None::<(Instant, Wait)>, POLL);
         let mut is_first = true;
         loop {

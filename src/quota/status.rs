@@ -1,15 +1,15 @@
 //! A quota as it stands.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
 use super::{
     LeaseId, Quota,
     rule::{Entry, State},
-    store::{Flaw, Local},
+    store::Flaw,
 };
-use crate::host::{self, process::Process};
+use crate::host::process::Process;
 
 /// A quota at one moment. As JSON, its times are in seconds.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -110,22 +110,6 @@ impl Status {
                 .collect(),
         }
     }
-}
-
-/// The pid of each process that waits on a local quota, with that quota's name. `state` is preflight's state folder.
-///
-/// It takes no lock and writes nothing, and passes over state that it cannot read.
-pub fn queued(state: &Path) -> Vec<(i32, String)> {
-    let folder = super::folder(state);
-    let files = host::fs::list(&folder).unwrap_or_default();
-    let mut queued = Vec::new();
-    for name in files.iter().filter_map(|path| path.file_name()?.to_str()?.strip_suffix(".json")) {
-        if let Ok(Ok(state)) = Local::new(&folder, name).peek() {
-            let waiters = state.queue.iter().filter(|entry| entry.is_live());
-            queued.extend(waiters.map(|entry| (entry.call.holder.pid, name.to_owned())));
-        }
-    }
-    queued
 }
 
 /// What a store would do with the next call.

@@ -10,11 +10,12 @@ use std::{
 use nix::libc;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    errand::safe,
-    stdin::{IdleInput, Waiting},
+use super::stdin::{IdleInput, Waiting};
+use crate::{
+    host::process::Process,
+    quota::Presence,
+    text::{self, safe},
 };
-use crate::{host::process::Process, text};
 
 /// The most telling first. A process is doing the first of those that any of its threads does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,11 +50,11 @@ pub struct Activity {
 }
 
 impl Activity {
-    /// `quota` is the one that it is queued on, if any.
-    pub fn of(process: &Process, input: Option<&IdleInput>, quota: Option<&str>) -> Self {
+    pub fn of(process: &Process, input: Option<&IdleInput>) -> Self {
         let tasks = process.tasks();
         let of_tasks = tasks.iter().map(|task| (wait_of(task, input), task.state));
-        let queued = quota.map(|name| ((Wait::Quota, Some(name.to_owned())), process.state));
+        let queued = Presence::of(process).filter(|call| call.waiting);
+        let queued = queued.map(|call| ((Wait::Quota, Some(call.quota)), process.state));
         let ((mut wait, mut on), state) = of_tasks.chain(queued).min().unwrap_or(((Wait::Other, None), process.state));
         // An event loop does not say what it waits for, but its open connections are the likely answer.
         if matches!(wait, Wait::Socket | Wait::Other) {

@@ -1,6 +1,6 @@
 //! What shapes a run's results, apart from the task and the model's luck. Times, paths and host names do not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nix::{
     sched::{CpuSet, sched_getaffinity},
@@ -9,9 +9,15 @@ use nix::{
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, readiness::Ready};
+use super::{
+    Plan,
+    invocation::Invocation,
+    program::{Program, digest},
+    readiness::Ready,
+    settings,
+};
 use crate::{
-    agent::{Agent, Install, Launch},
+    agent::{Agent, Install, Launch, Origin, Sourced},
     check::Context,
     host::{Command, cgroup::Cgroups, clone, watch},
     profile::AgentName,
@@ -22,13 +28,12 @@ use crate::{
 pub struct Conditions {
     /// The profile's hash.
     pub profile: String,
-    pub agents: BTreeMap<AgentName, AgentConditions>,
+    #[serde(flatten)]
+    pub found: Found,
     pub timeout: Option<Period>,
     pub stall: Option<Period>,
     pub cpus: Option<f64>,
     pub memory_mib: Option<u64>,
-    /// The workspace's, before the run.
-    pub commit: Option<String>,
     /// From `--condition`: what only the harness knows.
     pub declared: BTreeMap<String, String>,
 }
@@ -38,16 +43,40 @@ impl Conditions {
         Self {
             timeout: plan.timeout.or(ready.resolved.profile.run.timeout),
             profile: ready.resolved.hash,
-            agents: ready.agents,
+            found: ready.found,
             stall: plan.stall,
             cpus: cpus(cgroups),
             memory_mib: memory_mib(cgroups),
-            commit: ready.commit,
             declared: plan
                 .declared
                 .iter()
                 .map(|(name, value)| (name.clone(), secret::redact_named(name, &printable(value))))
                 .collect(),
+        }
+    }
+}
+
+/// The conditions that the worker finds, along with the checks.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Found {
+    program: Program,
+    pub agents: BTreeMap<AgentName, AgentConditions>,
+    /// A digest of each other variable that may shape the run.
+    variables: BTreeMap<String, String>,
+    /// The workspace's, before the run.
+    commit: Option<String>,
+}
+
+impl Found {
+    /// It must be called as the run's user.
+    pub fn of(cx: &Context, invocation: &Invocation, tasks: &[String]) -> Self {
+        let mut recorded = BTreeSet::new();
+        let agents = cx.agents().map(|agent| (agent.name(), AgentConditions::of(cx, agent, &mut recorded))).collect();
+        Self {
+            program: Program::of(invocation, tasks, cx.launch),
+            agents,
+            variables: settings::variables(&recorded, cx.launch),
+            commit: commit(cx.launch),
         }
     }
 }
@@ -59,25 +88,42 @@ pub struct AgentConditions {
     pub version_after: Option<Version>,
     model: Option<String>,
     effort: Option<String>,
+    /// `None` where a cloud's library or a catalogue finds the address.
+    endpoint: Option<String>,
+    sandbox: String,
     output_cap: Option<u64>,
     /// By MCP server, where a worker that the server starts would have another cap.
     output_cap_behind: BTreeMap<String, u64>,
     timeouts: BTreeMap<String, Period>,
     /// By MCP server.
     tool_timeouts: BTreeMap<String, Period>,
+    /// A digest of each of its other settings.
+    settings: BTreeMap<String, String>,
 }
 
-pub fn agents(cx: &Context) -> BTreeMap<AgentName, AgentConditions> {
-    let of = |agent: &dyn Agent| {
-        let output_cap = agent.output_cap(&cx.launch.env).map(|cap| cap.value);
+impl AgentConditions {
+    /// Adds to `variables` the names of those that gave one of these conditions its value.
+    fn of(cx: &Context, agent: &dyn Agent, variables: &mut BTreeSet<String>) -> Self {
+        let mut origins = Vec::new();
+        let output_cap = noted(agent.output_cap(&cx.launch.env), &mut origins);
+        let model = noted(agent.model(), &mut origins);
+        let effort = noted(agent.effort(), &mut origins);
+        let endpoint = noted(agent.account().endpoint.map(|endpoint| endpoint.base), &mut origins);
+        for origin in &origins {
+            if let Origin::Variable(name) = origin {
+                variables.insert(name.clone());
+            }
+        }
         let hosts = cx.servers().filter(|(_, server)| server.is_stdio() && server.agent != agent.name());
         let behind = hosts.filter_map(|(_, server)| Some((server.subject(), agent.output_cap(&server.env)?.value)));
         let timers = agent.timers().into_iter();
-        AgentConditions {
-            version: cx.launch.actors.act(|| Ok(cx.install(agent.name()).version().cloned())).ok().flatten(),
+        Self {
+            version: cx.install(agent.name()).version().cloned(),
             version_after: None,
-            model: agent.model().map(|model| secret::redact_known(&model.value)),
-            effort: agent.effort().map(|effort| effort.value),
+            model: model.map(|model| secret::redact_known(&model)),
+            effort,
+            endpoint: endpoint.map(|base| without_credentials(&base)),
+            sandbox: agent.sandbox().map_or_else(|| "none".into(), |sandbox| sandbox.mode),
             output_cap,
             output_cap_behind: behind.filter(|(_, cap)| Some(*cap) != output_cap).collect(),
             timeouts: timers
@@ -88,9 +134,27 @@ pub fn agents(cx: &Context) -> BTreeMap<AgentName, AgentConditions> {
                 .iter()
                 .map(|server| (server.name.clone(), Period(server.tool_timeout.value)))
                 .collect(),
+            settings: settings::of_agent(agent, &origins, cx.launch),
         }
-    };
-    cx.agents().map(|agent| (agent.name(), of(agent))).collect()
+    }
+}
+
+/// Returns the value, and adds its origin to `origins`.
+fn noted<T>(found: Option<Sourced<T>>, origins: &mut Vec<Origin>) -> Option<T> {
+    let Sourced { value, origin } = found?;
+    origins.push(origin);
+    Some(value)
+}
+
+/// A gateway may take a key anywhere in its address. So beyond the host and the usual `/v1`, a digest stands for it.
+fn without_credentials(base: &str) -> String {
+    let Ok(url) = url::Url::parse(base) else { return digest(base.as_bytes()) };
+    let rest = url[url::Position::BeforePath..].trim_end_matches('/');
+    let origin = url.origin().ascii_serialization();
+    match rest {
+        "" | "/v1" => format!("{origin}{rest}"),
+        _ => format!("{origin}/…{}", digest(secret::redact(rest).as_bytes())),
+    }
 }
 
 /// Looked up afresh.
@@ -112,7 +176,7 @@ fn memory_mib(cgroups: &Cgroups) -> Option<u64> {
     Some(limit.unwrap_or(installed.next_multiple_of((installed.next_power_of_two() / 16).max(1))))
 }
 
-pub fn commit(launch: &Launch) -> Option<String> {
+fn commit(launch: &Launch) -> Option<String> {
     let checkout = Launch::repository_around(&launch.workspace)?;
     let head = watch::on("a read", checkout, || clone::open(checkout).ok()?.refname_to_id("HEAD").ok());
     // libgit2 does not read every repository that git does, such as one that keeps its refs in a reftable.

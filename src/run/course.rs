@@ -13,7 +13,7 @@ use nix::{sys::prctl::set_child_subreaper, unistd::getpid};
 use super::{
     Plan,
     conditions::{self, Conditions},
-    errand::{Errand, patiently, safe, say},
+    errand::{Errand, patiently, say},
     filing::{Filing, Place},
     front::Front,
     launch::{self, Started},
@@ -28,13 +28,13 @@ use super::{
 };
 use crate::{
     Error, Result,
-    agent::Launch,
+    agent::{self, Launch},
     check::{Status, run::exclusive},
     diagnose::Verdict,
     engine::Answer,
     error::Doing,
-    host::{Actor, Env, User, cgroup::Cgroups, lease::Lease, process},
-    text::{count, list},
+    host::{Env, User, cgroup::Cgroups, lease::Lease, process},
+    text::{count, list, safe},
 };
 
 /// A backstop: the steps that it covers keep their own, shorter deadlines.
@@ -72,7 +72,7 @@ impl<'a> Course<'a> {
     /// Checks, and then locks. A lock that is held is one more finding.
     fn admit(&mut self, report: &dyn Fn(Answer)) -> Result<(Ready, Vec<Lease>), Ending> {
         let plan = self.plan.clone();
-        let (mut answer, ready) = self.step(move || readiness::assess(plan.request.clone(), &plan.command))?;
+        let (mut answer, ready) = self.step(move || readiness::assess(&plan))?;
         self.receipt.user = answer.user.clone();
         let mut admitted = None;
         if let Some(ready) = ready {
@@ -110,8 +110,7 @@ impl<'a> Course<'a> {
         let conditions = self.receipt.conditions.insert(Conditions::of(&self.plan, ready, &cgroups));
         let [timeout, stall] = [conditions.timeout, conditions.stall].map(|limit| limit.map(|limit| limit.0));
         let (limits, progress) = (Limits { timeout, stall, grace: self.plan.grace.0 }, Progress::new(stall));
-        let state = launch.env.state_folder(&launch.user.home);
-        let supervisor = Supervisor::new(self.front, limits, progress.clone(), cgroups, state);
+        let supervisor = Supervisor::new(self.front, limits, progress.clone(), cgroups);
 
         let Started { pid, mut output } = self.start(launch, leases.clone(), progress).map_err(not_started)?;
         self.front.stand_aside();
@@ -126,18 +125,38 @@ impl<'a> Course<'a> {
 
         let piped = output.is_relayed();
         output.flush(Duration::from_secs(if self.receipt.ending.kind.is_forced() { 1 } else { 10 }));
-        for (&name, agent) in self.receipt.conditions.iter_mut().flat_map(|conditions| &mut conditions.agents) {
+        if let Some(error) = &output.failure {
+            // The command's own writes succeeded, so only we can say that its output was lost.
+            let ending = &mut self.receipt.ending;
+            ending.status = ending.status.max(Some(1));
+            ending.reason += &format!(", and its output could not be written: {error}");
+            say(&format!("cannot write the command's output: {error}"));
+        }
+        for (&name, agent) in self.receipt.conditions.iter_mut().flat_map(|conditions| &mut conditions.found.agents) {
             agent.version_after = patiently(move || Ok(conditions::version(name, launch))).unwrap_or_default();
         }
         if !traces.is_empty() {
-            self.diagnose(traces, before, piped, &launch.actors);
+            self.diagnose(launch, traces, before, piped);
         }
         Ok(Remains { tree, leases, output })
     }
 
-    fn diagnose(&mut self, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool, user: &'static Actor) {
+    fn diagnose(&mut self, launch: &'static Launch, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool) {
         let after = if piped { Snapshot::once_still } else { Snapshot::of };
-        let errand = Errand::start(move || after(&traces.concat(), user)?.diagnose(&traces, &before, user));
+        let stalled = self.receipt.ending.kind == End::Stall;
+        let errand = Errand::start(move || {
+            // The worker knew the keys in the agents' files, but this process has not read them.
+            agent::remember_keys(launch);
+            let user = &launch.actors;
+            let mut survey = after(&traces.concat(), user)?.diagnose(&traces, &before, user)?;
+            if stalled {
+                survey.confirm_stall();
+            }
+            user.act(|| {
+                survey.consult_transcripts(&launch.env, &launch.user.home);
+                Ok(survey)
+            })
+        });
         let stopped = |signal| Err(Error::new(format!("stopped by {signal}")));
         match errand.and_then(|errand| errand.attend(&self.front.signals, LONGEST_STEP).unwrap_or_else(stopped)?) {
             Ok(survey) => {

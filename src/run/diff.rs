@@ -36,6 +36,17 @@ pub struct Comparison {
     pub conditions: Vec<Difference>,
     /// Differences that do not stand in the way of pooling.
     pub other: Vec<Difference>,
+    /// What would have to be known to be alike, and is not.
+    pub unknown: Vec<String>,
+    /// Whether both runs are of an agent, whose conditions are understood. Of any other program, only what it was
+    /// given is known.
+    pub understood: bool,
+}
+
+impl Comparison {
+    pub fn is_same(&self) -> bool {
+        self.conditions.is_empty() && self.unknown.is_empty()
+    }
 }
 
 impl Recorded {
@@ -55,10 +66,58 @@ impl Recorded {
 
     pub fn compare(&self, other: &Self) -> Comparison {
         let between = |part: fn(&Self) -> Value| differences(&part(self), &part(other));
+        let both_name_programs = self.program().is_some() && other.program().is_some();
+        let mut unknown: Vec<_> = [self, other].into_iter().filter_map(Self::gap).collect();
+        unknown.dedup();
+        // A run is like itself, whatever its receipt leaves out.
+        if ["started", "host", "command"].iter().all(|&name| self.rest.get(name) == other.rest.get(name)) {
+            unknown.clear();
+        }
         Comparison {
-            conditions: between(|receipt| receipt.conditions.clone().into()),
+            unknown,
+            understood: self.agent().is_some() && other.agent().is_some(),
+            conditions: between(if both_name_programs { Self::all_conditions } else { Self::first_conditions }),
             other: between(Self::circumstances).into_iter().filter(|difference| !difference.masked).collect(),
         }
+    }
+
+    fn program(&self) -> Option<&Value> {
+        self.conditions.as_ref()?.get("program")
+    }
+
+    fn agent(&self) -> Option<&str> {
+        self.program()?["agent"].as_str()
+    }
+
+    /// What this receipt fails to say of the program that ran.
+    fn gap(&self) -> Option<String> {
+        let Some(program) = self.program() else {
+            return Some(
+                "the program that ran, with its endpoint, sandbox and limits, which 0.1.0 did not record".into(),
+            );
+        };
+        match self.agent() {
+            Some(agent) if self.all_conditions()["agents"][agent]["version"].is_null() => {
+                Some(format!("the version of {agent}"))
+            }
+            None if program["digest"].is_null() => Some("the program's code, which could not be read".into()),
+            _ => None,
+        }
+    }
+
+    fn all_conditions(&self) -> Value {
+        self.conditions.clone().into()
+    }
+
+    /// The conditions that 0.1.0 recorded too. One that it left out is not known to differ.
+    fn first_conditions(&self) -> Value {
+        let mut conditions = self.conditions.clone().unwrap_or_default();
+        conditions.retain(|name, _| !matches!(name.as_str(), "program" | "variables"));
+        let agents = conditions.get_mut("agents").and_then(Value::as_object_mut).into_iter().flatten();
+        for agent in agents.filter_map(|(_, agent)| agent.as_object_mut()) {
+            agent.retain(|name, _| !matches!(name.as_str(), "endpoint" | "sandbox" | "settings"));
+        }
+        conditions.into()
     }
 
     fn circumstances(&self) -> Value {

@@ -85,10 +85,5 @@ pub fn show(stream: Stream, text: String) {
 
 /// One message of the supervisor's own, among the command's.
 pub fn say(message: &str) {
-    show(Stream::Stderr, format!("preflight: {}\n", safe(message)));
-}
-
-/// With no secrets and no escapes.
-pub fn safe(text: &str) -> String {
-    text::secret::redact(&text::printable(text))
+    show(Stream::Stderr, format!("preflight: {}\n", text::safe(message)));
 }

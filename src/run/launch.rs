@@ -14,7 +14,7 @@ use std::{
 
 use nix::{errno::Errno, libc};
 
-use super::{Plan, errand::say, output::Output, progress::Progress, traces};
+use super::{Plan, errand::say, invocation::Invocation, output::Output, progress::Progress, traces};
 use crate::{
     Result,
     agent::Launch,
@@ -45,6 +45,7 @@ pub fn start(plan: &Plan, launch: &Launch, leases: Arc<Vec<Lease>>, progress: &P
     }
     let output = Output::connect(&mut command, progress, plan.stall.is_some())?;
     if plan.stall.is_some() {
+        progress.watch_quotas()?;
         plan.traces.iter().try_for_each(|trace| progress.watch_trace(traces::places(trace, launch)))?;
     }
     // The command inherits the leases, so that they outlast even a kill of the supervisor.
@@ -65,7 +66,7 @@ pub fn start(plan: &Plan, launch: &Launch, leases: Arc<Vec<Lease>>, progress: &P
     Ok(Started { pid: child.id().try_into().doing(|| "the command has no usable process id")?, output })
 }
 
-pub fn here() -> PathBuf {
+fn here() -> PathBuf {
     std::env::current_dir().unwrap_or_else(|_| "/".into())
 }
 
@@ -77,6 +78,11 @@ pub fn moves_to(launch: &Launch) -> Option<&Path> {
 /// The folder that the command starts in.
 pub fn folder(launch: &Launch) -> PathBuf {
     moves_to(launch).map_or_else(here, Path::to_owned)
+}
+
+/// The folder from which a relative path to the program starts. A wrapper looks for it once the command has moved.
+pub fn program_folder(invocation: &Invocation, launch: &Launch) -> PathBuf {
+    if invocation.is_wrapped { folder(launch) } else { here() }
 }
 
 /// A relative path starts from the folder where it was typed.

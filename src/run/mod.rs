@@ -7,12 +7,17 @@ pub mod diff;
 pub(crate) mod errand;
 mod filing;
 pub(crate) mod front;
+mod invocation;
 mod launch;
 mod lock;
+mod memory;
+mod options;
 mod output;
+mod program;
 mod progress;
 mod readiness;
 mod receipt;
+mod settings;
 pub(crate) mod signals;
 mod stdin;
 mod supervise;
@@ -52,6 +57,8 @@ pub struct Plan {
     pub traces: Vec<PathBuf>,
     pub receipt: Option<PathBuf>,
     pub declared: BTreeMap<String, String>,
+    /// The words of the command that only say which task this is.
+    pub tasks: Vec<String>,
     pub verbose: bool,
 }
 

@@ -1,7 +1,8 @@
 //! The command's standard output and error.
 //!
 //! A terminal or a file is handed to the command as it is. A pipe or a socket is relayed: that shows
-//! when output flows, and a process that cannot be killed then holds our pipe open and not the caller's.
+//! when output flows, and a process that cannot be killed then holds our pipe open and not the caller's. Under
+//! `--stall` a file is relayed too, since its size and time do not say who wrote to it.
 
 use std::{
     fs::File,
@@ -27,7 +28,9 @@ const CAPACITY: usize = 1 << 20;
 const BLOCK: usize = 1 << 16;
 
 pub struct Output {
-    relays: Vec<Errand<()>>,
+    relays: Vec<Errand<io::Result<()>>>,
+    /// Why some of the output could not be written.
+    pub failure: Option<io::Error>,
     /// Closing it tells the relays to deliver what is left, and end.
     running: Option<PipeWriter>,
 }
@@ -40,16 +43,13 @@ impl Output {
         let mut relays = Vec::new();
         let mut connect = |stream: OwnedFd| -> Result<OwnedFd> {
             let kind = FileType::from_raw_mode(fstat(&stream).doing(failed)?.st_mode);
-            let direct = match kind {
-                FileType::Fifo | FileType::Socket => false,
-                // `/dev/null` keeps no sign of a write.
-                FileType::CharacterDevice => stream.is_terminal() || !watched,
-                _ => true,
-            };
-            if direct {
+            if stream.is_terminal() {
                 if watched {
-                    progress.watch_stream(stream.try_clone().doing(failed)?.into())?;
+                    progress.watch_terminal(stream.try_clone().doing(failed)?.into())?;
                 }
+                return Ok(stream);
+            }
+            if !watched && !matches!(kind, FileType::Fifo | FileType::Socket) {
                 return Ok(stream);
             }
             let (source, writer) = io::pipe().doing(failed)?;
@@ -73,7 +73,7 @@ impl Output {
             false => connect(io::stderr().as_fd().try_clone_to_owned().doing(failed)?)?,
         };
         command.stdout(stdout).stderr(stderr);
-        Ok(Self { relays, running: Some(running) })
+        Ok(Self { relays, failure: None, running: Some(running) })
     }
 
     pub fn is_relayed(&self) -> bool {
@@ -84,7 +84,11 @@ impl Output {
     pub fn flush(&mut self, patience: Duration) {
         self.running = None;
         let began = Instant::now();
-        self.relays.retain(|relay| relay.within(patience.saturating_sub(began.elapsed())).is_err());
+        self.relays.retain(|relay| {
+            let Ok(delivery) = relay.within(patience.saturating_sub(began.elapsed())) else { return true };
+            self.failure = self.failure.take().or(delivery.err());
+            false
+        });
     }
 
     /// Waits until the reader has taken all, or has gone away. The output is lost otherwise.
@@ -102,20 +106,21 @@ struct Relay {
 
 impl Relay {
     /// When the reader goes away, so does `source`, and the command gets the SIGPIPE that it would have had.
-    fn run(mut self, ended: &PipeReader) {
+    fn run(mut self, ended: &PipeReader) -> io::Result<()> {
         let (mut after_the_end, mut widened) = (0, false);
         while after_the_end < CAPACITY {
             let mut awaited = [self.source.as_fd(), ended.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             if poll(&mut awaited, PollTimeout::NONE).is_err() {
                 continue;
             }
-            let [true, over] = awaited.map(|fd| fd.any() == Some(true)) else { return };
+            let [true, over] = awaited.map(|fd| fd.any() == Some(true)) else { break };
             let moved = match self.transfer() {
-                Ok(0) => return,
+                Ok(0) => break,
                 Ok(moved) => moved,
                 Err(error) if error.kind() == ErrorKind::Interrupted => 0,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.await_room(),
-                Err(_) => return,
+                Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => break,
+                Err(error) => return Err(error),
             };
             self.progress.note();
             after_the_end += if over { moved } else { 0 };
@@ -124,6 +129,7 @@ impl Relay {
                 let _ = fcntl(&self.source, FcntlArg::F_SETPIPE_SZ(CAPACITY as i32));
             }
         }
+        Ok(())
     }
 
     /// Bulk moves from pipe to pipe inside the kernel. A trickle is copied, since each splice takes a page of the

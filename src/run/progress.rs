@@ -1,8 +1,8 @@
-//! When the run last showed a sign of life: output, or a change in a trace.
+//! When the run last showed a sign of life: output, a change in a trace, or a wait for its turn on a quota.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs::File,
-    io::IsTerminal,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread,
@@ -12,8 +12,13 @@ use std::{
 use super::{
     errand::Errand,
     traces::{Snapshot, Stamp},
+    tree::Tree,
 };
-use crate::{Result, host::Actor};
+use crate::{
+    Result,
+    host::{Actor, process::Process},
+    quota::Presence,
+};
 
 /// Linux moves a terminal's time of last write at most once in this long, so as not to give keystrokes away.
 const TERMINAL_GRAIN: Duration = Duration::from_secs(8);
@@ -32,7 +37,7 @@ impl Progress {
     }
 
     pub fn note(&self) {
-        self.note_until(Instant::now());
+        *self.last() = Instant::now();
     }
 
     pub fn quiet_for(&self) -> Duration {
@@ -44,40 +49,76 @@ impl Progress {
         *self.last() + stall + self.interval
     }
 
-    /// Follows a file or terminal that the command writes to directly.
-    pub fn watch_stream(&self, stream: File) -> Result<()> {
-        let unseen = if stream.is_terminal() { TERMINAL_GRAIN } else { Duration::ZERO };
-        self.watch(unseen, move || stream.metadata().ok().map(Stamp::from))
+    /// Follows a terminal that the command writes to directly. Others may write to it too, so its time of last write
+    /// counts only when the run's own processes have written something.
+    pub fn watch_terminal(&self, terminal: File) -> Result<()> {
+        let stamp = move || terminal.metadata().ok().map(Stamp::from);
+        let mut last_written = bytes_written();
+        let mut last_stamp = stamp();
+        let mut stamped = Instant::now();
+        let unseen = TERMINAL_GRAIN + self.interval;
+        self.watch(move || {
+            let written = bytes_written();
+            let run_wrote = written.is_none() || written != last_written;
+            last_written = written;
+            if std::mem::replace(&mut last_stamp, stamp()) != last_stamp {
+                stamped = Instant::now();
+            }
+            run_wrote && stamped.elapsed() <= unseen
+        })
     }
 
     /// Follows a file, or a folder of them. It need not exist yet.
     pub fn watch_trace(&self, places: Vec<PathBuf>) -> Result<()> {
-        self.watch(Duration::ZERO, move || Snapshot::of(&places, &Actor::Caller))
+        let mut last = None;
+        self.watch(move || last.replace(Snapshot::of(&places, &Actor::Caller)) != last)
     }
 
-    /// Each source has a thread to itself: one on a hung disk just shows no progress. After a change, further writes
-    /// may go `unseen` for a time.
-    fn watch<T: PartialEq>(&self, unseen: Duration, state: impl Fn() -> T + Send + 'static) -> Result<()> {
+    /// Counts a wait on a quota as progress. That wait has a deadline of its own.
+    pub fn watch_quotas(&self) -> Result<()> {
+        self.watch(awaits_its_turn)
+    }
+
+    /// Each source has a thread to itself: one on a hung disk just shows no progress.
+    fn watch(&self, mut has_moved: impl FnMut() -> bool + Send + 'static) -> Result<()> {
         let progress = self.clone();
         let look = move || {
-            let mut last = state();
-            progress.note_until(Instant::now() + unseen);
             loop {
-                thread::sleep(progress.interval);
-                if std::mem::replace(&mut last, state()) != last {
-                    progress.note_until(Instant::now() + unseen);
+                if has_moved() {
+                    progress.note();
                 }
+                thread::sleep(progress.interval);
             }
         };
         Errand::<()>::start(look).map(drop)
     }
 
-    fn note_until(&self, moment: Instant) {
-        let mut last = self.last();
-        *last = moment.max(*last);
-    }
-
     fn last(&self) -> MutexGuard<'_, Instant> {
         self.last.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Adds up what the run's processes, and the children that they have collected, have written to any descriptor.
+/// Returns `None` if the kernel does not tell that of one of them.
+fn bytes_written() -> Option<u64> {
+    let of = |process: &Process| -> Option<u64> {
+        process.entry("io")?.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok())
+    };
+    Tree::members().iter().map(of).sum()
+}
+
+/// Whether a call of the run is queued on a quota, and none is in flight but those that enclose a queued one. A silent
+/// call in flight is a stall, whoever waits behind it.
+fn awaits_its_turn() -> bool {
+    let members = Tree::members();
+    let parents: BTreeMap<_, _> = members.iter().map(|process| (process.pid, process.parent)).collect();
+    let calls = members.iter().flat_map(|process| Presence::of(process).map(move |call| (process, call)));
+    let (queued, admitted): (Vec<_>, Vec<_>) = calls.partition(|(_, call)| call.waiting);
+    let lineage = |pid| std::iter::successors(Some(pid), |pid| parents.get(pid).copied()).take(members.len());
+    // A waiter that is stopped does not keep its deadline.
+    let waiters = queued.iter().filter(|(process, _)| !matches!(process.state, 'T' | 't'));
+    let waiting: BTreeSet<_> = waiters.flat_map(|(process, _)| lineage(process.pid)).collect();
+    let encloses =
+        |lease: &str| admitted.iter().any(|(process, call)| call.lease == lease && waiting.contains(&process.pid));
+    !waiting.is_empty() && admitted.iter().all(|(_, call)| encloses(&call.lease))
 }

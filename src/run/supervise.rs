@@ -1,10 +1,6 @@
 //! From the command's start to the end of its last process.
 
-use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
@@ -12,6 +8,7 @@ use super::{
     activity::Activity,
     errand::{Errand, say},
     front::Front,
+    memory::MemoryKills,
     progress::Progress,
     receipt::{End, Ending, Observed},
     stdin::{self, IdleInput},
@@ -19,7 +16,6 @@ use super::{
 };
 use crate::{
     host::{cgroup::Cgroups, command},
-    quota,
     text::{count, human},
 };
 
@@ -40,22 +36,19 @@ pub struct Supervisor<'a> {
     front: &'a Front,
     limits: Limits,
     progress: Progress,
-    cgroups: Cgroups,
-    /// The state folder of the run's user, where its quotas are.
-    state: PathBuf,
-    memory_kills_before: Option<u64>,
+    memory_kills: MemoryKills,
     observed: Observed,
 }
 
 impl<'a> Supervisor<'a> {
     /// To be made before the command starts.
-    pub fn new(front: &'a Front, limits: Limits, progress: Progress, cgroups: Cgroups, state: PathBuf) -> Self {
-        let memory_kills_before = cgroups.memory_kills();
-        Self { front, limits, progress, cgroups, state, memory_kills_before, observed: Observed::default() }
+    pub fn new(front: &'a Front, limits: Limits, progress: Progress, cgroups: Cgroups) -> Self {
+        Self { front, limits, progress, memory_kills: MemoryKills::from_now(cgroups), observed: Observed::default() }
     }
 
     pub fn see_out(mut self, program: &str, tree: &mut Tree) -> (Ending, Observed) {
         let overrun = self.watch(tree);
+        let ended_with_a_kill = self.memory_kills.is_recent();
         let grace = self.limits.grace;
         if let Some(ending) = &overrun {
             self.observed.processes = self.describe(&format!("{program} {}; ending it", ending.reason));
@@ -72,9 +65,9 @@ impl<'a> Supervisor<'a> {
         if !tree.is_empty() && !tree.end(if grace_is_spent { Duration::ZERO } else { grace }) {
             self.observed.survivors = self.describe("these cannot be killed; the lock is held until they end");
         }
-        let kills = self.cgroups.memory_kills().zip(self.memory_kills_before);
-        self.observed.memory_kills = kills.map_or(0, |(now, before)| now.saturating_sub(before));
-        let ending = overrun.unwrap_or_else(|| explain(tree.ending, interrupted, self.observed.memory_kills));
+        self.memory_kills.look();
+        self.observed.memory_kills = self.memory_kills.count;
+        let ending = overrun.unwrap_or_else(|| explain(tree.ending, interrupted, ended_with_a_kill));
         if ending.kind == End::OutOfMemory {
             say(&format!("{program} {}", ending.reason));
         } else if self.observed.memory_kills > 0 {
@@ -92,6 +85,7 @@ impl<'a> Supervisor<'a> {
         let mut nap = Duration::ZERO;
         loop {
             tree.tend(nap);
+            self.memory_kills.look();
             if tree.ending.is_some() || tree.must_stop {
                 return None;
             }
@@ -124,13 +118,9 @@ impl<'a> Supervisor<'a> {
     /// Says what each process is doing. Even `/proc` can keep a reader waiting on a process that is stuck.
     fn describe(&self, heading: &str) -> Vec<Activity> {
         let patience = Duration::from_secs(2);
-        let state = self.state.clone();
-        let queued = Errand::start(move || quota::queued(&state)).and_then(|errand| errand.within(patience));
-        let queued = BTreeMap::from_iter(queued.unwrap_or_default());
-        let observe = move || {
+        let observe = || {
             let input = IdleInput::find();
-            let of = |process| Activity::of(process, input.as_ref(), queued.get(&process.pid).map(String::as_str));
-            Tree::members().iter().map(of).collect::<Vec<_>>()
+            Tree::members().iter().map(|process| Activity::of(process, input.as_ref())).collect::<Vec<_>>()
         };
         let activities = Errand::start(observe).and_then(|errand| errand.within(patience));
         let activities = activities.unwrap_or_else(|_| Tree::members().iter().map(Activity::at_a_glance).collect());
@@ -144,7 +134,7 @@ impl<'a> Supervisor<'a> {
 }
 
 /// The ending of a command that overran no limit. `own` is missing if it could not be killed.
-fn explain(own: Option<command::Ending>, interrupted: Option<Signal>, memory_kills: u64) -> Ending {
+fn explain(own: Option<command::Ending>, interrupted: Option<Signal>, ended_with_a_kill: bool) -> Ending {
     const KILLED: u8 = 128 + Signal::SIGKILL as u8;
     let (kind, status) = match own {
         Some(command::Ending::Exited(status)) => (End::Exited, status as u8),
@@ -155,7 +145,7 @@ fn explain(own: Option<command::Ending>, interrupted: Option<Signal>, memory_kil
     match interrupted {
         Some(signal) => Ending::new(End::Interrupted, status, format!("was sent {signal}, and {how}")),
         // A shell gives the same status when the victim is its child.
-        None if status == KILLED && memory_kills > 0 => {
+        None if status == KILLED && ended_with_a_kill => {
             Ending::new(End::OutOfMemory, status, "was killed by the kernel for lack of memory")
         }
         None => Ending::new(kind, status, how),
@@ -170,11 +160,11 @@ mod tests {
     #[test]
     fn only_a_kill_that_the_kernel_counted_is_put_down_to_memory() {
         for (own, interrupted, kills, expected) in [
-            (Signalled(9), None, 1, (End::OutOfMemory, 137)),
-            (Exited(137), None, 1, (End::OutOfMemory, 137)),
-            (Signalled(9), None, 0, (End::Signalled, 137)),
-            (Exited(1), None, 1, (End::Exited, 1)),
-            (Signalled(9), Some(Signal::SIGTERM), 1, (End::Interrupted, 137)),
+            (Signalled(9), None, true, (End::OutOfMemory, 137)),
+            (Exited(137), None, true, (End::OutOfMemory, 137)),
+            (Signalled(9), None, false, (End::Signalled, 137)),
+            (Exited(1), None, true, (End::Exited, 1)),
+            (Signalled(9), Some(Signal::SIGTERM), true, (End::Interrupted, 137)),
         ] {
             let ending = explain(Some(own), interrupted, kills);
             assert_eq!((ending.kind, ending.status.unwrap()), expected);

@@ -10,12 +10,13 @@ use std::{
 
 use walkdir::WalkDir;
 
-use super::{errand::safe, launch};
+use super::launch;
 use crate::{
     Result,
     agent::Launch,
     diagnose::{self, Skipped, Survey},
     host::{Actor, Rights, watch},
+    text::safe,
 };
 
 /// Where a trace may be. A relative path is the caller's if it comes from `>`, and the command's if that writes it.

@@ -146,6 +146,7 @@ impl Claude {
     pub(super) fn find_sandbox(&self) -> Option<Sandbox> {
         let key = ["sandbox", "enabled"];
         Some(Sandbox {
+            mode: "on".into(),
             origin: self.settings.get(&key).filter(|enabled| *enabled.value == true)?.origin,
             needs: vec![
                 Requirement::Program(&["bwrap"]),

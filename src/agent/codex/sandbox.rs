@@ -63,7 +63,7 @@ impl Codex {
             _ => None,
         };
         let turn_off = self.change_mode(&mode, FULL_ACCESS);
-        Some(Sandbox { origin: mode.origin, needs: vec![needs], optional: false, turn_off, forbids })
+        Some(Sandbox { mode: mode.value, origin: mode.origin, needs: vec![needs], optional: false, turn_off, forbids })
     }
 
     fn change_mode(&self, from: &Sourced<String>, to: &str) -> Fix {

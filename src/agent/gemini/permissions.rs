@@ -104,6 +104,17 @@ impl Gemini {
         // Inside its container, it has this variable.
         let Sourced { value: needs, origin } =
             container.filter(|_| self.env().non_empty("SANDBOX").is_none()).or_else(each)?;
-        Some(Sandbox { turn_off: origin.change_to(false).disposable(), origin, needs, optional: false, forbids: None })
+        let mode = match needs.first() {
+            Some(Requirement::Program(programs)) => programs.join(" or "),
+            _ => "on".into(),
+        };
+        Some(Sandbox {
+            mode,
+            turn_off: origin.change_to(false).disposable(),
+            origin,
+            needs,
+            optional: false,
+            forbids: None,
+        })
     }
 }

@@ -28,7 +28,7 @@ use crate::{
     error::Doing,
     host::{Env, command::Ending},
     quota::{
-        Owner, Permit, Quota,
+        Owner, Permit, Presence, Quota,
         usage::{History, Meter, RateLimited, Used},
     },
     run::{errand::patiently, tree::Tree},
@@ -55,6 +55,7 @@ impl Args {
 
     pub fn run(&self, supervisor: &Supervisor, quota: &Quota) -> Result<u8, Abort> {
         let permit = supervisor.acquire(quota, self.turn.request(Owner::Wrapper(supervisor.front_process.clone())))?;
+        let _presence = Presence::admitted(self.name(), permit.lease());
         let history = History::from_now(&Env::current());
         supervisor.outlive_front();
         let (pid, mut relay) = match self.start(&permit) {

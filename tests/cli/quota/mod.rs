@@ -185,8 +185,6 @@ fn waiters_go_in_order_of_arrival_and_status_lists_them() {
         jobs.push(Job::call(&machine, &format!("echo {n} >>order")));
         await_calls(&machine, 1, n);
     }
-    let queued = preflight::quota::queued(&machine.path("~/.local/state/preflight"));
-    assert_eq!(queued, jobs.iter().map(|job| (job.pid(), "q".to_owned())).collect::<Vec<_>>());
     let shown = quota(&machine, "status").expect(0).stdout;
     insta::assert_snapshot!(regex::Regex::new(r"\w{13}  pid \d+|for .*").unwrap().replace_all(&shown, "…"), @r"
     quota q

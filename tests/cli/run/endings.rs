@@ -164,5 +164,9 @@ fn a_kill_that_the_kernel_counted_is_put_down_to_memory() {
         Ran::of(Command::new("mount").arg("--bind").arg(counters).arg("/proc/vmstat")).expect(0);
         run(&machine, "", "echo oom_kill 5 >vmstat; kill -KILL $$").expect(137);
         assert_eq!(receipt(&machine)["ending"]["kind"], "out-of-memory");
+        // A kill that the command outlived was not the one that ended it.
+        run(&machine, "", "echo oom_kill 6 >vmstat; sleep 4; kill -KILL $$").expect(137);
+        let receipt = receipt(&machine);
+        assert_eq!((&receipt["ending"]["kind"], &receipt["memory_kills"]), (&"signalled".into(), &1.into()));
     });
 }

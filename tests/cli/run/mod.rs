@@ -3,6 +3,7 @@
 mod admission;
 mod endings;
 mod lock;
+mod pooling;
 mod receipts;
 mod streams;
 mod stuck;

@@ -9,7 +9,7 @@ pub fn in_state_folder(machine: &Machine) -> Vec<Value> {
     glob::glob(pattern.to_str().unwrap()).unwrap().map(|path| receipt_at(machine, path.unwrap())).collect()
 }
 
-fn differences(machine: &Machine, a: &str, b: &str) -> Vec<String> {
+pub fn differences(machine: &Machine, a: &str, b: &str) -> Vec<String> {
     let ran = machine.preflight(&["diff", "--format=json", a, b]);
     let names: Vec<_> = ran.json()["conditions"]
         .as_array()
@@ -57,12 +57,14 @@ fn only_conditions_stand_in_the_way_of_pooling() {
     let commit = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m work";
     machine.sh(&format!("git init -q; {commit}")).expect(0);
     let usual = "--timeout 1h --condition cap=4096 --receipt";
-    run(&machine, &format!("{usual} a.json"), "true").expect(0);
+    machine.write("job", "true");
+    run(&machine, &format!("{usual} a.json"), ". ./job").expect(0);
     // The commit that counts is the one that the run started from.
-    run(&machine, "--timeout 60m --condition cap=4096 --receipt b.json", &format!("{commit}; exit 1")).expect(1);
+    machine.write("job", format!("{commit}; exit 1"));
+    run(&machine, "--timeout 60m --condition cap=4096 --receipt b.json", ". ./job").expect(1);
     assert_eq!(differences(&machine, "a.json", "b.json"), [""; 0]);
     machine.profile("env.MODE = 'fast'");
-    run(&machine, "--timeout 2h --condition cap=32768 --receipt c.json", "true").expect(0);
+    run(&machine, "--timeout 2h --condition cap=32768 --receipt c.json", ". ./job").expect(1);
     assert_eq!(differences(&machine, "a.json", "c.json"), ["commit", "declared.cap", "profile", "timeout"]);
 }
 
@@ -118,12 +120,14 @@ fn an_agents_cap_and_an_update_in_mid_run_are_conditions() {
     let mut machine = Machine::new();
     machine.claude(r#"{"model": "glm-5.2"}"#);
     machine.set("CLAUDE_CODE_MAX_OUTPUT_TOKENS", "4096");
-    run(&machine, "--receipt a.json", "true").expect(0);
+    machine.write("job", "true");
+    run(&machine, "--receipt a.json", ". ./job").expect(0);
     let claude = &receipt_at(&machine, "a.json")["conditions"]["agents"]["claude"];
     let recorded = ["version", "version_after", "model", "output_cap"].map(|name| claude[name].clone());
     assert_eq!(json!(recorded), json!(["2.1.358", "2.1.358", "glm-5.2", 4096]));
     machine.set("CLAUDE_CODE_MAX_OUTPUT_TOKENS", "32000");
-    run(&machine, "--receipt b.json", "sed -i s/358/359/ ../lib/node_modules/*/*/package.json").expect(0);
+    machine.write("job", "sed -i s/358/359/ ../lib/node_modules/*/*/package.json");
+    run(&machine, "--receipt b.json", ". ./job").expect(0);
     assert_eq!(differences(&machine, "a.json", "b.json"), ["agents.claude.output_cap", "agents.claude.version_after"]);
 }
 
@@ -137,7 +141,11 @@ fn a_workers_cap_behind_a_server_is_a_condition() {
         ));
         run(&machine, &format!("--receipt {receipt}"), "true").expect(0);
     }
-    let expected = ["agents.claude.output_cap_behind.codex/lab", "agents.codex.tool_timeouts.lab"];
+    let expected = [
+        "agents.claude.output_cap_behind.codex/lab",
+        "agents.codex.settings.mcp_servers",
+        "agents.codex.tool_timeouts.lab",
+    ];
     assert_eq!(differences(&machine, "a.json", "b.json"), expected);
 }
 

@@ -1,6 +1,11 @@
 //! Before it kills, `run` says what each process was waiting for.
 
-use std::{io::Read, net::TcpListener, process::Stdio};
+use std::{
+    fs::File,
+    io::{Read, Write},
+    net::TcpListener,
+    process::Stdio,
+};
 
 use super::*;
 use crate::support::{Disk, throwaway};
@@ -34,6 +39,51 @@ fn names_the_quota_that_a_call_is_queued_on() {
     let queued: Vec<_> =
         processes.iter().filter(|process| process["wait"] == "quota").map(|process| &process["on"]).collect();
     assert_eq!(queued, ["glm"]);
+}
+
+#[test]
+fn a_wait_for_a_turn_is_no_stall_but_a_silence_after_it_is() {
+    let mut machine = Machine::new();
+    machine.profile("quota.glm.concurrency = 1\nquota.outer.concurrency = 1");
+    let mut holder = machine.command(binary());
+    let holder = holder.args(["quota", "run", "glm", "--", "sh", "-c", HOLD]).spawn().unwrap();
+    pid_in(&machine, "held");
+    for wrapper in ["", "preflight quota run outer --"] {
+        let script = format!("{wrapper} preflight quota run glm --max-wait 4s -- true; touch waited; sleep 600");
+        run(&machine, "--stall 2s", &script).expect(124);
+        assert_eq!(receipt(&machine)["ending"]["kind"], "stall");
+        machine.sh("rm waited").expect(0);
+    }
+    machine.write("go", "");
+    assert_eq!(status_of(holder), Some(0));
+}
+
+#[test]
+fn only_the_runs_own_writes_to_a_shared_log_or_terminal_are_progress() {
+    let machine = Machine::new();
+    let log = File::options().create(true).append(true).open(machine.path("log")).unwrap();
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let mut screen = File::from(terminal.master);
+    std::thread::spawn(move || std::io::copy(&mut screen, &mut std::io::sink()));
+    for mut shared in [log, File::from(terminal.slave)] {
+        let script = "for i in 1 2 3 4 5 6 7 8; do echo own; sleep 0.5; done; touch worked; sleep 600";
+        let mut command = guarded(&machine, "--stall 3s --timeout 40s", script);
+        let mut child =
+            command.stdout(shared.try_clone().unwrap()).stderr(shared.try_clone().unwrap()).spawn().unwrap();
+        assert!(eventually(PATIENCE, || shared.write_all(b".").is_ok() && child.try_wait().unwrap().is_some()));
+        assert_eq!(status_of(child), Some(124));
+        assert_eq!(receipt(&machine)["ending"]["kind"], "stall");
+        machine.sh("rm worked").expect(0);
+    }
+    assert_eq!(machine.read("log").matches("own\n").count(), 8);
+}
+
+#[test]
+fn output_that_cannot_be_written_fails_the_run() {
+    let machine = Machine::new();
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    assert_eq!(status_of(guarded(&machine, "--stall 1m", "echo lost").stdout(full).spawn().unwrap()), Some(1));
+    assert!(receipt(&machine)["ending"]["reason"].as_str().unwrap().contains("No space left"));
 }
 
 #[test]

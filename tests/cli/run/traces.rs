@@ -18,8 +18,22 @@ fn only_what_this_run_wrote_is_diagnosed_and_the_status_stays() {
     let machine = Machine::new();
     machine.write("logs/earlier.jsonl", FAIR);
     run(&machine, "--trace logs", "head -n 2 logs/earlier.jsonl >logs/cut.jsonl").expect(0);
-    assert_eq!(verdicts(&machine), ["logs/cut.jsonl infra"]);
-    assert_eq!(receipt(&machine)["diagnosis"]["runs"][0]["causes"][0]["id"], "run.stall");
+    assert_eq!(verdicts(&machine), ["logs/cut.jsonl unknown"]);
+    assert_eq!(receipt(&machine)["diagnosis"]["runs"][0]["suspects"][0]["id"], "run.stall");
+}
+
+#[test]
+fn a_trace_that_breaks_off_is_a_stall_only_if_run_saw_one() {
+    let machine = Machine::new();
+    machine.write("fair", FAIR);
+    for (limit, verdict) in [("--timeout 2s", "unknown"), ("--stall 2s", "infra")] {
+        let ran = run(&machine, &format!("{limit} --trace t.jsonl"), "head -n 3 fair >t.jsonl; sleep 600").expect(124);
+        assert_eq!(verdicts(&machine), [format!("t.jsonl {verdict}")]);
+        // What `run` said is evidence for a later diagnosis too.
+        machine.write("t.stderr", ran.stderr);
+        assert_eq!(machine.preflight(&["diagnose", "t.jsonl", "--format=json"]).json()["runs"][0]["verdict"], verdict);
+        machine.sh("rm t.stderr").expect(0);
+    }
 }
 
 #[test]

@@ -1,0 +1,141 @@
+//! The conditions that come from the command line: which program ran, and how it was told to behave.
+
+use std::{collections::BTreeMap, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+use super::{invocation::Invocation, launch, options};
+use crate::{
+    agent::Launch,
+    engine::EnvChange,
+    host::fs,
+    profile::AgentName,
+    text::{self, printable, secret},
+};
+
+/// What stands for an argument that `--task` names.
+const TASK: &str = "{task}";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Program {
+    /// The file name of the program behind all wrappers.
+    name: String,
+    /// The wrappers that limit it, such as `timeout 1h`.
+    limits: Vec<String>,
+    #[serde(flatten)]
+    kind: Kind,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Kind {
+    Agent {
+        agent: AgentName,
+        /// All but the task and the form of the output. A file stands as a digest of its content.
+        options: BTreeMap<String, Vec<String>>,
+    },
+    /// A program that is not understood, so that any of its words may be a condition.
+    Other {
+        arguments: Vec<String>,
+        /// What wrappers do to its environment.
+        env: Vec<String>,
+        /// Of its file, or of its script if it is an interpreter. `None` if that cannot be read.
+        digest: Option<String>,
+    },
+}
+
+impl Program {
+    /// `tasks` are the words that only say which task this is. It must be called as the run's user.
+    pub fn of(invocation: &Invocation, tasks: &[String], launch: &Launch) -> Self {
+        let recorded = |words: &[String]| {
+            let words: Vec<_> = words.iter().map(|word| printable(&without_task(word, tasks))).collect();
+            secret::redact_command(&words).iter().map(|word| portable(word, launch)).collect::<Vec<_>>()
+        };
+        let kind = match invocation.agent() {
+            Some(agent) => {
+                let mut options = options::of(agent, &recorded(&invocation.arguments));
+                for value in options.values_mut().flatten().filter(|value| value.contains(['/', '.'])) {
+                    if let Some(digest) = digest_of_file(&launch::folder(launch).join(restored(value, launch))) {
+                        *value = format!("file:{digest}");
+                    }
+                }
+                Kind::Agent { agent, options }
+            }
+            None => Kind::Other {
+                arguments: recorded(&invocation.arguments),
+                env: recorded(&invocation.env.iter().filter_map(as_word).collect::<Vec<_>>()),
+                digest: digest_of_code(invocation, launch),
+            },
+        };
+        let limits = invocation.limits.iter().map(|words| recorded(words).join(" ")).collect();
+        Self { name: text::safe(invocation.name()), limits, kind }
+    }
+}
+
+fn without_task(word: &str, tasks: &[String]) -> String {
+    let is_task = |text: &str| tasks.iter().any(|task| task == text);
+    match word.split_once('=') {
+        _ if is_task(word) => TASK.into(),
+        Some((name, value)) if is_task(value) => format!("{name}={TASK}"),
+        _ => word.into(),
+    }
+}
+
+/// Returns `None` for a key, which is no condition.
+fn as_word(change: &EnvChange) -> Option<String> {
+    match change {
+        EnvChange::Clear => Some("--ignore-environment".into()),
+        EnvChange::Unset(name) => Some(format!("--unset={name}")),
+        EnvChange::Set(name, _) if secret::is_secret_name(name) => None,
+        EnvChange::Set(name, value) => Some(format!("{name}={value}")),
+    }
+}
+
+/// The folders whose paths differ between machines and worktrees, and what stands for each.
+fn places(launch: &Launch) -> [(&'static str, &Path); 2] {
+    [("{workspace}", &launch.workspace), ("{home}", &launch.user.home)]
+}
+
+/// Takes the paths of the workspace and the home out of `text`.
+pub fn portable(text: &str, launch: &Launch) -> String {
+    let mut text = text.to_owned();
+    for (name, folder) in places(launch).into_iter().filter(|(_, folder)| folder.parent().is_some()) {
+        text = text.replace(&*folder.to_string_lossy(), name);
+    }
+    text
+}
+
+fn restored(text: &str, launch: &Launch) -> String {
+    places(launch).iter().fold(text.into(), |text, (name, folder)| text.replace(name, &folder.to_string_lossy()))
+}
+
+/// Long enough to tell two values apart, and too short to confirm a guess at one among many.
+pub fn digest(bytes: &[u8]) -> String {
+    text::sha256(bytes)[..8].into()
+}
+
+/// Returns `None` unless `path` is a regular file that can be read. Nothing else is opened: that would disturb the
+/// writer of a named pipe.
+pub fn digest_of_file(path: &Path) -> Option<String> {
+    if !fs::metadata(path).ok()??.is_file() {
+        return None;
+    }
+    Some(digest(&fs::read(path).ok()??))
+}
+
+fn digest_of_code(invocation: &Invocation, launch: &Launch) -> Option<String> {
+    const INTERPRETERS: [&str; 9] = ["bash", "bun", "dash", "deno", "node", "perl", "python", "ruby", "sh"];
+    let language = invocation.name().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    if INTERPRETERS.contains(&language)
+        && let Some(script) = invocation.arguments.iter().find(|word| !word.starts_with('-') && *word != "run")
+        && let Some(digest) = digest_of_file(&launch::folder(launch).join(script))
+    {
+        return Some(digest);
+    }
+    let file = launch.env.which(&invocation.program, &launch::program_folder(invocation, launch))?;
+    // Hashing a large executable would take longer than all the checks, and its size changes with nearly every build.
+    match fs::metadata(&file).ok()??.len() {
+        size if size > 4 << 20 => Some(format!("{size} bytes")),
+        _ => digest_of_file(&file),
+    }
+}
