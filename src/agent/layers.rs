@@ -133,18 +133,33 @@ pub struct Layer {
 
 impl Layer {
     pub fn file(launch: &Launch, path: &Path, format: Format, owner: Owner) -> Self {
+        Self::file_parsed_by(launch, path, format, owner, |text| format.parse(text))
+    }
+
+    /// For a file of which `parse` gives only what matters.
+    pub fn file_parsed_by(
+        launch: &Launch,
+        path: &Path,
+        format: Format,
+        owner: Owner,
+        parse: impl FnOnce(&str) -> crate::Result<Value>,
+    ) -> Self {
         let label = launch.user.shorten(path);
         let read =
             launch.read(path).and_then(|bytes| bytes.map(|bytes| fs::utf8(&bytes).map(Arc::<str>::from)).transpose());
         let layer = match read {
-            Ok(Some(text)) => Self::parsed(label, text, format, owner),
+            Ok(Some(text)) => Self::of_tree(label, parse(&text), text, format, owner),
             other => Self { error: other.err().map(|error| error.message), ..Self::given(label, Value::Null) },
         };
         Self { owner, format, path: Some(path.into()), ..layer }
     }
 
     pub fn parsed(label: String, text: Arc<str>, format: Format, owner: Owner) -> Self {
-        match format.parse(&text) {
+        Self::of_tree(label, format.parse(&text), text, format, owner)
+    }
+
+    fn of_tree(label: String, tree: crate::Result<Value>, text: Arc<str>, format: Format, owner: Owner) -> Self {
+        match tree {
             Ok(tree) => Self { owner, format, text, ..Self::given(label, tree) },
             Err(error) => Self { owner, text, error: Some(error.message), ..Self::given(label, Value::Null) },
         }

@@ -7,70 +7,14 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use super::{Edit, Format, Node, Part, Want, journal::Journal, node::Fingerprint, obstacle};
+use super::{
+    Edit, Format, Node, Part, Record, Want, fingerprint::Fingerprint, journal::Journal, obstacle, record::PartRecord,
+};
 use crate::{
     Result, bail,
     host::{Actor, User, fs, process::Process},
+    text::secret::MASK,
 };
-
-/// One path's change, as the journal keeps it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    pub path: PathBuf,
-    /// The account that made it, if that was not the one that ran preflight.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
-    /// The old content was not kept.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub secret: bool,
-    pub before: Fingerprint,
-    pub after: Fingerprint,
-    /// Empty if the whole path was ours.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub parts: Vec<PartRecord>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct PartRecord {
-    #[serde(flatten)]
-    pub part: Part,
-    pub before: Option<Value>,
-    pub after: Option<Value>,
-    /// How many of the key's names existed before.
-    pub depth: usize,
-}
-
-impl Record {
-    /// The record of one of its parts, or of the whole path. `None` if that is not what it changed.
-    pub fn only(&self, part: Option<&Part>) -> Option<Self> {
-        let parts: Vec<_> = self.parts.iter().filter(|change| Some(&change.part) == part).cloned().collect();
-        let Self { path, user, secret, before, after, .. } = self;
-        (parts.is_empty() == part.is_none()).then(|| Self {
-            path: path.clone(),
-            user: user.clone(),
-            secret: *secret,
-            before: before.clone(),
-            after: after.clone(),
-            parts,
-        })
-    }
-
-    /// Makes it start where an earlier change of the same thing did.
-    pub fn follow(&mut self, earlier: &Self) {
-        self.before = earlier.before.clone();
-        for (change, earlier) in self.parts.iter_mut().zip(&earlier.parts) {
-            (change.before, change.depth) = (earlier.before.clone(), earlier.depth);
-        }
-    }
-
-    /// An error if the account is gone: nobody else may stand in for it.
-    pub fn actor(&self) -> Result<Actor> {
-        self.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)
-    }
-}
 
 pub(super) struct Entry {
     pub actor: Actor,
@@ -96,7 +40,7 @@ impl Entry {
         // An agent's configuration often comes to hold keys.
         let private = matches!(part.format, Format::Toml | Format::Json | Format::CommentedJson | Format::Jsonc);
         let mode = self.new.mode().unwrap_or(if private { 0o600 } else { unmasked(0o644) });
-        self.new = Node::File { content: text.into_bytes().into(), mode };
+        self.new = Node::File { content: part.format.encode(text).into(), mode };
         self.parts.insert(part.clone());
     }
 
@@ -110,9 +54,7 @@ impl Entry {
             Want::Secret(content) => Node::File { content: content.clone(), mode: 0o600 },
             Want::Folder { mode: wanted } => Node::Folder { mode: mode(wanted, 0o755) },
             Want::Part(part, value) => {
-                let text = self.new.text()?;
-                let text =
-                    value.as_ref().map_or_else(|| part.remove(text, part.key.len()), |value| part.set(text, value))?;
+                let text = part.assign(&self.new.text_in(part.format)?, value.as_ref(), part.key.len())?;
                 self.rewrite(text, part);
                 return Ok(());
             }
@@ -124,7 +66,7 @@ impl Entry {
 
     /// False if somebody has changed the part since.
     fn undo_part(&mut self, change: &PartRecord, file_was_absent: bool) -> Result<bool> {
-        let PartRecord { part, before, after, depth } = change;
+        let PartRecord { part, before, after, depth, .. } = change;
         let Ok(tree) = self.new.parse(part.format) else { return Ok(false) };
         if !part.holds(&tree, after.as_ref()) || self.new == Node::Absent {
             return Ok(part.holds(&tree, before.as_ref()));
@@ -132,8 +74,7 @@ impl Entry {
         if before.is_none() && part.is_needed_in(&tree) {
             return Ok(false);
         }
-        let text = self.new.text()?;
-        let text = before.as_ref().map_or_else(|| part.remove(text, *depth), |before| part.set(text, before))?;
+        let text = part.assign(&self.new.text_in(part.format)?, before.as_ref(), *depth)?;
         let gone = file_was_absent && !self.must_stay && part.format.is_blank(&text);
         self.rewrite(text, part);
         if gone {
@@ -150,6 +91,8 @@ impl Entry {
             before: part.get(&old).cloned(),
             after: part.get(&new).cloned(),
             depth: part.depth_in(&old),
+            before_withheld: false,
+            after_withheld: false,
         };
         Ok(self.parts.iter().map(record).filter(|record| record.before != record.after).collect())
     }
@@ -226,10 +169,9 @@ impl Draft {
         Ok(entry)
     }
 
-    /// Says whether the edit changed anything.
+    /// Says whether the edit changed anything. One that fails leaves the draft as it was.
     pub fn make(&mut self, edit: &Edit) -> Result<bool> {
         let (path, actor) = (self.real_path(edit)?, self.actor.with(edit.rights));
-        self.steps.push((path.clone(), Step::Make(edit.clone())));
         let is_gift = edit.for_user && actor != self.actor;
         let owner = if is_gift { self.user.clone() } else { None };
         let entry = self.entry_to_change(&path, &actor)?;
@@ -241,26 +183,35 @@ impl Draft {
         let changed = entry.new != previous;
         if previous == Node::Absent && changed {
             // The way to the user's folder must be open to them, whatever root's umask.
-            self.make_parents(&path, &actor, is_gift.then_some(0o755))?;
+            if let Err(error) = self.make_parents(&path, &actor, is_gift.then_some(0o755)) {
+                self.entry(&path, &actor)?.new = previous;
+                return Err(error);
+            }
         }
+        self.steps.push((path, Step::Make(edit.clone())));
         Ok(changed)
     }
 
     fn make_parents(&mut self, path: &Path, actor: &Actor, mode: Option<u32>) -> Result<()> {
+        let mut missing = Vec::new();
         for folder in path.ancestors().skip(1) {
-            let entry = self.entry(folder, actor)?;
-            match entry.new {
+            match self.entry(folder, actor)?.new {
                 Node::Folder { .. } => break,
                 Node::File { .. } => bail!("cannot create {}: {} is a file", path.display(), folder.display()),
-                Node::Absent => entry.make(&Want::Folder { mode })?,
+                Node::Absent => missing.push(folder),
             }
         }
-        Ok(())
+        missing.into_iter().try_for_each(|folder| self.entry(folder, actor)?.make(&Want::Folder { mode }))
+    }
+
+    /// A draft for the same user, with nothing in it.
+    pub fn blank(&self) -> Self {
+        Self { actor: self.actor.clone(), user: self.user.clone(), ..Self::default() }
     }
 
     /// The same work on these paths alone, starting from what they hold now.
     pub(super) fn again(&self, paths: &BTreeSet<PathBuf>, journal: &Journal) -> Result<Self> {
-        let mut draft = Self { actor: self.actor.clone(), user: self.user.clone(), ..Self::default() };
+        let mut draft = self.blank();
         for (_, step) in self.steps.iter().filter(|(path, _)| paths.contains(path)) {
             match step {
                 Step::Make(edit) => drop(draft.make(edit)?),
@@ -311,7 +262,7 @@ impl Draft {
             return self.undo_parts(record);
         }
         let now = entry.new.fingerprint();
-        let same_content = matches!((&now, &record.after), (Fingerprint::File { sha256: a, .. }, Fingerprint::File { sha256: b, .. }) if a == b);
+        let same_content = now.content().is_some() && now.content() == record.after.content();
         if now == record.before {
             Ok(())
         } else if now == record.after || (same_content && record.parts.is_empty()) {
@@ -331,7 +282,9 @@ impl Draft {
         records.sort_by_key(|record| (Reverse(&record.path), record.parts.iter().any(|change| change.part.is_vital())));
         for journalled in records {
             if journalled.parts.is_empty() {
-                self.undo(journalled, journal)?;
+                if let Err(error) = self.undo(journalled, journal) {
+                    self.leave(journalled, &format!("cannot be put back: {error}"));
+                }
             } else if let Some(record) = self.reopen(journalled) {
                 self.steps.push((record.path.clone(), Step::Restore(journalled.clone())));
                 self.undo_parts(&record)?;
@@ -344,6 +297,10 @@ impl Draft {
         let mut changes: Vec<_> = record.parts.iter().rev().collect();
         changes.sort_by_key(|change| change.part.is_vital());
         for change in changes {
+            if change.before_withheld || change.after_withheld {
+                self.leave_secret(record, change);
+                continue;
+            }
             let entry = self.entries.get_mut(&record.path).expect("the record has been reopened");
             if !entry.undo_part(change, record.before == Fingerprint::Absent)? {
                 self.leave(record, &format!("has had {} changed since", change.part));
@@ -358,9 +315,14 @@ impl Draft {
             Fingerprint::Absent => Ok(Node::Absent),
             Fingerprint::Folder { mode } => Ok(Node::Folder { mode: *mode }),
             Fingerprint::File { .. } if record.secret => Err("is a secret, whose earlier value is never kept"),
-            Fingerprint::File { sha256, mode } => {
+            Fingerprint::File { mode, .. } => {
                 let mode = self.entries[&record.path].new.mode().filter(|_| !with_mode).unwrap_or(*mode);
-                Ok(Node::File { content: journal.blob(sha256)?.into(), mode })
+                match self.old_content(record, journal) {
+                    Ok(content) => Ok(Node::File { content: content.into(), mode }),
+                    // The keys' old values are in the record too, without their spelling.
+                    Err(_) if !record.parts.is_empty() => return self.undo_parts(record),
+                    Err(error) => return Err(error),
+                }
             }
         };
         match old {
@@ -378,6 +340,25 @@ impl Draft {
             }
         }
         Ok(())
+    }
+
+    /// What the path held before a change that is still exactly as it was made.
+    fn old_content(&mut self, record: &Record, journal: &Journal) -> Result<Vec<u8>> {
+        let restored = journal.restore(record, self.entries[&record.path].new.bytes()?)?;
+        if restored.lacks_secret {
+            self.leave(
+                record,
+                &format!("has {MASK} in place of a secret, which is never kept and is no longer at hand"),
+            );
+        }
+        for change in record.parts.iter().filter(|change| change.before_withheld) {
+            self.leave_secret(record, change);
+        }
+        Ok(restored.content)
+    }
+
+    fn leave_secret(&mut self, record: &Record, change: &PartRecord) {
+        self.leave(record, &format!("keeps {} as it is, since a secret's value is never journalled", change.part));
     }
 
     fn holds_anything(&self, path: &Path) -> Result<bool> {
@@ -409,20 +390,5 @@ impl Draft {
 
     pub fn is_empty(&self) -> bool {
         self.changed().next().is_none()
-    }
-
-    /// Working these out parses each edited file again, so an editor's slip is an error here and never a write.
-    pub fn records(&self) -> Result<Vec<Record>> {
-        let record = |(path, entry): (&PathBuf, &Entry)| {
-            Ok(Record {
-                path: path.clone(),
-                user: entry.actor.name().map(Into::into),
-                secret: entry.secret,
-                before: entry.old.fingerprint(),
-                after: entry.new.fingerprint(),
-                parts: entry.part_records().map_err(|error| error.at(path.display()))?,
-            })
-        };
-        self.changed().map(record).collect()
     }
 }

@@ -7,13 +7,14 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fs::File,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Node, Record, in_place, write::together, writers};
+use super::{Draft, Record, Withheld, in_place, saved::Restored, write::together, writers};
 use crate::{
     Error, Result,
     host::{
@@ -24,7 +25,8 @@ use crate::{
     text,
 };
 
-const FORMAT: u32 = 1;
+/// Format 1 kept each old file whole, and its hashes had no salt.
+const FORMAT: u32 = 2;
 
 /// How long to keep trying a file at which other writers are always first.
 const LONGEST_CONTEST: Duration = Duration::from_secs(20);
@@ -42,6 +44,9 @@ pub struct Generation {
     pub actions: Vec<String>,
     /// All that profiles have declared and changed up to here, oldest first.
     pub owned: Vec<Owned>,
+    /// For the hashes. It is handed on, so that they can be compared across generations.
+    #[serde(default)]
+    salt: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -82,20 +87,32 @@ pub struct Companions<'a> {
     pub files: Vec<(PathBuf, &'a [u8])>,
 }
 
-pub struct Journal(PathBuf);
+pub struct Journal {
+    state: PathBuf,
+    withheld: Withheld,
+}
 
 impl Journal {
     pub fn under(state: &Path) -> Self {
-        Self(state.into())
+        Self { state: state.into(), withheld: Withheld::default() }
+    }
+
+    /// The same journal, which keeps these secrets out of what it writes, and puts them back into what it restores.
+    pub fn withholding(self, withheld: Withheld) -> Self {
+        Self { withheld, ..self }
+    }
+
+    pub fn withheld(&self) -> &Withheld {
+        &self.withheld
     }
 
     fn path(&self, number: u32, extension: &str) -> PathBuf {
-        self.0.join(format!("generations/{number}.{extension}"))
+        self.state.join(format!("generations/{number}.{extension}"))
     }
 
     pub fn numbers(&self) -> Result<BTreeSet<u32>> {
-        stored::require_trusted(&self.0)?;
-        let files = fs::list(&self.0.join("generations"))?;
+        stored::require_trusted(&self.state)?;
+        let files = fs::list(&self.state.join("generations"))?;
         Ok(files.iter().filter_map(|file| file.file_stem()?.to_str()?.parse().ok()).collect())
     }
 
@@ -169,14 +186,24 @@ impl Journal {
     }
 
     pub fn blob(&self, sha256: &str) -> Result<Vec<u8>> {
-        Blobs::under(&self.0).read(sha256)
+        Blobs::under(&self.state).read(sha256)
+    }
+
+    /// What a file held before `record`'s change, given what that change left in it.
+    pub(super) fn restore(&self, record: &Record, new: &[u8]) -> Result<Restored> {
+        let unusable = || Error::new(format!("the record of {} is damaged", record.path.display()));
+        let saved = record.saved().ok_or_else(unusable)?;
+        let blob = saved.blob.as_ref().map(|sha256| self.blob(sha256)).transpose().map_err(|error| {
+            error.at(record.path.display()).hint("restore that copy from a backup, or roll back less far")
+        })?;
+        saved.restore(blob.unwrap_or_default(), new, &self.withheld).ok_or_else(unusable)
     }
 
     /// Takes the lock that lets one apply or rollback run at a time, and clears up after one that was cut short.
     pub fn begin(&self, patience: Duration) -> Result<Transaction<'_>> {
-        fs::create_private_folder(&self.0)?;
-        stored::require_trusted(&self.0)?;
-        let lock = self.0.join("apply.lock");
+        fs::create_private_folder(&self.state)?;
+        stored::require_trusted(&self.state)?;
+        let lock = self.state.join("apply.lock");
         progress::say("waiting for another apply or rollback to finish");
         let Some(lock) = fs::lock(&lock, patience)? else {
             let message =
@@ -185,7 +212,7 @@ impl Journal {
         };
         progress::take();
         for folder in ["", "blobs", "generations"] {
-            fs::list(&self.0.join(folder))?
+            fs::list(&self.state.join(folder))?
                 .iter()
                 .filter(|path| fs::is_staging(path))
                 .try_for_each(|left| fs::remove(left))?;
@@ -197,15 +224,25 @@ impl Journal {
         if is_pending && !begun {
             self.close(newest, "cut")?;
         }
-        let generation = Generation { number: newest, ..generation };
-        let mut transaction =
-            Transaction { journal: self, _lock: lock, begun, saved: HashSet::new(), generation, notes };
+        let mut generation = Generation { number: newest, ..generation };
+        if generation.salt.is_empty() {
+            generation.salt = format!("{:032x}", fastrand::u128(..));
+        }
+        let mut transaction = Transaction {
+            journal: self,
+            _lock: lock,
+            begun,
+            saved: HashSet::new(),
+            unsaved: BTreeMap::new(),
+            generation,
+            notes,
+        };
         if transaction.begun {
-            in_place::finish(&self.0)?;
+            in_place::finish(&self.state)?;
             for record in &transaction.generation.files {
                 // What cannot be reached any more is in nobody's way.
                 let _ = record.actor().and_then(|actor| {
-                    actor.act(|| fs::remove(&fs::staging_path(&record.path, &self.0)))?;
+                    actor.act(|| fs::remove(&fs::staging_path(&record.path, &self.state)))?;
                     actor.act(|| writers::clear_after_crash(&record.path))
                 });
             }
@@ -228,6 +265,8 @@ pub struct Transaction<'a> {
     begun: bool,
     /// The blobs that are known to be on the disk, and whole.
     saved: HashSet<String>,
+    /// The blobs that the records which are about to be committed need.
+    unsaved: BTreeMap<String, Arc<[u8]>>,
     pub generation: Generation,
     /// What was amiss with the journal when it began.
     pub notes: Vec<String>,
@@ -235,9 +274,26 @@ pub struct Transaction<'a> {
 
 impl Transaction<'_> {
     fn advance(&mut self) {
-        let Generation { number, owned, profile, .. } = std::mem::take(&mut self.generation);
+        let Generation { number, owned, profile, salt, .. } = std::mem::take(&mut self.generation);
         self.generation =
-            Generation { number: number + 1, time: Timestamp::now(), owned, profile, ..Generation::default() };
+            Generation { number: number + 1, time: Timestamp::now(), owned, profile, salt, ..Generation::default() };
+    }
+
+    /// What is to be journalled for a draft.
+    pub fn records(&mut self, draft: &Draft) -> Result<Vec<Record>> {
+        // A secret that is being replaced or removed may stand in another file too.
+        let mut withheld = self.journal.withheld.clone();
+        for (_, entry) in draft.changed().filter(|(_, entry)| entry.secret) {
+            withheld.add_value(entry.old.bytes().unwrap_or_default());
+        }
+        let mut records = Vec::new();
+        for (path, entry) in draft.changed() {
+            let (record, blob) = Record::of(path.clone(), entry, &withheld, &self.generation.salt)
+                .map_err(|error| error.at(path.display()))?;
+            self.unsaved.extend(record.saved.as_ref().and_then(|saved| saved.blob.clone()).zip(blob));
+            records.push(record);
+        }
+        Ok(records)
     }
 
     /// Journals the draft's records, with their companions, and then writes the draft. A file that another program
@@ -254,7 +310,8 @@ impl Transaction<'_> {
                 return Err(Error::new(message).hint("it was left as it is; try again when that program has finished"));
             }
             let again = draft.again(&contested, self.journal)?;
-            contested = self.journal_and_write(&again, again.records()?, Companions::default())?;
+            let records = self.records(&again)?;
+            contested = self.journal_and_write(&again, records, Companions::default())?;
         }
         Ok(())
     }
@@ -267,23 +324,24 @@ impl Transaction<'_> {
         companions: Companions,
     ) -> Result<BTreeSet<PathBuf>> {
         self.generation.files.extend(records);
+        // What was owned before may be from format 1, or from before a secret was declared.
+        for owned in &mut self.generation.owned {
+            owned.record.withhold(&self.journal.withheld, &self.generation.salt);
+        }
+        let unsaved = std::mem::take(&mut self.unsaved);
         let Companions { mut blobs, mut files } = companions;
-        let replaced = draft.changed().filter_map(|(_, entry)| match &entry.old {
-            Node::File { content, .. } if !entry.secret => Some(&**content),
-            _ => None,
-        });
-        blobs.extend(replaced.map(|bytes| (text::sha256(bytes), bytes)));
+        blobs.extend(unsaved.iter().map(|(sha256, bytes)| (sha256.clone(), &**bytes)));
         let generation = stored::encode(&self.generation, FORMAT);
         files.insert(0, (self.journal.path(self.generation.number, "pending"), &generation));
         self.save(Companions { blobs, files })?;
         self.begun = true;
         progress::begin_changes()?;
-        draft.write(&self.journal.0)
+        draft.write(&self.journal.state)
     }
 
     /// Writes the blobs that are missing or damaged, and then the files, which so never name a blob that is not there.
     pub fn save(&mut self, Companions { blobs, files }: Companions) -> Result<()> {
-        let store = Blobs::under(&self.journal.0);
+        let store = Blobs::under(&self.journal.state);
         let unseen = blobs.iter().filter(|(sha256, _)| !self.saved.contains(*sha256));
         let mut writes: Vec<_> = unseen.map(|(sha256, bytes)| (store.path(sha256), *bytes)).collect();
         writes.retain(|(path, bytes)| !stored::holds(path, bytes));
@@ -294,7 +352,7 @@ impl Transaction<'_> {
             .into_iter()
             .try_for_each(fs::Staged::commit)?;
         if !folders.is_empty() {
-            let folders: Vec<_> = folders.into_iter().chain([self.journal.0.as_path()]).collect();
+            let folders: Vec<_> = folders.into_iter().chain([self.journal.state.as_path()]).collect();
             together(&folders, |folder| fs::sync_folder(folder))?;
         }
         self.saved.extend(blobs.into_keys());

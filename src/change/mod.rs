@@ -5,13 +5,17 @@
 mod action;
 mod diff;
 mod draft;
+mod fingerprint;
 pub mod format;
 mod in_place;
 pub mod journal;
 mod node;
 mod obstacle;
 mod part;
+mod record;
+mod saved;
 pub mod shell;
+mod withheld;
 mod write;
 mod writers;
 
@@ -22,12 +26,14 @@ use std::{
 
 pub use action::{Action, RunCommand, Stage};
 pub use diff::FileDiff;
-pub use draft::{Draft, Record};
+pub use draft::Draft;
 pub use format::Format;
 pub use node::Node;
 pub use obstacle::obstacle;
 pub use part::Part;
+pub use record::Record;
 use serde_json::Value;
+pub use withheld::Withheld;
 
 use crate::{
     Result,

@@ -1,36 +1,19 @@
 //! What is at a path, in memory.
 
-use std::{os::unix::fs::MetadataExt, path::Path, sync::Arc};
+use std::{borrow::Cow, os::unix::fs::MetadataExt, path::Path, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use super::{Format, Want};
-use crate::{Result, bail, host::fs, text};
+use super::{
+    Format, Want,
+    fingerprint::{Digest, Fingerprint},
+    format::Document,
+};
+use crate::{Result, bail, host::fs};
 
 #[derive(Clone, PartialEq)]
 pub enum Node {
     Absent,
     File { content: Arc<[u8]>, mode: u32 },
     Folder { mode: u32 },
-}
-
-/// A node as the journal names it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase", tag = "kind")]
-pub enum Fingerprint {
-    Absent,
-    File { sha256: String, mode: u32 },
-    Folder { mode: u32 },
-}
-
-impl Fingerprint {
-    pub fn mode(&self) -> Option<u32> {
-        match self {
-            Self::Absent => None,
-            Self::File { mode, .. } | Self::Folder { mode } => Some(*mode),
-        }
-    }
 }
 
 impl Node {
@@ -53,16 +36,25 @@ impl Node {
     }
 
     /// A missing file reads as an empty one.
-    pub fn text(&self) -> Result<&str> {
+    pub fn bytes(&self) -> Result<&[u8]> {
         match self {
-            Self::Absent => Ok(""),
-            Self::File { content, .. } => fs::utf8(content),
+            Self::Absent => Ok(&[]),
+            Self::File { content, .. } => Ok(content),
             Self::Folder { .. } => bail!("it is a folder, and a file is wanted"),
         }
     }
 
-    pub fn parse(&self, format: Format) -> Result<Value> {
-        format.parse(self.text()?)
+    pub fn text(&self) -> Result<&str> {
+        fs::utf8(self.bytes()?)
+    }
+
+    /// The text that this format's editor works on.
+    pub fn text_in(&self, format: Format) -> Result<Cow<'_, str>> {
+        format.decode(self.bytes()?)
+    }
+
+    pub fn parse(&self, format: Format) -> Result<Document> {
+        format.open(&self.text_in(format)?)
     }
 
     /// An error means that no edit can make it so: a folder in a file's place, or a file that does not parse.
@@ -82,7 +74,7 @@ impl Node {
     pub fn fingerprint(&self) -> Fingerprint {
         match self {
             Self::Absent => Fingerprint::Absent,
-            Self::File { content, mode } => Fingerprint::File { sha256: text::sha256(content), mode: *mode },
+            Self::File { content, mode } => Fingerprint::File { content: Digest::of(content), mode: *mode },
             Self::Folder { mode } => Fingerprint::Folder { mode: *mode },
         }
     }

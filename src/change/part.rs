@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::format::{self, Format, Operation, lookup};
+use super::format::{self, Document, Format, Operation};
 use crate::Result;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,8 +27,8 @@ impl Part {
     }
 
     /// Its value in a parsed file.
-    pub fn get<'a>(&self, tree: &'a Value) -> Option<&'a Value> {
-        let value = lookup(tree, &self.key)?;
+    pub fn get<'a>(&self, file: &'a Document) -> Option<&'a Value> {
+        let value = file.get(&self.key)?;
         match &self.item {
             Some(item) => value.as_array()?.iter().any(|held| held == item).then_some(&Value::Bool(true)),
             None if self.format == Format::Git => value.as_array()?.last(),
@@ -36,8 +36,8 @@ impl Part {
         }
     }
 
-    pub fn holds(&self, tree: &Value, wanted: Option<&Value>) -> bool {
-        match (self.get(tree), wanted) {
+    pub fn holds(&self, file: &Document, wanted: Option<&Value>) -> bool {
+        match (self.get(file), wanted) {
             (Some(value), Some(wanted)) => format::same(value, wanted),
             (value, wanted) => value == wanted,
         }
@@ -50,17 +50,14 @@ impl Part {
     }
 
     /// Whether it is vital, and somebody else's keys rest on it.
-    pub fn is_needed_in(&self, tree: &Value) -> bool {
-        let table =
-            lookup(tree, &self.key[..self.key.len() - 1]).and_then(Value::as_object).filter(|_| self.is_vital());
-        table.is_some_and(|table| {
-            table.len() > 1 && ["command", "url"].iter().filter(|field| table.contains_key(**field)).count() < 2
-        })
+    pub fn is_needed_in(&self, file: &Document) -> bool {
+        let Some(fields) = file.names(&self.key[..self.key.len() - 1]) else { return false };
+        self.is_vital() && fields.len() > 1 && !(fields.contains(&"command") && fields.contains(&"url"))
     }
 
     /// How many of its key's names exist in a parsed file.
-    pub fn depth_in(&self, tree: &Value) -> usize {
-        (1..=self.key.len()).take_while(|&depth| lookup(tree, &self.key[..depth]).is_some()).count()
+    pub fn depth_in(&self, file: &Document) -> usize {
+        (1..=self.key.len()).take_while(|&depth| file.contains(&self.key[..depth])).count()
     }
 
     /// Gives it a value that it does not have.
@@ -74,15 +71,22 @@ impl Part {
         let mut text =
             self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Remove, Operation::Withdraw))?;
         for depth in (keep + 1..=self.key.len() - usize::from(self.item.is_none())).rev() {
-            match lookup(&self.format.parse(&text)?, &self.key[..depth]) {
-                Some(Value::Object(table)) if table.is_empty() => {}
-                Some(Value::Array(items)) if items.is_empty() => {}
-                Some(_) => break,
-                None => continue,
+            let (file, key) = (self.format.open(&text)?, &self.key[..depth]);
+            if !file.contains(key) {
+                continue;
             }
-            text = self.format.edit(&text, &self.key[..depth], Operation::Remove)?;
+            let is_empty_list = || file.get(key).and_then(Value::as_array).is_some_and(Vec::is_empty);
+            if !file.names(key).map_or_else(is_empty_list, |names| names.is_empty()) {
+                break;
+            }
+            text = self.format.edit(&text, key, Operation::Remove)?;
         }
         Ok(text)
+    }
+
+    /// [`Self::set`] for a value, and [`Self::remove`] for none.
+    pub fn assign(&self, text: &str, value: Option<&Value>, keep: usize) -> Result<String> {
+        value.map_or_else(|| self.remove(text, keep), |value| self.set(text, value))
     }
 
     /// The part with a value, as a line of a diff.

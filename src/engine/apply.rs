@@ -8,9 +8,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Changes, Nothing, Request, Round, Session, Task, Verdict, owned, vet};
+use super::{Answer, Changes, Nothing, Request, Round, Session, Task, Verdict, owned, vet, withheld::Kept};
 use crate::{
-    Result,
+    Error, Result,
     change::{
         Action, Change, Draft, Edit, Record, Stage,
         journal::{Companions, Journal, ProfileRecord, Transaction},
@@ -19,7 +19,7 @@ use crate::{
     check::Check,
     host::{Actor, progress},
     profile::Applied,
-    text::{self, secret},
+    text,
 };
 
 /// How long to wait for another apply or rollback.
@@ -50,19 +50,33 @@ impl<'a> Work<'a> {
         work
     }
 
-    fn draft(&self, draft: &mut Draft, journal: &Journal) -> Result<()> {
+    /// An edit that its file does not allow is dropped from the work, and returned with the reason. One that only
+    /// another edit stands in the way of is an error, since the profile then contradicts itself.
+    fn draft(&mut self, draft: &mut Draft, journal: &Journal) -> Result<Vec<(&'a Verdict, Error)>> {
         draft.restore(&self.restores, journal)?;
-        self.edits.iter().try_for_each(|(_, edit)| draft.make(edit).map(drop))
+        let mut failures = Vec::new();
+        for (verdict, edit) in std::mem::take(&mut self.edits) {
+            match draft.make(edit) {
+                Ok(_) => self.edits.push((verdict, edit)),
+                Err(error) if draft.blank().make(edit).is_ok() => return Err(error),
+                Err(error) => failures.push((verdict, error)),
+            }
+        }
+        Ok(failures)
     }
+}
+
+fn summary_of(verdict: &Verdict) -> String {
+    verdict.outcome.fix.as_ref().map(|fix| fix.summary.clone()).unwrap_or_default()
+}
+
+fn with_hint(error: Error) -> String {
+    [error.message].into_iter().chain(error.hint).collect::<Vec<_>>().join("\n")
 }
 
 fn due_changes<'a>(session: &'a Session, round: &'a Round) -> impl Iterator<Item = (&'a Verdict, &'a Change)> {
     let due = round.verdicts.iter().filter_map(|verdict| Some((verdict, session.due(verdict)?)));
     due.flat_map(|(verdict, fix)| fix.changes.iter().map(move |change| (verdict, change)))
-}
-
-fn shown(summary: &str) -> String {
-    secret::redact(&text::printable(summary))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,11 +88,11 @@ impl Task for Plan {
 
     fn perform(self, request: Request) -> Result<Answer> {
         let session = Session::open(request)?;
-        let (round, journal) = (session.inspect()?, Journal::under(&session.state));
+        let (round, journal) = (session.inspect()?, session.journal());
         vet::claims(&round)?;
-        let (work, mut draft) =
+        let (mut work, mut draft) =
             (Work::of(due_changes(&session, &round)), Draft::new(&round.cx.launch.actors, &round.cx.launch.user));
-        work.draft(&mut draft, &journal)?;
+        let failures = work.draft(&mut draft, &journal)?;
         // A server that this plan defines has faults of its own, which show once the agents read the draft.
         let mut seen = BTreeMap::new();
         for _ in 0..MOST_ROUNDS {
@@ -103,10 +117,13 @@ impl Task for Plan {
         let mut answer = session.answer(&round, Nothing {});
         let mut notes = std::mem::take(&mut answer.changes.notes);
         notes.extend(left_alone(&draft));
+        for (verdict, error) in failures {
+            notes.push(text::safe(&format!("The fix of `{} {}` would fail: {error}.", verdict.id, verdict.subject)));
+        }
         if work.actions.keys().any(|(stage, _)| *stage < Stage::Commands && *stage != Stage::Files) {
             notes.push("What these bring is checked in turn, and may call for more changes.".into());
         }
-        let actions = work.actions.keys().map(|(_, summary)| shown(summary)).collect();
+        let actions = work.actions.keys().map(|(_, summary)| text::safe(summary)).collect();
         Ok(Answer { changes: Changes { files: draft.diffs()?, actions, notes, ..Changes::default() }, ..answer })
     }
 }
@@ -125,11 +142,11 @@ impl Task for Apply {
 
     fn perform(self, request: Request) -> Result<Answer> {
         let session = Session::open(request)?;
-        let journal = Journal::under(&session.state);
+        let journal = session.journal();
         let mut transaction = journal.begin(LOCK_PATIENCE)?;
         let notes = std::mem::take(&mut transaction.notes);
         let mut applier = Applier {
-            record: Applied::encode(&session.resolved.detached()),
+            profile: Kept::of(&session.resolved, journal.withheld()),
             session: &session,
             journal: &journal,
             transaction,
@@ -152,29 +169,30 @@ struct Applier<'a> {
     session: &'a Session,
     journal: &'a Journal,
     transaction: Transaction<'a>,
-    /// The profile, as it is kept for later commands that name none.
-    record: Vec<u8>,
+    profile: Kept,
     /// By check, subject, fix and stage.
     tried: BTreeSet<(String, String, String, Stage)>,
-    /// Why actions failed, by their summaries.
+    /// Why actions, and fixes whose edits could not be made, failed, by their summaries.
     failures: BTreeMap<String, String>,
     changes: Changes,
 }
 
 fn attempt(verdict: &Verdict, change: &Change) -> (String, String, String, Stage) {
-    let summary = verdict.outcome.fix.as_ref().map(|fix| fix.summary.clone()).unwrap_or_default();
-    (verdict.id.clone(), verdict.subject.clone(), summary, change.stage())
+    (verdict.id.clone(), verdict.subject.clone(), summary_of(verdict), change.stage())
 }
 
 /// What must be written for later commands that name no profile to use the session's. `auto` needs no record.
-fn keep_profile<'a>(session: &'a Session, record: &'a [u8]) -> Result<Companions<'a>> {
+fn keep_profile<'a>(session: &'a Session, kept: &'a Kept) -> Result<Companions<'a>> {
     let applied = Applied::under(&session.state);
     if session.resolved.origin == "auto" {
         return applied.remove().map(|()| Companions::default());
     }
-    let large = session.resolved.profile.large_contents();
-    let blobs = large.map(|content| (content.sha256().to_owned(), &*content.bytes)).collect();
-    Ok(Companions { blobs, files: applied.stale_copies(record) })
+    let mut companions = Companions { files: applied.stale_copies(&kept.record), ..Companions::default() };
+    if kept.is_whole {
+        let large = session.resolved.profile.large_contents();
+        companions.blobs.extend(large.map(|content| (content.sha256().to_owned(), &*content.bytes)));
+    }
+    Ok(companions)
 }
 
 impl Applier<'_> {
@@ -193,8 +211,10 @@ impl Applier<'_> {
         changes.retain(|(_, change)| change.stage() == stage);
         self.tried.extend(changes.iter().map(|(verdict, change)| attempt(verdict, change)));
 
-        let (work, mut draft) = (Work::of(changes), Draft::new(&round.cx.launch.actors, &round.cx.launch.user));
-        work.draft(&mut draft, self.journal)?;
+        let (mut work, mut draft) = (Work::of(changes), Draft::new(&round.cx.launch.actors, &round.cx.launch.user));
+        for (verdict, error) in work.draft(&mut draft, self.journal)? {
+            self.failures.insert(summary_of(verdict), with_hint(error));
+        }
         if draft.is_empty() && work.actions.is_empty() && work.restores.is_empty() {
             return Ok(true);
         }
@@ -210,13 +230,12 @@ impl Applier<'_> {
     /// The action is in the journal already, since even one that is cut off may have done part of its work.
     fn perform(&mut self, summary: String, action: &dyn Action, user: &Actor) -> Result<()> {
         progress::say(summary.clone());
-        let entry = shown(&summary);
+        let entry = text::safe(&summary);
         let Err(error) = user.with(action.rights()).act(|| action.perform()) else {
             self.changes.actions.push(entry);
             return Ok(());
         };
-        let why: Vec<_> = [error.message].into_iter().chain(error.hint).collect();
-        self.failures.insert(summary, why.join("\n"));
+        self.failures.insert(summary, with_hint(error));
         // It counts as a change, since it may have done part of its work.
         self.changes.actions.push(format!("{entry} (failed)"));
         if let Some(entry) = self.transaction.generation.actions.iter_mut().rfind(|known| **known == entry) {
@@ -226,18 +245,19 @@ impl Applier<'_> {
     }
 
     fn commit(&mut self, draft: &Draft, work: &Work) -> Result<()> {
-        let (generation, resolved, records) =
-            (&mut self.transaction.generation, &self.session.resolved, draft.records()?);
+        let records = self.transaction.records(draft)?;
+        let generation = &mut self.transaction.generation;
+        let resolved = &self.session.resolved;
         owned::release(&mut generation.owned, &work.restores);
         owned::take(self.session, &mut generation.owned, draft, &records, &work.edits)?;
-        generation.actions.extend(work.actions.keys().map(|(_, summary)| shown(summary)));
+        generation.actions.extend(work.actions.keys().map(|(_, summary)| text::safe(summary)));
         generation.restores = None;
-        let blob = text::sha256(&self.record);
+        let blob = text::sha256(&self.profile.record);
         let profile = ProfileRecord { name: resolved.name.clone(), hash: resolved.hash.clone(), blob: blob.clone() };
         generation.profile = Some(profile);
         // With the journal, so that an apply which is cut short is finished by one that names no profile.
-        let mut companions = keep_profile(self.session, &self.record)?;
-        companions.blobs.insert(blob, &self.record);
+        let mut companions = keep_profile(self.session, &self.profile)?;
+        companions.blobs.insert(blob, &self.profile.record);
         self.transaction.commit(draft, records, companions)
     }
 
@@ -246,7 +266,7 @@ impl Applier<'_> {
         if self.transaction.generation.restores.is_some() {
             self.commit(&Draft::default(), &Work::default())?;
         }
-        self.transaction.save(keep_profile(self.session, &self.record)?)?;
+        self.transaction.save(keep_profile(self.session, &self.profile)?)?;
         self.changes.generation = self.transaction.finish()?;
         let snippet = shell::snippet(&round.cx.launch.user);
         if self
@@ -265,7 +285,8 @@ impl Applier<'_> {
             let mut failures = changes.filter_map(|change| {
                 if let Change::Action(action) = change { self.failures.get(&action.summary()) } else { None }
             });
-            let why = failures.next().map_or("The fix was made, and did not cure it.".into(), |failure| {
+            let failure = failures.next().or(self.failures.get(&summary_of(verdict)));
+            let why = failure.map_or("The fix was made, and did not cure it.".into(), |failure| {
                 format!("The fix failed: {failure}")
             });
             verdict.outcome.message = format!("{}\n{why}", verdict.outcome.message.trim_end());

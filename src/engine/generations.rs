@@ -1,19 +1,23 @@
 //! `generations` and `rollback`.
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, Changes, Nothing, Request, Task,
+    Answer, Changes, Nothing, Request, Supplied, Task,
     apply::{LOCK_PATIENCE, left_alone},
     session::state_folder,
+    withheld::{add_declared, add_readable},
 };
 use crate::{
     Error, Result,
     change::{
-        Draft,
+        Draft, Withheld,
         journal::{Companions, Generation, Journal, ProfileRecord},
     },
     host::{Env, stored::Found},
@@ -63,7 +67,7 @@ impl Task for Generations {
                 Found::Missing => Generation::default(),
             };
             let (profile, hash) = generation.profile.map(|profile| (profile.name, profile.hash)).unzip();
-            let files: std::collections::BTreeSet<_> = generation.files.into_iter().map(|record| record.path).collect();
+            let files: BTreeSet<_> = generation.files.into_iter().map(|record| record.path).collect();
             let (time, restores, actions) = (generation.time, generation.restores, generation.actions);
             let files = files.into_iter().collect();
             Ok(Entry { number, time, profile, hash, restores, finished, damaged: None, files, actions })
@@ -83,11 +87,11 @@ impl Task for Rollback {
     const CHANGES_HOST: bool = true;
     type Detail = Nothing;
 
-    fn perform(self, _: Request) -> Result<Answer> {
+    fn perform(self, request: Request) -> Result<Answer> {
         // The diff may show what a secret replaced, or was replaced by.
         super::remember_secrets(&Default::default())?;
         let state = state_folder(&Env::current());
-        let journal = Journal::under(&state);
+        let journal = Journal::under(&state).withholding(self.withheld(&request, &state)?);
         let mut transaction = journal.begin(LOCK_PATIENCE)?;
         let unfinished = transaction.generation.restores;
         if unfinished.is_none() {
@@ -134,13 +138,39 @@ impl Task for Rollback {
             transaction.generation.restores = Some(target);
             transaction.generation.profile = profile;
             transaction.generation.owned = journal.latest(target)?.generation.owned;
-            transaction.commit(&draft, draft.records()?, companions)?;
+            let records = transaction.records(&draft)?;
+            transaction.commit(&draft, records, companions)?;
         }
         if record.is_none() {
             applied.remove()?;
         }
         changes.generation = transaction.finish()?;
         Ok(Answer { changes, ..Answer::new(Nothing {}) })
+    }
+}
+
+impl Rollback {
+    /// The secrets of the profiles on either side of the rollback, as far as they can be read.
+    fn withheld(&self, request: &Request, state: &Path) -> Result<Withheld> {
+        let (journal, env) = (Journal::under(state), Env::current());
+        let mut withheld = Withheld::default();
+        if let Some(Supplied { resolved, secrets }) = &request.supplied {
+            add_declared(&mut withheld, &resolved.profile, secrets, &env);
+        }
+        let newest = journal.newest()?;
+        let mut profiles: Vec<_> = Applied::under(state).as_recorded().unwrap_or_default().into_iter().collect();
+        for number in BTreeSet::from([newest, newest.saturating_sub(1), self.to.unwrap_or(0)]) {
+            if let Found::Whole(Generation { profile: Some(profile), .. }) = journal.find(number)?
+                && let Ok(record) = journal.blob(&profile.blob)
+            {
+                profiles.extend(Applied::decode(&record));
+            }
+        }
+        profiles.dedup_by(|one, other| one.profile == other.profile);
+        for Resolved { profile, .. } in profiles {
+            add_readable(&mut withheld, &profile, &env);
+        }
+        Ok(withheld)
     }
 }
 

@@ -12,6 +12,7 @@ mod session;
 pub mod shutdown;
 mod task;
 mod vet;
+mod withheld;
 
 pub use apply::{Apply, Plan};
 pub use generations::{Generations, History, Rollback};

@@ -2,15 +2,18 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::{Answer, Changes, EnvChange, ProfileName, Request, Round, Supplied, Verdict, owned, vet};
+use super::{Answer, Changes, EnvChange, ProfileName, Request, Round, Supplied, Verdict, owned, vet, withheld};
 use crate::{
     Error, Result,
     agent::Launch,
     catalogue::covers,
-    change::journal::{Journal, Latest, Owned},
+    change::{
+        Withheld,
+        journal::{Journal, Latest, Owned},
+    },
     check::{Check, Context, Outcome, Status, Terms, fs::latency},
     host::{Env, User, apt::dpkg, watch},
-    profile::{Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
+    profile::{Applied, Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
     text::{Period, Secret, secret},
 };
 
@@ -64,6 +67,18 @@ impl Session {
     pub fn self_contained(&self) -> Request {
         let supplied = Supplied { resolved: self.resolved.clone(), secrets: self.secrets.clone() };
         Request { supplied: Some(supplied), ..self.request.clone() }
+    }
+
+    /// The journal, knowing this profile's secrets, and those of the last one, which this one may have dropped.
+    pub(super) fn journal(&self) -> Journal {
+        let mut withheld = Withheld::default();
+        withheld::add_declared(&mut withheld, self.profile, &self.secrets, &self.env);
+        if let Ok(Some(last)) = Applied::under(&self.state).as_recorded()
+            && last.hash != self.resolved.hash
+        {
+            withheld::add_readable(&mut withheld, &last.profile, &self.env);
+        }
+        Journal::under(&self.state).withholding(withheld)
     }
 
     /// `--locked` refuses a lock that is missing or stale.

@@ -97,6 +97,13 @@ pub fn fixes(round: &mut Round) {
                     other.id, other.subject
                 ));
             }
+            // A file that cannot be parsed takes no edit of its keys, unless this very fix rewrites it first.
+            if edit.part().is_some()
+                && let Err(error) = round.cx.holds(edit)
+                && !fix.edits().any(|other| other.path == edit.path && other.part().is_none())
+            {
+                return Some(format!("first mend {error}"));
+            }
             let look = || {
                 let look = || Ok(change::obstacle(&edit.path, edit.want.mode(), edit.part().map(|part| part.format)));
                 round.cx.launch.actors.with(edit.rights).act(look).unwrap_or_else(|error| Some(error.message))

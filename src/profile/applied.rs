@@ -79,6 +79,11 @@ impl Applied {
         Ok(self.record()?.map(|record| record.resolved))
     }
 
+    /// The same for the bytes of a record, as a generation keeps them.
+    pub fn decode(record: &[u8]) -> Option<Resolved> {
+        serde_json::from_slice(record).ok()
+    }
+
     fn record(&self) -> Result<Option<Record>> {
         let damage = match stored::read_state(&self.path, FORMAT)? {
             Found::Missing => return Ok(None),

@@ -1,17 +1,24 @@
 //! What a release has stored opens in every later one. `tests/fixtures/stored-1` is root's home as 0.1.0 left it, after
 //! two applies, a lock, a run and a call on a quota. It is never made anew: a new format gets a folder beside it.
+//! `stored-2` has format 2 of the journal and of the profile's record, with a secret and a large source.
 
 use crate::support::{Machine, throwaway};
+
+fn with_home(fixture: &str) -> Machine {
+    let mut m = Machine::new();
+    m.set("HOME", "/root");
+    m.set("FIXTURE", format!("{}/tests/fixtures/{fixture}", env!("CARGO_MANIFEST_DIR")));
+    m.as_administrator(r#"cd; umask 022; cp -r --no-preserve=mode "$FIXTURE/." ."#);
+    m
+}
 
 #[test]
 #[ignore = "needs root, since the journal names paths in /root"]
 fn format_1_opens_whole() {
     throwaway(|| {
-        let mut m = Machine::new();
-        m.set("HOME", "/root");
-        m.set("FIXTURE", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored-1"));
+        let m = with_home("stored-1");
         m.as_administrator(
-            r#"cd; umask 022; cp -r --no-preserve=mode "$FIXTURE/." .; mkdir made
+            r#"cd; mkdir made
                boot=$(cat /proc/sys/kernel/random/boot_id)
                sed -Ei "s/(\"boot\":\")[^\"]*/\1$boot/" .local/state/preflight/quota/glm.json"#,
         );
@@ -36,5 +43,40 @@ fn format_1_opens_whole() {
         assert_eq!(files(), ["mine\n", "# mine\nmodel = \"old\"\n"]);
         assert_eq!(m.read("/root/.profile"), "# mine\n");
         assert!(!m.path("/root/made").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs root, since the journal names paths in /root"]
+fn a_journal_of_format_1_goes_on_in_format_2() {
+    throwaway(|| {
+        let m = with_home("stored-1");
+        let files = || ["note", ".codex/config.toml"].map(|name| m.read(format!("/root/{name}")));
+        let found = ["mine\n", "# mine\nmodel = \"old\"\n"];
+        let left = files();
+        for profile in ["files.'~/note'.content = 'third'", ""] {
+            m.write("/root/team.toml", profile);
+            m.preflight(&["apply", "-p", "/root/team.toml", "--only", "file,setting"]).expect(0);
+        }
+        assert_eq!(files(), found);
+        m.preflight(&["rollback", "2"]).expect(0);
+        assert_eq!(files(), left);
+        m.preflight(&["rollback", "0"]).expect(0);
+        assert_eq!(files(), found);
+    });
+}
+
+#[test]
+#[ignore = "needs root, since the journal names paths in /root"]
+fn format_2_opens_whole() {
+    throwaway(|| {
+        let m = with_home("stored-2");
+        m.as_administrator("cd; chmod 600 .config/preflight/secrets/KEY");
+        m.preflight(&["apply", "--only", "file"]).expect(0);
+        assert_eq!(m.read("/root/large").lines().count(), 2000);
+        m.preflight(&["rollback", "0"]).expect(0);
+        let files = ["note", ".codex/config.toml", ".profile"].map(|name| m.read(format!("/root/{name}")));
+        assert_eq!(files, ["key = a dummy value\n", "# mine\nmodel = 'old'\n", "# mine\n"]);
+        assert!(!m.path("/root/.config/preflight/secrets/KEY").exists());
     });
 }

@@ -4,6 +4,7 @@ mod account;
 mod permissions;
 mod policy;
 mod servers;
+mod state;
 mod validate;
 
 use std::{
@@ -56,7 +57,9 @@ impl Claude {
     pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Self {
         let moved = launch.named_path("CLAUDE_CONFIG_DIR");
         let state = moved.as_ref().unwrap_or(&launch.user.home).join(".claude.json");
-        let state = Arc::new(Layer::file(launch, &state, Format::Json, Owner::User));
+        let project = Repository::project_of(&launch.workspace).to_string_lossy().into_owned();
+        let parse = |text: &str| state::parse(text, &project);
+        let state = Arc::new(Layer::file_parsed_by(launch, &state, Format::Json, Owner::User, parse));
         let home = moved.unwrap_or_else(|| launch.user.home.join(".claude"));
 
         let mut dropped = Vec::new();
@@ -69,11 +72,11 @@ impl Claude {
                 Layer::given("the launcher's --settings, since its flags leave out the user's".into(), Value::Null)
             }
         };
-        let project = [("project", "settings.json"), ("local", "settings.local.json")]
+        let of_project = [("project", "settings.json"), ("local", "settings.local.json")]
             .map(|(source, name)| (source, launch.workspace.join(".claude").join(name)))
             .into_iter()
             .filter(|(source, path)| reads(source) && *path != home.join("settings.json"));
-        let mut above: Vec<_> = project.map(|(_, path)| accept(file(&path, Owner::Project))).collect();
+        let mut above: Vec<_> = of_project.map(|(_, path)| accept(file(&path, Owner::Project))).collect();
         above.extend(flags.value(&["--settings"]).map(|given| accept(inline_or_file(launch, "--settings", given))));
         let etc = launch.sysconf.join("claude-code");
         let mut managed = fs::list(&etc.join("managed-settings.d")).unwrap_or_default();
@@ -83,7 +86,6 @@ impl Claude {
 
         let inherited = state.holding(state.tree.get("env").map_or(Value::Null, |env| json!({ "env": env })));
         let settings = Layers::new(vec![inherited], user, above);
-        let project = Repository::project_of(&launch.workspace).to_string_lossy().into_owned();
         let trusted = state.tree["projects"][&project]["hasTrustDialogAccepted"] == true;
         let vouched_for = trusted || launch.workspace_named;
         // An untrusted project's `env` applies too, but through such as NODE_OPTIONS it would run that project's code

@@ -1,6 +1,6 @@
 //! JSON, strict or with comments.
 
-use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged};
+use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, ParseResult, tokens::Token};
 use serde::Serialize;
 use serde_json::{Value, ser::PrettyFormatter};
 
@@ -9,6 +9,7 @@ use super::{
     lines::{self, splice},
     list::List,
     nest,
+    outline::{Item, Outline},
 };
 use crate::{Error, Result, bail, text::json::without_lone_surrogates};
 
@@ -27,10 +28,10 @@ fn options(format: Format) -> ParseOptions {
     }
 }
 
-/// `None` for a file with no value in it. `text` has been through [`without_lone_surrogates`].
-fn tree(text: &str, format: Format) -> Result<Option<ast::Value<'_>>> {
-    match jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options(format)) {
-        Ok(parsed) if parsed.value.as_ref().is_none_or(|root| root.as_object().is_some()) => Ok(parsed.value),
+/// `text` has been through [`without_lone_surrogates`].
+fn tree<'a>(text: &'a str, format: Format, collect: &CollectOptions) -> Result<ParseResult<'a>> {
+    match jsonc_parser::parse_to_ast(text, collect, &options(format)) {
+        Ok(parsed) if parsed.value.as_ref().is_none_or(|root| root.as_object().is_some()) => Ok(parsed),
         Ok(_) => bail!("line 1: the file must hold one JSON object"),
         Err(error) => {
             Err(Error::new(format!("line {}: {}", error.line_display(), error.kind().to_string().to_lowercase())))
@@ -39,72 +40,92 @@ fn tree(text: &str, format: Format) -> Result<Option<ast::Value<'_>>> {
 }
 
 pub fn parse(text: &str, format: Format) -> Result<Value> {
-    Ok(tree(&without_lone_surrogates(text), format)?.map_or_else(|| Value::Object(Default::default()), Value::from))
+    let root = |parsed: ParseResult| parsed.value.map_or_else(|| Value::Object(Default::default()), Value::from);
+    tree(&without_lone_surrogates(text), format, &CollectOptions::default()).map(root)
 }
 
-/// Of two properties with one name, JavaScript keeps the last.
-fn position(object: &ast::Object, name: &str) -> Option<usize> {
-    object.properties.iter().rposition(|property| property.name.as_str() == name)
-}
-
-/// The root, then the value at each of `key`'s names for as long as there is one.
-fn trail<'a>(root: &'a ast::Value<'a>, key: &[String]) -> Vec<&'a ast::Value<'a>> {
-    let mut names = key.iter();
-    std::iter::successors(Some(root), |value| {
-        let object = value.as_object()?;
-        Some(&object.properties[position(object, names.next()?)?].value)
-    })
-    .collect()
+/// `None` for a file with no value in it.
+pub fn outline(text: &str, format: Format) -> Result<Option<Outline>> {
+    let text = without_lone_surrogates(text);
+    if let Ok(outline) = Outline::of(text.to_string())
+        && outline.is_object(outline.root())
+    {
+        return Ok(Some(outline));
+    }
+    // It is faulty, or it has comments or trailing commas. With spaces in their place, it is strict JSON.
+    let collect = CollectOptions { comments: CommentCollectionStrategy::Off, tokens: format != Format::Json };
+    let parsed = tree(&text, format, &collect)?;
+    if parsed.value.is_none() {
+        return Ok(None);
+    }
+    let strict = match parsed.tokens {
+        Some(tokens) => {
+            let mut strict = String::with_capacity(text.len());
+            for (index, token) in tokens.iter().enumerate() {
+                let is_last = |next: &Token| matches!(next, Token::CloseBrace | Token::CloseBracket);
+                if token.token != Token::Comma || !is_last(&tokens[index + 1].token) {
+                    let gap = text[strict.len()..token.range.start].bytes();
+                    strict.extend(gap.map(|byte| if byte == b'\n' { '\n' } else { ' ' }));
+                    strict.push_str(&text[token.range.start..token.range.end]);
+                }
+            }
+            strict
+        }
+        None => text.to_string(),
+    };
+    Outline::of(strict).map(Some).map_err(|error| Error::new(format!("line {}: it is not valid JSON", error.line())))
 }
 
 pub fn offset_of(text: &str, format: Format, key: &[String]) -> Option<usize> {
-    Some(trail(&tree(&without_lone_surrogates(text), format).ok()??, key).last()?.start())
+    Some(outline(text, format).ok()??.trail(key).last()?.span.start)
 }
 
-fn list<'a>(text: &'a str, container: &ast::Value) -> List<'a> {
-    let ends = match container {
-        ast::Value::Object(object) => object.properties.iter().map(|property| property.value.end()).collect(),
-        ast::Value::Array(array) => array.elements.iter().map(Ranged::end).collect(),
-        _ => Vec::new(),
-    };
-    List { text, span: container.start()..container.end(), ends }
+fn list<'a>(text: &'a str, outline: &Outline, container: &Item) -> List<'a> {
+    List {
+        text,
+        span: container.span.clone(),
+        ends: outline.items(container).iter().map(|item| item.span.end).collect(),
+    }
 }
 
 pub fn edit(text: &str, format: Format, key: &[String], operation: Operation) -> Result<String> {
-    // The tree only says where things are. The edit is made to the original text, which so keeps every escape.
-    let readable = without_lone_surrogates(text);
-    let Some(root) = tree(&readable, format)? else { return edit(&lines::append(text, "{}"), format, key, operation) };
-    let trail = trail(&root, key);
+    // The outline only says where things are. The edit is made to the original text, which so keeps every escape.
+    let Some(outline) = &outline(text, format)? else {
+        return edit(&lines::append(text, "{}"), format, key, operation);
+    };
+    let trail = outline.trail(key);
     let Some(&found) = trail.get(key.len()) else {
         return match operation {
-            Operation::Set(value) => insert(text, &trail, key, value.clone()),
-            Operation::Append(item) => insert(text, &trail, key, [item].into()),
+            Operation::Set(value) => insert(text, outline, key, value.clone()),
+            Operation::Append(item) => insert(text, outline, key, [item].into()),
             Operation::Remove | Operation::Withdraw(_) => Ok(text.into()),
         };
     };
-    let remove =
-        |container, index: Option<usize>| index.map_or(text.into(), |index| list(text, container).remove(index));
-    Ok(match (operation, found.as_array()) {
-        (Operation::Set(value), _) => splice(text, found.start()..found.end(), &value.to_string()),
-        (Operation::Remove, _) => {
+    let remove = |container, index: Option<usize>| {
+        index.map_or_else(|| text.into(), |index| list(text, outline, container).remove(index))
+    };
+    Ok(match operation {
+        Operation::Set(value) => splice(text, found.span.clone(), &value.to_string()),
+        Operation::Remove => {
             let parent = trail[key.len() - 1];
-            remove(parent, parent.as_object().and_then(|object| position(object, &key[key.len() - 1])))
+            remove(parent, outline.position(parent, &key[key.len() - 1]))
         }
-        (Operation::Append(item), Some(_)) => list(text, found).append(&Value::from(item).to_string()),
-        (Operation::Withdraw(item), Some(array)) => remove(
-            found,
-            array.elements.iter().position(|held| held.as_string_lit().is_some_and(|held| held.value == item)),
-        ),
-        (_, None) => bail!("{} is not a list", dotted(key)),
+        _ if !outline.is_array(found) => bail!("{} is not a list", dotted(key)),
+        Operation::Append(item) => list(text, outline, found).append(&Value::from(item).to_string()),
+        Operation::Withdraw(item) => {
+            let is_item = |held| outline.value(held).is_some_and(|held| held == item);
+            remove(found, outline.items(found).iter().position(is_item))
+        }
     })
 }
 
-fn insert(text: &str, trail: &[&ast::Value], key: &[String], value: Value) -> Result<String> {
+fn insert(text: &str, outline: &Outline, key: &[String], value: Value) -> Result<String> {
+    let trail = outline.trail(key);
     let depth = trail.len() - 1;
-    if trail[depth].as_object().is_none() {
+    if !outline.is_object(trail[depth]) {
         bail!("{} is not an object", dotted(&key[..depth]));
     }
-    let (root, object) = (list(text, trail[0]), list(text, trail[depth]));
+    let (root, object) = (list(text, outline, trail[0]), list(text, outline, trail[depth]));
     let spread = |value: &Value, indentation: &str| {
         let formatter = PrettyFormatter::with_indent(root.indentation().unwrap_or("  ").as_bytes());
         let mut writer = serde_json::Serializer::with_formatter(Vec::new(), formatter);

@@ -1,10 +1,13 @@
 //! Editors for files that other programs and people write too. Each changes only the bytes that it must.
 
+mod document;
+mod encoding;
 mod exports;
 mod git;
 mod json;
 mod lines;
 mod list;
+mod outline;
 #[cfg(test)]
 mod properties;
 mod toml;
@@ -12,7 +15,9 @@ mod toml;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::document::Parsed;
 pub use self::{
+    document::Document,
     exports::PATH_PREFIX,
     toml::{render as toml_value, render_key as dotted},
 };
@@ -59,6 +64,16 @@ impl Format {
             Self::Exports => exports::parse(text),
             Self::FirstLines | Self::LastLines => Ok(lines::parse(text)),
         }
+    }
+
+    /// The same, for asking about a few keys.
+    pub fn open(self, text: &str) -> Result<Document> {
+        if matches!(self, Self::Json | Self::CommentedJson | Self::Jsonc)
+            && let Some(outline) = json::outline(text::without_bom(text), self)?
+        {
+            return Ok(Document(Parsed::Lazily(outline)));
+        }
+        Ok(Document(Parsed::Whole(self.parse(text)?)))
     }
 
     pub fn edit(self, text: &str, key: &[String], operation: Operation) -> Result<String> {

@@ -1,5 +1,5 @@
 //! What every editor promises, tried on files put together at random: the value is set, nothing else moves, and
-//! removing it gives the old bytes back.
+//! removing it gives the old bytes back. So does what the journal saves, which holds nothing else of the file.
 
 use proptest::{
     prelude::*,
@@ -9,7 +9,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{Format, lookup};
-use crate::change::Part;
+use crate::change::{Part, Withheld, saved::Saved};
 
 /// Spellings of one table, `a`, with and without `a.env` and the list `a.list`.
 const TOML: &[&str] = &[
@@ -57,6 +57,9 @@ fn file() -> impl Strategy<Value = (Format, String)> {
 const KEYS: &[&[&str]] =
     &[&["a", "x"], &["a", "new"], &["a", "env", "new"], &["a", "odd. \"key\"", "new"], &["a", "list"], &["q", "new"]];
 
+/// Latin-1, pieces of UTF-8 that may or may not join up, and the characters that stand for such bytes.
+const BYTES: &[&[u8]] = &[b"a", b"\n", b"\xe9", b"\xc3", b"\xa9", b"\xf4\x8f\xbf", "\u{10ffe9}\u{10ff41}".as_bytes()];
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
@@ -66,22 +69,37 @@ proptest! {
             [_, "list"] => (Part::item(format, key, &text), json!(true)),
             _ => (Part::key(format, key), json!(text)),
         };
-        let before = format.parse(&old).unwrap();
+        let before = format.open(&old).unwrap();
         let new = part.set(&old, &value).unwrap();
-        let after = format.parse(&new).unwrap_or_else(|error| panic!("{error}\n{new}"));
+        let after = format.open(&new).unwrap_or_else(|error| panic!("{error}\n{new}"));
         prop_assert!(part.holds(&after, Some(&value)), "{new}");
+        let whole = format.parse(&new).unwrap();
+        for depth in 0..=key.len() {
+            prop_assert_eq!(after.get(&key[..depth]), lookup(&whole, &key[..depth]));
+        }
         if old.contains("\r\n") {
             prop_assert_eq!(new.matches('\n').count(), new.matches("\r\n").count());
         }
+        let (saved, blob) = Saved::of(old.as_bytes(), new.as_bytes(), &Withheld::default(), "salt");
+        prop_assert!(!["kept", "FOO", "bar"].iter().any(|other| String::from_utf8_lossy(&blob).contains(other)));
+        prop_assert_eq!(saved.restore(blob, new.as_bytes(), &Withheld::default()).unwrap().content, old.as_bytes());
         if let Some(previous) = part.get(&before) {
             // Only the value's own spelling may be lost.
-            prop_assert_eq!(format.parse(&part.set(&new, previous).unwrap()).unwrap(), before.clone());
+            prop_assert_eq!(format.parse(&part.set(&new, previous).unwrap()).unwrap(), format.parse(&old).unwrap());
             prop_assert_eq!(new.matches("kept").count(), old.matches("kept").count());
         } else {
+            prop_assert_eq!(&saved.blob, &None, "{}", new);
             let mut rest = new.chars();
             prop_assert!(old.chars().all(|c| rest.any(|kept| kept == c)), "{new}");
             prop_assert_eq!(part.remove(&new, part.depth_in(&before)).unwrap(), old);
         }
+    }
+
+    #[test]
+    fn a_line_is_added_among_any_bytes(pieces in prop::collection::vec(select(BYTES), 0..12)) {
+        let (old, format) = (pieces.concat(), Format::FirstLines);
+        let new = Part::key(format, &["ours"]).set(&format.decode(&old).unwrap(), &json!(true)).unwrap();
+        prop_assert_eq!(format.encode(new), [b"ours\n", &old[..]].concat());
     }
 
     #[test]

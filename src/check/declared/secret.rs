@@ -19,8 +19,7 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
     let Some(secret) = cx.launch.secrets.get(name) else { return Probe::judged(name, missing(source)) };
     let path = stored_secret_path(&cx.launch.user.home, name);
     let summary = format!("keep it in {}, mode 0600", cx.show(&path));
-    let edits =
-        [Edit::new(path, Want::Secret(secret.bytes().into())), shell::export(&cx.launch.user, name, true)];
+    let edits = [Edit::new(path, Want::Secret(secret.bytes().into())), shell::export(&cx.launch.user, name, true)];
     let fix = Fix::safe(summary, edits.clone());
     let judge = move || {
         Ok(match cx.holds_all(fix.edits())? {

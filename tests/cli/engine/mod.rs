@@ -6,11 +6,13 @@ mod dropped;
 mod files;
 mod hangs;
 mod large;
+mod odd_files;
 mod plans;
 mod profiles;
 mod reports;
 mod rollback;
 mod secrets;
+mod withheld;
 
 use crate::support::{Machine, Ran};
 

@@ -1,0 +1,149 @@
+//! What the journal keeps of each change.
+
+use std::{path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Node, Part, Withheld, draft::Entry, fingerprint::Fingerprint, saved::Saved};
+use crate::{Result, host::Actor};
+
+/// One path's change, as the journal keeps it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub path: PathBuf,
+    /// The account that made it, if that was not the one that ran preflight.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// The old content was not kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secret: bool,
+    pub before: Fingerprint,
+    pub after: Fingerprint,
+    /// How to get the old content back. Format 1 has none: there it is the blob that `before` names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<Saved>,
+    /// Empty if the whole path was ours.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<PartRecord>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PartRecord {
+    #[serde(flatten)]
+    pub part: Part,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+    /// How many of the key's names existed before.
+    pub depth: usize,
+    /// The value was a secret, and has been left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub before_withheld: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub after_withheld: bool,
+}
+
+impl Record {
+    /// The record of one of its parts, or of the whole path. `None` if that is not what it changed.
+    pub fn only(&self, part: Option<&Part>) -> Option<Self> {
+        let parts: Vec<_> = self.parts.iter().filter(|change| Some(&change.part) == part).cloned().collect();
+        let Self { path, user, secret, before, after, .. } = self;
+        (parts.is_empty() == part.is_none()).then(|| Self {
+            path: path.clone(),
+            user: user.clone(),
+            secret: *secret,
+            before: before.clone(),
+            after: after.clone(),
+            // A part is put back by its value.
+            saved: if part.is_none() { self.saved.clone() } else { None },
+            parts,
+        })
+    }
+
+    /// Makes it start where an earlier change of the same thing did.
+    pub fn follow(&mut self, earlier: &Self) {
+        self.before = earlier.before.clone();
+        if self.parts.is_empty() {
+            self.saved = earlier.saved();
+        }
+        for (change, earlier) in self.parts.iter_mut().zip(&earlier.parts) {
+            change.before = earlier.before.clone();
+            change.before_withheld = earlier.before_withheld;
+            change.depth = earlier.depth;
+        }
+    }
+
+    /// `None` if the old content was not kept.
+    pub(super) fn saved(&self) -> Option<Saved> {
+        if self.secret {
+            return None;
+        }
+        self.saved.clone().or_else(|| Some(Saved::whole(self.before.content()?.plain()?.into())))
+    }
+
+    /// Takes out every secret's value, and salts the hashes.
+    pub(super) fn withhold(&mut self, withheld: &Withheld, salt: &str) {
+        if self.parts.is_empty() {
+            self.saved = self.saved();
+        }
+        self.before.add_salt(salt);
+        self.after.add_salt(salt);
+        for PartRecord { part, before, after, before_withheld, after_withheld, .. } in &mut self.parts {
+            *before_withheld |= before.take_if(|value| withheld.covers(part, value)).is_some();
+            *after_withheld |= after.take_if(|value| withheld.covers(part, value)).is_some();
+        }
+    }
+
+    /// The record of an entry's change, with the blob that it needs. Working it out parses an edited file again, so an
+    /// editor's slip is an error here and never a write.
+    pub(super) fn of(
+        path: PathBuf,
+        entry: &Entry,
+        withheld: &Withheld,
+        salt: &str,
+    ) -> Result<(Self, Option<Arc<[u8]>>)> {
+        let mut record = Self {
+            path,
+            user: entry.actor.name().map(Into::into),
+            secret: entry.secret,
+            before: entry.old.fingerprint(),
+            after: entry.new.fingerprint(),
+            saved: None,
+            parts: entry.part_records()?,
+        };
+        let blob = match &entry.old {
+            Node::File { content, .. } if !entry.secret && entry.whole && !withheld.any_in(content) => {
+                Some(content.clone())
+            }
+            Node::File { content, .. } if !entry.secret => {
+                let (saved, blob) = match entry.format() {
+                    Some(format) if !entry.whole => {
+                        let old = without_secrets(entry.old.text_in(format)?.into_owned(), &record.parts, withheld)?;
+                        Saved::of(&format.encode(old), entry.new.bytes()?, withheld, salt)
+                    }
+                    _ => Saved::of(content, &[], withheld, salt),
+                };
+                record.saved = Some(saved);
+                Some(blob.into())
+            }
+            _ => None,
+        };
+        record.withhold(withheld, salt);
+        Ok((record, blob))
+    }
+
+    /// An error if the account is gone: nobody else may stand in for it.
+    pub fn actor(&self) -> Result<Actor> {
+        self.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)
+    }
+}
+
+/// A file's old text, but with the new value of each part that held a secret.
+fn without_secrets(mut text: String, changes: &[PartRecord], withheld: &Withheld) -> Result<String> {
+    for PartRecord { part, before, after, .. } in changes {
+        if before.as_ref().is_some_and(|value| withheld.covers(part, value)) {
+            text = part.assign(&text, after.as_ref(), part.key.len())?;
+        }
+    }
+    Ok(text)
+}
