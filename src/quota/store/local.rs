@@ -3,12 +3,12 @@
 //! Nothing is synced, since the state means nothing after a reboot.
 
 use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, ErrorKind, Read},
+    fs::File,
+    io::{self, Read},
     os::{
         linux::net::SocketAddrExt,
         unix::{
-            fs::{FileExt, MetadataExt, OpenOptionsExt},
+            fs::{FileExt, MetadataExt},
             net::{SocketAddr, UnixDatagram},
         },
     },
@@ -20,7 +20,11 @@ use std::{
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::{Bell, FORMAT, Flaw, decode, lock::LockFile, to_wake};
+use super::{
+    Bell, FORMAT, Flaw, decode,
+    lock::{LockFile, open_or_create},
+    to_wake,
+};
 use crate::{
     Error, Result,
     error::Doing,
@@ -134,7 +138,9 @@ impl Local {
             Err(flaw) => {
                 let kept = self.path.with_extension("damaged");
                 notices.push(Notice::Rebuilt { why: flaw.describe(), kept: kept.display().to_string() });
-                (file, length) = (fs::rename(&self.path, kept).and_then(|()| self.open()).doing(unusable)?.0, 0);
+                host::fs::rename(&self.path, &kept)?;
+                file = self.open().doing(unusable)?.0;
+                length = 0;
                 Record::fresh()
             }
         };
@@ -157,16 +163,13 @@ impl Local {
 
     /// The state file, and its content unless it is new.
     fn open(&self) -> io::Result<(File, Option<Vec<u8>>)> {
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).mode(0o600).custom_flags(nix::libc::O_NONBLOCK);
-        match options.open(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok((options.create(true).open(&self.path)?, None)),
-            opened => {
-                let (file, mut bytes) = (opened?, Vec::with_capacity(PAGE));
-                (&file).take(host::fs::LARGEST).read_to_end(&mut bytes)?;
-                Ok((file, Some(bytes)))
-            }
+        let (file, is_new) = open_or_create(&self.path)?;
+        if is_new {
+            return Ok((file, None));
         }
+        let mut bytes = Vec::with_capacity(PAGE);
+        (&file).take(host::fs::LARGEST).read_to_end(&mut bytes)?;
+        Ok((file, Some(bytes)))
     }
 
     /// What becomes of `operation` while process `pid` keeps the lock.

@@ -5,9 +5,8 @@
 //! its own, which is its sign of life.
 
 use std::{
-    fs::{File, OpenOptions},
+    fs::File,
     io,
-    os::unix::fs::OpenOptionsExt,
     path::Path,
     time::{Duration, Instant},
 };
@@ -18,7 +17,10 @@ use nix::{
     libc::{self, F_RDLCK, F_UNLCK, F_WRLCK, c_int},
 };
 
-use crate::quota::LeaseId;
+use crate::{
+    host::fs::{self, OFlags},
+    quota::LeaseId,
+};
 
 /// Above any pid.
 const FIRST_CALL: i64 = 1 << 32;
@@ -30,16 +32,16 @@ pub struct LockFile {
 
 impl LockFile {
     pub fn create(path: &Path) -> io::Result<Self> {
-        Self::with(OpenOptions::new().read(true).write(true).create(true).mode(0o600), path)
+        Ok(Self::with(open_or_create(path)?.0))
     }
 
     /// For looking, or for a sign of life. A descriptor does not see its own locks, so looking takes one that has none.
     pub fn observe(path: &Path) -> io::Result<Self> {
-        Self::with(OpenOptions::new().read(true), path)
+        fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK).map(Self::with)
     }
 
-    fn with(options: &mut OpenOptions, path: &Path) -> io::Result<Self> {
-        Ok(Self { file: options.custom_flags(libc::O_NONBLOCK).open(path)?, pid: std::process::id().into() })
+    fn with(file: File) -> Self {
+        Self { file, pid: std::process::id().into() }
     }
 
     /// Takes the mutex, or at `deadline` gives the pid of whoever has it. The kernel has no lock with a timeout.
@@ -89,6 +91,20 @@ impl LockFile {
         let mut lock = range(F_WRLCK, byte, 1);
         fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock))?;
         Ok((c_int::from(lock.l_type) != F_UNLCK).then_some(lock))
+    }
+}
+
+/// Opens one of a quota's files to read and write. Says too whether it had to be made, for its owner alone.
+pub fn open_or_create(path: &Path) -> io::Result<(File, bool)> {
+    let open = || fs::open(path, OFlags::RDWR | OFlags::NONBLOCK);
+    match open() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        opened => return Ok((opened?, false)),
+    }
+    match fs::create_new(path, 0o600) {
+        Ok(_) => Ok((open()?, true)),
+        // Another process may have made it first.
+        Err(error) => open().map(|file| (file, false)).map_err(|_| io::Error::other(error)),
     }
 }
 

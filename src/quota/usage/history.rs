@@ -2,7 +2,6 @@
 //! earlier runs (codex 0.142 and 0.177, claude-code 2.1.358), and only its record tells this call's share.
 
 use std::{
-    fs::File,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
 };
@@ -12,7 +11,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{ByModel, Usage};
-use crate::{host::Env, quota::home};
+use crate::{
+    host::{
+        Env,
+        fs::{self, OFlags},
+    },
+    quota::home,
+};
 
 pub struct History {
     codex: PathBuf,
@@ -95,7 +100,8 @@ fn records<T: DeserializeOwned>(folder: &Path, place: &str, id: &str) -> impl It
     let pattern = format!("{}/{place}{id}.jsonl", Pattern::escape(&folder.to_string_lossy()));
     let is_uuid = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
     let paths = is_uuid.then(|| glob::glob(&pattern).ok()).flatten().into_iter().flatten().flatten();
-    let file = paths.filter(|path| path.is_file()).find_map(|path| File::open(path).ok());
+    let file =
+        paths.filter(|path| path.is_file()).find_map(|path| fs::open(&path, OFlags::RDONLY | OFlags::NONBLOCK).ok());
     let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
     lines.filter_map(|line| serde_json::from_slice(&line).ok())
 }

@@ -151,3 +151,25 @@ fn a_hung_disk_holds_no_command_beyond_its_deadline() {
         assert_eq!(waiter.finish(), Some(0));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn root_follows_no_link_that_another_user_left_in_the_folder() {
+    throwaway(|| {
+        for (name, content) in [(STATE, Some("root's")), (LOCK, Some("root's")), (STATE, None), (LOCK, None)] {
+            let machine = machine("concurrency = 1");
+            quota(&machine, "status q").expect(0);
+            let (link, target) = (machine.path(name), machine.path("precious"));
+            if let Some(content) = content {
+                machine.write(&target, content);
+            }
+            std::fs::remove_file(&link).unwrap();
+            std::os::unix::fs::symlink(&target, &link).unwrap();
+            for path in [link.as_path(), link.parent().unwrap()] {
+                std::os::unix::fs::lchown(path, Some(4321), Some(4321)).unwrap();
+            }
+            quota(&machine, "run q -- true").expect(125);
+            assert_eq!(std::fs::read_to_string(&target).ok().as_deref(), content, "{name}");
+        }
+    });
+}

@@ -142,5 +142,5 @@ fn lock_of(state: &Path) -> PathBuf {
 
 /// To Kitsoki, no file is an empty state.
 fn set_aside(path: &Path) -> Result<()> {
-    fs::attempt("set aside", "a rename", path, || std::fs::rename(path, path.with_added_extension("damaged")))
+    fs::rename(path, &path.with_added_extension("damaged"))
 }
