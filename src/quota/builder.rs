@@ -3,7 +3,7 @@
 use std::{
     io::Write,
     num::{NonZeroU32, NonZeroU64},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -63,9 +63,8 @@ impl Builder {
         if let Some(secret) = &settings.password {
             // The run's user may have no access to the source, and gets the value from `preflight run` or `apply`.
             let exported = SecretSource::Env(secret.clone());
-            let stored = SecretSource::File(profile::stored_secret_path(&home, secret));
             let declared = profile.secrets.get(secret).map_or(Ok(None), |source| source.read(env));
-            let copy = || exported.read(env).ok().flatten().or_else(|| stored.read_whole(env).ok()?);
+            let copy = || exported.read(env).ok().flatten().or_else(|| stored_secret(&home, secret));
             builder.password = declared.clone().ok().flatten().or_else(copy);
             if builder.password.is_none() {
                 declared?;
@@ -196,6 +195,13 @@ impl Builder {
         });
         Ok(Box::new(Worker::new(Local::new(&std::path::absolute(&folder).unwrap_or(folder), &self.name))))
     }
+}
+
+/// The copy that `apply` stored. Spaces are part of it, and a final line break is not.
+fn stored_secret(home: &Path, name: &str) -> Option<Secret> {
+    let text = host::fs::read_text(&profile::stored_secret_path(home, name)).ok()??;
+    let value = text.trim_end_matches(['\n', '\r']);
+    (!value.is_empty()).then(|| value.to_owned().into())
 }
 
 /// Looks the account up only if it must, since that can take a process.

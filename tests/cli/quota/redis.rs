@@ -168,7 +168,8 @@ fn calls_ride_out_a_restart_that_loses_the_data() {
         drop(server);
         assert_eq!(checked(machine), "fail");
         assert!(quota(machine, "run q --max-wait 1s -- touch ran").expect(125).stderr.contains("refused"));
-        let mut latecomer = Job::start(machine, "exec preflight quota run q --tokens 0 -- test -e ended");
+        let mut latecomer = Job::start(machine, "exec preflight quota run q --tokens 0 -- test -e ended 2>late");
+        assert!(eventually(SOON, || machine.path("late").exists() && machine.read("late").contains("waiting")));
         let _server = serve(machine, "");
         await_said(machine, "had lost lease");
         await_calls(machine, 1, 2);
