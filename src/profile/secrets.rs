@@ -37,12 +37,14 @@ impl SecretSource {
         Ok((!value.is_empty()).then(|| value.into()))
     }
 
-    /// As a file's content. `None` if it is missing or blank.
+    /// As a file's content: any bytes, without the byte-order mark that an editor may have added.
+    /// `None` if it is missing or blank.
     pub(crate) fn read_whole(&self, env: &Env) -> Result<Option<Secret>> {
         let content = match self {
             Self::Env(name) => env.get(name).unwrap_or_default().as_bytes().to_vec(),
-            Self::File(path) => fs::read_text(&User::current(env).expand(path))?.unwrap_or_default().into_bytes(),
+            Self::File(path) => fs::read(&User::current(env).expand(path))?.unwrap_or_default(),
         };
+        let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content).to_vec();
         Ok((!content.trim_ascii().is_empty()).then(|| content.into()))
     }
 }

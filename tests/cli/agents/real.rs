@@ -72,7 +72,7 @@ const CLAUDE: Real = Real {
         ),
         (
             "~/.claude.json",
-            r#"{"mcpServers": {"a": {"command": "lab", "args": ["a"], "alwaysLoad": true, "env": {"T_TOKEN": "$T_TOKEN", "T_OWN": "${T_PLAIN}-${T_NONE:-x}"}}, "b": {"command": "gone"}}}"#,
+            r#"{"cut": "\ud83d", "mcpServers": {"a": {"command": "lab", "args": ["a"], "alwaysLoad": true, "env": {"T_TOKEN": "$T_TOKEN", "T_OWN": "${T_PLAIN}-${T_NONE:-x}"}}, "b": {"command": "gone"}}}"#,
         ),
         (
             ".mcp.json",

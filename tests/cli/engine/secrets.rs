@@ -145,3 +145,14 @@ fn a_value_that_the_profile_holds_under_a_secrets_name_is_masked() {
     m.profile("env.LAB_TOKEN = 'hid1-written'\ncommands.leak.check = 'echo got $LAB_TOKEN; false'");
     assert!(m.preflight(&["check", "--only", "command"]).expect(1).stdout.contains("got [redacted]"));
 }
+
+#[test]
+fn a_secret_file_need_not_be_text() {
+    let m = Machine::new();
+    let key = b"\x30\x82\xff\x00 hid1\r\n";
+    m.write("~/source.p12", key);
+    let profile = m.write("~/p.toml", "files.'~/client.p12'.secret.file = '~/source.p12'");
+    let ran = m.preflight(&["apply", "-p", profile.to_str().unwrap(), "--only", "file"]).expect(0);
+    assert_eq!(std::fs::read(m.path("~/client.p12")).unwrap(), key);
+    assert!(!ran.stdout.contains("hid1"), "{ran:?}");
+}
