@@ -39,7 +39,7 @@ impl SecretSource {
 
     /// As a file's content: any bytes, without the byte-order mark that an editor may have added.
     /// `None` if it is missing or blank.
-    pub(crate) fn read_whole(&self, env: &Env) -> Result<Option<Secret>> {
+    fn read_whole(&self, env: &Env) -> Result<Option<Secret>> {
         let content = match self {
             Self::Env(name) => env.get(name).unwrap_or_default().as_bytes().to_vec(),
             Self::File(path) => fs::read(&User::current(env).expand(path))?.unwrap_or_default(),
