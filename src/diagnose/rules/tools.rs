@@ -203,11 +203,12 @@ impl Tools {
         }
     }
 
-    /// The faults that nothing made up for.
-    pub fn signs(&self) -> impl Iterator<Item = Sign> {
-        self.setbacks.iter().map(|Setback { sign, cure }| {
+    /// The faults that nothing made up for. `is_over` says whether the trace shows the turn's end.
+    pub fn signs(&self, is_over: bool) -> impl Iterator<Item = Sign> {
+        self.setbacks.iter().map(move |Setback { sign, cure }| {
             // A late server joins a later request, unless there is none.
-            let never_offered = !self.any_call && matches!(cure, Cure::Server(name) if self.servers.contains_key(name));
+            let never_offered =
+                is_over && !self.any_call && matches!(cure, Cure::Server(name) if self.servers.contains_key(name));
             Sign { sure: sign.sure || never_offered, ..sign.clone() }
         })
     }

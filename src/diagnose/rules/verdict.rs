@@ -19,7 +19,8 @@ enum Finale {
 impl Run {
     /// For a trace in a known format.
     pub fn judge(self, format: Format, stderr: &str) -> Diagnosis {
-        let mut signs: Vec<_> = self.tools.signs().chain(self.log.notices().iter().cloned()).collect();
+        let is_over = !matches!(self.ending, None | Some(Ending::Interrupted));
+        let mut signs: Vec<_> = self.tools.signs(is_over).chain(self.log.notices().iter().cloned()).collect();
         signs.extend(self.hidden_denial());
         // What the trace only hints at, standard error may spell out.
         for sign in signs.iter_mut().filter(|sign| !sign.sure) {

@@ -222,6 +222,7 @@ fn a_late_server_and_an_invented_tool() {
         let mut run = claude(&[step, DONE]);
         run[0]["mcp_servers"] = json!([{"name": "kit", "status": status}]);
         assert_eq!(answer(&diagnosed(&run)), expected, "{status}");
+        assert_eq!(answer(&diagnosed(&run[..1])), "unknown", "{status}, cut short");
     }
 }
 
