@@ -115,9 +115,8 @@ fn shared_runs(old: &[u8], new: &[u8]) -> Vec<Run> {
         if is_same {
             share(in_old, in_new.start);
         } else if !in_old.is_empty() && !in_new.is_empty() {
-            let compared = compare(&words(&old[in_old.clone()]), &words(&new[in_new.clone()]), deadline);
-            for (_, word, at) in compared.into_iter().filter(|(is_same, ..)| *is_same) {
-                share(in_old.start + word.start..in_old.start + word.end, in_new.start + at.start);
+            for (run, start) in shared_words(&old[in_old.clone()], &new[in_new.clone()], deadline) {
+                share(in_old.start + run.start..in_old.start + run.end, in_new.start + start);
             }
         }
     }
@@ -128,10 +127,27 @@ fn lines(bytes: &[u8]) -> Vec<&[u8]> {
     bytes.split_inclusive(|&byte| byte == b'\n').collect()
 }
 
-/// Runs of what parts the entries of a table, and runs of anything else. An editor adds text only between the two.
-fn words(bytes: &[u8]) -> Vec<&[u8]> {
+/// The words at either end that are alike are not listed, since a long line has millions.
+fn shared_words(old: &[u8], new: &[u8], deadline: Instant) -> Vec<Run> {
+    let alike = |(one, other): &(&[u8], &[u8])| one == other;
+    let head: usize = words(old).zip(words(new)).take_while(alike).map(|(word, _)| word.len()).sum();
+    let (old, new) = (&old[head..], &new[head..]);
+    let tail: usize = words(old).rev().zip(words(new).rev()).take_while(alike).map(|(word, _)| word.len()).sum();
+    let [old_middle, new_middle] = [old, new].map(|bytes| words(&bytes[..bytes.len() - tail]).collect::<Vec<_>>());
+    let mut runs = vec![(0..head, 0)];
+    for (is_same, in_old, in_new) in compare(&old_middle, &new_middle, deadline) {
+        if is_same {
+            runs.push((head + in_old.start..head + in_old.end, head + in_new.start));
+        }
+    }
+    runs.push((head + old.len() - tail..head + old.len(), head + new.len() - tail));
+    runs
+}
+
+/// Each byte that parts the entries of a table, and the runs between them. An editor adds no text inside such a run.
+fn words(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     let parts = |byte: &u8| matches!(byte, b' ' | b'\t' | b'\r' | b'\n' | b',' | b'{' | b'}' | b'[' | b']');
-    bytes.chunk_by(|one, next| parts(one) == parts(next)).collect()
+    bytes.chunk_by(move |one, next| !parts(one) && !parts(next))
 }
 
 /// Each stretch, as whether it is the same on both sides, and its bytes in each.
