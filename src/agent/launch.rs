@@ -170,7 +170,7 @@ impl Launch {
 
     /// The top of the work tree that holds `folder`.
     pub fn repository_around(folder: &Path) -> Option<&Path> {
-        folder.ancestors().find(|folder| fs::exists(&folder.join(".git")))
+        folder.ancestors().find(|folder| fs::is_visible(&folder.join(".git")))
     }
 
     /// A folder of the system, such as `usr/local/bin`. They lie beside `/etc`, wherever that is.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::{DiffableStr, TextDiff};
 
-use super::{Draft, Node, Part, draft::Entry};
+use super::{Draft, Node, Part, entry::Entry};
 use crate::{
     Result,
     text::{self, secret},

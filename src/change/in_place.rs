@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Node, draft::Entry};
+use super::{Node, entry::Entry};
 use crate::{
     Result, bail,
     host::{Actor, fs, stored},

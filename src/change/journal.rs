@@ -121,8 +121,8 @@ impl Journal {
         Ok(self.numbers()?.pop_last().unwrap_or(0))
     }
 
-    pub fn is_finished(&self, number: u32) -> bool {
-        number == 0 || fs::exists(&self.path(number, "json"))
+    pub fn is_finished(&self, number: u32) -> Result<bool> {
+        Ok(number == 0 || fs::exists(&self.path(number, "json"))?)
     }
 
     /// An error means that the generation must be left alone, which a damaged one need not be.
@@ -170,7 +170,7 @@ impl Journal {
     fn as_it_stands(&self, mut latest: Latest) -> Result<Latest> {
         let Generation { number, restores, owned, .. } = &mut latest.generation;
         let Some(target) = restores else { return Ok(latest) };
-        if self.is_finished(*number) {
+        if self.is_finished(*number)? {
             return Ok(latest);
         }
         latest.notes.push(format!("Generation {number}, a rollback to {target}, was cut short."));
@@ -219,7 +219,7 @@ impl Journal {
         }
         let newest = self.newest()?;
         let Latest { generation, notes } = self.latest(newest)?;
-        let is_pending = fs::exists(&self.path(newest, "pending"));
+        let is_pending = fs::exists(&self.path(newest, "pending"))?;
         let begun = is_pending && generation.number == newest;
         if is_pending && !begun {
             self.close(newest, "cut")?;

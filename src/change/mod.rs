@@ -5,6 +5,7 @@
 mod action;
 mod diff;
 mod draft;
+mod entry;
 mod fingerprint;
 pub mod format;
 mod in_place;
@@ -15,6 +16,7 @@ mod part;
 mod record;
 mod saved;
 pub mod shell;
+mod undo;
 mod withheld;
 mod write;
 mod writers;

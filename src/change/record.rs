@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Node, Part, Withheld, draft::Entry, fingerprint::Fingerprint, saved::Saved};
+use super::{Node, Part, Withheld, entry::Entry, fingerprint::Fingerprint, saved::Saved};
 use crate::{Result, host::Actor};
 
 /// One path's change, as the journal keeps it.

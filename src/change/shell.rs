@@ -28,10 +28,10 @@ pub fn hooks(user: &User) -> Vec<Edit> {
     // `ssh host cmd` reads only .bashrc, and a stock one returns early when the shell is not interactive.
     let mut hooks = vec![hook(".profile", Format::LastLines), hook(".bashrc", Format::FirstLines)];
     // bash reads the first of these that exists, in place of .profile.
-    let own_profile = [".bash_profile", ".bash_login"].into_iter().find(|file| fs::exists(&user.home.join(file)));
+    let own_profile = [".bash_profile", ".bash_login"].into_iter().find(|file| fs::is_visible(&user.home.join(file)));
     hooks.extend(own_profile.map(|file| hook(file, Format::LastLines)));
     hooks.extend(
-        (user.shell.ends_with("zsh") || fs::exists(&user.home.join(".zshrc")))
+        (user.shell.ends_with("zsh") || fs::is_visible(&user.home.join(".zshrc")))
             .then(|| hook(".zshenv", Format::LastLines)),
     );
     hooks

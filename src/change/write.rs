@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use super::{Draft, Node, draft::Entry, in_place, writers::Exclusion};
+use super::{Draft, Node, entry::Entry, in_place, writers::Exclusion};
 use crate::{
     Result,
     host::fs::{self, Staged, Ties},
@@ -52,40 +52,44 @@ impl Draft {
         })?;
         let mut contested = BTreeSet::new();
         for (&(path, entry), staged) in changed.iter().zip(staged).rev() {
-            if !swap(path, entry, staged, state)? {
+            if !self.swap(path, entry, staged, state)? {
                 contested.insert(path.clone());
             }
         }
         let folders: BTreeMap<_, _> = changed.iter().map(|(path, entry)| (fs::folder_of(path), &entry.actor)).collect();
         let folders: Vec<_> = folders.into_iter().collect();
         together(&folders, |(folder, actor)| {
-            actor.act(|| if fs::metadata(folder)?.is_some() { fs::sync_folder(folder) } else { Ok(()) })
+            actor.act(|| if fs::exists(folder)? { fs::sync_folder(folder) } else { Ok(()) })
         })?;
         Ok(contested)
     }
-}
 
-/// False if another program was first.
-fn swap(path: &Path, entry: &Entry, staged: Option<Staged>, state: &Path) -> Result<bool> {
-    let actor = &entry.actor;
-    match (&entry.old, &entry.new) {
-        (_, Node::Folder { mode }) => actor.act(|| {
-            fs::set_folder_mode(path, *mode)?;
-            entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_folder(path, owner))
-        })?,
-        (Node::Folder { .. }, _) => actor.act(|| fs::remove_folder(path))?,
-        (old, new) => {
-            let Some(_exclusion) = Exclusion::take(path, entry)? else { return Ok(false) };
-            if actor.act(|| Ok(fs::read_link(path).is_some() || Node::read(path)? != *old))? {
-                return Ok(false);
-            }
-            match (staged, new) {
-                (Some(staged), _) if *old == Node::Absent => return actor.act(|| staged.commit_new()),
-                (Some(staged), _) => actor.act(|| staged.commit())?,
-                (None, Node::Absent) => actor.act(|| fs::remove(path))?,
-                (None, _) => in_place::write(path, entry, state)?,
+    /// False if another program was first.
+    fn swap(&self, path: &Path, entry: &Entry, staged: Option<Staged>, state: &Path) -> Result<bool> {
+        let actor = &entry.actor;
+        match (&entry.old, &entry.new) {
+            (_, Node::Folder { mode }) => actor.act(|| {
+                fs::set_folder_mode(path, *mode)?;
+                entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_folder(path, owner))
+            })?,
+            (Node::Folder { .. }, _) => actor.act(|| fs::remove_folder(path))?,
+            (old, new) => {
+                let is_held = self.held.contains_key(path);
+                let exclusion = if is_held { None } else { Exclusion::take(path, entry)? };
+                if !is_held && exclusion.is_none() {
+                    return Ok(false);
+                }
+                if actor.act(|| Ok(fs::read_link(path).is_some() || Node::read(path)? != *old))? {
+                    return Ok(false);
+                }
+                match (staged, new) {
+                    (Some(staged), _) if *old == Node::Absent => return actor.act(|| staged.commit_new()),
+                    (Some(staged), _) => actor.act(|| staged.commit())?,
+                    (None, Node::Absent) => actor.act(|| fs::remove(path))?,
+                    (None, _) => in_place::write(path, entry, state)?,
+                }
             }
         }
+        Ok(true)
     }
-    Ok(true)
 }

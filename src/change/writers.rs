@@ -1,5 +1,5 @@
-//! The locks by which other programs that write a file keep out of each other's way. preflight holds them only while
-//! it compares and swaps.
+//! The locks by which other programs that write a file keep out of each other's way. preflight holds them as briefly
+//! as it can.
 
 use std::{
     fs::File,
@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Format, draft::Entry};
+use super::{Format, entry::Entry};
 use crate::{
     Result,
     host::{
@@ -75,12 +75,23 @@ impl Exclusion {
             } else {
                 None
             };
-            let opened = fs::attempt("open", "an open", path, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK));
-            // Any reader can take an `flock`, so one that lasts does not stop us.
-            let flock = opened.and_then(|file| fs::lock_file(file, path, TIMEOUT)).unwrap_or_default();
-            Ok(Some(Self { actor: entry.actor.clone(), beside, _flock: flock }))
+            Ok(Some(Self { actor: entry.actor.clone(), beside, _flock: flock(path).unwrap_or_default() }))
         })
     }
+}
+
+/// Any reader can take an `flock`, so one that lasts does not stop us.
+fn flock(path: &Path) -> Result<Option<File>> {
+    let deadline = Instant::now() + TIMEOUT;
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        let file = fs::attempt("open", "an open", path, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK))?;
+        let Some(file) = fs::lock_file(file, path, left)? else { break };
+        // Whoever held it before may have put a new file in its place.
+        if fs::is_named(&file, path)? {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
 }
 
 /// Whether `take` came to succeed in time.

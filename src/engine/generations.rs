@@ -58,7 +58,7 @@ impl Task for Generations {
     fn perform(self, _: Request) -> Result<Answer<History>> {
         let journal = Journal::under(&state_folder(&Env::current()));
         let entry = |number| {
-            let finished = journal.is_finished(number);
+            let finished = journal.is_finished(number)?;
             let generation = match journal.find(number)? {
                 Found::Whole(generation) => generation,
                 Found::Damaged(error) => {
@@ -195,7 +195,7 @@ fn profile_at(journal: &Journal, number: u32, notes: &mut Vec<String>) -> Result
 fn position(journal: &Journal, mut number: u32) -> Result<u32> {
     while let Found::Whole(Generation { restores: Some(earlier), .. }) = journal.find(number)?
         && earlier < number
-        && journal.is_finished(number)
+        && journal.is_finished(number)?
     {
         number = earlier;
     }

@@ -30,7 +30,7 @@ pub fn dropped(session: &Session, round: &Round, owned: &[Owned]) -> Vec<Verdict
     if !dropped.is_empty() {
         // The same thing may now be declared in other words, and the snippet may still serve others.
         let claimed: HashSet<_> = round.claims().map(|(_, claim)| (&claim.edit.path, claim.edit.part())).collect();
-        let snippet_stays = fs::exists(&shell::snippet(&round.cx.launch.user));
+        let snippet_stays = fs::exists(&shell::snippet(&round.cx.launch.user)).unwrap_or(true);
         dropped.retain(|owned| !claimed.contains(&(&owned.declared, part_of(&owned.record))));
         dropped.retain(|owned| !(snippet_stays && owned.declaration == Declaration::Shell));
     }

@@ -53,7 +53,7 @@ impl Route {
         let exempt = either_case("no_proxy").is_some_and(|(_, list)| is_exempt(url, &list));
         let proxy = either_case(&format!("{}_proxy", url.scheme())).or_else(|| either_case("all_proxy"));
         let named = |variable| env.non_empty(variable).into_iter().flat_map(std::env::split_paths);
-        let system = || SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|bundle| fs::exists(bundle));
+        let system = || SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|bundle| fs::is_visible(bundle));
         let bundle = named("SSL_CERT_FILE").next().or_else(system);
         let added = ["SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"].into_iter().flat_map(named);
         Self {

@@ -109,12 +109,14 @@ impl Npm {
             Value::String(_) => vec![name],
             _ => Vec::new(),
         };
-        let is_linked =
-            |program: &&str| fs::exists(&self.prefix.join("bin").join(program.rsplit('/').next().unwrap_or(program)));
+        let is_linked = |program: &&str| {
+            fs::is_visible(&self.prefix.join("bin").join(program.rsplit('/').next().unwrap_or(program)))
+        };
         // An agent's real program is an optional dependency, and npm says nothing when fetching one fails.
         let platform = format!("linux-{}", if ARCH == "x86_64" { "x64" } else { ARCH }.replace("aarch64", "arm64"));
         let native: Vec<_> = optional.keys().filter(|dependency| dependency.contains(&platform)).collect();
-        let has = |dependency: &&String| fs::exists(&self.folder().join(name).join("node_modules").join(dependency));
+        let has =
+            |dependency: &&String| fs::is_visible(&self.folder().join(name).join("node_modules").join(dependency));
         let is_whole = programs.iter().all(is_linked)
             && (native.is_empty() || native.iter().any(has))
             && !self.unfinished()?.lines().any(|line| line == name);

@@ -56,7 +56,7 @@ impl Applied {
             };
         }
         // A host that was provisioned from elsewhere has no source to compare.
-        let has_source = applied.path().is_none_or(fs::exists);
+        let has_source = applied.path().is_none_or(fs::is_visible);
         let now = if has_source { Resolved::load(&applied.origin, &applied.overrides).ok() } else { None };
         let at_hand: HashMap<_, _> = now
             .iter()
@@ -103,7 +103,12 @@ impl Applied {
     }
 
     pub fn remove(&self) -> Result<()> {
-        [&self.path, &self.spare].into_iter().filter(|path| fs::exists(path)).try_for_each(|path| fs::remove(path))
+        for path in [&self.path, &self.spare] {
+            if fs::exists(path)? {
+                fs::remove(path)?;
+            }
+        }
+        Ok(())
     }
 
     /// A record that needs nothing beside it.

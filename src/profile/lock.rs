@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -98,8 +97,7 @@ impl Lock {
             && let Some(file) = fs::lock(&path, left)?
         {
             // Whoever held it before has removed it, and a file without a name keeps nobody out.
-            let held = fs::attempt("look at", "a look-up", &path, || file.metadata())?;
-            if fs::metadata(&path)?.is_some_and(|named| named.ino() == held.ino()) {
+            if fs::is_named(&file, &path)? {
                 return Ok(Guard { path, _file: file });
             }
         }

@@ -46,6 +46,6 @@ impl Selection {
     }
 
     pub fn is_beside_profile() -> bool {
-        fs::exists(Path::new("preflight.toml"))
+        fs::is_visible(Path::new("preflight.toml"))
     }
 }

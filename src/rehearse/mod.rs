@@ -62,7 +62,7 @@ impl Task for Rehearse {
         if !cx.launch.user_exists {
             let message = format!("the run's user, {}, does not exist", cx.launch.user.name);
             return Err(Error::new(message).hint("`preflight apply` creates it"));
-        } else if !fs::exists(&cx.launch.workspace) {
+        } else if !fs::is_visible(&cx.launch.workspace) {
             bail!("the workspace, {}, does not exist", cx.workspace_name());
         }
         let scorer = cx.profile.scorer.as_ref().filter(|_| self.harness.is_empty());

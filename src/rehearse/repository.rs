@@ -44,7 +44,7 @@ pub fn excuse_signing(finding: &mut Finding, launch: &Launch) {
     let mut sockets = sockets.into_iter().chain(launch.named_path("SSH_AUTH_SOCK"));
     if finding.cause.as_deref() == Some("git.signing")
         && finding.status.blocks()
-        && sockets.any(|path| fs::exists(&path))
+        && sockets.any(|path| fs::is_visible(&path))
     {
         finding.status = Status::Warn;
         finding.message += "\nA rehearsal cannot reach ssh-agent or gpg-agent, which may hold the key.";

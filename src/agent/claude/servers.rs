@@ -32,7 +32,7 @@ pub fn layers(
         file.part(&["mcpServers"])
     };
     let managed = launch.sysconf.join("claude-code/managed-mcp.json");
-    if fs::exists(&managed) {
+    if fs::is_visible(&managed) {
         return vec![
             table_in(Layer::file(launch, &managed, Format::Json, Owner::Administrator), validate::REFUSES).into(),
         ];
@@ -43,7 +43,7 @@ pub fn layers(
     let nowhere = || Layer::given("the launcher's --mcp-config".into(), Value::Null);
     let mut layers = vec![if reads("user") { state.part(&["mcpServers"]) } else { nowhere() }];
     let files = launch.workspace.ancestors().filter(|_| reads("project")).map(|folder| folder.join(".mcp.json"));
-    let files: Vec<_> = files.filter(|file| fs::exists(file)).collect();
+    let files: Vec<_> = files.filter(|file| fs::is_visible(file)).collect();
     let files = files.iter().rev().map(|file| Layer::file(launch, file, Format::Json, Owner::Project));
     layers.extend(files.map(|file| table_in(file, validate::DROPS)));
     layers.extend(reads("local").then(|| state.part(&["projects", project, "mcpServers"])));

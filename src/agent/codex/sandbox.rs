@@ -105,7 +105,7 @@ impl Codex {
         let native =
             format!("codex-linux-{}/vendor/{arch}-unknown-linux-musl", if arch == "x86_64" { "x64" } else { "arm64" });
         let homes = [top.join("node_modules/@openai").join(&native), top.with_file_name(native), top];
-        homes.into_iter().map(|home| home.join("codex-resources/bwrap")).find(|bwrap| fs::exists(bwrap))
+        homes.into_iter().map(|home| home.join("codex-resources/bwrap")).find(|bwrap| fs::is_visible(bwrap))
     }
 
     /// A mode that the administrator forbids.

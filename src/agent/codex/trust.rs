@@ -47,7 +47,7 @@ pub fn project_files(folder: &Path, home: &Path) -> Vec<PathBuf> {
     let top = Launch::repository_around(folder).unwrap_or(folder);
     let folders = folder.ancestors().take_while(|folder| folder.starts_with(top)).map(|folder| folder.join(".codex"));
     let files = folders.filter(|folder| folder != home).map(|folder| folder.join("config.toml"));
-    let mut files: Vec<_> = files.filter(|file| fs::exists(file)).collect();
+    let mut files: Vec<_> = files.filter(|file| fs::is_visible(file)).collect();
     files.reverse();
     files
 }

@@ -171,7 +171,7 @@ impl Codex {
     }
 
     fn missing_files(&self) -> Vec<Problem> {
-        if self.launch.env.non_empty("CODEX_HOME").is_some() && !fs::exists(&self.home) {
+        if self.launch.env.non_empty("CODEX_HOME").is_some() && !fs::is_visible(&self.home) {
             let home = self.home.to_string_lossy();
             let problem =
                 Problem::serious(REFUSES, &Origin::Variable("CODEX_HOME".into()), format!("{home} does not exist"));

@@ -42,7 +42,7 @@ pub fn with_dotenv(launch: &Launch, home: &Path, trusted: bool, only_home: bool)
         [trusted.then(|| folder.join(".gemini/.env")), (!only_home || folder == home).then(|| folder.join(".env"))]
     });
     let mut env = launch.env.clone();
-    let Some(nearest) = files.flatten().find(|file| fs::exists(file)) else { return env };
+    let Some(nearest) = files.flatten().find(|file| fs::is_visible(file)) else { return env };
     let is_its_own = nearest.to_string_lossy().contains(".gemini");
     for (name, mut value) in dotenv::read_as_node(launch, &nearest) {
         let is_allowed =

@@ -32,7 +32,7 @@ impl Gemini {
     pub(super) fn has_policies(&self) -> bool {
         self.flags.value(&["--policy", "--admin-policy"]).is_some()
             || [&["policyPaths"], &["tools", "core"][..]].iter().any(|key| self.settings.get(key).is_some())
-            || fs::exists(&self.home.join("policies"))
+            || fs::is_visible(&self.home.join("policies"))
     }
 
     fn allows_all(&self) -> bool {

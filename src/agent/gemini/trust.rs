@@ -49,7 +49,8 @@ impl Gemini {
             ),
         };
         let folder = fs::canonical(&launch.workspace).to_string_lossy().into_owned();
-        let has_variables = |folder: &Path| [".env", ".gemini/.env"].iter().any(|file| fs::exists(&folder.join(file)));
+        let has_variables =
+            |folder: &Path| [".env", ".gemini/.env"].iter().any(|file| fs::is_visible(&folder.join(file)));
         let fix = match (forbidden_by(launch), rule(&launch.workspace, &self.folders)) {
             (Some(variable), _) => Fix::advice(format!("unset {variable}")),
             (_, Some((entry, _))) => Fix::advice(format!("change the entry for {entry} in {}", self.folders.label)),

@@ -15,7 +15,7 @@ const EMPTY: &str = "/dev/null";
 
 pub fn layers(launch: &Launch, folder: &Path) -> Layers {
     let present = |folder: PathBuf, owner| {
-        let paths = NAMES.map(|name| folder.join(name)).into_iter().filter(|path| fs::exists(path));
+        let paths = NAMES.map(|name| folder.join(name)).into_iter().filter(|path| fs::is_visible(path));
         paths.map(move |path| file(launch, &path, owner))
     };
     let global = launch.env.xdg("CONFIG", &launch.user.home, ".config").join("opencode");

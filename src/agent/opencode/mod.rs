@@ -147,7 +147,7 @@ impl Agent for Opencode {
     /// Its configuration need only exist.
     fn written(&self) -> Vec<Written> {
         let [data, config, state, cache] = self.folders();
-        let folders = [Some(state), Some(cache), Some(config).filter(|config| !fs::exists(config))];
+        let folders = [Some(state), Some(cache), Some(config).filter(|config| !fs::is_visible(config))];
         let mut places = Written::within(data, "log opencode.db", true);
         places.extend(folders.into_iter().flatten().flat_map(|folder| Written::within(folder, "", true)));
         places

@@ -127,7 +127,7 @@ impl Download {
             let env = self.cx.own_env.with_system_path();
             Command::new("sync", &env).arg("-f").arg(&staging).timeout(Duration::from_secs(600)).run()?.success()?;
             fs::create_open_folder(folder)?;
-            if fs::metadata(&path)?.is_some_and(|old| !old.is_dir() || fs::exists(&path.join(LABEL))) {
+            if fs::metadata(&path)?.is_some_and(|old| !old.is_dir()) || fs::exists(&path.join(LABEL))? {
                 fs::rename(&path, &free_name_beside(&path)?)?;
             }
             fs::rename(&staging, &path).and_then(|()| fs::sync_folder(folder))

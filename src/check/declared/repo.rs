@@ -52,7 +52,7 @@ struct Position {
 impl Wanted {
     fn look(&self) -> Result<Outcome> {
         let path = &self.path;
-        if !fs::exists(&path.join(".git")) {
+        if !fs::exists(&path.join(".git"))? {
             return Ok(match fs::metadata(path)?.is_none_or(|found| found.is_dir()) && clone::is_vacant(path)? {
                 true => Outcome::fail("It has not been cloned.").fix(self.cx.online(self.fix(Step::Clone))),
                 false => Outcome::fail("Something that is not a clone is there.").advice("move it out of the way"),

@@ -64,7 +64,7 @@ fn uses_browser(cx: &Context) -> bool {
 /// `keys` are the settings that say how much the folder needs.
 fn observe(cx: &Context, folder: &Path, keys: &[&str]) -> Result<Outcome> {
     // Docker's store may be closed to us, but the folder that holds it is not.
-    let standing: PathBuf = folder.ancestors().find(|folder| fs::exists(folder)).unwrap_or(folder).into();
+    let standing: PathBuf = folder.ancestors().find(|folder| fs::is_visible(folder)).unwrap_or(folder).into();
     let found = fs::attempt("measure", "a look-up", &standing, || Ok(statvfs(&standing)?))?;
     if found.blocks() == 0 {
         return Ok(Outcome::pass("Its file system has no fixed size."));

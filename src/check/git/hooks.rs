@@ -86,11 +86,11 @@ fn lack(hook: &Path, top: &Path, env: &Env) -> Option<Lack> {
         return env.which(program, top).is_none().then(|| not_found(program));
     }
     // husky 9 keeps stubs in `_`. They run the file of the same name one folder up, with `sh -e` and the packages' programs.
-    if folder.ends_with("_") && fs::exists(&folder.join("h")) {
+    if folder.ends_with("_") && fs::is_visible(&folder.join("h")) {
         let real = folder.with_file_name(hook.file_name()?);
         // The user's init.sh may change PATH, or turn husky off.
         let init = env.xdg("CONFIG", Path::new(env.get("HOME").unwrap_or("/")), ".config").join("husky/init.sh");
-        let text = fs::read_text(&real).ok()?.filter(|_| env.get("HUSKY") != Some("0") && !fs::exists(&init))?;
+        let text = fs::read_text(&real).ok()?.filter(|_| env.get("HUSKY") != Some("0") && !fs::is_visible(&init))?;
         let path = std::env::join_paths([top.join("node_modules/.bin")].into_iter().chain(env.path())).ok()?;
         return unmet(&text, fs::folder_of(&real), true, top, &env.clone().with("PATH", path));
     }
@@ -111,15 +111,15 @@ fn unmet(text: &str, folder: &Path, strict: bool, top: &Path, env: &Env) -> Opti
     // Only the first counts, since a package manager may install what a later line runs.
     script::needs(text, &folder.to_string_lossy(), strict).into_iter().find_map(|need| match need {
         Need::Sourced(file) => {
-            (!fs::exists(&top.join(&file))).then(|| Lack::Certain(format!("reads {file}, which is missing")))
+            (!fs::is_visible(&top.join(&file))).then(|| Lack::Certain(format!("reads {file}, which is missing")))
         }
         // git puts its own folder of helpers on a hook's PATH.
         Need::Command(words) if words[0] == "git" || words[0].starts_with("git-") => None,
         Need::Command(words) if env.which(&words[0], top).is_none() => Some(not_found(&words[0])),
         Need::Command(mut words) => {
-            let is_bare = || fs::exists(&top.join("package.json")) && !fs::exists(&top.join("node_modules"));
+            let is_bare = || fs::is_visible(&top.join("package.json")) && !fs::is_visible(&top.join("node_modules"));
             let is_manager = matches!(words[0].as_str(), "npm" | "npx" | "pnpm" | "yarn" | "bun" | "bunx");
-            (is_manager && is_bare() && !fs::exists(&top.join(".pnp.cjs"))).then(|| Lack::Packages(words.remove(0)))
+            (is_manager && is_bare() && !fs::is_visible(&top.join(".pnp.cjs"))).then(|| Lack::Packages(words.remove(0)))
         }
     })
 }

@@ -94,7 +94,7 @@ fn credentials(cx: &Context, config: &Config) -> Option<Prompt> {
     let has_source = !helpers.is_empty()
         || first_set(cx, config, &["GIT_ASKPASS", "core.askpass"]).is_some()
         || config.like("http.", "extraheader").chain(config.like("url.", "insteadof")).next().is_some()
-        || fs::exists(&cx.launch.user.home.join(".netrc"));
+        || fs::is_visible(&cx.launch.user.home.join(".netrc"));
     (!has_source && interactive && !is_off(env.get("GIT_TERMINAL_PROMPT"))).then(|| Prompt {
         reason: format!("for a user name if {host} asks for one"),
         is_default: false,

@@ -69,7 +69,7 @@ fn sign(cx: &Context, config: &Config, in_repository: bool) -> Result<Output> {
         ask(cx, &env, &["init", "--quiet", "--bare", "--template="])?.success()?;
     }
     // gpg would create its home, only to find no key in it.
-    if env.non_empty("GNUPGHOME").is_none() && !fs::exists(&cx.launch.user.home.join(".gnupg")) {
+    if env.non_empty("GNUPGHOME").is_none() && !fs::is_visible(&cx.launch.user.home.join(".gnupg")) {
         env.set("GNUPGHOME", scratch.path());
     }
     // A missing identity is another check's to report. One that is there stays, since gpg picks the key by it.

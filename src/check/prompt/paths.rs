@@ -66,8 +66,8 @@ pub(super) fn matching(cx: &Context, pattern: &str) -> Result<Vec<PathBuf>> {
 /// A path that the run's user cannot reach is missing too.
 fn is_missing(mention: &Mention) -> bool {
     let path = Path::new(mention.path);
-    let is_output = || mention.to_be_written && path.extension().is_some() && fs::exists(fs::folder_of(path));
-    !(fs::exists(path) || mention.quoted.is_some_and(|whole| fs::exists(Path::new(whole))) || is_output())
+    let is_output = || mention.to_be_written && path.extension().is_some() && fs::is_visible(fs::folder_of(path));
+    !(fs::is_visible(path) || mention.quoted.is_some_and(|whole| fs::is_visible(Path::new(whole))) || is_output())
 }
 
 fn judge(files: usize, missing: &[String], unread: &[String]) -> Outcome {

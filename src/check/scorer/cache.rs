@@ -42,8 +42,10 @@ fn observe(cx: &Context, file: &Path) -> Result<Outcome> {
     let runs = run_id.as_ref().map_or_else(|| fs::list(&logs), |id| Ok(vec![logs.join(id)]))?;
     let mut stale = BTreeMap::<_, Vec<_>>::new();
     for run in &runs {
-        for prediction in predictions.iter().filter(|prediction| prediction.is_stale_in(run)) {
-            stale.entry(run.file_name().unwrap_or_default()).or_default().push(&prediction.instance_id);
+        for prediction in &predictions {
+            if prediction.is_stale_in(run)? {
+                stale.entry(run.file_name().unwrap_or_default()).or_default().push(&prediction.instance_id);
+            }
         }
     }
     let Some(tasks) = stale.values().next() else {
@@ -74,11 +76,13 @@ fn parse(content: &str) -> Result<Vec<Prediction>> {
 
 impl Prediction {
     /// A verdict on the same patch is an evaluation that is being resumed. An empty patch is never graded.
-    fn is_stale_in(&self, run: &Path) -> bool {
+    fn is_stale_in(&self, run: &Path) -> Result<bool> {
         let model = self.model_name_or_path.as_deref().unwrap_or("None").replace('/', "__");
         let folder = run.join(model).join(&self.instance_id);
-        let differs = |patch: &str| fs::read(&folder.join("patch.diff")).ok().flatten() != Some(patch.into());
-        fs::exists(&folder.join("report.json"))
-            && self.model_patch.as_deref().is_some_and(|patch| !patch.is_empty() && differs(patch))
+        let patch = self.model_patch.as_deref().unwrap_or_default();
+        if patch.is_empty() || !fs::exists(&folder.join("report.json"))? {
+            return Ok(false);
+        }
+        Ok(fs::read(&folder.join("patch.diff"))? != Some(patch.into()))
     }
 }

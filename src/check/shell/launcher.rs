@@ -36,7 +36,7 @@ impl Launcher {
     /// Whether this host could start a run that way.
     pub fn is_present(self, cx: &Context) -> bool {
         match self {
-            Self::Ssh => fs::exists(&cx.launch.sysconf.join("ssh/sshd_config")) && family(cx).is_some(),
+            Self::Ssh => fs::is_visible(&cx.launch.sysconf.join("ssh/sshd_config")) && family(cx).is_some(),
             Self::Login | Self::Terminal => family(cx).is_some(),
             Self::Service => true,
         }
@@ -71,10 +71,11 @@ impl Launcher {
             // A shell cannot be told of another /etc, so it is handed the files that it would read.
             (Self::Login, _) if moved => {
                 let own = [".bash_profile", ".bash_login", ".profile"].map(|name| home.join(name));
-                let own = own.into_iter().skip(if family == Family::Bash { 0 } else { 2 }).find(|own| fs::exists(own));
+                let own =
+                    own.into_iter().skip(if family == Family::Bash { 0 } else { 2 }).find(|own| fs::is_visible(own));
                 (&[], [cx.launch.sysconf.join("profile")].into_iter().chain(own).collect())
             }
-            (Self::Terminal, Family::Bash) if !fs::exists(&home.join(".bashrc")) => (&[], Vec::new()),
+            (Self::Terminal, Family::Bash) if !fs::is_visible(&home.join(".bashrc")) => (&[], Vec::new()),
             (Self::Terminal, Family::Bash) if moved => (&["--norc", "-i"], vec![home.join(".bashrc")]),
             (Self::Login, _) => (&["-l"], Vec::new()),
             (Self::Terminal, _) => (&["-i"], Vec::new()),
@@ -82,7 +83,7 @@ impl Launcher {
             (_, Family::Bash) => (&[], vec![home.join(".bashrc")]),
             _ => (&[], Vec::new()),
         };
-        let files = files.iter().filter(|file| fs::exists(file));
+        let files = files.iter().filter(|file| fs::is_visible(file));
         let reads: String = files.map(|file| format!(". {}\n", text::shell_word(&file.to_string_lossy()))).collect();
         if flags.is_empty() && reads.is_empty() && matches!(family, Family::Bash | Family::Posix) {
             return Ok(env.clone());
@@ -122,7 +123,7 @@ fn family(cx: &Context) -> Option<Family> {
         "sh" | "dash" | "ash" | "ksh" | "mksh" => Family::Posix,
         _ => return None,
     };
-    fs::exists(shell(cx)).then_some(family)
+    fs::is_visible(shell(cx)).then_some(family)
 }
 
 /// systemd's PATH, which is also what sshd and login give to root. Other users get no `sbin`.

@@ -185,10 +185,9 @@ fn lead_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> Result
 fn forward(cx: &Context, gaps: &[Gap]) -> Fix {
     const BY_HAND: &str = "set PATH in the unit or the crontab, or start the run with `preflight run` and run.path";
     let folder = cx.launch.system_folder("usr/local/bin");
-    if gaps
-        .iter()
-        .any(|gap| gap.there.is_some() || fs::exists(&folder.join(&gap.name)) || folder.join(&gap.name).is_symlink())
-    {
+    if gaps.iter().any(|gap| {
+        gap.there.is_some() || fs::exists(&folder.join(&gap.name)) != Ok(false) || folder.join(&gap.name).is_symlink()
+    }) {
         return Fix::advice(BY_HAND);
     }
     // Root has that folder on its PATH too.

@@ -84,7 +84,7 @@ pub fn gaps<'a>(programs: impl IntoIterator<Item = &'a str>, here: &Env, there: 
 
 fn is_same(here: &Path, there: &Path) -> bool {
     // A venv's python is a link to the system's, and yet has other packages.
-    let in_venv = || fs::exists(&fs::folder_of(here).with_file_name("pyvenv.cfg"));
+    let in_venv = || fs::is_visible(&fs::folder_of(here).with_file_name("pyvenv.cfg"));
     let stands_in = || {
         let forwarder = forwarder(here);
         let is_as_long = matches!(fs::metadata(there), Ok(Some(found)) if found.len() == forwarder.len() as u64);

@@ -45,7 +45,9 @@ impl Client {
         let missing =
             || Error::new("`ssh` is not on PATH").hint("install OpenSSH's client: apt install openssh-client");
         let ssh = env.which("ssh", "/".as_ref()).ok_or_else(missing)?;
-        if let Some(path) = access.ssh_config.as_ref().filter(|path| path.as_os_str() != "none" && !fs::exists(path)) {
+        if let Some(path) =
+            access.ssh_config.as_ref().filter(|path| path.as_os_str() != "none" && !fs::is_visible(path))
+        {
             bail!("there is no ssh configuration at {}", path.display());
         }
         Ok(Self { ssh, binaries: Binaries::open(&access.binaries)?, folder: socket_folder(&env)?, access })

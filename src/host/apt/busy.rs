@@ -64,7 +64,7 @@ impl Busy {
         let mut ancestors =
             std::iter::successors(Process::find(std::process::id() as i32), |p| Process::find(p.parent));
         (is_recent
-            && !fs::exists(Path::new("/run/cloud-init/result.json"))
+            && !fs::is_visible(Path::new("/run/cloud-init/result.json"))
             && !ancestors.any(|process| process.name == "cloud-init"))
         .then_some(Self::CloudInit)
     }

@@ -51,8 +51,21 @@ pub fn metadata(path: &Path) -> Result<Option<Metadata>> {
     })
 }
 
-pub fn exists(path: &Path) -> bool {
-    matches!(metadata(path), Ok(Some(_)))
+/// An error means that it is not known, as behind a folder that may not be entered.
+pub fn exists(path: &Path) -> Result<bool> {
+    Ok(metadata(path)?.is_some())
+}
+
+/// What `test -e` says: false also where it is not known. It is for following another program's search for a file, and
+/// must never be the ground for a pass by itself.
+pub fn is_visible(path: &Path) -> bool {
+    exists(path).unwrap_or(false)
+}
+
+/// Whether `path` still leads to this open file.
+pub fn is_named(file: &File, path: &Path) -> Result<bool> {
+    let held = attempt("look at", "a look-up", path, || file.metadata())?;
+    Ok(metadata(path)?.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino())))
 }
 
 /// The number of the file system that holds `path`.
@@ -301,7 +314,7 @@ pub fn pour(source: &mut impl Read, sink: &mut impl Write, path: &Path) -> Resul
 
 /// Whether this thread could make `folder`, or something in it.
 pub fn may_write_under(folder: &Path) -> bool {
-    let standing = folder.ancestors().find(|folder| exists(folder)).unwrap_or(folder);
+    let standing = folder.ancestors().find(|folder| is_visible(folder)).unwrap_or(folder);
     watch::on("a look-up", standing, || access(standing, AccessFlags::W_OK).is_ok())
 }
 

@@ -13,7 +13,7 @@ pub(super) fn direct(brief: &Brief) -> Direction {
     let mut arguments = [vec!["-p".into(), PROMPT.into()], brief.words.clone()].concat();
     arguments.extend(brief.unless_given(&["--output-format", "stream-json", "--verbose"]));
     // Under this file, claude-code exits if it is given a server.
-    let is_managed = fs::exists(&brief.launch.sysconf.join("claude-code/managed-mcp.json"));
+    let is_managed = fs::is_visible(&brief.launch.sysconf.join("claude-code/managed-mcp.json"));
     if let Some(probe) = brief.probe_table().filter(|_| !is_managed) {
         let servers = json!({"mcpServers": {OWN_PROBE: probe}}).to_string();
         arguments.extend(["--mcp-config".into(), servers, "--allowedTools".into(), format!("mcp__{OWN_PROBE}")]);

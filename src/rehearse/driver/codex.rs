@@ -33,7 +33,7 @@ pub(super) fn direct(brief: &Brief) -> Direction {
     let given = layers.iter().filter(|layer| layer.path.is_none());
     let mut overrides: Vec<_> = given.flat_map(|layer| brief.redirect.edits(&layer.tree)).collect();
     // Making a $CODEX_HOME that is missing would hide that fault.
-    if !layers.home().path.as_deref().is_some_and(|file| fs::exists(fs::folder_of(file))) {
+    if !layers.home().path.as_deref().is_some_and(|file| fs::is_visible(fs::folder_of(file))) {
         overrides.append(&mut settings);
     }
     let mut arguments = brief.under("exec");

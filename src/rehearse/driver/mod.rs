@@ -104,7 +104,7 @@ pub fn prepare(
             covered.extend((edited != real).then_some((path, edited)));
         }
     }
-    covered.extend(direction.logins.into_iter().filter(|(path, _)| fs::exists(path)));
+    covered.extend(direction.logins.into_iter().filter(|(path, _)| fs::is_visible(path)));
     covered.extend(agent.state_folders().into_iter().filter_map(|folder| withhold::file(folder.join(".env"))));
     servers.extend(brief.own_probe.map(|_| Server {
         name: OWN_PROBE.into(),

@@ -161,7 +161,7 @@ impl Job<'_> {
 
     fn commit(&mut self) -> Outcome {
         // A failed write need not hide how a commit would go.
-        if !fs::exists(&self.file) && fs::replace(&self.file, b"rehearsal\n", None).is_err() {
+        if !fs::is_visible(&self.file) && fs::replace(&self.file, b"rehearsal\n", None).is_err() {
             return Outcome::skip("There is nothing to commit.");
         }
         let name = self.file.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -38,7 +38,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             Probe::judged(format!("kitsoki/{profile}"), outcome)
         }));
         for path in config.state_paths().map(|path| folder.join(path).components().collect::<PathBuf>()) {
-            if fs::metadata(&path)?.is_some() || fs::exists(&lock_of(&path)) {
+            if fs::exists(&path)? || fs::exists(&lock_of(&path))? {
                 files.entry(path).or_insert_with(|| config.clone());
             }
         }
@@ -103,7 +103,7 @@ impl StateFile {
 
     fn lock(&self) -> Result<std::fs::File> {
         let path = lock_of(&self.path);
-        let is_new = !fs::exists(&path);
+        let is_new = !fs::exists(&path)?;
         let lock = fs::lock(&path, LOCK_PATIENCE)?.ok_or_else(|| {
             Error::new(format!("a process keeps {} locked", path.display())).hint("end that Kitsoki, and apply again")
         })?;

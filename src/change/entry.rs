@@ -1,0 +1,114 @@
+//! One path of a draft: what it holds, and what it will.
+
+use std::{collections::BTreeSet, path::Path, sync::LazyLock};
+
+use super::{Format, Node, Part, Want, record::PartRecord};
+use crate::{
+    Result,
+    host::{Actor, User, process::Process},
+};
+
+pub(super) struct Entry {
+    pub actor: Actor,
+    /// Who gets it, if it is a new folder that is not for whoever makes it.
+    pub owner: Option<User>,
+    pub old: Node,
+    pub new: Node,
+    pub secret: bool,
+    /// Whether more than `parts` was replaced.
+    pub whole: bool,
+    pub parts: BTreeSet<Part>,
+    /// An undo may empty it, and not remove it.
+    pub must_stay: bool,
+}
+
+impl Entry {
+    pub fn read(path: &Path, actor: &Actor) -> Result<Self> {
+        let old = actor.act(|| Node::read(path))?;
+        Ok(Self {
+            actor: actor.clone(),
+            owner: None,
+            new: old.clone(),
+            old,
+            secret: false,
+            whole: false,
+            parts: BTreeSet::new(),
+            must_stay: false,
+        })
+    }
+
+    /// The format of the keys that are edited, if any are.
+    pub fn format(&self) -> Option<Format> {
+        self.parts.first().map(|part| part.format)
+    }
+
+    fn rewrite(&mut self, text: String, part: &Part) {
+        // An agent's configuration often comes to hold keys.
+        let private = matches!(part.format, Format::Toml | Format::Json | Format::CommentedJson | Format::Jsonc);
+        let mode = self.new.mode().unwrap_or(if private { 0o600 } else { unmasked(0o644) });
+        self.new = Node::File { content: part.format.encode(text).into(), mode };
+        self.parts.insert(part.clone());
+    }
+
+    pub fn make(&mut self, want: &Want) -> Result<()> {
+        if self.new.meets(want)? {
+            return Ok(());
+        }
+        let mode = |wanted: &Option<u32>, fresh| wanted.or(self.new.mode()).unwrap_or(unmasked(fresh));
+        self.new = match want {
+            Want::File { content, mode: wanted } => Node::File { content: content.clone(), mode: mode(wanted, 0o644) },
+            Want::Secret(content) => Node::File { content: content.clone(), mode: 0o600 },
+            Want::Folder { mode: wanted } => Node::Folder { mode: mode(wanted, 0o755) },
+            Want::Part(part, value) => {
+                let text = part.assign(&self.new.text_in(part.format)?, value.as_ref(), part.key.len())?;
+                self.rewrite(text, part);
+                return Ok(());
+            }
+        };
+        self.whole = true;
+        self.secret |= matches!(want, Want::Secret(_));
+        Ok(())
+    }
+
+    /// False if somebody has changed the part since.
+    pub fn undo_part(&mut self, change: &PartRecord, file_was_absent: bool) -> Result<bool> {
+        let PartRecord { part, before, after, depth, .. } = change;
+        let Ok(tree) = self.new.parse(part.format) else { return Ok(false) };
+        if !part.holds(&tree, after.as_ref()) || self.new == Node::Absent {
+            return Ok(part.holds(&tree, before.as_ref()));
+        }
+        if before.is_none() && part.is_needed_in(&tree) {
+            return Ok(false);
+        }
+        let text = part.assign(&self.new.text_in(part.format)?, before.as_ref(), *depth)?;
+        let gone = file_was_absent && !self.must_stay && part.format.is_blank(&text);
+        self.rewrite(text, part);
+        if gone {
+            self.new = Node::Absent;
+        }
+        Ok(true)
+    }
+
+    pub fn part_records(&self) -> Result<Vec<PartRecord>> {
+        let Some(first) = self.parts.first().filter(|_| !self.whole) else { return Ok(Vec::new()) };
+        let (old, new) = (self.old.parse(first.format)?, self.new.parse(first.format)?);
+        let record = |part: &Part| PartRecord {
+            part: part.clone(),
+            before: part.get(&old).cloned(),
+            after: part.get(&new).cloned(),
+            depth: part.depth_in(&old),
+            before_withheld: false,
+            after_withheld: false,
+        };
+        Ok(self.parts.iter().map(record).filter(|record| record.before != record.after).collect())
+    }
+}
+
+fn unmasked(mode: u32) -> u32 {
+    // umask(2) cannot be read without being set, which would race with other threads.
+    static UMASK: LazyLock<Option<u32>> = LazyLock::new(|| {
+        let status = Process::find(std::process::id() as i32)?.entry("status")?;
+        u32::from_str_radix(status.split_once("Umask:")?.1.split_whitespace().next()?, 8).ok()
+    });
+    mode & !UMASK.unwrap_or(0o022)
+}

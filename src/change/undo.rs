@@ -1,0 +1,165 @@
+//! Drafts the taking back of journalled changes, around whatever others have done since.
+
+use std::{
+    cmp::Reverse,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Draft, Node, Record, draft::Step, fingerprint::Fingerprint, journal::Journal, obstacle, record::PartRecord,
+};
+use crate::{Result, bail, host::fs, text::secret::MASK};
+
+impl Draft {
+    /// Reads what `record` changed, wherever a symlink that was made since has moved it, and gives the record for
+    /// that place. `None`, with a note, if it cannot be changed there.
+    fn reopen(&mut self, record: &Record) -> Option<Record> {
+        let actor = self.actors.entry(record.user.clone()).or_insert_with(|| record.actor()).clone();
+        let reopened = actor.and_then(|actor| {
+            let path = actor.act(|| fs::real_path(&record.path))?;
+            let entry = self.entry_to_change(&path, &actor)?;
+            let (actor, is_undone) = (entry.actor.clone(), entry.new.fingerprint() == record.before);
+            let format = record.parts.first().map(|change| change.part.format);
+            if !is_undone
+                && let Some(obstacle) = actor.act(|| Ok(obstacle(&record.path, record.after.mode(), format)))?
+            {
+                bail!("{obstacle}");
+            }
+            let is_held = record.before == Fingerprint::Absent
+                && actor.act(|| Ok(fs::read_link(&record.path).is_some() || fs::Ties::of(&path)?.mounted))?;
+            Ok((path, is_held))
+        });
+        match reopened {
+            Ok((path, false)) => return Some(Record { path, ..record.clone() }),
+            // To remove it would leave the link dangling, so only our parts go.
+            Ok((path, true)) if !record.parts.is_empty() => {
+                self.entries.get_mut(&path).expect("it was just read").must_stay = true;
+                return Some(Record { path, ..record.clone() });
+            }
+            Ok(_) => self.leave(record, "has been linked or mounted since"),
+            Err(error) => self.leave(record, &format!("cannot be put back: {error}")),
+        }
+        None
+    }
+
+    /// Takes a change back: to the exact bytes if nobody has touched the path since, and otherwise only our parts.
+    pub fn undo(&mut self, journalled: &Record, journal: &Journal) -> Result<()> {
+        let Some(record) = &self.reopen(journalled) else { return Ok(()) };
+        self.steps.push((record.path.clone(), Step::Undo(journalled.clone())));
+        let entry = &self.entries[&record.path];
+        if entry.must_stay && record.before == Fingerprint::Absent {
+            return self.undo_parts(record);
+        }
+        let now = entry.new.fingerprint();
+        let same_content = now.content().is_some() && now.content() == record.after.content();
+        if now == record.before {
+            Ok(())
+        } else if now == record.after || (same_content && record.parts.is_empty()) {
+            self.put_back(record, journal, now == record.after)
+        } else if record.parts.is_empty() {
+            self.leave(record, "has been changed since");
+            Ok(())
+        } else {
+            self.undo_parts(record)
+        }
+    }
+
+    /// Takes back records that each hold one part or one whole path, whatever else was changed along with them.
+    pub fn restore(&mut self, records: &[&Record], journal: &Journal) -> Result<()> {
+        let mut records = records.to_vec();
+        // What a folder or a server's table holds goes before it.
+        records.sort_by_key(|record| (Reverse(&record.path), record.parts.iter().any(|change| change.part.is_vital())));
+        for journalled in records {
+            if journalled.parts.is_empty() {
+                if let Err(error) = self.undo(journalled, journal) {
+                    self.leave(journalled, &format!("cannot be put back: {error}"));
+                }
+            } else if let Some(record) = self.reopen(journalled) {
+                self.steps.push((record.path.clone(), Step::Restore(journalled.clone())));
+                self.undo_parts(&record)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn undo_parts(&mut self, record: &Record) -> Result<()> {
+        let mut changes: Vec<_> = record.parts.iter().rev().collect();
+        changes.sort_by_key(|change| change.part.is_vital());
+        for change in changes {
+            if change.before_withheld || change.after_withheld {
+                self.leave_secret(record, change);
+                continue;
+            }
+            let entry = self.entries.get_mut(&record.path).expect("the record has been reopened");
+            if !entry.undo_part(change, record.before == Fingerprint::Absent)? {
+                self.leave(record, &format!("has had {} changed since", change.part));
+            }
+        }
+        Ok(())
+    }
+
+    fn put_back(&mut self, record: &Record, journal: &Journal, with_mode: bool) -> Result<()> {
+        let old = match &record.before {
+            Fingerprint::Absent if self.holds_anything(&record.path)? => Err("is not empty"),
+            Fingerprint::Absent => Ok(Node::Absent),
+            Fingerprint::Folder { mode } => Ok(Node::Folder { mode: *mode }),
+            Fingerprint::File { .. } if record.secret => Err("is a secret, whose earlier value is never kept"),
+            Fingerprint::File { mode, .. } => {
+                let mode = self.entries[&record.path].new.mode().filter(|_| !with_mode).unwrap_or(*mode);
+                match self.old_content(record, journal) {
+                    Ok(content) => Ok(Node::File { content: content.into(), mode }),
+                    // The keys' old values are in the record too, without their spelling.
+                    Err(_) if !record.parts.is_empty() => return self.undo_parts(record),
+                    Err(error) => return Err(error),
+                }
+            }
+        };
+        match old {
+            Err(reason) => self.leave(record, reason),
+            Ok(old) => {
+                let actor = self.entries[&record.path].actor.clone();
+                if old != Node::Absent {
+                    self.make_parents(&record.path, &actor, None)?;
+                }
+                let entry = self.entry(&record.path, &actor)?;
+                entry.new = old;
+                entry.secret |= record.secret;
+                entry.whole |= record.parts.is_empty();
+                entry.parts.extend(record.parts.iter().map(|change| change.part.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// What the path held before a change that is still exactly as it was made.
+    fn old_content(&mut self, record: &Record, journal: &Journal) -> Result<Vec<u8>> {
+        let restored = journal.restore(record, self.entries[&record.path].new.bytes()?)?;
+        if restored.lacks_secret {
+            self.leave(
+                record,
+                &format!("has {MASK} in place of a secret, which is never kept and is no longer at hand"),
+            );
+        }
+        for change in record.parts.iter().filter(|change| change.before_withheld) {
+            self.leave_secret(record, change);
+        }
+        Ok(restored.content)
+    }
+
+    fn leave_secret(&mut self, record: &Record, change: &PartRecord) {
+        self.leave(record, &format!("keeps {} as it is, since a secret's value is never journalled", change.part));
+    }
+
+    fn holds_anything(&self, path: &Path) -> Result<bool> {
+        let entry = &self.entries[path];
+        let stays = |child: &PathBuf| self.entries.get(child).is_none_or(|child| child.new != Node::Absent);
+        Ok(matches!(entry.new, Node::Folder { .. }) && entry.actor.act(|| fs::list(path))?.iter().any(stays))
+    }
+
+    fn leave(&mut self, record: &Record, reason: &str) {
+        let note = format!("{} {reason}", record.path.display());
+        if !self.left_alone.contains(&note) {
+            self.left_alone.push(note);
+        }
+    }
+}
