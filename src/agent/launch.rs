@@ -23,7 +23,7 @@ pub struct Launch {
     pub user: User,
     pub user_exists: bool,
     /// Acts as that user. Until the account exists, root acts as nobody in its place.
-    pub actors: Actor,
+    pub actor: Actor,
     /// What the run's first process gets: what a new shell has, with the profile's variables and secrets.
     pub env: Env,
     /// The profile's secrets, from their sources or else as `apply` stored them.
@@ -51,7 +51,7 @@ impl Launch {
             return Err(crate::Error::new(message).hint("run preflight as that user, or as root"));
         }
         let user_exists = other.is_none() || account.is_some();
-        let actors = match &account {
+        let actor = match &account {
             Some(account) => Actor::of(account)?,
             None if !user_exists && actor::can_become(actor::NOBODY) => Actor::with_id(actor::NOBODY),
             None => Actor::Caller,
@@ -65,14 +65,14 @@ impl Launch {
             None => std::env::current_dir().doing(|| "cannot find the current folder")?,
         };
         let workspace = match std::env::current_dir() {
-            Ok(here) if profile.run.workspace.is_some() => actors.act(|| Ok(workspace::choose(workspace, &here)))?,
+            Ok(here) if profile.run.workspace.is_some() => actor.act(|| Ok(workspace::choose(workspace, &here)))?,
             _ => workspace,
         };
         let mut launch = Self {
-            env: if other.is_some() { login_env(&user, own).belonging_to(&actors) } else { own.clone() },
+            env: if other.is_some() { login_env(&user, own).belonging_to(&actor) } else { own.clone() },
             user,
             user_exists,
-            actors: actors.clone(),
+            actor: actor.clone(),
             secrets,
             workspace,
             workspace_named: profile.run.workspace.is_some(),
@@ -80,7 +80,7 @@ impl Launch {
             programs: BTreeMap::new(),
             drafted: BTreeMap::new(),
         };
-        actors.act(|| {
+        actor.act(|| {
             launch.read_snippet();
             launch.add(profile);
             Ok(())

@@ -55,7 +55,7 @@ impl Context {
         own_env: Env,
         state: PathBuf,
     ) -> &'static Self {
-        let own_env = own_env.out_of_reach_of(&launch.actors);
+        let own_env = own_env.out_of_reach_of(&launch.actor);
         let launch = Box::leak(Box::new(launch));
         Box::leak(Box::new(Self { profile, pins, launch, terms, own_env, state, remembered: Mutex::default() }))
     }
@@ -77,7 +77,7 @@ impl Context {
     /// Observes with the rights of the run's user.
     pub fn as_user<T>(&self, observe: impl Fn() -> T) -> T {
         // Making the launch has shown that the switch works.
-        self.launch.actors.act(|| Ok(observe())).expect("this thread can act as the run's user")
+        self.launch.actor.act(|| Ok(observe())).expect("this thread can act as the run's user")
     }
 
     /// Every process that this thread may see, which under `hidepid` depends on whom it acts for.
@@ -114,7 +114,7 @@ impl Context {
 
     /// Whether the host is already as the edit wants. A file that holds many parts is parsed once.
     pub fn holds(&self, edit: &Edit) -> Result<bool> {
-        let (path, actor) = (&edit.path, self.launch.actors.with(edit.rights));
+        let (path, actor) = (&edit.path, self.launch.actor.with(edit.rights));
         let Want::Part(part, value) = &edit.want else { return actor.act(|| edit.is_met()) };
         let parse = || Node::read(path)?.parse(part.format).map_err(|error| error.at(path.display()));
         let tree = self.once(format!("{:?} {}", part.format, path.display()), || actor.act(parse));
@@ -127,17 +127,17 @@ impl Context {
 
     /// The environment in which root fetches what the profile declares.
     pub fn fetching_env(&self) -> Env {
-        self.profile.fetching_env(&self.own_env).out_of_reach_of(&self.launch.actors)
+        self.profile.fetching_env(&self.own_env).out_of_reach_of(&self.launch.actor)
     }
 
     /// Who reads and writes a path that the profile declares.
     pub fn actor_at(&self, path: &Path) -> Actor {
-        self.launch.actors.with(self.launch.actors.rights_at(path))
+        self.launch.actor.with(self.launch.actor.rights_at(path))
     }
 
     /// [`shell::give`], or advice if the run is started with another value, which it would keep.
     pub fn give(&self, variables: &[(&str, &str)]) -> Fix {
-        let inherited = |name| self.own_env.get(name).filter(|_| self.launch.actors == Actor::Caller);
+        let inherited = |name| self.own_env.get(name).filter(|_| self.launch.actor == Actor::Caller);
         if variables.iter().all(|&(name, value)| inherited(name).is_none_or(|set| set == value)) {
             return shell::give(&self.launch.user, variables);
         }

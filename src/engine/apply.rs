@@ -91,7 +91,7 @@ impl Task for Plan {
         let (round, journal) = (session.inspect()?, session.journal());
         vet::claims(&round)?;
         let (mut work, mut draft) =
-            (Work::of(due_changes(&session, &round)), Draft::new(&round.cx.launch.actors, &round.cx.launch.user));
+            (Work::of(due_changes(&session, &round)), Draft::new(&round.cx.launch.actor, &round.cx.launch.user));
         let failures = work.draft(&mut draft, &journal)?;
         // A server that this plan defines has faults of its own, which show once the agents read the draft.
         let mut seen = BTreeMap::new();
@@ -211,7 +211,7 @@ impl Applier<'_> {
         changes.retain(|(_, change)| change.stage() == stage);
         self.tried.extend(changes.iter().map(|(verdict, change)| attempt(verdict, change)));
 
-        let (mut work, mut draft) = (Work::of(changes), Draft::new(&round.cx.launch.actors, &round.cx.launch.user));
+        let (mut work, mut draft) = (Work::of(changes), Draft::new(&round.cx.launch.actor, &round.cx.launch.user));
         for (verdict, error) in work.draft(&mut draft, self.journal)? {
             self.failures.insert(summary_of(verdict), with_hint(error));
         }
@@ -222,7 +222,7 @@ impl Applier<'_> {
         self.changes.notes.extend(left_alone(&draft));
         self.commit(&draft, &work)?;
         for ((_, summary), action) in work.actions {
-            self.perform(summary, &**action, &round.cx.launch.actors)?;
+            self.perform(summary, &**action, &round.cx.launch.actor)?;
         }
         Ok(true)
     }

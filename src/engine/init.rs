@@ -37,7 +37,7 @@ impl Task for Init {
         let session = Session::open(Request { selection, ..request })?;
         let cx = session.context(session.launch()?);
         let (env, workspace) = (&cx.launch.env, &cx.launch.workspace);
-        let answer = |command: Result<Command>| cx.launch.actors.act(|| command?.run()?.success()).ok();
+        let answer = |command: Result<Command>| cx.launch.actor.act(|| command?.run()?.success()).ok();
         // Not in the workspace, where a version manager would do what the checkout's files say.
         let version = |program| find_version(&answer(Ok(Command::new(program, env).arg("--version")))?);
         let setting = |key| answer(GuardedGit::new("git", env, workspace).command(&["config", key]));

@@ -137,7 +137,7 @@ impl Pool {
                 None => Ok((None, (check.probes)(cx)?)),
             };
             let perform = || offline::scope(cx.terms.offline, || catch_panic(observe));
-            let result = if check.scope == Scope::User { cx.launch.actors.act(perform) } else { perform() };
+            let result = if check.scope == Scope::User { cx.launch.actor.act(perform) } else { perform() };
             let (outcome, probes) =
                 result.unwrap_or_else(|error| (Some(Outcome::of_error(Status::Unknown, error)), Vec::new()));
             state = self.lock();

@@ -50,7 +50,7 @@ impl<'a> Claims<'a> {
     fn real_path(&mut self, edit: &Edit) -> PathBuf {
         let Edit { path, rights, .. } = edit;
         let resolve =
-            || self.cx.launch.actors.with(*rights).act(|| fs::real_path(path)).unwrap_or_else(|_| path.clone());
+            || self.cx.launch.actor.with(*rights).act(|| fs::real_path(path)).unwrap_or_else(|_| path.clone());
         self.real.entry(path.clone()).or_insert_with(resolve).clone()
     }
 
@@ -106,7 +106,7 @@ pub fn fixes(round: &mut Round) {
             }
             let look = || {
                 let look = || Ok(change::obstacle(&edit.path, edit.want.mode(), edit.part().map(|part| part.format)));
-                round.cx.launch.actors.with(edit.rights).act(look).unwrap_or_else(|error| Some(error.message))
+                round.cx.launch.actor.with(edit.rights).act(look).unwrap_or_else(|error| Some(error.message))
             };
             let obstacle = looked_at.entry((edit.path.clone(), edit.rights)).or_insert_with(look).clone()?;
             // What is right already is not written.

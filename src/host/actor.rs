@@ -36,7 +36,7 @@ pub struct Account {
     credentials: Credentials,
 }
 
-/// Which of the two actors a change needs.
+/// Which of the two actor a change needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Rights {
     /// Those of the run's user: for all that their files, folders or variables had a say in.

@@ -80,7 +80,7 @@ impl Task for Rehearse {
         }
         if let Some(scorer) = scorer {
             progress::say("running the scorer");
-            findings.extend(cx.launch.actors.act(|| scorer::rehearse(scorer, cx))?);
+            findings.extend(cx.launch.actor.act(|| scorer::rehearse(scorer, cx))?);
         }
         // No step can be said to pass if the agent did not start.
         findings.retain(|found| session.selects(&found.id) || (found.id == Step::Start.id() && found.status.blocks()));

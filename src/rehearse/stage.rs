@@ -54,7 +54,7 @@ struct Order {
 impl Stage {
     pub fn set(cx: &'static Context, timeout: Duration) -> Result<Self> {
         let launch = cx.launch;
-        launch.actors.act(|| {
+        launch.actor.act(|| {
             // Reading the agents' files teaches us their keys, so it comes first.
             let agents: Vec<_> = cx.agents().collect();
             let env = driver::environment(&launch.env);

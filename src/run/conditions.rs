@@ -159,7 +159,7 @@ fn without_credentials(base: &str) -> String {
 
 /// Looked up afresh.
 pub fn version(agent: AgentName, launch: &'static Launch) -> Option<Version> {
-    launch.actors.act(|| Ok(Install::find(agent, launch).version().cloned())).ok()?
+    launch.actor.act(|| Ok(Install::find(agent, launch).version().cloned())).ok()?
 }
 
 /// The cores that the run may use, or its quota if that is less.

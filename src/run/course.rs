@@ -104,7 +104,7 @@ impl<'a> Course<'a> {
         let plan = self.plan.clone();
         let (before, traces) = self.step(move || {
             let traces: Vec<_> = plan.traces.iter().map(|trace| traces::places(trace, launch)).collect();
-            Ok((Snapshot::of(&traces.concat(), &launch.actors)?, traces))
+            Ok((Snapshot::of(&traces.concat(), &launch.actor)?, traces))
         })?;
         let cgroups = Cgroups::current();
         let conditions = self.receipt.conditions.insert(Conditions::of(&self.plan, ready, &cgroups));
@@ -147,7 +147,7 @@ impl<'a> Course<'a> {
         let errand = Errand::start(move || {
             // The worker knew the keys in the agents' files, but this process has not read them.
             agent::remember_keys(launch);
-            let user = &launch.actors;
+            let user = &launch.actor;
             let mut survey = after(&traces.concat(), user)?.diagnose(&traces, &before, user)?;
             if stalled {
                 survey.confirm_stall();
@@ -175,7 +175,7 @@ impl<'a> Course<'a> {
     fn start(&self, launch: &'static Launch, leases: Arc<Vec<Lease>>, progress: Progress) -> Result<Started> {
         set_child_subreaper(true).doing(|| "cannot keep hold of the command's orphans")?;
         let plan = self.plan.clone();
-        patiently(move || launch.actors.act(|| launch::start(&plan, launch, leases, &progress)))
+        patiently(move || launch.actor.act(|| launch::start(&plan, launch, leases, &progress)))
     }
 
     /// Does work that may touch a disk, before the command starts.

@@ -15,7 +15,7 @@ use crate::{
 ///
 /// It acts as the run's user: the command inherits the descriptors, and that user's files say where a work tree ends.
 pub fn take(names: BTreeSet<String>, launch: &Launch) -> Result<Result<Vec<Lease>, Finding>> {
-    launch.actors.act(|| {
+    launch.actor.act(|| {
         let mut leases = Vec::new();
         for claim in claims(&names, launch)? {
             match claim.take()? {

@@ -46,13 +46,13 @@ impl Task for Assess {
             && invocation.program.contains('/')
         {
             let launch = session.launch()?;
-            let folder = launch.actors.act(|| Ok(launch::program_folder(invocation, &launch)))?;
+            let folder = launch.actor.act(|| Ok(launch::program_folder(invocation, &launch)))?;
             session.request.programs.insert(agent, folder.join(&invocation.program).components().collect());
         }
         let round = session.inspect()?;
         let (mut answer, cx) = (session.answer(&round, None), round.cx);
         if answer.is_ready() {
-            let found = cx.launch.actors.act(|| Ok(Found::of(cx, invocation, tasks)))?;
+            let found = cx.launch.actor.act(|| Ok(Found::of(cx, invocation, tasks)))?;
             let program = |name| Some((name, cx.install(name).program.clone()?));
             let programs = found.agents.keys().copied().filter_map(program).collect();
             let supplied = Supplied { resolved: session.resolved, secrets: cx.launch.secrets.clone() };

@@ -14,7 +14,7 @@ use crate::{
 pub fn is_for_user(cx: &Context, declared: &Path) -> bool {
     let (launch, path) = (cx.launch, cx.launch.user.expand(declared));
     let is_workspace = launch.workspace_named && path == launch.workspace;
-    is_workspace && launch.actors.name().is_some() && launch.actors.rights_at(&path) == Rights::Caller
+    is_workspace && launch.actor.name().is_some() && launch.actor.rights_at(&path) == Rights::Caller
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -22,14 +22,14 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
     for (path, dir) in &profile.dirs {
         let want = Want::Folder { mode: dir.mode.map(|mode| mode.0) };
-        let edit = Edit::declared(launch.user.expand(path), want, &launch.actors);
+        let edit = Edit::declared(launch.user.expand(path), want, &launch.actor);
         probes.push(file::probe(cx, path, Edit { for_user: is_for_user(cx, path), ..edit }));
     }
     let is_declared =
         profile.dirs.keys().chain(profile.repos.keys()).any(|path| launch.user.expand(path) == launch.workspace);
     if launch.workspace_named && launch.user_exists && !is_declared {
         probes.push(Probe::new(cx.workspace_name(), || {
-            Ok(match launch.actors.act(|| fs::metadata(&launch.workspace))? {
+            Ok(match launch.actor.act(|| fs::metadata(&launch.workspace))? {
                 Some(found) if found.is_dir() => Outcome::pass("The workspace exists."),
                 _ => Outcome::fail("The workspace is not a folder that exists.")
                     .advice("correct run.workspace, or declare it under [repos] or [dirs]"),

@@ -108,7 +108,7 @@ impl Download {
         let fix = match cached.filter(|_| found.is_none_or(|found| found.len() <= fs::LARGEST)) {
             Some(content) => {
                 let want = Want::File { content: content.into(), mode: self.mode };
-                let edit = Edit::declared(&self.path, want, &self.cx.launch.actors);
+                let edit = Edit::declared(&self.path, want, &self.cx.launch.actor);
                 Fix::safe(format!("write {} as it was downloaded", self.cx.show(&self.path)), [edit])
             }
             None => self.fix(),

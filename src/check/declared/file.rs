@@ -17,7 +17,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let Some(content) = &file.content else { return super::download::probe(cx, path, file) };
         let content = content.bytes.clone();
         let want = Want::File { content, mode: file.mode.map(|mode| mode.0) };
-        Some(probe(cx, path, Edit::declared(cx.launch.user.expand(path), want, &cx.launch.actors)))
+        Some(probe(cx, path, Edit::declared(cx.launch.user.expand(path), want, &cx.launch.actor)))
     });
     Ok(files.collect())
 }
@@ -29,7 +29,7 @@ pub fn probe(cx: &'static Context, declared: &Path, edit: Edit) -> Probe {
         if cx.awaits_user(&edit.path) || edit.for_user && !cx.launch.user_exists {
             return Ok(Outcome::skip("Its user does not exist yet."));
         }
-        let found = cx.launch.actors.with(edit.rights).act(|| Node::read(&edit.path))?;
+        let found = cx.launch.actor.with(edit.rights).act(|| Node::read(&edit.path))?;
         Ok(judge(&found, edit, cx))
     };
     let probe = Probe::new(cx.show(&claimed.path), observe).claims(Declaration::Path(declared.into()), [&claimed]);

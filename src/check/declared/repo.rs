@@ -33,7 +33,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let wanted = Wanted { cx, path: cx.launch.user.expand(declared), repo, pin };
         let probe = Probe::new(cx.show(&wanted.path), {
             let wanted = wanted.clone();
-            move || cx.launch.actors.act(|| wanted.look())
+            move || cx.launch.actor.act(|| wanted.look())
         });
         super::within_sources(cx, &wanted.path, probe)
     };
@@ -150,12 +150,12 @@ impl Wanted {
             let real = fs::real_path(path)?;
             let made: Vec<_> = fs::missing_folders(&real)?.into_iter().map(PathBuf::from).collect();
             fs::create_open_folder(&real)?;
-            if maker == Actor::Caller && launch.actors != Actor::Caller && clone::is_vacant(&real)? {
+            if maker == Actor::Caller && launch.actor != Actor::Caller && clone::is_vacant(&real)? {
                 fs::give_folder(&real, &launch.user)?;
             }
             Ok(made)
         })?;
-        let cloned = launch.actors.act(|| git.clone(self.repo.url(), path, self.repo.rev.as_deref(), self.pin));
+        let cloned = launch.actor.act(|| git.clone(self.repo.url(), path, self.repo.rev.as_deref(), self.pin));
         if cloned.is_err() {
             let _ = maker.act(|| made.iter().rev().try_for_each(|folder| fs::remove_folder(folder)));
         }
@@ -197,8 +197,8 @@ impl Action for Move {
         match step {
             _ if !cx.launch.user_exists => Err(Error::new("its user does not exist")),
             Step::Clone => wanted.clone_anew(&git),
-            Step::Update => cx.launch.actors.act(|| git.update(path, repo.rev.as_deref(), *pin)),
-            Step::SetOrigin => cx.launch.actors.act(|| git.set_origin(path, repo.url())),
+            Step::Update => cx.launch.actor.act(|| git.update(path, repo.rev.as_deref(), *pin)),
+            Step::SetOrigin => cx.launch.actor.act(|| git.set_origin(path, repo.url())),
         }
     }
 }

@@ -34,7 +34,7 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
 pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static SecretSource) -> Probe {
     let (path, secret) = (cx.launch.user.expand(declared), cx.launch.secrets.get(&declared.display().to_string()));
     let want = secret.map(|secret| Want::Secret(secret.bytes().into()));
-    let (subject, edit) = (cx.show(&path), want.map(|want| Edit::declared(&path, want, &cx.launch.actors)));
+    let (subject, edit) = (cx.show(&path), want.map(|want| Edit::declared(&path, want, &cx.launch.actor)));
     let fix = edit.map(|edit| Fix::safe(format!("create {subject}, mode 0600"), [edit]));
     let judge = {
         let path = path.clone();
@@ -55,7 +55,7 @@ pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static Secret
 
 fn readable(cx: &Context, path: &Path) -> Outcome {
     let (launch, open) = (cx.launch, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK));
-    match launch.actors.act(|| fs::attempt("read", "an open", path, open)) {
+    match launch.actor.act(|| fs::attempt("read", "an open", path, open)) {
         Ok(_) => Outcome::pass("It is there."),
         Err(error) => Outcome::fail(format!("It is there, and {} {error}.", launch.user.name)).advice(format!(
             "declare it in that user's home, or `chown {}: {}`",

@@ -22,7 +22,7 @@ fn look(cx: &'static Context) -> Result<Outcome> {
     }
     Ok(match fs::metadata(home)? {
         None => Outcome::fail(format!("Its home, {}, does not exist.", home.display())).fix(create()),
-        Some(found) if found.uid() != *uid && !cx.launch.actors.act(|| Ok(fs::may_write_under(home)))? => {
+        Some(found) if found.uid() != *uid && !cx.launch.actor.act(|| Ok(fs::may_write_under(home)))? => {
             Outcome::fail(format!("It cannot write in its home, which belongs to user {}.", found.uid()))
                 .advice(format!("chown -R {name}: {}", shell_word(&home.to_string_lossy())))
         }

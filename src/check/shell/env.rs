@@ -34,7 +34,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let is_nested = cx.launch.env.get("CLAUDECODE") == Some("1");
     let claude = cx.agents().find(|agent| is_nested && agent.name() == AgentName::Claude);
     let nesting = claude.map(|claude| Probe::new(claude.name(), || Ok(nested(cx))));
-    let switch = cx.launch.actors.name().map(|user| Probe::new(user, || Ok(switched(cx))));
+    let switch = cx.launch.actor.name().map(|user| Probe::new(user, || Ok(switched(cx))));
     Ok(nesting.into_iter().chain(switch).collect())
 }
 

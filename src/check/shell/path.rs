@@ -191,7 +191,7 @@ fn forward(cx: &Context, gaps: &[Gap]) -> Fix {
         return Fix::advice(BY_HAND);
     }
     // Root has that folder on its PATH too.
-    let user = &cx.launch.actors;
+    let user = &cx.launch.actor;
     if let Some(gap) = gaps.iter().find(|gap| user.controls(&gap.here)) {
         let (program, user) = (cx.show(&gap.here), &cx.launch.user.name);
         return Fix::advice(format!("{BY_HAND}; {user} can change {program}, so root must not come to run it"));

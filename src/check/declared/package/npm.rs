@@ -29,13 +29,13 @@ pub fn probes(cx: &'static Context) -> impl Iterator<Item = Probe> {
 
 /// Together, since one transaction mends them all.
 fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Outcome>> {
-    let actors = &cx.launch.actors;
-    let npm = actors.act(|| Npm::find(&cx.launch.env))?;
+    let actor = &cx.launch.actor;
+    let npm = actor.act(|| Npm::find(&cx.launch.env))?;
     let (mut outcomes, mut packages) = (BTreeMap::new(), Vec::new());
     for (name, range) in &cx.profile.packages.npm {
         let wanted = Wanted { name, range, pin: cx.pins.and_then(|pins| pins.of_npm(name, range)) };
         let outcome = match &npm {
-            Some(npm) => actors.act(|| match judge(&wanted, npm.version(name)?, &cx.show(&npm.folder())) {
+            Some(npm) => actor.act(|| match judge(&wanted, npm.version(name)?, &cx.show(&npm.folder())) {
                 pass if pass.status == Status::Pass => unless_altered(cx, &npm.folder().join(name), pass),
                 failure => Ok(failure),
             })?,
@@ -86,7 +86,7 @@ enum Installer {
 /// `npm` is the run's. Root takes over only where its own npm has the same folder. Root's environment comes from root
 /// and the profile alone, and nothing that the user controls, neither a program nor an npmrc, may decide what it does.
 fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
-    let (launch, user) = (cx.launch, &cx.launch.actors);
+    let (launch, user) = (cx.launch, &cx.launch.actor);
     if user.act(|| Ok(fs::may_write_under(&npm.folder())))? {
         return Ok(Installer::User(npm));
     }
@@ -164,9 +164,9 @@ impl Action for Install {
 
     fn perform(&self) -> Result<()> {
         let launch = self.cx.launch;
-        let npm = launch.actors.act(|| Npm::find(&launch.env))?.filter(|_| launch.user_exists);
+        let npm = launch.actor.act(|| Npm::find(&launch.env))?.filter(|_| launch.user_exists);
         match installer(self.cx, npm.ok_or_else(|| Error::new("the run's user has no npm yet"))?)? {
-            Installer::User(npm) => launch.actors.act(|| self.with(&npm, &launch.temp_folder())),
+            Installer::User(npm) => launch.actor.act(|| self.with(&npm, &launch.temp_folder())),
             Installer::Root(npm) => self.with(&npm, &self.cx.own_env.temp_folder()),
         }
     }
