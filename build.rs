@@ -1,5 +1,7 @@
 //! Builds the pages in `checks/` and the profiles in `profiles/` into the binary, and links a release statically.
 
+#![expect(clippy::disallowed_methods, reason = "it writes only in cargo's output folder")]
+
 use std::{
     env, fs, io,
     path::{Path, PathBuf},

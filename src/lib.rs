@@ -3,6 +3,8 @@
 //! [`quota`] is the supported library interface. The other modules serve the `preflight` command and may change in
 //! any release; `docs/architecture.md` shows how they fit together.
 
+#![cfg_attr(test, allow(clippy::disallowed_methods))]
+
 #[cfg(not(target_os = "linux"))]
 compile_error!("preflight runs on Linux only");
 

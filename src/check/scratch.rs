@@ -57,7 +57,7 @@ impl Scratch {
     /// Writes a file in it, without the cost of a sync.
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
         let file = self.0.join(name);
-        fs::attempt("write", "a write", &file, || std::fs::write(&file, text))
+        fs::write_new(&file, text.as_bytes(), 0o644)
     }
 
     /// Removes those that are still in use, for a process that is about to exit in the middle of its checks.

@@ -2,8 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -84,11 +82,9 @@ impl Task for SaveProfile {
             return Err(Error::new(format!("{} exists already", file.display()))
                 .hint("name another file, or - to print the profile"));
         }
-        fs::attempt("write", "a write", &absolute, || {
-            // A file with no name comes first: if the disk hangs here, its thaw leaves no empty profile behind.
-            drop(tempfile::tempfile_in(fs::folder_of(&absolute)));
-            File::create_new(&absolute)?.write_all(text.as_bytes())
-        })?;
+        // A file with no name comes first: if the disk hangs here, its thaw leaves no empty profile behind.
+        let _ = fs::attempt("write", "a write", &absolute, || tempfile::tempfile_in(fs::folder_of(&absolute)));
+        fs::write_new(&absolute, text.as_bytes(), 0o644)?;
         Ok(Answer::new(Nothing {}))
     }
 }

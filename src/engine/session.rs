@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::{Answer, Changes, EnvChange, ProfileName, Request, Round, Supplied, Verdict, owned, vet, withheld};
+use super::{Answer, Changes, ProfileName, Request, Round, Supplied, Verdict, owned, vet, withheld};
 use crate::{
     Error, Result,
     agent::Launch,
@@ -14,7 +14,7 @@ use crate::{
     check::{Check, Context, Outcome, Status, Terms, fs::latency},
     host::{Env, User, apt::dpkg, watch},
     profile::{Applied, Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
-    text::{Period, Secret, secret},
+    text::{Period, Secret},
 };
 
 pub struct Session {
@@ -97,14 +97,7 @@ impl Session {
     pub fn launch(&self) -> Result<Launch> {
         let mut launch = Launch::new(self.profile, &self.env, self.secrets.clone())?;
         for change in &self.request.env {
-            match change {
-                EnvChange::Clear => launch.env = launch.env.filtered(|_| false),
-                EnvChange::Unset(name) => launch.env.remove(name),
-                EnvChange::Set(name, value) => {
-                    secret::remember_if_named(name, value);
-                    launch.env.set(name, value);
-                }
-            }
+            change.apply_to(&mut launch.env);
         }
         Ok(Launch { programs: self.request.programs.clone(), ..launch })
     }

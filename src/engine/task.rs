@@ -10,9 +10,9 @@ use crate::{
     change::FileDiff,
     check::{Finding, Terms, fs::latency},
     error::PARTLY_CHANGED,
-    host::{self, watch::Wait},
+    host::{self, Env, watch::Wait},
     profile::{AgentName, Resolved, Selection},
-    text::Secret,
+    text::{Secret, secret},
 };
 
 /// A job for a worker. `cli/worker.rs` lists them.
@@ -51,6 +51,19 @@ pub enum EnvChange {
     Clear,
     Unset(String),
     Set(String, String),
+}
+
+impl EnvChange {
+    pub fn apply_to(&self, env: &mut Env) {
+        match self {
+            Self::Clear => *env = env.filtered(|_| false),
+            Self::Unset(name) => env.remove(name),
+            Self::Set(name, value) => {
+                secret::remember_if_named(name, value);
+                env.set(name, value);
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    fs::File,
     io::Read,
     path::Path,
 };
@@ -53,7 +52,9 @@ impl Host {
 /// It may be a pipe, as in `--hosts <(list-my-vms)`.
 fn read(path: &Path) -> Result<Vec<Host>> {
     let mut bytes = Vec::new();
-    fs::attempt("read", "a read", path, || File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes))?;
+    fs::attempt("read", "a read", path, || {
+        fs::open(path, fs::OFlags::RDONLY)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)
+    })?;
     if bytes.len() as u64 > LARGEST_FILE {
         bail!("{} is larger than the limit of {} MiB", path.display(), LARGEST_FILE >> 20);
     }

@@ -10,7 +10,7 @@ use nix::{
     unistd::{ForkResult, fork},
 };
 
-use super::{Command, Env, fs};
+use super::{Command, Env, command::orphans::Running, fs};
 use crate::{Result, error::Doing};
 
 /// Why this user gets no namespaces of their own, and the cure, in whole sentences. A real `bwrap` is the best judge,
@@ -34,6 +34,8 @@ pub fn namespace_refusal(bwrap: Option<&Path>) -> Result<Option<String>> {
 
 /// The second step needs the rights that the first gives, and that AppArmor takes away.
 fn own_attempt() -> Result<Option<Errno>> {
+    // Without it, the end of another probe's command could reap this child.
+    let _running = Running::begin(false);
     // SAFETY: the child makes only plain system calls, and then exits.
     match unsafe { fork() }.doing(|| "cannot start a process")? {
         ForkResult::Child => {

@@ -5,11 +5,11 @@
 
 use std::{
     fmt,
-    fs::{File, OpenOptions, TryLockError},
+    fs::{File, TryLockError},
     io::{self, ErrorKind},
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
-        unix::fs::{MetadataExt, OpenOptionsExt},
+        unix::fs::MetadataExt,
     },
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -115,7 +115,7 @@ pub fn holder_of(folder: &Path) -> Result<Option<Holder>> {
 
 fn lock(folder: &Path, how: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>> {
     fs::attempt("lock", "a lock", folder, || {
-        let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_DIRECTORY).open(folder)?;
+        let file = fs::open(folder, fs::OFlags::RDONLY | fs::OFlags::DIRECTORY)?;
         match how(&file) {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -3,6 +3,8 @@
 //! `cmdline` and `environ` are left alone: reading them blocks while a process is stuck in a page fault, and they may
 //! hold secrets.
 
+#![expect(clippy::disallowed_methods, reason = "it opens only the kernel's files under /proc")]
+
 use std::{
     collections::BTreeSet,
     fmt, fs,

@@ -1,6 +1,6 @@
 //! What the kernel and `env` must find before a script can start.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{io::Read, path::Path};
 
 use super::fs;
 
@@ -11,7 +11,9 @@ const LONGEST: u64 = 256;
 pub fn interpreters(script: &Path) -> Vec<String> {
     let mut start = Vec::new();
     // A program that may be run but not read cannot be a script that works.
-    let _ = fs::attempt("read", "a read", script, || File::open(script)?.take(LONGEST).read_to_end(&mut start));
+    let _ = fs::attempt("read", "a read", script, || {
+        fs::open(script, fs::OFlags::RDONLY)?.take(LONGEST).read_to_end(&mut start)
+    });
     parse(&String::from_utf8_lossy(&start))
 }
 

@@ -89,7 +89,7 @@ pub mod board {
         // An agent may run one server twice at once, so each writer stages a file of its own.
         let failed = || format!("cannot write {}", path(name).display());
         let staged = tempfile::NamedTempFile::new_in(FOLDER).doing(failed)?;
-        std::fs::write(&staged, serde_json::to_vec(value).doing(failed)?).doing(failed)?;
+        std::io::Write::write_all(&mut staged.as_file(), &serde_json::to_vec(value).doing(failed)?).doing(failed)?;
         staged.persist(path(name)).map(drop).doing(failed)
     }
 

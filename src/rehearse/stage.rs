@@ -96,16 +96,18 @@ impl Stage {
         let (roles, folder) = (self.roles.clone(), folder.to_owned());
         let order = Order {
             env: self.env.clone().with("PWD", &folder).raw().clone().into_iter().collect(),
-            user: (launch.user.uid != nix::unistd::geteuid().as_raw()).then(|| launch.user.name.clone()),
+            user: launch.actor.name().map(Into::into),
             plan: Plan { subject, roles, folder, output_tokens: profile.run.output_tokens, timeout: self.timeout },
         };
         let enclosure = Enclosure {
             covered: self.covered.clone(),
+            user: order.user.clone(),
             folder: launch.workspace.clone(),
             arguments: vec!["rehearse".into(), "perform".into()],
             ..Enclosure::default()
         };
-        let places = self.env.filtered(|name| name.ends_with("HOME") || name.ends_with("DIR"));
+        let builders_env = if order.user.is_some() { &self.cx.own_env } else { &self.env };
+        let places = builders_env.filtered(|name| name.ends_with("HOME") || name.ends_with("DIR"));
         let mut inside =
             enclosure.start(&places, self.timeout + MARGIN).map_err(|error| error.at("cannot rehearse safely"))?;
         inside.send(&serde_json::to_vec(&order).doing(|| "cannot describe the rehearsal")?);

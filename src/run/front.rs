@@ -5,9 +5,9 @@
 //! the supervisor still keeps the lock, the deadline and the receipt.
 
 use std::{
-    fs::File,
     io::{self, PipeReader, PipeWriter, Read, Write},
     os::fd::AsFd,
+    path::Path,
 };
 
 use nix::{
@@ -27,7 +27,10 @@ use super::{
 use crate::{
     Result,
     error::Doing,
-    host::process::{self, Process},
+    host::{
+        fs,
+        process::{self, Process},
+    },
 };
 
 /// The supervisor's line to the front.
@@ -99,7 +102,7 @@ impl Front {
     /// Lets the front exit with `status`, and lets go of the caller's standard streams.
     pub fn release(&self, status: u8) {
         let _ = (&self.status).write_all(&[status]);
-        if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        if let Ok(null) = fs::open(Path::new("/dev/null"), fs::OFlags::RDWR) {
             let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
         }
     }

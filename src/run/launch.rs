@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
     os::{
         fd::{AsFd, AsRawFd},
         unix::process::CommandExt,
@@ -49,7 +48,8 @@ pub fn start(plan: &Plan, launch: &Launch, leases: Arc<Vec<Lease>>, progress: &P
         plan.traces.iter().try_for_each(|trace| progress.watch_trace(traces::places(trace, launch)))?;
     }
     // The command inherits the leases, so that they outlast even a kill of the supervisor.
-    let terminal = if launch.actor == Actor::Caller { None } else { File::open("/dev/tty").ok() };
+    let terminal =
+        if launch.actor == Actor::Caller { None } else { fs::open(Path::new("/dev/tty"), fs::OFlags::RDONLY).ok() };
     // SAFETY: `fcntl` and `ioctl` are plain system calls, which are safe between fork and exec.
     unsafe {
         command.pre_exec(move || {

@@ -7,7 +7,7 @@ pub mod diff;
 pub(crate) mod errand;
 mod filing;
 pub(crate) mod front;
-mod invocation;
+pub(crate) mod invocation;
 mod launch;
 mod lock;
 mod memory;

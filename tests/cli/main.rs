@@ -1,5 +1,7 @@
 //! Drives the real binary. Tests marked `#[ignore]` need root and the tools that `.ci/tools` installs.
 
+#![expect(clippy::disallowed_methods, reason = "tests set up their machines directly")]
+
 mod agents;
 mod bakeoff;
 mod cloud_init;

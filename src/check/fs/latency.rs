@@ -1,7 +1,6 @@
 //! A disk is slow, or hung.
 
 use std::{
-    fs::File,
     io::{self, Write},
     path::Path,
     time::{Duration, Instant},
@@ -70,7 +69,7 @@ fn time(cx: &Context, folder: &Path) -> Result<Timings> {
     } else {
         // Where no file may be made, the folder itself still has to answer.
         step("list", "a listing", &mut || std::fs::read_dir(folder)?.next().transpose().map(drop))?;
-        step("sync", "a sync", &mut || match File::open(folder)?.sync_all() {
+        step("sync", "a sync", &mut || match fs::open(folder, fs::OFlags::RDONLY)?.sync_all() {
             // Some file systems do not sync folders, which is an answer too.
             Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
             synced => synced,

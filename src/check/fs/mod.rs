@@ -8,7 +8,7 @@ mod space;
 use std::{
     fs::File,
     io,
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -56,7 +56,7 @@ fn places(cx: &Context) -> Result<&'static [PathBuf]> {
 /// Some file systems, such as NFS, have no such files. There it has a name for a moment, unless that could show in a
 /// work tree and stop an agent's `git add`. In that case this only asks for the right to write, and gives `None`.
 fn unnamed_file(cx: &Context, folder: &Path) -> io::Result<Option<File>> {
-    match File::options().read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(folder) {
+    match fs::open(folder, fs::OFlags::RDWR | fs::OFlags::TMPFILE) {
         Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {}
         opened => return opened.map(Some),
     }

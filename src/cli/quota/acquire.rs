@@ -1,6 +1,6 @@
 //! `preflight quota acquire`
 
-use std::{fs::File, time::Duration};
+use std::{path::Path, time::Duration};
 
 use nix::{
     sys::signal::{SigHandler, Signal, signal},
@@ -16,7 +16,7 @@ use crate::{
     Error, Result, bail,
     cli::{Format, print},
     error::Doing,
-    host::process::Process,
+    host::{fs, process::Process},
     quota::{Owner, Permit, Quota},
 };
 
@@ -78,7 +78,7 @@ fn reads(shell: &Process, child: &Process) -> bool {
 /// Other machines cannot see the holder, so a process stays behind to renew its lease.
 fn leave_a_keeper(quota: &Quota, permit: Permit) -> Result<()> {
     let failed = || "cannot start the process that renews the lease";
-    let null = File::options().read(true).write(true).open("/dev/null").doing(failed)?;
+    let null = fs::open(Path::new("/dev/null"), fs::OFlags::RDWR).doing(failed)?;
     quota.disconnect();
     if !supervisor::await_other_threads(Duration::from_secs(10)) {
         bail!("{}: a thread is still busy", failed());

@@ -31,7 +31,7 @@ use crate::{
         Owner, Permit, Presence, Quota,
         usage::{History, Meter, RateLimited, Used},
     },
-    run::{errand::patiently, tree::Tree},
+    run::{errand::patiently, invocation::Invocation, tree::Tree},
 };
 
 /// How long the processes that outlive a stopped command get to end by themselves.
@@ -56,7 +56,12 @@ impl Args {
     pub fn run(&self, supervisor: &Supervisor, quota: &Quota) -> Result<u8, Abort> {
         let permit = supervisor.acquire(quota, self.turn.request(Owner::Wrapper(supervisor.front_process.clone())))?;
         let _presence = Presence::admitted(self.name(), permit.lease());
-        let history = History::from_now(&Env::current());
+        // A wrapper such as `env` may move the agent's folder.
+        let mut env = Env::current();
+        for change in Invocation::of(&self.command).env {
+            change.apply_to(&mut env);
+        }
+        let history = History::from_now(&env);
         supervisor.outlive_front();
         let (pid, mut relay) = match self.start(&permit) {
             Ok(started) => started,

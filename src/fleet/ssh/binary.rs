@@ -75,7 +75,8 @@ impl Binary {
         if !fs::metadata(path)?.is_some_and(|metadata| metadata.is_file()) {
             bail!("there is no file at {}", path.display());
         }
-        let (file, mut header) = (fs::attempt("open", "an open", path, || File::open(path))?, [0; 20]);
+        let (file, mut header) =
+            (fs::attempt("open", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, [0; 20]);
         if file.read_exact_at(&mut header, 0).is_err() || !header.starts_with(b"\x7fELF") {
             return Err(Error::new(format!("{name} is not a Linux executable")).hint("if it is an archive, unpack it"));
         }

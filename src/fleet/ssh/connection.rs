@@ -16,7 +16,13 @@ use tokio::{
 };
 
 use super::{Client, refusal};
-use crate::{Error, Result, error::Doing, fleet::conversation::keep_last, host::process, text::human};
+use crate::{
+    Error, Result,
+    error::Doing,
+    fleet::conversation::keep_last,
+    host::{fs, process},
+    text::human,
+};
 
 /// How long what has already happened at the far end may take to show here.
 const MOMENT: Duration = Duration::from_millis(500);
@@ -124,7 +130,7 @@ impl Master {
         command.args(["-N", "-oControlMaster=yes", "-oControlPersist=no", "-oBatchMode=yes", "-oLogLevel=ERROR"]);
         command.args(access.accept_new_hosts.then_some("-oStrictHostKeyChecking=accept-new"));
         command.arg("-S").arg(folder.path().join("socket")).args(["--", destination]);
-        let log = std::fs::File::create(folder.path().join("log")).doing(failed)?;
+        let log = fs::create_new(&folder.path().join("log"), 0o600)?;
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).kill_on_drop(true);
         // Without our terminal, no jump host can prompt. And it ends with us even if we are killed.
         // SAFETY: both are plain system calls, which are safe between fork and exec.

@@ -2,7 +2,6 @@
 
 use std::{
     fmt,
-    fs::File,
     io::ErrorKind,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -86,7 +85,7 @@ impl Busy {
 
 /// These are `fcntl` locks, which `flock` does not see.
 fn held(path: PathBuf) -> Result<Option<Busy>> {
-    let file = match watch::on("an open", &path, || File::open(&path)) {
+    let file = match watch::on("an open", &path, || fs::open(&path, fs::OFlags::RDONLY)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => return listed(path),
         opened => opened.doing(|| format!("cannot open {}", path.display()))?,

@@ -6,8 +6,6 @@ pub mod dpkg;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
-    fs::Permissions,
-    os::unix::fs::PermissionsExt,
     time::Duration,
 };
 
@@ -41,7 +39,7 @@ impl Apt {
             .prefix("preflight-apt.")
             .tempdir_in(env.temp_folder())
             .doing(|| "cannot prepare apt")?;
-        std::fs::set_permissions(&scratch, Permissions::from_mode(0o755)).doing(|| "cannot prepare apt")?;
+        fs::set_folder_mode(scratch.path(), 0o755)?;
         let mut env = env.with_system_path();
         env.extend([
             ("DEBIAN_FRONTEND", "noninteractive"),
@@ -66,7 +64,7 @@ impl Apt {
     fn extend(&mut self, option: &'static str, name: &str, text: String) -> Result<()> {
         let own = fs::read(&self.env.sysconf().join("apt").join(name))?.unwrap_or_default();
         let path = self.scratch.path().join(name);
-        fs::attempt("write", "a write", &path, || std::fs::write(&path, [text.as_bytes(), b"\n", &own].concat()))?;
+        fs::replace(&path, &[text.as_bytes(), b"\n", &own].concat(), Some(0o644))?;
         self.options.insert(option, path.display().to_string());
         Ok(())
     }
@@ -74,7 +72,7 @@ impl Apt {
     /// From here on, keeps package lists of its own, from these sources and the machine's. That needs no root.
     pub fn use_own_lists(&mut self, sources: &[String]) -> Result<()> {
         let lists = self.scratch.path().join("lists");
-        fs::attempt("create", "a new folder", &lists, || std::fs::create_dir_all(lists.join("partial")))?;
+        fs::create_open_folder(&lists.join("partial"))?;
         self.options.extend([
             ("Dir::State::Lists", lists.display().to_string()),
             ("Dir::Cache::pkgcache", self.scratch.path().join("pkgcache.bin").display().to_string()),
@@ -86,7 +84,7 @@ impl Apt {
     /// From here on, acts as if nothing were installed, so that [`plan`](Self::plan) lists every dependency.
     pub fn start_from_nothing(&mut self) -> Result<()> {
         let status = self.scratch.path().join("status");
-        fs::attempt("write", "a write", &status, || std::fs::write(&status, ""))?;
+        fs::replace(&status, b"", Some(0o644))?;
         self.options.insert("Dir::State::status", status.display().to_string());
         Ok(())
     }

@@ -47,8 +47,8 @@ pub fn without_adopting<T>(timeout: Duration, work: impl FnOnce() -> T) -> Optio
     (state.running == 0).then(work)
 }
 
-/// Held from before a command starts until after it has ended.
-pub(super) struct Running {
+/// Held from before a command, or any other child, starts until after it has ended.
+pub(in crate::host) struct Running {
     /// Whether this process will inherit and end what the command leaves.
     pub adopts: bool,
 }

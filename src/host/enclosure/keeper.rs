@@ -20,7 +20,7 @@ use nix::{
 };
 
 use super::{BINARY, Enclosure, Network, layers::Builder, system};
-use crate::{Error, Result, error::Doing};
+use crate::{Error, Result, error::Doing, host::Actor};
 
 /// Reads an [`Enclosure`] from standard input, builds it, answers in one line, and ends as its program does. The
 /// process must have one thread.
@@ -46,6 +46,7 @@ fn enter() -> Result<Pid> {
     let mut namespaces =
         CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     namespaces.set(CloneFlags::CLONE_NEWNET, enclosure.network == Network::Loopback);
+    let user = enclosure.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)?;
     let privileged = leave(namespaces)?;
     let _ = set_pdeathsig(Signal::SIGKILL);
     // SAFETY: this process has one thread, so the child may do anything.
@@ -53,7 +54,9 @@ fn enter() -> Result<Pid> {
         return Ok(child);
     }
     let _ = set_pdeathsig(Signal::SIGKILL);
-    Builder::build(&enclosure, privileged)?;
+    Builder::build(&enclosure, &user, privileged)?;
+    // Acting as another user has cleared it.
+    let _ = set_pdeathsig(Signal::SIGKILL);
     system::confine(enclosure.network)?;
     let folder = if enclosure.folder.is_dir() { &enclosure.folder } else { Path::new("/") };
     let program = || {

@@ -22,7 +22,11 @@ use super::{
 use crate::{
     Result, bail,
     error::Doing,
-    host::mounts::{self, Mount},
+    host::{
+        Actor,
+        fs::{folder_of, overwrite, real_path},
+        mounts::{self, Mount},
+    },
 };
 
 /// The work is done in a tmpfs over `/dev/pts`: every machine has that folder, and the copy needs nothing from it.
@@ -51,7 +55,7 @@ pub(super) struct Builder {
 
 impl Builder {
     /// Builds the copy and makes it this process's root.
-    pub fn build(enclosure: &Enclosure, privileged: bool) -> Result<()> {
+    pub fn build(enclosure: &Enclosure, user: &Actor, privileged: bool) -> Result<()> {
         let source = enclosure.image.as_deref().unwrap_or(Path::new("/"));
         let source = source.canonicalize().doing(|| format!("cannot open the image {}", source.display()))?;
         if !source.join("etc").is_dir() {
@@ -72,12 +76,12 @@ impl Builder {
             if !path.exists() {
                 let _ = fs::remove_file(path);
             }
-            let _ = builder.cover(path, &resolver);
+            let _ = builder.cover(path, &resolver, &Actor::Caller);
         }
         // Packages' scripts take this folder for a running systemd, and fail when it does not answer.
         let _ = fs::remove_dir_all("/run/systemd/system");
         for (path, content) in &enclosure.covered {
-            builder.cover(path, content).doing(|| format!("cannot replace {} in the copy", path.display()))?;
+            builder.cover(path, content, user).doing(|| format!("cannot replace {} in the copy", path.display()))?;
         }
         written::begin(builder.points)
     }
@@ -244,19 +248,29 @@ impl Builder {
         bind(&layer.join("upper"), &target)
     }
 
-    fn cover(&mut self, path: &Path, content: &str) -> io::Result<()> {
-        let Ok(found) = fs::metadata(path) else {
-            let _ = create(path, content);
-            return Ok(());
-        };
-        // A mount point cannot be replaced by a rename, as programs do with their own files, so it is the last resort.
-        if fs::write(path, content).is_ok() {
+    /// The user may have chosen the path, and root in the copy is still root. So root replaces only a file that they
+    /// cannot, and only if no link of theirs leads to it.
+    fn cover(&mut self, path: &Path, content: &str, user: &Actor) -> Result<()> {
+        let write = || fs::create_dir_all(folder_of(path)).and_then(|()| fs::write(path, content));
+        if user.act(|| Ok(write().is_ok() || !path.exists()))? {
             return Ok(());
         }
-        let cover = self.new_layer(path)?.join("cover");
-        fs::write(&cover, content)?;
-        self.imitate(path, &found, &cover)?;
-        bind(&cover, path)
+        let Ok(real) = real_path(path) else {
+            return user
+                .act(|| fs::remove_file(path).and_then(|()| write()).doing(|| "its symlink cannot be replaced"));
+        };
+        let found = fs::symlink_metadata(&real).doing(|| real.display())?;
+        // A mount point cannot be replaced by a rename, as programs do with their own files, so it is the last resort.
+        if overwrite(&real, content.as_bytes(), found.mode() & 0o7777).is_ok() {
+            return Ok(());
+        }
+        let mut mount = || {
+            let cover = self.new_layer(&real)?.join("cover");
+            fs::write(&cover, content)?;
+            self.imitate(&real, &found, &cover)?;
+            bind(&cover, &real)
+        };
+        mount().doing(|| "nothing can be mounted over it")
     }
 
     /// Before a write, overlayfs copies every folder above the file, which fails if a folder's owner is not in the
@@ -286,15 +300,6 @@ impl Builder {
         }
         fs::set_permissions(copy, Permissions::from_mode(mode))
     }
-}
-
-/// Makes a file and its folders, for the owner of the nearest folder that is there.
-fn create(path: &Path, content: &str) -> io::Result<()> {
-    let missing: Vec<_> = path.ancestors().take_while(|place| !place.exists()).collect();
-    let owner = fs::metadata(path.ancestors().nth(missing.len()).unwrap_or(path))?;
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    fs::write(path, content)?;
-    missing.iter().try_for_each(|place| lchown(place, Some(owner.uid()), Some(owner.gid())))
 }
 
 fn may_copy(file: &Path, found: &Metadata) -> bool {

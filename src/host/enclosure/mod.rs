@@ -6,6 +6,8 @@
 //!
 //! It guards against accidents. A program that runs as root and sets out to escape can do so.
 
+#![expect(clippy::disallowed_methods, reason = "it builds the copy in a tmpfs of its own, before anything runs there")]
+
 mod keeper;
 mod layers;
 mod network;
@@ -52,6 +54,8 @@ pub struct Enclosure {
     pub network: Network,
     /// Files that read differently inside, whoever owns them. A missing one is made, if the user could make it.
     pub covered: BTreeMap<PathBuf, String>,
+    /// Whose files those are, if root builds the copy for another user.
+    pub user: Option<String>,
     /// Where the program starts; `/` if the copy has no such folder.
     pub folder: PathBuf,
     /// What this binary is run with inside.

@@ -216,6 +216,7 @@ fn open_folder(path: &Path) -> io::Result<File> {
     Entry::at(path)?.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)
 }
 
+#[expect(clippy::disallowed_methods, reason = "root does not take that branch")]
 pub fn set_folder_mode(path: &Path, mode: u32) -> Result<()> {
     attempt("set the mode of", "a mode change", path, || match geteuid().is_root() {
         true => open_folder(path)?.set_permissions(Permissions::from_mode(mode)),
@@ -233,6 +234,11 @@ pub fn create_new(path: &Path, mode: u32) -> Result<File> {
     attempt("create", "a new file", path, || {
         Entry::at(path)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)
     })
+}
+
+/// The same, with this content.
+pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    pour(&mut &*bytes, &mut create_new(path, mode)?, path).map(drop)
 }
 
 /// False if the name is taken.

@@ -26,25 +26,26 @@ const MOST_LINKS: usize = 40;
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-/// Opens what exists at `path`, through symlinks.
+/// Opens what exists at `path`, through symlinks. A file that `TMPFILE` makes there is private.
 pub fn open(path: &Path, flags: OFlags) -> io::Result<File> {
     let flags = flags | OFlags::CLOEXEC;
+    let mode = if flags.contains(OFlags::TMPFILE) { Mode::RUSR | Mode::WUSR } else { Mode::empty() };
     if !geteuid().is_root() {
-        return Ok(openat(CWD, path, flags, Mode::empty())?.into());
+        return Ok(openat(CWD, path, flags, mode)?.into());
     }
-    if let Some(opened) = open_without_links(path, flags) {
+    if let Some(opened) = open_without_links(path, flags, mode) {
         return Ok(opened?.into());
     }
     let walk = Walk::along(path, Purpose::Read)?;
-    let Stop::Link { placer } = walk.stop else { return walk.into_entry()?.open(flags, 0) };
-    let open_rest = || openat(&walk.folder, walk.rest(), flags, Mode::empty());
+    let Stop::Link { placer } = walk.stop else { return walk.into_entry()?.open(flags, mode.bits()) };
+    let open_rest = || openat(&walk.folder, walk.rest(), flags, mode);
     let actor = if actor::can_become(placer) { Actor::with_id(placer) } else { Actor::Caller };
     Ok(actor.act(|| Ok(open_rest())).map_err(io::Error::other)??.into())
 }
 
 /// One system call settles the usual case. `None` if the path has a link, or the kernel has no `openat2`.
-fn open_without_links(path: &Path, flags: OFlags) -> Option<io::Result<OwnedFd>> {
-    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+fn open_without_links(path: &Path, flags: OFlags, mode: Mode) -> Option<io::Result<OwnedFd>> {
+    match openat2(CWD, path, flags, mode, ResolveFlags::NO_SYMLINKS) {
         // Some sandboxes answer a call that they do not know with EPERM.
         Err(Errno::LOOP | Errno::NOSYS | Errno::PERM) => None,
         opened => Some(opened.map_err(Into::into)),
@@ -61,7 +62,7 @@ impl Entry {
     /// The last name of `path` itself, even if that is a symlink. Its folder must exist.
     pub fn at(path: &Path) -> io::Result<Self> {
         let Some(name) = path.file_name() else { return Walk::along(path, Purpose::Change)?.into_entry() };
-        let folder = match open_without_links(folder_of(path), FOLDER) {
+        let folder = match open_without_links(folder_of(path), FOLDER, Mode::empty()) {
             Some(folder) => folder?,
             None => Walk::along(folder_of(path), Purpose::Change)?.into_entry()?.open(FOLDER, 0)?.into(),
         };

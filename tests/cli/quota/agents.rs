@@ -50,7 +50,11 @@ fn a_session_that_is_resumed_is_not_charged_again() {
         machine.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
         let (codex, claude) = ("codex exec --json --skip-git-repo-check", "claude -p --output-format");
         let gemini = "gemini -m gemini-2.5-pro -o stream-json";
+        machine.write("~/other/config.toml", machine.read("~/.codex/config.toml"));
+        let moved = &format!("env CODEX_HOME={} {codex}", machine.path("~/other").display());
         let calls = [
+            (moved.as_str(), "hi"),
+            (moved, "resume --last more"),
             (codex, "hi"),
             (codex, "resume --last more"),
             (claude, "json hi"),

@@ -137,3 +137,17 @@ fn the_command_cannot_type_into_roots_terminal() {
         assert!(said.contains("has-input") && !said.contains("controls-it"), "{said}");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn root_builds_the_rehearsals_copy_and_follows_none_of_the_users_links_in_it() {
+    throwaway(|| {
+        let mut machine = machine();
+        let plant = "mkdir -p ~/.config/preflight/secrets; ln -s /srv/roots/file ~/.config/preflight/secrets/KEY";
+        machine.as_agent(plant).expect(0);
+        machine.profile("run = { user = 'agent', workspace = '/srv/work' }");
+        let harness = "echo $(id -un) sees $(stat -c %U /srv/roots/file) $(cat /srv/roots/file) >&2; exit 3";
+        let said = machine.preflight(&["rehearse", "--", "sh", "-c", harness]).stdout;
+        assert!(said.contains("agent sees root kept"), "{said}");
+    });
+}
