@@ -1,15 +1,16 @@
 //! The host's files as they will be, worked out in memory before the first write.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use super::{Edit, Node, Record, Want, entry::Entry, journal::Journal, writers::Exclusion};
+use super::{Edit, Names, Node, Record, Want, entry::Entry, journal::Journal, writers::Exclusion};
 use crate::{
     Result, bail,
-    host::{Actor, User, fs},
+    host::{Actor, User},
 };
 
 /// What a draft was asked to do to a path, kept so that it can be done again on what another writer has left.
@@ -27,6 +28,7 @@ pub struct Draft {
     user: Option<User>,
     /// By real path, so that two names for one file meet.
     pub(super) entries: BTreeMap<PathBuf, Entry>,
+    pub(super) names: RefCell<Names>,
     pub(super) steps: Vec<(PathBuf, Step)>,
     /// The accounts that records name, since looking one up starts a program.
     pub(super) actors: BTreeMap<Option<String>, Result<Actor>>,
@@ -44,7 +46,7 @@ impl Draft {
 
     /// Where the edit lands.
     pub fn real_path(&self, edit: &Edit) -> Result<PathBuf> {
-        self.actor.with(edit.rights).act(|| fs::real_path(&edit.path))
+        self.names.borrow_mut().resolve(&edit.path, &self.actor.with(edit.rights))
     }
 
     pub(super) fn entry(&mut self, path: &Path, actor: &Actor) -> Result<&mut Entry> {

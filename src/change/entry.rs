@@ -1,17 +1,21 @@
 //! One path of a draft: what it holds, and what it will.
 
-use std::{collections::BTreeSet, path::Path, sync::LazyLock};
+use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::Path, sync::LazyLock};
+
+use nix::unistd::geteuid;
 
 use super::{Format, Node, Part, Want, record::PartRecord};
 use crate::{
     Result,
-    host::{Actor, User, process::Process},
+    host::{Actor, User, fs, process::Process},
 };
 
 pub(super) struct Entry {
     pub actor: Actor,
     /// Who gets it, if it is a new folder that is not for whoever makes it.
     pub owner: Option<User>,
+    /// The user whose file it is, if root edits one that is not its own.
+    pub holder: Option<u32>,
     pub old: Node,
     pub new: Node,
     pub secret: bool,
@@ -25,7 +29,9 @@ pub(super) struct Entry {
 impl Entry {
     pub fn read(path: &Path, actor: &Actor) -> Result<Self> {
         let old = actor.act(|| Node::read(path))?;
+        let found = if *actor == Actor::Caller && geteuid().is_root() { fs::metadata(path)? } else { None };
         Ok(Self {
+            holder: found.filter(|found| found.is_file() && found.uid() != 0).map(|found| found.uid()),
             actor: actor.clone(),
             owner: None,
             new: old.clone(),

@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::MetadataExt, path::Path, time::Duration};
 
-use super::{Format, writers};
+use super::{Format, names, writers};
 use crate::{
     Result,
     host::{
@@ -22,7 +22,7 @@ pub fn obstacle(path: &Path, mode: Option<u32>, format: Option<Format>) -> Optio
 }
 
 fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option<String>> {
-    let real = fs::real_path(path)?;
+    let real = names::real_path(path)?;
     let (found, ties, shown) = (fs::metadata(&real)?, Ties::of(&real)?, real.display());
     let folder = fs::folder_of(&real);
     let word = shell_word(&real.to_string_lossy()).into_owned();
@@ -37,6 +37,10 @@ fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option
         return Ok((!fs::may_write_under(&real)).then(|| format!("preflight may not write {shown}")));
     }
     if fs::is_anothers(&real)? {
+        // A symlink may lead anywhere, and nobody should be told to give away what it leads to.
+        if !real.ends_with(path) && !fs::may_write_under(folder) {
+            return Ok(Some(format!("it leads to {shown}, which belongs to somebody else")));
+        }
         let user = User::current(&Env::default()).name;
         return Ok(Some(format!("it has another owner or group, so first `chown {user}: {word}`")));
     }

@@ -15,6 +15,9 @@ pub struct Record {
     /// The account that made it, if that was not the one that ran preflight.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// The user whose file it was, if root changed one that was not its own. Format 1 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<u32>,
     /// The old content was not kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub secret: bool,
@@ -51,6 +54,7 @@ impl Record {
         (parts.is_empty() == part.is_none()).then(|| Self {
             path: path.clone(),
             user: user.clone(),
+            holder: self.holder,
             secret: *secret,
             before: before.clone(),
             after: after.clone(),
@@ -63,6 +67,7 @@ impl Record {
     /// Makes it start where an earlier change of the same thing did.
     pub fn follow(&mut self, earlier: &Self) {
         self.before = earlier.before.clone();
+        self.holder = earlier.holder;
         if self.parts.is_empty() {
             self.saved = earlier.saved();
         }
@@ -105,6 +110,7 @@ impl Record {
         let mut record = Self {
             path,
             user: entry.actor.name().map(Into::into),
+            holder: entry.holder,
             secret: entry.secret,
             before: entry.old.fingerprint(),
             after: entry.new.fingerprint(),

@@ -16,7 +16,7 @@ impl Draft {
     fn reopen(&mut self, record: &Record) -> Option<Record> {
         let actor = self.actors.entry(record.user.clone()).or_insert_with(|| record.actor()).clone();
         let reopened = actor.and_then(|actor| {
-            let path = actor.act(|| fs::real_path(&record.path))?;
+            let path = self.names.get_mut().resolve(&record.path, &actor)?;
             let entry = self.entry_to_change(&path, &actor)?;
             let (actor, is_undone) = (entry.actor.clone(), entry.new.fingerprint() == record.before);
             let format = record.parts.first().map(|change| change.part.format);
@@ -99,13 +99,27 @@ impl Draft {
     }
 
     fn put_back(&mut self, record: &Record, journal: &Journal, with_mode: bool) -> Result<()> {
+        const READ_BY_OTHERS: u32 = 0o044;
+        let (entry, is_private) = (&self.entries[&record.path], |mode| mode & 0o004 == 0);
         let old = match &record.before {
             Fingerprint::Absent if self.holds_anything(&record.path)? => Err("is not empty"),
             Fingerprint::Absent => Ok(Node::Absent),
             Fingerprint::Folder { mode } => Ok(Node::Folder { mode: *mode }),
             Fingerprint::File { .. } if record.secret => Err("is a secret, whose earlier value is never kept"),
+            Fingerprint::File { mode, .. }
+                if is_private(*mode) && entry.holder.is_some() && entry.holder != record.holder =>
+            {
+                if !record.parts.is_empty() {
+                    return self.undo_parts(record);
+                }
+                Err("belongs to a user who may not have been able to read what it held")
+            }
             Fingerprint::File { mode, .. } => {
-                let mode = self.entries[&record.path].new.mode().filter(|_| !with_mode).unwrap_or(*mode);
+                let mode = match entry.new.mode() {
+                    // A mode that was set since stays, but does not open the old content to more readers.
+                    Some(now) if !with_mode => now & (mode | !READ_BY_OTHERS),
+                    _ => *mode,
+                };
                 match self.old_content(record, journal) {
                     Ok(content) => Ok(Node::File { content: content.into(), mode }),
                     // The keys' old values are in the record too, without their spelling.

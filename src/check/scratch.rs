@@ -57,6 +57,7 @@ impl Scratch {
     /// Writes a file in it, without the cost of a sync.
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
         let file = self.0.join(name);
+        fs::remove(&file)?;
         fs::write_new(&file, text.as_bytes(), 0o644)
     }
 

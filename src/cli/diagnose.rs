@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeMap,
     io::IsTerminal,
     path::PathBuf,
     process::ExitCode,
@@ -9,11 +10,14 @@ use std::{
 
 use super::Options;
 use crate::{
-    Error, Result, bail,
+    Error, Result,
+    agent::Launch,
+    bail,
     diagnose::{self, Survey},
     engine,
     error::Doing,
     host::{Env, User, watch},
+    profile::{Profile, Selection},
     report,
 };
 
@@ -41,8 +45,12 @@ impl Args {
             // A trace may hold a secret of any shape.
             engine::remember_secrets(&selection)?;
             let mut survey = self.survey()?;
-            let env = Env::current();
-            survey.consult_transcripts(&env, &User::current(&env).home);
+            if let Some(launch) = launch(&selection) {
+                launch.actor.act(|| {
+                    survey.consult_transcripts(&launch.env, &launch.user.home);
+                    Ok(())
+                })?;
+            }
             Ok(survey)
         })?;
         if survey.runs.is_empty() {
@@ -63,6 +71,14 @@ impl Args {
             (paths, stderr) => diagnose::survey(paths, stderr),
         }
     }
+}
+
+/// How the runs were started, which says whose transcripts are theirs: the run's user's, or failing that the caller's.
+fn launch(selection: &Selection) -> Option<Launch> {
+    let env = Env::current();
+    let selected = selection.resolve(&env.state_folder(&User::current(&env).home));
+    let of_profile = selected.and_then(|selected| Launch::new(&selected.resolved.profile, &env, BTreeMap::new()));
+    of_profile.or_else(|_| Launch::new(&Profile::default(), &env, BTreeMap::new())).ok()
 }
 
 /// Does `work` on another thread, and gives up on it if a disk stops answering.

@@ -66,7 +66,7 @@ pub fn survey_only(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Pa
     let (mut survey, mut jobs) = (Survey::default(), Vec::new());
     let mut listings = HashMap::new();
     for path in paths {
-        if path != "-" && fs::attempt("read", "a look-up", path, || path.metadata())?.is_dir() {
+        if path != "-" && fs::stat(path)?.is_dir() {
             walk(path, &mut jobs, &mut survey.skipped);
             continue;
         }
@@ -141,9 +141,10 @@ impl Listing {
     fn of(folder: &Path) -> Result<Self> {
         let mut listing = Self::default();
         let place = if folder == "" { Path::new(".") } else { folder };
-        for entry in fs::attempt("list", "a listing", place, || place.read_dir()?.collect::<Result<Vec<_>, _>>())? {
-            let (path, Ok(kind)) = (folder.join(entry.file_name()), entry.file_type()) else { continue };
-            if kind.is_dir() && !matches!(entry.file_name().to_str(), Some(".git" | "node_modules")) {
+        for (path, kind) in fs::list_with_types(place)? {
+            let name = path.file_name().unwrap_or_default();
+            let path = folder.join(name);
+            if kind.is_dir() && !matches!(name.to_str(), Some(".git" | "node_modules")) {
                 listing.folders.push(path);
             } else if kind.is_file()
                 || kind.is_symlink() && fs::metadata(&path).is_ok_and(|m| m.is_some_and(|m| m.is_file()))
@@ -155,8 +156,6 @@ impl Listing {
                 listing.files.push(path);
             }
         }
-        listing.files.sort();
-        listing.folders.sort();
         Ok(listing)
     }
 

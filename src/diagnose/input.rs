@@ -34,7 +34,7 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + '_>> {
     if path == "-" {
         return Ok(Box::new(io::stdin()));
     }
-    if !fs::attempt("read", "a look-up", path, || path.metadata())?.is_file() {
+    if !fs::stat(path)?.is_file() {
         return Ok(Box::new(fs::open(path, fs::OFlags::RDONLY).doing(|| format!("cannot read {}", path.display()))?));
     }
     Ok(Box::new(Watched(fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, path)))

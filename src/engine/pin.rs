@@ -9,6 +9,7 @@ use crate::{
     check::apt::patience,
     error::Doing,
     host::{
+        Actor, User, actor,
         apt::{Apt, dpkg::Database},
         clone::Git,
         npm::Npm,
@@ -36,6 +37,11 @@ impl Task for Pin {
         // The profile's proxy is for its hosts, and may be out of reach of the machine that directs them.
         if self.apt {
             session.env = session.profile.fetching_env(&session.env);
+        }
+        if let Some(user) = session.profile.run.user.as_deref().and_then(User::named)
+            && actor::can_become(user.uid)
+        {
+            session.env = session.env.out_of_reach_of(&Actor::of(&user)?);
         }
         if self.apt && !session.profile.packages.apt.is_empty() {
             pins.apt.extend([self.pin_apt(&session)?]);
@@ -89,7 +95,7 @@ fn pin_npm(session: &Session, name: &str, range: &str) -> Result<NpmPin> {
     let npm = Npm::find(&session.env)?.ok_or_else(|| {
         Error::new("`npm` is not on PATH").hint("lock on a machine that has it, and name the bare one with -H")
     })?;
-    let scratch = tempfile::tempdir().doing(|| "cannot prepare npm")?;
+    let scratch = tempfile::tempdir_in(session.env.temp_folder()).doing(|| "cannot prepare npm")?;
     let archive = npm.fetch(name, range, scratch.path())?;
     Ok(NpmPin { range: range.into(), version: archive.version, integrity: archive.integrity, time: now() })
 }

@@ -6,15 +6,14 @@ use super::{Round, Verdict};
 use crate::{
     Error, Result,
     catalogue::Grade,
-    change::{self, Edit, Fix, Part},
+    change::{self, Edit, Fix, Names, Part},
     check::{Context, Status},
-    host::fs,
 };
 
 /// The claims on each real path.
 struct Claims<'a> {
     cx: &'a Context,
-    real: HashMap<PathBuf, PathBuf>,
+    names: Names,
     whole: HashMap<PathBuf, (&'a Verdict, &'a Edit)>,
     parts: HashMap<PathBuf, HashMap<&'a Part, (&'a Verdict, &'a Edit)>>,
 }
@@ -22,7 +21,7 @@ struct Claims<'a> {
 impl<'a> Claims<'a> {
     /// With the first contradiction among them.
     fn of(round: &'a Round) -> (Self, Result<()>) {
-        let mut claims = Self { cx: round.cx, real: HashMap::new(), whole: HashMap::new(), parts: HashMap::new() };
+        let mut claims = Self { cx: round.cx, names: Names::default(), whole: HashMap::new(), parts: HashMap::new() };
         let mut result = Ok(());
         for (verdict, claim) in
             round.claims().filter(|(verdict, _)| !(round.cut_short && verdict.outcome.status == Status::Skip))
@@ -48,10 +47,7 @@ impl<'a> Claims<'a> {
     }
 
     fn real_path(&mut self, edit: &Edit) -> PathBuf {
-        let Edit { path, rights, .. } = edit;
-        let resolve =
-            || self.cx.launch.actor.with(*rights).act(|| fs::real_path(path)).unwrap_or_else(|_| path.clone());
-        self.real.entry(path.clone()).or_insert_with(resolve).clone()
+        self.names.resolve(&edit.path, &self.cx.launch.actor.with(edit.rights)).unwrap_or_else(|_| edit.path.clone())
     }
 
     /// The verdict whose claim the edit would break.

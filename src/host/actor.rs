@@ -74,6 +74,14 @@ impl Actor {
         }
     }
 
+    /// `None` for the caller.
+    pub fn uid(&self) -> Option<u32> {
+        match self {
+            Self::Caller => None,
+            Self::User(account) => Some(account.credentials.uid.as_raw()),
+        }
+    }
+
     /// The actor who has these rights, given that `self` is the run's user.
     pub fn with(&self, rights: Rights) -> Self {
         match rights {

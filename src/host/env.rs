@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Actor, User, watch};
+use super::{Actor, User, forwarder, watch};
 use crate::text::secret;
 
 /// It may hold secrets, so it cannot be printed.
@@ -70,15 +70,16 @@ impl Env {
         if *user == Actor::Caller {
             return copy;
         }
-        copy.variables.retain(|_, value| {
-            // Everybody may write to /dev/null, and nobody decides what it holds.
-            !std::env::split_paths(value)
-                .any(|path| path.is_absolute() && path != Path::new("/dev/null") && user.controls(&path))
-        });
+        copy.variables.retain(|_, value| !paths_in(&value.to_string_lossy()).any(|path| user.controls(path)));
         if copy.get("HOME").is_none() {
             copy.set("HOME", User::current(&copy).home);
         }
-        let folders = self.path().into_iter().filter(|folder| folder.is_absolute() && !user.controls(folder));
+        let forwards = |folder: &Path| {
+            folder.ends_with(forwarder::FOLDER)
+                && !forwarder::unguarded(folder, user).is_ok_and(|found| found.is_empty())
+        };
+        let mut folders = self.path();
+        folders.retain(|folder| folder.is_absolute() && !user.controls(folder) && !forwards(folder));
         match std::env::join_paths(folders) {
             Ok(path) if !path.is_empty() => copy.set("PATH", path),
             // An empty PATH would mean the current folder.
@@ -143,6 +144,15 @@ impl Env {
     pub fn state_folder(&self, home: &Path) -> PathBuf {
         self.xdg("STATE", home, ".local/state").join("preflight")
     }
+}
+
+/// The absolute paths in a variable's value, which may be one, a list of them, or options such as `--require=/a.js`.
+fn paths_in(value: &str) -> impl Iterator<Item = &Path> {
+    let words = value.split(|letter: char| letter.is_whitespace() || ":=,;'\"".contains(letter));
+    // An option's letter may come first, as in `-I/include`.
+    let words = words.map(|word| if word.starts_with('-') { &word[word.find('/').unwrap_or(0)..] } else { word });
+    // Everybody may write to /dev/null, and nobody decides what it holds.
+    value.split(':').chain(words).filter(|word| word.starts_with('/') && *word != "/dev/null").map(Path::new)
 }
 
 impl<N: Into<OsString>, V: Into<OsString>> Extend<(N, V)> for Env {

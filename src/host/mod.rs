@@ -11,6 +11,7 @@ pub mod contents;
 pub mod download;
 pub mod enclosure;
 mod env;
+pub mod forwarder;
 pub mod fs;
 pub mod http;
 pub mod lease;

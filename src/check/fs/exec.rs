@@ -69,7 +69,8 @@ fn workspace(cx: &Context) -> Result<Outcome> {
             let user = text::shell_word(&launch.user.name);
             Outcome::fail_if(is_for_a_run, format!("Every edit would fail: {user} can make no file in it: {why}."))
                 .advice(format!(
-                    "let {user} write there, name another folder in run.workspace, or set run.work = \"read\""
+                    "`chown {user}: {}`, name another folder in run.workspace, or set run.work = \"read\"",
+                    text::shell_word(&launch.workspace.to_string_lossy())
                 ))
         }
         Folder::RunsNoCode => {

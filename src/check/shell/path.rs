@@ -7,14 +7,14 @@ use std::{
 
 use super::{
     launcher::Launcher,
-    programs::{Gap, Step, forwarder, gaps, needed, steps},
+    programs::{Gap, Step, gaps, needed, steps},
 };
 use crate::{
     Result,
     agent::Agent,
     change::{Edit, Fix, Format, Want, format::PATH_PREFIX, shell},
     check::{Context, Outcome, Probe, Status},
-    host::fs,
+    host::{Actor, forwarder, fs},
     profile::AgentName,
     text,
 };
@@ -29,6 +29,9 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
     if cx.profile.run.agents.is_none() && cx.agents().next().is_none() && Launcher::Terminal.is_present(cx) {
         probes.push(Probe::new("agents", || hidden_agents(cx)));
+    }
+    if cx.launch.actor != Actor::Caller {
+        probes.extend(unguarded_forwarders(cx)?);
     }
     if needed(cx).is_empty() {
         return Ok(probes);
@@ -183,23 +186,33 @@ fn lead_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> Result
 
 /// Every user of the host then gets these programs. None that is there already is hidden or replaced.
 fn forward(cx: &Context, gaps: &[Gap]) -> Fix {
-    const BY_HAND: &str = "set PATH in the unit or the crontab, or start the run with `preflight run` and run.path";
-    let folder = cx.launch.system_folder("usr/local/bin");
+    let folder = cx.launch.system_folder(forwarder::FOLDER);
     if gaps.iter().any(|gap| {
         gap.there.is_some() || fs::exists(&folder.join(&gap.name)) != Ok(false) || folder.join(&gap.name).is_symlink()
     }) {
-        return Fix::advice(BY_HAND);
+        return Fix::advice("set PATH in the unit or the crontab, or start the run with `preflight run` and run.path");
     }
-    // Root has that folder on its PATH too.
-    let user = &cx.launch.actor;
-    if let Some(gap) = gaps.iter().find(|gap| user.controls(&gap.here)) {
-        let (program, user) = (cx.show(&gap.here), &cx.launch.user.name);
-        return Fix::advice(format!("{BY_HAND}; {user} can change {program}, so root must not come to run it"));
-    }
-    let script = |gap: &Gap| {
-        let want = Want::File { content: forwarder(&gap.here).into_bytes().into(), mode: Some(0o755) };
-        Edit::declared(folder.join(&gap.name), want, user)
-    };
+    let script = |gap: &Gap| forwarding(cx, folder.join(&gap.name), &gap.here);
     let names = text::list(gaps.iter().map(|gap| &gap.name));
     Fix::safe(format!("forward {names} from {}", folder.display()), gaps.iter().map(script)).disposable()
+}
+
+fn forwarding(cx: &Context, path: PathBuf, program: &Path) -> Edit {
+    let user = &cx.launch.actor;
+    let want = Want::File { content: forwarder::script(program, user).into_bytes().into(), mode: Some(0o755) };
+    Edit::declared(path, want, user)
+}
+
+/// Those that were made before the program became the run's user's, or by a release that made no guard.
+fn unguarded_forwarders(cx: &Context) -> Result<Vec<Probe>> {
+    let (user, folder) = (&cx.launch.user.name, cx.launch.system_folder(forwarder::FOLDER));
+    let probe = |(path, program): (PathBuf, PathBuf)| {
+        let message = format!("For anybody, root included, it starts {}, which {user} can change.", cx.show(&program));
+        let fix = Fix::safe(
+            format!("have {} start it for {user} alone", path.display()),
+            [forwarding(cx, path.clone(), &program)],
+        );
+        Probe::judged(path.display(), Outcome::fail(message).fix(fix))
+    };
+    Ok(forwarder::unguarded(&folder, &cx.launch.actor)?.into_iter().map(probe).collect())
 }

@@ -8,8 +8,7 @@ use std::{
 use crate::{
     agent::Transport,
     check::Context,
-    host::{Env, fs, shebang},
-    text,
+    host::{Actor, Env, forwarder, fs, shebang},
 };
 
 /// The agents, the profile's programs, and the commands of the servers that search the run's own PATH.
@@ -73,27 +72,22 @@ pub fn gaps<'a>(programs: impl IntoIterator<Item = &'a str>, here: &Env, there: 
     if here.path() == there.path() {
         return Vec::new();
     }
-    let mut seen = BTreeSet::new();
+    let (mut seen, user) = (BTreeSet::new(), here.actor());
     let steps = programs.into_iter().flat_map(|program| steps(here, program));
     let gap = |Step { name, file }| {
         let (here, there) = (file?, Step::on(there, &name).file);
-        (!there.as_deref().is_some_and(|there| is_same(&here, there))).then_some(Gap { name, here, there })
+        (!there.as_deref().is_some_and(|there| is_same(&here, there, user))).then_some(Gap { name, here, there })
     };
     steps.filter(|step| !step.name.contains('/') && seen.insert(step.name.clone())).filter_map(gap).collect()
 }
 
-fn is_same(here: &Path, there: &Path) -> bool {
+fn is_same(here: &Path, there: &Path, user: &Actor) -> bool {
     // A venv's python is a link to the system's, and yet has other packages.
     let in_venv = || fs::is_visible(&fs::folder_of(here).with_file_name("pyvenv.cfg"));
     let stands_in = || {
-        let forwarder = forwarder(here);
+        let forwarder = forwarder::script(here, user);
         let is_as_long = matches!(fs::metadata(there), Ok(Some(found)) if found.len() == forwarder.len() as u64);
         is_as_long && fs::read(there).ok().flatten() == Some(forwarder.into_bytes())
     };
     here == there || (fs::canonical(here) == fs::canonical(there) && !in_venv()) || stands_in()
-}
-
-/// A script that starts `program` from where it is, so that it still finds the files beside it.
-pub fn forwarder(program: &Path) -> String {
-    format!("#!/bin/sh\n# Added by preflight.\nexec {} \"$@\"\n", text::shell_word(&program.to_string_lossy()))
 }

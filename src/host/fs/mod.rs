@@ -22,7 +22,7 @@ use resolve::Entry;
 pub use resolve::open;
 pub use rustix::fs::OFlags;
 use rustix::{
-    fs::{AtFlags, Dir, Mode, linkat, mkdirat, readlinkat, renameat, symlinkat, unlinkat},
+    fs::{AtFlags, Dir, FileType, Mode, linkat, mkdirat, readlinkat, renameat, statat, symlinkat, unlinkat},
     io::Errno,
 };
 
@@ -49,6 +49,11 @@ pub fn metadata(path: &Path) -> Result<Option<Metadata>> {
     attempt("look at", "a look-up", path, || {
         unless_missing(open(path, OFlags::PATH).and_then(|found| found.metadata()))
     })
+}
+
+/// The same, for a path that must exist.
+pub fn stat(path: &Path) -> Result<Metadata> {
+    attempt("read", "a look-up", path, || open(path, OFlags::PATH)?.metadata())
 }
 
 /// An error means that it is not known, as behind a folder that may not be entered.
@@ -141,26 +146,37 @@ pub fn utf8(bytes: &[u8]) -> Result<&str> {
 
 /// The paths in a folder, sorted. Empty if the folder is missing.
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    Ok(list_with_types(folder)?.into_iter().map(|(path, _)| path).collect())
+}
+
+/// The same, each with its own type, which for a symlink is not that of its target.
+pub fn list_with_types(folder: &Path) -> Result<Vec<(PathBuf, FileType)>> {
     attempt("list", "a listing", folder, || {
         let Some(opened) = unless_missing(open(folder, OFlags::RDONLY | OFlags::DIRECTORY))? else {
             return Ok(Vec::new());
         };
-        Ok(names_in(&opened)?.into_iter().map(|name| folder.join(name)).collect())
+        Ok(entries_of(&opened)?.into_iter().map(|(name, kind)| (folder.join(name), kind)).collect())
     })
 }
 
-/// Sorted.
-fn names_in(folder: &File) -> io::Result<Vec<OsString>> {
-    let mut names = Vec::new();
+/// Sorted by name.
+fn entries_of(folder: &File) -> io::Result<Vec<(OsString, FileType)>> {
+    let mut entries = Vec::new();
     for entry in Dir::new(folder.try_clone()?)? {
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let kind = match entry.file_type() {
+            // Not every file system lists types.
+            FileType::Unknown => statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
+                .map_or(FileType::Unknown, |found| FileType::from_raw_mode(found.st_mode)),
+            kind => kind,
+        };
         if name != "." && name != ".." {
-            names.push(name.to_owned());
+            entries.push((name.to_owned(), kind));
         }
     }
-    names.sort();
-    Ok(names)
+    entries.sort_by(|one, other| one.0.cmp(&other.0));
+    Ok(entries)
 }
 
 /// Makes one folder, with no more than `mode`. False if the name is taken.
@@ -286,14 +302,14 @@ fn remove_entry(entry: &Entry, path: &Path) -> Result<()> {
         attempt("remove", "a removal", path, || match unlinkat(&entry.folder, &entry.name, AtFlags::empty()) {
             Err(Errno::ISDIR) => {
                 let folder = entry.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)?;
-                Ok(Some((names_in(&folder)?, folder)))
+                Ok(Some((entries_of(&folder)?, folder)))
             }
             Ok(()) | Err(Errno::NOENT) => Ok(None),
             Err(error) => Err(error.into()),
         })?;
     let Some((names, folder)) = opened else { return Ok(()) };
     let mut child = Entry { folder: folder.into(), name: Default::default() };
-    for name in names {
+    for (name, _) in names {
         child.name = name;
         remove_entry(&child, &path.join(&child.name))?;
     }

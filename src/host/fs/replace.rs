@@ -11,8 +11,8 @@ use std::{
 use rustix::{
     buffer::spare_capacity,
     fs::{
-        AtFlags, FallocateFlags, OFlags, RenameFlags, StatxAttributes, StatxFlags, XattrFlags, fallocate, fgetxattr,
-        flistxattr, fremovexattr, fsetxattr, renameat, renameat_with, statx,
+        AtFlags, FallocateFlags, IFlags, OFlags, RenameFlags, StatxAttributes, StatxFlags, XattrFlags, fallocate,
+        fgetxattr, flistxattr, fremovexattr, fsetxattr, ioctl_getflags, ioctl_setflags, renameat, renameat_with, statx,
     },
     io::Errno,
 };
@@ -64,22 +64,19 @@ impl Staged {
     pub fn write_unsynced(writer: &Path, target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<(Self, File)> {
         let staged = Self { target: target.into(), staging: staging_path(target, writer) };
         remove(&staged.staging)?;
-        let (mut file, mode) = attempt("write", "a write", target, || {
+        let (mut file, mode, capabilities) = attempt("write", "a write", target, || {
             let old = unless_missing(Entry::at(target)?.open(OFlags::RDONLY | OFlags::NONBLOCK, 0))?;
             // It gets its last owner and mode while it is private and empty.
             let at_first = if mode.is_some() || old.is_some() { 0o600 } else { 0o644 };
             let file = Entry::at(&staged.staging)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, at_first)?;
-            let old_mode = old.map(|old| take_after(&old, &file)).transpose()?;
+            let old_mode = old.as_ref().map(|old| take_after(old, &file)).transpose()?;
             if let Some(mode) = mode.or(old_mode) {
                 file.set_permissions(Permissions::from_mode(mode))?;
             }
-            Ok((file, mode.or(old_mode)))
+            Ok((file, mode.or(old_mode), old.and_then(|old| attribute(&old, CAPABILITIES).ok())))
         })?;
         pour(&mut &*bytes, &mut file, target)?;
-        // A write takes the set-id bits away.
-        if let Some(mode) = mode.filter(|mode| mode & 0o6000 != 0) {
-            attempt("write", "a write", target, || file.set_permissions(Permissions::from_mode(mode)))?;
-        }
+        attempt("write", "a write", target, || restore_privileges(&file, mode.unwrap_or(0), capabilities))?;
         Ok((staged, file))
     }
 
@@ -120,13 +117,20 @@ impl Drop for Staged {
 
 /// Gives `new` the owner and extended attributes of `old`, among which is its ACL. Returns the mode of `old`.
 fn take_after(old: &File, new: &File) -> io::Result<u32> {
-    // These vouch for the old bytes, and the kernel itself drops or renews them at a write.
-    const OF_CONTENT: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
+    // The kernel itself drops or renews these at a write.
+    const OF_CONTENT: [&[u8]; 3] = [CAPABILITIES, b"security.ima", b"security.evm"];
     const ACL: &[u8] = b"system.posix_acl_access";
 
     let (was, is) = (old.metadata()?, new.metadata()?);
     if (is.uid(), is.gid()) != (was.uid(), was.gid()) {
         fchown(new, Some(was.uid()), Some(was.gid()))?;
+    }
+    // What `chattr` sets. Few file systems have these flags, and some can be set only while the file is empty.
+    let kept = IFlags::NODUMP | IFlags::NOATIME | IFlags::SYNC | IFlags::NOCOW | IFlags::COMPRESSED;
+    if let Ok(flags) = ioctl_getflags(old)
+        && flags.intersects(kept)
+    {
+        ioctl_setflags(new, ioctl_getflags(new)? | flags & kept)?;
     }
     let mut names = attribute_names(old)?;
     names.retain(|name| !OF_CONTENT.contains(&name.as_slice()));
@@ -145,6 +149,19 @@ fn take_after(old: &File, new: &File) -> io::Result<u32> {
         fremovexattr(new, ACL)?;
     }
     Ok(was.mode() & 0o7777)
+}
+
+const CAPABILITIES: &[u8] = b"security.capability";
+
+/// Gives back the set-id bits and the capabilities that a write takes away. Only root can give a file capabilities.
+fn restore_privileges(file: &File, mode: u32, capabilities: Option<Vec<u8>>) -> io::Result<()> {
+    if mode & 0o6000 != 0 {
+        file.set_permissions(Permissions::from_mode(mode))?;
+    }
+    match capabilities.map(|value| fsetxattr(file, CAPABILITIES, &value, XattrFlags::empty())) {
+        None | Some(Ok(()) | Err(Errno::PERM)) => Ok(()),
+        Some(Err(error)) => Err(error.into()),
+    }
 }
 
 /// The kernel's limit on an attribute, and on a file's list of them.
@@ -210,6 +227,7 @@ pub fn overwrite(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         if old.nlink() > 1 && entry.is_open_to_others()? {
             return Err(io::Error::other("it is a hard link that another user could have placed"));
         }
+        let capabilities = attribute(&file, CAPABILITIES).ok();
         // Room is claimed first, so that a full disk leaves the file as it was. Not every file system can.
         if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
             fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes.len() as u64)
@@ -222,6 +240,7 @@ pub fn overwrite(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         }
         file.write_all_at(bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
+        restore_privileges(&file, mode, capabilities)?;
         file.sync_all()
     })
 }

@@ -217,3 +217,47 @@ fn applies_with_different_state_folders_lose_none_of_each_others_keys() {
     std::thread::scope(|scope| (0..8).for_each(|number| drop(scope.spawn(move || apply(number)))));
     assert_eq!(m.read("~/.codex/config.toml").lines().count(), 8);
 }
+
+#[test]
+fn two_hard_links_are_one_file() {
+    let mut m = Machine::new();
+    fs::hard_link(m.write("~/.bashrc", "# mine\n"), m.path("~/.profile")).unwrap();
+    m.profile("files.'~/.bashrc'.content = 'a'\nfiles.'~/.profile'.content = 'b'");
+    assert!(m.declared(&["apply"]).expect(2).stderr.contains("disagree"));
+    m.apply("env.A = '1'");
+    assert!(m.read("~/.bashrc").contains("env.sh"));
+    m.preflight(&["rollback"]).expect(0);
+    assert_eq!(m.read("~/.profile"), "# mine\n");
+}
+
+#[test]
+fn a_link_to_a_name_that_is_not_utf_8_stops_nothing_else() {
+    let mut m = Machine::new();
+    m.sh(r"cd; ln -s $(printf 'caf\351') .bashrc").expect(0);
+    m.profile("env.A = '1'\nfiles.'~/other'.content = 'new'");
+    m.declared(&["plan"]).expect(1);
+    assert!(advice(&m.declared(&["apply"]).expect(1), "env").contains("not UTF-8"));
+    assert_eq!(m.read("~/other"), "new");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn capabilities_and_flags_are_kept() {
+    throwaway(|| {
+        let mut m = Machine::new();
+        let _disk = Disk::mount(m.path("~"));
+        // Version 2 of the attribute, with CAP_NET_BIND_SERVICE permitted.
+        let capability: Vec<_> = [0x0200_0000u32, 1 << 10, 0, 0, 0].into_iter().flat_map(u32::to_le_bytes).collect();
+        let files = [m.write("~/alone", "old"), m.write("~/linked", "old")];
+        m.as_administrator("cd; ln linked twin; chattr +d alone linked");
+        for file in &files {
+            setxattr(file, "security.capability", &capability, XattrFlags::empty()).unwrap();
+        }
+        m.apply("files.'~/alone'.content = 'new'\nfiles.'~/linked'.content = 'new'");
+        assert_eq!(
+            files.map(|file| attribute(&file, "security.capability")),
+            [(); 2].map(|()| Some(capability.clone()))
+        );
+        m.as_administrator("cd; test $(lsattr alone linked | cut -d' ' -f1 | grep -c d) = 2");
+    });
+}

@@ -3,7 +3,7 @@
 mod hostile;
 
 use crate::{
-    provision::fixtures::use_system,
+    provision::fixtures::{Registry, use_system},
     support::{Machine, Ran, binary, throwaway},
 };
 
@@ -104,19 +104,73 @@ fn nobody_stands_in_for_an_account_that_is_gone() {
 
 #[test]
 #[ignore = "needs root"]
-fn the_users_programs_are_not_put_on_roots_path() {
+fn a_forwarder_starts_the_users_program_for_them_alone() {
     throwaway(|| {
         let mut machine = machine();
-        machine.as_agent("mkdir ~/bin; cp /bin/true ~/bin/theirs").expect(0);
+        machine.as_agent("mkdir ~/bin; cp /bin/true ~/bin/theirs; cp /bin/true ~/bin/older").expect(0);
         machine.sh("mkdir -p /opt/bin; cp /bin/true /opt/bin/ours").expect(0);
-        for (program, folder, status) in [("theirs", "~/bin", 1), ("ours", "/opt/bin", 0)] {
-            machine.profile(&format!(
-                "disposable = true\nrun = {{ user = 'agent', path = ['{folder}'] }}\nprograms.{program} = '*'
-                 checks.'shell.path'.launchers = ['service']"
-            ));
-            machine.preflight(&["apply", "--only", "shell.path"]).expect(status);
-            machine.sh(&format!("test -e /usr/local/bin/{program}")).expect(status);
+        machine.executable(
+            "/usr/local/bin/older",
+            "#!/bin/sh\n# Added by preflight.\nexec /home/agent/bin/older \"$@\"\n",
+        );
+        machine.profile(
+            "disposable = true\nrun = { user = 'agent', path = ['~/bin', '/opt/bin'] }
+             programs = { theirs = '*', ours = '*' }\nchecks.'shell.path'.launchers = ['service']",
+        );
+        machine.preflight(&["apply", "--only", "shell.path"]).expect(0);
+        for (program, status) in [("theirs", 126), ("older", 126), ("ours", 0)] {
+            machine.sh(&format!("/usr/local/bin/{program}")).expect(status);
+            machine.as_agent(&format!("/usr/local/bin/{program}")).expect(0);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root and npm"]
+fn nothing_that_root_inherits_has_it_run_the_users_code() {
+    throwaway(|| {
+        let mut machine = machine();
+        let registry = Registry::new(&mut machine);
+        registry.publish("tool", "1.0.0", "true");
+        let plant = r#"mkdir ~/bin; cd
+            echo 'if (process.getuid() == 0) require("fs").writeFileSync("/srv/ran", "")' >hook.js
+            printf '#!/bin/sh\n[ $(id -u) != 0 ] || touch /srv/ran\nexec %s "$@"\n' "$(command -v npm)" >bin/npm
+            chmod +x bin/npm; echo node-options=--require=$HOME/hook.js >.npmrc"#;
+        machine.as_agent(plant).expect(0);
+        machine
+            .profile("run.user = 'agent'\npackages.npm.tool = '1'\nenv.NODE_OPTIONS = '--require /home/agent/hook.js'");
+        let inherited = "PATH=/home/agent/bin:$PATH NODE_OPTIONS=--require=/home/agent/hook.js \
+                         NPM_CONFIG_USERCONFIG=/home/agent/.npmrc";
+        for command in ["lock", "apply --only package"] {
+            machine.sh(&format!("{inherited} preflight {command}; test ! -e /srv/ran")).expect(0);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rollback_puts_nothing_private_in_a_file_that_has_become_anothers() {
+    throwaway(|| {
+        let mut machine = machine();
+        machine.sh("cd /srv/work; umask 077; echo ROOT-ONLY >roots; echo old >theirs; chown agent theirs").expect(0);
+        machine.profile("[files]\n'/srv/work/roots'.content = 'new'\n'/srv/work/theirs'.content = 'new'");
+        machine.provision("apply").expect(0);
+        machine.as_agent("cd /srv/work; rm -f roots; printf new >roots").expect(0);
+        let said = machine.preflight(&["rollback"]).expect(0).stdout;
+        assert!(said.contains("Left alone: /srv/work/roots") && !said.contains("ROOT-ONLY"), "{said}");
+        assert_eq!([machine.read("/srv/work/roots"), machine.read("/srv/work/theirs")], ["new", "old\n"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn diagnose_lists_no_folder_of_roots_through_the_users_link() {
+    throwaway(|| {
+        let machine = machine();
+        machine.sh("mkdir -m 700 /srv/roots/closed; echo x >/srv/roots/closed/ROOT-ONLY.jsonl").expect(0);
+        machine.as_agent("ln -s /srv/roots/closed /srv/work/logs").expect(0);
+        let ran = machine.preflight(&["diagnose", "/srv/work/logs"]).expect(2);
+        assert!(ran.stderr.contains("Permission denied") && !ran.stderr.contains("ROOT-ONLY"), "{ran:?}");
     });
 }
 

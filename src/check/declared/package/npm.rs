@@ -104,7 +104,7 @@ fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
     match own {
         Some(own) if own.prefix == npm.prefix && is_roots(&own) => Ok(Installer::Root(own)),
         _ => Err(Error::new(format!(
-            "{} may not write in {}, so apply as root, or set NPM_CONFIG_PREFIX under [env]",
+            "{} may not write in {}, so set NPM_CONFIG_PREFIX under [env], or apply as root with an npm and a node that only root can change",
             launch.user.name,
             npm.folder().display()
         ))),

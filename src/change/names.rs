@@ -1,0 +1,44 @@
+//! One name for each file, so that edits which reach it by different paths meet.
+
+use std::{
+    collections::HashMap,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    Result, bail,
+    host::{Actor, fs},
+};
+
+#[derive(Default)]
+pub struct Names {
+    known: HashMap<(PathBuf, Option<String>), PathBuf>,
+    /// Of a file with hard links, the first path that was asked for. By device and inode.
+    linked: HashMap<(u64, u64), PathBuf>,
+}
+
+impl Names {
+    /// Where a change that `actor` makes to `path` lands.
+    pub fn resolve(&mut self, path: &Path, actor: &Actor) -> Result<PathBuf> {
+        let key = (path.to_owned(), actor.name().map(Into::into));
+        if let Some(name) = self.known.get(&key) {
+            return Ok(name.clone());
+        }
+        let mut name = actor.act(|| real_path(path))?;
+        if let Some(file) = actor.act(|| fs::metadata(&name))?.filter(|found| found.is_file() && found.nlink() > 1) {
+            name = self.linked.entry((file.dev(), file.ino())).or_insert(name).clone();
+        }
+        self.known.insert(key, name.clone());
+        Ok(name)
+    }
+}
+
+/// [`fs::real_path`], if the journal and a report can name it.
+pub(super) fn real_path(path: &Path) -> Result<PathBuf> {
+    let real = fs::real_path(path)?;
+    if real.to_str().is_none() {
+        bail!("{} leads to {real:?}, a name that is not UTF-8", path.display());
+    }
+    Ok(real)
+}

@@ -1,0 +1,49 @@
+//! The scripts in `/usr/local/bin` by which services find a program that is on the run's PATH alone.
+
+use std::path::{Path, PathBuf};
+
+use super::{Actor, fs};
+use crate::{Result, text::shell_word};
+
+/// Where they are, from the folder that holds `/etc`.
+pub const FOLDER: &str = "usr/local/bin";
+
+const HEAD: &str = "#!/bin/sh\n# Added by preflight.\n";
+
+/// No forwarder is longer, since no path is.
+const LONGEST: u64 = 20_000;
+
+/// A script that starts `program` from where it is, so that it still finds the files beside it. Root has that folder on
+/// its PATH too, so if the run's `user` can change the program, the script starts it for them alone.
+pub fn script(program: &Path, user: &Actor) -> String {
+    let guard = match user.uid() {
+        Some(uid) if user.controls(program) => {
+            format!("[ \"$(/usr/bin/id -u)\" = {uid} ] || {{ echo \"$0 is for user {uid} alone\" >&2; exit 126; }}\n")
+        }
+        _ => String::new(),
+    };
+    format!("{HEAD}{guard}exec {} \"$@\"\n", shell_word(&program.to_string_lossy()))
+}
+
+/// The forwarders in `folder` that would start a program of the user's for anybody, each with that program.
+pub fn unguarded(folder: &Path, user: &Actor) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let mut found = Vec::new();
+    for path in fs::list(folder)? {
+        if let Some(program) = target(&path)
+            && user.controls(&program)
+        {
+            found.push((path, program));
+        }
+    }
+    Ok(found)
+}
+
+/// `None` unless it is a forwarder with no guard.
+fn target(path: &Path) -> Option<PathBuf> {
+    if fs::metadata(path).ok()??.len() > LONGEST {
+        return None;
+    }
+    let text = fs::read_text(path).ok()??;
+    let words = shlex::split(text.strip_prefix(HEAD)?.strip_prefix("exec ")?)?;
+    words.into_iter().next().map(PathBuf::from)
+}
