@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::{DiffableStr, TextDiff};
 
-use super::{Draft, Node, Part, entry::Entry};
+use super::{Draft, Node, Part, Secrets, Withheld, entry::Entry};
 use crate::{
     Result,
+    host::Actor,
     text::{self, secret},
 };
 
@@ -22,21 +23,62 @@ pub struct FileDiff {
 }
 
 impl Draft {
-    pub fn diffs(&self) -> Result<Vec<FileDiff>> {
-        // A secret that is being replaced or removed may stand in another file too.
-        for (_, entry) in self.changed().filter(|(_, entry)| entry.secret) {
-            secret::remember(entry.old.text().unwrap_or_default());
+    pub fn diffs(&self, secrets: &Secrets) -> Result<Vec<FileDiff>> {
+        let secrets = secrets.during(self);
+        secrets.trusted().into_values().for_each(remember);
+        for (path, entry) in self.changed() {
+            remember_secrets_in(entry, &secrets.withheld_from(self, path))?;
         }
         let describe = |(path, entry): (&PathBuf, &Entry)| {
             let diff = if entry.whole {
                 of_content(entry)
             } else {
-                of_parts(entry).map_err(|error| error.at(path.display()))?
+                entry.actor.act(|| of_parts(entry)).map_err(|error| error.at(path.display()))?
             };
-            Ok(FileDiff { path: path.clone(), summary: summary(entry), diff: text::safe(&diff) })
+            Ok(FileDiff { path: path.clone(), summary: summary(entry), diff: redact(entry, &text::printable(&diff)) })
         };
         self.changed().map(describe).collect()
     }
+
+    /// What the user must know besides the diffs: what an undo had to leave, and where it could not fill in a secret.
+    pub fn notes(&self, secrets: &Secrets) -> Vec<String> {
+        let mut notes: Vec<_> = self.left_alone.iter().map(|note| format!("Left alone: {note}.")).collect();
+        let masks = |node: &Node| memchr::memmem::find_iter(node.bytes().unwrap_or_default(), secret::MASK).count();
+        for (path, entry) in &self.entries {
+            let shown = path.display();
+            // A generation that wrote the mask can be gone back to, like any other.
+            let gains_mask = secrets.was_cut_from(path, entry) && masks(&entry.new) > masks(&entry.old);
+            if gains_mask || (entry.stands_for.is_some() && masks(&entry.new) > 0) {
+                let mask = secret::MASK;
+                notes.push(format!("Incomplete: {shown} has {mask} in place of a secret that is no longer at hand."));
+            } else if entry.stands_for.is_some() {
+                notes.push(format!("Left alone: {shown} held only a secret, which is no longer at hand."));
+            }
+        }
+        notes.iter().map(|note| text::printable(note)).collect()
+    }
+}
+
+fn remember(secret: &[u8]) {
+    secret::remember(str::from_utf8(secret).unwrap_or_default());
+}
+
+/// Has masking learn what the journal withholds. It is done as the file's actor, so that masking knows whose it is.
+fn remember_secrets_in(entry: &Entry, withheld: &Withheld) -> Result<()> {
+    entry.actor.act(|| {
+        let [old, new] = [&entry.old, &entry.new].map(|node| node.bytes().unwrap_or_default());
+        if entry.secret {
+            remember(old);
+        }
+        for bytes in [old, new] {
+            withheld.found_in(bytes).into_iter().for_each(remember);
+        }
+        Ok(())
+    })
+}
+
+fn redact(entry: &Entry, text: &str) -> String {
+    if entry.actor == Actor::Caller { secret::redact_trusted(text) } else { secret::redact(text) }
 }
 
 fn summary(entry: &Entry) -> String {
@@ -74,7 +116,8 @@ fn of_content(entry: &Entry) -> String {
             _ => return "@@ binary or large, not shown\n".into(),
         },
     };
-    let [old_lines, new_lines] = [(old, &entry.old), (new, &entry.new)].map(|(text, node)| shown_lines(text, node));
+    let [old_lines, new_lines] =
+        [(old, &entry.old), (new, &entry.new)].map(|(text, node)| shown_lines(&redact(entry, text), node));
     let context = if is_private(&entry.old) || is_private(&entry.new) { 0 } else { 2 };
     let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(old, new);
     let mut lines = Vec::new();
@@ -103,9 +146,9 @@ fn is_private(node: &Node) -> bool {
 
 /// The lines of one side of a diff, masked. What a file keeps from other users is kept from the log too, so a private
 /// file has none. The text is masked whole, since a line from the middle of a private key does not look like one.
-fn shown_lines(text: &str, node: &Node) -> Vec<String> {
+fn shown_lines(masked: &str, node: &Node) -> Vec<String> {
     if is_private(node) {
         return Vec::new();
     }
-    secret::redact(text).tokenize_lines().iter().map(|line| line.trim_end_matches(['\r', '\n']).to_owned()).collect()
+    masked.tokenize_lines().iter().map(|line| line.trim_end_matches(['\r', '\n']).to_owned()).collect()
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::Path, sync::La
 
 use nix::unistd::geteuid;
 
-use super::{Format, Node, Part, Want, record::PartRecord};
+use super::{Format, Node, Part, Want, fingerprint::Fingerprint, record::PartRecord};
 use crate::{
     Result,
     host::{Actor, User, fs, process::Process},
@@ -24,6 +24,8 @@ pub(super) struct Entry {
     pub parts: BTreeSet<Part>,
     /// An undo may empty it, and not remove it.
     pub must_stay: bool,
+    /// What an undo would have made of it, if a secret had been at hand.
+    pub stands_for: Option<Fingerprint>,
 }
 
 impl Entry {
@@ -40,6 +42,7 @@ impl Entry {
             whole: false,
             parts: BTreeSet::new(),
             must_stay: false,
+            stands_for: None,
         })
     }
 

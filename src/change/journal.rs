@@ -14,7 +14,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Record, Withheld, in_place, saved::Restored, write::together, writers};
+use super::{Draft, Record, Secrets, in_place, saved::Restored, secrets::Seen, write::together, writers};
 use crate::{
     Error, Result,
     host::{
@@ -47,6 +47,8 @@ pub struct Generation {
     /// For the hashes. It is handed on, so that they can be compared across generations.
     #[serde(default)]
     salt: String,
+    #[serde(default)]
+    secrets: Seen,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -89,21 +91,22 @@ pub struct Companions<'a> {
 
 pub struct Journal {
     state: PathBuf,
-    withheld: Withheld,
+    secrets: Secrets,
 }
 
 impl Journal {
     pub fn under(state: &Path) -> Self {
-        Self { state: state.into(), withheld: Withheld::default() }
+        Self { state: state.into(), secrets: Secrets::default() }
     }
 
     /// The same journal, which keeps these secrets out of what it writes, and puts them back into what it restores.
-    pub fn withholding(self, withheld: Withheld) -> Self {
-        Self { withheld, ..self }
+    pub fn withholding(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
     }
 
-    pub fn withheld(&self) -> &Withheld {
-        &self.withheld
+    /// Its secrets, with what the generations so far have seen of them, as far as those can be read.
+    pub fn secrets(&self) -> Secrets {
+        self.secrets.recalling(&self.latest(u32::MAX).unwrap_or_default().generation.secrets)
     }
 
     fn path(&self, number: u32, extension: &str) -> PathBuf {
@@ -196,7 +199,7 @@ impl Journal {
         let blob = saved.blob.as_ref().map(|sha256| self.blob(sha256)).transpose().map_err(|error| {
             error.at(record.path.display()).hint("restore that copy from a backup, or roll back less far")
         })?;
-        saved.restore(blob.unwrap_or_default(), new, &self.withheld).ok_or_else(unusable)
+        saved.restore(blob.unwrap_or_default(), new, &self.secrets).ok_or_else(unusable)
     }
 
     /// Takes the lock that lets one apply or rollback run at a time, and clears up after one that was cut short.
@@ -234,6 +237,7 @@ impl Journal {
             begun,
             saved: HashSet::new(),
             unsaved: BTreeMap::new(),
+            secrets: self.secrets.recalling(&generation.secrets),
             generation,
             notes,
         };
@@ -267,6 +271,7 @@ pub struct Transaction<'a> {
     saved: HashSet<String>,
     /// The blobs that the records which are about to be committed need.
     unsaved: BTreeMap<String, Arc<[u8]>>,
+    pub secrets: Secrets,
     pub generation: Generation,
     /// What was amiss with the journal when it began.
     pub notes: Vec<String>,
@@ -281,13 +286,11 @@ impl Transaction<'_> {
 
     /// What is to be journalled for a draft.
     pub fn records(&mut self, draft: &Draft) -> Result<Vec<Record>> {
-        // A secret that is being replaced or removed may stand in another file too.
-        let mut withheld = self.journal.withheld.clone();
-        for (_, entry) in draft.changed().filter(|(_, entry)| entry.secret) {
-            withheld.add_value(entry.old.bytes().unwrap_or_default());
-        }
+        let secrets = self.secrets.during(draft);
         let mut records = Vec::new();
         for (path, entry) in draft.changed() {
+            let withheld = secrets.withheld_from(draft, path);
+            self.secrets.note_change(path, entry, &withheld, &self.generation.salt);
             let (record, blob) = Record::of(path.clone(), entry, &withheld, &self.generation.salt)
                 .map_err(|error| error.at(path.display()))?;
             self.unsaved.extend(record.saved.as_ref().and_then(|saved| saved.blob.clone()).zip(blob));
@@ -326,8 +329,10 @@ impl Transaction<'_> {
         self.generation.files.extend(records);
         // What was owned before may be from format 1, or from before a secret was declared.
         for owned in &mut self.generation.owned {
-            owned.record.withhold(&self.journal.withheld, &self.generation.salt);
+            let withheld = self.secrets.withheld(owned.record.user.as_deref());
+            owned.record.withhold(&withheld, &self.generation.salt);
         }
+        self.generation.secrets = self.secrets.seen(&self.generation.salt);
         let unsaved = std::mem::take(&mut self.unsaved);
         let Companions { mut blobs, mut files } = companions;
         blobs.extend(unsaved.iter().map(|(sha256, bytes)| (sha256.clone(), &**bytes)));

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use similar::{Algorithm, DiffOp};
 
-use super::{Withheld, fingerprint::Digest};
+use super::{Secrets, Withheld, fingerprint::Digest};
 use crate::text::{self, secret::MASK};
 
 /// After this long, the comparison settles for keeping more bytes than it needs.
@@ -77,7 +77,7 @@ impl Saved {
     }
 
     /// `None` if the pieces do not fit `blob` and `new`, which only damage can cause.
-    pub fn restore(&self, blob: Vec<u8>, new: &[u8], withheld: &Withheld) -> Option<Restored> {
+    pub fn restore(&self, blob: Vec<u8>, new: &[u8], secrets: &Secrets) -> Option<Restored> {
         if self.pieces.is_empty() {
             return Some(Restored { content: blob, lacks_secret: false });
         }
@@ -87,7 +87,7 @@ impl Saved {
                 Piece::New(start, end) => new.get(*start..*end)?,
                 Piece::Blob(start, end) => blob.get(*start..*end)?,
                 Piece::Secret(digest) => {
-                    let secret = withheld.spellings().find(|value| Digest::of(value) == *digest);
+                    let secret = secrets.spellings().find(|value| Digest::of(value) == *digest);
                     restored.lacks_secret |= secret.is_none();
                     secret.unwrap_or(MASK.as_bytes())
                 }

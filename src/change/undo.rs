@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     Draft, Node, Record, draft::Step, fingerprint::Fingerprint, journal::Journal, obstacle, record::PartRecord,
+    saved::Restored,
 };
 use crate::{Result, bail, host::fs, text::secret::MASK};
 
@@ -50,7 +51,11 @@ impl Draft {
         if entry.must_stay && record.before == Fingerprint::Absent {
             return self.undo_parts(record);
         }
-        let now = entry.new.fingerprint();
+        let now = match &entry.stands_for {
+            // An earlier change of the whole path is undone without the content that could not be put together.
+            Some(meant) if record.parts.is_empty() => meant.clone(),
+            _ => entry.new.fingerprint(),
+        };
         let same_content = now.content().is_some() && now.content() == record.after.content();
         if now == record.before {
             Ok(())
@@ -101,6 +106,7 @@ impl Draft {
     fn put_back(&mut self, record: &Record, journal: &Journal, with_mode: bool) -> Result<()> {
         const READ_BY_OTHERS: u32 = 0o044;
         let (entry, is_private) = (&self.entries[&record.path], |mode| mode & 0o004 == 0);
+        let mut stands_for = None;
         let old = match &record.before {
             Fingerprint::Absent if self.holds_anything(&record.path)? => Err("is not empty"),
             Fingerprint::Absent => Ok(Node::Absent),
@@ -121,7 +127,15 @@ impl Draft {
                     _ => *mode,
                 };
                 match self.old_content(record, journal) {
-                    Ok(content) => Ok(Node::File { content: content.into(), mode }),
+                    Ok(Restored { content, lacks_secret }) => {
+                        stands_for = lacks_secret.then(|| record.before.clone());
+                        if lacks_secret && content.trim_ascii() == MASK.as_bytes() {
+                            // The mask alone is of no use to anybody.
+                            Ok(self.entries[&record.path].new.clone())
+                        } else {
+                            Ok(Node::File { content: content.into(), mode })
+                        }
+                    }
                     // The keys' old values are in the record too, without their spelling.
                     Err(_) if !record.parts.is_empty() => return self.undo_parts(record),
                     Err(error) => return Err(error),
@@ -137,6 +151,7 @@ impl Draft {
                 }
                 let entry = self.entry(&record.path, &actor)?;
                 entry.new = old;
+                entry.stands_for = stands_for;
                 entry.secret |= record.secret;
                 entry.whole |= record.parts.is_empty();
                 entry.parts.extend(record.parts.iter().map(|change| change.part.clone()));
@@ -146,18 +161,12 @@ impl Draft {
     }
 
     /// What the path held before a change that is still exactly as it was made.
-    fn old_content(&mut self, record: &Record, journal: &Journal) -> Result<Vec<u8>> {
+    fn old_content(&mut self, record: &Record, journal: &Journal) -> Result<Restored> {
         let restored = journal.restore(record, self.entries[&record.path].new.bytes()?)?;
-        if restored.lacks_secret {
-            self.leave(
-                record,
-                &format!("has {MASK} in place of a secret, which is never kept and is no longer at hand"),
-            );
-        }
         for change in record.parts.iter().filter(|change| change.before_withheld) {
             self.leave_secret(record, change);
         }
-        Ok(restored.content)
+        Ok(restored)
     }
 
     fn leave_secret(&mut self, record: &Record, change: &PartRecord) {

@@ -116,7 +116,8 @@ impl Task for Plan {
         }
         let mut answer = session.answer(&round, Nothing {});
         let mut notes = std::mem::take(&mut answer.changes.notes);
-        notes.extend(left_alone(&draft));
+        let secrets = journal.secrets();
+        notes.extend(draft.notes(&secrets));
         for (verdict, error) in failures {
             notes.push(text::safe(&format!("The fix of `{} {}` would fail: {error}.", verdict.id, verdict.subject)));
         }
@@ -124,12 +125,11 @@ impl Task for Plan {
             notes.push("What these bring is checked in turn, and may call for more changes.".into());
         }
         let actions = work.actions.keys().map(|(_, summary)| text::safe(summary)).collect();
-        Ok(Answer { changes: Changes { files: draft.diffs()?, actions, notes, ..Changes::default() }, ..answer })
+        Ok(Answer {
+            changes: Changes { files: draft.diffs(&secrets)?, actions, notes, ..Changes::default() },
+            ..answer
+        })
     }
-}
-
-pub(super) fn left_alone(draft: &Draft) -> Vec<String> {
-    draft.left_alone.iter().map(|note| format!("Left alone: {}.", text::printable(note))).collect()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,7 +146,7 @@ impl Task for Apply {
         let mut transaction = journal.begin(LOCK_PATIENCE)?;
         let notes = std::mem::take(&mut transaction.notes);
         let mut applier = Applier {
-            profile: Kept::of(&session.resolved, journal.withheld()),
+            profile: Kept::of(&session.resolved, &transaction.secrets),
             session: &session,
             journal: &journal,
             transaction,
@@ -218,8 +218,8 @@ impl Applier<'_> {
         if draft.is_empty() && work.actions.is_empty() && work.restores.is_empty() {
             return Ok(true);
         }
-        self.changes.files.extend(draft.diffs()?);
-        self.changes.notes.extend(left_alone(&draft));
+        self.changes.files.extend(draft.diffs(&self.transaction.secrets)?);
+        self.changes.notes.extend(draft.notes(&self.transaction.secrets));
         self.commit(&draft, &work)?;
         for ((_, summary), action) in work.actions {
             self.perform(summary, &**action, &round.cx.launch.actor)?;

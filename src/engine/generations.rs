@@ -1,7 +1,7 @@
 //! `generations` and `rollback`.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Answer, Changes, Nothing, Request, Supplied, Task,
-    apply::{LOCK_PATIENCE, left_alone},
+    apply::LOCK_PATIENCE,
     session::state_folder,
     withheld::{add_declared, add_readable},
 };
 use crate::{
     Error, Result,
     change::{
-        Draft, Withheld,
+        Draft, Secrets,
         journal::{Companions, Generation, Journal, ProfileRecord},
     },
     host::{Env, stored::Found},
@@ -91,7 +91,7 @@ impl Task for Rollback {
         // The diff may show what a secret replaced, or was replaced by.
         super::remember_secrets(&Default::default())?;
         let state = state_folder(&Env::current());
-        let journal = Journal::under(&state).withholding(self.withheld(&request, &state)?);
+        let journal = Journal::under(&state).withholding(self.secrets(&request, &state)?);
         let mut transaction = journal.begin(LOCK_PATIENCE)?;
         let unfinished = transaction.generation.restores;
         if unfinished.is_none() {
@@ -122,12 +122,12 @@ impl Task for Rollback {
                 generation.actions.into_iter().filter(|action| !lasting.contains(action)).collect::<Vec<_>>(),
             );
         }
-        let mut notes = left_alone(&draft);
+        let mut notes = draft.notes(&transaction.secrets);
         notes.extend(lasting.iter().map(|action| format!("Not undone: {action}.")));
 
         let applied = Applied::under(&state);
         let (profile, record) = profile_at(&journal, target, &mut notes)?.unzip();
-        let mut changes = Changes { files: draft.diffs()?, notes, ..Changes::default() };
+        let mut changes = Changes { files: draft.diffs(&transaction.secrets)?, notes, ..Changes::default() };
         let moves = position(&journal, newest)? != position(&journal, target)?;
         if moves || unfinished.is_some() || !draft.is_empty() {
             let mut companions = Companions::default();
@@ -151,11 +151,11 @@ impl Task for Rollback {
 
 impl Rollback {
     /// The secrets of the profiles on either side of the rollback, as far as they can be read.
-    fn withheld(&self, request: &Request, state: &Path) -> Result<Withheld> {
+    fn secrets(&self, request: &Request, state: &Path) -> Result<Secrets> {
         let (journal, env) = (Journal::under(state), Env::current());
-        let mut withheld = Withheld::default();
-        if let Some(Supplied { resolved, secrets }) = &request.supplied {
-            add_declared(&mut withheld, &resolved.profile, secrets, &env);
+        let mut secrets = Secrets::default();
+        if let Some(Supplied { resolved, secrets: values }) = &request.supplied {
+            add_declared(&mut secrets, &resolved.profile, values, &env);
         }
         let newest = journal.newest()?;
         let mut profiles: Vec<_> = Applied::under(state).as_recorded().unwrap_or_default().into_iter().collect();
@@ -168,9 +168,9 @@ impl Rollback {
         }
         profiles.dedup_by(|one, other| one.profile == other.profile);
         for Resolved { profile, .. } in profiles {
-            add_readable(&mut withheld, &profile, &env);
+            add_readable(&mut secrets, &profile, &env);
         }
-        Ok(withheld)
+        Ok(secrets)
     }
 }
 
@@ -187,7 +187,7 @@ fn profile_at(journal: &Journal, number: u32, notes: &mut Vec<String>) -> Result
     }
     let reason = format!("the profile of generation {number} was lost with a damaged record");
     notes.push(format!("{} Name one with -p until the next apply.", text::sentence(&reason)));
-    let record = Applied::encode_omitted(Resolved::default(), &reason);
+    let record = Applied::encode_omitted(Resolved::default(), BTreeMap::new(), &reason);
     Ok(Some((ProfileRecord { blob: text::sha256(&record), ..profile }, record)))
 }
 

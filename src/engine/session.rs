@@ -8,7 +8,7 @@ use crate::{
     agent::Launch,
     catalogue::covers,
     change::{
-        Withheld,
+        Secrets,
         journal::{Journal, Latest, Owned},
     },
     check::{Check, Context, Outcome, Status, Terms, fs::latency},
@@ -71,14 +71,14 @@ impl Session {
 
     /// The journal, knowing this profile's secrets, and those of the last one, which this one may have dropped.
     pub(super) fn journal(&self) -> Journal {
-        let mut withheld = Withheld::default();
-        withheld::add_declared(&mut withheld, self.profile, &self.secrets, &self.env);
+        let mut secrets = Secrets::default();
+        withheld::add_declared(&mut secrets, self.profile, &self.secrets, &self.env);
         if let Ok(Some(last)) = Applied::under(&self.state).as_recorded()
             && last.hash != self.resolved.hash
         {
-            withheld::add_readable(&mut withheld, &last.profile, &self.env);
+            withheld::add_readable(&mut secrets, &last.profile, &self.env);
         }
-        Journal::under(&self.state).withholding(withheld)
+        Journal::under(&self.state).withholding(secrets)
     }
 
     /// `--locked` refuses a lock that is missing or stale.

@@ -4,26 +4,47 @@ use std::collections::BTreeMap;
 
 use crate::{
     agent::Launch,
-    change::Withheld,
-    host::Env,
-    profile::{Applied, Profile, Resolved},
+    change::Secrets,
+    host::{Actor, Env, User, fs},
+    profile::{Applied, Profile, Resolved, SecretSource},
     text::Secret,
 };
 
-/// Adds a profile's secrets: these values from their sources, and the copies that the run's user has.
-pub fn add_declared(withheld: &mut Withheld, profile: &Profile, values: &BTreeMap<String, Secret>, env: &Env) {
-    withheld.add_names(profile.secrets.keys());
-    withheld.add_values(values.values());
-    if !profile.secrets.is_empty()
-        && let Ok(launch) = Launch::new(profile, env, BTreeMap::new())
-    {
-        withheld.add_values(launch.secrets.values());
+/// Adds a profile's secrets: these values from their sources, the copies that the run's user has, and its secret files.
+pub fn add_declared(secrets: &mut Secrets, profile: &Profile, values: &BTreeMap<String, Secret>, env: &Env) {
+    let sources = profile.secret_sources();
+    if sources.is_empty() {
+        return;
+    }
+    secrets.add_names(sources.keys().cloned());
+    let launch = Launch::new(profile, env, BTreeMap::new()).ok();
+    let user = launch.as_ref().map_or(&Actor::Caller, |launch| &launch.actor);
+    let caller = User::current(env);
+    for (name, value) in values {
+        let is_users = match sources.get(name) {
+            Some(SecretSource::File(path)) => {
+                fs::is_visible(&caller.expand(path)) && user.controls(&caller.expand(path))
+            }
+            _ => false,
+        };
+        secrets.add_value(name, value.bytes(), if is_users { user } else { &Actor::Caller });
+    }
+    let Some(launch) = &launch else { return };
+    for (name, copy) in &launch.secrets {
+        secrets.add_value(name, copy.bytes(), user);
+    }
+    for (declared, _) in profile.files.iter().filter(|(_, file)| file.secret.is_some()) {
+        let path = launch.user.expand(declared);
+        let actor = user.with(user.rights_at(&path));
+        if let Ok(real_path) = actor.act(|| fs::real_path(&path)) {
+            secrets.add_file(real_path, actor);
+        }
     }
 }
 
 /// The same for a profile that is not in use, whose sources need not be there any more.
-pub fn add_readable(withheld: &mut Withheld, profile: &Profile, env: &Env) {
-    add_declared(withheld, profile, &profile.read_secrets(env).unwrap_or_default(), env);
+pub fn add_readable(secrets: &mut Secrets, profile: &Profile, env: &Env) {
+    add_declared(secrets, profile, &profile.read_secrets(env).unwrap_or_default(), env);
 }
 
 /// A profile as it is kept for later commands that name none.
@@ -34,14 +55,24 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub fn of(resolved: &Resolved, withheld: &Withheld) -> Self {
+    pub fn of(resolved: &Resolved, secrets: &Secrets) -> Self {
+        let withheld = secrets.withheld(None);
         let mut detached = resolved.detached();
         let record = Applied::encode(&detached);
         if !withheld.any_in(&record) && !resolved.profile.contents().any(|content| withheld.any_in(&content.bytes)) {
             return Self { record, is_whole: true };
         }
-        detached.overrides.retain(|_, value| !withheld.any_in(value.to_string().as_bytes()));
-        let reason = "it holds the value of one of its own secrets, so only its source could supply it";
-        Self { record: Applied::encode_omitted(detached, reason), is_whole: false }
+        let mut values = secrets.trusted();
+        values.retain(|name, value| withheld.any_in(value) && resolved.profile.secret_sources().contains_key(*name));
+        let mut secret_vars = BTreeMap::new();
+        for (name, value) in &resolved.overrides {
+            if withheld.any_in(value.to_string().as_bytes()) {
+                let blanked = Applied::blank_secrets(value, &values);
+                secret_vars.insert(name.clone(), Some(blanked).filter(|json| !withheld.any_in(json.as_bytes())));
+                detached.overrides.remove(name);
+            }
+        }
+        let reason = "it holds the value of one of its own secrets, so it needs the same source and the same value";
+        Self { record: Applied::encode_omitted(detached, secret_vars, reason), is_whole: false }
     }
 }

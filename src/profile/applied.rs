@@ -1,7 +1,7 @@
 //! `applied.json`: the record of the profile last applied, as it was resolved then.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,7 @@ use super::{Content, Profile, Resolved, Run, Selected};
 use crate::{
     Error, Result,
     host::{
-        fs,
+        Env, fs,
         stored::{self, Blobs, Found},
     },
 };
@@ -36,6 +36,35 @@ struct Record {
     /// Why the profile's declarations are not here. Only a source with the same hash can supply them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     omitted: Option<String>,
+    /// The overrides that held a secret, as JSON with a [`blank`] in its place. `None` where that could not be done.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    secret_vars: BTreeMap<String, Option<String>>,
+}
+
+/// It holds a control character, which JSON never does.
+fn blank(name: &str) -> String {
+    format!("\0{name}\0")
+}
+
+/// A secret as it stands inside a JSON string.
+fn in_json(secret: &[u8]) -> String {
+    let quoted = Value::from(String::from_utf8_lossy(secret.trim_ascii())).to_string();
+    quoted[1..quoted.len() - 1].into()
+}
+
+/// Reverses [`Applied::blank_secrets`], from the secrets' sources or else their stored copies.
+fn fill_blanks(json: &str, profile: &Profile) -> Option<Value> {
+    let env = Env::current();
+    let secrets = profile.read_secrets(&env).ok()?;
+    let mut filled = String::new();
+    for (index, piece) in json.split('\0').enumerate() {
+        if index % 2 == 0 {
+            filled += piece;
+        } else {
+            filled += &in_json(secrets.get(piece).cloned().or_else(|| profile.stored_secret(piece, &env))?.bytes());
+        }
+    }
+    serde_json::from_str(&filled).ok()
 }
 
 impl Applied {
@@ -45,12 +74,16 @@ impl Applied {
 
     /// The profile, with these variables on top of those that it was applied with.
     pub fn read(&self, vars: &Map<String, Value>) -> Result<Option<Selected>> {
-        let Some(Record { resolved: mut applied, omitted }) = self.record()? else { return Ok(None) };
+        let Some(Record { resolved: mut applied, omitted, secret_vars }) = self.record()? else { return Ok(None) };
         if let Some(reason) = omitted {
-            applied.overrides.extend(vars.clone());
+            for (name, json) in secret_vars {
+                let value = vars.get(&name).cloned().or_else(|| fill_blanks(&json?, &applied.profile));
+                applied.overrides.extend(value.map(|value| (name, value)));
+            }
             return match Resolved::load(&applied.origin, &applied.overrides) {
                 Ok(now) if now.hash == applied.hash => {
-                    Ok(Some(Selected { resolved: Resolved { pins: applied.pins, ..now }, source_changed: false }))
+                    let resolved = Resolved { pins: applied.pins, ..now }.with_vars(vars);
+                    Ok(Some(Selected { resolved, source_changed: false }))
                 }
                 _ => Err(Error::new(format!("the profile last applied is not at hand: {reason}")).hint(WAY_OUT)),
             };
@@ -117,13 +150,21 @@ impl Applied {
         stored::encode(resolved, if is_whole { 1 } else { FORMAT })
     }
 
+    /// A variable's value as JSON, with a blank wherever one of these secrets stood.
+    pub fn blank_secrets(value: &Value, secrets: &BTreeMap<&str, &[u8]>) -> String {
+        let mut secrets: Vec<_> = secrets.iter().map(|(name, secret)| (in_json(secret), blank(name))).collect();
+        // A longer secret may hold a shorter one.
+        secrets.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
+        secrets.iter().fold(value.to_string(), |json, (secret, blank)| json.replace(secret, blank))
+    }
+
     /// A record that names a profile, and says why it does not hold it.
-    pub fn encode_omitted(resolved: Resolved, reason: &str) -> Vec<u8> {
+    pub fn encode_omitted(resolved: Resolved, secret_vars: BTreeMap<String, Option<String>>, reason: &str) -> Vec<u8> {
         let Profile { secrets, mut files, run, .. } = resolved.profile;
         // Where its secrets are is still needed, to mask them.
         files.retain(|_, file| file.secret.is_some());
         let run = Run { user: run.user, ..Run::default() };
         let resolved = Resolved { profile: Profile { secrets, files, run, ..Profile::default() }, ..resolved };
-        stored::encode(&Record { resolved, omitted: Some(reason.into()) }, FORMAT)
+        stored::encode(&Record { resolved, omitted: Some(reason.into()), secret_vars }, FORMAT)
     }
 }

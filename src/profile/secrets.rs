@@ -12,7 +12,7 @@ use serde_json::json;
 use super::Profile;
 use crate::{
     Result,
-    host::{Env, User, fs},
+    host::{Actor, Env, User, fs},
     text::{Secret, secret},
 };
 
@@ -71,6 +71,23 @@ impl Profile {
             }
         }
         Ok(secrets)
+    }
+
+    /// Where each secret is read, under the name that [`Self::read_secrets`] gives it.
+    pub fn secret_sources(&self) -> BTreeMap<String, &SecretSource> {
+        let files =
+            self.files.iter().filter_map(|(path, file)| Some((path.display().to_string(), file.secret.as_ref()?)));
+        self.secrets.iter().map(|(name, source)| (name.clone(), source)).chain(files).collect()
+    }
+
+    /// The copy of a secret that `apply` stored for the run's user, who may have changed it since.
+    pub(super) fn stored_secret(&self, name: &str, env: &Env) -> Option<Secret> {
+        let user = match (&self.run.user, User::current(env)) {
+            (Some(other), caller) if *other != caller.name => User::named(other)?,
+            (_, caller) => caller,
+        };
+        let read = || Ok(fs::read(&stored_secret_path(&user.home, name))?.map(Secret::from));
+        Actor::of(&user).ok()?.act(read).ok()?
     }
 
     /// Has masking learn the values that the profile itself holds under a secret's name, as in `env.API_TOKEN`.

@@ -6,7 +6,7 @@ use std::{
     sync::{PoisonError, RwLock},
 };
 
-use super::shapes;
+use super::spelling;
 
 /// A shorter value is part of too many ordinary words.
 pub(super) const SHORTEST: usize = 4;
@@ -23,7 +23,14 @@ enum Reach {
     Anywhere,
 }
 
-static KNOWN: RwLock<BTreeMap<String, Reach>> = RwLock::new(BTreeMap::new());
+#[derive(Clone, Copy)]
+struct Known {
+    reach: Reach,
+    /// It was learned with the caller's own rights, so the run's user did not choose it.
+    is_trusted: bool,
+}
+
+static KNOWN: RwLock<BTreeMap<String, Known>> = RwLock::new(BTreeMap::new());
 
 /// Hides `value` from now on, wherever it stands.
 pub fn remember(value: &str) {
@@ -37,38 +44,33 @@ pub(super) fn remember_guess(value: &str) {
     }
 }
 
-/// A program may quote one line of a secret, or one token of a login file, and may escape what it quotes.
 fn insert(value: &str, reach: Reach) {
-    let mut pieces: Vec<_> = value.lines().map(str::trim).collect();
-    if value.contains(['"', '\n']) {
-        pieces.extend(shapes::find(value).into_iter().map(|span| &value[span]).filter(|s| s.len() >= DISTINCTIVE));
-    }
+    // A thread that acts as the run's user keeps root as its saved id.
+    let is_trusted = nix::unistd::getresuid().is_ok_and(|ids| ids.effective == ids.saved);
+    let pieces = spelling::lines(value).chain(spelling::tokens(value)).filter(|piece| piece.len() >= SHORTEST);
     let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
-    for piece in pieces.into_iter().filter(|piece| piece.len() >= SHORTEST) {
-        for spelling in spellings(piece) {
-            known.entry(spelling).and_modify(|held| *held = reach.max(*held)).or_insert(reach);
-        }
+    for spelling in pieces.flat_map(spelling::spellings) {
+        let held = known.entry(spelling).or_insert(Known { reach, is_trusted });
+        held.reach = reach.max(held.reach);
+        held.is_trusted |= is_trusted;
     }
-}
-
-/// As it is, and as it stands in a JSON string, in a shell's quotes and in a URL.
-fn spellings(value: &str) -> [String; 4] {
-    let json = serde_json::Value::from(value).to_string();
-    let in_url = url::form_urlencoded::byte_serialize(value.as_bytes()).collect();
-    [value.into(), json[1..json.len() - 1].into(), value.replace('\'', r"'\''"), in_url]
-}
-
-/// Every remembered value, in each of its spellings.
-pub fn known() -> Vec<String> {
-    KNOWN.read().unwrap_or_else(PoisonError::into_inner).keys().cloned().collect()
 }
 
 /// Where the remembered values stand in `text`.
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
+    find_where(text, |_| true)
+}
+
+/// The same, without the values that were learned from the run's user.
+pub(super) fn find_trusted(text: &str) -> Vec<Range<usize>> {
+    find_where(text, |known| known.is_trusted)
+}
+
+fn find_where(text: &str, counts: fn(&Known) -> bool) -> Vec<Range<usize>> {
     let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
     let mut spans = Vec::new();
-    for (value, reach) in known.iter().filter(|(value, _)| text.contains(value.as_str())) {
-        match reach {
+    for (value, known) in known.iter().filter(|(value, known)| counts(known) && text.contains(value.as_str())) {
+        match known.reach {
             Reach::WholeWord => spans.extend(whole_words(text, value)),
             Reach::Anywhere => spans.extend(occurrences(text, value)),
         }

@@ -8,6 +8,7 @@ mod command;
 mod known;
 mod names;
 mod shapes;
+pub mod spelling;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    known::{known, remember},
+    known::remember,
     names::{is_path, is_secret_name},
     shapes::has_token_as_user,
 };
@@ -106,6 +107,11 @@ fn strings(items: &[Value]) -> Vec<&str> {
 /// Masks every remembered value, and whatever the text itself shows to be a secret. Line ends stay where they are.
 pub fn redact(text: &str) -> String {
     mask(text, [known::find(text), shapes::find(text)].concat())
+}
+
+/// [`redact`] for a file of root's, in which nothing that the run's user wrote may hide a line.
+pub fn redact_trusted(text: &str) -> String {
+    mask(text, [known::find_trusted(text), shapes::find(text)].concat())
 }
 
 /// Masks the remembered values alone.

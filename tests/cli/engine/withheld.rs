@@ -4,7 +4,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use preflight::text::sha256;
 
 use super::STATE;
-use crate::support::Machine;
+use crate::{
+    provision::fixtures::use_system,
+    support::{Machine, Ran, throwaway},
+};
 
 const PRESENT: &str = "the \"present\" value, in words";
 const EARLIER: &str = "an-earlier-literal";
@@ -100,6 +103,156 @@ fn a_file_that_is_dropped_along_with_its_secret_comes_back_whole() {
     m.apply("");
     assert_eq!(m.read("~/tool.ini"), PRESENT);
     assert_not_journalled(&m, &[PRESENT]);
+}
+
+#[test]
+fn a_secret_that_a_rollback_put_back_is_still_recognised_without_its_value() {
+    for next in [&["rollback", "1"][..], &["apply", "--only", "file"]] {
+        let mut m = Machine::new();
+        m.set("KEY", "hid/den-value");
+        m.write("~/tool.ini", "a hid/den-value b hid%2Fden-value\n");
+        m.apply("secrets.KEY.env = 'KEY'\nfiles.'~/tool.ini'.content = 'ours'");
+        m.env.remove("KEY");
+        roll_back(&m, "0");
+        if next[0] == "apply" {
+            m.write("~/tool.ini", format!("moved\n{}", m.read("~/tool.ini")));
+            assert!(!m.preflight(&["plan", "--only", "file"]).expect(1).stdout.contains("den-value"));
+        }
+        let shown = m.preflight(next).expect(0).stdout;
+        assert!(shown.contains("a [redacted] b [redacted]"), "{shown}");
+        assert_not_journalled(&m, &["den-value"]);
+        if next[0] == "apply" {
+            continue;
+        }
+
+        // A state that cannot be put together is passed through, and named wherever a rollback stops at it.
+        assert!(!roll_back(&m, "1").contains("tool.ini"));
+        assert_eq!(m.read("~/tool.ini"), "ours");
+        assert!(roll_back(&m, "0").contains("tool.ini has [redacted]"));
+        let incomplete = m.preflight(&["generations", "--format", "json"]).json()["hosts"][0]["generations"].clone();
+        roll_back(&m, "1");
+        assert!(roll_back(&m, &incomplete.as_array().unwrap().len().to_string()).contains("tool.ini has [redacted]"));
+        m.set("KEY", "hid/den-value");
+        assert!(!roll_back(&m, "0").contains("tool.ini"));
+        assert_eq!(m.read("~/tool.ini"), "a hid/den-value b hid%2Fden-value\n");
+    }
+}
+
+#[test]
+fn no_spelling_of_a_secret_is_shown_or_kept_and_each_comes_back() {
+    let mut m = Machine::new();
+    m.set("KEY", "hid/é+ $it's&");
+    m.set("LINES", "hidden first line\nhid0123456789abcdef\n[a common heading]");
+    let found = r#"hid/é+\ \$it\'s\& "hid/é+ \$it's&" 'hid/é+ $it'"'"'s&' "hid\/\u00e9+ $it's&" "hid/é+ $it's\u0026"
+        hid%2F%C3%A9%2B+%24it%27s%26 hid/%c3%a9%2b%20%24it%27s%26 <a>hid/é+ $it's&amp;</a>"#;
+    let files = [
+        ("escaped", found),
+        ("indented", "  hidden first line\r\n  hid0123456789abcdef\r\n  [a common heading]\r\n"),
+        ("quoted", r#""hidden first line\nhid0123456789abcdef\n[a common heading]""#),
+        ("one-line", "x hid0123456789abcdef y"),
+        ("unrelated", "[a common heading]\nKEY=some-other-value\n"),
+    ];
+    let mut profile = "secrets = { KEY.env = 'KEY', LINES.env = 'LINES' }\n".to_owned();
+    for (name, content) in files {
+        m.write(format!("~/{name}"), content);
+        profile += &format!("files.'~/{name}'.content = 'ours'\n");
+    }
+    assert!(!m.apply(&profile).stdout.contains("hid"));
+    m.sh(&format!("! grep -r hid {STATE}/blobs && grep -r 'common heading' {STATE}/blobs")).expect(0);
+    assert!(!m.preflight(&["rollback"]).expect(0).stdout.contains("hid"));
+    for (name, content) in files {
+        assert_eq!(m.read(format!("~/{name}")), content);
+    }
+}
+
+#[test]
+fn a_login_that_was_renewed_in_place_is_not_kept_when_its_file_is_declared_otherwise() {
+    for (was_there, is_dropped_first) in [(false, false), (false, true), (true, false)] {
+        let mut m = Machine::new();
+        m.set("KEY", PRESENT);
+        if was_there {
+            m.write("~/login", THEIRS);
+        }
+        m.apply("files.'~/login'.secret.env = 'KEY'");
+        m.write("~/login", EARLIER);
+        m.sh("chmod 644 ~/login").expect(0);
+        if is_dropped_first {
+            m.apply("");
+        }
+        assert!(!m.apply("files.'~/login'.content = 'ordinary text'").stdout.contains(EARLIER));
+        assert!(m.preflight(&["rollback"]).expect(0).stdout.contains("login held only a secret"));
+        assert_eq!(m.read("~/login"), "ordinary text");
+
+        // From then on it is a file like any other.
+        m.declared(&["apply"]).expect(0);
+        m.write("~/login", "edited by hand");
+        m.declared(&["apply"]).expect(0);
+        m.preflight(&["rollback"]).expect(0);
+        assert_eq!(m.read("~/login"), "edited by hand");
+        assert_not_journalled(&m, &[PRESENT, EARLIER]);
+    }
+}
+
+#[test]
+fn a_secret_in_a_variable_is_filled_in_for_a_command_that_names_no_profile() {
+    let mut m = Machine::new();
+    m.set("KEY", PRESENT);
+    m.write("t.j2", "{{ header }}");
+    m.write("p.toml", "secrets.KEY.env = 'KEY'\nfiles.'~/made'.template = 't.j2'");
+    m.declared(&["apply", "-p", "./p.toml", "--var", &format!("header=Bearer {PRESENT}")]).expect(0);
+    m.declared(&["check"]).expect(0);
+    m.env.remove("KEY");
+    m.declared(&["apply"]).expect(0);
+    m.declared(&["check", "--var", "other=1"]).expect(0);
+    assert_not_journalled(&m, &[PRESENT]);
+    m.set("KEY", "the next value");
+    assert!(m.declared(&["check"]).expect(2).stderr.contains("the same value"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_the_runs_user_calls_a_secret_is_cut_from_none_of_roots_files_or_records() {
+    const LINE: &str = "Logins are refused";
+    throwaway(|| {
+        for planted in [".config/preflight/secrets/KEY", "source", ".claude/settings.json", "login"] {
+            let mut m = Machine::new();
+            use_system(&mut m);
+            m.set("KEY", PRESENT);
+            m.as_administrator(
+                "chmod 755 ..; userdel -r agent || true; rm -f /etc/new; useradd -m agent; su agent -c 'echo initial >~/source'",
+            );
+            let declared = "run.user = 'agent'\nsecrets = { KEY.env = 'KEY', THEIRS.file = '/home/agent/source' }
+                            files.'~/login'.secret.env = 'KEY'";
+            m.apply(declared);
+            m.env.remove("KEY");
+            let found = format!("{LINE}\nkey {PRESENT}\n");
+            m.write("/etc/old", &found);
+            let plant = match planted {
+                "login" => "ln -sf /etc/old login".into(),
+                ".claude/settings.json" => {
+                    format!(r#"mkdir .claude; echo '{{"env":{{"A_TOKEN":"{LINE}"}}}}' >{planted}"#)
+                }
+                _ => format!("printf '{LINE}' >{planted}"),
+            };
+            Ran::of(m.command("su").args(["agent", "-c", &format!("cd; {plant}")])).expect(0);
+
+            m.profile(&format!("{declared}\nfiles.'/etc/old'.content = ''\nfiles.'/etc/new'.content = '{LINE}'"));
+            let applied = m.preflight(&["apply", "--only", "file,secret"]).stdout;
+            assert!(m.read(format!("{STATE}/applied.json")).contains(LINE), "{planted}");
+            m.set("KEY", PRESENT);
+            // A value that could fill the gap again must not hide the loss.
+            m.as_administrator("rm -f /home/agent/source /home/agent/.config/preflight/secrets/*");
+            let rolled_back = m.preflight(&["rollback", "1"]).expect(0).stdout;
+            assert_eq!(m.read("/etc/old"), found, "{planted}");
+            for (shown, sign) in [(applied, '-'), (rolled_back, '+')] {
+                // What the profile names as a source is masked everywhere while it is there, whoever wrote it.
+                let is_masked = planted == "source" && sign == '-';
+                assert_eq!(shown.contains(&format!("{sign} {LINE}")), !is_masked, "{planted}: {shown}");
+                assert!(shown.contains("key [redacted]"), "{planted}: {shown}");
+            }
+            assert_not_journalled(&m, &[PRESENT]);
+        }
+    });
 }
 
 #[test]
