@@ -96,6 +96,12 @@ impl Credential {
         Self::Missing { reason: reason.into(), asked_for: false, fix: Fix::advice(advice) }
     }
 
+    /// For an agent that has found nothing else, if its file of logins cannot be read.
+    pub(super) fn unreadable(saved: &super::Layer) -> Option<Self> {
+        let reason = format!("its login cannot be read from {}: {}", saved.label, saved.error.as_ref()?);
+        Some(Self::missing(reason, "let the run's user read that file, or remove it and log in again"))
+    }
+
     pub(super) fn unset(variable: &str, asker: impl std::fmt::Display) -> Self {
         let fix = Fix::advice(format!("export {variable}, or declare it under [secrets]"));
         Self::Missing { reason: format!("{asker} names ${variable}, which is empty or not set"), asked_for: true, fix }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::host::process::kill_descendants;
+use crate::host::{command::orphans, process::kill_descendants};
 
 /// The task may be stuck on a disk, so it is not awaited for longer.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,6 +41,10 @@ pub fn is_requested() -> bool {
 /// Kills all that the worker has started, and waits for each [`Delay`] to end.
 pub fn request() {
     REQUESTED.store(true, SeqCst);
+    // A task with something to undo must not find its program ended while that program's children still write.
+    if DELAYS.load(SeqCst) == 0 {
+        orphans::ask_all_to_end();
+    }
     let started = Instant::now();
     loop {
         // The task may have started one more program before it saw the request.

@@ -32,6 +32,7 @@ impl Claude {
                 login.map(|login| Credential::login(&file, login["expiresAt"].as_i64(), &login["refreshToken"]))
             })
             .or_else(console_key)
+            .or_else(|| Credential::unreadable(&saved))
             .unwrap_or_else(|| {
                 let reason = format!("$ANTHROPIC_API_KEY is not set, and {} holds no login", saved.label);
                 Credential::missing(reason, "declare ANTHROPIC_API_KEY under [secrets], or run `claude setup-token`")

@@ -79,8 +79,12 @@ impl Claude {
         let mut above: Vec<_> = of_project.map(|(_, path)| accept(file(&path, Owner::Project))).collect();
         above.extend(flags.value(&["--settings"]).map(|given| accept(inline_or_file(launch, "--settings", given))));
         let etc = launch.sysconf.join("claude-code");
-        let mut managed = fs::list(&etc.join("managed-settings.d")).unwrap_or_default();
-        managed.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+        let drop_ins = etc.join("managed-settings.d");
+        let mut managed = match fs::list(&drop_ins) {
+            Ok(paths) => paths.into_iter().filter(|path| path.extension().is_some_and(|end| end == "json")).collect(),
+            // As a layer, it reports why it cannot be read.
+            Err(_) => vec![drop_ins],
+        };
         managed.insert(0, etc.join("managed-settings.json"));
         above.extend(managed.iter().map(|path| accept(file(path, Owner::Administrator))));
 

@@ -73,6 +73,7 @@ impl Codex {
             _ if self.settings.text(&["cli_auth_credentials_store"]).is_some_and(|store| store != "file") => {
                 Credential::Unseen("keeps its login in the keyring")
             }
+            _ if let Some(unreadable) = Credential::unreadable(&saved) => unreadable,
             _ if self.env.non_empty("OPENAI_API_KEY").is_some() => Credential::Missing {
                 reason: "only $OPENAI_API_KEY is set, and `codex exec` does not read it".into(),
                 asked_for: true,

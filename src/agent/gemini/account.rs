@@ -28,10 +28,12 @@ impl Gemini {
             (Some(BY_KEY), None) => Credential::missing("$GEMINI_API_KEY is not set", "declare it under [secrets]"),
             (Some("oauth-personal"), _) => {
                 let file = self.home.join("oauth_creds.json");
-                match &stored(self.launch, &file).tree {
+                let saved = stored(self.launch, &file);
+                match &saved.tree {
                     login if login.is_object() => {
                         Credential::login(&file, login["expiry_date"].as_i64(), &login["refresh_token"])
                     }
+                    _ if let Some(unreadable) = Credential::unreadable(&saved) => unreadable,
                     _ => Credential::Unseen("keeps its login, if it has one, in the keyring"),
                 }
             }

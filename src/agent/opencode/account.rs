@@ -45,6 +45,7 @@ impl Opencode {
             _ if login["type"] == "oauth" => {
                 Credential::login(&file, login["expires"].as_i64().filter(|at| *at > 0), &login["refresh"])
             }
+            (_, _, Some(_)) if let Some(unreadable) = Credential::unreadable(&saved) => unreadable,
             (_, _, Some((_, variable))) => Credential::missing(
                 format!("${variable} is not set, and {} holds no login", saved.label),
                 "run `opencode auth login`",

@@ -46,6 +46,9 @@ fn judge(answers: &[Output], slow: Duration) -> Outcome {
     if answer.timed_out() {
         Outcome::fail(format!("`git {question}` {}, so a harness that waits for it would hang.", answer.ending))
             .advice(trace)
+    } else if !answer.ok() && wanted_to_fetch(answer) {
+        Outcome::warn(format!("It is a partial clone, and `git {question}` must first fetch from the origin."))
+            .advice(format!("run `git {question}` once before the run"))
     } else if !answer.ok() {
         Outcome::fail(format!("`git {question}` {}.\n{}", answer.ending, answer.last_words()))
             .advice("repair the repository, or clone it again")
@@ -55,4 +58,11 @@ fn judge(answers: &[Output], slow: Duration) -> Outcome {
     } else {
         Outcome::pass(format!("`git status` and `git diff` answer in {}.", human(answer.took)))
     }
+}
+
+/// A check allows git no transport, so it cannot fetch the objects that a partial clone lacks.
+fn wanted_to_fetch(answer: &Output) -> bool {
+    String::from_utf8_lossy(&answer.stderr)
+        .lines()
+        .any(|line| line.contains("transport '") && line.ends_with("not allowed"))
 }

@@ -50,6 +50,8 @@ fn runner(words: &[&str]) -> Option<bool> {
     let has = |flag: &str| words.contains(&flag);
     match (words[0].rsplit('/').next()?, words.get(1).copied().unwrap_or_default()) {
         ("npx" | "uvx" | "pnpx", _) | ("pnpm" | "yarn", "dlx") | ("npm", "exec" | "x") => Some(true),
+        // pip keeps away from its index, and not from a package's own address.
+        ("pip" | "pip3", "install") if words.iter().any(|word| word.contains("://")) => Some(false),
         ("pipx", "run") | ("uv", "tool") => Some(true),
         // These have a flag for it at best, and no variable.
         ("bunx", _) | ("bun", "x") => Some(has("--no-install")),

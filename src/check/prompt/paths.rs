@@ -28,6 +28,8 @@ fn examine(cx: &Context, pattern: &str) -> Result<Outcome> {
     let (mut seen, mut missing, mut unread) = (HashSet::new(), Vec::new(), Vec::new());
     for file in &files {
         let name = cx.show(file.strip_prefix(&cx.launch.workspace).unwrap_or(file));
+        // One that the run may not read is an error. One that is not text is merely passed over.
+        fs::attempt("read", "an open", file, || fs::open(file, fs::OFlags::RDONLY))?;
         let text = fs::read_text(file).map_err(|error| unread.push(text::sentence(&error.message)));
         // PHP and others write JSON's slashes so.
         let text = text.ok().flatten().unwrap_or_default().replace(r"\/", "/");

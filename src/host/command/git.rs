@@ -95,6 +95,8 @@ impl<'a> GuardedGit<'a> {
             .variable("PATH", path.unwrap_or_default())
             // A partial clone fetches what it lacks, through a program that it may name. This allows no transport.
             .variable("GIT_ALLOW_PROTOCOL", "")
+            // What it says is matched.
+            .variable("LANGUAGE", "en")
     }
 
     /// git has no switch for all filters, so each is emptied by name.

@@ -13,7 +13,7 @@ use std::{
 use nix::sys::{prctl::set_child_subreaper, signal::Signal};
 use rustix::process::{WaitOptions, wait};
 
-use crate::host::process::{descendants, kill_descendants, signal};
+use crate::host::process::{Process, descendants, kill_descendants, signal};
 
 /// How long the daemons get to obey each signal.
 const GRACE: Duration = Duration::from_millis(200);
@@ -45,6 +45,18 @@ pub fn without_adopting<T>(timeout: Duration, work: impl FnOnce() -> T) -> Optio
     let waited = IDLE.wait_timeout_while(state(), timeout, |state| state.running > 0);
     let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
     (state.running == 0).then(work)
+}
+
+/// For a process that is about to kill all that it has started: lets them clear up first, as [`Running`] does.
+pub fn ask_all_to_end() {
+    let (started, pids) = (Instant::now(), descendants(std::process::id() as i32));
+    for &pid in &pids {
+        signal(pid, Signal::SIGTERM);
+    }
+    let runs = |&pid: &i32| Process::find(pid).is_some_and(|process| process.state != 'Z');
+    while pids.iter().any(runs) && started.elapsed() < GRACE {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// Held from before a command, or any other child, starts until after it has ended.

@@ -84,6 +84,15 @@ faults! {
             m.profile("");
         })
     };
+    partial_clone_that_must_fetch: "git.responsive" => |m| {
+        m.git_identity();
+        m.sh("git init -q ~/origin; cd ~/origin; git config uploadpack.allowFilter true
+              git config uploadpack.allowAnySHA1InWant true
+              for n in 1 2; do echo $n >file; git add file; git commit -qm $n; done
+              cd ../../work; git clone -q --filter=tree:0 file://$HOME/origin .; git reset -q --soft HEAD~1")
+            .expect(0);
+        warns().naming("partial clone").by_hand(|m| drop(m.sh("git status").expect(0)))
+    };
     damaged_index: "git.responsive" => |m| {
         m.sh("git init -q; echo garbage >.git/index").expect(0);
         fails().naming("index").by_hand(|m| drop(m.sh("rm .git/index").expect(0)))

@@ -301,3 +301,17 @@ fn offline_starts_no_runner_that_cannot_be_kept_to_its_cache() {
         assert_eq!((ran.status_of("mcp.starts"), m.path("~/ran").exists()), ("skip".into(), false), "{command}");
     }
 }
+
+#[test]
+fn a_daemon_may_clear_up_when_the_check_is_interrupted() {
+    let mut m = Machine::new();
+    m.profile(&format!(
+        "commands.own = {{ timeout = '1m', check = '''{}\nsleep 60''' }}",
+        daemon(": >~/cleared; exit")
+    ));
+    let mut check = m.command(binary()).args(["--only", "command"]).spawn().unwrap();
+    assert!(eventually(Duration::from_secs(30), || m.path("~/daemons").exists()));
+    signal(check.id() as i32, nix::sys::signal::Signal::SIGINT);
+    check.wait().unwrap();
+    assert!(eventually(Duration::from_secs(10), || m.path("~/cleared").exists()));
+}

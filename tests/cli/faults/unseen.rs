@@ -131,3 +131,27 @@ fn a_plain_user_sees_the_lock_of_dpkg_that_only_root_can_open() {
         assert_eq!(check(&m, "apt.ready").status_of("apt.ready"), "pass");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_that_the_run_may_not_read_is_not_taken_for_missing() {
+    throwaway(|| {
+        let mut m = Machine::new();
+        m.claude("{}");
+        m.write("~/.claude/.credentials.json", r#"{"claudeAiOauth": {"accessToken": "dummy"}}"#);
+        m.write("../etc/claude-code/managed-settings.d/a.json", "{}");
+        m.write("task.md", "Fix it.");
+        m.profile("run.prompts = ['task.md']");
+        m.as_administrator("chmod 755 ..; chmod 700 ../etc/claude-code/*.d ~/.claude/.credentials.json task.md");
+        m.as_administrator("cp ../bin/preflight /usr/local/bin/");
+        m.through = Some(
+            r#"shift; exec /usr/bin/setpriv --reuid 4001 --regid 4001 --clear-groups /usr/local/bin/preflight "$@""#
+                .into(),
+        );
+        for id in ["agent.config", "auth.credentials", "prompt.paths"] {
+            let finding = &check(&m, id).findings(id)[0];
+            assert!(finding["message"].as_str().unwrap().contains("Permission denied"), "{finding}");
+        }
+        assert_eq!(check(&m, "prompt.paths").status_of("prompt.paths"), "unknown");
+    });
+}
