@@ -33,8 +33,7 @@ impl LeaseId {
 
     /// The lease of a `quota run`, which whatever runs below that process can work out.
     pub(super) fn of(process: &Process) -> Self {
-        let digest = Sha256::digest(format!("{} {} {} {}", *BOOT, *NAMESPACE, process.pid, process.started));
-        Self::from_bits(digest.iter().take(8).fold(0, |bits, byte| bits << 8 | u64::from(*byte)))
+        Self::from_bits(digest(&format!("{} {} {} {}", *BOOT, *NAMESPACE, process.pid, process.started)))
     }
 
     /// The leases that this process may be running inside. Ancestors count as well as the variable, because codex
@@ -50,6 +49,11 @@ impl LeaseId {
         ids.dedup();
         ids
     }
+}
+
+/// Returns a hash of `text` that is the same in every process and release.
+pub(super) fn digest(text: &str) -> u64 {
+    Sha256::digest(text).iter().take(8).fold(0, |bits, byte| bits << 8 | u64::from(*byte))
 }
 
 impl fmt::Display for LeaseId {

@@ -147,7 +147,7 @@ impl Quota {
         self.report(&Operation::Hold(micros(time))).map(drop)
     }
 
-    /// The budget, the holders and the queue.
+    /// The budget, the holders and the queue. It changes nothing in the store.
     pub fn status(&self) -> Result<Status, Error> {
         match self.apply(&Operation::Look(self.0.limits))? {
             Outcome::Seen(state) => Ok(Status::of(&self.0.name, &state)),
@@ -158,6 +158,11 @@ impl Quota {
     /// Forgets all usage, debt, holders and holds. Waiters join the queue again by themselves.
     pub fn reset(&self) -> Result<(), Error> {
         self.apply(&Operation::Reset).map(drop)
+    }
+
+    /// Sets damaged state aside, as any operation but a look does.
+    pub(crate) fn mend(&self) -> Result<(), Error> {
+        self.apply(&Operation::Renew(Vec::new())).map(drop)
     }
 
     /// Ends a lease that another process acquired.

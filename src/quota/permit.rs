@@ -14,6 +14,7 @@ use super::{
     Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY, Shared,
     rule::{Call, Limits, Operation, Outcome, micros},
     store::{PATIENCE, Timeouts},
+    usage::Used,
 };
 
 /// The right to make one call. It holds a slot until it is settled or dropped, or its process dies.
@@ -81,10 +82,9 @@ impl Permit {
         command.env(LEASE_VARIABLE, leases.join(","))
     }
 
-    /// Ends a call of which only a part of the usage is known. That is never cheaper than knowing none.
-    pub(crate) fn settle_at_least(mut self, used: u64) -> Result<(), Error> {
-        let otherwise = self.admission.call.tokens.unwrap_or(self.quota.0.limits.unmetered_cost());
-        if used > otherwise.max(self.reserved()) { self.end(Some(used)) } else { self.end(None) }
+    /// Ends a call with the usage that was read from its output.
+    pub(crate) fn settle_metered(mut self, Used { parts, is_complete }: Used) -> Result<(), Error> {
+        self.end_with(&Operation::Settle { id: self.lease(), parts, is_complete })
     }
 
     /// A file that keeps the slot taken if this process dies, for as long as any other has it open.
@@ -122,14 +122,17 @@ impl Permit {
     }
 
     fn end(&mut self, used: Option<u64>) -> Result<(), Error> {
+        self.end_with(&Operation::End { id: self.lease(), used })
+    }
+
+    fn end_with(&mut self, end: &Operation) -> Result<(), Error> {
         self.ended = true;
         let quota = &self.quota;
         quota.0.renewals.lock().leases.remove(&self.lease());
-        let end = Operation::End { id: self.lease(), used };
-        let is_lost = quota.report(&end)? != Outcome::DONE && self.admission.call.holder.followed.is_none();
+        let is_lost = quota.report(end)? != Outcome::DONE && self.admission.call.holder.followed.is_none();
         if is_lost && let Outcome::Admitted { .. } = quota.report(&self.admission.rejoin(quota.0.limits))? {
             quota.notify(Notice::Rejoined(self.lease()));
-            quota.report(&end)?;
+            quota.report(end)?;
         }
         Ok(())
     }

@@ -123,7 +123,7 @@ pub(crate) enum Health {
 }
 
 impl Quota {
-    /// Unlike [`status`](Self::status), this changes nothing.
+    /// Unlike [`status`](Self::status), this waits for no lock.
     pub(crate) fn health(&self) -> crate::Result<Health> {
         let locker = self.0.store.locker().and_then(Process::find);
         if let Some(stopped) = locker.filter(|process| matches!(process.state, 'T' | 't')) {

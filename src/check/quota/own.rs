@@ -78,8 +78,7 @@ impl Action for Rebuild {
         Stage::Files
     }
 
-    /// Any use of the quota does it.
     fn perform(&self) -> Result<()> {
-        Ok(self.0.status().map(drop)?)
+        Ok(self.0.mend()?)
     }
 }

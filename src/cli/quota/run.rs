@@ -78,19 +78,16 @@ impl Args {
         };
         let ending = attend(supervisor, pid, &mut relay, &mut |output| hold(meter.feed(output)));
         // The command has run, so a failure from here on is said and does not replace its status.
-        let (used, limited) = patiently(move || Ok(meter.finish(&history))).unwrap_or_else(|error| {
+        let (mut used, limited) = patiently(move || Ok(meter.finish(&history))).unwrap_or_else(|error| {
             quota.complain(error.into());
-            (Used::Unknown, None)
+            (Used::default(), None)
         });
         hold(limited);
-        let settled = match used {
-            // No request succeeds for nothing. A gateway that reports no usage leaves the agent printing zeros.
-            Used::Exactly(0) if matches!(ending, Ending::Exited(0)) => permit.settle_at_least(0),
-            Used::Exactly(tokens) => permit.settle(tokens),
-            Used::AtLeast(tokens) => permit.settle_at_least(tokens),
-            Used::Unknown => permit.settle_at_least(0),
-        };
-        settled.unwrap_or_else(|error| quota.complain(error));
+        // No request succeeds for nothing. A gateway that reports no usage leaves the agent printing zeros.
+        if used.tokens() == 0 && matches!(ending, Ending::Exited(0)) {
+            used.is_complete = false;
+        }
+        permit.settle_metered(used).unwrap_or_else(|error| quota.complain(error));
 
         let mut status = match ending {
             Ending::Exited(status) => status as u8,

@@ -150,6 +150,7 @@ impl State {
             charged,
             refundable: self.tokens,
             written_off: false,
+            paid_inside: Vec::new(),
         });
         Outcome::Admitted { reserved }
     }

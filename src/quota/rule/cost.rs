@@ -1,6 +1,6 @@
 //! What a call costs: its estimate, its settlement, and what it pays if it never reports its usage.
 
-use super::{Learned, Lease, LeaseId, Outcome, State};
+use super::{Learned, Lease, LeaseId, MOST_CALLS, Outcome, Part, State};
 
 /// After this many windows with no news, what was learned about the size of calls no longer counts.
 const MEMORY: u64 = 60;
@@ -41,6 +41,34 @@ impl State {
         self.limits.tokens.map_or(tokens, |budget| tokens.min(budget.get()))
     }
 
+    /// Ends a call with the usage that was read from its output, less what the calls nested in it have paid of that.
+    pub(super) fn settle(&mut self, id: LeaseId, parts: &[Part], is_complete: bool) -> Outcome {
+        let Some(lease) = self.leases.iter_mut().find(|lease| lease.id() == id) else {
+            return self.end(id, None);
+        };
+        let mut unpaid = parts.to_vec();
+        for part in &mut unpaid {
+            for paid in lease.paid_inside.iter_mut().filter(|paid| paid.source == part.source) {
+                let shared = paid.tokens.min(part.tokens);
+                paid.tokens -= shared;
+                part.tokens -= shared;
+            }
+        }
+        unpaid.retain(|part| part.tokens > 0);
+        let used = unpaid.iter().map(|part| part.tokens).fold(0, u64::saturating_add);
+        // Knowing a part of the usage is never cheaper than knowing none.
+        let least = lease.entry.call.tokens.unwrap_or(self.limits.unmetered_cost()).max(lease.reserved);
+
+        let inside = lease.entry.call.inside.clone();
+        if self.limits.tokens.is_some() {
+            for outer in self.leases.iter_mut().filter(|outer| inside.contains(&outer.id())) {
+                outer.paid_inside.extend(&unpaid);
+                outer.paid_inside.truncate(MOST_CALLS);
+            }
+        }
+        self.end(id, (is_complete || used > least).then_some(used))
+    }
+
     pub(super) fn end(&mut self, id: LeaseId, used: Option<u64>) -> Outcome {
         self.queue.retain(|entry| entry.call.id != id);
         let Some(index) = self.leases.iter().position(|lease| lease.id() == id) else {
@@ -62,7 +90,9 @@ impl State {
         // A call that used nothing failed early, and says nothing about the next.
         if used > 0 {
             let size = self.within_budget(used);
-            let tokens = if self.is_cold() { size } else { self.estimate().midpoint(size) };
+            // One small call says little about the next, so even the first moves the estimate only half way down.
+            let halfway = self.estimate().midpoint(size);
+            let tokens = if self.is_cold() { halfway.max(size) } else { halfway };
             self.learned = Some(Learned { tokens, age: 0 });
         }
         Outcome::DONE

@@ -15,7 +15,7 @@ mod tests;
 
 use rate::Rate;
 use serde::{Deserialize, Serialize};
-pub use state::{Call, Entry, Learned, Lease, Limits, Micros, State, micros};
+pub use state::{Call, Entry, Learned, Lease, Limits, Micros, Part, State, micros};
 
 use super::{Holder, LeaseId, Wait};
 
@@ -46,6 +46,7 @@ pub enum Operation {
     },
     Renew(Vec<LeaseId>),
     Hold(Micros),
+    /// Stores answer it from a copy of the state. Only logs of format 1 contain it.
     Look(Limits),
     Reset,
     /// `Acquire`, from a call that first asked `age` ago and should have a place in the queue. If it has none, the store
@@ -63,6 +64,12 @@ pub enum Operation {
         reserved: u64,
         age: Micros,
     },
+    /// `End`, with the usage that was read from the call's output, which may include that of calls nested in it.
+    Settle {
+        id: LeaseId,
+        parts: Vec<Part>,
+        is_complete: bool,
+    },
 }
 
 impl Operation {
@@ -70,6 +77,14 @@ impl Operation {
     pub fn call(&self) -> Option<&Call> {
         match self {
             Self::Acquire { call, .. } | Self::Retry { call, .. } | Self::Rejoin { call, .. } => Some(call),
+            _ => None,
+        }
+    }
+
+    /// The lease or the wait that it ends.
+    pub fn ended(&self) -> Option<LeaseId> {
+        match self {
+            Self::End { id, .. } | Self::Settle { id, .. } => Some(*id),
             _ => None,
         }
     }
@@ -128,6 +143,7 @@ impl State {
             Operation::Retry { call, stay, age, .. } => self.retry(call, *stay, *age),
             Operation::Rejoin { call, reserved, age, .. } => self.rejoin(call, *reserved, *age),
             Operation::End { id, used } => self.end(*id, *used),
+            Operation::Settle { id, parts, is_complete } => self.settle(*id, parts, *is_complete),
             Operation::Renew(ids) => {
                 Outcome::Done { unknown: ids.iter().copied().filter(|id| !self.renew(*id)).collect() }
             }
@@ -144,6 +160,16 @@ impl State {
         }
     }
 
+    /// Answers a look from a copy of the state that will not be stored.
+    pub fn look(mut self, limits: Limits, now: Micros) -> Outcome {
+        self.limits = limits;
+        self.follows_format_1 = false;
+        // Looks leave no mark in the store, so however many are made, they see one gap. All of it must count as
+        // silence, or a dead holder would be shown until the next call.
+        self.pass_time(now, 0);
+        self.apply(&Operation::Look(limits), now)
+    }
+
     /// A changed budget applies from the last operation on, so what the old one left is never waited out.
     pub fn adopt_limits(&mut self, operation: &Operation) {
         self.limits = operation.limits().unwrap_or(self.limits);
@@ -151,6 +177,10 @@ impl State {
 
     /// Lets time pass, and brings every value within its bounds. A clock that went back counts as no time.
     pub fn advance(&mut self, now: Micros) {
+        self.pass_time(now, LONGEST_OUTAGE);
+    }
+
+    fn pass_time(&mut self, now: Micros, longest_outage: Micros) {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.stamp, now));
         let limits = self.limits;
         // Only lowered limits leave more owed than the cap allows.
@@ -171,7 +201,7 @@ impl State {
         };
         self.queue.retain_mut(|entry| keep(entry, elapsed));
         // While nobody at all was heard, it may have been the store that was away. So one gap cannot end a lease.
-        let may_be_outage = elapsed <= LONGEST_OUTAGE && !self.follows_format_1;
+        let may_be_outage = elapsed <= longest_outage && !self.follows_format_1;
         self.leases.retain_mut(|lease| {
             lease.refundable = lease.refundable.min(self.tokens).max(0.0);
             let silence = if may_be_outage { elapsed.min(lease.entry.call.ttl / 2) } else { elapsed };

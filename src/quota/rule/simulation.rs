@@ -307,6 +307,7 @@ fn arbitrary(rng: &mut Rng) -> State {
             charged: amount(rng),
             refundable: amount(rng),
             written_off: rng.bool(),
+            paid_inside: vec![Part { source: extreme(rng), tokens: extreme(rng) }],
         }
     }
     State {

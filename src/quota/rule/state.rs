@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Rate;
 use crate::{
     profile,
-    quota::{Holder, LeaseId, Notice},
+    quota::{Holder, LeaseId, Notice, holder::digest},
 };
 
 pub type Micros = u64;
@@ -158,6 +158,23 @@ pub struct Lease {
     /// It has been charged as a call that will never report its usage.
     #[serde(default)]
     pub written_off: bool,
+    /// What the calls nested in it have paid for, and it need not pay again if their output passes through it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paid_inside: Vec<Part>,
+}
+
+/// The part of a call's usage that came from one source, such as an agent's session.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// A digest of the source's name, of 52 bits, which any reader of JSON keeps exactly.
+    pub source: u64,
+    pub tokens: u64,
+}
+
+impl Part {
+    pub fn new(source: &str, tokens: u64) -> Self {
+        Self { source: digest(source) >> 12, tokens }
+    }
 }
 
 impl Lease {

@@ -196,7 +196,25 @@ fn a_cold_quota_runs_one_call_of_unknown_size_and_those_nested_in_it() {
     quota.settle(3, 0);
     assert_eq!(quota.ask_inside(1, None, &[]).unwrap_err().reason, Reason::Cold);
     quota.settle(0, 90);
-    assert_eq!([1, 4].map(|id| quota.ask_inside(id, None, &[])), [Ok(90), Ok(90)]);
+    assert_eq!([1, 4].map(|id| quota.ask_inside(id, None, &[])), [Ok(170), Ok(170)]);
+}
+
+#[test]
+fn small_calls_lower_the_estimate_by_steps_and_a_large_first_one_sets_it() {
+    let mut quota = Bench::new(1000, None);
+    quota.wait(0, 1);
+    quota.settle(0, 1);
+    assert_eq!((1..=20).filter(|id| quota.ask_inside(*id, None, &[]).is_ok()).count(), 7);
+    let estimates = [1, 2, 3].map(|id| {
+        quota.settle(id, 1);
+        quota.state.estimate()
+    });
+    assert_eq!(estimates, [63, 32, 16]);
+
+    let mut quota = Bench::new(1000, None);
+    quota.wait(0, 1);
+    quota.settle(0, 900);
+    assert_eq!(quota.state.estimate(), 900);
 }
 
 #[test]
@@ -225,7 +243,7 @@ fn calls_that_report_nothing_come_to_reserve_what_they_pay() {
         quota.apply(Operation::End { id: LeaseId(id), used: None });
         reserved
     });
-    assert_eq!(reserved, [10, 130, 190]);
+    assert_eq!(reserved, [130, 190, 220]);
 }
 
 #[test]

@@ -32,7 +32,7 @@ use crate::{
     quota::{
         LeaseId, Notice, Reason, Wait,
         holder::BOOT,
-        rule::{Micros, Operation, Outcome, Sign, State, micros},
+        rule::{Limits, Micros, Operation, Outcome, Sign, State, micros},
     },
 };
 
@@ -53,6 +53,14 @@ struct Record {
 impl Record {
     fn fresh() -> Self {
         Self { schema: FORMAT, boot: BOOT.clone(), swept: 0, state: State::default() }
+    }
+
+    /// Reads the `stored` state, unless a writer that was killed has left a whole `spare` copy of a later one.
+    fn latest(stored: Option<Vec<u8>>, spare: Option<Vec<u8>>) -> Result<Self, Flaw> {
+        match spare.map(|bytes| Self::decode(&bytes)) {
+            Some(Ok(record)) => Ok(record),
+            _ => stored.map_or_else(|| Ok(Self::fresh()), |bytes| Self::decode(&bytes)),
+        }
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Flaw> {
@@ -123,14 +131,14 @@ impl Local {
 
     /// One operation, under the lock. The lock file holds `spare` bytes, left by a writer that was killed.
     fn transact(&self, lock: &LockFile, spare: u64, operation: &Operation) -> Result<Transacted> {
+        if let Operation::Look(limits) = operation {
+            return self.look(*limits);
+        }
         let unusable = || format!("cannot use {}", self.path.display());
         let (mut file, stored) = self.open().doing(unusable)?;
         let mut length = stored.as_ref().map_or(0, Vec::len);
         let rescued = if spare > 0 { host::fs::read(&self.lock_path)? } else { None };
-        let found = match rescued.map(|bytes| Record::decode(&bytes)) {
-            Some(Ok(record)) => Ok(record),
-            _ => stored.map_or_else(|| Ok(Record::fresh()), |bytes| Record::decode(&bytes)),
-        };
+        let found = Record::latest(stored, rescued);
         let mut notices = Vec::new();
         let mut record = match found {
             Ok(record) => record,
@@ -149,7 +157,7 @@ impl Local {
         if let Some(call) = operation.call() {
             lock.enter(call.id).doing(unusable)?;
         }
-        let must_be_exact = matches!(operation, Operation::Look(_) | Operation::Acquire { stay: None, .. });
+        let must_be_exact = matches!(operation, Operation::Acquire { stay: None, .. });
         if must_be_exact || now.abs_diff(record.swept) >= SWEEP {
             record.state.adopt_limits(operation);
             self.sweep(&mut record.state, now);
@@ -159,6 +167,26 @@ impl Local {
         write(&file, length, lock, spare > 0, &record).doing(unusable)?;
         notices.extend(record.state.take_notices());
         Ok(Transacted { wake: to_wake(&record.state, operation, &outcome), outcome, notices })
+    }
+
+    fn read(&self) -> Result<Result<Record, Flaw>> {
+        Ok(Record::latest(host::fs::read(&self.path)?, host::fs::read(&self.lock_path)?))
+    }
+
+    fn look(&self, limits: Limits) -> Result<Transacted> {
+        let mut notices = Vec::new();
+        let mut state = match self.read()? {
+            Ok(record) => record.state,
+            Err(flaw @ Flaw::Newer(_)) => return Err(flaw.refusal(self.path.display())),
+            Err(flaw) => {
+                notices.push(flaw.notice());
+                State::default()
+            }
+        };
+        let now = now();
+        state.limits = limits;
+        self.sweep(&mut state, now);
+        Ok(Transacted { outcome: state.look(limits, now), wake: None, notices })
     }
 
     /// The state file, and its content unless it is new.
@@ -218,6 +246,14 @@ fn write(file: &File, length: usize, lock: &LockFile, has_spare: bool, record: &
 impl Local {
     /// Applies `operation`, unless another process keeps the lock until `deadline`. On a hung disk it never returns.
     pub fn apply(&self, operation: &Operation, deadline: Instant, notices: &mut Vec<Notice>) -> Result<Outcome> {
+        // A look takes the lock so as to see no write half way, but it makes no lock file.
+        if let Operation::Look(limits) = operation
+            && host::fs::read(&self.lock_path)?.is_none()
+        {
+            let done = self.look(*limits)?;
+            notices.extend(done.notices);
+            return Ok(done.outcome);
+        }
         let unlockable = || format!("cannot lock {}", self.lock_path.display());
         let mut slot = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
         let taken = self.take(&mut slot, deadline).doing(unlockable)?;
@@ -233,7 +269,7 @@ impl Local {
         };
         // Even if the state could not be written, a call that is over must stop showing life.
         match (operation, done.as_ref().map(|done| &done.outcome)) {
-            (Operation::End { id, .. }, _) => lock.leave(*id),
+            (Operation::End { id, .. } | Operation::Settle { id, .. }, _) => lock.leave(*id),
             (_, Ok(Outcome::Admitted { .. })) | (Operation::Acquire { stay: Some(_), .. }, Ok(Outcome::Wait(_))) => {
                 Ok(())
             }
@@ -250,12 +286,11 @@ impl Local {
     }
 
     pub fn peek(&self) -> Result<Result<State, Flaw>> {
-        let read = || Ok(host::fs::read(&self.path)?.map_or(Ok(Record::fresh()), |bytes| Record::decode(&bytes)));
-        let mut found: Result<_> = read();
+        let mut found = self.read();
         if let Ok(Err(Flaw::Truncated | Flaw::Garbage)) = found {
             // A writer may be half way.
             std::thread::sleep(Duration::from_millis(20));
-            found = read();
+            found = self.read();
         }
         Ok(found?.map(|Record { mut state, .. }| {
             self.sweep(&mut state, now());

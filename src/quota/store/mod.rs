@@ -69,7 +69,7 @@ impl From<Failure> for Error {
 }
 
 pub trait Store: Send + Sync {
-    /// Applies `operation` at the store's own time.
+    /// Applies `operation` at the store's own time. A look writes nothing, so it neither upgrades nor mends the state.
     fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure>;
 
     /// Whether an operation was sent that may not have arrived. The next one to be applied makes sure of it.
@@ -103,7 +103,13 @@ pub type Bell<'a> = Box<dyn Fn(Duration) + 'a>;
 /// The waiter to wake, now that an operation has had `outcome`.
 fn to_wake(state: &State, operation: &Operation, outcome: &Outcome) -> Option<LeaseId> {
     match (operation, outcome) {
-        (Operation::End { .. } | Operation::Acquire { stay: None, .. } | Operation::Retry { stay: None, .. }, _)
+        (
+            Operation::End { .. }
+            | Operation::Settle { .. }
+            | Operation::Acquire { stay: None, .. }
+            | Operation::Retry { stay: None, .. },
+            _,
+        )
         | (_, Outcome::Admitted { .. }) => state.next_up(),
         _ => None,
     }
@@ -132,6 +138,11 @@ impl Flaw {
                 format!("has format {format}, from a newer preflight; this one reads up to {FORMAT}")
             }
         }
+    }
+
+    /// What a look says of damaged state, which it shows as the next call will find it.
+    fn notice(&self) -> Notice {
+        Notice::Trouble(Error::new(format!("the state {}, so the next call will set it aside", self.describe())))
     }
 
     /// The error for newer state at `place`.

@@ -37,7 +37,7 @@ struct Job {
 impl Job {
     fn run(self, store: &Local) {
         // An end is recorded however late. Anything else is void once its caller has given up.
-        if Instant::now() >= self.timeouts.disk && !matches!(self.operation, Operation::End { .. }) {
+        if Instant::now() >= self.timeouts.disk && self.operation.ended().is_none() {
             return;
         }
         let mut notices = Vec::new();

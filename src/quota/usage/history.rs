@@ -34,6 +34,13 @@ pub(super) enum Earlier {
     Unrecorded,
 }
 
+/// What the record of a thread of codex's says of this call.
+pub(super) struct CodexRecord {
+    pub used: u64,
+    /// The thread's running total after each request.
+    pub totals: Vec<u64>,
+}
+
 impl History {
     /// To be made before the call starts.
     pub fn from_now(env: &Env) -> Self {
@@ -45,8 +52,9 @@ impl History {
         }
     }
 
-    /// What codex's `thread` has used in this call, even in a turn that failed, for which it prints no usage.
-    pub(super) fn used_by_codex(&self, thread: &str, count_cached: bool) -> Option<u64> {
+    /// Returns what codex's `thread` has used in this call, even in a turn that failed, for which it prints no usage.
+    /// Returns `None` if this call has written nothing to such a record.
+    pub(super) fn codex_record(&self, thread: &str, count_cached: bool) -> Option<CodexRecord> {
         #[derive(Deserialize)]
         struct Line {
             timestamp: Timestamp,
@@ -54,24 +62,29 @@ impl History {
         }
         #[derive(Deserialize)]
         struct Payload {
-            info: Count,
+            info: Option<Count>,
         }
         #[derive(Deserialize)]
         struct Count {
             total_token_usage: Usage,
             last_token_usage: Usage,
         }
-        let (mut before, mut after) = (None, None);
+        let mut before = None;
+        let mut totals = Vec::new();
+        let mut is_current = false;
         for Line { timestamp, payload: Payload { info } } in records(&self.codex, "sessions/*/*/*/rollout-*-", thread) {
+            is_current |= timestamp >= self.since;
+            let Some(info) = info else { continue };
             let total = info.total_token_usage.tokens(count_cached);
             if timestamp < self.since {
                 before = Some(total);
             } else {
                 before.get_or_insert(total.saturating_sub(info.last_token_usage.tokens(count_cached)));
-                after = Some(total);
+                totals.push(total);
             }
         }
-        Some(after?.saturating_sub(before?))
+        let used = totals.last().map_or(0, |after| after.saturating_sub(before.unwrap_or(0)));
+        is_current.then_some(CodexRecord { used, totals })
     }
 
     pub(super) fn earlier_in_claude(&self, session: &str) -> Earlier {

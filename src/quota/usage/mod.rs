@@ -2,6 +2,7 @@
 //! `stream-json`, and `gemini -o stream-json`. Only the agents' own fields count: a model that writes "429" holds
 //! nobody back.
 
+mod codex;
 mod history;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,8 @@ pub use history::History;
 use memchr::memmem;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
+
+use super::rule::Part;
 
 /// A longer line is passed over.
 const LONGEST_LINE: usize = 64 << 20;
@@ -36,12 +39,18 @@ impl RateLimited {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Used {
-    Exactly(u64),
-    /// A run was cut short, or failed without a total.
-    AtLeast(u64),
-    Unknown,
+/// What a call's output says that it used.
+#[derive(Debug, Default)]
+pub struct Used {
+    pub parts: Vec<Part>,
+    /// False if no run was seen, or one was cut short, or failed and left neither a total nor a record.
+    pub is_complete: bool,
+}
+
+impl Used {
+    pub fn tokens(&self) -> u64 {
+        sum(self.parts.iter().map(|part| part.tokens))
+    }
 }
 
 #[derive(Default)]
@@ -49,17 +58,10 @@ pub struct Meter {
     count_cached: bool,
     line: Vec<u8>,
     skipping: bool,
-    /// The running total that codex has printed for each of its threads, and the thread that it is on.
-    threads: HashMap<String, u64>,
-    thread: String,
+    codex: codex::Runs,
     sessions: HashMap<String, Session>,
-    /// claude's messages since its last total, by id. Each block of a message repeats that message's usage.
-    messages: HashMap<String, u64>,
-    /// The sum of gemini's results, each of which counts one process.
-    gemini: Option<u64>,
-    /// A turn of codex has started and not given its total.
-    open_turn: bool,
-    lost_turn: bool,
+    /// gemini's results, each of which counts one process.
+    gemini: Vec<Part>,
 }
 
 /// What claude has printed for one session.
@@ -69,6 +71,8 @@ struct Session {
     turns: u64,
     /// In any other format, the running total, which does count them.
     total: Option<u64>,
+    /// The messages since its last total, by id. Each block of a message repeats that message's usage.
+    messages: HashMap<String, u64>,
 }
 
 /// The fields stay raw until the type is known, since other events use the same names for other things.
@@ -83,6 +87,7 @@ struct Event<'a> {
     model_usage: Option<&'a RawValue>,
     model_usage_since_last_result: Option<&'a RawValue>,
     stats: Option<&'a RawValue>,
+    timestamp: Option<&'a RawValue>,
     message: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
     #[serde(alias = "api_error_status")]
@@ -146,6 +151,13 @@ fn parse<T: DeserializeOwned>(raw: Option<&RawValue>) -> Option<T> {
     serde_json::from_str(raw?.get()).ok()
 }
 
+/// Returns the event of codex's that ends `line`, if the line is not JSON as a whole. A pipe takes a long line in
+/// pieces, and another run's short line can land between two of them.
+fn spliced_event(line: &str) -> Option<&str> {
+    let start = line.rfind(r#"{"type":"turn."#).max(line.rfind(r#"{"type":"thread."#))?;
+    (start > 0 && serde_json::from_str::<&RawValue>(line).is_err()).then(|| &line[start..])
+}
+
 impl Meter {
     pub fn new(count_cached: bool) -> Self {
         Self { count_cached, ..Self::default() }
@@ -166,23 +178,19 @@ impl Meter {
     pub fn finish(mut self, history: &History) -> (Used, Option<RateLimited>) {
         let limited = self.end_line();
         let cached = self.count_cached;
-        let codex = self.threads.iter().map(|(id, printed)| history.used_by_codex(id, cached).unwrap_or(*printed));
-        let claude = self.sessions.iter().map(|(id, Session { turns, total })| {
-            total.map_or(*turns, |total| match history.earlier_in_claude(id) {
+        let (mut parts, mut is_complete) = self.codex.finish(history, cached);
+        for (id, Session { turns, total, messages }) in self.sessions {
+            let mut tokens = total.map_or(turns, |total| match history.earlier_in_claude(&id) {
                 Earlier::Nothing => total,
-                Earlier::Used(earlier) => total.saturating_sub(earlier.tokens(cached)).max(*turns),
-                Earlier::Unrecorded => *turns,
-            })
-        });
-        let known = sum(codex.chain(claude).chain(self.gemini));
-        let used = if self.open_turn || self.lost_turn || !self.messages.is_empty() {
-            Used::AtLeast(known.saturating_add(sum(self.messages.into_values())))
-        } else if !self.threads.is_empty() || !self.sessions.is_empty() || self.gemini.is_some() {
-            Used::Exactly(known)
-        } else {
-            Used::Unknown
-        };
-        (used, limited)
+                Earlier::Used(earlier) => total.saturating_sub(earlier.tokens(cached)).max(turns),
+                Earlier::Unrecorded => turns,
+            });
+            is_complete &= messages.is_empty();
+            add(&mut tokens, sum(messages.into_values()));
+            parts.push(Part::new(&id, tokens));
+        }
+        parts.extend(self.gemini);
+        (Used { is_complete: is_complete && !parts.is_empty(), parts }, limited)
     }
 
     fn extend(&mut self, bytes: &[u8]) {
@@ -210,7 +218,7 @@ impl Meter {
         // With --verbose, claude's `json` format is one array of all events.
         match serde_json::from_str::<Vec<&RawValue>>(line) {
             Ok(events) => events.into_iter().fold(None, |limited, event| self.event(event.get()).or(limited)),
-            Err(_) => self.event(line),
+            Err(_) => self.event(line).or_else(|| self.event(spliced_event(line)?)),
         }
     }
 
@@ -229,27 +237,27 @@ impl Meter {
         let usage = parse::<Usage>(event.usage).map(|usage| usage.tokens(cached));
         let by_model = |raw| parse::<ByModel>(raw).filter(|all| !all.0.is_empty()).map(|all| all.tokens(cached));
         match event.r#type {
-            "thread.started" => self.thread = event.thread_id.unwrap_or_default(),
-            "turn.started" => {
-                self.lost_turn |= std::mem::replace(&mut self.open_turn, true);
-                self.threads.entry(self.thread.clone()).or_default();
+            "thread.started" => self.codex.start_thread(event.thread_id.unwrap_or_default()),
+            "turn.started" => self.codex.start_turn(),
+            "turn.completed" => self.codex.end_turn(usage),
+            "turn.failed" => {
+                self.codex.end_turn(None);
+                return RateLimited::in_message(&parse::<Failure>(event.error)?.message);
             }
-            "turn.completed" => {
-                let total = self.threads.entry(self.thread.clone()).or_default();
-                *total = usage?.max(*total);
-                self.open_turn = false;
-            }
-            "turn.failed" => return RateLimited::in_message(&parse::<Failure>(event.error)?.message),
             // codex is about to try again, so a refusal that names no time may well be over already.
             "error" => return RateLimited::in_message(&parse::<String>(event.message)?).filter(|it| it.0.is_some()),
             "assistant" => {
                 let Message { id, usage } = parse(event.message)?;
-                self.messages.insert(id, usage.tokens(cached));
+                let session = self.sessions.entry(event.session_id.unwrap_or_default()).or_default();
+                session.messages.insert(id, usage.tokens(cached));
             }
             "result" if event.stats.is_some() && usage.is_none() => {
                 let stats: Stats = parse(event.stats)?;
                 let uncounted = if cached { 0 } else { stats.cached };
-                add(self.gemini.get_or_insert(0), stats.total_tokens.saturating_sub(uncounted));
+                let tokens = stats.total_tokens.saturating_sub(uncounted);
+                // The result names no session, but its time tells it from any other.
+                let time = parse::<String>(event.timestamp).unwrap_or_default();
+                self.gemini.push(Part::new(&format!("gemini {time} {tokens}"), tokens));
             }
             "result" => {
                 let (recent, total) = (by_model(event.model_usage_since_last_result), by_model(event.model_usage));
@@ -257,7 +265,7 @@ impl Meter {
                 let session = self.sessions.entry(event.session_id.unwrap_or_default()).or_default();
                 add(&mut session.turns, used);
                 session.total = total.filter(|_| event.model_usage_since_last_result.is_none());
-                self.messages.clear();
+                session.messages.clear();
             }
             _ => {}
         }

@@ -17,11 +17,41 @@ fn thread(id: &str) -> String {
     format!("{}\n", json!({"type": "thread.started", "thread_id": id}))
 }
 
+#[derive(Debug, PartialEq)]
+enum Used {
+    Exactly(u64),
+    AtLeast(u64),
+}
+
+impl From<super::Used> for Used {
+    fn from(used: super::Used) -> Self {
+        if used.is_complete { Self::Exactly(used.tokens()) } else { Self::AtLeast(used.tokens()) }
+    }
+}
+
+/// Reads `output` in a home that has these session records.
+fn read_with(output: &str, records: &[(impl AsRef<std::path::Path>, Vec<serde_json::Value>)]) -> Used {
+    let home = tempfile::tempdir().unwrap();
+    for (file, record) in records {
+        let path = home.path().join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, record.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+    }
+    let mut meter = Meter::new(true);
+    meter.feed(output.as_bytes());
+    meter.finish(&History::from_now(&Env::default().with("HOME", home.path()))).0.into()
+}
+
+fn count(time: &str, total: u64) -> serde_json::Value {
+    let info = json!({"total_token_usage": {"input_tokens": total}, "last_token_usage": {"input_tokens": 100}});
+    json!({"timestamp": time, "payload": {"type": "token_count", "info": info}})
+}
+
 fn read(output: &str, count_cached: bool, piece: usize) -> (Used, Option<RateLimited>) {
     let mut meter = Meter::new(count_cached);
     let early = output.as_bytes().chunks(piece).filter_map(|bytes| meter.feed(bytes)).last();
     let (used, late) = meter.finish(&History::from_now(&Env::default().with("HOME", "/nonexistent")));
-    (used, late.or(early))
+    (used.into(), late.or(early))
 }
 
 #[test]
@@ -49,7 +79,7 @@ fn counts_cached_tokens_once_or_not_at_all() {
 fn a_run_that_was_cut_short_has_no_total() {
     assert_eq!(read(&format!("{MESSAGE}\n{MESSAGE}\n"), true, 9).0, Used::AtLeast(101));
     assert_eq!(read(&format!("{{\"type\":\"turn.started\"}}\n{CODEX}"), true, 9).0, Used::AtLeast(300));
-    assert_eq!(read("{\"usage\":{\"input_tokens\":5}}\nplain\n", true, 9).0, Used::Unknown);
+    assert_eq!(read("{\"usage\":{\"input_tokens\":5}}\nplain\n", true, 9).0, Used::AtLeast(0));
 }
 
 #[test]
@@ -77,10 +107,6 @@ fn sees_a_429() {
 #[test]
 fn a_session_that_goes_on_is_charged_for_this_call_alone() {
     let (old, new) = ("2000-01-01T00:00:00Z", "2999-01-01T00:00:00Z");
-    let count = |time, total| {
-        let info = json!({"total_token_usage": {"input_tokens": total}, "last_token_usage": {"input_tokens": 100}});
-        json!({"timestamp": time, "payload": {"type": "token_count", "info": info}})
-    };
     let said = |time| json!({"type": "user", "timestamp": time});
     let cost = |total| json!({"type": "cost-state", "modelUsage": {"a": {"inputTokens": total}}});
     let failed = "{\"type\":\"thread.started\",\"thread_id\":\"1-f\"}\n{\"type\":\"turn.started\"}\n";
@@ -97,12 +123,67 @@ fn a_session_that_goes_on_is_charged_for_this_call_alone() {
         (claude, transcript, vec![said(old), cost(700), said(new), cost(900)], Used::Exactly(200)),
         (claude, transcript, vec![said(new), said(old), cost(900)], Used::Exactly(100)),
     ] {
-        let home = tempfile::tempdir().unwrap();
-        let path = home.path().join(file);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, record.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
-        let mut meter = Meter::new(true);
-        meter.feed(output.as_bytes());
-        assert_eq!(meter.finish(&History::from_now(&Env::default().with("HOME", home.path()))).0, used, "{record:?}");
+        assert_eq!(read_with(output, &[(file, record.clone())]), used, "{record:?}");
     }
+}
+
+#[test]
+fn every_run_of_codex_counts_however_their_lines_interleave() {
+    let (old, new) = ("2000-01-01T00:00:00Z", "2999-01-01T00:00:00Z");
+    let mut rng = fastrand::Rng::with_seed(7);
+    for _ in 0..300 {
+        let (mut runs, mut records) = (Vec::new(), Vec::new());
+        let mut spent = 0;
+        let mut is_complete = true;
+        for id in 0..rng.u32(1..6) {
+            let (has_record, fails) = (rng.u32(..4) > 0, rng.u32(..4) == 0);
+            let earlier = if has_record { rng.u64(..2) * 7000 } else { 0 };
+            // A failed run may have been refused at its first request. Its total is not that of any run that printed one.
+            let used = if fails { rng.u64(..2) * 150 } else { rng.u64(1..4) * 100 };
+            if has_record {
+                let mut record = vec![count(old, earlier), json!({"timestamp": new, "payload": {"type": "started"}})];
+                if used > 0 {
+                    record.push(count(new, earlier + used));
+                }
+                records.push((format!(".codex/sessions/2/1/1/rollout-T-{id}.jsonl"), record));
+            }
+            if has_record || !fails {
+                spent += used;
+            } else {
+                is_complete = false;
+            }
+            let end = match fails {
+                true => json!({"type": "turn.failed", "error": {"message": "401"}}),
+                false => json!({"type": "turn.completed", "usage": {"input_tokens": earlier + used}}),
+            };
+            runs.push(vec![format!("{end}\n"), "{\"type\":\"turn.started\"}\n".into(), thread(&id.to_string())]);
+        }
+        let mut output = String::new();
+        while !runs.is_empty() {
+            let next = rng.usize(..runs.len());
+            output += &runs[next].pop().unwrap();
+            runs.retain(|lines| !lines.is_empty());
+        }
+        match read_with(&output, &records) {
+            Used::Exactly(tokens) => assert_eq!((tokens, true), (spent, is_complete), "{output}"),
+            Used::AtLeast(tokens) => {
+                assert_eq!(tokens, spent, "{output}");
+                assert!(
+                    output.contains("turn.failed") && records.len() < output.matches("thread.").count(),
+                    "{output}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn one_run_hides_nothing_of_another() {
+    let other = MESSAGE.replacen('{', r#"{"session_id":"other","#, 1);
+    assert_eq!(read(&format!("{other}\n{RESULT}\n"), true, 9).0, Used::AtLeast(855));
+    let total = r#"{"type":"turn.completed","usage":{"input_tokens":5}}"#;
+    let torn =
+        format!("{}{}{{\"type\":\"item.completed\",\"text\":\"lo{total}\nng\"}}\n{total}\n", thread("a"), thread("b"));
+    assert_eq!(read(&torn, true, 9).0, Used::Exactly(10));
+    assert_eq!(read(&format!("{total}\n{total}\n"), true, 9).0, Used::Exactly(10));
 }

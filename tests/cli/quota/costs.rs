@@ -8,7 +8,7 @@ use super::*;
 
 const MONTHLY: &str = "tokens = 1000\nwindow = '30d'";
 
-/// A machine whose quota has learned that calls use 10 tokens.
+/// A machine whose quota has seen one call, of 10 tokens.
 fn warm() -> Machine {
     let machine = machine(MONTHLY);
     machine.write("small", r#"{"type":"turn.completed","usage":{"input_tokens":10}}"#);
@@ -42,7 +42,7 @@ fn a_call_that_reports_no_usage_pays_a_quarter_and_is_told() {
         "preflight quota run q -- sh -c 'kill -9 $$' || true",
         "preflight quota settle q $(preflight quota acquire q --pid $$)",
         // Its holder dies, so the next caller is told.
-        "sh -c 'preflight quota acquire q --pid $$; true'; preflight quota status q",
+        "sh -c 'preflight quota acquire q --pid $$; true'; preflight quota run q --tokens 0 --max-wait 0s -- true",
     ] {
         let machine = warm();
         let stderr = machine.sh(script).expect(0).stderr;
@@ -108,4 +108,38 @@ fn a_call_that_the_state_has_lost_still_pays() {
     assert_eq!(available(&machine), 700);
     machine.sh("preflight quota run q -- sh -c 'preflight quota reset q; cat usage'").expect(0);
     assert_eq!(available(&machine), 1000);
+}
+
+/// Calls on `q`, which has 1000 tokens, pay once for each token, however they nest.
+pub fn nested_calls_pay_once(machine: &Machine) {
+    let codex = r#"{"type":"thread.started","thread_id":"a"}
+        {"type":"turn.completed","usage":{"input_tokens":100}}"#;
+    machine.write("codex", format!("{codex}\n"));
+    for (session, tokens) in [("one", 30), ("two", 30)] {
+        let result = serde_json::json!({"type": "result", "session_id": session, "usage": {"input_tokens": tokens}});
+        machine.write(session, format!("{result}\n"));
+    }
+    for (script, used) in [
+        ("$run cat codex", 100),
+        ("$run $run cat codex one", 130),
+        ("$run cat codex | cat; cat one", 130),
+        ("$run cat one & $run cat two; wait", 60),
+        ("$run cat one; cat one", 60),
+        // The outer call's own usage is not the nested call's, though it is as large.
+        ("$run cat one >/dev/null; cat two", 60),
+    ] {
+        quota(machine, "reset q").expect(0);
+        machine.sh(&format!("export run='preflight quota run q --'; $run sh -c '{script}'")).expect(0);
+        assert_eq!(available(machine), 1000 - used, "{script}");
+    }
+}
+
+#[test]
+fn nested_calls_pay_once_on_each_quota() {
+    let machine = machine(&format!("{MONTHLY}\n[quota.r]\n{MONTHLY}"));
+    nested_calls_pay_once(&machine);
+    quota(&machine, "reset q").expect(0);
+    quota(&machine, "run q -- preflight quota run r -- preflight quota run q -- cat codex").expect(0);
+    let both = quota(&machine, "status --format json").expect(0).json();
+    assert_eq!([0, 1].map(|index| both["quotas"][index]["tokens"]["available"].as_i64()), [Some(900); 2]);
 }

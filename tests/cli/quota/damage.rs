@@ -47,6 +47,22 @@ fn unusable_state_is_set_aside_with_one_line() {
 }
 
 #[test]
+fn what_only_looks_writes_nothing() {
+    let unused = machine("tokens = 1000");
+    assert_eq!(available(&unused), 1000);
+    assert!(!unused.path(STATE).parent().unwrap().exists());
+
+    let (machine, state) = spent();
+    for (bytes, free) in [(with(&state, "/schema", 1), 0), (state.clone().into(), 0), (state[..60].into(), 1000)] {
+        let path = machine.write(STATE, &bytes);
+        assert_eq!(available(&machine), free);
+        checked(&machine);
+        assert_eq!(std::fs::read(path).unwrap(), bytes);
+    }
+    assert!(quota(&machine, "status q").expect(0).stderr.contains("is truncated"));
+}
+
+#[test]
 fn newer_state_is_refused_and_left_alone() {
     let (machine, _) = spent();
     machine.write(STATE, r#"{"schema": 3}"#);
@@ -63,6 +79,8 @@ fn a_write_that_a_kill_cut_short_is_finished() {
         machine.write(STATE, file);
         machine.write(LOCK, spare);
         assert_eq!(quota(&machine, "status q").expect(0).stderr, "");
+        assert_eq!(available(&machine), 0);
+        assert_eq!(quota(&machine, "hold q --retry-after 0").expect(0).stderr, "");
         assert_eq!((available(&machine), machine.read(LOCK).as_str()), (0, ""));
     }
 }
@@ -117,7 +135,9 @@ fn a_process_that_is_stopped_with_the_lock_is_named() {
 fn no_umask_opens_the_state_to_others() {
     use std::os::unix::fs::MetadataExt;
     let machine = machine("concurrency = 1");
-    machine.sh(&format!("umask 000; preflight quota status; echo x >{STATE}; preflight quota run q -- true")).expect(0);
+    machine
+        .sh(&format!("umask 000; preflight quota reset q; echo x >{STATE}; preflight quota run q -- true"))
+        .expect(0);
     let state = machine.path(STATE);
     let folders = state.ancestors().take_while(|path| *path != machine.path("~")).map(Into::into);
     for path in folders.chain([machine.path(LOCK), state.with_extension("damaged")]) {
@@ -131,10 +151,8 @@ fn a_hung_disk_holds_no_command_beyond_its_deadline() {
     throwaway(|| {
         let machine = machine("concurrency = 1\nmax_wait = '1s'");
         let mut disk = Disk::mount(machine.path("~/.local"));
-        quota(&machine, "status q").expect(0);
-        for (arguments, status) in
-            [("run q -- touch ran", 125), ("acquire q", 2), ("hold q --retry-after 0", 2), ("status q", 2)]
-        {
+        quota(&machine, "reset q").expect(0);
+        for (arguments, status) in [("run q -- touch ran", 125), ("acquire q", 2), ("hold q --retry-after 0", 2)] {
             disk.freeze();
             let stderr = quota(&machine, arguments).expect(status).stderr;
             assert!(stderr.contains("q.json does not answer"), "{stderr}");
@@ -145,6 +163,7 @@ fn a_hung_disk_holds_no_command_beyond_its_deadline() {
         assert!(!machine.path("ran").exists());
 
         disk.freeze();
+        quota(&machine, "status q").expect(0);
         let mut waiter = Job::start(&machine, "exec preflight quota run q --max-wait 2m -- true 2>stderr");
         assert!(eventually(SOON, || machine.path("stderr").exists() && machine.read("stderr").contains("waiting")));
         disk.thaw();
@@ -158,7 +177,7 @@ fn root_follows_no_link_that_another_user_left_in_the_folder() {
     throwaway(|| {
         for (name, content) in [(STATE, Some("root's")), (LOCK, Some("root's")), (STATE, None), (LOCK, None)] {
             let machine = machine("concurrency = 1");
-            quota(&machine, "status q").expect(0);
+            quota(&machine, "reset q").expect(0);
             let (link, target) = (machine.path(name), machine.path("precious"));
             if let Some(content) = content {
                 machine.write(&target, content);

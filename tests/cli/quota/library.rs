@@ -97,7 +97,7 @@ fn a_hung_disk_ends_the_wait_and_leaves_no_lease() {
         let machine = Machine::new();
         let mut disk = crate::support::Disk::mount(machine.path("~"));
         let library = builder(&machine).concurrency(1).open().unwrap();
-        library.status().unwrap();
+        library.reset().unwrap();
         disk.freeze();
         for _ in 0..2 {
             assert!(library.acquire(at_once()).unwrap_err().to_string().contains("does not answer"));

@@ -45,6 +45,12 @@ fn an_oversized_call_stalls_nobody() {
 
 #[test]
 #[ignore = "needs root and redis-server"]
+fn nested_calls_pay_once() {
+    with_redis("tokens = 1000\nwindow = '30d'", |machine, _server| costs::nested_calls_pay_once(machine));
+}
+
+#[test]
+#[ignore = "needs root and redis-server"]
 fn threads_share_it_and_the_log_stays_short() {
     with_redis("concurrency = 2", |_, _server| {
         let builder = Quota::builder("q").store(URL).concurrency(2).tokens(1000).window(library::AGES);
@@ -110,6 +116,7 @@ fn unusable_state_is_set_aside_and_newer_state_left_alone() {
         for spoilt in [&log[..10], &log[..40], &log[..first_record + 9], b"garbage", &stamped(86_400)] {
             redis.set::<_, _, ()>(KEY, spoilt).unwrap();
             assert_eq!(checked(machine), "warn", "{spoilt:?}");
+            assert!(quota(machine, "status q").expect(0).stderr.contains("the next call"));
             let stderr = quota(machine, spend).expect(0).stderr;
             assert!(stderr.lines().count() == 1 && stderr.contains("set aside"), "{stderr}");
             assert!(redis.get::<_, Vec<u8>>(format!("{KEY}:damaged")).unwrap().starts_with(spoilt));
@@ -249,6 +256,10 @@ fn a_log_of_format_1_opens_whole() {
         assert_eq!(holders(&now), holders(&then));
         assert!(now["hold"].as_f64() > Some(1500.0));
 
+        checked(machine);
+        assert_eq!(connect().get::<_, Vec<u8>>(KEY).unwrap(), &log[..]);
+
+        quota(machine, "hold q --retry-after 0").expect(0);
         let upgraded: Vec<u8> = connect().get(KEY).unwrap();
         let first: Value = serde_json::from_slice(upgraded.split(|byte| *byte == b'\n').next().unwrap()).unwrap();
         assert_eq!(first["schema"], 2);

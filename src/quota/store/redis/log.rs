@@ -45,12 +45,12 @@ pub fn untimed(operation: &Operation) -> Vec<u8> {
     [b" ", &encode(operation)[..]].concat()
 }
 
-/// The state that a whole log comes to at the time `now`.
+/// The state that a whole log comes to, if that is plausible at the time `now`.
 pub fn read(log: &[u8], now: Micros) -> Result<State, Flaw> {
     let mut replica = Replica::default();
     let records = replica.restart(log)?;
     replica.replay(records)?;
-    replica.state.advance(replica.plausible(now)?);
+    replica.plausible(now)?;
     Ok(replica.state)
 }
 

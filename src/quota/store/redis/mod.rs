@@ -96,20 +96,22 @@ impl Redis {
 
     /// Applies `operation`, after sending again whatever in `posted` the server turns out to lack.
     fn exchange(
+        &self,
         session: &mut Session,
-        posted: &[(LeaseId, Option<u64>)],
         operation: &Operation,
         notify: &dyn Fn(Notice),
     ) -> Result<Outcome, SessionError> {
+        let posted = held(&self.posted).clone();
         let mut outcome = session.exchange(operation, notify)?;
-        for &(id, used) in posted {
+        for &(id, used) in &posted {
             if session.knows(id) {
                 session.exchange(&Operation::End { id, used }, notify)?;
-                if matches!(outcome, Outcome::Wait(_) | Outcome::Seen(_)) {
+                if matches!(outcome, Outcome::Wait(_)) {
                     outcome = session.exchange(operation, notify)?;
                 }
             }
         }
+        held(&self.posted).retain(|end| !posted.contains(end));
         Ok(outcome)
     }
 
@@ -150,12 +152,13 @@ impl Store for Redis {
                 held(&self.posted).push((id, used));
                 Ok(Outcome::DONE)
             }
-            _ => {
-                let posted = held(&self.posted).clone();
-                let outcome = Self::exchange(session, &posted, operation, notify)?;
-                held(&self.posted).retain(|end| !posted.contains(end));
-                Ok(outcome)
+            Operation::Look(limits) => {
+                if self.has_unconfirmed() {
+                    self.exchange(session, &Operation::Renew(Vec::new()), notify)?;
+                }
+                session.look(limits, notify)
             }
+            _ => self.exchange(session, operation, notify),
         })
     }
 
@@ -164,7 +167,11 @@ impl Store for Redis {
     }
 
     fn peek(&self) -> Result<Result<State, Flaw>> {
-        Ok(self.with_session(Instant::now() + PATIENCE, |session| Ok(session.peek()?))?)
+        let (mut found, now) = self.with_session(Instant::now() + PATIENCE, |session| Ok(session.read()?))?;
+        if let Ok(state) = &mut found {
+            state.advance(now);
+        }
+        Ok(found)
     }
 
     fn bell(&self, id: LeaseId) -> Bell<'_> {

@@ -10,7 +10,7 @@ use redis::{Client, Cmd, Connection, FromRedisValue, RedisError, RedisResult, Sc
 use super::log::{self, Replayed, Replica};
 use crate::quota::{
     LeaseId, Notice,
-    rule::{Operation, Outcome, State},
+    rule::{Limits, Micros, Operation, Outcome, State},
     store::{Flaw, to_wake},
 };
 
@@ -203,10 +203,25 @@ impl Session {
         Ok((rebuilt && !log.is_empty()).then(|| Notice::Rebuilt { why: flaw.describe(), kept }))
     }
 
-    pub fn peek(&mut self) -> RedisResult<Result<State, Flaw>> {
+    /// Returns the state as of its last operation, and the server's time. It writes nothing.
+    pub fn read(&mut self) -> RedisResult<(Result<State, Flaw>, Micros)> {
         let log: Option<Vec<u8>> = self.ask(cmd("GET").arg(&self.key))?;
         let (seconds, micros): (u64, u64) = self.ask(&cmd("TIME"))?;
-        Ok(log.map_or(Ok(State::default()), |log| log::read(&log, seconds * 1_000_000 + micros)))
+        let now = seconds * 1_000_000 + micros;
+        Ok((log.map_or(Ok(State::default()), |log| log::read(&log, now)), now))
+    }
+
+    pub fn look(&mut self, limits: Limits, notify: &dyn Fn(Notice)) -> Result<Outcome, SessionError> {
+        let (found, now) = self.read()?;
+        let state = match found {
+            Ok(state) => state,
+            Err(flaw @ Flaw::Newer(_)) => return Err(SessionError::Newer(flaw)),
+            Err(flaw) => {
+                notify(flaw.notice());
+                State::default()
+            }
+        };
+        Ok(state.look(limits, now))
     }
 
     /// Whether the bell of call `id` was rung within `time`, which must not be zero.
