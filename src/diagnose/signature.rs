@@ -46,8 +46,12 @@ pub struct Signature {
     /// the success of one of them makes up for it.
     #[serde(rename = "while")]
     pub command: Option<Pattern>,
-    /// The signature does not count once a tool has shown the model these words.
+    /// Once a tool has shown the model these words, a reply does not count, and a command's output is only a suspect.
     pub unless_read: Option<Pattern>,
+    /// The commands and edits by which a model causes the fault itself. From then on, it is only a suspect.
+    pub unless_ran: Option<Pattern>,
+    /// The commands whose success shows that the machine does not have the fault. From then on, it is only a suspect.
+    pub unless_worked: Option<Pattern>,
     /// When several match, the narrowest wins.
     #[serde(default)]
     breadth: u8,
@@ -169,8 +173,13 @@ mod tests {
     #[test]
     fn every_pattern_compiles_and_needs_some_text() {
         for signature in ALL.iter() {
-            let patterns = [Some(&signature.words), signature.command.as_ref(), signature.unless_read.as_ref()];
-            assert!(patterns.into_iter().flatten().all(|pattern| !pattern.is_match("")), "{}", signature.id);
+            let optional =
+                [&signature.command, &signature.unless_read, &signature.unless_ran, &signature.unless_worked];
+            assert!(
+                optional.into_iter().flatten().chain([&signature.words]).all(|pattern| !pattern.is_match("")),
+                "{}",
+                signature.id
+            );
         }
     }
 

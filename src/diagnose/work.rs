@@ -21,7 +21,7 @@ pub enum Work {
 }
 
 const LOOKERS: &[&str] = &[
-    ":", "[", "awk", "bat", "cat", "cd", "column", "cut", "date", "df", "diff", "du", "echo", "egrep", "env", "exit",
+    ":", "[", "awk", "bat", "cat", "cd", "column", "cut", "date", "df", "diff", "du", "echo", "egrep", "exit",
     "export", "false", "fd", "fgrep", "file", "find", "grep", "head", "id", "jq", "less", "ls", "mount", "nl", "od",
     "printenv", "printf", "pwd", "rg", "sed", "set", "sort", "stat", "strings", "tac", "tail", "test", "tr", "tree",
     "true", "type", "uname", "uniq", "wc", "which", "whoami", "xxd", "zcat", "zgrep",
@@ -31,8 +31,8 @@ const TEST_RUNNERS: &[&str] =
     &["bats", "ctest", "jest", "mocha", "nox", "phpunit", "py.test", "pytest", "rspec", "tox", "unittest", "vitest"];
 /// Words that stand before the program that matters.
 const WRAPPERS: &[&str] = &[
-    "!", "(", "{", "do", "done", "elif", "else", "fi", "if", "nice", "npx", "sudo", "then", "time", "timeout", "xargs",
-    "}",
+    "!", "(", "{", "do", "done", "elif", "else", "env", "fi", "if", "nice", "npx", "sudo", "then", "time", "timeout",
+    "xargs", "}",
 ];
 
 impl Work {
@@ -146,6 +146,7 @@ mod tests {
             ("./run_tests.sh", Work::Test),
             ("sleep 30; cat status", Work::Wait),
             ("git commit -m test", Work::Command),
+            ("env A=1 make", Work::Command),
             ("touch tests/new.py", Work::Command),
             ("sed -i s/a/b/ f", Work::Command),
             ("cat > f <<EOF\npytest\nEOF", Work::Command),

@@ -3,6 +3,7 @@
 mod log;
 mod repetition;
 mod setback;
+mod staging;
 mod tools;
 mod verdict;
 
@@ -238,8 +239,9 @@ impl Run {
         }
         if !matches!(call.work, Work::Step | Work::Worker) {
             self.spoke = Spoke::Nothing;
-            self.repetition.call(&call, output.0, self.line);
+            self.repetition.call(&call, failed, output.0, self.line);
         }
+        self.tools.staging.read(output.0);
         if self.hides_denials {
             self.tools.shown_to_model(output.0);
         }

@@ -30,6 +30,11 @@ pub struct Repetition {
 struct Circle {
     sign: Sign,
     has_calls: bool,
+    has_tests: bool,
+    /// Whether it keeps asking for what it was told is not there.
+    is_futile: bool,
+    /// Whether the model has since said something new.
+    was_left: bool,
 }
 
 /// Enough to tell whether two texts are the same, at the speed of memory.
@@ -58,20 +63,25 @@ impl Repetition {
         } else if rounds >= if has_calls || words.len() < SENTENCE { ROUNDS } else { ROUNDS_OF_TALK } {
             self.found(line, has_calls, || format!("the same reply, again and again: {}", clip(words)));
         } else {
-            // A last word does not undo a circle of calls.
-            self.circle.take_if(|circle| !circle.has_calls);
+            // To run tests many times and then report on them is a check for a flaky one.
+            self.circle.take_if(|circle| !circle.has_calls || circle.has_tests);
+            if let Some(circle) = &mut self.circle {
+                circle.was_left = true;
+            }
         }
     }
 
-    pub fn call(&mut self, call: &Open, output: &str, line: u64) {
+    pub fn call(&mut self, call: &Open, failed: bool, output: &str, line: u64) {
         self.steps_since_call = 0;
         if call.work == Work::Wait {
             return self.interrupt();
         }
         if self.step(call.fingerprint.rotate_left(16) ^ fingerprint(&[output])).0 >= ROUNDS {
-            self.found(line, true, || {
+            let circle = self.found(line, true, || {
                 format!("the same call and result, again and again: {} {}", call.tool, call.input)
             });
+            circle.has_tests |= call.work == Work::Test;
+            circle.is_futile |= failed && call.work != Work::Command;
         } else {
             self.circle = None;
         }
@@ -92,11 +102,19 @@ impl Repetition {
         most
     }
 
-    fn found(&mut self, line: u64, has_calls: bool, evidence: impl FnOnce() -> String) {
-        self.circle.get_or_insert_with(|| Circle { sign: Sign::new("run.loop", line, &evidence()), has_calls });
+    fn found(&mut self, line: u64, has_calls: bool, evidence: impl FnOnce() -> String) -> &mut Circle {
+        let sign = || Sign::new("run.loop", line, &evidence());
+        self.circle.get_or_insert_with(|| Circle {
+            sign: sign(),
+            has_calls,
+            has_tests: false,
+            is_futile: false,
+            was_left: false,
+        })
     }
 
+    /// A model that left its circle by itself may have been polling.
     pub fn sign(&self) -> Option<Sign> {
-        self.circle.as_ref().map(|circle| circle.sign.clone())
+        self.circle.as_ref().map(|circle| circle.sign.clone().sure_if(!circle.was_left || circle.is_futile))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::tools::Open;
+use super::{staging::Staging, tools::Open};
 use crate::diagnose::{
     sign::{Sign, clip},
     signature::{Match, Pattern, Signature, Source},
@@ -12,6 +12,12 @@ use crate::diagnose::{
 pub struct Setback {
     pub sign: Sign,
     pub cure: Cure,
+}
+
+impl Setback {
+    fn of(found: Match, cure: Cure, line: u64, staging: &Staging) -> Self {
+        Self { sign: Sign::matched(found, line).sure_if(!staging.doubts(found.signature)), cure }
+    }
 }
 
 /// The success that would show a fault to be over.
@@ -63,7 +69,7 @@ pub fn server_of(tool: &str) -> String {
 }
 
 /// The fault, if any, behind a failed call.
-pub fn explain(call: &Open, output: &str, line: u64) -> Option<Setback> {
+pub fn explain(call: &Open, output: &str, line: u64, staging: &Staging) -> Option<Setback> {
     if output.is_empty() {
         // codex 0.50 gives no reason for a failed MCP call, and no version gives one for a failed patch.
         let id = match call.work {
@@ -74,7 +80,7 @@ pub fn explain(call: &Open, output: &str, line: u64) -> Option<Setback> {
         let sign = Sign::new(id, line, &format!("{} failed, and the trace does not say why", call.tool));
         return Some(Setback { sign: sign.sure_if(false), cure: Cure::of_refusal(call.work, &call.tool) });
     }
-    let setback = |found: Match, cure| Setback { sign: Sign::matched(found, line), cure };
+    let setback = |found: Match, cure| Setback::of(found, cure, line, staging);
     let tool = || Cure::Tool(call.tool.clone());
     if let Some(found) = Source::Refusal.find(clip(output)) {
         return Some(setback(found, Cure::of_refusal(call.work, &call.tool)));
@@ -86,8 +92,8 @@ pub fn explain(call: &Open, output: &str, line: u64) -> Option<Setback> {
         }),
         // `git status` only looks, yet it is git itself that refuses a repository.
         Work::Look if !call.input.starts_with("git ") => None,
-        Work::Look => of_known_command(call, || output.into(), line),
-        Work::Test => of_known_command(call, || output.into(), line)
+        Work::Look => of_known_command(call, || output.into(), line, staging),
+        Work::Test => of_known_command(call, || output.into(), line, staging)
             .or_else(|| Source::Test.find(output).map(|found| setback(found, Cure::Test))),
         Work::Step => Source::Relayed.find(output).map(|found| setback(found, tool())),
         Work::Mcp => {
@@ -100,11 +106,16 @@ pub fn explain(call: &Open, output: &str, line: u64) -> Option<Setback> {
 }
 
 /// A fault in the output of the very command that is known to run into it.
-pub fn of_known_command<'a>(call: &Open, output: impl FnOnce() -> Cow<'a, str>, line: u64) -> Option<Setback> {
+pub fn of_known_command<'a>(
+    call: &Open,
+    output: impl FnOnce() -> Cow<'a, str>,
+    line: u64,
+    staging: &Staging,
+) -> Option<Setback> {
     let ran =
         |signature: &'static Signature| signature.command.as_ref().filter(|command| command.is_match(&call.input));
     Source::Command.signatures().iter().copied().find_map(ran)?;
     let output = output();
     let found = Source::Command.find(&output)?;
-    Some(Setback { cure: Cure::Command(ran(found.signature)?), sign: Sign::matched(found, line) })
+    Some(Setback::of(found, Cure::Command(ran(found.signature)?), line, staging))
 }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use super::{
     repetition::fingerprint,
     setback::{Cure, Setback, explain, of_known_command, server_of},
+    staging::Staging,
 };
 use crate::diagnose::{
     event::{Call, Server},
@@ -19,6 +20,7 @@ const REMEMBERED: usize = 128;
 
 #[derive(Default)]
 pub struct Tools {
+    pub staging: Staging,
     open: VecDeque<Open>,
     setbacks: Vec<Setback>,
     /// Failures with no known cause that nothing has made up for. The agent may yet say that they were denied.
@@ -67,6 +69,9 @@ impl Tools {
         if self.open.len() == REMEMBERED {
             self.open.pop_front();
         }
+        if matches!(call.work, Work::Command | Work::Test | Work::Edit) {
+            self.staging.called(call.input);
+        }
         self.any_call = true;
         self.latest = Some((call.work, call.tool.into()));
         // A long command is often a here-document, with the command that matters after it.
@@ -102,9 +107,12 @@ impl Tools {
     pub fn succeeded(&mut self, call: Open, output: Escaped, line: u64, recovered: &mut Vec<Sign>) {
         // In `git commit | tail`, the status is that of `tail`.
         if matches!(call.work, Work::Command | Work::Test)
-            && let Some(found) = of_known_command(&call, || output.ends(), line)
+            && let Some(found) = of_known_command(&call, || output.ends(), line, &self.staging)
         {
             return self.add(found.sign, found.cure);
+        }
+        if matches!(call.work, Work::Command | Work::Test) {
+            self.staging.worked(&call.input);
         }
         self.written |= call.work.changes_files();
         if call.work == Work::Mcp {
@@ -122,7 +130,7 @@ impl Tools {
         {
             return self.missing(&call.tool, Sign::matched(found, line));
         }
-        if let Some(Setback { sign, cure }) = explain(&call, output.trim_start(), line) {
+        if let Some(Setback { sign, cure }) = explain(&call, output.trim_start(), line, &self.staging) {
             return self.add(sign, cure);
         }
         let cure = Cure::of_refusal(call.work, &call.tool);

@@ -121,6 +121,28 @@ fn a_fault_stands_until_the_same_work_succeeds() {
 }
 
 #[test]
+fn a_fault_that_the_model_may_have_staged_is_only_a_suspect() {
+    let locked = Shell("git add .", 128, "fatal: Unable to create '/w/.git/index.lock': File exists.");
+    let full = Shell("./writer", 1, "write: No space left on device");
+    let denied = Shell("touch out/a", 1, "touch: cannot touch 'out/a': Permission denied");
+    for (fault, id, harmless, staging) in [
+        (COMMIT, "git.identity", "git tag commit", Shell("git -C api commit -qam one", 0, "")),
+        (COMMIT, "git.identity", "HOME=/tmp npm ci", Shell("git config --global --unset user.email", 0, "")),
+        (locked, "git.lock", "touch Cargo.lock", Shell(": > .git/index.lock", 0, "")),
+        (full, "fs.space", "ln -s /dev/null log", Shell("ln -s /dev/full log", 0, "")),
+        (full, "fs.space", "cat writer", Shell("cat writer", 0, "exec >/dev/full")),
+        (denied, "agent.sandbox", "chmod +x out", Shell("chmod 555 out", 0, "")),
+    ] {
+        expect(id, &[Shell(harmless, 0, ""), fault, DONE]);
+        expect("unknown", &[staging, fault, DONE]);
+    }
+    expect("unknown", &[Shell("env -i git commit -m x", 128, NO_IDENTITY), DONE]);
+    expect("fs.space", &[full, Shell("mount", 0, "udev on /dev/full"), DONE]);
+    expect("fair", &[locked, Shell("rm -f .git/index.lock", 0, ""), DONE]);
+    expect("git.lock", &[locked, Shell("rm Cargo.lock", 0, ""), DONE]);
+}
+
+#[test]
 fn tests_that_the_machine_may_have_failed_leave_the_run_in_doubt() {
     let output = format!("{}E   OSError: [Errno 28] No space left on device\n1 failed", "passed\n".repeat(500));
     let full = Shell("pytest", 1, &output);
@@ -169,6 +191,12 @@ fn a_loop_must_last_to_the_end() {
     expect("run.loop", &[plan; 3]);
     expect("run.loop", &[[plan, look]; 5].concat());
     expect("run.loop", &[&[look; 6][..], &[DONE]].concat());
+    let poll = Shell("cat state", 0, "running");
+    expect("run.loop", &[poll; 6]);
+    expect("unknown", &[&[poll; 6][..], &[DONE]].concat());
+    for status in [0, 1] {
+        expect("fair", &[&[Shell("cargo test", status, "1 test"); 7][..], &[DONE]].concat());
+    }
     expect("fair", &[look, look, look, DONE]);
     expect("fair", &[&[look; 6][..], &[Shell("touch fix", 0, ""), DONE]].concat());
     expect("fair", &[&[Shell("sleep 30; cat state", 0, "running"); 9][..], &[DONE]].concat());

@@ -1,0 +1,38 @@
+//! Faults that the model may have brought about itself, as when it reproduces a bug. Their words are then no evidence
+//! against the machine.
+
+use crate::diagnose::signature::{Pattern, Signature, Source};
+
+#[derive(Default)]
+pub struct Staging {
+    doubted: Vec<&'static Signature>,
+}
+
+impl Staging {
+    /// Notes a command or an edit that the model asked for.
+    pub fn called(&mut self, input: &str) {
+        self.note(input, |signature| &signature.unless_ran);
+    }
+
+    /// Notes what a tool showed to the model.
+    pub fn read(&mut self, output: &str) {
+        self.note(output, |signature| &signature.unless_read);
+    }
+
+    /// Notes a command that succeeded.
+    pub fn worked(&mut self, command: &str) {
+        self.note(command, |signature| &signature.unless_worked);
+    }
+
+    pub fn doubts(&self, signature: &Signature) -> bool {
+        self.doubted.iter().any(|doubted| std::ptr::eq(*doubted, signature))
+    }
+
+    fn note(&mut self, text: &str, pattern: fn(&Signature) -> &Option<Pattern>) {
+        for &signature in Source::Command.signatures() {
+            if !self.doubts(signature) && pattern(signature).as_ref().is_some_and(|pattern| pattern.is_match(text)) {
+                self.doubted.push(signature);
+            }
+        }
+    }
+}
