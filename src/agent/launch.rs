@@ -42,6 +42,17 @@ pub struct Launch {
 impl Launch {
     /// `own` is this process's environment, and `secrets` are those whose sources were at hand.
     pub fn new(profile: &Profile, own: &Env, secrets: BTreeMap<String, Secret>) -> Result<Self> {
+        Self::working_in(None, profile, own, secrets)
+    }
+
+    /// The same, for a command whose own words may send it to `folder`, which is a real path. Unless the profile's
+    /// workspace holds that folder, it is the workspace, and nobody vouches for it.
+    pub fn working_in(
+        folder: Option<&Path>,
+        profile: &Profile,
+        own: &Env,
+        secrets: BTreeMap<String, Secret>,
+    ) -> Result<Self> {
         let caller = User::current(own);
         let other = profile.run.user.as_deref().filter(|name| *name != caller.name);
         let account = other.and_then(User::named);
@@ -64,10 +75,17 @@ impl Launch {
             None if other.is_some() => user.home.clone(),
             None => std::env::current_dir().doing(|| "cannot find the current folder")?,
         };
-        let workspace = match std::env::current_dir() {
-            Ok(here) if profile.run.workspace.is_some() => actor.act(|| Ok(workspace::choose(workspace, &here)))?,
+        let mut workspace_named = profile.run.workspace.is_some();
+        let mut workspace = match folder.map_or_else(std::env::current_dir, |folder| Ok(folder.into())) {
+            Ok(here) if workspace_named => actor.act(|| Ok(workspace::choose(workspace, &here)))?,
             _ => workspace,
         };
+        if let Some(folder) = folder {
+            workspace_named &= actor.act(|| Ok(folder.starts_with(fs::canonical(&workspace))))?;
+            if !workspace_named {
+                workspace = folder.into();
+            }
+        }
         let mut launch = Self {
             env: if other.is_some() { login_env(&user, own).belonging_to(&actor) } else { own.clone() },
             user,
@@ -75,7 +93,7 @@ impl Launch {
             actor: actor.clone(),
             secrets,
             workspace,
-            workspace_named: profile.run.workspace.is_some(),
+            workspace_named,
             sysconf: own.sysconf(),
             programs: BTreeMap::new(),
             drafted: BTreeMap::new(),

@@ -43,6 +43,16 @@ pub fn top_of(folder: &Path) -> PathBuf {
     innermost.map_or(folder, |repository| repository.top)
 }
 
+/// Whether `folder` is the top of a work tree.
+pub fn is_work_tree(folder: &Path) -> bool {
+    work_trees_around(folder).next().is_some_and(|repository| repository.top == folder)
+}
+
+/// Returns the folder by which the agents know the project that holds `folder`.
+pub fn project_of(folder: &Path) -> PathBuf {
+    Repository::project_of(folder)
+}
+
 /// Lists the work trees that hold `folder`, the innermost first. As in git, a `.git` with no `HEAD` does not count.
 fn work_trees_around(folder: &Path) -> impl Iterator<Item = Repository> {
     let outer = |inner: &Repository| Repository::around(inner.top.parent()?);

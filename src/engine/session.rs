@@ -95,7 +95,8 @@ impl Session {
     }
 
     pub fn launch(&self) -> Result<Launch> {
-        let mut launch = Launch::new(self.profile, &self.env, self.secrets.clone())?;
+        let mut launch =
+            Launch::working_in(self.request.folder.as_deref(), self.profile, &self.env, self.secrets.clone())?;
         for change in &self.request.env {
             change.apply_to(&mut launch.env);
         }

@@ -44,6 +44,9 @@ pub struct Request {
     /// What a wrapper such as `env` does to that agent's environment, in order.
     #[serde(default)]
     pub env: Vec<EnvChange>,
+    /// The folder to which the command's own words send it, as `codex -C` does.
+    #[serde(default)]
+    pub folder: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

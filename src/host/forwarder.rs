@@ -38,6 +38,23 @@ pub fn unguarded(folder: &Path, user: &Actor) -> Result<Vec<(PathBuf, PathBuf)>>
     Ok(found)
 }
 
+/// Returns the program to which a script, ours or anybody's, hands its arguments, if it does nothing else.
+pub fn handed_to(path: &Path) -> Option<PathBuf> {
+    if fs::metadata(path).ok()??.len() > LONGEST {
+        return None;
+    }
+    let text = fs::read_text(path).ok()??;
+    let is_guard = |line: &str| text.starts_with(HEAD) && line.ends_with(" alone\" >&2; exit 126; }");
+    let mut commands =
+        text.lines().map(str::trim).filter(|line| !(line.is_empty() || line.starts_with('#') || is_guard(line)));
+    let program = commands.next()?.strip_prefix("exec ")?.strip_suffix(r#" "$@""#)?;
+    if commands.next().is_some() || program.contains(['$', '`']) {
+        return None;
+    }
+    let [program] = <[String; 1]>::try_from(shlex::split(program)?).ok()?;
+    program.starts_with('/').then(|| program.into())
+}
+
 /// `None` unless it is a forwarder with no guard.
 fn target(path: &Path) -> Option<PathBuf> {
     if fs::metadata(path).ok()??.len() > LONGEST {

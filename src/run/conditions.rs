@@ -11,15 +11,20 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Plan,
+    commits::Commits,
+    destination::Destination,
+    instructions,
     invocation::Invocation,
+    options,
     program::{Program, digest},
+    provenance::Provenance,
     readiness::Ready,
     settings,
 };
 use crate::{
-    agent::{Agent, Install, Launch, Origin, Sourced},
+    agent::{Agent, Flags, Install, Launch, Origin, Sourced},
     check::Context,
-    host::{Command, cgroup::Cgroups, clone, watch},
+    host::cgroup::Cgroups,
     profile::AgentName,
     text::{Period, printable, secret},
 };
@@ -63,20 +68,51 @@ pub struct Found {
     pub agents: BTreeMap<AgentName, AgentConditions>,
     /// A digest of each other variable that may shape the run.
     variables: BTreeMap<String, String>,
-    /// The workspace's, before the run.
-    commit: Option<String>,
+    #[serde(flatten)]
+    commits: Commits,
+    /// What may shape the run and could not be recorded.
+    unknown: Vec<String>,
 }
 
 impl Found {
     /// It must be called as the run's user.
-    pub fn of(cx: &Context, invocation: &Invocation, tasks: &[String]) -> Self {
+    pub fn of(cx: &Context, invocation: &Invocation, tasks: &[String], destination: &Destination) -> Self {
+        let mut unknown = destination.unknown.clone();
+        let command = invocation.agent().map(|name| cx.agent(name));
+        // An agent starts another by way of a server. A harness may start any.
+        let is_alone = command.is_some_and(|agent| !agent.servers().iter().any(|server| server.is_stdio()));
         let mut recorded = BTreeSet::new();
-        let agents = cx.agents().map(|agent| (agent.name(), AgentConditions::of(cx, agent, &mut recorded))).collect();
+        let mut agents = BTreeMap::new();
+        for agent in cx.agents() {
+            let is_command = invocation.agent() == Some(agent.name());
+            if is_alone && !is_command {
+                continue;
+            }
+            let flags = Flags::new(cx.profile.run.flags.get(&agent.name()).map(Vec::as_slice).unwrap_or_default());
+            let mut conditions = AgentConditions::of(cx, agent, is_alone, &mut recorded);
+            conditions.instructions = instructions::of(agent, &flags, destination, cx.launch, &mut unknown);
+            if is_command {
+                unknown.extend(options::unknown(agent.name(), &flags).map(str::to_owned));
+            }
+            match Provenance::of(cx.install(agent.name())) {
+                Provenance::Installed => {}
+                Provenance::Standalone(digest) => conditions.digest = digest,
+                Provenance::Wrapper(digest) => {
+                    conditions.digest = digest;
+                    if is_command {
+                        conditions.withdraw_claims();
+                        unknown.push(format!("what the wrapper named {} passes to the agent", agent.name()));
+                    }
+                }
+            }
+            agents.insert(agent.name(), conditions);
+        }
         Self {
-            program: Program::of(invocation, tasks, cx.launch),
+            program: Program::of(invocation, tasks, &destination.start, cx.launch),
             agents,
-            variables: settings::variables(&recorded, cx.launch),
-            commit: commit(cx.launch),
+            variables: settings::variables(command.map_or(&cx.launch.env, Agent::env), &recorded, cx.launch),
+            commits: Commits::of(&destination.folder, cx.launch, &mut unknown),
+            unknown,
         }
     }
 }
@@ -86,11 +122,13 @@ pub struct AgentConditions {
     version: Option<Version>,
     /// An agent may update itself while it runs.
     pub version_after: Option<Version>,
+    /// Of its program, where that is not the agent's own installation.
+    digest: Option<String>,
     model: Option<String>,
     effort: Option<String>,
     /// `None` where a cloud's library or a catalogue finds the address.
     endpoint: Option<String>,
-    sandbox: String,
+    sandbox: Option<String>,
     output_cap: Option<u64>,
     /// By MCP server, where a worker that the server starts would have another cap.
     output_cap_behind: BTreeMap<String, u64>,
@@ -99,11 +137,14 @@ pub struct AgentConditions {
     tool_timeouts: BTreeMap<String, Period>,
     /// A digest of each of its other settings.
     settings: BTreeMap<String, String>,
+    /// A digest of each kind of file that instructs it.
+    instructions: BTreeMap<String, String>,
 }
 
 impl AgentConditions {
-    /// Adds to `variables` the names of those that gave one of these conditions its value.
-    fn of(cx: &Context, agent: &dyn Agent, variables: &mut BTreeSet<String>) -> Self {
+    /// Adds to `variables` the names of those that gave one of these conditions its value. `is_alone` says that no
+    /// other agent takes part in the run.
+    fn of(cx: &Context, agent: &dyn Agent, is_alone: bool, variables: &mut BTreeSet<String>) -> Self {
         let mut origins = Vec::new();
         let output_cap = noted(agent.output_cap(&cx.launch.env), &mut origins);
         let model = noted(agent.model(), &mut origins);
@@ -114,16 +155,17 @@ impl AgentConditions {
                 variables.insert(name.clone());
             }
         }
-        let hosts = cx.servers().filter(|(_, server)| server.is_stdio() && server.agent != agent.name());
+        let hosts = cx.servers().filter(|(_, server)| !is_alone && server.is_stdio() && server.agent != agent.name());
         let behind = hosts.filter_map(|(_, server)| Some((server.subject(), agent.output_cap(&server.env)?.value)));
         let timers = agent.timers().into_iter();
         Self {
             version: cx.install(agent.name()).version().cloned(),
             version_after: None,
+            digest: None,
             model: model.map(|model| secret::redact_known(&model)),
             effort,
             endpoint: endpoint.map(|base| without_credentials(&base)),
-            sandbox: agent.sandbox().map_or_else(|| "none".into(), |sandbox| sandbox.mode),
+            sandbox: Some(agent.sandbox().map_or_else(|| "none".into(), |sandbox| sandbox.mode)),
             output_cap,
             output_cap_behind: behind.filter(|(_, cap)| Some(*cap) != output_cap).collect(),
             timeouts: timers
@@ -135,7 +177,18 @@ impl AgentConditions {
                 .map(|server| (server.name.clone(), Period(server.tool_timeout.value)))
                 .collect(),
             settings: settings::of_agent(agent, &origins, cx.launch),
+            instructions: BTreeMap::new(),
         }
+    }
+
+    /// Forgets the values that a wrapper may have overridden.
+    fn withdraw_claims(&mut self) {
+        for value in [&mut self.model, &mut self.effort, &mut self.endpoint, &mut self.sandbox] {
+            *value = None;
+        }
+        self.output_cap = None;
+        self.timeouts.clear();
+        self.tool_timeouts.clear();
     }
 }
 
@@ -174,13 +227,4 @@ fn memory_mib(cgroups: &Cgroups) -> Option<u64> {
     let installed = nix::sys::sysinfo::sysinfo().ok()?.ram_total() >> 20;
     let limit = cgroups.memory().ok()?.map(|memory| memory.limit >> 20).filter(|&limit| limit <= installed);
     Some(limit.unwrap_or(installed.next_multiple_of((installed.next_power_of_two() / 16).max(1))))
-}
-
-fn commit(launch: &Launch) -> Option<String> {
-    let checkout = Launch::repository_around(&launch.workspace)?;
-    let head = watch::on("a read", checkout, || clone::open(checkout).ok()?.refname_to_id("HEAD").ok());
-    // libgit2 does not read every repository that git does, such as one that keeps its refs in a reftable.
-    let asked =
-        || Command::new("git", &launch.env).folder(checkout).args(["rev-parse", "--verify", "HEAD"]).run()?.success();
-    head.map(|id| id.to_string()).or_else(|| asked().ok())
 }

@@ -77,8 +77,9 @@ impl<'a> Course<'a> {
         let mut admitted = None;
         if let Some(ready) = ready {
             let (names, launch) = (self.plan.locks.clone(), ready.launch);
-            self.receipt.workspace = Some(launch.workspace.display().to_string());
-            match self.step(move || lock::take(names, launch))? {
+            let site = ready.site.clone();
+            self.receipt.workspace = Some(site.workspace.display().to_string());
+            match self.step(move || lock::take(names, &site, launch))? {
                 Ok(leases) => admitted = Some((ready, leases)),
                 Err(refusal) => {
                     answer.findings.retain(|finding| finding.id != refusal.id);

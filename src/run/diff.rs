@@ -9,7 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::receipt::FORMAT;
-use crate::{Error, Result, bail, host::stored, text::secret};
+use crate::{
+    Error, Result, bail,
+    host::stored,
+    text::{self, secret},
+};
 
 /// A receipt, read loosely: a condition that a later release has added still counts.
 #[derive(Deserialize)]
@@ -68,6 +72,8 @@ impl Recorded {
         let between = |part: fn(&Self) -> Value| differences(&part(self), &part(other));
         let both_name_programs = self.program().is_some() && other.program().is_some();
         let mut unknown: Vec<_> = [self, other].into_iter().filter_map(Self::gap).collect();
+        unknown.extend([self, other].into_iter().flat_map(Self::admitted_gaps));
+        unknown.sort();
         unknown.dedup();
         // A run is like itself, whatever its receipt leaves out.
         if ["started", "host", "command"].iter().all(|&name| self.rest.get(name) == other.rest.get(name)) {
@@ -105,17 +111,27 @@ impl Recorded {
         }
     }
 
+    /// What the run itself said that it could not record.
+    fn admitted_gaps(&self) -> impl Iterator<Item = String> {
+        let listed = self.conditions.as_ref().and_then(|conditions| conditions.get("unknown")?.as_array());
+        listed.into_iter().flatten().filter_map(Value::as_str).map(text::safe)
+    }
+
     fn all_conditions(&self) -> Value {
-        self.conditions.clone().into()
+        let mut conditions = self.conditions.clone().unwrap_or_default();
+        conditions.remove("unknown");
+        conditions.into()
     }
 
     /// The conditions that 0.1.0 recorded too. One that it left out is not known to differ.
     fn first_conditions(&self) -> Value {
         let mut conditions = self.conditions.clone().unwrap_or_default();
-        conditions.retain(|name, _| !matches!(name.as_str(), "program" | "variables"));
+        conditions.retain(|name, _| !matches!(name.as_str(), "other_commits" | "program" | "unknown" | "variables"));
         let agents = conditions.get_mut("agents").and_then(Value::as_object_mut).into_iter().flatten();
         for agent in agents.filter_map(|(_, agent)| agent.as_object_mut()) {
-            agent.retain(|name, _| !matches!(name.as_str(), "endpoint" | "sandbox" | "settings"));
+            agent.retain(|name, _| {
+                !matches!(name.as_str(), "digest" | "endpoint" | "instructions" | "sandbox" | "settings")
+            });
         }
         conditions.into()
     }

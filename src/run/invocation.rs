@@ -1,10 +1,11 @@
 //! Finds the program that a command line runs in the end, behind wrappers such as `env` and `timeout`.
 
-use std::{ffi::OsString, path::Path, sync::LazyLock};
+use std::{ffi::OsString, path::Path, sync::LazyLock, time::Duration};
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::options::listed;
 use crate::{engine::EnvChange, profile::AgentName};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -16,11 +17,21 @@ pub struct Invocation {
     pub is_wrapped: bool,
     /// The words of each wrapper that limits its time or resources, the outermost first.
     pub limits: Vec<Vec<String>>,
-    /// What the wrappers do to its environment, in order.
-    pub env: Vec<EnvChange>,
+    /// What the wrappers do before it starts, in order.
+    pub steps: Vec<Step>,
 }
 
-/// A program that takes options, then some operands, then a command to run.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Step {
+    Env(EnvChange),
+    /// A change of folder.
+    Folder(String),
+    /// This shell reads its login files.
+    Login(String),
+}
+
+/// A program that takes options, then some operands, then a command to run. The spellings of one option are parted
+/// by `|`.
 struct Wrapper {
     name: &'static str,
     /// Its options that take no value. With an option that is not listed, the command line is not understood.
@@ -38,27 +49,27 @@ const LIMIT: Wrapper = Wrapper { is_limit: true, ..PLAIN };
 const WRAPPERS: &[Wrapper] = &[
     Wrapper {
         name: "flock",
-        switches: "-s -x -n --shared --exclusive --nonblock",
-        options: "-w --timeout",
+        switches: "-s|--shared -x|--exclusive -n|--nonblock",
+        options: "-w|--timeout",
         operands: 1,
         ..PLAIN
     },
-    Wrapper { name: "ionice", switches: "-t --ignore", options: "-c -n --class --classdata", ..LIMIT },
-    Wrapper { name: "nice", options: "-n --adjustment", ..LIMIT },
+    Wrapper { name: "ionice", switches: "-t|--ignore", options: "-c|--class -n|--classdata", ..LIMIT },
+    Wrapper { name: "nice", options: "-n|--adjustment", ..LIMIT },
     Wrapper { name: "nohup", ..PLAIN },
-    Wrapper { name: "setsid", switches: "-c -f -w --ctty --fork --wait", ..PLAIN },
-    Wrapper { name: "stdbuf", options: "-i -o -e --input --output --error", ..PLAIN },
-    Wrapper { name: "taskset", switches: "-a -c --all-tasks --cpu-list", operands: 1, ..LIMIT },
+    Wrapper { name: "setsid", switches: "-c|--ctty -f|--fork -w|--wait", ..PLAIN },
+    Wrapper { name: "stdbuf", options: "-i|--input -o|--output -e|--error", ..PLAIN },
+    Wrapper { name: "taskset", switches: "-a|--all-tasks -c|--cpu-list", operands: 1, ..LIMIT },
     Wrapper {
         name: "time",
-        switches: "-a -p -v --append --portability --verbose",
-        options: "-f -o --format --output",
+        switches: "-a|--append -p|--portability -v|--verbose",
+        options: "-f|--format -o|--output",
         ..PLAIN
     },
     Wrapper {
         name: "timeout",
-        switches: "-v --foreground --preserve-status --verbose",
-        options: "-k -s --kill-after --signal",
+        switches: "-v|--verbose --foreground --preserve-status",
+        options: "-k|--kill-after -s|--signal",
         operands: 1,
         ..LIMIT
     },
@@ -82,6 +93,11 @@ impl Invocation {
         AgentName::ALL.into_iter().find(|agent| agent.as_str() == self.name())
     }
 
+    /// What the wrappers' own words do to its environment, in order.
+    pub fn env(&self) -> impl Iterator<Item = &EnvChange> {
+        self.steps.iter().filter_map(|step| if let Step::Env(change) = step { Some(change) } else { None })
+    }
+
     fn unwrap(mut words: Vec<String>, through_shells: bool) -> Self {
         let mut invocation = Self::default();
         while let Some(inner) = invocation.look_behind(&words, through_shells) {
@@ -97,17 +113,21 @@ impl Invocation {
         let (program, arguments) = words.split_first()?;
         match file_name(program) {
             "env" => {
-                let (changes, inner) = behind_env(arguments)?;
-                self.env.extend(changes);
+                let (steps, inner) = behind_env(arguments)?;
+                self.steps.extend(steps);
                 Some(inner.to_vec())
             }
             "preflight" => behind_quota(arguments).map(<[_]>::to_vec),
-            "sh" | "bash" | "dash" if through_shells => behind_shell(arguments),
+            "sh" | "bash" | "dash" if through_shells => {
+                let (steps, inner) = behind_shell(program, arguments)?;
+                self.steps.extend(steps);
+                Some(inner)
+            }
             name => {
                 let wrapper = WRAPPERS.iter().find(|wrapper| wrapper.name == name)?;
-                let inner = wrapper.command_in(arguments)?;
+                let (own, inner) = wrapper.split(arguments)?;
                 if wrapper.is_limit {
-                    self.limits.push([&[name.to_owned()], &arguments[..arguments.len() - inner.len()]].concat());
+                    self.limits.push(own);
                 }
                 Some(inner.to_vec())
             }
@@ -116,7 +136,9 @@ impl Invocation {
 }
 
 impl Wrapper {
-    fn command_in<'a>(&self, mut words: &'a [String]) -> Option<&'a [String]> {
+    /// Returns the wrapper's own words, spelled the same way however they were typed, and the command that it runs.
+    fn split<'a>(&self, mut words: &'a [String]) -> Option<(Vec<String>, &'a [String])> {
+        let mut own = Vec::new();
         while let [word, rest @ ..] = words
             && word.starts_with('-')
         {
@@ -124,19 +146,38 @@ impl Wrapper {
             if word == "--" {
                 break;
             }
-            let is_joined = |option: &str| {
-                word.strip_prefix(option).is_some_and(|value| option.len() == 2 || value.starts_with('='))
-            };
-            if self.options.split_whitespace().any(|option| option == word) {
-                words = rest.get(1..)?;
-            } else if !self.switches.split_whitespace().any(|switch| switch == word)
-                && !self.options.split_whitespace().any(is_joined)
-            {
-                return None;
+            if let Some(switch) = listed(self.switches, word) {
+                own.push(switch.to_owned());
+                continue;
             }
+            let (option, value) = option_value(self.options, word, &mut words)?;
+            let value = if option == "--kill-after" { duration(value) } else { value.into() };
+            own.push(format!("{option}={value}"));
         }
-        command(words.get(self.operands..)?)
+        own.sort_by(|one, other| one.split('=').next().cmp(&other.split('=').next()));
+        own.insert(0, self.name.into());
+        let (operands, inner) = words.split_at_checked(self.operands)?;
+        own.extend(operands.iter().map(|word| if self.name == "timeout" { duration(word) } else { word.clone() }));
+        Some((own, command(inner)?))
     }
+}
+
+/// Reads one of `options` as `-k 5`, `-k5`, `--kill 5` or `--kill=5`, and takes its value from `rest` if it is there.
+fn option_value<'a>(options: &'static str, word: &'a str, rest: &mut &'a [String]) -> Option<(&'static str, &'a str)> {
+    if let Some(option) = listed(options, word) {
+        return Some((option, rest.split_off_first()?));
+    }
+    let (name, value) = if word.starts_with("--") { word.split_once('=')? } else { word.split_at_checked(2)? };
+    Some((listed(options, name)?, value))
+}
+
+/// Gives one spelling to a duration as timeout(1) takes it. Any other word stays as it is.
+fn duration(word: &str) -> String {
+    let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86400.0)];
+    let with_unit = units.into_iter().find_map(|(unit, seconds)| Some((word.strip_suffix(unit)?, seconds)));
+    let (number, seconds) = with_unit.unwrap_or((word, 1.0));
+    let parsed = number.parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * seconds).ok());
+    parsed.map_or_else(|| word.into(), |duration| humantime::format_duration(duration).to_string())
 }
 
 fn file_name(program: &str) -> &str {
@@ -147,23 +188,24 @@ fn command(words: &[String]) -> Option<&[String]> {
     if words.first()?.starts_with('-') { None } else { Some(words) }
 }
 
-fn behind_env(mut words: &[String]) -> Option<(Vec<EnvChange>, &[String])> {
-    let mut changes = Vec::new();
+fn behind_env(mut words: &[String]) -> Option<(Vec<Step>, &[String])> {
+    let mut steps = Vec::new();
     loop {
         let (word, mut rest) = words.split_first()?;
         match word.as_str() {
             "--" => {}
-            "-" | "-i" | "--ignore-environment" => changes.push(EnvChange::Clear),
-            "-u" | "--unset" => {
-                changes.push(EnvChange::Unset(rest.first()?.clone()));
-                rest = &rest[1..];
-            }
-            option if option.starts_with('-') => {
-                changes.push(EnvChange::Unset(option.strip_prefix("--unset=").or(option.strip_prefix("-u"))?.into()));
-            }
+            "-" | "-i" | "--ignore-environment" => steps.push(Step::Env(EnvChange::Clear)),
+            option if option.starts_with('-') => match option_value("-u|--unset -C|--chdir", option, &mut rest)? {
+                ("--unset", name) => steps.push(Step::Env(EnvChange::Unset(name.into()))),
+                (_, folder) => {
+                    // Only the last one counts.
+                    steps.retain(|step| !matches!(step, Step::Folder(_)));
+                    steps.push(Step::Folder(folder.into()));
+                }
+            },
             other => match other.split_once('=') {
-                Some((name, value)) => changes.push(EnvChange::Set(name.into(), value.into())),
-                None => return Some((changes, words)),
+                Some((name, value)) => steps.push(Step::Env(EnvChange::Set(name.into(), value.into()))),
+                None => return Some((steps, words)),
             },
         }
         words = rest;
@@ -177,19 +219,33 @@ fn behind_quota(words: &[String]) -> Option<&[String]> {
     if subcommands.take(2).eq(["quota", "run"]) { command(&inner[1..]) } else { None }
 }
 
-/// A script is understood if it is one command in which the shell expands nothing. Redirections may follow it.
-fn behind_shell(words: &[String]) -> Option<Vec<String>> {
+/// A script is understood if it is one command in which the shell expands nothing. A `cd` may come before it, and
+/// redirections may follow it.
+fn behind_shell(shell: &str, words: &[String]) -> Option<(Vec<Step>, Vec<String>)> {
     static SIMPLE: LazyLock<Regex> = LazyLock::new(|| {
         let word = r#"(?:[[:word:]./=:,@%+-]|'[^']*'|"[^"$`]*")+"#;
-        Regex::new(&format!(r"\A *(?:exec +)?({word}(?: +{word})*?)(?: +[0-9]?(?:>>?|<)&? *{word})* *\z"))
-            .expect("a tested pattern")
+        let redirection = format!(r" +[0-9&]?(?:>>?|<)&? *{word}");
+        let script =
+            format!(r"\A *(?:cd +({word}) *(?:&&|;) *)?(?:exec +)?({word}(?: +{word})*?)(?:{redirection})* *\z");
+        Regex::new(&script).expect("a tested pattern")
     });
-    let [flag, script] = words else { return None };
-    if flag != "-c" || !AgentName::ALL.iter().any(|agent| script.contains(agent.as_str())) {
+    let (script, flags) = words.split_last()?;
+    let letters = flags.iter().map(|flag| if flag == "--login" { Some("l") } else { flag.strip_prefix('-') });
+    let letters: String = letters.collect::<Option<_>>()?;
+    let is_understood = letters.contains('c') && letters.chars().all(|letter| "celux".contains(letter));
+    if !is_understood || !AgentName::ALL.iter().any(|agent| script.contains(agent.as_str())) {
         return None;
     }
+    let parts = SIMPLE.captures(script)?;
+    let mut steps = Vec::new();
+    if letters.contains('l') {
+        steps.push(Step::Login(shell.into()));
+    }
+    if let Some(folder) = parts.get(1) {
+        steps.push(Step::Folder(shlex::split(folder.as_str())?.pop()?));
+    }
     // `env` takes the assignments before a command as the shell does.
-    Some([vec!["env".into()], shlex::split(&SIMPLE.captures(script)?[1])?].concat())
+    Some((steps, [vec!["env".into()], shlex::split(&parts[2])?].concat()))
 }
 
 #[cfg(test)]
@@ -209,21 +265,22 @@ mod tests {
             "preflight -p team quota run glm --tokens 5 -- flock -w 3 lock taskset -c 0-1 nohup codex exec 'a b'",
             r#"sh -c "A=1 codex exec 'a b' >out.jsonl 2> err </dev/null""#,
             r#"bash -c 'exec timeout 5 codex exec "a b" 2>&1'"#,
+            r#"bash --login -ec 'cd /srv && exec env --chdir=a codex exec "a b" &> f'"#,
         ] {
             let found = of(line);
             assert_eq!(found.agent(), Some(AgentName::Codex), "{line}");
             assert_eq!(found.arguments, ["exec", "a b"], "{line}");
         }
         assert_eq!(
-            of("env A=1 timeout -s INT 5 nohup nice codex").limits,
-            [&["timeout", "-s", "INT", "5"][..], &["nice"]]
+            of("env A=1 timeout -s INT -k0.5m 60 nohup nice codex").limits,
+            [&["timeout", "--kill-after=30s", "--signal=INT", "1m"][..], &["nice"]]
         );
     }
 
     #[test]
     fn stops_at_what_it_does_not_understand() {
         for (line, program) in [
-            ("env -C /srv codex", "env"),
+            ("env -S codex", "env"),
             ("env A=1", "env"),
             ("timeout --new 5 codex", "timeout"),
             ("timeout 5 sudo codex", "sudo"),
@@ -232,7 +289,7 @@ mod tests {
             ("sh -c 'codex -m $MODEL'", "sh"),
             ("sh -c 'codex exec; claude'", "sh"),
             ("sh -c 'echo codex'", "sh"),
-            ("bash -lc codex", "bash"),
+            ("bash -ic codex", "bash"),
         ] {
             assert_eq!(of(line).program, program, "{line}");
         }

@@ -81,8 +81,8 @@ pub fn folder(launch: &Launch) -> PathBuf {
 }
 
 /// The folder from which a relative path to the program starts. A wrapper looks for it once the command has moved.
-pub fn program_folder(invocation: &Invocation, launch: &Launch) -> PathBuf {
-    if invocation.is_wrapped { folder(launch) } else { here() }
+pub fn program_folder(invocation: &Invocation, start: &Path) -> PathBuf {
+    if invocation.is_wrapped { start.into() } else { here() }
 }
 
 /// A relative path starts from the folder where it was typed.

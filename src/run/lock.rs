@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::launch;
+use super::readiness::Site;
 use crate::{
     Result,
     agent::{Launch, workspace},
@@ -14,14 +14,14 @@ use crate::{
 /// Locks `names`, or the workspace if there are none. A lock that another run holds gives a finding.
 ///
 /// It acts as the run's user: the command inherits the descriptors, and that user's files say where a work tree ends.
-pub fn take(names: BTreeSet<String>, launch: &Launch) -> Result<Result<Vec<Lease>, Finding>> {
+pub fn take(names: BTreeSet<String>, site: &Site, launch: &Launch) -> Result<Result<Vec<Lease>, Finding>> {
     launch.actor.act(|| {
         let mut leases = Vec::new();
-        for claim in claims(&names, launch)? {
+        for claim in claims(&names, site)? {
             match claim.take()? {
                 Ok(lease) => leases.push(lease),
                 Err(holder) => {
-                    let subject = launch.user.shorten(&launch.workspace);
+                    let subject = launch.user.shorten(&site.workspace);
                     let verdict = Verdict::new(exclusive::ID, subject, exclusive::taken(&claim, &holder));
                     return Ok(Err(verdict.finding(false)));
                 }
@@ -32,13 +32,13 @@ pub fn take(names: BTreeSet<String>, launch: &Launch) -> Result<Result<Vec<Lease
 }
 
 /// The claims are sorted, so that of two runs that want the same ones, one gets them all.
-fn claims(names: &BTreeSet<String>, launch: &Launch) -> Result<Vec<Claim>> {
+fn claims(names: &BTreeSet<String>, site: &Site) -> Result<Vec<Claim>> {
     if !names.is_empty() {
         return Ok(names.iter().cloned().map(Claim::Name).collect());
     }
-    let mut folders = exclusive::locked_for(&launch.workspace);
+    let mut folders = exclusive::locked_for(&site.workspace);
     // A workspace may hold repositories, and the command may start in one of those.
-    folders.insert(workspace::top_of(&launch::folder(launch)));
+    folders.insert(workspace::top_of(&site.folder));
     let claims = folders.into_iter().map(Claim::on_workspace).collect::<Result<Vec<_>>>()?;
     Ok(claims.concat())
 }

@@ -1,12 +1,15 @@
 //! Supervises a run: checks first, then the command under a lock, a deadline and a watchdog, then a receipt.
 
 mod activity;
+mod commits;
 mod conditions;
 mod course;
+mod destination;
 pub mod diff;
 pub(crate) mod errand;
 mod filing;
 pub(crate) mod front;
+mod instructions;
 pub(crate) mod invocation;
 mod launch;
 mod lock;
@@ -15,6 +18,7 @@ mod options;
 mod output;
 mod program;
 mod progress;
+mod provenance;
 mod readiness;
 mod receipt;
 mod settings;

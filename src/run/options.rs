@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::profile::AgentName;
+use crate::{agent::Flags, profile::AgentName};
 
 /// What is known of an agent's command line. Names are parted by spaces, and the spellings of one name by `|`.
 ///
@@ -14,8 +14,8 @@ struct Syntax {
     switches: &'static str,
     /// Options that take exactly one.
     single: &'static str,
-    /// Those of both kinds that only give the task, name the session or say how to print, and the model, which is
-    /// recorded as the agent resolves it.
+    /// Those of both kinds that only give the task, name the session or say how to print, and the model and the
+    /// folder, which are recorded as the agent resolves them.
     not_recorded: &'static str,
 }
 
@@ -42,7 +42,7 @@ fn syntax(agent: AgentName) -> Syntax {
                        --skip-git-repo-check --strict-config --trust --worktree",
             single: "-a|--ask-for-approval -c|--config -C|--cd -m|--model -o|--output-last-message -p|--profile \
                      -s|--sandbox --add-dir --color --disable --enable --local-provider --output-schema",
-            not_recorded: "--color --ephemeral --json --model --output-last-message --skip-git-repo-check",
+            not_recorded: "--cd --color --ephemeral --json --model --output-last-message --skip-git-repo-check",
         },
         AgentName::Gemini => Syntax {
             subcommands: "",
@@ -54,14 +54,26 @@ fn syntax(agent: AgentName) -> Syntax {
             subcommands: "run",
             switches: "-c|--continue --auto --dangerously-skip-permissions --fork --print-logs --pure --thinking --yolo",
             single: "-m|--model -s|--session --agent --attach --command --dir --format --log-level --port --title --variant",
-            not_recorded: "--format --log-level --model --port --print-logs --thinking --title",
+            not_recorded: "--dir --format --log-level --model --port --print-logs --thinking --title",
         },
     }
 }
 
 /// Returns the last spelling of `word`, if `names` lists it.
-fn listed(names: &'static str, word: &str) -> Option<&'static str> {
+pub fn listed(names: &'static str, word: &str) -> Option<&'static str> {
     names.split_whitespace().find(|name| name.split('|').any(|spelling| spelling == word))?.rsplit('|').next()
+}
+
+/// Returns what an agent's options put out of the receipt's sight.
+pub fn unknown(agent: AgentName, flags: &Flags) -> Option<&'static str> {
+    match agent {
+        AgentName::Opencode if flags.value(&["--attach"]).is_some() => Some("the server that opencode attaches to"),
+        AgentName::Opencode => None,
+        _ if flags.has(&["-w", "--worktree"]) || flags.value(&["--worktree"]).is_some() => {
+            Some("the worktree that the agent makes or chooses for itself")
+        }
+        _ => None,
+    }
 }
 
 /// Returns the subcommands and options among `words`, each with its values.
@@ -76,7 +88,12 @@ pub fn of(agent: AgentName, words: &[String]) -> BTreeMap<String, Vec<String>> {
             }
             continue;
         }
-        let (typed, joined) = word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value)));
+        let (typed, joined) = match word.split_at_checked(2) {
+            Some((short, value)) if !value.is_empty() && listed(syntax.single, short).is_some() => {
+                (short, Some(value.strip_prefix('=').unwrap_or(value)))
+            }
+            _ => word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value))),
+        };
         let (switch, single) = (listed(syntax.switches, typed), listed(syntax.single, typed));
         let values = options.entry(switch.or(single).unwrap_or(typed).into()).or_default();
         if let Some(value) = joined {
@@ -103,7 +120,7 @@ mod tests {
         for (agent, line, expected) in [
             (
                 Codex,
-                "e --json -s read-only -c a=1 --config=b=2 -m x task",
+                "e --json -s read-only -c a=1 --config=b=2 -m x -Cdir task",
                 json!({"exec": [], "--sandbox": ["read-only"], "--config": ["a=1", "b=2"]}),
             ),
             (

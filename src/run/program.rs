@@ -15,6 +15,8 @@ use crate::{
 
 /// What stands for an argument that `--task` names.
 const TASK: &str = "{task}";
+/// The size in bytes above which an executable is not hashed.
+pub const LARGE: u64 = 4 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Program {
@@ -45,8 +47,9 @@ enum Kind {
 }
 
 impl Program {
-    /// `tasks` are the words that only say which task this is. It must be called as the run's user.
-    pub fn of(invocation: &Invocation, tasks: &[String], launch: &Launch) -> Self {
+    /// `tasks` are the words that only say which task this is, and `start` is the folder that the program starts in.
+    /// It must be called as the run's user.
+    pub fn of(invocation: &Invocation, tasks: &[String], start: &Path, launch: &Launch) -> Self {
         let recorded = |words: &[String]| {
             let words: Vec<_> = words.iter().map(|word| printable(&without_task(word, tasks))).collect();
             secret::redact_command(&words).iter().map(|word| portable(word, launch)).collect::<Vec<_>>()
@@ -55,7 +58,7 @@ impl Program {
             Some(agent) => {
                 let mut options = options::of(agent, &recorded(&invocation.arguments));
                 for value in options.values_mut().flatten().filter(|value| value.contains(['/', '.'])) {
-                    if let Some(digest) = digest_of_file(&launch::folder(launch).join(restored(value, launch))) {
+                    if let Some(digest) = digest_of_file(&start.join(restored(value, launch))) {
                         *value = format!("file:{digest}");
                     }
                 }
@@ -63,8 +66,8 @@ impl Program {
             }
             None => Kind::Other {
                 arguments: recorded(&invocation.arguments),
-                env: recorded(&invocation.env.iter().filter_map(as_word).collect::<Vec<_>>()),
-                digest: digest_of_code(invocation, launch),
+                env: recorded(&invocation.env().filter_map(as_word).collect::<Vec<_>>()),
+                digest: digest_of_code(invocation, start, launch),
             },
         };
         let limits = invocation.limits.iter().map(|words| recorded(words).join(" ")).collect();
@@ -123,19 +126,22 @@ pub fn digest_of_file(path: &Path) -> Option<String> {
     Some(digest(&fs::read(path).ok()??))
 }
 
-fn digest_of_code(invocation: &Invocation, launch: &Launch) -> Option<String> {
+fn digest_of_code(invocation: &Invocation, start: &Path, launch: &Launch) -> Option<String> {
     const INTERPRETERS: [&str; 9] = ["bash", "bun", "dash", "deno", "node", "perl", "python", "ruby", "sh"];
     let language = invocation.name().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     if INTERPRETERS.contains(&language)
         && let Some(script) = invocation.arguments.iter().find(|word| !word.starts_with('-') && *word != "run")
-        && let Some(digest) = digest_of_file(&launch::folder(launch).join(script))
+        && let Some(digest) = digest_of_file(&start.join(script))
     {
         return Some(digest);
     }
-    let file = launch.env.which(&invocation.program, &launch::program_folder(invocation, launch))?;
-    // Hashing a large executable would take longer than all the checks, and its size changes with nearly every build.
-    match fs::metadata(&file).ok()??.len() {
-        size if size > 4 << 20 => Some(format!("{size} bytes")),
-        _ => digest_of_file(&file),
+    digest_of_executable(&launch.env.which(&invocation.program, &launch::program_folder(invocation, start))?)
+}
+
+/// Hashing a large executable would take longer than all the checks, and its size changes with nearly every build.
+pub fn digest_of_executable(file: &Path) -> Option<String> {
+    match fs::metadata(file).ok()??.len() {
+        size if size > LARGE => Some(format!("{size} bytes")),
+        _ => digest_of_file(file),
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, conditions::Found, invocation::Invocation, launch};
+use super::{Plan, conditions::Found, destination::Destination, invocation::Invocation, launch};
 use crate::{
     Error, Result,
     agent::Launch,
@@ -27,7 +27,16 @@ pub struct Briefing {
     supplied: Supplied,
     /// Where the checks found each agent.
     programs: BTreeMap<AgentName, PathBuf>,
+    site: Site,
     found: Found,
+}
+
+/// Where the run works, once its command has made any moves of its own.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Site {
+    pub workspace: PathBuf,
+    /// The folder in the workspace that the program works in.
+    pub folder: PathBuf,
 }
 
 impl Task for Assess {
@@ -39,24 +48,33 @@ impl Task for Assess {
         let Self { invocation, tasks } = &self;
         if let Some(agent) = invocation.agent() {
             request.flags = Some((agent, invocation.arguments.clone()));
-            request.env = invocation.env.clone();
         }
         let mut session = Session::open(request)?;
-        if let Some(agent) = invocation.agent()
-            && invocation.program.contains('/')
-        {
-            let launch = session.launch()?;
-            let folder = launch.actor.act(|| Ok(launch::program_folder(invocation, &launch)))?;
-            session.request.programs.insert(agent, folder.join(&invocation.program).components().collect());
+        let launch = session.launch()?;
+        let destination = launch.actor.act(|| Ok(Destination::of(invocation, &launch)))?;
+        if destination.is_moved {
+            session.request.folder = Some(destination.folder.clone());
+        }
+        if let Some(agent) = invocation.agent() {
+            session.request.env = destination.env.clone();
+            if invocation.program.contains('/') {
+                let folder = launch::program_folder(invocation, &destination.start);
+                session.request.programs.insert(agent, folder.join(&invocation.program).components().collect());
+            }
+            if destination.is_moved || destination.folder != launch.workspace {
+                let flags = Some((agent, destination.flags(agent, &invocation.arguments)));
+                session = Session::open(Request { flags, ..session.self_contained() })?;
+            }
         }
         let round = session.inspect()?;
         let (mut answer, cx) = (session.answer(&round, None), round.cx);
         if answer.is_ready() {
-            let found = cx.launch.actor.act(|| Ok(Found::of(cx, invocation, tasks)))?;
+            let found = cx.launch.actor.act(|| Ok(Found::of(cx, invocation, tasks, &destination)))?;
             let program = |name| Some((name, cx.install(name).program.clone()?));
             let programs = found.agents.keys().copied().filter_map(program).collect();
             let supplied = Supplied { resolved: session.resolved, secrets: cx.launch.secrets.clone() };
-            answer.detail = Some(Briefing { supplied, programs, found });
+            let site = Site { workspace: cx.launch.workspace.clone(), folder: destination.folder };
+            answer.detail = Some(Briefing { supplied, programs, site, found });
         }
         Ok(answer)
     }
@@ -65,7 +83,9 @@ impl Task for Assess {
 /// A run that may start.
 pub struct Ready {
     pub resolved: Resolved,
+    /// How the command is started, which is before it moves.
     pub launch: &'static Launch,
+    pub site: Site,
     pub found: Found,
 }
 
@@ -76,14 +96,14 @@ pub fn assess(plan: &Plan) -> Result<(Answer, Option<Ready>)> {
     request.terms.idle_stdin = false;
     let assess = Assess { invocation: Invocation::of(&plan.command), tasks: plan.tasks.clone() };
     let Answer { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
-    let ready = |Briefing { supplied: Supplied { resolved, secrets }, programs, found }| {
+    let ready = |Briefing { supplied: Supplied { resolved, secrets }, programs, site, found }| {
         let launch = Launch { programs, ..Launch::new(&resolved.profile, &Env::current(), secrets)? };
         // With its check skipped, the command would otherwise run with our own rights.
         if !launch.user_exists {
             let message = format!("the run's user, {}, does not exist", launch.user.name);
             return Err(Error::new(message).hint("create the account, or correct run.user"));
         }
-        Ok(Ready { resolved, launch: Box::leak(Box::new(launch)), found })
+        Ok(Ready { resolved, launch: Box::leak(Box::new(launch)), site, found })
     };
     Ok((Answer { machine, user, profile, findings, changes, detail: Nothing {} }, detail.map(ready).transpose()?))
 }

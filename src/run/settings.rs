@@ -3,16 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::program::{digest, digest_of_file, portable};
+use serde_json::Value;
+
+use super::program::{digest, portable};
 use crate::{
     agent::{Agent, Launch, Origin},
+    host::Env,
     text::{self, secret},
 };
 
 /// What agents keep among their settings that does not reach a headless run, or that they write for each new folder.
 const BOOKKEEPING: [&str; 7] = ["$schema", "feedbackSurveyState", "notice", "projects", "theme", "tui", "ui"];
-/// The instructions that an agent adds to every prompt, from its own folder.
-const INSTRUCTIONS: [&str; 4] = ["AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "GEMINI.md"];
 
 /// Returns a digest of each top-level setting. `recorded` are the origins of the values that are conditions already.
 pub fn of_agent(agent: &dyn Agent, recorded: &[Origin], launch: &Launch) -> BTreeMap<String, String> {
@@ -23,21 +24,27 @@ pub fn of_agent(agent: &dyn Agent, recorded: &[Origin], launch: &Launch) -> BTre
         // A model that a flag overrides is of no account.
         let is_model = name == "model" && value.is_string();
         if !is_model && !is_recorded(name) && !BOOKKEEPING.contains(&name.as_str()) {
-            let mut masked = secret::redact_tree(name, value);
-            masked.sort_all_objects();
-            digests.insert(text::safe(name), digest(portable(&masked.to_string(), launch).as_bytes()));
+            digests.insert(text::safe(name), digest_of_setting(name, value, launch));
         }
     }
-    for folder in agent.state_folders() {
-        digests
-            .extend(INSTRUCTIONS.iter().filter_map(|&name| Some((name.into(), digest_of_file(&folder.join(name))?))));
+    let servers = agent.server_layers().iter().map(|layer| &layer.tree);
+    let servers: Value =
+        servers.filter(|tree| tree.as_object().is_some_and(|table| !table.is_empty())).cloned().collect();
+    if servers.get(0).is_some() {
+        digests.insert("servers".into(), digest_of_setting("servers", &servers, launch));
     }
     digests
 }
 
+fn digest_of_setting(name: &str, value: &Value, launch: &Launch) -> String {
+    let mut masked = secret::redact_tree(name, value);
+    masked.sort_all_objects();
+    digest(portable(&masked.to_string(), launch).as_bytes())
+}
+
 /// Returns a digest of each variable that an agent or a provider's library may read, but for those in `recorded`.
-pub fn variables(recorded: &BTreeSet<String>, launch: &Launch) -> BTreeMap<String, String> {
-    let chosen = launch.env.iter().filter(|(name, _)| shapes_a_run(name) && !recorded.contains(*name));
+pub fn variables(env: &Env, recorded: &BTreeSet<String>, launch: &Launch) -> BTreeMap<String, String> {
+    let chosen = env.iter().filter(|(name, _)| shapes_a_run(name) && !recorded.contains(*name));
     let of = |value| digest(portable(&secret::redact(value), launch).as_bytes());
     chosen.map(|(name, value)| (text::safe(name), of(value))).collect()
 }
@@ -45,11 +52,15 @@ pub fn variables(recorded: &BTreeSet<String>, launch: &Launch) -> BTreeMap<Strin
 fn shapes_a_run(name: &str) -> bool {
     const MAKERS: [&str; 8] = ["ANTHROPIC", "CLAUDE", "CODEX", "GEMINI", "LITELLM", "LLM", "OPENAI", "OPENCODE"];
     const TOPICS: [&str; 7] = ["API_BASE", "BASE_URL", "EFFORT", "GENAI", "TEMPERATURE", "THINKING", "_TOKENS"];
+    // Many of claude-code's variables do not bear its name, such as DISABLE_AUTO_COMPACT and BASH_MAX_OUTPUT_LENGTH.
+    const CONTROLS: &str =
+        "BEDROCK BUDGET BUILTIN COMPACT DISABLE ENABLE LOCATION MAX MCP REGION SANDBOX TIMEOUT VERTEX";
     const PLACES: [&str; 8] = ["_DIR", "_FILE", "_HOME", "_ID", "_PATH", "_PID", "_PORT", "_TMPDIR"];
     if secret::is_secret_name(name) {
         return false;
     }
     let is_place = PLACES.iter().any(|ending| name.ends_with(ending));
-    let is_makers = name.split('_').any(|word| MAKERS.contains(&word));
+    let is_telling = |word| MAKERS.contains(&word) || CONTROLS.split(' ').any(|control| control == word);
+    let is_makers = name.split('_').any(is_telling);
     name.contains("MODEL") || TOPICS.iter().any(|topic| name.contains(topic)) || is_makers && !is_place
 }

@@ -58,7 +58,7 @@ impl Args {
         let _presence = Presence::admitted(self.name(), permit.lease());
         // A wrapper such as `env` may move the agent's folder.
         let mut env = Env::current();
-        for change in Invocation::of(&self.command).env {
+        for change in Invocation::of(&self.command).env() {
             change.apply_to(&mut env);
         }
         let history = History::from_now(&env);

@@ -2,10 +2,13 @@
 
 use super::{receipts::differences, *};
 
-fn with_agents() -> Machine {
+pub fn with_agents() -> Machine {
     let mut machine = Machine::new();
-    machine.executable("~/bin/codex", "#!/bin/sh\necho codex-cli 0.177.4\n");
-    machine.executable("~/bin/claude", "#!/bin/sh\necho 2.1.358\n");
+    for (agent, version) in [("codex", "0.177.4"), ("claude", "2.1.358"), ("opencode", "1.19.5")] {
+        machine.agent(agent, version);
+        let program = machine.sh(&format!("command -v {agent}")).stdout;
+        std::fs::write(program.trim(), format!("#!/bin/sh\necho {version}\n")).unwrap();
+    }
     for wrapper in ["nice", "timeout"] {
         machine.link(&which::which(wrapper).unwrap());
     }
@@ -41,6 +44,14 @@ fn whatever_changes_the_agents_behaviour_is_a_condition() {
         (claude, "ANTHROPIC_BASE_URL=http://127.0.0.1:9 RUN claude -p task", "agents.claude.endpoint"),
         (claude, "RUN env ANTHROPIC_BASE_URL=http://127.0.0.1:9 claude -p task", "agents.claude.endpoint"),
         (claude, "MAX_THINKING_TOKENS=9 RUN claude -p task", "variables.MAX_THINKING_TOKENS"),
+        (claude, "DISABLE_AUTO_COMPACT=1 RUN claude -p task", "variables.DISABLE_AUTO_COMPACT"),
+        (claude, "RUN env BASH_MAX_OUTPUT_LENGTH=9 claude -p task", "variables.BASH_MAX_OUTPUT_LENGTH"),
+        (claude, "MCP_TIMEOUT=9 RUN claude -p task", "variables.MCP_TIMEOUT"),
+        (
+            "echo export PATH=$PATH >~/.profile; RUN sh -lc 'exec claude -p task > log 2>&1'",
+            "echo export ANTHROPIC_MODEL=haiku >>~/.profile; RUN sh -lc 'exec claude -p task > log 2>&1'",
+            "agents.claude.model",
+        ),
         (claude, "RUN preflight quota run q -- env A=1 nice claude --model haiku -p task", "agents.claude.model"),
         (claude, "RUN sh -c 'claude --model haiku -p task >log'", "agents.claude.model"),
         (
@@ -51,7 +62,7 @@ fn whatever_changes_the_agents_behaviour_is_a_condition() {
         (
             claude,
             "mkdir -p ~/.claude; echo Be brief >~/.claude/CLAUDE.md; RUN claude -p task",
-            "agents.claude.settings.CLAUDE.md",
+            "agents.claude.instructions.user/CLAUDE.md",
         ),
     ] {
         let found = compare(&machine, a, b);
@@ -64,6 +75,12 @@ fn the_task_the_key_the_queue_and_the_form_of_the_output_are_not() {
     let machine = with_agents();
     for (a, b) in [
         ("RUN codex exec -m x one", "RUN preflight quota run q -- codex e --json --model=x -o out two"),
+        ("RUN timeout -k 1 60 codex exec one", "RUN timeout --kill-after=1s 1m codex exec two"),
+        (
+            "RUN codex exec one",
+            r#"mkdir ~/.claude; echo '{"model": "x"}' >~/.claude/settings.json; RUN codex exec two"#,
+        ),
+        ("RUN codex exec one", "mkdir -p ~/.codex/skills/.system; touch ~/.codex/skills/.system/a; RUN codex exec two"),
         (
             "ANTHROPIC_API_KEY=first-dummy RUN claude -p one",
             "RUN env ANTHROPIC_API_KEY=second-dummy claude --verbose -p two",
@@ -72,6 +89,79 @@ fn the_task_the_key_the_queue_and_the_form_of_the_output_are_not() {
         assert_eq!(compare(&machine, a, b), [""; 0], "{b}");
         assert!(verdict(&machine, "a.json", "b.json").contains("can be pooled"));
         assert!(!machine.read("b.json").contains("second-dummy"));
+    }
+}
+
+#[test]
+fn every_file_that_instructs_the_agent_is_a_condition() {
+    let machine = with_agents();
+    machine.sh("git init -q; mkdir sub").expect(0);
+    machine.write("~/.claude/CLAUDE.md", "See @notes/first.md.");
+    machine.write("~/.claude/notes/first.md", "@../CLAUDE.md @~/second.md");
+    machine.write("~/.codex/config.toml", "model_instructions_file = 'base.md'");
+    machine.write("~/.config/opencode/opencode.json", r#"{"instructions": ["docs/**/*.md"]}"#);
+    for (agent, file, name) in [
+        ("claude", "~/second.md", "user/CLAUDE.md"),
+        ("claude", "~/.claude/rules/deep/a.md", "user/rules"),
+        ("claude", "~/.claude/skills/a/SKILL.md", "user/skills"),
+        ("claude", "CLAUDE.local.md", "project/CLAUDE.local.md"),
+        ("claude", "../CLAUDE.md", "project/CLAUDE.md"),
+        ("claude", "sub/.claude/settings.json", "project/.claude/settings.json"),
+        ("codex", "~/.codex/base.md", "model_instructions_file"),
+        ("codex", "~/.codex/rules/default.rules", "user/rules"),
+        ("codex", "sub/AGENTS.md", "project/AGENTS.md"),
+        ("opencode", "sub/docs/a/b.md", "instructions"),
+    ] {
+        let file = machine.path(file);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        let workspace = machine.path("");
+        machine.write("~/named.toml", format!("run.workspace = '{}'", workspace.display()));
+        let line = |text| format!("echo '{text}' >{}; RUN -p ~/named.toml env -C sub {agent}", file.display());
+        assert_eq!(compare(&machine, &line("{}"), &line("{ }")), [format!("agents.{agent}.instructions.{name}")]);
+    }
+}
+
+#[test]
+fn what_cannot_be_recorded_keeps_runs_from_being_pooled() {
+    let machine = with_agents();
+    let real = machine.sh("command -v codex").stdout.trim().to_owned();
+    machine.executable("plain/codex", &format!("#!/bin/sh\n# Forwards.\nexec {real} \"$@\"\n"));
+    assert_eq!(compare(&machine, "RUN codex exec one", "RUN plain/codex exec two"), [""; 0]);
+
+    machine.write("~/.codex/config.toml", "model = 'configured'");
+    machine.executable("shim/codex", "#!/bin/sh\necho 0.177.4\n");
+    assert!(compare(&machine, "RUN codex exec", "RUN shim/codex exec").contains(&"agents.codex.digest".into()));
+    assert!(receipt_at(&machine, "b.json")["conditions"]["agents"]["codex"]["model"].is_null());
+
+    machine.write("~/.claude/rules/huge.md", "");
+    let huge = std::fs::File::options().write(true).open(machine.path("~/.claude/rules/huge.md"));
+    huge.unwrap().set_len(1 << 30).unwrap();
+    for (command, gap) in [("shim/codex", "wrapper"), ("codex --worktree", "worktree"), ("claude", "instructions")] {
+        machine.sh(&format!("for r in a b; do preflight run --only run.exclusive --receipt $r.json {command}; done"));
+        let report = machine.preflight(&["diff", "a.json", "b.json", "--format=json"]).expect(1).json();
+        assert!(report["unknown"][0].as_str().unwrap().contains(gap), "{report}");
+    }
+}
+
+#[test]
+fn every_repository_that_the_run_works_in_has_its_commit_recorded() {
+    let mut machine = with_agents();
+    machine.git_identity();
+    let commit = |folder| format!("git -C {folder} commit -q --allow-empty -m $$");
+    machine.sh(&format!("set -e; for r in app lib; do git init -q ~/src/$r; {}; done", commit("~/src/$r"))).expect(0);
+    machine.sh("cd ~/src/app; git -c protocol.file.allow=always submodule -q add ../lib inner").expect(0);
+    for (workspace, folder, changed, expected) in [
+        ("~/src", "~/src/lib", "~/src/lib", "commit"),
+        ("~/src", "~/src", "~/src/lib", "other_commits.lib"),
+        ("~/src/app", "~/src/app/inner", "~/src/app/inner", "commit"),
+        ("~/src/app", "~/src/app/inner", "~/src/app", "other_commits.{workspace}"),
+        ("~/src/app", "~/src/app", "~/src/app/inner", "other_commits.inner"),
+    ] {
+        machine.profile(&format!("run.workspace = '{workspace}'"));
+        let run = |receipt| format!("cd {folder}; preflight run --only run.exclusive --receipt ~/{receipt} claude");
+        machine.sh(&format!("{}; {}; {}", run("a.json"), commit(changed), run("b.json"))).expect(0);
+        let [a, b] = ["~/a.json", "~/b.json"].map(|receipt| machine.path(receipt).display().to_string());
+        assert_eq!(differences(&machine, &a, &b), [expected], "{folder}");
     }
 }
 

@@ -153,8 +153,9 @@ fn a_workers_cap_behind_a_server_is_a_condition() {
 fn an_agent_that_is_the_command_is_recorded_as_it_was_started() {
     let machine = Machine::new();
     machine.codex("model = 'usual'");
-    machine.executable("pinned/codex", "#!/bin/sh\necho codex-cli 0.150.1\n");
-    machine.sh("preflight run --only run.exclusive --receipt ~/receipt.json pinned/codex exec -m other -c model_reasoning_effort=high hi").expect(0);
+    machine.executable("pinned/bin/codex", "#!/bin/sh\n");
+    machine.write("pinned/codex-package.json", r#"{"version": "0.150.1"}"#);
+    machine.sh("preflight run --only run.exclusive --receipt ~/receipt.json pinned/bin/codex exec -m other -c model_reasoning_effort=high hi").expect(0);
     let codex = &receipt(&machine)["conditions"]["agents"]["codex"];
     assert_eq!(
         json!([codex["version"], codex["version_after"], codex["model"], codex["effort"]]),

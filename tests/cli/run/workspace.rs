@@ -49,6 +49,49 @@ fn a_linked_worktree_is_the_workspace_and_any_other_move_is_announced() {
 }
 
 #[test]
+fn the_folder_that_the_command_names_is_checked_locked_and_recorded() {
+    let mut machine = super::pooling::with_agents();
+    machine.git_identity();
+    let layout = "git worktree add -q ~/task; git -C ~/task commit -q --allow-empty -m 2; git clone -q ~/task ~/clone";
+    machine.sh(&format!("set -e; {REPOSITORY}; {layout}")).expect(0);
+    let head = machine.sh("git -C ~/task rev-parse HEAD").stdout;
+    for (profile, tree) in [("", "task"), ("run.workspace = '~/repo'", "task"), ("run.workspace = '~/repo'", "clone")] {
+        machine.profile(profile);
+        let commands =
+            ["codex exec -C ../T", "env -C .. codex --cd=T", "opencode run --dir ../T", "env -C ../T claude"];
+        for command in commands.into_iter().chain(["sh -c 'cd ../T && claude'"]) {
+            let command = command.replace('T', tree);
+            let run = |options| machine.sh(&format!("cd ~/repo; preflight run {options} -- {command}"));
+            run("--only git.lock --receipt ~/receipt.json").expect(0);
+            let receipt = receipt(&machine);
+            assert_eq!(receipt["workspace"], machine.path(format!("~/{tree}")).to_str().unwrap(), "{command}");
+            assert_eq!(receipt["conditions"]["commit"], head.trim(), "{command}");
+            assert!(!receipt["conditions"].to_string().contains(tree), "{command}");
+        }
+    }
+    machine.profile("");
+    let first = started_in(&machine, "~/task", "--receipt first.json", HOLD).spawn().unwrap();
+    pid_in(&machine, "~/task/held");
+    for only in ["run.exclusive", "git.lock"] {
+        machine.sh(&format!("cd ~/repo; preflight run --only {only} codex -C ../task")).expect(125);
+        machine.sh(&format!("cd ~/task; preflight run --only {only} codex -C ../repo")).expect(0);
+    }
+    machine.write("~/task/go", "");
+    assert_eq!(status_of(first), Some(0));
+    machine
+        .sh("touch -d yesterday ~/clone/.git/index.lock; preflight run --only git.lock codex -C ~/clone")
+        .expect(125);
+}
+
+#[test]
+fn an_agent_is_judged_in_the_repository_that_it_starts_in() {
+    let machine = with_repository("~", "true");
+    machine.codex("");
+    machine.sh("cd ~/repo; preflight run --only agent.trust codex exec task").expect(97);
+    machine.sh("cd; preflight run --only agent.trust codex exec task").expect(125);
+}
+
+#[test]
 fn the_checks_look_at_the_worktree() {
     let machine = with_repository("~/repo", "git worktree add -q ~/task");
     let report = machine.sh("cd ~/task; preflight --only run.exclusive --format json -v").expect(0).stdout;
@@ -61,7 +104,9 @@ fn each_work_tree_has_one_lock_for_all_its_folders() {
     machine.profile("");
     let first = started_in(&machine, "~/repo/api", "--receipt first.json", HOLD).spawn().unwrap();
     pid_in(&machine, "~/repo/api/held");
-    for (folder, status) in [("~/repo", 125), ("~/repo/web", 125), ("~/task/api", 0), ("~/repo/inner", 0)] {
+    for (folder, status) in
+        [("~/repo", 125), ("~/repo/web", 125), ("~/repo/.git", 125), ("~/task/api", 0), ("~/repo/inner", 0)]
+    {
         for options in ["", "--skip run.exclusive"] {
             Ran::of(&mut started_in(&machine, folder, options, "true")).expect(status);
         }

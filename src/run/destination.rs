@@ -1,0 +1,99 @@
+//! Where the program behind a command's wrappers works, and with what environment.
+
+use std::path::PathBuf;
+
+use super::{
+    invocation::{Invocation, Step},
+    launch,
+};
+use crate::{
+    Result,
+    agent::{Flags, Launch},
+    engine::EnvChange,
+    host::{Command, Env, fs},
+    profile::AgentName,
+};
+
+pub struct Destination {
+    /// The folder that the program is started in, from which the paths among its arguments start.
+    pub start: PathBuf,
+    /// The folder that it works in, which an agent's own flag may move.
+    pub folder: PathBuf,
+    /// Whether the command line leads away from the folder that the command starts in.
+    pub is_moved: bool,
+    /// What happens to the environment on the way, in order.
+    pub env: Vec<EnvChange>,
+    /// What could not be followed.
+    pub unknown: Vec<String>,
+}
+
+impl Destination {
+    /// It must be called as the run's user.
+    pub fn of(invocation: &Invocation, launch: &Launch) -> Self {
+        let origin = fs::canonical(&launch::folder(launch));
+        let mut found = Self {
+            start: origin.clone(),
+            folder: PathBuf::new(),
+            is_moved: false,
+            env: Vec::new(),
+            unknown: Vec::new(),
+        };
+        for step in &invocation.steps {
+            match step {
+                Step::Env(change) => found.env.push(change.clone()),
+                Step::Folder(folder) => found.start = fs::canonical(&found.start.join(folder)),
+                Step::Login(shell) => {
+                    if found.log_in(shell, launch.env.clone()).is_err() {
+                        found.unknown.push("what the login shell sets".into());
+                    }
+                }
+            }
+        }
+        let flags = Flags::new(&invocation.arguments);
+        let named = flags.value(invocation.agent().map_or(&[], folder_flags));
+        found.folder = named.map_or_else(|| found.start.clone(), |folder| fs::canonical(&found.start.join(folder)));
+        found.is_moved = found.folder != origin || found.start != origin;
+        found
+    }
+
+    /// Returns the agent's arguments, ending in one that names its folder in full if it takes such a flag. The checks
+    /// would otherwise look for the agent's project in the workspace itself.
+    pub fn flags(&self, agent: AgentName, arguments: &[String]) -> Vec<String> {
+        let mut flags = arguments.to_vec();
+        if let Some(flag) = folder_flags(agent).last() {
+            let end = flags.iter().position(|word| word == "--").unwrap_or(flags.len());
+            flags.insert(end, format!("{flag}={}", self.folder.display()));
+        }
+        flags
+    }
+
+    /// A login shell's files may set anything, so the shell is asked what they leave.
+    fn log_in(&mut self, shell: &str, mut env: Env) -> Result<()> {
+        self.env.iter().for_each(|change| change.apply_to(&mut env));
+        // The first NUL parts the variables from whatever those files print.
+        let script = r"printf '\0'; exec /usr/bin/env -0";
+        let output = Command::new(shell, &env).folder(&self.start).args(["-lc", script]).run()?;
+        let listing = output.success()?;
+        let variables: Vec<_> = listing.split('\0').skip(1).filter_map(|entry| entry.split_once('=')).collect();
+        if variables.is_empty() {
+            crate::bail!("{shell} ended before it ran its command");
+        }
+        self.env.push(EnvChange::Clear);
+        for (name, value) in variables {
+            if name == "PWD" {
+                self.start = fs::canonical(&self.start.join(value));
+            }
+            self.env.push(EnvChange::Set(name.into(), value.into()));
+        }
+        Ok(())
+    }
+}
+
+/// The flags that tell an agent to work in another folder.
+fn folder_flags(agent: AgentName) -> &'static [&'static str] {
+    match agent {
+        AgentName::Codex => &["-C", "--cd"],
+        AgentName::Opencode => &["--dir"],
+        AgentName::Claude | AgentName::Gemini => &[],
+    }
+}

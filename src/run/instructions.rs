@@ -1,0 +1,312 @@
+//! The files from which an agent takes instructions, rules and skills, each recorded as a digest.
+//!
+//! A file is listed if any version may read it, whatever the flags. That may part two runs that were alike, but it
+//! pools none that were not.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use regex::bytes::Regex;
+use serde_json::Value;
+
+use super::{destination::Destination, program::digest};
+use crate::{
+    Result,
+    agent::{Agent, Flags, Launch, workspace},
+    bail,
+    host::fs,
+    profile::AgentName,
+    text::{self, secret},
+};
+
+/// The limits on reading one agent's files. What lies beyond them is recorded as unknown.
+const MOST_BYTES: u64 = 64 << 20;
+const MOST_PATHS: usize = 20_000;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const DEEPEST: usize = 32;
+/// What programs write among the instructions. codex unpacks its built-in skills to `.system` when it first starts.
+const GENERATED: [&str; 5] = [".git", ".system", ".venv", "__pycache__", "node_modules"];
+
+/// The files and folders that an agent reads, parted by spaces.
+struct Sources {
+    /// In its own folder, in its folder under `/etc`, and in a project's `.AGENT`.
+    own: &'static str,
+    /// In the user's home.
+    home: &'static str,
+    /// In the run's folder and those above it.
+    project: &'static str,
+    /// Whether it looks above the top of the repository.
+    leaves_repository: bool,
+    /// Whether `@path` in a Markdown file brings in another.
+    imports: bool,
+}
+
+fn sources(agent: AgentName) -> Sources {
+    match agent {
+        AgentName::Claude => Sources {
+            own: "CLAUDE.md agent-memory agents commands hooks output-styles rules skills",
+            home: "",
+            project: "AGENTS.md CLAUDE.md CLAUDE.local.md",
+            leaves_repository: true,
+            imports: true,
+        },
+        AgentName::Codex => Sources {
+            own: "AGENTS.md AGENTS.override.md agents hooks.json instructions.md memories/memory_summary.md rules skills",
+            home: ".agents/skills",
+            project: ".agents/skills AGENTS.md AGENTS.override.md",
+            leaves_repository: false,
+            imports: false,
+        },
+        AgentName::Gemini => Sources {
+            own: "GEMINI.md agents commands extensions hooks policies skills system.md",
+            home: ".agents/skills",
+            project: ".agents/skills .geminiignore GEMINI.md",
+            leaves_repository: true,
+            imports: true,
+        },
+        AgentName::Opencode => Sources {
+            own: "AGENTS.md agent agents command commands mode modes plugin plugins skill skills tool tools",
+            home: ".agents/skills .claude/CLAUDE.md .claude/skills",
+            project: ".agents/skills .claude/skills AGENTS.md CLAUDE.md CONTEXT.md",
+            leaves_repository: true,
+            imports: false,
+        },
+    }
+}
+
+/// Returns a digest for each kind of file that is there. Files of one name in the run's folder and those above it
+/// share a digest, so that the depth of a worktree is no condition. It must be called as the run's user.
+pub fn of(
+    agent: &dyn Agent,
+    flags: &Flags,
+    destination: &Destination,
+    launch: &Launch,
+    unknown: &mut Vec<String>,
+) -> BTreeMap<String, String> {
+    let mut places = usual_places(agent, &destination.folder, launch);
+    places.extend(named_places(agent, flags, destination, launch));
+    let mut reader = Reader {
+        launch,
+        imports: sources(agent.name()).imports,
+        bytes_left: MOST_BYTES,
+        paths_left: MOST_PATHS,
+        deadline: Instant::now() + TIMEOUT,
+        seen: BTreeSet::new(),
+    };
+    let mut listings = BTreeMap::<String, String>::new();
+    let mut listed = BTreeSet::new();
+    for (name, path) in places {
+        // The home is often above the run's folder, and what is in it counts once.
+        if !listed.insert(path.clone()) {
+            continue;
+        }
+        reader.seen.clear();
+        if let Err(error) = reader.add(&path, "", 0, listings.entry(text::safe(&name)).or_default()) {
+            unknown.push(text::safe(&format!("the instructions of {} ({error})", agent.name())));
+            break;
+        }
+    }
+    let remote = agent.settings().merged["instructions"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    if remote.into_iter().any(|source| source.contains("://")) {
+        unknown.push(format!("the instructions that {} fetches", agent.name()));
+    }
+    listings.retain(|_, listing| !listing.is_empty());
+    listings.into_iter().map(|(name, listing)| (name, digest(listing.as_bytes()))).collect()
+}
+
+/// Lists where the agent looks unasked, each path with the name under which it is recorded.
+fn usual_places(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(String, PathBuf)> {
+    let (name, sources, settings) = (agent.name(), sources(agent.name()), &agent.settings().merged);
+    let mut places = Vec::new();
+    let mut add = |prefix: &str, folder: &Path, names: &str| {
+        places.extend(names.split_whitespace().map(|name| (format!("{prefix}{name}"), folder.join(name))));
+    };
+    let renamed = [&settings["project_doc_fallback_filenames"], &settings["context"]["fileName"]];
+    let renamed = renamed.into_iter().flat_map(strings).collect::<Vec<_>>().join(" ");
+    let mut homes = agent.state_folders();
+    if name == AgentName::Opencode {
+        homes.extend(launch.named_path("OPENCODE_CONFIG_DIR").into_iter().chain([launch.user.home.join(".opencode")]));
+    }
+    for home in &homes {
+        add("user/", home, sources.own);
+        add("user/", home, &renamed);
+        if name == AgentName::Claude {
+            let project =
+                workspace::project_of(folder).to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+            add("user/", &home.join("projects").join(project), "memory");
+        }
+    }
+    add("~/", &launch.user.home, sources.home);
+    let system = match name {
+        AgentName::Claude => "claude-code",
+        AgentName::Gemini => "gemini-cli",
+        _ => name.as_str(),
+    };
+    add("system/", &launch.sysconf.join(system), sources.own);
+    add("system/", &launch.sysconf.join(system).join(format!(".{name}")), sources.own);
+
+    let top = workspace::top_of(folder);
+    let own = format!(".{name}");
+    for above in folder.ancestors().take_while(|above| sources.leaves_repository || above.starts_with(&top)) {
+        add("project/", above, sources.project);
+        add("project/", above, &renamed);
+        add(&format!("project/{own}/"), &above.join(&own), sources.own);
+        // The settings that are recorded one by one are the workspace's.
+        let workspace = fs::canonical(&launch.workspace);
+        if above.starts_with(&workspace) && above != workspace {
+            let names = "config.toml opencode.json opencode.jsonc settings.json settings.local.json";
+            add(&format!("project/{own}/"), &above.join(&own), names);
+            add("project/", above, ".mcp.json opencode.json opencode.jsonc");
+        }
+    }
+    places
+}
+
+/// Lists what the agent's settings, flags and variables point to.
+fn named_places(
+    agent: &dyn Agent,
+    flags: &Flags,
+    destination: &Destination,
+    launch: &Launch,
+) -> Vec<(String, PathBuf)> {
+    let mut places = Vec::new();
+    for layer in agent.settings().iter() {
+        let mut named = Vec::new();
+        files_in("", &layer.tree, &mut named);
+        let beside = layer.path.as_deref().map_or(destination.start.as_path(), fs::folder_of);
+        for (key, path) in named {
+            let path = launch.user.expand(Path::new(path));
+            places.extend([beside, &destination.folder].map(|folder| (key.to_owned(), folder.join(&path))));
+        }
+    }
+    for folder in flags.values(&["--plugin-dir"]) {
+        places.push(("--plugin-dir".into(), destination.start.join(folder)));
+    }
+    if let Some(file) = agent.env().non_empty("GEMINI_SYSTEM_MD") {
+        places.push(("GEMINI_SYSTEM_MD".into(), destination.folder.join(launch.user.expand(Path::new(file)))));
+    }
+    places
+}
+
+/// Finds the paths in a setting, each with its key: codex's `model_instructions_file` and the like, and opencode's
+/// `instructions` and `{file:…}`.
+fn files_in<'a>(key: &'a str, value: &'a Value, found: &mut Vec<(&'a str, &'a str)>) {
+    match value {
+        _ if secret::is_secret_name(key) => {}
+        Value::Object(table) => table.iter().for_each(|(key, value)| files_in(key, value, found)),
+        Value::Array(items) => items.iter().for_each(|item| files_in(key, item, found)),
+        Value::String(text) => {
+            let references = text.split("{file:").skip(1).filter_map(|rest| rest.split_once('}'));
+            found.extend(references.map(|(path, _)| (key, path)));
+            let names_file = key.ends_with("_file") || matches!(key, "instructions" | "model_catalog_json");
+            if names_file && !text.is_empty() {
+                found.push((key, text));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn strings(value: &Value) -> impl Iterator<Item = &str> {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_str)
+}
+
+struct Reader<'a> {
+    launch: &'a Launch,
+    imports: bool,
+    bytes_left: u64,
+    paths_left: usize,
+    deadline: Instant,
+    /// The real paths that the current place has led to, since links and imports may go round in a circle.
+    seen: BTreeSet<PathBuf>,
+}
+
+impl Reader<'_> {
+    /// Adds a line to `listing` for each file at or below `path`, which is known there as `name`.
+    fn add(&mut self, path: &Path, name: &str, depth: usize, listing: &mut String) -> Result<()> {
+        self.count(depth)?;
+        // What the run's user cannot reach, the agent cannot either.
+        let Ok(Some(metadata)) = fs::metadata(path) else {
+            return if depth == 0 { self.add_matches(path, listing) } else { Ok(()) };
+        };
+        if !self.seen.insert(fs::canonical(path)) {
+            return Ok(());
+        }
+        if metadata.is_dir() {
+            for entry in fs::list(path)? {
+                let inner = entry.file_name().unwrap_or_default().to_string_lossy();
+                if !GENERATED.contains(&&*inner) {
+                    self.add(&entry, &format!("{name}/{inner}"), depth + 1, listing)?;
+                }
+            }
+        } else if metadata.is_file() {
+            let Some(left) = self.bytes_left.checked_sub(metadata.len()) else {
+                bail!("they are larger than {} MiB", MOST_BYTES >> 20)
+            };
+            self.bytes_left = left;
+            let content = fs::read(path)?.unwrap_or_default();
+            listing.push_str(&format!("{} {name}\n", text::sha256(&content)));
+            if self.imports && path.extension().is_none_or(|extension| extension == "md" || extension == "txt") {
+                self.add_imports(&content, path, depth, listing)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_imports(&mut self, content: &[u8], file: &Path, depth: usize, listing: &mut String) -> Result<()> {
+        static IMPORT: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?-u)(?:^|[\s*_(\[])@((?:\\ |[^\s#])+)").expect("a tested pattern"));
+        let real = fs::canonical(file);
+        for found in IMPORT.captures_iter(content) {
+            self.count(depth)?;
+            let written = String::from_utf8_lossy(&found[1]).replace("\\ ", " ");
+            let bare = written.trim_end_matches(['.', ',', ';', ':', '*', '_', ')', ']']);
+            for folder in BTreeSet::from([fs::folder_of(file), fs::folder_of(&real)]) {
+                let path = folder.join(self.launch.user.expand(Path::new(bare)));
+                if matches!(fs::metadata(&path), Ok(Some(found)) if found.is_file()) {
+                    self.add(&path, "@", depth + 1, listing)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the files that a pattern such as `docs/**/*.md` matches. The walk is our own, so that the limits hold.
+    fn add_matches(&mut self, pattern: &Path, listing: &mut String) -> Result<()> {
+        let is_plain = |path: &&Path| !path.to_string_lossy().contains(['*', '?']);
+        let Some(base) = pattern.ancestors().find(is_plain).filter(|base| *base != pattern) else { return Ok(()) };
+        let Ok(pattern) = glob::Pattern::new(&pattern.strip_prefix(base).unwrap_or(pattern).to_string_lossy()) else {
+            return Ok(());
+        };
+        let is_deep = pattern.as_str().contains('/');
+        let mut folders = vec![base.to_owned()];
+        while let Some(folder) = folders.pop() {
+            for (path, kind) in fs::list_with_types(&folder)? {
+                self.count(0)?;
+                let name = path.strip_prefix(base).unwrap_or(&path).to_string_lossy();
+                if !kind.is_dir() && pattern.matches(&name) {
+                    self.add(&path, &name, 1, listing)?;
+                } else if kind.is_dir() && is_deep && !GENERATED.iter().any(|generated| path.ends_with(generated)) {
+                    folders.push(path);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts one more path against the limits.
+    fn count(&mut self, depth: usize) -> Result<()> {
+        if self.paths_left == 0 || depth > DEEPEST {
+            bail!("they are more than {MOST_PATHS} files, or nested more than {DEEPEST} deep");
+        }
+        if Instant::now() > self.deadline {
+            bail!("reading them took more than {} s", TIMEOUT.as_secs());
+        }
+        self.paths_left -= 1;
+        Ok(())
+    }
+}
