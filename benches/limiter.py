@@ -91,7 +91,7 @@ def throughput() -> None:
 
 
 def start_up() -> None:
-    commands = {"bare": "true", "timeout": "timeout 10 true", "quota": "preflight quota run local -- true"}
+    commands = {"bare": "true", "timeout": "timeout 10 true", "quota": "preflight quota run local --tokens 1 -- true"}
     bare, timeout, quota = race(commands, env, runs=200).values()
     detail = f"adds {duration(quota - bare)}; `timeout 10 true` takes {duration(timeout)}"
     row("`quota run -- true` against timeout(1)", detail, (quota - bare) / timeout, at_most=3)
