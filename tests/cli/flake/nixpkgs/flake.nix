@@ -14,7 +14,9 @@
             derivation {
               inherit name system;
               builder = "/bin/bash";
-              args = [ "-ec" script ];
+              # Nix kills a builder once its output closes. Without the `exit`, bash would become the last command, and
+              # coreutils close their output just before they end.
+              args = [ "-ec" "${script}\nexit 0" ];
               PATH = builtins.concatStringsSep ":" (map (input: "${input}/bin") nativeBuildInputs ++ [ "/usr/bin" ]);
             };
           empty = name: runCommand name { } "mkdir $out";
