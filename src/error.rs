@@ -15,6 +15,18 @@ pub struct Error {
     /// It ended work that may already have changed the host.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut_short: bool,
+    /// It is for callers in the same process, and is neither sent nor shown.
+    #[serde(skip)]
+    pub(crate) kind: ErrorKind,
+}
+
+/// The causes that some caller treats specially. Callers match on this, and never on the words of a message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// A file that was given as a trace is something else.
+    NotATrace,
+    #[default]
+    Other,
 }
 
 /// What is said of a host whose apply or rollback did not come to its end.
@@ -22,7 +34,11 @@ pub const PARTLY_CHANGED: &str = "The host may be partly changed.";
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, cut_short: false }
+        Self { message: message.into(), hint: None, cut_short: false, kind: ErrorKind::Other }
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
