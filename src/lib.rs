@@ -19,6 +19,7 @@ pub mod engine;
 pub mod error;
 pub mod fleet;
 pub mod host;
+pub mod meter;
 pub mod profile;
 pub mod quota;
 pub mod rehearse;

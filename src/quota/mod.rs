@@ -58,7 +58,6 @@ mod request;
 mod rule;
 mod status;
 mod store;
-pub(crate) mod usage;
 
 use std::{
     fmt,
@@ -75,6 +74,7 @@ pub use permit::Permit;
 pub(crate) use presence::Presence;
 pub(crate) use request::Owner;
 pub use request::Request;
+pub(crate) use rule::Part;
 use rule::{Limits, Operation, Outcome, micros};
 pub(crate) use status::Health;
 pub use status::{Budget, Caller, Status};

@@ -12,9 +12,8 @@ use std::{
 
 use super::{
     Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY, Shared,
-    rule::{Call, Limits, Operation, Outcome, micros},
+    rule::{Call, Limits, Operation, Outcome, Part, micros},
     store::{PATIENCE, Timeouts},
-    usage::Used,
 };
 
 /// The right to make one call. It holds a slot until it is settled or dropped, or its process dies.
@@ -83,7 +82,7 @@ impl Permit {
     }
 
     /// Ends a call with the usage that was read from its output.
-    pub(crate) fn settle_metered(mut self, Used { parts, is_complete }: Used) -> Result<(), Error> {
+    pub(crate) fn settle_metered(mut self, parts: Vec<Part>, is_complete: bool) -> Result<(), Error> {
         self.end_with(&Operation::Settle { id: self.lease(), parts, is_complete })
     }
 

@@ -27,10 +27,8 @@ use crate::{
     cli::complain,
     error::Doing,
     host::{Env, command::Ending},
-    quota::{
-        Owner, Permit, Presence, Quota,
-        usage::{History, Meter, RateLimited, Used},
-    },
+    meter::{History, Meter, RateLimited, Used},
+    quota::{Owner, Permit, Presence, Quota},
     run::{errand::patiently, invocation::Invocation, tree::Tree},
 };
 
@@ -87,7 +85,7 @@ impl Args {
         if used.tokens() == 0 && matches!(ending, Ending::Exited(0)) {
             used.is_complete = false;
         }
-        permit.settle_metered(used).unwrap_or_else(|error| quota.complain(error));
+        permit.settle_metered(used.parts, used.is_complete).unwrap_or_else(|error| quota.complain(error));
 
         let mut status = match ending {
             Ending::Exited(status) => status as u8,

@@ -15,7 +15,7 @@ use memchr::memmem;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::rule::Part;
+use crate::quota::Part;
 
 /// A longer line is passed over.
 const LONGEST_LINE: usize = 64 << 20;
