@@ -30,12 +30,7 @@ impl Install {
     }
 
     pub fn npm_package(&self) -> &'static str {
-        match self.agent {
-            AgentName::Claude => "@anthropic-ai/claude-code",
-            AgentName::Codex => "@openai/codex",
-            AgentName::Gemini => "@google/gemini-cli",
-            AgentName::Opencode => "opencode-ai",
-        }
+        self.agent.spec().npm_package
     }
 
     /// Starting an agent takes far longer than all the checks, so its files are asked first.

@@ -19,6 +19,7 @@ mod problem;
 mod repository;
 mod server;
 mod shape;
+mod spec;
 mod tool;
 pub mod workspace;
 
@@ -37,6 +38,7 @@ use repository::Repository;
 use serde_json::Value;
 pub use server::{Adjustment, Garbled, Server, Transport};
 use shape::Shape;
+pub use spec::Spec;
 pub use tool::{Offer, Tool};
 
 use crate::{change::Fix, host::Env, profile::AgentName};
@@ -189,11 +191,17 @@ pub type Export<'a> = &'a dyn Fn(&str, &str) -> Fix;
 
 /// Reads an agent's configuration. It need not be installed.
 pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Box<dyn Agent> {
-    match install.agent {
-        AgentName::Claude => Box::new(claude::Claude::load(install, launch, flags)),
-        AgentName::Codex => Box::new(codex::Codex::load(install, launch, flags)),
-        AgentName::Gemini => Box::new(gemini::Gemini::load(install, launch, flags)),
-        AgentName::Opencode => Box::new(opencode::Opencode::load(install, launch, flags)),
+    (install.agent.spec().load)(install, launch, flags)
+}
+
+impl AgentName {
+    pub fn spec(self) -> &'static Spec {
+        match self {
+            Self::Claude => &claude::spec::SPEC,
+            Self::Codex => &codex::spec::SPEC,
+            Self::Gemini => &gemini::spec::SPEC,
+            Self::Opencode => &opencode::spec::SPEC,
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod account;
 mod permissions;
 mod policy;
 mod servers;
+pub(super) mod spec;
 mod state;
 mod validate;
 

@@ -4,6 +4,7 @@ mod account;
 mod duplicates;
 mod sandbox;
 mod servers;
+pub(super) mod spec;
 mod trust;
 mod validate;
 

@@ -4,6 +4,7 @@ mod account;
 mod environment;
 mod permissions;
 mod servers;
+pub(super) mod spec;
 mod trust;
 mod validate;
 

@@ -4,6 +4,7 @@ mod account;
 mod files;
 mod permissions;
 mod servers;
+pub(super) mod spec;
 mod validate;
 
 use std::{
