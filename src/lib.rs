@@ -9,6 +9,7 @@
 compile_error!("preflight runs on Linux only");
 
 pub mod agent;
+pub mod api;
 pub mod catalogue;
 pub mod change;
 pub mod check;

@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    model::{Request, Tool},
-    step::Outcome,
-};
+use super::step::Outcome;
+use crate::api::{ModelRequest, ToolDefinition};
 use crate::check::Status;
 
 pub const CHECK: &str = "model.output-cap";
@@ -41,9 +39,9 @@ pub fn describe(cap: Option<u64>) -> String {
     cap.map_or("no output cap".into(), |cap| format!("an output cap of {cap}"))
 }
 
-pub fn on_the_wire(request: &Request) -> Value {
+pub fn on_the_wire(request: &ModelRequest) -> Value {
     json!({
-        "dialect": request.dialect, "model": request.model, "streamed": request.streamed,
-        "output_cap": request.output_cap, "tools": request.tools.iter().map(Tool::full_name).collect::<Vec<_>>(),
+        "dialect": request.api, "model": request.model, "streamed": request.streamed,
+        "output_cap": request.output_cap, "tools": request.tools.iter().map(ToolDefinition::full_name).collect::<Vec<_>>(),
     })
 }

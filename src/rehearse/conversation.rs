@@ -8,12 +8,15 @@ use std::{
 
 use serde_json::Value;
 
-use super::{
-    example,
-    model::{Listener, Reply, Request, Turn},
+use super::example;
+use crate::api::{
+    ModelReply, ModelRequest,
+    server::PendingRequest,
+    server::{self, ModelServer},
 };
 use crate::{
     Result,
+    error::Doing,
     host::{
         Command,
         command::Ending,
@@ -29,18 +32,18 @@ const MOST_IDLE_REQUESTS: usize = 50;
 const KEPT_OUTPUT: usize = 256 << 10;
 
 enum Event {
-    Asked(Box<Turn>),
+    Asked(Box<PendingRequest>),
     Exited(Ending, Vec<u8>, Vec<u8>),
 }
 
 pub struct Conversation {
-    _listeners: Vec<Listener>,
+    _listeners: Vec<ModelServer>,
     events: Receiver<Event>,
     pid: i32,
     timeout: Duration,
     deadline: Instant,
     /// Those that have been answered.
-    pub requests: Vec<Request>,
+    pub requests: Vec<ModelRequest>,
     dismissed: usize,
     ended: Option<Ended>,
 }
@@ -95,9 +98,11 @@ impl Conversation {
         let (sender, events) = mpsc::channel();
         let listen = |&port: &u16| {
             let sender = sender.clone();
-            Listener::on(port, move |turn| drop(sender.send(Event::Asked(turn.into()))))
+            let parse = |body: &str| serde_json::from_str(&text::json::without_lone_surrogates(body));
+            ModelServer::start(server::bind(port)?, parse, move |turn| drop(sender.send(Event::Asked(turn.into()))))
         };
-        let _listeners = ports.iter().map(listen).collect::<Result<_>>()?;
+        let _listeners =
+            ports.iter().map(listen).collect::<std::io::Result<_>>().doing(|| "cannot start the scripted model")?;
         let child = command.enclosed().timeout(timeout * 2).start()?;
         let pid = child.pid();
         super::in_background(move || {
@@ -110,7 +115,7 @@ impl Conversation {
 
     /// The next request that offers tools, or `None` once the program has ended. Those for a title, a route or a
     /// summary are answered on the way.
-    pub fn next(&mut self) -> Option<Turn> {
+    pub fn next(&mut self) -> Option<PendingRequest> {
         while self.ended.is_none() {
             match self.events.recv_timeout(self.deadline.saturating_duration_since(Instant::now())) {
                 Ok(Event::Exited(ending, stdout, stderr)) => {
@@ -133,20 +138,20 @@ impl Conversation {
         self.ended.as_ref()
     }
 
-    pub fn answer(&mut self, turn: Turn, reply: Reply) {
+    pub fn answer(&mut self, turn: PendingRequest, reply: ModelReply) {
         let request = turn.answer(reply);
-        self.requests.push(Request { body: Value::Null, results: Vec::new(), ..request });
+        self.requests.push(ModelRequest { results: Vec::new(), ..request });
     }
 
     /// Says that the work is done, in the form that was asked for.
-    pub fn dismiss(&mut self, turn: Turn) {
+    pub fn dismiss(&mut self, turn: PendingRequest) {
         self.dismissed += 1;
         let text = turn.request.reply_schema.as_ref().map(|schema| example::of(schema).to_string());
-        self.answer(turn, Reply::text(text.unwrap_or("Done.".into())));
+        self.answer(turn, ModelReply::Text(text.unwrap_or("Done.".into())));
     }
 
     /// Dismisses every request until the program ends.
-    pub fn finish(mut self) -> (Vec<Request>, Ended) {
+    pub fn finish(mut self) -> (Vec<ModelRequest>, Ended) {
         loop {
             if let Some(turn) = self.next() {
                 self.dismiss(turn);

@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::model::url;
-use crate::{host::Env, profile::AgentName};
+use crate::{api::server::url, host::Env, profile::AgentName};
 
 /// Where client libraries look for an endpoint, the agent that reads it too, and the path that it must end in.
 const VARIABLES: [(&str, AgentName, &str); 9] = [

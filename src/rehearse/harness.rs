@@ -6,10 +6,10 @@ use super::{
     cap::{self, Need},
     conversation::{Conversation, Ended, How},
     endpoint, explain,
-    model::Request,
     plan::{DUMMY_KEY, Plan},
     step::{Outcome, Step},
 };
+use crate::api::ModelRequest;
 use crate::{
     check::{Finding, Status},
     host::{Command, Env, command::Ending},
@@ -85,7 +85,7 @@ fn judge_silence(ended: &Ended, subject: &str) -> Finding {
 
 /// For each model, the request that says most about its cap. A title or a health check has a small cap on purpose, and
 /// no tools. So of requests with tools the lowest cap counts, and if there are none, the highest.
-fn working_requests(requests: &[Request]) -> impl Iterator<Item = &Request> {
+fn working_requests(requests: &[ModelRequest]) -> impl Iterator<Item = &ModelRequest> {
     let with_tools = requests.iter().any(|request| !request.tools.is_empty());
     let mut working: Vec<_> = requests.iter().filter(|request| request.tools.is_empty() != with_tools).collect();
     working.sort_by_key(|request| request.output_cap.unwrap_or(u64::MAX));
@@ -95,7 +95,7 @@ fn working_requests(requests: &[Request]) -> impl Iterator<Item = &Request> {
     working.into_iter().map(|request| (&request.model, request)).collect::<BTreeMap<_, _>>().into_values()
 }
 
-fn judge_cap(request: &Request, plan: &Plan, subject: &str) -> Finding {
+fn judge_cap(request: &ModelRequest, plan: &Plan, subject: &str) -> Finding {
     let enough = || Outcome::pass(format!("Its requests carry {}.", cap::describe(request.output_cap)));
     let outcome = Need(plan.output_tokens).judge(request.output_cap).unwrap_or_else(enough);
     let finding = outcome.seen(cap::on_the_wire(request)).of(Step::Write, &format!("{subject}/{}", request.model));

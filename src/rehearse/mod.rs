@@ -13,7 +13,6 @@ mod example;
 mod explain;
 mod harness;
 mod job;
-pub mod model;
 mod plan;
 pub mod probe;
 mod repository;

@@ -1,9 +1,8 @@
 //! A root VM with many faults at once and the real agents: one check names them all, and one apply cures them.
 
-use preflight::rehearse::model::{Model, Reply};
 use serde_json::{Value, json};
 
-use crate::support::{Disk, Machine, Ran, assert_same, throwaway};
+use crate::support::{Disk, Machine, Model, Ran, assert_same, throwaway};
 
 const QUOTA_STATE: &str = ".artifacts/quota/provider-state.json";
 
@@ -49,7 +48,7 @@ fn failures(ran: &Ran) -> Vec<String> {
 }
 
 fn names_and_cures_every_fault(codex: &str) {
-    let model = Model::start(|_| Reply::text("Done.")).unwrap();
+    let model = Model::saying("Done.");
     let m = stage(codex, &model);
     let bakeoff = |command| m.preflight(&[command, "-p", "bakeoff", "--format", "json"]);
     let claude = || m.sh("claude -p --dangerously-skip-permissions hello");

@@ -12,10 +12,10 @@ use super::{
     cap,
     conversation::{Conversation, How},
     endpoint, explain,
-    model::{BYTES_PER_TOKEN, Call, Reply, Turn},
     plan::{Plan, Role},
     step::{Outcome, Step},
 };
+use crate::api::{BYTES_PER_TOKEN, ModelCall, ModelReply, server::PendingRequest};
 use crate::{
     Result,
     check::{Finding, Status},
@@ -34,7 +34,7 @@ struct Job<'a> {
     env: &'a Env,
     talk: Conversation,
     /// The request that awaits the next step. `None` once the agent has ended.
-    turn: Option<Turn>,
+    turn: Option<PendingRequest>,
     toolbox: Toolbox,
     file: PathBuf,
     findings: Vec<Finding>,
@@ -86,10 +86,10 @@ impl Job<'_> {
     }
 
     /// Has the model make these calls, and returns their results, or what the agent did instead of sending any.
-    fn call(&mut self, calls: impl IntoIterator<Item = Call>) -> Result<String, String> {
+    fn call(&mut self, calls: impl IntoIterator<Item = ModelCall>) -> Result<String, String> {
         let earlier = self.turn.as_ref().map_or(0, |turn| turn.request.results.len());
         if let Some(turn) = self.turn.take() {
-            self.talk.answer(turn, Reply::Calls(calls.into_iter().collect()));
+            self.talk.answer(turn, ModelReply::Calls(calls.into_iter().collect()));
         }
         self.turn = self.talk.next();
         match &self.turn {
@@ -106,7 +106,7 @@ impl Job<'_> {
     }
 
     fn start(&mut self) -> Outcome {
-        let Some(Turn { request, .. }) = &self.turn else {
+        let Some(PendingRequest { request, .. }) = &self.turn else {
             let asked = !self.talk.requests.is_empty();
             let when = if asked { ", and never offered the model a tool" } else { ", and never called the model" };
             return Outcome::fail(self.ending(when));

@@ -8,10 +8,10 @@ use std::{
 use serde_json::json;
 
 use super::Job;
+use crate::api::ToolDefinition;
 use crate::{
     check::Status,
     rehearse::{
-        model::Tool,
         plan::{Behind, Server},
         probe::{ANSWER, Id, Record, Trouble},
         step::{Outcome, Step},
@@ -33,7 +33,7 @@ impl<'a> Job<'a> {
     }
 
     /// Those that change something if there are any, since an agent may let the others through unasked.
-    fn tools_to_try(&self, id: Id) -> Vec<Tool> {
+    fn tools_to_try(&self, id: Id) -> Vec<ToolDefinition> {
         let acting = self.toolbox.marked(&id.mark(false));
         if acting.is_empty() { self.toolbox.marked(&id.mark(true)) } else { acting }
     }
@@ -64,7 +64,7 @@ impl<'a> Job<'a> {
         let offered = [false, true].map(|read_only| self.toolbox.marked(&id.mark(read_only))).concat();
         let record = id.record();
         let seen = json!({
-            "tools": offered.iter().map(Tool::full_name).collect::<Vec<_>>(),
+            "tools": offered.iter().map(ToolDefinition::full_name).collect::<Vec<_>>(),
             "variables": record.as_ref().map(|record| &record.variables),
         });
         let fail = |message: String| Outcome::fail(message).cause("mcp.starts");
@@ -92,7 +92,7 @@ impl<'a> Job<'a> {
     }
 
     /// Names the first tool whose call reaches the probe, or else quotes the first refusal.
-    fn reach(&mut self, tools: &[Tool]) -> Result<String, String> {
+    fn reach(&mut self, tools: &[ToolDefinition]) -> Result<String, String> {
         let mut first_refusal = None;
         for tool in tools.iter().take(MOST_TRIED) {
             match self.call([self.toolbox.call(tool, json!({}))]) {

@@ -4,65 +4,65 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::rehearse::{
-    example,
-    model::{Call, Request, Tool, ToolKind},
-    probe::MARK,
-};
+use crate::api::{ModelCall, ModelRequest, ToolDefinition, ToolKind};
+use crate::rehearse::{example, probe::MARK};
 
 /// The tools that the model may call.
 #[derive(Default)]
 pub struct Toolbox {
-    pub tools: Vec<Tool>,
+    pub tools: Vec<ToolDefinition>,
     /// In codex's code mode, the one that runs the JavaScript which calls all the others.
-    script: Option<Tool>,
+    script: Option<ToolDefinition>,
 }
 
 /// A script is otherwise left running after 30 s, and its output cut at 10,000 tokens.
 const PRAGMA: &str = r#"// @exec: {"yield_time_ms": 3600000, "max_output_tokens": 100000}"#;
 
 impl Toolbox {
-    pub fn of(request: &Request) -> Self {
+    pub fn of(request: &ModelRequest) -> Self {
         let script = request.tool("exec").filter(|tool| tool.kind == ToolKind::Custom).cloned();
         Self { tools: request.tools.clone(), script }
     }
 
     /// The call that brings out the tools which the request left out, if it may have.
-    pub fn search(&self) -> Option<Call> {
+    pub fn search(&self) -> Option<ModelCall> {
         if let Some(script) = &self.script {
             let entry = format!(r#"[tool.name, tool.description.match(/{MARK} \d+ \w+\./)?.[0] ?? ""]"#);
             return Some(run(script, &format!(r#"text(ALL_TOOLS.map(tool => "\ntool:" + {entry}).join(""))"#)));
         }
         let search = self.tools.iter().find(|tool| tool.kind == ToolKind::Search || tool.name == "ToolSearch")?;
         let limit = if search.kind == ToolKind::Search { "limit" } else { "max_results" };
-        Some(Call { tool: search.clone(), input: json!({"query": MARK, limit: 1000}) })
+        Some(ModelCall { tool: search.clone(), input: json!({"query": MARK, limit: 1000}) })
     }
 
     /// Takes in what a [search](Self::search) found.
-    pub fn learn(&mut self, next: &Request, result: &str) {
+    pub fn learn(&mut self, next: &ModelRequest, result: &str) {
         let listed = result.lines().filter_map(|line| line.strip_prefix("tool:")?.split_once(','));
-        let nested =
-            |(name, mark): (&str, &str)| Tool { name: name.into(), description: mark.into(), ..Tool::default() };
+        let nested = |(name, mark): (&str, &str)| ToolDefinition {
+            name: name.into(),
+            description: mark.into(),
+            ..ToolDefinition::default()
+        };
         self.tools = if self.script.is_some() { listed.map(nested).collect() } else { next.tools.clone() };
     }
 
-    pub fn marked(&self, mark: &str) -> Vec<Tool> {
+    pub fn marked(&self, mark: &str) -> Vec<ToolDefinition> {
         self.tools.iter().filter(|tool| tool.description.contains(mark)).cloned().collect()
     }
 
     /// With whatever else its schema requires.
-    pub fn call(&self, tool: &Tool, given: Value) -> Call {
+    pub fn call(&self, tool: &ToolDefinition, given: Value) -> ModelCall {
         let input = match (example::of(&tool.schema), given) {
             (Value::Object(required), Value::Object(given)) => required.into_iter().chain(given).collect(),
             (_, given) => given,
         };
         match &self.script {
             Some(script) => run(script, &format!("const r = await tools.{}({input}); text(r?.output ?? r)", tool.name)),
-            None => Call { tool: tool.clone(), input },
+            None => ModelCall { tool: tool.clone(), input },
         }
     }
 
-    pub fn shell(&self, command: &str) -> Option<Call> {
+    pub fn shell(&self, command: &str) -> Option<ModelCall> {
         self.tools.iter().find_map(|tool| {
             let given = match &*tool.name {
                 "exec_command" => json!({"cmd": command, "yield_time_ms": 30_000}),
@@ -75,7 +75,7 @@ impl Toolbox {
     }
 
     /// Makes a new file in one call. `content` ends in a line end.
-    pub fn write(&self, path: &Path, content: &str) -> Option<Call> {
+    pub fn write(&self, path: &Path, content: &str) -> Option<ModelCall> {
         let patch = || {
             let added: String = content.lines().map(|line| format!("+{line}\n")).collect();
             format!("*** Begin Patch\n*** Add File: {}\n{added}*** End Patch\n", path.display())
@@ -98,6 +98,6 @@ impl Toolbox {
     }
 }
 
-fn run(script: &Tool, code: &str) -> Call {
-    Call { tool: script.clone(), input: format!("{PRAGMA}\n{code}").into() }
+fn run(script: &ToolDefinition, code: &str) -> ModelCall {
+    ModelCall { tool: script.clone(), input: format!("{PRAGMA}\n{code}").into() }
 }

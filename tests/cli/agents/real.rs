@@ -2,10 +2,14 @@
 
 use std::{collections::BTreeMap, fs};
 
-use preflight::rehearse::model::{Call, Model, Reply, Request};
 use serde_json::json;
 
-use crate::support::{Machine, agents::SERVER, throwaway};
+use crate::support::{
+    Machine, Model,
+    agents::SERVER,
+    api::{ModelCall, ModelReply, ModelRequest},
+    throwaway,
+};
 
 /// What the launcher has. Each agent passes some of these on.
 const VARIABLES: [(&str, &str); 7] = [
@@ -136,7 +140,7 @@ const OPENCODE: Real = Real {
 };
 
 /// Commits through the shell tool, then calls the tool of server `a`.
-fn script(request: &Request) -> Reply {
+fn script(request: &ModelRequest) -> ModelReply {
     let command = "git commit -qm made --allow-empty";
     let shells = ["exec_command", "Bash", "run_shell_command", "bash"];
     let call = match request.results.len() {
@@ -151,7 +155,9 @@ fn script(request: &Request) -> Reply {
             .map(|tool| (tool, json!({}))),
         _ => None,
     };
-    call.map_or(Reply::text("Done."), |(tool, input)| Reply::Calls(vec![Call { tool: tool.clone(), input }]))
+    call.map_or(ModelReply::Text("Done.".into()), |(tool, input)| {
+        ModelReply::Calls(vec![ModelCall { tool: tool.clone(), input }])
+    })
 }
 
 fn machine_with(real: &Real, model: &Model) -> Machine {
@@ -186,7 +192,7 @@ fn take_seen(machine: &Machine) -> BTreeMap<String, Vec<String>> {
 }
 
 fn compare(real: &Real) {
-    let model = Model::start(script).unwrap();
+    let model = Model::scripted(script);
     let mut machine = machine_with(real, &model);
     let server = SERVER.replace(
         "    *'\"id\":'*)",
@@ -215,7 +221,7 @@ fn compare(real: &Real) {
     assert!(results.last().is_some_and(|result| result.contains("WORKED")), "{results:?}\n{ran:?}");
     assert_eq!(machine.sh("git log --format=%s").stdout, "made\n", "{results:?}");
 
-    let (machine, (path, samples)) = (machine_with(real, &Model::start(|_| Reply::text("")).unwrap()), real.samples);
+    let (machine, (path, samples)) = (machine_with(real, &Model::saying("")), real.samples);
     for sample in samples {
         machine.write(path, sample);
         let passes = machine.preflight(&["check", "--only", "agent.config"]).status == 0;

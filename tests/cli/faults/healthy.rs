@@ -1,9 +1,7 @@
 //! Machines and repositories that are unusual and sound, on which no check may raise an alarm.
 
-use preflight::rehearse::model::{Model, Reply};
-
 use super::{mcp::LAB_JSON, mcp_remote::streamable};
-use crate::support::{Machine, binary, throwaway};
+use crate::support::{Machine, Model, binary, throwaway};
 
 const IDENTITY: &str = "[user]\n\tname = Tester\n\temail = tester@example.com\n";
 
@@ -139,7 +137,7 @@ fn assert_ready(m: &Machine, judged: &[&str], excused: &[&str]) {
 
 /// The system's own `/etc` and programs, four real agents, and a clone, all of them `user`'s.
 fn virtual_machine_is_ready_for(user: &str) {
-    let model = Model::start(|_| Reply::text("Done.")).unwrap();
+    let model = Model::saying("Done.");
     let mut m = with_repository(IDENTITY, "git clone -q ../origin .");
     ["codex", "claude", "gemini", "opencode"].iter().for_each(|name| m.real_agent("agents", name));
     m.server("lab", "");

@@ -2,10 +2,14 @@
 
 use std::process::Command;
 
-use preflight::rehearse::model::{Dialect, Model, Reply};
+use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use crate::support::{Ran, throwaway, tools};
+use crate::support::{
+    Model, Ran,
+    api::{Api, ModelCall, ModelReply, ToolDefinition, server},
+    throwaway, tools,
+};
 
 fn post(model: &Model, path: &str, body: &str) -> (u16, String) {
     let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
@@ -14,8 +18,8 @@ fn post(model: &Model, path: &str, body: &str) -> (u16, String) {
 }
 
 #[test]
-fn every_dialect_gives_the_same_request() {
-    let model = Model::start(|_| Reply::text("Done.")).unwrap();
+fn every_api_gives_the_same_request() {
+    let model = Model::saying("Done.");
     let requests = [
         (
             "/anthropic/v1/messages?beta=true",
@@ -44,18 +48,20 @@ fn every_dialect_gives_the_same_request() {
         assert!(status == 200 && answer.contains("Done."), "{path}: {answer}");
     }
     let seen = model.requests();
-    let dialects: Vec<_> = seen.iter().map(|request| request.dialect).collect();
-    assert_eq!(dialects, [Dialect::Messages, Dialect::Responses, Dialect::Chat, Dialect::Gemini]);
+    let apis: Vec<_> = seen.iter().map(|request| request.api).collect();
+    assert_eq!(apis, [Api::Messages, Api::Responses, Api::Chat, Api::Gemini]);
     for request in seen {
-        assert_eq!((&*request.model, request.output_cap, request.key.as_deref()), ("m", Some(7), Some("k")));
+        assert_eq!((&*request.model, request.output_cap), ("m", Some(7)));
+        assert_eq!(request.head.headers["authorization"], "Bearer k");
         assert!(request.tool("t").is_some() && request.results == ["r"], "{request:?}");
     }
 }
 
 #[test]
 fn bad_requests_are_refused_and_the_model_lives_on() {
-    let refusal = Reply::Refusal { status: 429, message: "Slow down.".into(), retry_after: Some(1) };
-    let model = Model::start(move |_| refusal.clone()).unwrap();
+    let model = Model::handling(|pending| {
+        pending.respond(server::error(StatusCode::TOO_MANY_REQUESTS, "Slow down."));
+    });
     assert_eq!(post(&model, "/v1/messages", "{").0, 400);
     assert_eq!(post(&model, "/v1/messages", &"[".repeat(100_000)).0, 400);
     assert_eq!(post(&model, "/v1/embeddings", "{}").0, 404);
@@ -66,11 +72,13 @@ fn bad_requests_are_refused_and_the_model_lives_on() {
 #[ignore = "needs root and the providers' Python libraries"]
 fn the_providers_own_libraries_read_its_answers() {
     throwaway(|| {
-        let model = Model::start(|request| match &*request.model {
-            "talks" => Reply::text("Héllo."),
-            _ => Reply::call("write", json!({"content": "a long report"})),
-        })
-        .unwrap();
+        let model = Model::scripted(|request| match &*request.model {
+            "talks" => ModelReply::Text("Héllo.".into()),
+            _ => ModelReply::Calls(vec![ModelCall {
+                tool: ToolDefinition { name: "write".into(), ..ToolDefinition::default() },
+                input: json!({"content": "a long report"}),
+            }]),
+        });
         let mut python = Command::new(tools().join("clients/bin/python"));
         let ran = Ran::of(python.args(["-c", include_str!("clients.py"), &model.url()])).expect(0);
         assert_eq!(ran.stdout.lines().count(), 6);

@@ -1,8 +1,11 @@
 //! A scratch machine for each test.
 
 pub mod agents;
+#[path = "../../../src/api/mod.rs"]
+pub mod api;
 mod disk;
 pub mod http;
+mod model;
 mod picture;
 mod sshd;
 mod throwaway;
@@ -22,6 +25,7 @@ use std::{
 };
 
 pub use disk::Disk;
+pub use model::Model;
 pub use picture::{Picture, assert_same};
 use serde_json::Value;
 pub use sshd::Sshd;

@@ -1,35 +1,33 @@
-//! What a client asked, whatever its dialect.
+//! What a client asked, whichever API it used.
 
+use hyper::http::request::Parts;
 use serde_json::Value;
 
-use super::Dialect;
+use super::Api;
 
 #[derive(Debug, Clone)]
-pub struct Request {
-    pub dialect: Dialect,
-    pub path: String,
-    /// The key that it presented.
-    pub key: Option<String>,
+pub struct ModelRequest {
+    pub api: Api,
+    pub head: Parts,
     pub model: String,
     pub streamed: bool,
     /// `max_tokens`, or its like.
     pub output_cap: Option<u64>,
     /// Those that a search has found are included.
-    pub tools: Vec<Tool>,
+    pub tools: Vec<ToolDefinition>,
     /// The results of the conversation's tool calls, the oldest first.
     pub results: Vec<String>,
     /// The JSON Schema that the reply's text must follow.
     pub reply_schema: Option<Value>,
-    pub body: Value,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Tool {
+pub struct ToolDefinition {
     pub kind: ToolKind,
     pub namespace: Option<String>,
     pub name: String,
     pub description: String,
-    /// Of its arguments.
+    /// The JSON Schema of its arguments.
     pub schema: Value,
 }
 
@@ -44,37 +42,21 @@ pub enum ToolKind {
     Search,
 }
 
-impl Request {
-    pub(super) fn read(dialect: Dialect, path: &str, key: Option<String>, body: Value) -> Self {
-        let mut request = Self {
-            dialect,
-            path: path.into(),
-            key,
-            model: string(&body["model"]),
-            streamed: body["stream"] == true,
-            output_cap: None,
-            tools: Vec::new(),
-            results: Vec::new(),
-            reply_schema: None,
-            body: Value::Null,
-        };
-        dialect.wire().read(&body, &mut request);
-        Self { body, ..request }
-    }
-
-    pub fn tool(&self, name: &str) -> Option<&Tool> {
+impl ModelRequest {
+    pub fn tool(&self, name: &str) -> Option<&ToolDefinition> {
         self.tools.iter().find(|tool| tool.name == name)
     }
 }
 
-impl Tool {
-    /// From an object with a `name` and a `description`.
-    pub(super) fn declared(declaration: &Value, schema: &Value) -> Self {
-        let (name, description) = (string(&declaration["name"]), string(&declaration["description"]));
+impl ToolDefinition {
+    /// Reads an object with a `name` and a `description`.
+    pub(super) fn parse(declaration: &Value, schema: &Value) -> Self {
+        let name = string(&declaration["name"]);
+        let description = string(&declaration["description"]);
         Self { name, description, schema: schema.clone(), ..Self::default() }
     }
 
-    /// With its namespace.
+    /// Returns its name, led by its namespace.
     pub fn full_name(&self) -> String {
         match self.namespace.as_deref() {
             None | Some("functions") => self.name.clone(),
@@ -91,7 +73,7 @@ pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-/// The text of a content field, which every dialect allows to be a string or a list of parts.
+/// Returns the text of a content field, which every API allows to be a string or a list of parts.
 pub(super) fn text(content: &Value) -> String {
     match content {
         Value::Null => String::new(),

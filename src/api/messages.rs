@@ -3,39 +3,40 @@
 use serde_json::{Value, json};
 
 use super::{
-    Answer, Request, Tool, Wire,
-    reply::Part,
+    Completion, ModelRequest, ToolDefinition, WireFormat,
+    reply::ContentPart,
     request::{items, text},
 };
 
 pub(super) struct Messages;
 
-impl Wire for Messages {
-    fn read(&self, body: &Value, request: &mut Request) {
+impl WireFormat for Messages {
+    fn read(&self, body: &Value, request: &mut ModelRequest) {
         request.output_cap = body["max_tokens"].as_u64();
-        request.tools = items(&body["tools"]).map(|tool| Tool::declared(tool, &tool["input_schema"])).collect();
+        request.tools = items(&body["tools"]).map(|tool| ToolDefinition::parse(tool, &tool["input_schema"])).collect();
         let blocks = items(&body["messages"]).flat_map(|message| items(&message["content"]));
         request.results =
             blocks.filter(|block| block["type"] == "tool_result").map(|block| text(&block["content"])).collect();
         request.reply_schema = body.pointer("/output_config/format/schema").cloned();
     }
 
-    fn whole(&self, answer: &Answer) -> Value {
+    fn body(&self, completion: &Completion) -> Value {
         json!({
-            "id": format!("msg_{}", answer.id), "type": "message", "role": "assistant", "model": answer.model,
-            "content": answer.parts.iter().map(|part| block(part, &part.text, part.arguments())).collect::<Value>(),
-            "stop_reason": answer.stop_reason("max_tokens", "tool_use", "end_turn"), "stop_sequence": null,
-            "usage": {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens},
+            "id": format!("msg_{}", completion.id), "type": "message", "role": "assistant", "model": completion.model,
+            "content": completion.parts.iter().map(|part| block(part, &part.text, part.arguments())).collect::<Value>(),
+            "stop_reason": completion.stop_reason("max_tokens", "tool_use", "end_turn"), "stop_sequence": null,
+            "usage": {"input_tokens": completion.input_tokens, "output_tokens": completion.output_tokens},
         })
     }
 
-    fn events(&self, answer: &Answer) -> Vec<Value> {
-        let mut opening = self.whole(answer);
-        let (stop_reason, usage) = (opening["stop_reason"].take(), opening["usage"].clone());
+    fn events(&self, completion: &Completion) -> Vec<Value> {
+        let mut opening = self.body(completion);
+        let stop_reason = opening["stop_reason"].take();
+        let usage = opening["usage"].clone();
         opening["content"] = json!([]);
         opening["usage"]["output_tokens"] = json!(1);
         let mut events = vec![json!({"type": "message_start", "message": opening})];
-        for (index, part) in answer.parts.iter().enumerate() {
+        for (index, part) in completion.parts.iter().enumerate() {
             let delta = match part.tool {
                 None => json!({"type": "text_delta", "text": part.text}),
                 Some(_) => json!({"type": "input_json_delta", "partial_json": part.text}),
@@ -55,7 +56,7 @@ impl Wire for Messages {
     }
 }
 
-fn block(part: &Part, text: &str, input: Value) -> Value {
+fn block(part: &ContentPart, text: &str, input: Value) -> Value {
     match &part.tool {
         None => json!({"type": "text", "text": text}),
         Some(tool) => {

@@ -3,23 +3,24 @@
 use serde_json::{Value, json};
 
 use super::{
-    Answer, Request, Tool, Wire,
+    Completion, ModelRequest, ToolDefinition, WireFormat,
     request::{items, text},
 };
 
-pub(super) struct Gemini;
+pub(super) struct GenerateContent;
 
-impl Wire for Gemini {
-    fn read(&self, body: &Value, request: &mut Request) {
-        let last = request.path.rsplit('/').next().unwrap_or_default();
+impl WireFormat for GenerateContent {
+    fn read(&self, body: &Value, request: &mut ModelRequest) {
+        let last = request.head.uri.path().rsplit('/').next().unwrap_or_default();
         let (model, method) = last.split_once(':').unwrap_or_default();
-        (request.model, request.streamed) = (model.into(), method.starts_with("stream"));
+        request.model = model.into();
+        request.streamed = method.starts_with("stream");
         let config = &body["generationConfig"];
         request.output_cap = config["maxOutputTokens"].as_u64();
         request.reply_schema = config.get("responseJsonSchema").or(config.get("responseSchema")).cloned();
         let functions = items(&body["tools"]).flat_map(|group| items(&group["functionDeclarations"]));
         let tool = |function: &Value| {
-            Tool::declared(function, function.get("parametersJsonSchema").unwrap_or(&function["parameters"]))
+            ToolDefinition::parse(function, function.get("parametersJsonSchema").unwrap_or(&function["parameters"]))
         };
         request.tools = functions.map(tool).collect();
         let parts = items(&body["contents"]).flat_map(|content| items(&content["parts"]));
@@ -28,23 +29,23 @@ impl Wire for Gemini {
             results.map(|result| text(result.get("output").or(result.get("error")).unwrap_or(result))).collect();
     }
 
-    fn whole(&self, answer: &Answer) -> Value {
-        let parts = answer.parts.iter().map(|part| match &part.tool {
+    fn body(&self, completion: &Completion) -> Value {
+        let parts = completion.parts.iter().map(|part| match &part.tool {
             None => json!({"text": part.text}),
             Some(tool) => json!({"functionCall": {"name": tool.name, "args": part.arguments()}}),
         });
-        let (input, output) = (answer.input_tokens, answer.output_tokens);
+        let (input, output) = (completion.input_tokens, completion.output_tokens);
         json!({
-            "responseId": answer.id, "modelVersion": answer.model,
+            "responseId": completion.id, "modelVersion": completion.model,
             "candidates": [{
                 "index": 0, "content": {"role": "model", "parts": parts.collect::<Value>()},
-                "finishReason": answer.stop_reason("MAX_TOKENS", "STOP", "STOP"),
+                "finishReason": completion.stop_reason("MAX_TOKENS", "STOP", "STOP"),
             }],
             "usageMetadata": {"promptTokenCount": input, "candidatesTokenCount": output, "totalTokenCount": input + output},
         })
     }
 
-    fn events(&self, answer: &Answer) -> Vec<Value> {
-        vec![self.whole(answer)]
+    fn events(&self, completion: &Completion) -> Vec<Value> {
+        vec![self.body(completion)]
     }
 }

@@ -3,22 +3,23 @@
 use serde_json::{Value, json};
 
 use super::{
-    Answer, Request, Tool, ToolKind, Wire,
-    reply::Part,
+    Completion, ModelRequest, ToolDefinition, ToolKind, WireFormat,
+    reply::ContentPart,
     request::{items, string, text},
 };
 
 pub(super) struct Responses;
 
-impl Wire for Responses {
-    fn read(&self, body: &Value, request: &mut Request) {
+impl WireFormat for Responses {
+    fn read(&self, body: &Value, request: &mut ModelRequest) {
         request.output_cap = body["max_output_tokens"].as_u64();
-        // codex 0.177 declares its tools in an item of the input, and a search's result is such an item too.
+        // An item of the input may declare tools too: `additional_tools` does, and so does the result of a search.
         for holder in [body].into_iter().chain(items(&body["input"])) {
             for declared in items(&holder["tools"]) {
-                match declared["type"] == "namespace" {
-                    true => request.tools.extend(items(&declared["tools"]).map(|one| tool(one, Some(declared)))),
-                    false => request.tools.push(tool(declared, None)),
+                if declared["type"] == "namespace" {
+                    request.tools.extend(items(&declared["tools"]).map(|one| tool(one, Some(declared))));
+                } else {
+                    request.tools.push(tool(declared, None));
                 }
             }
         }
@@ -27,13 +28,13 @@ impl Wire for Responses {
         request.reply_schema = body.pointer("/text/format/schema").cloned();
     }
 
-    fn whole(&self, answer: &Answer) -> Value {
-        let (input, output) = (answer.input_tokens, answer.output_tokens);
+    fn body(&self, completion: &Completion) -> Value {
+        let (input, output) = (completion.input_tokens, completion.output_tokens);
         json!({
-            "id": format!("resp_{}", answer.id), "object": "response", "model": answer.model,
-            "created_at": jiff::Timestamp::now().as_second(), "status": status(answer),
-            "incomplete_details": answer.cut_off.then(|| json!({"reason": "max_output_tokens"})),
-            "output": answer.parts.iter().map(|part| item(part, &part.text, status(answer))).collect::<Value>(),
+            "id": format!("resp_{}", completion.id), "object": "response", "model": completion.model,
+            "created_at": jiff::Timestamp::now().as_second(), "status": status(completion),
+            "incomplete_details": completion.cut_off.then(|| json!({"reason": "max_output_tokens"})),
+            "output": completion.parts.iter().map(|part| item(part, &part.text, status(completion))).collect::<Value>(),
             "usage": {
                 "input_tokens": input, "input_tokens_details": {"cached_tokens": 0}, "output_tokens": output,
                 "output_tokens_details": {"reasoning_tokens": 0}, "total_tokens": input + output,
@@ -41,13 +42,16 @@ impl Wire for Responses {
         })
     }
 
-    fn events(&self, answer: &Answer) -> Vec<Value> {
-        let whole = self.whole(answer);
+    fn events(&self, completion: &Completion) -> Vec<Value> {
+        let whole = self.body(completion);
         let mut opening = whole.clone();
-        (opening["status"], opening["output"], opening["usage"]) = (json!("in_progress"), json!([]), Value::Null);
+        opening["status"] = json!("in_progress");
+        opening["output"] = json!([]);
+        opening["usage"] = Value::Null;
         let mut events = vec![json!({"type": "response.created", "response": opening})];
-        for (index, part) in answer.parts.iter().enumerate() {
-            let (added, done) = (item(part, "", "in_progress"), &whole["output"][index]);
+        for (index, part) in completion.parts.iter().enumerate() {
+            let added = item(part, "", "in_progress");
+            let done = &whole["output"][index];
             events.push(json!({"type": "response.output_item.added", "output_index": index, "item": added}));
             let delta = match part.tool.as_ref().map(|tool| tool.kind) {
                 None => Some("response.output_text.delta"),
@@ -55,23 +59,27 @@ impl Wire for Responses {
                 Some(ToolKind::Custom) => Some("response.custom_tool_call_input.delta"),
                 Some(ToolKind::Search) => None,
             };
-            events.extend(delta.map(|kind| {
-                json!({"type": kind, "item_id": done["id"], "output_index": index, "content_index": 0, "delta": part.text})
-            }));
+            if let Some(kind) = delta {
+                events.push(json!({
+                    "type": kind, "item_id": done["id"], "output_index": index, "content_index": 0, "delta": part.text,
+                }));
+            }
             events.push(json!({"type": "response.output_item.done", "output_index": index, "item": done}));
         }
-        events.push(json!({"type": format!("response.{}", status(answer)), "response": whole}));
-        events.iter_mut().zip(0..).for_each(|(event, number)| event["sequence_number"] = json!(number));
+        events.push(json!({"type": format!("response.{}", status(completion)), "response": whole}));
+        for (number, event) in events.iter_mut().enumerate() {
+            event["sequence_number"] = json!(number);
+        }
         events
     }
 }
 
-fn status(answer: &Answer) -> &'static str {
-    if answer.cut_off { "incomplete" } else { "completed" }
+fn status(completion: &Completion) -> &'static str {
+    if completion.cut_off { "incomplete" } else { "completed" }
 }
 
-fn tool(declared: &Value, namespace: Option<&Value>) -> Tool {
-    let mut tool = Tool::declared(declared, &declared["parameters"]);
+fn tool(declared: &Value, namespace: Option<&Value>) -> ToolDefinition {
+    let mut tool = ToolDefinition::parse(declared, &declared["parameters"]);
     tool.namespace = namespace.map(|namespace| string(&namespace["name"]));
     tool.kind = match declared["type"].as_str() {
         Some("custom") => ToolKind::Custom,
@@ -85,7 +93,7 @@ fn tool(declared: &Value, namespace: Option<&Value>) -> Tool {
     tool
 }
 
-fn item(part: &Part, text: &str, status: &str) -> Value {
+fn item(part: &ContentPart, text: &str, status: &str) -> Value {
     let Some(tool) = &part.tool else {
         let content = json!([{"type": "output_text", "text": text, "annotations": []}]);
         let id = format!("msg_{}", part.id);
