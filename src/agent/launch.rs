@@ -13,7 +13,7 @@ use crate::{
     Result,
     change::{Fix, Format, format::PATH_PREFIX, shell},
     error::Doing,
-    host::{Actor, Env, User, actor, fs},
+    host::{Actor, Env, User, credentials, fs},
     profile::{AgentName, Profile, stored_secret_path},
     text::Secret,
 };
@@ -64,7 +64,7 @@ impl Launch {
         let user_exists = other.is_none() || account.is_some();
         let actor = match &account {
             Some(account) => Actor::of(account)?,
-            None if !user_exists && actor::can_become(actor::NOBODY) => Actor::with_id(actor::NOBODY),
+            None if !user_exists && credentials::can_become(credentials::NOBODY) => Actor::with_id(credentials::NOBODY),
             None => Actor::Caller,
         };
         let user = account.or_else(|| other.map(User::future)).unwrap_or(caller);

@@ -70,7 +70,7 @@ impl Draft {
         match (&entry.old, &entry.new) {
             (_, Node::Folder { mode }) => actor.act(|| {
                 fs::set_folder_mode(path, *mode)?;
-                entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_folder(path, owner))
+                entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_folder(path, owner.uid, owner.gid))
             })?,
             (Node::Folder { .. }, _) => actor.act(|| fs::remove_folder(path))?,
             (old, new) => {

@@ -9,9 +9,10 @@ use crate::{
     check::apt::patience,
     error::Doing,
     host::{
-        Actor, User, actor,
+        Actor, User,
         apt::{Apt, dpkg::Database},
         clone::Git,
+        credentials,
         npm::Npm,
         progress,
     },
@@ -39,7 +40,7 @@ impl Task for Pin {
             session.env = session.profile.fetching_env(&session.env);
         }
         if let Some(user) = session.profile.run.user.as_deref().and_then(User::named)
-            && actor::can_become(user.uid)
+            && credentials::can_become(user.uid)
         {
             session.env = session.env.out_of_reach_of(&Actor::of(&user)?);
         }

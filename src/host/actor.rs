@@ -6,21 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use rustix::{
-    process::{Gid, Uid, getegid, geteuid, getgroups},
-    thread::{CapabilitySet, capabilities, set_thread_groups, set_thread_res_gid, set_thread_res_uid},
-};
+use nix::unistd::geteuid;
 
-use super::{Command, Env, User, fs};
+use super::{Command, Env, User, credentials::Credentials, fs};
 use crate::{Error, Result, error::Doing};
 
-/// The ids of nobody, which the kernel also shows for an owner that this user namespace has no id for.
-pub const NOBODY: u32 = 65534;
-
 /// Somebody to do work as.
-///
-/// Linux keeps credentials by thread, so root can work as another user with no second process: files are opened, and
-/// commands started, with that user's rights alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Actor {
     /// Whoever runs preflight. It is the run's user too, unless `run.user` names another.
@@ -36,7 +27,7 @@ pub struct Account {
     credentials: Credentials,
 }
 
-/// Which of the two actor a change needs.
+/// Which of the two actors a change needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Rights {
     /// Those of the run's user: for all that their files, folders or variables had a say in.
@@ -51,8 +42,8 @@ impl Actor {
             return Ok(Self::Caller);
         }
         let listed = Command::new("id", &Env::default()).args(["-G", "--", &user.name]).run()?.success()?;
-        let groups = listed.split_whitespace().filter_map(|gid| gid.parse().ok()).map(Gid::from_raw).collect();
-        let credentials = Credentials { uid: Uid::from_raw(user.uid), gid: Gid::from_raw(user.gid), groups };
+        let groups = listed.split_whitespace().filter_map(|gid| gid.parse().ok());
+        let credentials = Credentials::new(user.uid, user.gid, groups);
         Ok(Self::User(Arc::new(Account { name: user.name.clone(), home: Some(user.home.clone()), credentials })))
     }
 
@@ -62,7 +53,7 @@ impl Actor {
 
     /// The user with this id, in no group.
     pub fn with_id(uid: u32) -> Self {
-        let credentials = Credentials { uid: Uid::from_raw(uid), gid: Gid::from_raw(NOBODY), groups: Vec::new() };
+        let credentials = Credentials::without_groups(uid);
         Self::User(Arc::new(Account { name: uid.to_string(), home: None, credentials }))
     }
 
@@ -78,7 +69,7 @@ impl Actor {
     pub fn uid(&self) -> Option<u32> {
         match self {
             Self::Caller => None,
-            Self::User(account) => Some(account.credentials.uid.as_raw()),
+            Self::User(account) => Some(account.credentials.uid()),
         }
     }
 
@@ -94,11 +85,7 @@ impl Actor {
     /// Rights are never raised: within a user's work, the caller's is done as that user.
     pub fn act<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let Self::User(account) = self else { return work() };
-        if account.credentials.uid == geteuid() {
-            return work();
-        }
-        let _switch = account.credentials.assume().doing(|| format!("cannot act as user {}", account.name))?;
-        work()
+        account.credentials.run(work).doing(|| format!("cannot act as user {}", account.name))?
     }
 
     /// The rights for a path that the profile or the command line names, given that `self` is the run's user.
@@ -113,12 +100,12 @@ impl Actor {
     /// Whether this is another user, who could decide what is found at `path`, or in it if it is a folder.
     pub fn controls(&self, path: &Path) -> bool {
         let Self::User(account) = self else { return false };
-        let owns = || matches!(fs::metadata(path), Ok(Some(found)) if found.uid() == account.credentials.uid.as_raw());
+        let owns = || matches!(fs::metadata(path), Ok(Some(found)) if found.uid() == account.credentials.uid());
         self.rights_at(path) == Rights::User || owns() || self.act(|| Ok(fs::may_write_under(path))).unwrap_or(true)
     }
 
     fn could_redirect(&self, account: &Account, path: &Path) -> Result<bool> {
-        let uid = account.credentials.uid.as_raw();
+        let uid = account.credentials.uid();
         // A system account may have `/` for a home.
         if account.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home)) {
             return Ok(true);
@@ -139,57 +126,5 @@ impl Actor {
             }
         }
         Ok(false)
-    }
-}
-
-/// Whether files with this owner belong to a user other than root. In a user namespace, such as a rootless
-/// container's, the files of the real root show as nobody's.
-pub(super) fn is_other_user(uid: u32) -> bool {
-    let holds_nobody = |range: &str| {
-        let numbers: Vec<u64> = range.split_whitespace().filter_map(|number| number.parse().ok()).collect();
-        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&NOBODY.into()))
-    };
-    match uid {
-        0 => false,
-        NOBODY => std::fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.lines().any(holds_nobody)),
-        _ => true,
-    }
-}
-
-/// Whether this thread could act as another user. Root cannot in a container that has dropped its capabilities.
-pub fn can_become(uid: u32) -> bool {
-    let needed = CapabilitySet::SETUID | CapabilitySet::SETGID;
-    is_other_user(uid) && capabilities(None).is_ok_and(|held| held.effective.contains(needed))
-}
-
-#[derive(Debug, PartialEq, Eq)]
-struct Credentials {
-    uid: Uid,
-    gid: Gid,
-    groups: Vec<Gid>,
-}
-
-/// Holds the thread's earlier credentials, and brings them back when it is dropped.
-struct Switch(Credentials);
-
-impl Credentials {
-    fn assume(&self) -> rustix::io::Result<Switch> {
-        let own = Self { uid: geteuid(), gid: getegid(), groups: getgroups()? };
-        set_thread_groups(&self.groups)?;
-        let switch = Switch(own);
-        // The saved ids stay root's, for the way back. `exec` overwrites them, so no child has that way.
-        set_thread_res_gid(self.gid, self.gid, switch.0.gid)?;
-        set_thread_res_uid(self.uid, self.uid, switch.0.uid)?;
-        Ok(switch)
-    }
-}
-
-impl Drop for Switch {
-    fn drop(&mut self) {
-        let Credentials { uid, gid, groups } = &self.0;
-        set_thread_res_uid(*uid, *uid, *uid)
-            .and_then(|()| set_thread_res_gid(*gid, *gid, *gid))
-            .and_then(|()| set_thread_groups(groups))
-            .expect("a thread can go back to its saved ids");
     }
 }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Actor, User, forwarder, watch};
+use super::{Actor, User, forwarder, watch, xdg};
 use crate::text::secret;
 
 /// It may hold secrets, so it cannot be printed.
@@ -130,10 +130,14 @@ impl Env {
         self.which_all(program, folder).next()
     }
 
-    /// `$XDG_{kind}_HOME`, which counts only if it is absolute, or else `default` under `home`.
+    /// `$XDG_{kind}_HOME`, or else `default` under `home`.
     pub fn xdg(&self, kind: &str, home: &Path, default: &str) -> PathBuf {
-        let given = self.get(&format!("XDG_{kind}_HOME")).map(PathBuf::from);
-        given.filter(|path| path.is_absolute()).unwrap_or_else(|| home.join(default))
+        xdg::base_dir(self.get(&format!("XDG_{kind}_HOME")), home, default)
+    }
+
+    /// `$HOME`, or else the account's home. The account is looked up only then, since that can take a process.
+    pub fn home(&self) -> PathBuf {
+        self.non_empty("HOME").map_or_else(|| User::current(self).home, PathBuf::from)
     }
 
     pub fn temp_folder(&self) -> PathBuf {
@@ -142,7 +146,7 @@ impl Env {
 
     /// Where preflight keeps generations, quota state and receipts.
     pub fn state_folder(&self, home: &Path) -> PathBuf {
-        self.xdg("STATE", home, ".local/state").join("preflight")
+        xdg::state_dir(self.get("XDG_STATE_HOME"), home)
     }
 }
 

@@ -8,6 +8,7 @@ pub mod clone;
 pub mod command;
 pub mod confinement;
 pub mod contents;
+pub mod credentials;
 pub mod download;
 pub mod enclosure;
 mod env;
@@ -24,6 +25,7 @@ pub mod shebang;
 pub mod stored;
 mod user;
 pub mod watch;
+pub mod xdg;
 
 pub use actor::{Actor, Rights};
 pub use command::Command;

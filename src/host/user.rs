@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{getegid, geteuid};
 
-use super::{Command, Env, actor::NOBODY, fs};
+use super::{Command, Env, credentials::NOBODY, fs};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct User {

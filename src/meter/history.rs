@@ -11,12 +11,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{ByModel, Usage};
-use crate::{
-    host::{
-        Env,
-        fs::{self, OFlags},
-    },
-    quota::home,
+use crate::host::{
+    Env,
+    fs::{self, OFlags},
 };
 
 pub struct History {
@@ -44,7 +41,7 @@ pub(super) struct CodexRecord {
 impl History {
     /// To be made before the call starts.
     pub fn from_now(env: &Env) -> Self {
-        let folder = |variable, usual| env.non_empty(variable).map_or_else(|| home(env).join(usual), PathBuf::from);
+        let folder = |variable, usual| env.non_empty(variable).map_or_else(|| env.home().join(usual), PathBuf::from);
         Self {
             codex: folder("CODEX_HOME", ".codex"),
             claude: folder("CLAUDE_CONFIG_DIR", ".claude"),

@@ -30,7 +30,6 @@ pub use files::{Dir, File, Mode};
 pub use load::{BUILT_IN, Resolved};
 pub use lock::{AptPins, LOCK_FILE, Lock, NpmPin, Pins, RepoPin};
 pub use provision::*;
-pub use quota::*;
 use schemars::JsonSchema;
 pub use scorer::*;
 pub use secrets::{SecretSource, stored_secret_path};
@@ -75,7 +74,7 @@ pub struct Profile {
     pub repos: BTreeMap<PathBuf, Repo>,
     /// Checks of your own.
     pub commands: BTreeMap<String, CommandCheck>,
-    pub quota: BTreeMap<String, Quota>,
+    pub quota: BTreeMap<String, crate::quota::Settings>,
     pub scorer: Option<Scorer>,
     /// By id or area: "off", "warn", "fail", or a table of that check's settings.
     pub checks: BTreeMap<String, CheckOptions>,

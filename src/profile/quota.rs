@@ -1,113 +1,76 @@
-//! `[quota.NAME]`.
+//! Opening a quota that a profile declares under `[quota.NAME]`.
 
-use std::{
-    num::{NonZeroU32, NonZeroU64},
-    path::PathBuf,
-    time::Duration,
+use std::path::Path;
+
+use super::{Profile, SecretSource, Selection, stored_secret_path};
+use crate::{
+    Error, Result, bail,
+    host::{Env, User, fs},
+    quota::{self, Builder, Settings},
+    text::{self, Secret},
 };
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result, bail, text::Period};
-
-/// A budget that processes share. It needs at least one of `tokens`, `requests` and `concurrency`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Quota {
-    /// Tokens in each window.
-    pub tokens: Option<NonZeroU64>,
-    /// Calls in each window.
-    pub requests: Option<NonZeroU64>,
-    /// Calls in flight at once.
-    pub concurrency: Option<NonZeroU32>,
-    /// Default: 1m.
-    pub window: Option<Period>,
-    /// The longest that spent tokens can keep the next call waiting; more debt is forgiven, with a notice. Default: two windows.
-    pub max_debt: Option<Period>,
-    /// When a waiter gives up. Default: 10m, or `max_debt` and one window if that is longer.
-    pub max_wait: Option<Period>,
-    /// What to reserve for a call that states no size, until real usage has been seen. Default: a quarter of `tokens`,
-    /// and such calls run one at a time.
-    pub estimate: Option<u64>,
-    /// Whether the provider counts tokens read from its cache. Default: true.
-    pub count_cached: Option<bool>,
-    /// `redis://[USER@]HOST[:PORT][/DB]`, or `rediss://` for TLS. Default: a file on this machine.
-    pub store: Option<String>,
-    /// The name, under `[secrets]`, of the store's password.
-    pub password: Option<String>,
-    /// A PEM file with the certificates that vouch for the store. Default: the system's.
-    pub ca: Option<PathBuf>,
-    /// How long the store keeps the slot of a holder that has fallen silent. Default: 10s.
-    pub lease: Option<Period>,
+impl Builder {
+    /// The quota `name` of the profile that `preflight` itself would use: the one that `$PREFLIGHT_PROFILE` names, or
+    /// else the one last applied. It needs the `cli` feature, which is on by default.
+    pub fn from_profile(name: &str) -> Result<Self, quota::Error> {
+        let env = Env::current();
+        let reference = env.non_empty("PREFLIGHT_PROFILE").map(Into::into);
+        let profile = Selection { reference, ..Selection::default() }.for_quotas(&env)?;
+        Ok(profile.quota_builder(name, &env)?)
+    }
 }
 
-impl Quota {
-    pub fn window(&self) -> Duration {
-        self.window.map_or(Duration::from_secs(60), |period| period.0)
+impl Selection {
+    /// Loads the profile for a caller that only opens its quotas.
+    pub fn for_quotas(&self, env: &Env) -> Result<Profile> {
+        Ok(self.resolve(&env.state_folder(&env.home()))?.resolved.profile)
+    }
+}
+
+impl Profile {
+    /// The quota `name`, as a process with the environment `env` would open it.
+    pub fn quota_builder(&self, name: &str, env: &Env) -> Result<Builder> {
+        let Some(settings) = self.quota.get(name) else {
+            let hint = match text::nearest(name, self.quota.keys().map(String::as_str)) {
+                Some(known) => format!("did you mean `{known}`?"),
+                None => format!("declare it under [quota.{name}], and name that profile with -p or apply it"),
+            };
+            return Err(Error::new(format!("the profile has no quota `{name}`")).hint(hint));
+        };
+        let home = env.home();
+        let ca = settings.ca.as_ref().map(|ca| User::current(env).expand(ca));
+        let builder = Builder::new(name, Settings { ca, ..settings.clone() });
+        let builder = builder.folder(quota::dir_in(&env.state_folder(&home)));
+        let Some(secret) = &settings.password else { return Ok(builder) };
+
+        // The run's user may have no access to the source, and gets the value from `preflight run` or `apply`.
+        let declared = self.secrets.get(secret).map_or(Ok(None), |source| source.read(env));
+        let exported = || SecretSource::Env(secret.clone()).read(env).ok().flatten();
+        let found = declared.clone().ok().flatten().or_else(exported).or_else(|| stored_secret(&home, secret));
+        let Some(password) = found else {
+            declared?;
+            bail!("quota {name}: its password, the secret {secret}, has no value here");
+        };
+        Ok(builder.password(password.expose()))
     }
 
-    pub fn max_debt(&self) -> Duration {
-        self.max_debt.map_or(self.window().saturating_mul(2), |period| period.0)
-    }
-
-    pub fn max_wait(&self) -> Duration {
-        let enough = self.max_debt().saturating_add(self.window()).max(Duration::from_secs(600));
-        self.max_wait.map_or(enough, |period| period.0)
-    }
-
-    pub fn lease(&self) -> Duration {
-        self.lease.map_or(Duration::from_secs(10), |period| period.0)
-    }
-
-    /// What only the merged profile can show.
-    pub(super) fn validate(&self, name: &str, profile: &super::Profile) -> Result<()> {
+    /// Checks one of its quotas, now that all its secrets are known.
+    pub(super) fn validate_quota(&self, name: &str, settings: &Settings) -> Result<()> {
         // The value is not quoted, since it may be the password itself.
-        if let Some(password) = self.password.as_ref().filter(|secret| !profile.secrets.contains_key(*secret)) {
-            crate::text::secret::remember(password);
+        if let Some(password) = &settings.password
+            && !self.secrets.contains_key(password)
+        {
+            text::secret::remember(password);
             bail!("`password` must be the name of an entry under [secrets]");
         }
-        self.validate_alone(name)
+        settings.validate(name)
     }
+}
 
-    /// What holds for any quota, in a profile or not.
-    pub fn validate_alone(&self, name: &str) -> Result<()> {
-        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        if !plain || name.len() > 64 || !name.starts_with(char::is_alphanumeric) {
-            bail!("a quota's name is a letter or digit, then up to 63 letters, digits, dots, dashes or underscores");
-        } else if self.tokens.is_none() && self.requests.is_none() && self.concurrency.is_none() {
-            bail!("a quota needs at least one of `tokens`, `requests` and `concurrency`");
-        } else if self.window() < Duration::from_millis(1) {
-            bail!("`window` must be at least 1ms");
-        } else if self.max_debt() < self.window() {
-            bail!("`max_debt` must be at least one window, which is how long an empty budget takes to fill");
-        } else if !(1..=3600).contains(&self.lease().as_secs()) {
-            bail!("`lease` must be from 1s to 1h");
-        }
-        match &self.store {
-            Some(store) => self.validate_store(store),
-            None if self.password.is_some() || self.ca.is_some() || self.lease.is_some() => {
-                bail!("`password`, `ca` and `lease` are for a quota with a `store`")
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn validate_store(&self, store: &str) -> Result<()> {
-        let is_redis = |url: &url::Url| matches!(url.scheme(), "redis" | "rediss") && url.has_host();
-        let Some(url) = url::Url::parse(store).ok().filter(is_redis) else {
-            bail!("`store` must look like redis://HOST:6379, or rediss://HOST:6379 for TLS");
-        };
-        if url.password().is_some() {
-            return Err(Error::new("`store` cannot hold a password")
-                .hint("declare it under [secrets], and set `password` to that name"));
-        } else if url.query().is_some() || url.fragment().is_some() {
-            bail!("`store` takes no options after `?` or `#`");
-        } else if self.ca.is_some() && url.scheme() != "rediss" {
-            bail!("`ca` is for TLS, so `store` must start with rediss://");
-        } else if self.ca.as_ref().is_some_and(|ca| ca.is_relative() && !ca.starts_with("~")) {
-            bail!("`ca` must start with `/` or `~/`");
-        }
-        Ok(())
-    }
+/// The copy that `apply` stored. Spaces are part of it, and a final line break is not.
+fn stored_secret(home: &Path, name: &str) -> Option<Secret> {
+    let text = fs::read_text(&stored_secret_path(home, name)).ok()??;
+    let value = text.trim_end_matches(['\n', '\r']);
+    (!value.is_empty()).then(|| value.to_owned().into())
 }

@@ -86,7 +86,7 @@ pub fn whole(profile: &Profile) -> Result<(), Refusal> {
         at(&["commands", name], require(command.check.is_some(), "a command needs a `check`"))?;
     }
     for (name, quota) in &profile.quota {
-        at(&["quota", name], quota.validate(name, profile))?;
+        at(&["quota", name], profile.validate_quota(name, quota))?;
     }
     if let Some(scorer) = &profile.scorer {
         at(&["scorer"], scorer.validate(profile))?;

@@ -1,23 +1,22 @@
-//! Opening a quota, from code or from a profile.
+//! Opening a quota, and its store.
 
 use std::{
     io::Write,
     num::{NonZeroU32, NonZeroU64},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
 
 use super::{
-    Error, LeaseId, Notice, Quota, Shared,
+    Error, LeaseId, Notice, Quota, Settings, Shared,
     rule::Limits,
-    store::{Local, Redis, Server, Store, Worker},
+    store::{self, Store},
 };
 use crate::{
     bail,
-    host::{self, Env, User},
-    profile::{self, Profile, SecretSource, Selection},
-    text::{self, Period, Secret},
+    host::{self, xdg},
+    text::{self, Period},
 };
 
 pub(super) type Listener = Box<dyn Fn(&Notice) + Send + Sync>;
@@ -26,52 +25,17 @@ pub(super) type Listener = Box<dyn Fn(&Notice) + Send + Sync>;
 #[must_use]
 pub struct Builder {
     name: String,
-    settings: profile::Quota,
+    settings: Settings,
     folder: Option<PathBuf>,
-    password: Option<Secret>,
+    password: Option<String>,
     listener: Option<Listener>,
     /// A limit that was given as zero.
     zero: Option<&'static str>,
 }
 
 impl Builder {
-    pub(super) fn new(name: &str, settings: profile::Quota) -> Self {
+    pub(crate) fn new(name: &str, settings: Settings) -> Self {
         Self { name: name.into(), settings, folder: None, password: None, listener: None, zero: None }
-    }
-
-    /// The quota `name` of the profile that `preflight` itself would use: the one that `$PREFLIGHT_PROFILE` names, or
-    /// else the one last applied.
-    pub fn from_profile(name: &str) -> Result<Self, Error> {
-        let env = Env::current();
-        let selection =
-            Selection { reference: env.non_empty("PREFLIGHT_PROFILE").map(Into::into), ..Selection::default() };
-        let profile = selection.resolve(&env.state_folder(&home(&env)))?.resolved.profile;
-        Ok(Self::declared(name, &profile, &env)?)
-    }
-
-    pub(crate) fn declared(name: &str, profile: &Profile, env: &Env) -> crate::Result<Self> {
-        let Some(settings) = profile.quota.get(name) else {
-            let hint = match text::nearest(name, profile.quota.keys().map(String::as_str)) {
-                Some(known) => format!("did you mean `{known}`?"),
-                None => format!("declare it under [quota.{name}], and name that profile with -p or apply it"),
-            };
-            return Err(crate::Error::new(format!("the profile has no quota `{name}`")).hint(hint));
-        };
-        let home = home(env);
-        let mut builder = Self::new(name, settings.clone()).folder(super::folder(&env.state_folder(&home)));
-        builder.settings.ca = settings.ca.as_ref().map(|ca| User::current(env).expand(ca));
-        if let Some(secret) = &settings.password {
-            // The run's user may have no access to the source, and gets the value from `preflight run` or `apply`.
-            let exported = SecretSource::Env(secret.clone());
-            let declared = profile.secrets.get(secret).map_or(Ok(None), |source| source.read(env));
-            let copy = || exported.read(env).ok().flatten().or_else(|| stored_secret(&home, secret));
-            builder.password = declared.clone().ok().flatten().or_else(copy);
-            if builder.password.is_none() {
-                declared?;
-                bail!("quota {name}: its password, the secret {secret}, has no value here");
-            }
-        }
-        Ok(builder)
     }
 
     /// Tokens in each window.
@@ -92,8 +56,11 @@ impl Builder {
         self.unless_zero("concurrency", calls.into())
     }
 
-    fn unless_zero(self, limit: &'static str, value: u64) -> Self {
-        Self { zero: self.zero.or((value == 0).then_some(limit)), ..self }
+    fn unless_zero(mut self, limit: &'static str, value: u64) -> Self {
+        if value == 0 {
+            self.zero.get_or_insert(limit);
+        }
+        self
     }
 
     /// The time in which an empty budget refills. The default is a minute.
@@ -127,7 +94,8 @@ impl Builder {
         Self { folder: Some(folder.into()), ..self }
     }
 
-    /// Shares the quota between machines, through `redis://[USER@]HOST[:PORT][/DB]`, or `rediss://` for TLS.
+    /// Shares the quota between machines, through `redis://[USER@]HOST[:PORT][/DB]`, or `rediss://` for TLS. It
+    /// needs the `redis` feature, which is on by default.
     pub fn store(mut self, url: impl Into<String>) -> Self {
         self.settings.store = Some(url.into());
         self
@@ -135,7 +103,7 @@ impl Builder {
 
     /// The store's password.
     pub fn password(self, password: impl Into<String>) -> Self {
-        Self { password: Some(Secret::from(password.into())), ..self }
+        Self { password: Some(password.into()), ..self }
     }
 
     /// The full path of a PEM file with the certificates that vouch for the store, in place of the system's.
@@ -180,31 +148,19 @@ impl Builder {
         if let Some(limit) = self.zero {
             bail!("`{limit}` must be at least 1");
         }
-        self.settings.validate_alone(&self.name)?;
+        self.settings.validate(&self.name)?;
+        #[cfg(feature = "redis")]
         if let Some(url) = &self.settings.store {
-            let read = |path: &PathBuf| {
-                host::fs::read(path)?
-                    .ok_or_else(|| crate::Error::new(format!("there is no file at {}", path.display())))
-            };
-            let ca = self.settings.ca.as_ref().map(read).transpose()?;
-            return Ok(Box::new(Redis::new(Server { url, password: self.password.as_ref(), ca }, &self.name)?));
+            let redis = store::Redis::new(url, self.password.as_deref(), self.settings.ca.as_deref(), &self.name)?;
+            return Ok(Box::new(redis));
         }
-        let folder = self.folder.clone().unwrap_or_else(|| {
-            let env = Env::current();
-            super::folder(&env.state_folder(&home(&env)))
-        });
-        Ok(Box::new(Worker::new(Local::new(&std::path::absolute(&folder).unwrap_or(folder), &self.name))))
+        let dir = self.folder.clone().unwrap_or_else(default_dir);
+        Ok(Box::new(store::Worker::new(store::Local::new(&std::path::absolute(&dir).unwrap_or(dir), &self.name))))
     }
 }
 
-/// The copy that `apply` stored. Spaces are part of it, and a final line break is not.
-fn stored_secret(home: &Path, name: &str) -> Option<Secret> {
-    let text = host::fs::read_text(&profile::stored_secret_path(home, name)).ok()??;
-    let value = text.trim_end_matches(['\n', '\r']);
-    (!value.is_empty()).then(|| value.to_owned().into())
-}
-
-/// Looks the account up only if it must, since that can take a process.
-pub(crate) fn home(env: &Env) -> PathBuf {
-    env.non_empty("HOME").map_or_else(|| User::current(env).home, PathBuf::from)
+/// Where the command keeps local quotas too.
+fn default_dir() -> PathBuf {
+    let home = std::env::home_dir().unwrap_or_else(|| "/".into());
+    super::dir_in(&xdg::state_dir(std::env::var("XDG_STATE_HOME").ok().as_deref(), &home))
 }

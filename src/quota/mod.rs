@@ -56,6 +56,7 @@ mod permit;
 mod presence;
 mod request;
 mod rule;
+mod settings;
 mod status;
 mod store;
 
@@ -67,7 +68,6 @@ use std::{
 };
 
 pub use builder::Builder;
-pub(crate) use builder::home;
 pub use holder::{Holder, LEASE_VARIABLE, LeaseId};
 pub use notice::{Error, Notice, Reason, Wait};
 pub use permit::Permit;
@@ -76,12 +76,13 @@ pub(crate) use request::Owner;
 pub use request::Request;
 pub(crate) use rule::Part;
 use rule::{Limits, Operation, Outcome, micros};
+pub(crate) use settings::Settings;
 pub(crate) use status::Health;
 pub use status::{Budget, Caller, Status};
 pub(crate) use store::Flaw;
 use store::{Failure, PATIENCE, Store, Timeouts};
 
-use crate::profile;
+pub use crate::error::Error as Cause;
 
 /// How long a settlement or a 429 waits for a store that is away, unless `max_wait` is shorter.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -94,7 +95,7 @@ pub struct Quota(Arc<Shared>);
 
 struct Shared {
     name: String,
-    settings: profile::Quota,
+    settings: Settings,
     limits: Limits,
     store: Box<dyn Store>,
     /// This host's name, if the store is shared with others.
@@ -105,22 +106,10 @@ struct Shared {
     renewals: permit::Renewals,
 }
 
-impl Drop for Shared {
-    fn drop(&mut self) {
-        let notify = |notice| (self.listener)(&notice);
-        if self.store.has_unconfirmed()
-            && let Err(error) =
-                self.store.apply(&Operation::Renew(Vec::new()), Timeouts::new(PATIENCE, PATIENCE), &notify)
-        {
-            notify(Notice::Trouble(error.into()));
-        }
-    }
-}
-
 impl Quota {
     /// Starts to describe a quota in code. [`Builder::from_profile`] reads one from a profile instead.
     pub fn builder(name: &str) -> Builder {
-        Builder::new(name, profile::Quota::default())
+        Builder::new(name, Settings::default())
     }
 
     /// Blocks until the call may go, or its deadline comes.
@@ -173,7 +162,7 @@ impl Quota {
         }
     }
 
-    pub(crate) fn settings(&self) -> &profile::Quota {
+    pub(crate) fn settings(&self) -> &Settings {
         &self.0.settings
     }
 
@@ -244,7 +233,7 @@ impl fmt::Debug for Quota {
 }
 
 /// Where local quotas live, under preflight's state folder.
-fn folder(state: &Path) -> PathBuf {
+pub(crate) fn dir_in(state: &Path) -> PathBuf {
     state.join("quota")
 }
 

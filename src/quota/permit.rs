@@ -62,9 +62,6 @@ impl Permit {
 
     /// Ends the call, and refunds or charges the difference between `used` and the reservation. If the store is away,
     /// it tries for 30 seconds, or `max_wait` if that is less.
-    ///
-    /// Through Redis, a call of under 10 ms that nobody waits behind does not wait for the server's answer. The quota's
-    /// next operation, or its drop, makes sure that the settlement arrived.
     pub fn settle(mut self, used: u64) -> Result<(), Error> {
         self.end(Some(used))
     }
@@ -233,7 +230,7 @@ fn keep_renewing(quota: &Weak<Shared>, interval: Duration) {
         std::thread::sleep(if failing { RETRY } else { interval });
         let Some(quota) = quota.upgrade().map(Quota) else { return };
         let mut renewing = quota.0.renewals.lock();
-        renewing.has_thread = !renewing.leases.is_empty() || quota.0.store.has_unconfirmed();
+        renewing.has_thread = !renewing.leases.is_empty();
         if !renewing.has_thread {
             return;
         }

@@ -151,7 +151,7 @@ impl Wanted {
             let made: Vec<_> = fs::missing_folders(&real)?.into_iter().map(PathBuf::from).collect();
             fs::create_open_folder(&real)?;
             if maker == Actor::Caller && launch.actor != Actor::Caller && clone::is_vacant(&real)? {
-                fs::give_folder(&real, &launch.user)?;
+                fs::give_folder(&real, launch.user.uid, launch.user.gid)?;
             }
             Ok(made)
         })?;

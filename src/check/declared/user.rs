@@ -53,7 +53,7 @@ impl Action for Create {
         if let Some(user) = User::named(&future.name) {
             fs::create_open_folder(fs::folder_of(&user.home))?;
             if fs::create_folder(&user.home, 0o700)? {
-                fs::give_folder(&user.home, &user)?;
+                fs::give_folder(&user.home, user.uid, user.gid)?;
             }
             return Ok(());
         }

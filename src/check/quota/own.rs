@@ -6,7 +6,7 @@ use crate::{
     Result,
     change::{Action, Fix, Stage},
     check::{Context, Outcome, Probe, Status},
-    quota::{Builder, Flaw, Health, Quota},
+    quota::{Flaw, Health, Quota},
     text::human,
 };
 
@@ -27,7 +27,7 @@ fn examine(cx: &Context, name: &str) -> Result<Outcome> {
     if cx.terms.offline && cx.profile.quota[name].store.is_some() {
         return Ok(Outcome::skip("Its store is not contacted with --offline."));
     }
-    let quota = Builder::declared(name, cx.profile, &cx.launch.env)?.on_notice(|_| {}).open()?;
+    let quota = cx.profile.quota_builder(name, &cx.launch.env)?.on_notice(|_| {}).open()?;
     Ok(match quota.health()? {
         Health::Locked(process) => {
             Outcome::fail(format!("Every call would wait in vain: {process} is stopped, and has the state locked."))

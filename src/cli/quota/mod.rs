@@ -15,7 +15,7 @@ use crate::{
     Error, Result,
     host::Env,
     profile::{Profile, Selection},
-    quota::{self, Builder, LeaseId, Owner, Quota, Request},
+    quota::{LeaseId, Owner, Quota, Request},
     text::Period,
 };
 
@@ -137,12 +137,12 @@ struct Quotas {
 impl Quotas {
     fn load(selection: &Selection, offline: bool) -> Result<Self> {
         let env = Env::current();
-        let profile = selection.resolve(&env.state_folder(&quota::home(&env)))?.resolved.profile;
+        let profile = selection.for_quotas(&env)?;
         Ok(Self { profile, env, offline })
     }
 
     fn open(&self, name: &str) -> Result<Quota> {
-        let quota = Builder::declared(name, &self.profile, &self.env)?.open()?;
+        let quota = self.profile.quota_builder(name, &self.env)?.open()?;
         if self.offline && quota.is_shared() {
             crate::bail!("{quota} is kept in Redis, which --offline puts out of reach");
         }

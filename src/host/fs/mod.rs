@@ -26,7 +26,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{User, watch};
+use super::watch;
 use crate::{Error, Result, bail, error::Doing, text};
 
 /// The largest file that is read whole.
@@ -241,8 +241,8 @@ pub fn set_folder_mode(path: &Path, mode: u32) -> Result<()> {
     })
 }
 
-pub fn give_folder(path: &Path, user: &User) -> Result<()> {
-    attempt("give away", "a change of owner", path, || fchown(open_folder(path)?, Some(user.uid), Some(user.gid)))
+pub fn give_folder(path: &Path, uid: u32, gid: u32) -> Result<()> {
+    attempt("give away", "a change of owner", path, || fchown(open_folder(path)?, Some(uid), Some(gid)))
 }
 
 /// Makes a file where nothing is, with no more than `mode`.

@@ -19,7 +19,7 @@ use rustix::{
 };
 
 use super::folder_of;
-use crate::host::{Actor, actor};
+use crate::host::credentials::{self, Credentials};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
@@ -39,8 +39,10 @@ pub fn open(path: &Path, flags: OFlags) -> io::Result<File> {
     let walk = Walk::along(path, Purpose::Read)?;
     let Stop::Link { placer } = walk.stop else { return walk.into_entry()?.open(flags, mode.bits()) };
     let open_rest = || openat(&walk.folder, walk.rest(), flags, mode);
-    let actor = if actor::can_become(placer) { Actor::with_id(placer) } else { Actor::Caller };
-    Ok(actor.act(|| Ok(open_rest())).map_err(io::Error::other)??.into())
+    if !credentials::can_become(placer) {
+        return Ok(open_rest()?.into());
+    }
+    Ok(Credentials::without_groups(placer).run(open_rest)??.into())
 }
 
 /// One system call settles the usual case. `None` if the path has a link, or the kernel has no `openat2`.
@@ -78,7 +80,7 @@ impl Entry {
     /// Whether this thread is root, and another user may add names to the folder.
     pub fn is_open_to_others(&self) -> io::Result<bool> {
         let folder = fstat(&self.folder)?;
-        Ok(geteuid().is_root() && (actor::is_other_user(folder.st_uid) || folder.st_mode & 0o022 != 0))
+        Ok(geteuid().is_root() && (credentials::is_other_user(folder.st_uid) || folder.st_mode & 0o022 != 0))
     }
 }
 
@@ -196,12 +198,12 @@ impl Walk {
             let is_shared = folder.st_mode & 0o1002 == 0o1002;
             return Ok((is_shared && owner != me.as_raw() && owner != folder.st_uid).then_some(owner));
         }
-        if actor::is_other_user(owner) {
+        if credentials::is_other_user(owner) {
             return Ok(Some(owner));
         }
         Ok(match purpose {
             // The owner of a folder can give any link in it another name.
-            Purpose::Change => actor::is_other_user(folder.st_uid).then_some(folder.st_uid),
+            Purpose::Change => credentials::is_other_user(folder.st_uid).then_some(folder.st_uid),
             // Only the kernel can follow a link such as /proc/self/fd/1.
             Purpose::Read => (fstatfs(&self.folder)?.f_type == PROC_SUPER_MAGIC).then_some(owner),
         })

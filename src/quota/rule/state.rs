@@ -5,10 +5,7 @@ use std::{num::NonZeroU64, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::Rate;
-use crate::{
-    profile,
-    quota::{Holder, LeaseId, Notice, holder::digest},
-};
+use crate::quota::{Holder, LeaseId, Notice, Settings, holder::digest};
 
 pub type Micros = u64;
 
@@ -83,7 +80,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of(settings: &profile::Quota) -> Self {
+    pub fn of(settings: &Settings) -> Self {
         Self {
             tokens: settings.tokens,
             requests: settings.requests,

@@ -2,6 +2,7 @@
 
 mod local;
 mod lock;
+#[cfg(feature = "redis")]
 mod redis;
 mod worker;
 
@@ -11,7 +12,8 @@ use std::{
 };
 
 pub use local::Local;
-pub use redis::{Redis, Server};
+#[cfg(feature = "redis")]
+pub use redis::Redis;
 use serde::{Deserialize, de::DeserializeOwned};
 pub use worker::Worker;
 
@@ -71,11 +73,6 @@ impl From<Failure> for Error {
 pub trait Store: Send + Sync {
     /// Applies `operation` at the store's own time. A look writes nothing, so it neither upgrades nor mends the state.
     fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure>;
-
-    /// Whether an operation was sent that may not have arrived. The next one to be applied makes sure of it.
-    fn has_unconfirmed(&self) -> bool {
-        false
-    }
 
     /// The state as it stands, read with no lock and no write.
     fn peek(&self) -> Result<Result<State, Flaw>>;

@@ -1,5 +1,6 @@
 //! A quota as Redis holds it: a line of JSON with the state, then a record for each later operation. A record is the
-//! server's time in decimal, a space, and the operation in postcard's encoding. With no time, it has that of the last.
+//! server's time in decimal, a space, and the operation in postcard's encoding. Earlier releases also wrote records
+//! with no time, which have that of the record before.
 //!
 //! Every client replays the same records through the same rule. So the server needs no copy of the rule, and a client
 //! neither takes a lock nor retries, however many others there are.
@@ -38,11 +39,6 @@ pub fn snapshot(state: &State) -> Vec<u8> {
 
 pub fn encode(operation: &Operation) -> Vec<u8> {
     postcard::to_extend(operation, Vec::with_capacity(96)).expect("an operation is plain data")
-}
-
-/// A whole record, for a client to append by itself.
-pub fn untimed(operation: &Operation) -> Vec<u8> {
-    [b" ", &encode(operation)[..]].concat()
 }
 
 /// The state that a whole log comes to, if that is plausible at the time `now`.

@@ -4,6 +4,7 @@ mod log;
 mod session;
 
 use std::{
+    path::Path,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
@@ -13,22 +14,14 @@ use session::{Session, SessionError, TICK};
 
 use super::{Bell, Failure, Flaw, PATIENCE, Store, Timeouts};
 use crate::{
-    Error, Result,
+    Error, Result, bail,
     error::Doing,
+    host::fs,
     quota::{
         LeaseId, Notice,
         rule::{Operation, Outcome, State},
     },
-    text::Secret,
 };
-
-/// How to reach a Redis.
-pub struct Server<'a> {
-    pub url: &'a str,
-    pub password: Option<&'a Secret>,
-    /// In PEM.
-    pub ca: Option<Vec<u8>>,
-}
 
 pub struct Redis {
     client: Client,
@@ -36,21 +29,16 @@ pub struct Redis {
     /// The braces keep a quota's keys on one shard.
     key: String,
     idle: Mutex<Vec<Session>>,
-    /// The ends of leases that were sent without waiting for an answer, until one shows that they arrived.
-    posted: Mutex<Vec<(LeaseId, Option<u64>)>>,
-}
-
-fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Redis {
-    pub fn new(server: Server, name: &str) -> Result<Self> {
-        let unusable = || format!("cannot use {}", server.url);
-        let mut info = server.url.into_connection_info().doing(unusable)?;
+    /// `ca` is a PEM file with the certificates that vouch for the server.
+    pub fn new(url: &str, password: Option<&str>, ca: Option<&Path>, name: &str) -> Result<Self> {
+        let unusable = || format!("cannot use {url}");
+        let mut info = url.into_connection_info().doing(unusable)?;
         let mut settings = info.redis_settings().clone().set_skip_set_lib_name();
-        if let Some(password) = server.password {
-            settings = settings.set_password(password.expose());
+        if let Some(password) = password {
+            settings = settings.set_password(password);
         }
         let tcp = info.tcp_settings().clone().set_nodelay(true);
         info = info.set_redis_settings(settings).set_tcp_settings(tcp);
@@ -58,18 +46,19 @@ impl Redis {
             // The redis crate uses the process's default, and rustls panics if it has none. A program's own stays.
             let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         }
-        let client = match server.ca {
+        let client = match ca {
             None => Client::open(info),
-            root_cert => Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert }),
+            Some(path) => {
+                let Some(pem) = fs::read(path)? else { bail!("there is no file at {}", path.display()) };
+                Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: Some(pem) })
+            }
         };
         let key = format!("preflight:quota:{{{name}}}");
-        Ok(Self {
-            client: client.doing(unusable)?,
-            url: server.url.into(),
-            key,
-            idle: Mutex::default(),
-            posted: Mutex::default(),
-        })
+        Ok(Self { client: client.doing(unusable)?, url: url.into(), key, idle: Mutex::default() })
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Runs `work` on an idle connection, or on a new one if there is none or the server has closed it.
@@ -79,40 +68,19 @@ impl Redis {
         work: impl Fn(&mut Session) -> Result<T, SessionError>,
     ) -> Result<T, Failure> {
         let attempt = |mut session: Session| {
-            session.be_patient_until(deadline)?;
+            session.set_deadline(deadline)?;
             let result = work(&mut session)?;
-            held(&self.idle).push(session);
+            self.idle().push(session);
             Ok(result)
         };
         let afresh = || attempt(Session::connect(&self.client, &self.key, deadline)?);
-        let idle = held(&self.idle).pop();
+        let idle = self.idle().pop();
         let result = match idle.map(attempt) {
             Some(Err(SessionError::Server(error))) if !error.is_timeout() => afresh(),
             Some(result) => result,
             None => afresh(),
         };
         result.map_err(|failure| self.explain(failure))
-    }
-
-    /// Applies `operation`, after sending again whatever in `posted` the server turns out to lack.
-    fn exchange(
-        &self,
-        session: &mut Session,
-        operation: &Operation,
-        notify: &dyn Fn(Notice),
-    ) -> Result<Outcome, SessionError> {
-        let posted = held(&self.posted).clone();
-        let mut outcome = session.exchange(operation, notify)?;
-        for &(id, used) in &posted {
-            if session.knows(id) {
-                session.exchange(&Operation::End { id, used }, notify)?;
-                if matches!(outcome, Outcome::Wait(_)) {
-                    outcome = session.exchange(operation, notify)?;
-                }
-            }
-        }
-        held(&self.posted).retain(|end| !posted.contains(end));
-        Ok(outcome)
     }
 
     fn explain(&self, error: SessionError) -> Failure {
@@ -146,24 +114,9 @@ fn may_pass(error: &RedisError) -> bool {
 impl Store for Redis {
     fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure> {
         self.with_session(timeouts.answer, |session| match *operation {
-            // For a call this short, a second round trip would be most of its cost.
-            Operation::End { id, used: used @ Some(tokens) } if session.can_post(id, tokens) => {
-                session.post(operation)?;
-                held(&self.posted).push((id, used));
-                Ok(Outcome::DONE)
-            }
-            Operation::Look(limits) => {
-                if self.has_unconfirmed() {
-                    self.exchange(session, &Operation::Renew(Vec::new()), notify)?;
-                }
-                session.look(limits, notify)
-            }
-            _ => self.exchange(session, operation, notify),
+            Operation::Look(limits) => session.look(limits, notify),
+            _ => session.apply(operation, notify),
         })
-    }
-
-    fn has_unconfirmed(&self) -> bool {
-        !held(&self.posted).is_empty()
     }
 
     fn peek(&self) -> Result<Result<State, Flaw>> {
@@ -185,6 +138,6 @@ impl Store for Redis {
     }
 
     fn disconnect(&self) {
-        held(&self.idle).clear();
+        self.idle().clear();
     }
 }

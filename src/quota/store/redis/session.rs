@@ -48,9 +48,6 @@ static REWRITE: LazyLock<Script> = LazyLock::new(|| {
 /// Redis ends a blocked call only at its next tick, which by default comes ten times a second.
 pub const TICK: Duration = Duration::from_millis(100);
 
-/// For this long after an answer, the connection is taken to work and the replica to know who waits.
-const FRESH: Duration = Duration::from_millis(10);
-
 pub enum SessionError {
     Server(RedisError),
     Newer(Flaw),
@@ -69,10 +66,6 @@ pub struct Session {
     key: String,
     timeout: Duration,
     replica: Replica,
-    /// When the replica was last brought up to date.
-    heard: Option<Instant>,
-    /// The next reply is to a command that was only posted.
-    unread: bool,
 }
 
 impl Session {
@@ -86,10 +79,10 @@ impl Session {
             receiver.recv_timeout(patience).map_err(|_| std::io::Error::from(std::io::ErrorKind::TimedOut))?;
         let _ = thread.join();
         let (key, replica) = (key.into(), Replica::default());
-        Ok(Self { connection: connection?, key, timeout: Duration::ZERO, replica, heard: None, unread: false })
+        Ok(Self { connection: connection?, key, timeout: Duration::ZERO, replica })
     }
 
-    pub fn be_patient_until(&mut self, deadline: Instant) -> RedisResult<()> {
+    pub fn set_deadline(&mut self, deadline: Instant) -> RedisResult<()> {
         // Rounded, so that it seldom changes.
         let ticks = deadline.saturating_duration_since(Instant::now()).div_duration_f32(TICK).ceil();
         let timeout = TICK * (ticks as u32).max(1);
@@ -100,48 +93,20 @@ impl Session {
         Ok(())
     }
 
-    fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
-        self.connection.send_packed_command(&command.get_packed_command())?;
-        if std::mem::take(&mut self.unread) {
-            self.connection.recv_response()?;
-        }
-        Ok(redis::from_redis_value(self.connection.recv_response()?.extract_error()?)?)
-    }
-
     fn run<T: FromRedisValue>(&mut self, script: &Script, arguments: impl FnOnce(&mut Cmd, &Self)) -> RedisResult<T> {
         let mut command = cmd("EVALSHA");
         arguments(command.arg(script.get_hash()), self);
-        match self.ask(&command) {
+        match command.query(&mut self.connection) {
             Err(error) if error.code() == Some("NOSCRIPT") => {
                 script.load(&mut self.connection)?;
-                self.ask(&command)
+                command.query(&mut self.connection)
             }
             reply => reply,
         }
     }
 
-    /// Whether the replica has this lease.
-    pub fn knows(&self, id: LeaseId) -> bool {
-        self.replica.state.leases.iter().any(|lease| lease.id() == id)
-    }
-
-    /// Whether lease `id` can be ended with [`post`](Self::post): a moment ago it was there, with nobody to wake, and
-    /// `used` has been paid already, so that there is no debt to hear of.
-    pub fn can_post(&self, id: LeaseId, used: u64) -> bool {
-        let fresh = self.heard.is_some_and(|heard| heard.elapsed() < FRESH);
-        let State { queue, leases, .. } = &self.replica.state;
-        let is_paid = leases.iter().any(|lease| lease.id() == id && used as f64 <= lease.charged.round());
-        fresh && !self.unread && queue.is_empty() && is_paid
-    }
-
-    /// Sends an operation, and does not wait to hear of it.
-    pub fn post(&mut self, operation: &Operation) -> RedisResult<()> {
-        self.unread = true;
-        self.connection
-            .send_packed_command(&cmd("APPEND").arg(&self.key).arg(log::untimed(operation)).get_packed_command())
-    }
-
-    pub fn exchange(&mut self, operation: &Operation, notify: &dyn Fn(Notice)) -> Result<Outcome, SessionError> {
+    /// Appends `operation` to the log, and replays the log up to it to learn its outcome.
+    pub fn apply(&mut self, operation: &Operation, notify: &dyn Fn(Notice)) -> Result<Outcome, SessionError> {
         let sent = log::encode(operation);
         // Enough to find that the replica is stale, then that the log is damaged or old, then to lose races to replace it.
         for _ in 0..8 {
@@ -155,7 +120,6 @@ impl Session {
                 Ok(_) if self.replica.state.follows_format_1 => self.upgrade()?,
                 Ok(Some(Replayed { operation: last, outcome, notices })) if last == *operation => {
                     notices.into_iter().for_each(notify);
-                    self.heard = Some(Instant::now());
                     // A refusal here costs only time or space, but a broken connection cannot be used again.
                     return match self.follow_up(operation, &outcome) {
                         Err(error) if error.is_io_error() => Err(error.into()),
@@ -205,8 +169,8 @@ impl Session {
 
     /// Returns the state as of its last operation, and the server's time. It writes nothing.
     pub fn read(&mut self) -> RedisResult<(Result<State, Flaw>, Micros)> {
-        let log: Option<Vec<u8>> = self.ask(cmd("GET").arg(&self.key))?;
-        let (seconds, micros): (u64, u64) = self.ask(&cmd("TIME"))?;
+        let log: Option<Vec<u8>> = cmd("GET").arg(&self.key).query(&mut self.connection)?;
+        let (seconds, micros): (u64, u64) = cmd("TIME").query(&mut self.connection)?;
         let now = seconds * 1_000_000 + micros;
         Ok((log.map_or(Ok(State::default()), |log| log::read(&log, now)), now))
     }
@@ -226,7 +190,8 @@ impl Session {
 
     /// Whether the bell of call `id` was rung within `time`, which must not be zero.
     pub fn listen(&mut self, id: LeaseId, time: Duration) -> RedisResult<bool> {
-        let rung: Option<(String, u8)> = self.ask(cmd("BLPOP").arg(self.bell_key(id)).arg(time.as_secs_f64()))?;
+        let rung: Option<(String, u8)> =
+            cmd("BLPOP").arg(self.bell_key(id)).arg(time.as_secs_f64()).query(&mut self.connection)?;
         Ok(rung.is_some())
     }
 
