@@ -20,6 +20,7 @@ pub mod engine;
 pub mod error;
 pub mod fleet;
 pub mod host;
+pub mod kitsoki;
 pub mod meter;
 pub mod profile;
 pub mod quota;

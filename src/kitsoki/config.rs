@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The YAML parser's time grows with the square of the nesting, and a workspace's files are other people's.
-const DEEPEST: usize = 512;
+const MAX_DEPTH: usize = 512;
 
 pub const DEFAULT_STATE: &str = ".artifacts/quota/provider-state.json";
 const SHARED: &str = ".kitsoki.yaml";
@@ -28,11 +28,11 @@ pub struct Config {
 
 #[derive(Clone, Deserialize)]
 struct HarnessProfile {
-    quota: Option<Limits>,
+    quota: Option<QuotaSettings>,
 }
 
 #[derive(Clone, Default, Deserialize)]
-pub struct Limits {
+pub struct QuotaSettings {
     window: Option<String>,
     tokens_per_window: Option<Count>,
     reserve_tokens: Option<Count>,
@@ -54,7 +54,7 @@ impl TryFrom<serde_norway::Value> for Count {
     }
 }
 
-impl Limits {
+impl QuotaSettings {
     pub fn cap(&self) -> Option<i64> {
         self.tokens_per_window?.0
     }
@@ -68,7 +68,7 @@ impl Limits {
     }
 }
 
-/// Go's form, such as `1h30m` or `1.5h`.
+/// Parses a duration in Go's form, such as `1h30m` or `1.5h`.
 fn duration(text: Option<&str>) -> Option<SignedDuration> {
     text?.parse().ok().filter(SignedDuration::is_positive)
 }
@@ -89,8 +89,8 @@ impl Config {
 
     fn parse(path: &Path) -> Result<Option<Self>> {
         let Some(text) = fs::read_text(path)? else { return Ok(None) };
-        if depth(&text) > DEEPEST {
-            bail!("cannot read Kitsoki's limits in {}: its brackets nest over {DEEPEST} deep", path.display());
+        if depth(&text) > MAX_DEPTH {
+            bail!("cannot read Kitsoki's limits in {}: its brackets nest over {MAX_DEPTH} deep", path.display());
         }
         let parse = || match text.contains("<<") {
             // Only a tree can resolve merge keys, and only the text knows its lines.
@@ -108,16 +108,16 @@ impl Config {
         self.harness_profiles.is_some()
     }
 
-    pub fn limits(&self, profile: &str) -> Option<&Limits> {
+    pub fn limits(&self, profile: &str) -> Option<&QuotaSettings> {
         self.harness_profiles.as_ref()?.get(profile)?.as_ref()?.quota.as_ref()
     }
 
-    fn all(&self) -> impl Iterator<Item = (&str, &Limits)> {
+    fn all(&self) -> impl Iterator<Item = (&str, &QuotaSettings)> {
         let names = self.harness_profiles.iter().flat_map(BTreeMap::keys);
         names.filter_map(|name| Some((name.as_str(), self.limits(name)?)))
     }
 
-    /// From the working folder.
+    /// Returns the paths of the state files, relative to the working directory.
     pub fn state_paths(&self) -> impl Iterator<Item = &str> {
         let named = self.all().filter_map(|(_, limits)| limits.state_path.as_deref());
         named.filter(|path| !path.trim().is_empty()).chain([DEFAULT_STATE])
@@ -126,7 +126,8 @@ impl Config {
     /// The profiles whose every call reserves more than the cap, each with the consequence.
     pub fn oversized_reserves(&self) -> impl Iterator<Item = (&str, String)> {
         self.all().filter_map(|(name, limits)| {
-            let (reserve, cap) = (limits.reserve_tokens.and_then(|count| count.0).unwrap_or(12_000), limits.cap()?);
+            let reserve = limits.reserve_tokens.and_then(|count| count.0).unwrap_or(12_000);
+            let cap = limits.cap()?;
             (reserve > cap)
                 .then(|| (name, format!("Each call reserves {reserve} tokens, against a cap of {cap}. {OVERSIZED}")))
         })

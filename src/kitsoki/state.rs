@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::config::{Config, Limits, OVERSIZED};
+use super::config::{Config, OVERSIZED, QuotaSettings};
 use crate::{
     host::process::Process,
     text::{self, human},
@@ -14,18 +14,18 @@ use crate::{
 
 /// Go's zero time.
 const UNSET: &str = "0001-01-01T00:00:00Z";
-/// For a clock that has been corrected.
+/// A time may be this far ahead because the clock was corrected.
 const SLACK: SignedDuration = SignedDuration::from_mins(5);
 /// Stands for a length of time whose setting is not at hand.
-const UNKNOWN: SignedDuration = SignedDuration::from_hours(6);
+const UNKNOWN_PERIOD: SignedDuration = SignedDuration::from_hours(6);
 
-pub struct Examined {
-    pub faults: Vec<Fault>,
+pub struct Inspection {
+    pub faults: Vec<StateFault>,
     /// `None` if nothing can be saved.
     pub repaired: Option<Value>,
 }
 
-pub struct Fault {
+pub struct StateFault {
     pub message: String,
     /// False for an entry of a profile that is no longer limited.
     pub in_use: bool,
@@ -34,18 +34,18 @@ pub struct Fault {
 /// As strict as Go's decoder: a value of the wrong type anywhere fails the whole file, and `null` is always allowed.
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "some fields matter only for their type")]
-struct Entry {
-    window_start: Option<Time>,
+struct ProviderState {
+    window_start: Option<GoTime>,
     window_tokens: Option<i64>,
     observed_calls: Option<i64>,
     observed_tokens: Option<i64>,
     last_observed_tokens: Option<i64>,
     last_estimated_tokens: Option<i64>,
-    last_rate_limited_at: Option<Time>,
-    backoff_until: Option<Time>,
+    last_rate_limited_at: Option<GoTime>,
+    backoff_until: Option<GoTime>,
     reservations: Option<BTreeMap<String, Option<Reservation>>>,
     last_throttle_reason: Option<String>,
-    last_throttle_until: Option<Time>,
+    last_throttle_until: Option<GoTime>,
     last_throttle_duration_ms: Option<i64>,
 }
 
@@ -53,17 +53,17 @@ struct Entry {
 #[expect(dead_code, reason = "some fields matter only for their type")]
 struct Reservation {
     tokens: Option<i64>,
-    started_at: Option<Time>,
-    expires_at: Option<Time>,
+    started_at: Option<GoTime>,
+    expires_at: Option<GoTime>,
     pid: Option<i32>,
 }
 
 /// `None` is Go's zero time.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-struct Time(Option<Timestamp>);
+struct GoTime(Option<Timestamp>);
 
-impl TryFrom<String> for Time {
+impl TryFrom<String> for GoTime {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -78,48 +78,60 @@ impl TryFrom<String> for Time {
     }
 }
 
-pub fn examine(bytes: &[u8], config: &Config, now: Timestamp) -> Examined {
-    let unparsable = |why: &dyn std::fmt::Display| Fault {
+pub fn inspect(bytes: &[u8], config: &Config, now: Timestamp) -> Inspection {
+    let unparsable = |why: &dyn std::fmt::Display| StateFault {
         message: format!("Every call fails, since Kitsoki cannot parse the file: {why}."),
         in_use: true,
     };
     let whole = String::from_utf8_lossy(bytes);
     let json = text::without_bom(&whole);
-    let mut faults =
-        Vec::from_iter((json.len() < whole.len()).then(|| unparsable(&"it starts with a byte-order mark")));
+    let mut faults = Vec::new();
+    if json.len() < whole.len() {
+        faults.push(unparsable(&"it starts with a byte-order mark"));
+    }
     let mut state = match serde_json::from_str::<Option<serde_json::Map<String, Value>>>(json) {
         Ok(state) => state.unwrap_or_default(),
-        Err(_) if json.trim().is_empty() => return Examined { faults, repaired: None },
-        Err(error) => return Examined { faults: vec![unparsable(&error)], repaired: None },
+        Err(_) if json.trim().is_empty() => return Inspection { faults, repaired: None },
+        Err(error) => return Inspection { faults: vec![unparsable(&error)], repaired: None },
     };
     state.retain(|key, value| {
         let sound = match key.as_str() {
+            _ if value.is_null() => true,
             "schema" => value.is_string(),
-            "updated" => Time::deserialize(&*value).is_ok(),
+            "updated" => GoTime::deserialize(&*value).is_ok(),
             "profiles" => value.is_object(),
             _ => true,
-        } || value.is_null();
-        faults.extend((!sound).then(|| unparsable(&format_args!("`{key}` has the wrong type"))));
+        };
+        if !sound {
+            faults.push(unparsable(&format_args!("`{key}` has the wrong type")));
+        }
         sound
     });
     if let Some(Value::Object(entries)) = state.get_mut("profiles") {
         entries.retain(|key, stored| {
-            let entry = Option::<Entry>::deserialize(&*stored);
+            let entry = Option::<ProviderState>::deserialize(&*stored);
             match &entry {
-                Ok(entry) => faults.extend(entry.iter().flat_map(|entry| mend(key, entry, stored, config, now))),
+                Ok(None) => {}
+                Ok(Some(entry)) => faults.extend(repair_entry(key, entry, stored, config, now)),
                 Err(error) => faults.push(unparsable(&format_args!("in the entry {key}, {error}"))),
             }
             entry.is_ok()
         });
     }
-    Examined { faults, repaired: Some(state.into()) }
+    Inspection { faults, repaired: Some(state.into()) }
 }
 
 /// Clears from `stored` each fault of `entry`, which was read from it. A key is `profile|backend|model|endpoint`.
-fn mend(key: &str, entry: &Entry, stored: &mut Value, config: &Config, now: Timestamp) -> Vec<Fault> {
+fn repair_entry(
+    key: &str,
+    entry: &ProviderState,
+    stored: &mut Value,
+    config: &Config,
+    now: Timestamp,
+) -> Vec<StateFault> {
     let profile = key.split('|').next().unwrap_or(key);
     let limits = config.limits(profile);
-    let ahead = |time: Option<Time>, allowed: SignedDuration| {
+    let ahead = |time: Option<GoTime>, allowed: SignedDuration| {
         let ahead = time?.0?.duration_since(now);
         (ahead > allowed.saturating_add(SLACK)).then(|| human(ahead.unsigned_abs()))
     };
@@ -127,30 +139,35 @@ fn mend(key: &str, entry: &Entry, stored: &mut Value, config: &Config, now: Time
 
     if let Some(against) = poisoned_mean(entry, limits) {
         messages.push(format!("Each call of {key} reserves the mean of past calls, {against}. {OVERSIZED}"));
-        (stored["observed_calls"], stored["observed_tokens"]) = (0.into(), 0.into());
+        stored["observed_calls"] = 0.into();
+        stored["observed_tokens"] = 0.into();
     }
     if let Some(ahead) = ahead(entry.window_start, SignedDuration::ZERO) {
         messages.push(format!("Calls of {key} stall once its window is full: that window starts in {ahead}."));
-        (stored["window_start"], stored["window_tokens"]) = (UNSET.into(), 0.into());
+        stored["window_start"] = UNSET.into();
+        stored["window_tokens"] = 0.into();
     }
-    if let Some(ahead) = ahead(entry.backoff_until, limits.map_or(UNKNOWN, Limits::window)) {
+    if let Some(ahead) = ahead(entry.backoff_until, limits.map_or(UNKNOWN_PERIOD, QuotaSettings::window)) {
         messages.push(format!("No call of {key} is admitted for {ahead}, which is longer than any backoff."));
         stored["backoff_until"] = UNSET.into();
     }
     for (id, reservation) in entry.reservations.iter().flatten() {
         let blank = Reservation::default();
-        if let Some(why) = stuck(reservation.as_ref().unwrap_or(&blank), limits.map_or(UNKNOWN, Limits::lease), now) {
+        if let Some(why) =
+            why_stuck(reservation.as_ref().unwrap_or(&blank), limits.map_or(UNKNOWN_PERIOD, QuotaSettings::lease), now)
+        {
             messages.push(format!("A slot of {key} stays taken, by a reservation that {why}."));
             stored["reservations"].as_object_mut().map(|reservations| reservations.remove(id));
         }
     }
     // The `ladder` entries are the cooldowns of Kitsoki's fallback between providers.
     let in_use = limits.is_some() || !config.is_known() || profile == "ladder";
-    messages.into_iter().map(|message| Fault { message, in_use }).collect()
+    messages.into_iter().map(|message| StateFault { message, in_use }).collect()
 }
 
+/// Describes a mean size of calls that exceeds the cap.
 /// Only a finished call moves the mean, so one that is above the cap stays there.
-fn poisoned_mean(entry: &Entry, limits: Option<&Limits>) -> Option<String> {
+fn poisoned_mean(entry: &ProviderState, limits: Option<&QuotaSettings>) -> Option<String> {
     let mean = entry.observed_tokens? / entry.observed_calls.filter(|calls| *calls > 0)?;
     let refused_by_an_empty_window =
         entry.last_throttle_reason.as_deref() == Some("tokens") && entry.window_tokens.unwrap_or(0) == 0;
@@ -162,8 +179,8 @@ fn poisoned_mean(entry: &Entry, limits: Option<&Limits>) -> Option<String> {
     }
 }
 
-/// Kitsoki itself removes a reservation that has expired, or whose pid is free.
-fn stuck(reservation: &Reservation, lease: SignedDuration, now: Timestamp) -> Option<String> {
+/// Says why a reservation will not free its slot. Kitsoki itself removes one that has expired, or whose pid is free.
+fn why_stuck(reservation: &Reservation, lease: SignedDuration, now: Timestamp) -> Option<String> {
     let holder = match reservation.pid.filter(|pid| *pid > 0) {
         Some(pid) => Some(Process::find(pid)?),
         None => None,
@@ -173,7 +190,8 @@ fn stuck(reservation: &Reservation, lease: SignedDuration, now: Timestamp) -> Op
     if left > lease.saturating_add(SLACK) {
         return Some(format!("expires only in {}", human(left.unsigned_abs())));
     }
-    let (holder, made) = (holder?, now.duration_since(reservation.started_at?.0?));
+    let holder = holder?;
+    let made = now.duration_since(reservation.started_at?.0?);
     let age = SignedDuration::try_from(holder.age()).ok()?;
     (made > age + SLACK).then(|| format!("is older than the process that now has its pid, {holder}"))
 }

@@ -1,0 +1,95 @@
+//! The state file of Kitsoki's limiter, which outlives the run that damaged it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use crate::{
+    Result,
+    agent::Transport,
+    change::{Action, Fix, Stage},
+    check::{Context, Outcome, Probe, Status},
+    host::fs,
+    kitsoki::{Config, StateFile},
+    text,
+};
+
+pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
+    let mut probes = Vec::new();
+    let mut files = BTreeMap::new();
+    for folder in working_folders(cx)? {
+        let config = Config::read(&folder).unwrap_or_else(|error| {
+            probes.push(Probe::judged(cx.show(&folder), Outcome::of_error(Status::Unknown, error)));
+            Config::default()
+        });
+        probes.extend(config.oversized_reserves().map(|(profile, message)| {
+            let outcome = Outcome::warn(message).advice("lower reserve_tokens, or raise tokens_per_window");
+            Probe::judged(format!("kitsoki/{profile}"), outcome)
+        }));
+        for path in config.state_paths().map(|path| folder.join(path).components().collect::<PathBuf>()) {
+            let file = StateFile { path: path.clone(), config: config.clone() };
+            if file.exists()? {
+                files.entry(path).or_insert(file);
+            }
+        }
+    }
+    probes.extend(files.into_values().map(|file| Probe::new(cx.show(&file.path), move || judge(cx, file))));
+    Ok(probes)
+}
+
+/// Kitsoki finds its configuration and its state from its working folder.
+fn working_folders(cx: &Context) -> Result<BTreeSet<PathBuf>> {
+    let named: Vec<PathBuf> = cx.profile.stated("quota.state", "kitsoki_folders")?.unwrap_or_default();
+    let of_servers =
+        cx.servers().filter(|(_, server)| server.trusted).filter_map(|(_, server)| match &server.transport {
+            Transport::Stdio { command, folder, .. }
+                if server.name.contains("kitsoki") || command.contains("kitsoki") =>
+            {
+                Some(folder.clone())
+            }
+            _ => None,
+        });
+    let folders = (named.iter().map(|folder| cx.launch.user.expand(folder)))
+        .chain(cx.launch.env.non_empty("KITSOKI_ROOT").map(PathBuf::from))
+        .chain(of_servers)
+        .chain([PathBuf::new()]);
+    Ok(folders.map(|folder| fs::canonical(&cx.launch.workspace.join(folder))).collect())
+}
+
+fn judge(cx: &Context, file: StateFile) -> Result<Outcome> {
+    let bytes = fs::read(&file.path)?.unwrap_or_default();
+    let faults = file.inspect(&bytes).faults;
+    if faults.is_empty() {
+        return Ok(Outcome::pass("Kitsoki's limiter can admit calls."));
+    }
+    let messages: Vec<_> = faults.iter().take(5).map(|fault| fault.message.as_str()).collect();
+    let mut message = messages.join("\n");
+    if faults.len() > 5 {
+        message += &format!("\nIt has {}.", text::count(faults.len() - 5, "more fault"));
+    }
+    let outcome = Outcome::fail_if(faults.iter().any(|fault| fault.in_use), message);
+    if !file.is_kitsokis(&bytes) {
+        return Ok(outcome.advice("correct state_path in Kitsoki's configuration, or remove the file"));
+    }
+    Ok(outcome.fix(Fix::perform(Repair { shown: cx.show(&file.path), file })))
+}
+
+struct Repair {
+    file: StateFile,
+    shown: String,
+}
+
+impl Action for Repair {
+    fn summary(&self) -> String {
+        format!("repair {}, keeping its sound entries", self.shown)
+    }
+
+    fn stage(&self) -> Stage {
+        Stage::Files
+    }
+
+    fn perform(&self) -> Result<()> {
+        self.file.repair()
+    }
+}
