@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use crate::support::{Machine, Ran, binary, throwaway, tools};
+use crate::support::{Machine, Ran, binary, built_in_profiles, throwaway, tools};
 
 const URL: &str = "http://127.0.0.1:8000/preflight";
 
@@ -78,7 +78,7 @@ fn whatever_else_holds_a_secret_is_refused() {
 
 #[test]
 fn every_built_in_profile_fits_and_holds_no_secret() {
-    for (name, _) in preflight::profile::BUILT_IN {
+    for name in &built_in_profiles() {
         assert!(Machine::new().preflight(&["cloud-init", "-p", name]).expect(0).stdout.len() < 16 << 10);
     }
 }

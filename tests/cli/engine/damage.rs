@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::STATE;
-use crate::support::{Machine, throwaway};
+use crate::support::{Machine, sha256, throwaway};
 
 /// Three applies. The last changes nothing, so only `applied.json` knows of its profile.
 fn with_history() -> Machine {
@@ -63,7 +63,7 @@ fn a_damaged_copy_is_mended_when_the_same_content_is_replaced_again() {
     let mut m = Machine::new();
     m.write("~/a", "found");
     m.apply("files.'~/a'.content = 'ours'");
-    m.write(format!("{STATE}/blobs/{}", preflight::text::sha256(b"found")), "other");
+    m.write(format!("{STATE}/blobs/{}", sha256(b"found")), "other");
     m.preflight(&["rollback"]).expect(2);
     m.write("~/a", "found");
     m.declared(&["apply"]).expect(0);
@@ -78,7 +78,7 @@ fn a_file_whose_declared_content_is_lost_is_unknown() {
     m.write("tool", &content);
     m.write("p.toml", "files.'~/tool'.source = 'tool'");
     m.declared(&["apply", "-p", "./p.toml"]).expect(0);
-    m.write(format!("{STATE}/blobs/{}", preflight::text::sha256(content.as_bytes())), "");
+    m.write(format!("{STATE}/blobs/{}", sha256(content.as_bytes())), "");
     m.declared(&["check"]).expect(0);
     m.sh("rm tool").expect(0);
     assert_eq!(m.declared(&["check"]).expect(1).status_of("file"), "unknown");

@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
-use crate::support::{Machine, assert_same, eventually, throwaway};
+use crate::support::{Machine, assert_same, eventually, process::Process, throwaway};
 
 #[test]
 fn a_plan_shows_all_that_apply_then_does() {
@@ -113,9 +113,7 @@ fn a_killed_preflight_takes_its_worker_and_commands_with_it() {
     assert!(eventually(minute, || m.path("pid").exists()));
     parent.kill().and_then(|()| parent.wait()).unwrap();
     let pid = m.read("pid").trim().parse().unwrap();
-    assert!(
-        eventually(minute, || preflight::host::process::Process::find(pid).is_none_or(|sleeper| sleeper.state == 'Z'))
-    );
+    assert!(eventually(minute, || Process::find(pid).is_none_or(|sleeper| sleeper.state == 'Z')));
 }
 
 #[test]

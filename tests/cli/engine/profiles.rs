@@ -1,4 +1,4 @@
-use crate::support::Machine;
+use crate::support::{Machine, built_in_profiles};
 
 fn hash(m: &Machine, text: &str) -> String {
     m.write("~/p.toml", text);
@@ -103,7 +103,7 @@ fn init_writes_a_profile_that_this_host_meets_and_overwrites_nothing() {
 #[test]
 fn every_built_in_profile_loads_and_the_schema_names_every_table() {
     let m = Machine::new();
-    for (name, _) in preflight::profile::BUILT_IN {
+    for name in &built_in_profiles() {
         assert_eq!(m.preflight(&["-p", name, "--only", "secret", "--format", "json"]).json()["profile"]["name"], *name);
     }
     let schema = m.preflight(&["schema"]).expect(0).json();

@@ -1,9 +1,9 @@
 //! What the journal must not hold: a declared secret, or what other programs keep in a file whose keys were edited.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use preflight::text::sha256;
 
 use super::STATE;
+use crate::support::sha256;
 use crate::{
     provision::fixtures::use_system,
     support::{Machine, Ran, throwaway},

@@ -6,7 +6,7 @@ use crate::support::Machine;
 /// It answers with the files in `~/docker`.
 fn docker(m: &Machine, more_info: &str) {
     m.program("docker", "cat ~/docker/$1");
-    let (host, store) = (preflight::host::name(), m.root().display());
+    let (host, store) = (nix::unistd::gethostname().unwrap().into_string().unwrap(), m.root().display());
     m.write(
         "~/docker/info",
         format!(r#"{{"ServerVersion":"27.3.1","Name":"{host}","DockerRootDir":"{store}"{more_info}}}"#),

@@ -6,13 +6,18 @@ use std::{
 };
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
-use preflight::host::process::{Process, signal};
 
 use super::{
     mcp::{LAB, LAB_JSON, LAB_LOCAL},
     repository::repository,
 };
-use crate::support::{Machine, agents::SERVER, assert_same, binary, eventually, http, throwaway};
+use crate::support::{
+    Machine,
+    agents::SERVER,
+    assert_same, binary, eventually, http,
+    process::{Process, signal},
+    throwaway,
+};
 
 /// A repository whose one file has a new time stamp, so that git must read it again. `spy` notes that it was run.
 fn checkout(script: &str) -> Machine {

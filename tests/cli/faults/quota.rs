@@ -1,10 +1,9 @@
 use std::{fs::File, time::Duration};
 
-use preflight::host::process::Process;
 use serde_json::{Value, json};
 
 use super::{Expected, fails, passes, warns};
-use crate::support::{Machine, eventually};
+use crate::support::{Machine, eventually, process::Process};
 
 const STATE: &str = ".artifacts/quota/provider-state.json";
 const OWN: &str = "~/.local/state/preflight/quota/q.json";
@@ -150,7 +149,7 @@ fn a_repair_waits_for_kitsokis_lock_and_keeps_what_it_wrote_meanwhile() {
     std::thread::scope(|scope| {
         scope.spawn(|| m.preflight(&["apply", "--only", "quota.state"]).expect(0));
         // `apply` opens the file only to take the lock.
-        let has_it_open = |process: Process| process.descriptors().any(|(_, file)| file == lock_path);
+        let has_it_open = |process: Process| process.open_files().any(|file| file == lock_path);
         let is_apply = |process: &Process| process.name == "preflight" && !process.is_bare_fork();
         assert!(eventually(Duration::from_secs(60), || Process::all().filter(is_apply).any(has_it_open)));
         assert_eq!(m.read(STATE), poisoned());

@@ -2,10 +2,10 @@
 
 use std::{process::Command, time::Duration};
 
-use preflight::profile::BUILT_IN;
-
 use super::fixtures::{archive, serve, use_system};
-use crate::support::{Machine, Network, Ran, Sshd, agents::SERVER, binary, throwaway, throwaway_with, tools};
+use crate::support::{
+    Machine, Network, Ran, Sshd, agents::SERVER, binary, built_in_profiles, throwaway, throwaway_with, tools,
+};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
@@ -110,11 +110,12 @@ fn every_other_built_in_profile_converges() {
     throwaway(|| {
         let machine = Machine::new();
         ["codex", "claude", "gemini", "opencode"].iter().for_each(|name| machine.real_agent("agents", name));
-        let names = BUILT_IN.iter().map(|(name, _)| *name).filter(|name| *name != "vm");
+        let profiles = built_in_profiles();
+        let names = profiles.iter().map(String::as_str).filter(|name| *name != "vm");
         let words: Vec<_> =
             ["converge", "--offline", "--disposable", "--format", "json"].into_iter().chain(names).collect();
         let report = machine.preflight(&words).expect(0).json();
-        assert_eq!(report["hosts"].as_array().unwrap().len(), BUILT_IN.len() - 1);
+        assert_eq!(report["hosts"].as_array().unwrap().len(), profiles.len() - 1);
     });
 }
 

@@ -1,7 +1,5 @@
-use preflight::text::sha256;
-
 use super::fixtures::{archive, serve};
-use crate::support::{Machine, assert_same};
+use crate::support::{Machine, assert_same, sha256};
 
 fn declared((url, sha256): (String, String), more: &str) -> String {
     format!("[files.'~/opt/tool']\nurl = '{url}'\nsha256 = '{sha256}'\n{more}")

@@ -13,11 +13,10 @@ use nix::{
     fcntl::{FcntlArg, fcntl},
     libc,
 };
-use preflight::text::sha256;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
-use crate::support::{Machine, Ran, http};
+use crate::support::{Machine, Ran, http, sha256};
 
 /// Gives the machine a dpkg database of its own, with these packages in these states.
 pub fn dpkg_status(machine: &mut Machine, packages: &[(&str, &str)]) {

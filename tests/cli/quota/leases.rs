@@ -1,9 +1,10 @@
 //! A lease ends with its holder, and no sooner.
 
-use preflight::host::process::{self, Process};
-
 use super::*;
-use crate::support::throwaway;
+use crate::support::{
+    process::{self, Process},
+    throwaway,
+};
 
 fn example(name: &str) -> String {
     format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))

@@ -20,7 +20,7 @@ use nix::{
 };
 use serde_json::Value;
 
-use crate::support::{Machine, Ran, binary, eventually};
+use crate::support::{Machine, Ran, binary, eventually, process::Process};
 
 const SOON: Duration = Duration::from_secs(30);
 const STATE: &str = "~/.local/state/preflight/quota/q.json";
@@ -84,7 +84,7 @@ impl Job {
 
     /// The second process of a `quota` command.
     fn supervisor(&self) -> i32 {
-        preflight::host::process::children(self.pid())[0]
+        Process::all().find(|process| process.parent == self.pid()).unwrap().pid
     }
 
     #[track_caller]

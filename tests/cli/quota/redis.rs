@@ -6,7 +6,7 @@ use ::redis::Commands;
 use preflight::quota::{Quota, Request};
 
 use super::*;
-use crate::support::throwaway;
+use crate::support::{process::Process, throwaway};
 
 const KEY: &str = "preflight:quota:{q}";
 /// Each test has a network of its own.
@@ -93,9 +93,8 @@ fn leases_are_renewed_and_expire() {
 
         let lease = quota(machine, "acquire q").expect(0).stdout;
         quota(machine, &format!("settle q {}", lease.trim())).expect(0);
-        let is_keeper =
-            |process: preflight::host::process::Process| process.name == "preflight" && process.is_running();
-        assert!(eventually(SOON, || !preflight::host::process::Process::all().any(is_keeper)));
+        let is_keeper = |process: Process| process.name == "preflight" && process.is_running();
+        assert!(eventually(SOON, || !Process::all().any(is_keeper)));
     });
 }
 

@@ -2,11 +2,10 @@
 
 use std::{net::TcpListener, time::Duration};
 
-use preflight::host::process::Process;
 use serde_json::json;
 
 use super::{CODEX_SERVER, assert_all_pass, assert_problems, message, ready, rehearse};
-use crate::support::{agents::SERVER, assert_same, eventually, throwaway};
+use crate::support::{agents::SERVER, assert_same, eventually, process::Process, throwaway};
 
 const KEY: &str = "real4key5value6";
 

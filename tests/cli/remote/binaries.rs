@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use super::{Lab, note, read, sh};
-use crate::support::{Disk, Machine, Ran, binary, throwaway};
+use crate::support::{Disk, Machine, Ran, binary, sha256, throwaway};
 
 const CACHE: &str = "/root/.cache/preflight";
 
@@ -13,7 +13,7 @@ fn it_is_sent_once_and_again_if_it_is_damaged() {
     throwaway(|| {
         let (lab, bytes) = (Lab::new(), fs::read(binary()).unwrap());
         sh(&format!("mkdir -p {CACHE}/bin; cd {CACHE}/bin; for n in 1 2 3 4 5; do touch -d 2020-01-0$n old$n; done"));
-        let copy = Path::new(CACHE).join("bin").join(preflight::text::sha256(&bytes));
+        let copy = Path::new(CACHE).join("bin").join(sha256(&bytes));
         let run = || {
             lab.run(&["-H", "vm"]).expect(1);
             assert!(fs::read(&copy).unwrap() == bytes);

@@ -12,10 +12,13 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use preflight::host::process::{Process, signal};
 
 use super::{Lab, account, note, read, sh};
-use crate::support::{Disk, eventually, throwaway};
+use crate::support::{
+    Disk, eventually,
+    process::{Process, signal},
+    throwaway,
+};
 
 const LONG: Duration = Duration::from_secs(60);
 
@@ -34,7 +37,7 @@ fn has_begun() -> bool {
 #[track_caller]
 fn assert_nothing_is_left() {
     let left = || -> Vec<_> {
-        let lines = Process::all().filter_map(|process| process.entry("cmdline"));
+        let lines = Process::all().filter_map(|process| process.command_line());
         lines
             .filter(|line| {
                 ["ssh\0", "\0relay\0", "\0worker\0", "sleep\0", "sed\0"].iter().any(|word| line.contains(word))
@@ -166,7 +169,7 @@ fn a_hung_disk_on_the_host_is_a_finding_and_holds_no_session() {
         disk.freeze();
         assert_eq!(lab.hosts(1, &["apply", "-H", "vm"])[0]["findings"][0]["id"], "fs.latency");
         let sessions = || {
-            let lines = Process::all().filter_map(|process| process.entry("cmdline"));
+            let lines = Process::all().filter_map(|process| process.command_line());
             lines.filter(|line| line.starts_with("sshd: root") || line.contains("\0relay\0")).count()
         };
         assert!(eventually(LONG, || sessions() == 0));

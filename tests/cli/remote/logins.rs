@@ -34,7 +34,7 @@ fn long_homes_and_an_opinionated_configuration_are_no_obstacle() {
         let mut lab = Lab::new();
         let long = format!("/home/{}/it's a $HOME", "long".repeat(40));
         fs::create_dir_all(&long).unwrap();
-        sh(&format!("useradd -p '*' -d {0} far; chown far {0}", preflight::text::shell_word(&long)));
+        sh(&format!("useradd -p '*' -d {0} far; chown far {0}", shlex::try_quote(&long).unwrap()));
         for name in ["HOME", "TMPDIR", "XDG_RUNTIME_DIR", "XDG_STATE_HOME"] {
             lab.here.set(name, &long);
         }

@@ -20,10 +20,9 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use preflight::host::process::Process;
 use serde_json::Value;
 
-use crate::support::{Machine, Ran, binary, eventually};
+use crate::support::{Machine, Ran, binary, eventually, process::Process};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// A script that goes on until the test makes the file `go`, or removes its machine.

@@ -7,6 +7,7 @@ mod disk;
 pub mod http;
 mod model;
 mod picture;
+pub mod process;
 mod sshd;
 mod throwaway;
 
@@ -28,6 +29,7 @@ pub use disk::Disk;
 pub use model::Model;
 pub use picture::{Picture, assert_same};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 pub use sshd::Sshd;
 use tempfile::TempDir;
 pub use throwaway::{Network, throwaway, throwaway_with, tools};
@@ -35,6 +37,18 @@ pub use throwaway::{Network, throwaway, throwaway_with, tools};
 /// The binary under test. CI points this at the installed, static build.
 pub fn binary() -> PathBuf {
     std::env::var_os("PREFLIGHT_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_preflight").into(), PathBuf::from)
+}
+
+/// The names of the profiles that are built into it.
+pub fn built_in_profiles() -> Vec<String> {
+    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/profiles")).unwrap();
+    let mut names: Vec<_> = files.map(|file| file.unwrap().path().file_stem().unwrap().display().to_string()).collect();
+    names.sort();
+    names
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// All that a scratch machine has on its PATH, besides git: an agent on the real PATH must stay out of sight.
