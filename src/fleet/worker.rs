@@ -19,7 +19,7 @@ use crate::{
     check::Scratch,
     engine::{Answer, Task, shutdown},
     error::Doing,
-    host::{command::orphans, progress, watch},
+    host::{command::orphans, progress, sys, watch},
     text::{self, secret},
 };
 
@@ -31,7 +31,8 @@ pub fn serve<T: Task>() -> ! {
     let _ = nix::unistd::setsid();
     // It was started as /proc/self/exe, which is what `ps` would call it.
     let _ = nix::sys::prctl::set_name(c"preflight");
-    close_inherited();
+    // Whoever waits for the other end of one of these to close would wait for a stuck worker too.
+    sys::close_inherited();
     orphans::adopt();
     let answer = start::<T>().map_or_else(|error| Some(Err(error)), |answer| keep_time(&answer));
     shutdown::request();
@@ -42,16 +43,6 @@ pub fn serve<T: Task>() -> ! {
         say(&Event::Done(Box::new(answer)));
     }
     std::process::exit(0)
-}
-
-/// Whoever waits for the other end of one of these to close would wait for a stuck worker too.
-fn close_inherited() {
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
-    let open: Vec<i32> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
-    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
-        // SAFETY: no other thread runs yet, and nothing in this process owns a descriptor above standard error.
-        unsafe { nix::libc::close(descriptor) };
-    }
 }
 
 fn start<T: Task>() -> Result<mpsc::Receiver<Result<Answer<T::Detail>>>> {

@@ -23,6 +23,7 @@ pub mod process;
 pub mod progress;
 pub mod shebang;
 pub mod stored;
+pub mod sys;
 mod user;
 pub mod watch;
 pub mod xdg;

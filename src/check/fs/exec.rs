@@ -1,18 +1,15 @@
 //! No file can be made in a folder, or code that is unpacked or built there cannot be run.
 
-use std::{fs::File, io, os::fd::AsRawFd, path::Path, ptr};
+use std::{io, path::Path};
 
-use nix::{
-    libc,
-    sys::statvfs::{FsFlags, statvfs},
-};
+use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::unnamed_file;
 use crate::{
     Result,
     change::{Edit, Fix, Want},
     check::{Context, Outcome, Probe},
-    host::{fs, watch},
+    host::{fs, sys, watch},
     profile::Work,
     text,
 };
@@ -86,7 +83,7 @@ fn usable() -> Outcome {
 
 fn observe(cx: &Context, folder: &Path) -> Result<Folder> {
     let runs_code = match watch::on("a write", folder, || unnamed_file(cx, folder)) {
-        Ok(Some(file)) => fs::attempt("map a file in", "a read", folder, move || maps_as_code(&file))?,
+        Ok(Some(file)) => fs::attempt("map a file in", "a read", folder, move || sys::maps_as_code(&file))?,
         Ok(None) => mount_allows_code(folder)?,
         Err(why) => return Ok(Folder::Unwritable(why)),
     };
@@ -96,24 +93,6 @@ fn observe(cx: &Context, folder: &Path) -> Result<Folder> {
 fn mount_allows_code(folder: &Path) -> Result<bool> {
     let found = fs::attempt("look at", "a look-up", folder, || Ok(statvfs(folder)?))?;
     Ok(!found.flags().contains(FsFlags::ST_NOEXEC))
-}
-
-/// Maps the file as the loader would. A security module has its say in that, as well as the mount.
-fn maps_as_code(file: &File) -> io::Result<bool> {
-    let protection = libc::PROT_READ | libc::PROT_EXEC;
-    // SAFETY: the kernel picks the address, and the page is unmapped again without being touched.
-    unsafe {
-        let page = libc::mmap(ptr::null_mut(), 1, protection, libc::MAP_PRIVATE, file.as_raw_fd(), 0);
-        if page != libc::MAP_FAILED {
-            libc::munmap(page, 1);
-            return Ok(true);
-        }
-    }
-    match nix::Error::last() {
-        // ENODEV is from a file system that maps no files at all.
-        nix::Error::EPERM | nix::Error::EACCES | nix::Error::ENODEV => Ok(false),
-        other => Err(other.into()),
-    }
 }
 
 fn move_temp(cx: &Context) -> Fix {

@@ -5,7 +5,7 @@
 
 use std::{process::Stdio, time::Duration};
 
-use nix::sys::{prctl, signal::Signal};
+use nix::sys::signal::Signal;
 use openssh::{ChildStdin, ChildStdout, RemoteChild, Session};
 use tempfile::TempDir;
 use tokio::{
@@ -20,7 +20,7 @@ use crate::{
     Error, Result,
     error::Doing,
     fleet::conversation::keep_last,
-    host::{fs, process},
+    host::{command::ChildSetup, fs, process},
     text::human,
 };
 
@@ -133,8 +133,8 @@ impl Master {
         let log = fs::create_new(&folder.path().join("log"), 0o600)?;
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).kill_on_drop(true);
         // Without our terminal, no jump host can prompt. And it ends with us even if we are killed.
-        // SAFETY: both are plain system calls, which are safe between fork and exec.
-        unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().and(prctl::set_pdeathsig(Signal::SIGTERM))?)) };
+        let setup = ChildSetup { new_session: true, death_signal: Some(Signal::SIGTERM), ..ChildSetup::default() };
+        setup.apply(command.as_std_mut());
         Ok(Self { process: command.spawn().doing(failed)?, folder })
     }
 

@@ -3,12 +3,9 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{ErrorKind, Read, Write},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::process::ExitStatusExt,
-    },
-    process::ExitStatus,
+    io::{self, ErrorKind, Read, Write},
+    os::fd::{AsFd, OwnedFd},
+    process,
     time::{Duration, Instant},
 };
 
@@ -17,28 +14,31 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::signal::Signal,
 };
-use rustix::{
-    io::Errno,
-    process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid},
-};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::{Command, Ending, Output, orphans::Running, spawn::Spawned};
+use super::{
+    exit::{Ending, Output},
+    orphans::Running,
+    setup::ChildSetup,
+};
 use crate::host::process::{kill_tree, signal};
 
 /// How much of each output stream is kept. Beyond it, the oldest half is dropped.
 pub const OUTPUT_LIMIT: usize = 16 << 20;
 
+/// One of a child's output streams, and what has been read from it.
 #[derive(Default)]
-struct Stream {
+struct Capture {
     pipe: Option<File>,
     bytes: Vec<u8>,
-    /// How many of `bytes` have been handed out as lines, and how many are known to hold no further line end.
+    /// How many of `bytes` have been handed out as lines.
     consumed: usize,
+    /// How many of `bytes` have been searched for a line end.
     searched: usize,
     overflowed: bool,
 }
 
-impl Stream {
+impl Capture {
     /// Takes what is waiting, but at most a pipe's largest capacity, so that a flood cannot outlast a deadline.
     fn fill(&mut self) {
         let Some(pipe) = &mut self.pipe else { return };
@@ -49,7 +49,9 @@ impl Stream {
         }
         if self.bytes.len() > OUTPUT_LIMIT {
             self.bytes.drain(..OUTPUT_LIMIT / 2);
-            (self.consumed, self.searched, self.overflowed) = (0, 0, true);
+            self.consumed = 0;
+            self.searched = 0;
+            self.overflowed = true;
         }
     }
 
@@ -70,48 +72,54 @@ pub enum Reply {
     Flooded,
 }
 
-/// A running program. Dropping it kills its whole tree.
+/// A running program. If a [`Command`](super::Command) started it, dropping it kills its whole tree.
 pub struct Child {
-    program: String,
-    pid: Pid,
-    exit: Option<OwnedFd>,
+    process: process::Child,
+    /// Becomes readable when the program exits. Kernels before 5.3 have no such descriptor.
+    pidfd: Option<OwnedFd>,
     stdin: Option<File>,
     unsent: VecDeque<u8>,
     closing: bool,
-    stdout: Stream,
-    stderr: Stream,
+    stdout: Capture,
+    stderr: Capture,
     started: Instant,
-    deadline: Instant,
     ending: Option<Ending>,
-    spare_daemons: bool,
-    running: Running,
+    /// What messages call it.
+    pub(super) name: String,
+    /// Counts from its start.
+    pub(super) timeout: Duration,
+    pub(super) cleanup: Option<Cleanup>,
+}
+
+/// What a child that leads its own session needs, to end what it leaves running.
+pub(super) struct Cleanup {
+    pub spare_daemons: bool,
+    pub running: Running,
 }
 
 impl Child {
-    pub(super) fn new(command: Command, spawned: Spawned, running: Running) -> Self {
-        let Command { program, input, timeout, spare_daemons, .. } = command;
-        let Spawned { pid, stdin, stdout, stderr } = spawned;
-        let pid = Pid::from_raw(pid.as_raw()).expect("a child's id is positive");
-        let started = Instant::now();
-        Self {
-            exit: pidfd_open(pid, PidfdFlags::empty()).ok(),
-            stdin: Some(non_blocking(stdin)),
-            stdout: Stream { pipe: Some(non_blocking(stdout)), ..Stream::default() },
-            stderr: Stream { pipe: Some(non_blocking(stderr)), ..Stream::default() },
-            pid,
-            program,
-            unsent: input.into(),
+    /// Starts `command`, and captures those of its streams that are piped. The caller gives it a deadline, and ends it.
+    pub fn spawn(mut command: process::Command, setup: ChildSetup) -> io::Result<Self> {
+        setup.apply(&mut command);
+        let mut process = command.spawn()?;
+        Ok(Self {
+            pidfd: pidfd_open(Pid::from_child(&process), PidfdFlags::empty()).ok(),
+            stdin: process.stdin.take().map(non_blocking),
+            stdout: Capture { pipe: process.stdout.take().map(non_blocking), ..Capture::default() },
+            stderr: Capture { pipe: process.stderr.take().map(non_blocking), ..Capture::default() },
+            process,
+            unsent: VecDeque::new(),
             closing: false,
-            started,
-            deadline: started + timeout,
+            started: Instant::now(),
             ending: None,
-            spare_daemons,
-            running,
-        }
+            name: command.get_program().display().to_string(),
+            timeout: Duration::ZERO,
+            cleanup: None,
+        })
     }
 
     pub fn pid(&self) -> i32 {
-        self.pid.as_raw_pid()
+        self.process.id() as i32
     }
 
     pub fn send(&mut self, bytes: &[u8]) {
@@ -123,11 +131,12 @@ impl Child {
         self.closing = true;
     }
 
-    /// Ends the conversation `rest` from now, in place of the first deadline.
-    pub fn allow(&mut self, rest: Duration) {
-        self.deadline = Instant::now() + rest;
+    /// Moves its deadline to `timeout` from now.
+    pub fn allow(&mut self, timeout: Duration) {
+        self.timeout = self.started.elapsed().saturating_add(timeout);
     }
 
+    /// Waits for the next line of its standard output.
     pub fn reply(&mut self) -> Reply {
         loop {
             if self.stdout.overflowed {
@@ -136,28 +145,33 @@ impl Child {
                 return Reply::Line(line);
             } else if let Some(ending) = self.ending {
                 return Reply::Ended(ending);
-            } else if !self.pump() {
-                return Reply::Ended(Ending::TimedOut(self.deadline - self.started));
+            } else if !self.poll() {
+                return Reply::Ended(Ending::TimedOut(self.timeout));
             }
         }
     }
 
-    /// Waits as [`Command::run`](super::Command::run) does.
-    pub fn finish(mut self) -> Output {
+    /// Closes its input, and waits until it exits or its deadline passes. It is not killed.
+    pub fn wait(&mut self) -> Ending {
         self.close_input();
-        while self.ending.is_none() && self.pump() {}
+        while self.ending.is_none() && self.poll() {}
         // The deadline may have passed while another child was awaited.
         self.collect();
+        self.ending.unwrap_or(Ending::TimedOut(self.timeout))
+    }
+
+    /// Waits as [`Command::run`](super::Command::run) does.
+    pub fn finish(mut self) -> Output {
         Output {
-            program: std::mem::take(&mut self.program),
-            ending: self.ending.unwrap_or(Ending::TimedOut(self.deadline - self.started)),
+            ending: self.wait(),
+            program: std::mem::take(&mut self.name),
             took: self.started.elapsed(),
             stdout: std::mem::take(&mut self.stdout.bytes),
             stderr: std::mem::take(&mut self.stderr.bytes),
         }
     }
 
-    /// Asks it to end, unless it has.
+    /// Sends SIGTERM to its process group, unless it has exited.
     pub fn terminate(&self) {
         if self.ending.is_none() {
             signal(-self.pid(), Signal::SIGTERM);
@@ -168,21 +182,23 @@ impl Child {
         &self.stderr.bytes
     }
 
-    /// Moves bytes both ways, sleeping until there are some or it exits. False once the deadline has passed.
-    fn pump(&mut self) -> bool {
-        let Some(left) = self.deadline.checked_duration_since(Instant::now()) else { return false };
+    /// Moves bytes both ways, sleeping until there are some or it exits. Returns false once the deadline has passed.
+    fn poll(&mut self) -> bool {
+        let Some(left) = self.timeout.checked_sub(self.started.elapsed()) else { return false };
         self.write_input();
         let readable = [
             self.stdout.pipe.as_ref().map(File::as_fd),
             self.stderr.pipe.as_ref().map(File::as_fd),
-            self.exit.as_ref().map(OwnedFd::as_fd),
+            self.pidfd.as_ref().map(OwnedFd::as_fd),
         ];
         let mut awaited: Vec<_> = readable.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let writable = self.stdin.as_ref().filter(|_| !self.unsent.is_empty());
-        awaited.extend(writable.map(|stdin| PollFd::new(stdin.as_fd(), PollFlags::POLLOUT)));
-        // Kernels before 5.3 have no descriptor for a child's exit.
-        let nap = left.as_millis().clamp(1, if self.exit.is_some() { 60_000 } else { 2 });
-        let _ = poll(&mut awaited, PollTimeout::from(nap as u16));
+        if let Some(stdin) = &self.stdin
+            && !self.unsent.is_empty()
+        {
+            awaited.push(PollFd::new(stdin.as_fd(), PollFlags::POLLOUT));
+        }
+        let longest_millis = if self.pidfd.is_some() { 60_000 } else { 2 };
+        let _ = poll(&mut awaited, PollTimeout::from(left.as_millis().clamp(1, longest_millis) as u16));
         self.collect();
         true
     }
@@ -190,10 +206,9 @@ impl Child {
     fn collect(&mut self) {
         // The exit is looked at first, so that the reads after it find all that was written.
         if self.ending.is_none() {
-            self.ending = match waitpid(Some(self.pid), WaitOptions::NOHANG) {
-                Ok(Some((_, status))) => Some(ExitStatus::from_raw(status.as_raw()).into()),
-                Err(Errno::CHILD) => Some(Ending::Unseen),
-                Ok(None) | Err(_) => None,
+            self.ending = match self.process.try_wait() {
+                Ok(status) => status.map(Ending::from),
+                Err(_) => Some(Ending::Unseen),
             };
         }
         self.stdout.fill();
@@ -201,7 +216,9 @@ impl Child {
     }
 
     fn write_input(&mut self) {
-        if let Some(stdin) = self.stdin.as_mut().filter(|_| !self.unsent.is_empty()) {
+        if let Some(stdin) = &mut self.stdin
+            && !self.unsent.is_empty()
+        {
             match stdin.write(self.unsent.make_contiguous()) {
                 Ok(written) => drop(self.unsent.drain(..written)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -216,16 +233,17 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
+        let Some(Cleanup { spare_daemons, running }) = &self.cleanup else { return };
         if self.ending.is_none() {
             kill_tree(self.pid());
-        } else if self.spare_daemons || self.running.adopts {
+        } else if *spare_daemons || running.adopts {
             // What this process adopts is ended more gently, once `running` is dropped.
             return;
         }
         signal(-self.pid(), Signal::SIGKILL);
         // A process stuck on a disk ignores the kill, so it gets only a moment to be reaped.
         self.allow(Duration::from_millis(200));
-        while self.ending.is_none() && self.pump() {}
+        self.wait();
     }
 }
 

@@ -12,7 +12,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Command, DEFAULT_TIMEOUT, Ending};
+use super::{
+    builder::{Command, DEFAULT_TIMEOUT},
+    exit::Ending,
+};
 use crate::{Result, bail, host::Env};
 
 /// No index is written, and no monitor or hook is run.

@@ -1,0 +1,83 @@
+//! How a program ended, and what it wrote.
+
+use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+
+use nix::sys::signal::Signal;
+
+use crate::{
+    Error, Result, bail,
+    text::{self, human},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut(Duration),
+    /// It has ended, and something else took its status, as the kernel does for a process that ignores SIGCHLD.
+    Unseen,
+}
+
+impl From<ExitStatus> for Ending {
+    fn from(status: ExitStatus) -> Self {
+        status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or_default()), Self::Exited)
+    }
+}
+
+/// Completes a sentence whose subject is the program.
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Exited(status) => write!(f, "exited with status {status}"),
+            Self::Signalled(number) => {
+                write!(f, "was killed by {}", Signal::try_from(number).map_or("a signal", Signal::as_str))
+            }
+            Self::TimedOut(limit) => write!(f, "did not finish in {}", human(limit)),
+            Self::Unseen => write!(f, "ended with a status that could not be read"),
+        }
+    }
+}
+
+pub struct Output {
+    pub(super) program: String,
+    pub ending: Ending,
+    pub took: Duration,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Output {
+    pub fn ok(&self) -> bool {
+        self.ending == Ending::Exited(0)
+    }
+
+    pub fn timed_out(&self) -> bool {
+        matches!(self.ending, Ending::TimedOut(_))
+    }
+
+    /// An error unless it exited by itself. Whoever reads a refusal from its status must not take silence for one.
+    pub fn in_time(self) -> Result<Self> {
+        match self.ending {
+            Ending::Exited(_) => Ok(self),
+            ending => bail!("{} {ending}", self.program),
+        }
+    }
+
+    /// Its standard output, trimmed.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).trim().to_owned()
+    }
+
+    /// The end of its standard error, or else of its output, safe to show.
+    pub fn last_words(&self) -> String {
+        text::excerpt(if self.stderr.trim_ascii().is_empty() { &self.stdout } else { &self.stderr }, 6)
+    }
+
+    /// Its [`text`](Self::text), or an error that quotes it.
+    pub fn success(self) -> Result<String> {
+        match self.ok() {
+            true => Ok(self.text()),
+            false => Err(Error::new(format!("{} {}\n{}", self.program, self.ending, self.last_words()).trim_end())),
+        }
+    }
+}

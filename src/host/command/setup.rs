@@ -1,0 +1,70 @@
+//! What is done to a child between its fork and the start of its program.
+
+use std::{
+    fs::File,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
+};
+
+use nix::{
+    errno::Errno,
+    libc,
+    sys::{
+        prctl::{set_child_subreaper, set_pdeathsig},
+        signal::{SigSet, Signal},
+    },
+    unistd::{Pid, getpid, getppid, setsid},
+};
+use rustix::io::{FdFlags, fcntl_setfd};
+
+/// The settings that [`Command`] lacks. The default changes nothing.
+#[derive(Default)]
+pub struct ChildSetup {
+    /// Gives it a session of its own, where it cannot prompt on our terminal, and unblocks its signals.
+    pub new_session: bool,
+    /// Keeps even its daemonised children below it, where a kill can find them.
+    pub subreaper: bool,
+    /// The signal that it gets when the thread that started it ends.
+    pub death_signal: Option<Signal>,
+    /// Descriptors that stay open in it.
+    pub inherited: Vec<OwnedFd>,
+    /// A controlling terminal for it to give up. It keeps its streams and its process group, and so still gets Ctrl-C.
+    pub detach_from: Option<File>,
+}
+
+impl ChildSetup {
+    pub fn apply(self, command: &mut Command) {
+        let parent = getpid();
+        // SAFETY: `run` allocates nothing and makes only system calls, which are safe between fork and exec.
+        unsafe { command.pre_exec(move || self.run(parent)) };
+    }
+
+    fn run(&self, parent: Pid) -> std::io::Result<()> {
+        if self.new_session {
+            setsid()?;
+            SigSet::empty().thread_set_mask()?;
+        }
+        if self.subreaper {
+            // An emulator may lack this, and the program can run without it.
+            let _ = set_child_subreaper(true);
+        }
+        if let Some(signal) = self.death_signal {
+            set_pdeathsig(signal)?;
+            // The parent may have died before the signal was set.
+            if getppid() != parent {
+                return Err(Errno::EINTR.into());
+            }
+        }
+        for descriptor in &self.inherited {
+            fcntl_setfd(descriptor, FdFlags::empty())?;
+        }
+        if let Some(terminal) = &self.detach_from {
+            // SAFETY: this request takes no argument.
+            Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) })?;
+        }
+        Ok(())
+    }
+}
