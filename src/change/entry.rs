@@ -115,9 +115,6 @@ impl Entry {
 
 fn unmasked(mode: u32) -> u32 {
     // umask(2) cannot be read without being set, which would race with other threads.
-    static UMASK: LazyLock<Option<u32>> = LazyLock::new(|| {
-        let status = Process::find(std::process::id() as i32)?.entry("status")?;
-        u32::from_str_radix(status.split_once("Umask:")?.1.split_whitespace().next()?, 8).ok()
-    });
+    static UMASK: LazyLock<Option<u32>> = LazyLock::new(|| Process::current()?.status()?.umask);
     mode & !UMASK.unwrap_or(0o022)
 }

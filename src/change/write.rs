@@ -3,34 +3,21 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    thread,
 };
 
 use super::{Draft, Node, entry::Entry, in_place, writers::Exclusion};
 use crate::{
     Result,
-    host::fs::{self, Staged, Ties},
+    host::{
+        fs::{self, Staged, Ties},
+        parallel,
+    },
 };
 
 /// Does the jobs at once. The disk can then meet many syncs with one flush.
 pub(super) fn together<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result<T> + Sync) -> Result<Vec<T>> {
     const THREADS: usize = 16;
-    let run = |share: &[J]| share.iter().map(&work).collect::<Vec<_>>();
-    let mut shares = jobs.chunks(jobs.len().div_ceil(THREADS).max(1));
-    let own = shares.next().unwrap_or_default();
-    thread::scope(|scope| {
-        let start = |share| thread::Builder::new().spawn_scoped(scope, move || run(share)).map_err(|_| share);
-        let threads: Vec<_> = shares.map(start).collect();
-        let mut results = run(own);
-        for thread in threads {
-            results.extend(match thread {
-                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                // The machine is at its limit of processes.
-                Err(share) => run(share),
-            });
-        }
-        results.into_iter().collect()
-    })
+    parallel::map(jobs, THREADS, work).into_iter().collect()
 }
 
 impl Draft {

@@ -5,12 +5,15 @@ use std::{
     fs::Permissions,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use super::Context;
-use crate::{Error, Result, host::fs};
+use crate::{
+    Error, Result,
+    host::{background::Background, fs},
+};
 
 /// A private folder outside the work tree, which is removed when this is dropped.
 pub struct Scratch(PathBuf);
@@ -68,16 +71,12 @@ impl Scratch {
         if folders.is_empty() {
             return;
         }
-        let (done, finished) = mpsc::channel();
         let remove = move || {
             for folder in folders {
                 let _ = fs::remove_tree(&folder);
             }
-            let _ = done.send(());
         };
-        if std::thread::Builder::new().spawn(remove).is_ok() {
-            let _ = finished.recv_timeout(timeout);
-        }
+        let _ = Background::spawn(remove).and_then(|removal| removal.wait(timeout));
     }
 }
 

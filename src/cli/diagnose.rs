@@ -1,12 +1,4 @@
-use std::{
-    collections::BTreeMap,
-    io::IsTerminal,
-    path::PathBuf,
-    process::ExitCode,
-    sync::mpsc::{self, RecvTimeoutError},
-    thread,
-    time::Duration,
-};
+use std::{collections::BTreeMap, io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
 
 use super::Options;
 use crate::{
@@ -15,8 +7,10 @@ use crate::{
     bail,
     diagnose::{self, Survey},
     engine,
-    error::Doing,
-    host::{Env, User, watch},
+    host::{
+        Env, User,
+        background::{Background, Timeouts},
+    },
     profile::{Profile, Selection},
     report,
 };
@@ -32,7 +26,7 @@ pub struct Args {
 }
 
 /// A busy disk may keep one read waiting for far longer than a check would allow.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUTS: Timeouts = Timeouts { stall: Duration::from_secs(30), ..Timeouts::NONE };
 
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
@@ -41,7 +35,7 @@ impl Args {
                 .hint("pipe one in: ssh HOST cat TRACE | preflight diagnose -"));
         }
         let selection = options.selection();
-        let survey = unless_hung(move || {
+        let reading = Background::spawn(move || -> Result<Survey> {
             // A trace may hold a secret of any shape.
             engine::remember_secrets(&selection)?;
             let mut survey = self.survey()?;
@@ -53,6 +47,7 @@ impl Args {
             }
             Ok(survey)
         })?;
+        let survey = reading.wait_with(TIMEOUTS)??;
         if survey.runs.is_empty() {
             return Err(nothing_to_diagnose(&survey));
         }
@@ -79,23 +74,6 @@ fn launch(selection: &Selection) -> Option<Launch> {
     let selected = selection.resolve(&env.state_folder(&User::current(&env).home));
     let of_profile = selected.and_then(|selected| Launch::new(&selected.resolved.profile, &env, BTreeMap::new()));
     of_profile.or_else(|_| Launch::new(&Profile::default(), &env, BTreeMap::new())).ok()
-}
-
-/// Does `work` on another thread, and gives up on it if a disk stops answering.
-fn unless_hung(work: impl FnOnce() -> Result<Survey> + Send + 'static) -> Result<Survey> {
-    let (send, done) = mpsc::channel();
-    thread::Builder::new().spawn(move || send.send(work())).doing(|| "cannot start a thread")?;
-    loop {
-        match done.recv_timeout(Duration::from_secs(1)) {
-            Ok(result) => return result,
-            Err(RecvTimeoutError::Disconnected) => bail!("the traces' reader crashed"),
-            Err(RecvTimeoutError::Timeout) => {
-                if let Some(wait) = watch::longer_than(PATIENCE).first() {
-                    bail!("{wait}");
-                }
-            }
-        }
-    }
 }
 
 fn nothing_to_diagnose(survey: &Survey) -> Error {

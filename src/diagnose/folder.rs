@@ -3,17 +3,16 @@
 use std::{
     collections::{HashMap, HashSet},
     ffi::OsStr,
-    num::NonZero,
-    panic::resume_unwind,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicUsize, Ordering},
-    thread,
 };
 
 use serde::Serialize;
 
 use super::{Diagnosis, Format, Verdict, name, transcript::supplement};
-use crate::{Result, host::fs};
+use crate::{
+    Result,
+    host::{fs, parallel},
+};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Survey {
@@ -81,7 +80,7 @@ pub fn survey_only(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Pa
     jobs.retain(|job| !claimed.contains(&job.path) || job.stderr.as_ref() == Some(&job.path));
 
     let mut runs = Vec::new();
-    for (job, result) in jobs.iter().zip(in_parallel(&jobs, Job::diagnose)) {
+    for (job, result) in jobs.iter().zip(parallel::map(&jobs, parallel::cores(), Job::diagnose)) {
         let skip = |reason, matters| Skipped { path: name(&job.path), reason, matters };
         match result {
             Ok(run) if job.is_run(&run) => runs.push((job, run)),
@@ -190,24 +189,6 @@ fn is_stderr(path: &Path) -> bool {
 
 fn is_json(path: &Path) -> bool {
     split(path).1.iter().find(|kind| **kind != "gz").is_some_and(|kind| kind.contains("json"))
-}
-
-fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let share = || {
-        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        indices.map_while(|index| Some((index, work(items.get(index)?)))).collect::<Vec<_>>()
-    };
-    let mut results = thread::scope(|scope| {
-        let cores = thread::available_parallelism().map_or(1, NonZero::get).min(items.len());
-        // The work of a thread that cannot be started falls to those that could.
-        let others: Vec<_> = (1..cores).map_while(|_| thread::Builder::new().spawn_scoped(scope, share).ok()).collect();
-        let mut results = share();
-        results.extend(others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic))));
-        results
-    });
-    results.sort_unstable_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Counts each run once, however many files record it.

@@ -119,10 +119,12 @@ impl Env {
 
     /// Every executable that `program` could mean when started from `folder`, the winner first.
     pub fn which_all<'a>(&self, program: &'a str, folder: &'a Path) -> impl Iterator<Item = PathBuf> + use<'a> {
-        let places = if program.contains('/') { vec![PathBuf::new()] } else { self.path() };
-        places.into_iter().filter_map(move |place| {
-            let candidate = folder.join(place).join(program);
-            watch::on("a look-up", &candidate, || which::which_in(&candidate, None::<&str>, folder).ok())
+        let entries = if program.contains('/') { vec![PathBuf::new()] } else { self.path() };
+        // `which` gets one entry at a time, so that one on a hung disk can be named.
+        entries.into_iter().filter_map(move |entry| {
+            // After `./` it expands no `~`, and neither does `execvp`.
+            let search = || which::which_in(program, Some(Path::new(".").join(&entry)), folder).ok();
+            watch::on("a look-up", &folder.join(&entry).join(program), search)
         })
     }
 

@@ -17,12 +17,16 @@ use std::{
 
 use nix::sys::{
     socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, sockopt::PeerCredentials},
-    stat::{major, minor},
+    stat::makedev,
+};
+use procfs::{
+    FromRead, LockType,
+    net::{UnixNetEntries, UnixState},
 };
 
 use super::{
     fs,
-    process::{Process, descendants},
+    process::{self, Process, descendants},
 };
 use crate::{Result, error::Doing, text};
 
@@ -124,33 +128,29 @@ fn lock(folder: &Path, how: fn(&File) -> Result<(), TryLockError>) -> Result<Opt
     })
 }
 
-/// From lines such as `1: FLOCK  ADVISORY  WRITE 412 fd:01:5513 0 EOF`. btrfs and overlays show `stat` another device
-/// than the one listed there, so the inode alone will do if nothing matches better.
+/// btrfs and overlays show `stat` another device than the one that the kernel lists with a lock, so the inode alone
+/// will do if nothing matches better.
 fn locker(folder: &Path) -> Option<i32> {
     let folder = fs::metadata(folder).ok()??;
-    let device = format!("{:02x}:{:02x}", major(folder.dev()), minor(folder.dev()));
-    let table = std::fs::read_to_string("/proc/locks").ok()?;
-    let locks = table.lines().filter_map(|line| {
-        let [_, "FLOCK", _, _, pid, file, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-        let (listed, inode) = file.rsplit_once(':')?;
-        (inode.parse() == Ok(folder.ino())).then_some((listed == device, pid.parse().ok()?))
-    });
-    locks.max().map(|(_, pid)| pid)
+    let locks = process::locks().ok()?.into_iter();
+    let locks = locks.filter(|lock| lock.lock_type == LockType::FLock && lock.inode == folder.ino());
+    locks.max_by_key(|lock| (makedev(lock.devmaj.into(), lock.devmin.into()) == folder.dev(), lock.pid))?.pid
 }
 
 fn address(name: &str) -> String {
     format!("preflight/lock/{}", text::sha256(name.as_bytes()))
 }
 
-/// What a descriptor of the listening socket links to. Its line in the table ends `01 INODE @ADDRESS`.
+/// What a descriptor of the listening socket links to.
 fn socket_of(name: &str) -> Option<PathBuf> {
-    let (table, ending) = (std::fs::read("/proc/net/unix").ok()?, format!(" @{}", address(name)));
-    String::from_utf8_lossy(&table).lines().find_map(|line| {
-        let [.., "01", inode] = line.strip_suffix(&ending)?.split_whitespace().collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        Some(format!("socket:[{inode}]").into())
-    })
+    let table = std::fs::read("/proc/net/unix").ok()?;
+    let table = String::from_utf8_lossy(&table);
+    // Another socket's name may hold any bytes, which would fail procfs. It gets only the heading and our own lines.
+    let address = address(name);
+    let lines: Vec<_> = table.lines().take(1).chain(table.lines().filter(|line| line.ends_with(&address))).collect();
+    let sockets = UnixNetEntries::from_read(lines.join("\n").as_bytes()).ok()?.0;
+    let listener = sockets.iter().find(|socket| socket.state == UnixState::UNCONNECTED)?;
+    Some(process::socket_link(listener.inode))
 }
 
 fn endpoint(name: &str) -> io::Result<(OwnedFd, UnixAddr)> {

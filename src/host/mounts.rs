@@ -1,6 +1,11 @@
 //! The mount table, which answers without touching any disk.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use procfs::process::MountInfo;
 
 use crate::{Result, bail, error::Doing};
 
@@ -12,13 +17,13 @@ pub struct Mount {
     /// `ext4`, `nfs4`, `fuse.sshfs` and so on.
     pub kind: String,
     pub source: String,
-    /// The mount's own options, then its file system's.
-    pub options: Vec<String>,
+    /// The names of the mount's own options, and of its file system's.
+    options: BTreeSet<String>,
 }
 
 impl Mount {
     pub fn has(&self, option: &str) -> bool {
-        self.options.iter().any(|given| given == option)
+        self.options.contains(option)
     }
 }
 
@@ -44,23 +49,19 @@ pub fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
     mounts.iter().filter(|mount| path.starts_with(&mount.point)).max_by_key(|mount| mount.point.as_os_str().len())
 }
 
-/// Reads the format of `/proc/PID/mountinfo`, in proc(5).
+/// Reads the format of `/proc/PID/mountinfo`, in proc(5). procfs leaves the kernel's escapes in, and would refuse
+/// the whole table for one odd line.
 pub fn parse(table: &str) -> Vec<Mount> {
     let unescape =
         |field: &str| field.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", "\\");
-    let mount = |line: &str| {
-        let (mount, file_system) = line.split_once(" - ")?;
-        let [_, _, _, root, point, options, ..] = mount.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let [kind, source, more, ..] = file_system.split(' ').collect::<Vec<_>>()[..] else { return None };
-        Some(Mount {
-            point: unescape(point).into(),
-            root: unescape(root).into(),
-            kind: kind.into(),
-            source: unescape(source),
-            options: options.split(',').chain(more.split(',')).map(str::to_owned).collect(),
-        })
+    let mount = |info: MountInfo| Mount {
+        point: unescape(&info.mount_point.to_string_lossy()).into(),
+        root: unescape(&info.root).into(),
+        kind: info.fs_type,
+        source: unescape(info.mount_source.as_deref().unwrap_or("none")),
+        options: info.mount_options.into_keys().chain(info.super_options.into_keys()).collect(),
     };
-    table.lines().filter_map(mount).collect()
+    table.lines().filter_map(|line| MountInfo::from_line(line).ok()).map(mount).collect()
 }
 
 #[cfg(test)]

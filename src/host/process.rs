@@ -7,17 +7,25 @@
 
 use std::{
     collections::BTreeSet,
-    fmt, fs,
+    fmt, fs, io,
+    net::SocketAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use nix::{
     sys::signal::{SigHandler, Signal, kill},
-    unistd::Pid,
+    time::{ClockId, clock_gettime},
+    unistd::{Pid, getpid},
+};
+use procfs::{
+    FromRead, Lock, Locks,
+    net::TcpState,
+    process::{FDInfo, FDPermissions, Schedstat, Stat, StatFlags, Status, Syscall},
 };
 
 /// How long [`orphan`] waits for this process's commands, each of which has a deadline of its own.
-const LONGEST_COMMAND: std::time::Duration = std::time::Duration::from_secs(3600);
+const LONGEST_COMMAND: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Process {
@@ -34,17 +42,20 @@ pub struct Process {
 impl Process {
     /// A thread's id works too.
     pub fn find(pid: i32) -> Option<Self> {
-        let stat = entry(pid, &format!("task/{pid}/stat"))?;
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-        let fields: Vec<_> = rest.split(' ').collect();
-        Some(Self {
-            pid,
-            name: name.into(),
-            state: fields.first()?.chars().next()?,
-            parent: fields.get(1)?.parse().ok()?,
-            threads: fields.get(17)?.parse().ok()?,
-            started: fields.get(19)?.parse().ok()?,
-        })
+        let stat: Stat = parse(pid, &format!("task/{pid}/stat"))?;
+        let threads = stat.num_threads as u32;
+        Some(Self { pid, parent: stat.ppid, name: stat.comm, state: stat.state, threads, started: stat.starttime })
+    }
+
+    /// `None` if `/proc` is not mounted.
+    pub fn current() -> Option<Self> {
+        Self::find(getpid().as_raw())
+    }
+
+    /// This process, its parent, and so on, as far as they can be seen.
+    pub fn ancestors(self) -> impl Iterator<Item = Self> {
+        // Ids that are reused during the walk could form a loop.
+        std::iter::successors(Some(self), |process| Self::find(process.parent)).take(4096)
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -57,10 +68,9 @@ impl Process {
     }
 
     /// How long ago it started.
-    pub fn age(&self) -> std::time::Duration {
-        let uptime = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).map(std::time::Duration::from);
-        // Linux shows programs a hundred ticks a second, whatever its own rate.
-        uptime.unwrap_or_default().saturating_sub(std::time::Duration::from_millis(self.started * 10))
+    pub fn age(&self) -> Duration {
+        let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default();
+        uptime.saturating_sub(Duration::from_millis(self.started * 1000 / procfs::ticks_per_second()))
     }
 
     /// Each of its threads, as a process of its own.
@@ -76,7 +86,7 @@ impl Process {
         fs::read_link(format!("/proc/{}/{name}", self.pid)).ok()
     }
 
-    /// Its open descriptors, and where each points.
+    /// Its open descriptors, and where each points. procfs would garble a path that is not UTF-8.
     pub fn descriptors(&self) -> impl Iterator<Item = (i32, PathBuf)> {
         numbered(format!("/proc/{}/fd", self.pid))
             .filter_map(|number| Some((number, self.link(&format!("fd/{number}"))?)))
@@ -84,21 +94,36 @@ impl Process {
 
     /// Whether it has this pipe, as [`link`](Self::link) names it, open for reading.
     pub fn reads(&self, pipe: &Path) -> bool {
-        use std::os::unix::fs::MetadataExt;
-        // The link's own mode is that of the descriptor.
-        let readable = |number| {
-            fs::symlink_metadata(format!("/proc/{}/fd/{number}", self.pid)).is_ok_and(|link| link.mode() & 0o400 != 0)
-        };
+        let readable = |fd| FDInfo::from_raw_fd(self.pid, fd).is_ok_and(|fd| fd.mode().contains(FDPermissions::READ));
         pipe.is_relative() && self.descriptors().any(|(number, file)| file == pipe && readable(number))
     }
 
     /// Whether it has run no program since it was forked, like a subshell.
     pub fn is_bare_fork(&self) -> bool {
-        let flags = || self.entry("stat")?.rsplit_once(") ")?.1.split(' ').nth(6)?.parse::<u32>().ok();
-        flags().is_some_and(|flags| flags & nix::libc::PF_FORKNOEXEC as u32 != 0)
+        parse::<Stat>(self.pid, "stat").is_some_and(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
     }
 
-    /// One of its files in `/proc`, such as `status`.
+    pub fn status(&self) -> Option<Status> {
+        parse(self.pid, "status")
+    }
+
+    /// The far ends of its TCP connections, made or being made.
+    pub fn peers(&self) -> BTreeSet<SocketAddr> {
+        let open: BTreeSet<_> = self.descriptors().map(|(_, file)| file).collect();
+        let has_socket = open.iter().any(|file| file.to_string_lossy().starts_with("socket:"));
+        if !has_socket {
+            return BTreeSet::new();
+        }
+        let Ok(process) = procfs::process::Process::new(self.pid) else { return BTreeSet::new() };
+        let connections = [process.tcp(), process.tcp6()].into_iter().flatten().flatten();
+        connections
+            .filter(|tcp| matches!(tcp.state, TcpState::Established | TcpState::SynSent))
+            .filter(|tcp| open.contains(&socket_link(tcp.inode)))
+            .map(|tcp| SocketAddr::new(tcp.remote_address.ip().to_canonical(), tcp.remote_address.port()))
+            .collect()
+    }
+
+    /// One of its files in `/proc`, such as `fdinfo/0`, as text.
     pub fn entry(&self, name: &str) -> Option<String> {
         entry(self.pid, name)
     }
@@ -109,25 +134,21 @@ impl Process {
     }
 
     /// The number and arguments of the system call that it is blocked in. Only root and its ancestors may ask.
-    pub fn system_call(&self) -> Option<(i64, Vec<u64>)> {
-        let line = self.entry("syscall")?;
-        let mut words = line.split_whitespace();
-        let number = words.next()?.parse().ok().filter(|number| *number >= 0)?;
-        Some((
-            number,
-            words.take(6).filter_map(|word| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok()).collect(),
-        ))
+    pub fn system_call(&self) -> Option<(i64, [u64; 6])> {
+        match parse(self.pid, "syscall")? {
+            Syscall::Blocked { syscall_number: number @ 0.., argument_registers, .. } => {
+                Some((number, argument_registers))
+            }
+            _ => None,
+        }
     }
 
     /// The file that its system call is blocked on, whether the call names it by descriptor or by path.
     pub fn blocked_on(&self) -> Option<PathBuf> {
-        let (_, arguments) = self.system_call()?;
-        let first = *arguments.first()?;
+        let (_, [first, second, ..]) = self.system_call()?;
         let named = |folder: PathBuf, address: u64| Some(folder.join(self.string_at(address)?));
         match first as u32 as i32 {
-            nix::libc::AT_FDCWD => {
-                self.link("cwd").map(|cwd| named(cwd.clone(), *arguments.get(1).unwrap_or(&0)).unwrap_or(cwd))
-            }
+            nix::libc::AT_FDCWD => self.link("cwd").map(|cwd| named(cwd.clone(), second).unwrap_or(cwd)),
             _ if first < 1 << 20 => self.link(&format!("fd/{first}")),
             _ => named(self.link("cwd")?, first),
         }
@@ -158,6 +179,24 @@ fn entry(pid: i32, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// procfs's own readers refuse a whole file for one byte that is not UTF-8, and a process may give itself any name.
+fn parse<T: FromRead>(pid: i32, name: &str) -> Option<T> {
+    T::from_read(entry(pid, name)?.as_bytes()).ok()
+}
+
+/// What a descriptor of the socket with this inode links to.
+pub fn socket_link(inode: u64) -> PathBuf {
+    format!("socket:[{inode}]").into()
+}
+
+/// The file locks that are held on this machine.
+pub fn locks() -> io::Result<Vec<Lock>> {
+    let table = fs::read_to_string("/proc/locks")?;
+    // procfs does not tell a waiter, marked `->`, from a holder, and one odd line would cost it the whole table.
+    let held = table.lines().filter(|line| !line.contains("->"));
+    Ok(held.filter_map(|line| Locks::from_read(line.as_bytes()).ok()).flat_map(|locks| locks.0).collect())
+}
+
 fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = i32> {
     fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
@@ -184,10 +223,10 @@ pub fn descendants(pid: i32) -> Vec<i32> {
 
 /// The longest that `pid`, or a process below it, has been ready to run and waited for a free core.
 /// Zero on a kernel that does not count this.
-pub fn time_queued(pid: i32) -> std::time::Duration {
-    let nanoseconds = |pid| entry(pid, "schedstat")?.split(' ').nth(1)?.parse().ok();
+pub fn time_queued(pid: i32) -> Duration {
+    let nanoseconds = |pid| Some(parse::<Schedstat>(pid, "schedstat")?.run_delay);
     let longest = descendants(pid).into_iter().chain([pid]).filter_map(nanoseconds).max();
-    std::time::Duration::from_nanos(longest.unwrap_or(0))
+    Duration::from_nanos(longest.unwrap_or(0))
 }
 
 /// Kills every process below `pid`, and waits for none. They are stopped first, so that none forks out of reach.
@@ -248,4 +287,21 @@ pub fn restore_child_signal() {
 /// Sends a signal to a process that may have gone already.
 pub fn signal(pid: i32, signal: Signal) {
     let _ = kill(Pid::from_raw(pid), signal);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_may_hold_brackets_spaces_and_bytes_that_are_not_text() {
+        let observe = || {
+            nix::sys::prctl::set_name(c"a) R (b:\xff").unwrap();
+            let thread = Process::find(nix::unistd::gettid().as_raw()).unwrap();
+            assert_eq!(thread.name, "a) R (b:\u{fffd}");
+            assert_eq!(thread.status().unwrap().ruid, nix::unistd::getuid().as_raw());
+            assert_eq!(thread.ancestors().nth(1).unwrap().pid, nix::unistd::getppid().as_raw());
+        };
+        std::thread::spawn(observe).join().unwrap();
+    }
 }

@@ -40,7 +40,7 @@ impl LeaseId {
     /// strips the environment of its MCP servers.
     pub(super) fn around() -> Vec<Self> {
         let listed = std::env::var(LEASE_VARIABLE).unwrap_or_default();
-        let mut line = std::iter::successors(this_process(), |process| Process::find(process.parent)).take(256);
+        let mut line = Process::current().into_iter().flat_map(Process::ancestors);
         let own_name = line.next().map(|process| process.name);
         let wrappers = line.filter(|process| process.name == "preflight" || Some(&process.name) == own_name.as_ref());
         let mut ids: Vec<_> = listed.split(',').filter_map(|id| id.parse().ok()).collect();
@@ -108,10 +108,6 @@ impl fmt::Display for Holder {
         write!(f, "pid {}", self.pid)?;
         self.host.iter().try_for_each(|host| write!(f, " on {}", crate::text::printable(host)))
     }
-}
-
-fn this_process() -> Option<Process> {
-    Process::find(nix::unistd::getpid().as_raw())
 }
 
 pub(super) static BOOT: LazyLock<String> =

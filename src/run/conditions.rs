@@ -2,10 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nix::{
-    sched::{CpuSet, sched_getaffinity},
-    unistd::Pid,
-};
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +20,7 @@ use super::{
 use crate::{
     agent::{Agent, Flags, Install, Launch, Origin, Sourced},
     check::Context,
-    host::cgroup::Cgroups,
+    host::{cgroup::Cgroups, hardware},
     profile::AgentName,
     text::{Period, printable, secret},
 };
@@ -217,14 +213,13 @@ pub fn version(agent: AgentName, launch: &'static Launch) -> Option<Version> {
 
 /// The cores that the run may use, or its quota if that is less.
 fn cpus(cgroups: &Cgroups) -> Option<f64> {
-    let allowed = sched_getaffinity(Pid::from_raw(0)).ok();
-    let cores = allowed.map(|set| (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true)).count() as f64);
-    cores.into_iter().chain(cgroups.cpu_quota().ok()?).reduce(f64::min)
+    let cores = hardware::allowed_cores() as f64;
+    Some(cgroups.cpu_quota().ok()?.map_or(cores, |quota| quota.min(cores)))
 }
 
 /// The limit, or else the machine's memory rounded up by a few percent: machines of one type differ by some pages.
 fn memory_mib(cgroups: &Cgroups) -> Option<u64> {
-    let installed = nix::sys::sysinfo::sysinfo().ok()?.ram_total() >> 20;
+    let installed = hardware::memory().ok()?.total >> 20;
     let limit = cgroups.memory().ok()?.map(|memory| memory.limit >> 20).filter(|&limit| limit <= installed);
     Some(limit.unwrap_or(installed.next_multiple_of((installed.next_power_of_two() / 16).max(1))))
 }

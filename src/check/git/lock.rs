@@ -102,8 +102,7 @@ fn holder(repository: &Repository, locks: &[Lock]) -> Option<Process> {
 /// Whether it still runs, and is not one of the other checks' questions to git.
 fn is_a_stranger(process: &Process) -> bool {
     let current = Process::find(process.pid).filter(Process::is_running);
-    let mut lineage = std::iter::successors(current.clone(), |process| Process::find(process.parent));
-    current.is_some() && lineage.all(|process| process.pid as u32 != std::process::id())
+    current.is_some_and(|current| current.ancestors().all(|process| process.pid as u32 != std::process::id()))
 }
 
 struct Release {

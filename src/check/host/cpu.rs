@@ -1,14 +1,10 @@
 //! Tools count the host's cores and start a thread for each, while the run may use only a few.
 
-use nix::{
-    sched::{CpuSet, sched_getaffinity},
-    unistd::{Pid, SysconfVar, sysconf},
-};
-
 use super::cgroups;
 use crate::{
     Result,
     check::{Context, Outcome, Probe},
+    host::hardware,
     text,
 };
 
@@ -22,10 +18,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 fn observe(cx: &Context) -> Result<Outcome> {
-    // Not `available_parallelism`, which applies the quota and so hides the gap.
-    let online = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as usize;
-    let count = |set: CpuSet| (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true)).count();
-    let allowed = sched_getaffinity(Pid::from_raw(0)).map_or(online, count);
+    let online = hardware::online_cores();
+    let allowed = hardware::allowed_cores();
     let (share, bound) = match cgroups(cx).cpu_quota()? {
         Some(quota) if quota < allowed as f64 => (quota, "its control group's quota"),
         _ if allowed < online => (allowed as f64, "its CPU affinity"),

@@ -7,14 +7,14 @@ use nix::{
         resource::{Resource, getrlimit},
     },
 };
-use rustix::thread::{CapabilitySet, capabilities};
+use procfs::{Current, LoadAverage};
 
 use super::cgroups;
 use crate::{
     Result, bail,
     check::{Context, Outcome, Probe},
     error::Doing,
-    host::{cgroup::Allowance, process::Process},
+    host::{capability, cgroup::Allowance, process::Process},
 };
 
 const ID: &str = "host.limits";
@@ -34,8 +34,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn open_files(cx: &Context) -> Result<Outcome> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).doing(|| "cannot read the limit on open files")?;
     let ceiling = cx.profile.setting::<u64>(ID, "hard_files")?;
-    let may_raise = || capabilities(None).is_ok_and(|has| has.effective.contains(CapabilitySet::SYS_RESOURCE));
-    if hard < ceiling && !may_raise() {
+    if hard < ceiling && !capability::may_raise_limits() {
         return Ok(Outcome::fail(format!(
             "A harness could not raise its limit to {ceiling}: the hard limit is {hard}."
         ))
@@ -100,21 +99,19 @@ fn processes(cx: &Context) -> Result<Outcome> {
 }
 
 fn own_threads() -> u64 {
-    Process::find(std::process::id() as i32).map_or(0, |process| process.threads.into())
+    Process::current().map_or(0, |process| process.threads.into())
 }
 
 /// `None` where it cannot bind: for root, or when it would leave room even if every thread on the host were the user's.
 fn own_allowance(cx: &Context, wanted: u64) -> Option<Allowance> {
-    let (limit, _) = getrlimit(Resource::RLIMIT_NPROC).ok().filter(|_| !cx.launch.user.is_root())?;
-    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let on_host = load.split_once('/').and_then(|(_, rest)| rest.split(' ').next()?.parse().ok()).unwrap_or(u64::MAX);
-    let real_uid = |process: &Process| {
-        process
-            .entry("status")?
-            .lines()
-            .find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse().ok())
-    };
-    let users = || cx.processes().iter().filter(|process| real_uid(process) == Some(cx.launch.user.uid));
-    (limit < on_host.saturating_add(wanted))
-        .then(|| Allowance { limit, used: users().map(|process| u64::from(process.threads)).sum() })
+    if cx.launch.user.is_root() {
+        return None;
+    }
+    let (limit, _) = getrlimit(Resource::RLIMIT_NPROC).ok()?;
+    if LoadAverage::current().is_ok_and(|load| limit >= wanted.saturating_add(load.max.into())) {
+        return None;
+    }
+    let is_users = |process: &&Process| process.status().is_some_and(|status| status.ruid == cx.launch.user.uid);
+    let used = cx.processes().iter().filter(is_users).map(|process| u64::from(process.threads)).sum();
+    Some(Allowance { limit, used })
 }

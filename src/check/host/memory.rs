@@ -2,13 +2,12 @@
 
 use bytesize::ByteSize;
 use nix::sys::resource::{Resource, getrlimit};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::cgroups;
 use crate::{
-    Result, bail,
+    Result,
     check::{Context, Outcome, Probe},
-    host::{Command, Env, cgroup::Allowance},
+    host::{Command, Env, cgroup::Allowance, hardware},
 };
 
 const ID: &str = "host.memory";
@@ -46,14 +45,10 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 /// The tightest of the machine's memory, the control group's limit and this process's own.
 fn supply(cx: &Context) -> Result<Supply> {
-    let system =
-        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
+    let memory = hardware::memory()?;
     let show = |bytes| ByteSize(bytes).display().si();
-    let Some(system) = system.ok().filter(|system| system.total_memory() > 0) else {
-        bail!("cannot read the machine's memory in /proc/meminfo");
-    };
     let unseen = if cgroups(cx).is_mounted("memory") { "" } else { ", with no control group in sight" };
-    let machine = (system.available_memory(), format!("of the machine's {}{unseen}", show(system.total_memory())));
+    let machine = (memory.available, format!("of the machine's {}{unseen}", show(memory.total)));
     let group = cgroups(cx).memory()?.map(|Allowance { limit, used }| {
         (limit.saturating_sub(used), format!("under the control group's limit of {}", show(limit)))
     });

@@ -63,8 +63,8 @@ fn watch(processes: &[Process], lasting: Duration) -> Vec<Stuck> {
     waiting.into_iter().filter_map(describe).collect()
 }
 
-fn wakings(task: &Process) -> Option<String> {
-    task.entry("status")?.lines().find(|line| line.starts_with("voluntary_ctxt_switches")).map(str::to_owned)
+fn wakings(task: &Process) -> Option<u64> {
+    task.status()?.voluntary_ctxt_switches
 }
 
 fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Result<Outcome> {

@@ -85,7 +85,7 @@ struct Others {
 
 impl Others {
     fn among(processes: &[Process]) -> Self {
-        let lineage = |pid| std::iter::successors(Process::find(pid), |process| Process::find(process.parent));
+        let lineage = |pid| Process::find(pid).into_iter().flat_map(Process::ancestors);
         let this = std::process::id() as i32;
         let callers: Vec<_> = lineage(this).map(|process| process.pid).collect();
         let agents = (processes.iter())

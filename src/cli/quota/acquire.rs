@@ -58,8 +58,7 @@ impl Args {
 /// The parent of `this` command, unless that ends when it does, and would take the lease with it. timeout(1) does, and so does the subshell
 /// of `$(… | jq)` or `$(… 2>log)`.
 fn caller(this: &Process) -> i32 {
-    let line: Vec<_> =
-        std::iter::successors(Some(this.clone()), |process| Process::find(process.parent)).take(16).collect();
+    let line: Vec<_> = this.clone().ancestors().take(16).collect();
     let caller = line.array_windows().find(|[child, process, parent]| {
         let is_substitution = process.is_bare_fork() && reads(parent, process);
         // One that reads the lease itself is a function that makes the call.

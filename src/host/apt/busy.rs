@@ -15,10 +15,16 @@ use nix::{
 };
 
 use super::dpkg;
+use procfs::{LockKind, LockType};
+
 use crate::{
     Error, Result,
     error::Doing,
-    host::{Env, fs, process::Process, progress, watch},
+    host::{
+        Env, fs,
+        process::{self, Process},
+        progress, watch,
+    },
     text::human,
 };
 
@@ -60,8 +66,7 @@ impl Busy {
         let status = fs::metadata(Path::new("/run/cloud-init/status.json")).ok()??;
         let is_recent = !status.modified().ok()?.elapsed().is_ok_and(|age| age > LONGEST_STAGE);
         // User data may be what started us, and then cloud-init is waiting for us.
-        let mut ancestors =
-            std::iter::successors(Process::find(std::process::id() as i32), |p| Process::find(p.parent));
+        let mut ancestors = Process::current().into_iter().flat_map(Process::ancestors);
         (is_recent
             && !fs::is_visible(Path::new("/run/cloud-init/result.json"))
             && !ancestors.any(|process| process.name == "cloud-init"))
@@ -96,23 +101,22 @@ fn held(path: PathBuf) -> Result<Option<Busy>> {
     Ok((i32::from(lock.l_type) != libc::F_UNLCK).then(|| Busy::Lock(path, Process::find(lock.l_pid))))
 }
 
-/// Only root may open the locks, but anybody may read the kernel's list of them. Its lines are like
-/// `1: POSIX  ADVISORY  WRITE 412 fd:01:5513 0 EOF`. btrfs and overlays show `stat` another device than the one listed
-/// there, so only the inode is compared.
+/// Only root may open the locks, but anybody may read the kernel's list of them. btrfs and overlays show `stat`
+/// another device than the one listed there, so only the inode is compared.
 fn listed(path: PathBuf) -> Result<Option<Busy>> {
     let Some(found) = fs::metadata(&path)? else { return Ok(None) };
-    let table = match std::fs::read_to_string("/proc/locks") {
+    let locks = match process::locks() {
         // gVisor has no such list, so there the programs that take these locks are looked for.
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let at_work = Process::all().find(|process| ["dpkg", "apt", "apt-get"].contains(&process.name.as_str()));
             return Ok(at_work.map(|process| Busy::Lock(path, Some(process))));
         }
-        table => table.doing(|| format!("cannot tell who holds {}: cannot read /proc/locks", path.display()))?,
+        locks => locks.doing(|| format!("cannot tell who holds {}: cannot read /proc/locks", path.display()))?,
     };
-    let inode = format!(":{}", found.ino());
-    let holder = table.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, "POSIX" | "OFDLCK", _, "WRITE", pid, file, ..] if file.ends_with(&inode) => Some(pid),
-        _ => None,
+    let holder = locks.into_iter().find(|lock| {
+        matches!(lock.lock_type, LockType::Posix | LockType::ODF)
+            && matches!(lock.kind, LockKind::Write)
+            && lock.inode == found.ino()
     });
-    Ok(holder.map(|pid| Busy::Lock(path, pid.parse().ok().and_then(Process::find))))
+    Ok(holder.map(|lock| Busy::Lock(path, lock.pid.and_then(Process::find))))
 }

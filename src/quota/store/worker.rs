@@ -1,11 +1,10 @@
-//! Operations on a local store run on a thread of their own. A system call on a hung disk cannot be interrupted, so a
-//! caller can keep its deadline only by leaving that thread behind.
+//! Operations on a local store run in order on one [`Background`] thread, so that a hung disk holds only that one.
 
 use std::{
     path::PathBuf,
     sync::{
         Arc, OnceLock,
-        mpsc::{self, RecvTimeoutError, Sender, SyncSender},
+        mpsc::{self, Sender, SyncSender},
     },
     time::Instant,
 };
@@ -14,6 +13,7 @@ use super::{Bell, Failure, Flaw, Local, PATIENCE, Store, Timeouts};
 use crate::{
     Error, Result,
     error::Doing,
+    host::background::Background,
     quota::{
         LeaseId, Notice, Reason, Wait,
         rule::{Operation, Outcome, State},
@@ -30,7 +30,6 @@ pub struct Worker {
 struct Job {
     operation: Operation,
     timeouts: Timeouts,
-    /// It has no buffer, so a reply that was sent was also received.
     reply: SyncSender<(Result<Outcome>, Vec<Notice>)>,
 }
 
@@ -66,20 +65,20 @@ impl Worker {
 
 impl Store for Worker {
     fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure> {
-        let (reply, replies) = mpsc::sync_channel(0);
+        let (reply, replies) = Background::channel();
         let jobs = self.jobs.get_or_init(|| self.start()).as_ref().map_err(Error::clone)?;
         let job = Job { operation: operation.clone(), timeouts, reply };
         jobs.send(job).map_err(|_| Error::new("the store's thread panicked"))?;
 
         let left = || timeouts.disk.saturating_duration_since(Instant::now());
         let hung = || Error::new(format!("the disk of {} does not answer", self.path.display()));
-        let mut received = replies.recv_timeout(left().min(PATIENCE));
-        if matches!(received, Err(RecvTimeoutError::Timeout)) && !left().is_zero() {
+        let mut received = replies.wait(left().min(PATIENCE));
+        if received.is_err() && !left().is_zero() {
             if let Operation::Acquire { .. } = operation {
                 let wait = Wait { reason: Reason::Unavailable(hung()), ahead: 0, expected: None };
                 notify(Notice::Waiting { wait, left: left() });
             }
-            received = replies.recv_timeout(left());
+            received = replies.wait(left());
         }
         let (outcome, notices) = received.map_err(|_| hung())?;
         notices.into_iter().for_each(notify);
