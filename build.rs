@@ -1,4 +1,5 @@
-//! Builds the pages in `checks/` and the profiles in `profiles/` into the binary, and links a release statically.
+//! Builds the pages in `checks/` and the profiles in `profiles/` into the binary, lists the agents,
+//! and links a release statically.
 
 #![expect(clippy::disallowed_methods, reason = "it writes only in cargo's output folder")]
 
@@ -12,6 +13,7 @@ fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     embed("checks", "md", &out)?;
     embed("profiles", "toml", &out)?;
+    list_agents(&out)?;
     let says = |name, word| env::var(name).is_ok_and(|value| value.split(',').any(|each| each == word));
     let is_static = says("CARGO_CFG_TARGET_FEATURE", "crt-static");
     if says("PROFILE", "release") && says("CARGO_CFG_TARGET_ENV", "gnu") && !is_static {
@@ -32,6 +34,25 @@ fn embed(folder: &str, extension: &str, out: &Path) -> io::Result<()> {
     }
     entries.sort();
     fs::write(out.join(format!("{folder}.rs")), format!("&{entries:?}"))
+}
+
+/// Writes a call of the macro `agents!`, with a variant's name and a module's for each folder in `src/agent/`.
+/// Each module that needs the list defines that macro, and includes the call.
+fn list_agents(out: &Path) -> io::Result<()> {
+    println!("cargo::rerun-if-changed=src/agent");
+    let mut agents = Vec::new();
+    for entry in fs::read_dir("src/agent")? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            let name = entry.file_name().display().to_string();
+            agents.push(format!("{}{} {name}", name[..1].to_uppercase(), &name[1..]));
+        }
+    }
+    agents.sort();
+    fs::write(out.join("agents.rs"), format!("agents!({});", agents.join(", ")))?;
+    // In the schema and in `applied.json`, codex's table has always come first.
+    agents.sort_by_key(|agent| agent != "Codex codex");
+    fs::write(out.join("agent_tables.rs"), format!("agents!({});", agents.join(", ")))
 }
 
 /// `-H` sends the binary to hosts with any glibc, so a plain `cargo install` must give one that needs no library.

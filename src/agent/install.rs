@@ -42,10 +42,10 @@ impl Install {
     /// The version of any install of this agent, as far as its files tell.
     pub fn stated_version(&self, program: &Path) -> Option<Version> {
         let real = fs::canonical(program);
-        // claude-code's own installer names the program after its version.
+        // An agent's own installer may name the program after its version, as in `versions/2.1.358`.
         let named = || Version::parse(real.file_name()?.to_str()?).ok();
         let beside = || {
-            let manifest = fs::read(&real.parent()?.with_file_name("codex-package.json")).ok()??;
+            let manifest = fs::read(&real.parent()?.with_file_name(self.agent.spec().version_manifest?)).ok()??;
             Version::parse(serde_json::from_slice::<serde_json::Value>(&manifest).ok()?["version"].as_str()?).ok()
         };
         self.packaged_version(&real).or_else(named).or_else(beside)
@@ -63,8 +63,8 @@ impl Install {
     }
 
     fn ask(&self, program: &Path) -> Option<Version> {
-        // codex writes to its home even for this, and only warns where it cannot.
-        let env = self.launch.env.clone().with("CODEX_HOME", "/proc/self");
+        let mut env = self.launch.env.clone();
+        env.extend(self.agent.spec().version_env.iter().copied());
         find_version(&Command::new(program, &env).arg("--version").run().ok()?.success().ok()?)
     }
 

@@ -2,19 +2,21 @@
 //!
 //! An agent here is a model of the program, built from its files. None is started, except to ask for its version.
 
-mod account;
+// The agents. Each is a folder, which `build.rs` finds, and a line here.
 mod claude;
 mod codex;
+mod gemini;
+mod opencode;
+
+mod account;
 mod dotenv;
 mod expand;
 mod facts;
 mod flags;
-mod gemini;
 mod install;
 mod keys;
 mod launch;
 mod layers;
-mod opencode;
 mod problem;
 mod repository;
 mod server;
@@ -38,7 +40,7 @@ use repository::Repository;
 use serde_json::Value;
 pub use server::{Adjustment, Garbled, Server, Transport};
 use shape::Shape;
-pub use spec::Spec;
+pub use spec::{Nesting, Spec, ToolLimit};
 pub use tool::{Offer, Tool};
 
 use crate::{change::Fix, host::Env, profile::AgentName};
@@ -194,16 +196,18 @@ pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) ->
     (install.agent.spec().load)(install, launch, flags)
 }
 
-impl AgentName {
-    pub fn spec(self) -> &'static Spec {
-        match self {
-            Self::Claude => &claude::spec::SPEC,
-            Self::Codex => &codex::spec::SPEC,
-            Self::Gemini => &gemini::spec::SPEC,
-            Self::Opencode => &opencode::spec::SPEC,
+macro_rules! agents {
+    ($($Variant:ident $name:ident),*) => {
+        impl AgentName {
+            pub fn spec(self) -> &'static Spec {
+                match self {
+                    $(Self::$Variant => &$name::spec::SPEC),*
+                }
+            }
         }
-    }
+    };
 }
+include!(concat!(env!("OUT_DIR"), "/agents.rs"));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {

@@ -1,5 +1,9 @@
 //! What is true of an agent on every host, as data.
 
+use std::ops::Range;
+
+use semver::Version;
+
 use super::{Agent, Flags, Install, Launch};
 
 /// An agent's facts. Each agent's `spec.rs` gives every field, so the compiler names any that a new agent lacks.
@@ -8,4 +12,44 @@ pub struct Spec {
     pub npm_package: &'static str,
     /// Reads its configuration. It need not be installed.
     pub load: fn(&'static Install, &'static Launch, Flags) -> Box<dyn Agent>,
+    /// The file whose keys a profile sets in its table. It completes "Any key of …" in the schema.
+    pub settings_file: &'static str,
+    /// A JSON file that states its version, beside the directory that holds the program, if it was not installed by npm.
+    pub version_manifest: Option<&'static str>,
+    /// The variables that keep `--version` from writing anything.
+    pub version_env: &'static [(&'static str, &'static str)],
+
+    /// The variables that say where its configuration is and which provider it calls.
+    pub config_variables: &'static [&'static str],
+    /// The variables from which it takes a key whatever else is configured, the usual one first.
+    pub key_variables: &'static [&'static str],
+    /// The variables from which it takes a key only when it is told to use a cloud's service.
+    pub cloud_key_variables: &'static [&'static str],
+    /// `None` if every version starts inside another of its sessions.
+    pub nesting: Option<Nesting>,
+    /// Whether it reads standard input to the end before it starts, even when its prompt is an argument.
+    pub waits_on_stdin: fn(&Install) -> bool,
+
+    /// The variable in which it tells its MCP servers where the workspace is.
+    pub workspace_variable: Option<&'static str>,
+    /// Whether it tries server-sent events at an address that refuses streamable HTTP.
+    pub falls_back_to_sse: bool,
+    /// Whether it keeps a server that prints a line which is not JSON-RPC. `late` is after the server's first reply.
+    pub tolerates_noise: fn(&Install, late: bool) -> bool,
+    pub tool_limit: Option<ToolLimit>,
+}
+
+/// How an agent knows that it was started inside another of its sessions.
+pub struct Nesting {
+    /// A session sets this to 1 for its children.
+    pub variable: &'static str,
+    /// The versions that then refuse to start.
+    pub refused_in: Range<Version>,
+}
+
+/// How many of its servers' tools a request can carry.
+pub struct ToolLimit {
+    pub max: usize,
+    /// False if only some of the agent's providers have the limit.
+    pub certain: bool,
 }

@@ -6,10 +6,19 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::{Cli, print};
-use crate::{Result, error::Doing, profile::Profile};
+use crate::{
+    Result,
+    error::Doing,
+    profile::{AgentName, Profile},
+};
 
 pub fn schema() -> Result<ExitCode> {
-    finish(format!("{:#}\n", schemars::schema_for!(Profile).to_value()).as_bytes())
+    let mut schema = schemars::schema_for!(Profile).to_value();
+    for agent in AgentName::ALL {
+        let description = format!("Any key of {}.", agent.spec().settings_file);
+        schema["properties"][agent.as_str()]["description"] = description.into();
+    }
+    finish(format!("{schema:#}\n").as_bytes())
 }
 
 pub fn completions(shell: Shell) -> Result<ExitCode> {

@@ -1,5 +1,6 @@
 //! Profiles: what a host must be like. This file is the format; its comments become the JSON Schema's descriptions.
 
+mod agent_name;
 mod applied;
 mod checks;
 mod content;
@@ -22,6 +23,7 @@ use std::{
     path::PathBuf,
 };
 
+pub use agent_name::AgentName;
 pub use applied::Applied;
 pub use checks::{CheckOptions, Level};
 pub use content::Content;
@@ -39,46 +41,55 @@ use serde_json::{Map, Value};
 
 use crate::text::Period;
 
-/// What a host must be like for a run. Every table is optional.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Profile {
-    /// Built-in names, or paths from this file.
-    pub imports: Vec<String>,
-    /// Allows fixes that loosen a guard, and fixes of warnings.
-    pub disposable: Option<bool>,
-    /// Values for templates. `--var` and a hosts file override them.
-    pub vars: Map<String, Value>,
-    pub run: Run,
-    /// Variables for login shells, `ssh host cmd`, `preflight run` and the servers under `[mcp]`.
-    pub env: BTreeMap<String, String>,
-    /// Where to read each secret. A profile never holds a value.
-    pub secrets: BTreeMap<String, SecretSource>,
-    pub git: Git,
-    /// MCP servers, by name.
-    pub mcp: BTreeMap<String, Mcp>,
-    /// Any key of codex's config.toml.
-    pub codex: Map<String, Value>,
-    /// Any key of claude-code's settings.json.
-    pub claude: Map<String, Value>,
-    /// Any key of gemini-cli's settings.json.
-    pub gemini: Map<String, Value>,
-    /// Any key of opencode.json.
-    pub opencode: Map<String, Value>,
-    /// Programs that must be on PATH, each with a version requirement or "*".
-    #[schemars(with = "BTreeMap<String, String>")]
-    pub programs: BTreeMap<String, semver::VersionReq>,
-    pub packages: Packages,
-    pub dirs: BTreeMap<PathBuf, Dir>,
-    pub files: BTreeMap<PathBuf, File>,
-    pub repos: BTreeMap<PathBuf, Repo>,
-    /// Checks of your own.
-    pub commands: BTreeMap<String, CommandCheck>,
-    pub quota: BTreeMap<String, crate::quota::Settings>,
-    pub scorer: Option<Scorer>,
-    /// By id or area: "off", "warn", "fail", or a table of that check's settings.
-    pub checks: BTreeMap<String, CheckOptions>,
+// Each agent's table is a field, and not an entry of a flattened map, so that serde can point at an unknown key.
+macro_rules! agents {
+    ($($Variant:ident $name:ident),*) => {
+        /// What a host must be like for a run. Every table is optional.
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct Profile {
+            /// Built-in names, or paths from this file.
+            pub imports: Vec<String>,
+            /// Allows fixes that loosen a guard, and fixes of warnings.
+            pub disposable: Option<bool>,
+            /// Values for templates. `--var` and a hosts file override them.
+            pub vars: Map<String, Value>,
+            pub run: Run,
+            /// Variables for login shells, `ssh host cmd`, `preflight run` and the servers under `[mcp]`.
+            pub env: BTreeMap<String, String>,
+            /// Where to read each secret. A profile never holds a value.
+            pub secrets: BTreeMap<String, SecretSource>,
+            pub git: Git,
+            /// MCP servers, by name.
+            pub mcp: BTreeMap<String, Mcp>,
+            // Each agent's own settings. `preflight schema` takes their descriptions from the agents.
+            $(pub $name: Map<String, Value>,)*
+            /// Programs that must be on PATH, each with a version requirement or "*".
+            #[schemars(with = "BTreeMap<String, String>")]
+            pub programs: BTreeMap<String, semver::VersionReq>,
+            pub packages: Packages,
+            pub dirs: BTreeMap<PathBuf, Dir>,
+            pub files: BTreeMap<PathBuf, File>,
+            pub repos: BTreeMap<PathBuf, Repo>,
+            /// Checks of your own.
+            pub commands: BTreeMap<String, CommandCheck>,
+            pub quota: BTreeMap<String, crate::quota::Settings>,
+            pub scorer: Option<Scorer>,
+            /// By id or area: "off", "warn", "fail", or a table of that check's settings.
+            pub checks: BTreeMap<String, CheckOptions>,
+        }
+
+        impl Profile {
+            /// The table of an agent's own settings.
+            pub fn settings_of(&self, agent: AgentName) -> &Map<String, Value> {
+                match agent {
+                    $(AgentName::$Variant => &self.$name),*
+                }
+            }
+        }
+    };
 }
+include!(concat!(env!("OUT_DIR"), "/agent_tables.rs"));
 
 /// The run that the host must be ready for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -113,35 +124,6 @@ pub enum Work {
     Read,
     Edit,
     Commit,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum AgentName {
-    Claude,
-    Codex,
-    Gemini,
-    Opencode,
-}
-
-impl AgentName {
-    pub const ALL: [Self; 4] = [Self::Claude, Self::Codex, Self::Gemini, Self::Opencode];
-
-    /// Its name in a profile, which is also its command.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Gemini => "gemini",
-            Self::Opencode => "opencode",
-        }
-    }
-}
-
-impl std::fmt::Display for AgentName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.as_str())
-    }
 }
 
 /// The identity for commits. It replaces any that the host has.
@@ -197,17 +179,7 @@ fn leaves<'a>(table: &'a Map<String, Value>, above: &[&'a str]) -> Vec<(Vec<&'a 
 }
 
 impl Profile {
-    /// The table of an agent's own settings.
-    pub fn settings_of(&self, agent: AgentName) -> &Map<String, Value> {
-        match agent {
-            AgentName::Claude => &self.claude,
-            AgentName::Codex => &self.codex,
-            AgentName::Gemini => &self.gemini,
-            AgentName::Opencode => &self.opencode,
-        }
-    }
-
-    /// Each of them that is not a table, with its whole key.
+    /// Each of an agent's own settings that is not a table, with its whole key.
     pub fn keys_of(&self, agent: AgentName) -> Vec<(Vec<&str>, &Value)> {
         leaves(self.settings_of(agent), &[])
     }

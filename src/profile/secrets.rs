@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Profile;
+use super::{AgentName, Profile};
 use crate::{
     Result,
     host::{Actor, Env, User, fs},
@@ -92,8 +92,8 @@ impl Profile {
 
     /// Has masking learn the values that the profile itself holds under a secret's name, as in `env.API_TOKEN`.
     pub fn remember_undeclared_secrets(&self) {
-        let Self { vars, env, mcp, claude, codex, gemini, opencode, run, .. } = self;
-        secret::remember_in_tree("", &json!([vars, env, mcp, claude, codex, gemini, opencode, run.flags]));
+        let settings = AgentName::ALL.map(|agent| self.settings_of(agent));
+        secret::remember_in_tree("", &json!([self.vars, self.env, self.mcp, settings[..], self.run.flags]));
     }
 }
 

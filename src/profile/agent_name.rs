@@ -1,0 +1,34 @@
+//! The agents' names. `build.rs` takes them from the folders of `src/agent/`, so that no list is kept by hand.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+macro_rules! agents {
+    ($($Variant:ident $name:ident),*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "lowercase")]
+        pub enum AgentName {
+            $($Variant),*
+        }
+
+        impl AgentName {
+            pub const ALL: [Self; [$(Self::$Variant),*].len()] = [$(Self::$Variant),*];
+
+            /// Its name in a profile, which is also its command.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$Variant => stringify!($name)),*
+                }
+            }
+        }
+    };
+}
+include!(concat!(env!("OUT_DIR"), "/agents.rs"));
+
+impl fmt::Display for AgentName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
