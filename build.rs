@@ -11,8 +11,8 @@ use std::{
 
 fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    embed("checks", "md", &out)?;
-    embed("profiles", "toml", &out)?;
+    embed_pages(&out)?;
+    fs::write(out.join("profiles.rs"), format!("&{:?}", read_all("profiles", "toml")?))?;
     list_agents(&out)?;
     let says = |name, word| env::var(name).is_ok_and(|value| value.split(',').any(|each| each == word));
     let is_static = says("CARGO_CFG_TARGET_FEATURE", "crt-static");
@@ -22,18 +22,48 @@ fn main() -> io::Result<()> {
     Ok(())
 }
 
-/// Writes `FOLDER.rs`: a slice of (file stem, contents), sorted by stem.
-fn embed(folder: &str, extension: &str, out: &Path) -> io::Result<()> {
-    println!("cargo::rerun-if-changed={folder}");
-    let mut entries = Vec::new();
-    for entry in fs::read_dir(folder)? {
+/// Returns the stem and the contents of each file with this extension, sorted by stem.
+fn read_all(dir: &str, extension: &str) -> io::Result<Vec<(String, String)>> {
+    println!("cargo::rerun-if-changed={dir}");
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
         let path = entry?.path();
-        if let Some(stem) = path.file_stem().filter(|_| path.extension() == Some(extension.as_ref())) {
-            entries.push((stem.to_owned(), fs::read_to_string(&path)?));
+        if let Some(stem) = path.file_stem()
+            && path.extension() == Some(extension.as_ref())
+        {
+            files.push((stem.to_string_lossy().into_owned(), fs::read_to_string(&path)?));
         }
     }
-    entries.sort();
-    fs::write(out.join(format!("{folder}.rs")), format!("&{entries:?}"))
+    files.sort();
+    Ok(files)
+}
+
+/// Writes `checks.rs`, with a `CheckId` for each page, and `settings.rs`, with a constant for each of their settings.
+fn embed_pages(out: &Path) -> io::Result<()> {
+    let (mut ids, mut pages, mut settings) = (String::new(), String::new(), String::new());
+    for (id, source) in read_all("checks", "md")? {
+        let module = id.replace(['.', '-'], "_");
+        let constant = module.to_uppercase();
+        ids += &format!("pub const {constant}: Self = Self({id:?});\n");
+        pages += &format!("Page {{ id: CheckId::{constant}, source: {source:?} }},\n");
+
+        let front_matter = source.lines().skip(1).take_while(|line| *line != "+++");
+        let table = front_matter.skip_while(|line| *line != "[settings]").skip(1).take_while(|line| !line.is_empty());
+        let mut constants = String::new();
+        for line in table {
+            let parts = line.split_once(" = ").and_then(|(key, rest)| Some((key, rest.rsplit_once(" # ")?)));
+            let Some((key, (default, rust_type))) = parts else {
+                return Err(io::Error::other(format!("checks/{id}.md: write `{line}` as `KEY = DEFAULT # RUST TYPE`")));
+            };
+            let value = format!("CheckSetting::new(CheckId::{constant}, {key:?}, {default:?})");
+            constants += &format!("pub const {}: CheckSetting<{rust_type}> = {value};\n", key.to_uppercase());
+        }
+        if !constants.is_empty() {
+            settings += &format!("pub mod {module} {{\nuse super::*;\n{constants}}}\n");
+        }
+    }
+    fs::write(out.join("checks.rs"), format!("impl CheckId {{\n{ids}}}\nconst PAGES: &[Page] = &[\n{pages}];"))?;
+    fs::write(out.join("settings.rs"), settings)
 }
 
 /// Writes a call of the macro `agents!`, with a variant's name and a module's for each folder in `src/agent/`.

@@ -1,13 +1,55 @@
 //! The faults' pages in `checks/`: the one description of each, for `explain`, the docs and `diagnose`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{Error, Result, text};
 
-const PAGES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/checks.rs"));
+/// The name of a page in `checks/`. `build.rs` makes a constant for each, such as [`CheckId::MCP_TOOL_TIMEOUT`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct CheckId(&'static str);
+
+include!(concat!(env!("OUT_DIR"), "/checks.rs"));
+
+impl CheckId {
+    /// An id that has no page: a label in a report, or what another version of preflight stored or answered.
+    pub const fn unlisted(id: &'static str) -> Self {
+        Self(id)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        self.0
+    }
+
+    /// Whether `name` is this id, or its area, such as `git`.
+    pub fn is_in(self, name: &str) -> bool {
+        self.0 == name || self.area() == name
+    }
+
+    /// The part before the dot, or the whole id if it has none.
+    pub fn area(self) -> &'static str {
+        self.0.split_once('.').map_or(self.0, |(area, _)| area)
+    }
+
+    pub fn page(self) -> Option<Page> {
+        Page::find(self.0)
+    }
+}
+
+impl fmt::Display for CheckId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for CheckId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let id = String::deserialize(deserializer)?;
+        Ok(Page::find(&id).map_or_else(|| Self::unlisted(id.leak()), |page| page.id))
+    }
+}
 
 /// Who may make a fix.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,7 +75,7 @@ impl Grade {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Page {
-    pub id: &'static str,
+    pub id: CheckId,
     source: &'static str,
 }
 
@@ -53,11 +95,11 @@ pub struct Summary {
 
 impl Page {
     pub fn all() -> impl Iterator<Item = Self> {
-        PAGES.iter().map(|&(id, source)| Self { id, source })
+        PAGES.iter().copied()
     }
 
-    pub fn find(id: &str) -> Result<Self> {
-        Self::all().find(|page| page.id == id).ok_or_else(|| no_such_check(id))
+    pub fn find(id: &str) -> Option<Self> {
+        Self::all().find(|page| page.id.0 == id)
     }
 
     pub fn summary(self) -> Summary {
@@ -80,20 +122,14 @@ impl Page {
     }
 }
 
-/// Whether `name`, an id or an area such as `git`, covers the check `id`.
-pub fn covers(name: &str, id: &str) -> bool {
-    id.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-}
-
 /// Accepts an id or an area.
 pub fn known(name: &str) -> Result<()> {
-    if Page::all().any(|page| covers(name, page.id)) { Ok(()) } else { Err(no_such_check(name)) }
-}
-
-fn no_such_check(id: &str) -> Error {
-    let guess = text::nearest(id, Page::all().map(|page| page.id)).map(|near| format!("did you mean `{near}`? "));
-    Error::new(format!("there is no check named `{id}`"))
-        .hint(format!("{}`preflight explain` lists them", guess.unwrap_or_default()))
+    if Page::all().any(|page| page.id.is_in(name)) {
+        return Ok(());
+    }
+    let guess = text::nearest(name, Page::all().map(|page| page.id.0)).map(|near| format!("did you mean `{near}`? "));
+    Err(Error::new(format!("there is no check named `{name}`"))
+        .hint(format!("{}`preflight explain` lists them", guess.unwrap_or_default())))
 }
 
 #[cfg(test)]
@@ -108,5 +144,13 @@ mod tests {
                 assert!(page.body().contains(heading), "{} lacks {heading}", page.id);
             }
         }
+    }
+
+    #[test]
+    fn an_id_from_another_version_is_read_and_written_back() {
+        let stored = r#"["git.lock","git.future"]"#;
+        let ids: Vec<CheckId> = serde_json::from_str(stored).unwrap();
+        assert_eq!(ids, [CheckId::GIT_LOCK, CheckId::unlisted("git.future")]);
+        assert_eq!(serde_json::to_string(&ids).unwrap(), stored);
     }
 }

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::{Draft, Record, Secrets, in_place, saved::Restored, secrets::Seen, write::together, writers};
 use crate::{
     Error, Result,
+    catalogue::CheckId,
     host::{
         fs, progress,
         stored::{self, Blobs, Found},
@@ -65,7 +66,7 @@ pub struct Owned {
     /// The profile's origin.
     pub profile: String,
     pub declaration: Declaration,
-    pub check: String,
+    pub check: CheckId,
     pub subject: String,
     /// The path as it was declared, which may be a symlink to the record's.
     pub declared: PathBuf,

@@ -39,6 +39,7 @@ pub use obstacle::obstacle;
 pub use part::Part;
 pub use record::Record;
 pub use secrets::Secrets;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use withheld::Withheld;
 
@@ -48,18 +49,27 @@ use crate::{
     host::{Actor, Rights},
 };
 
-/// What cures a finding.
-#[derive(Clone)]
+/// What cures a finding. Its changes never leave the worker.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Fix {
     pub grade: Grade,
     /// In the imperative: "set user.name in ~/.gitconfig".
     pub summary: String,
+    /// Whether `apply`, with the same flags, would make it. The engine decides this.
+    pub due: bool,
+    #[serde(skip)]
     pub changes: Vec<Change>,
+}
+
+impl std::fmt::Debug for Fix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.summary)
+    }
 }
 
 impl Fix {
     pub fn safe(summary: impl Into<String>, changes: impl IntoIterator<Item = impl Into<Change>>) -> Self {
-        Self { grade: Grade::Safe, summary: summary.into(), changes: changes.into_iter().map(Into::into).collect() }
+        Self { grade: Grade::Safe, changes: changes.into_iter().map(Into::into).collect(), ..Self::advice(summary) }
     }
 
     pub fn perform(action: impl Action + 'static) -> Self {
@@ -67,7 +77,7 @@ impl Fix {
     }
 
     pub fn advice(summary: impl Into<String>) -> Self {
-        Self { grade: Grade::Advice, summary: summary.into(), changes: Vec::new() }
+        Self { grade: Grade::Advice, summary: summary.into(), due: false, changes: Vec::new() }
     }
 
     /// The same fix, for disposable hosts only.
@@ -82,6 +92,7 @@ impl Fix {
         Self {
             grade: fixes.iter().map(|fix| fix.grade).max().unwrap_or(Grade::Safe),
             summary: fixes.iter().map(|fix| fix.summary.as_str()).collect::<Vec<_>>().join("\n"),
+            due: false,
             changes: fixes.into_iter().flat_map(|fix| fix.changes).collect(),
         }
     }

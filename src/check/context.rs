@@ -1,18 +1,17 @@
 //! What the checks of one round share.
 
 use std::{
-    any::{Any, TypeId},
-    collections::HashMap,
     path::{Path, PathBuf},
-    sync::{Mutex, OnceLock, PoisonError},
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use serde::{Deserialize, Serialize};
 
+use super::Cache;
 use crate::{
     Result,
     agent::{self, Agent, Flags, Install, Launch, Server},
-    change::{Edit, Fix, Node, Want, shell},
+    change::{Edit, Fix, Format, Node, Want, format::Document, shell},
     host::{Actor, Env, process::Process},
     profile::{AgentName, Pins, Profile},
     text,
@@ -32,6 +31,8 @@ pub struct Terms {
     pub hands_over_env: bool,
 }
 
+static NEXT_EPOCH: AtomicU64 = AtomicU64::new(0);
+
 /// It is leaked, since a thread that is stuck on a disk may outlive any scope.
 pub struct Context {
     pub profile: &'static Profile,
@@ -43,7 +44,8 @@ pub struct Context {
     pub own_env: Env,
     /// preflight's state folder.
     pub state: PathBuf,
-    remembered: Mutex<HashMap<(TypeId, String), &'static (dyn Any + Send + Sync)>>,
+    /// Tells its entries in each [`Cache`] from those of earlier contexts.
+    epoch: AtomicU64,
 }
 
 impl Context {
@@ -57,21 +59,28 @@ impl Context {
     ) -> &'static Self {
         let own_env = own_env.out_of_reach_of(&launch.actor);
         let launch = Box::leak(Box::new(launch));
-        Box::leak(Box::new(Self { profile, pins, launch, terms, own_env, state, remembered: Mutex::default() }))
+        let epoch = NEXT_EPOCH.fetch_add(1, Ordering::Relaxed).into();
+        Box::leak(Box::new(Self { profile, pins, launch, terms, own_env, state, epoch }))
     }
 
-    /// Observes something once for all the checks that want it. Keys of different types do not meet.
-    pub fn once<T: Send + Sync + 'static>(&self, key: impl ToString, observe: impl FnOnce() -> T) -> &'static T {
-        let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
-        let slot = remembered.entry((TypeId::of::<T>(), key.to_string()));
-        let cell: &'static dyn Any = *slot.or_insert_with(|| Box::leak(Box::new(OnceLock::<T>::new())));
-        drop(remembered);
-        cell.downcast_ref::<OnceLock<T>>().expect("the key holds the type").get_or_init(observe)
+    /// Observes something once for all the checks that want it.
+    pub(crate) fn cached<T, K: Ord>(&self, cache: &Cache<T, K>, key: K, observe: impl FnOnce() -> T) -> &'static T {
+        cache.cell(self.epoch.load(Ordering::Relaxed), key).get_or_init(observe)
     }
 
-    /// Drops what [`once`](Self::once) holds, so that nobody waits for an observer who is stuck on a disk.
-    pub fn forget(&self) {
-        self.remembered.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    /// Like [`cached`](Self::cached), for an observation that can fail. Each caller then gets the same error.
+    pub(crate) fn try_cached<T, K: Ord>(
+        &self,
+        cache: &Cache<Result<T>, K>,
+        key: K,
+        observe: impl FnOnce() -> Result<T>,
+    ) -> Result<&'static T> {
+        self.cached(cache, key, observe).as_ref().map_err(Clone::clone)
+    }
+
+    /// Forgets all that is cached, so that nobody waits for an observer who is stuck on a disk.
+    pub fn clear_caches(&self) {
+        self.epoch.store(NEXT_EPOCH.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
     }
 
     /// Observes with the rights of the run's user.
@@ -82,17 +91,21 @@ impl Context {
 
     /// Every process that this thread may see, which under `hidepid` depends on whom it acts for.
     pub fn processes(&self) -> &'static [Process] {
-        self.once(nix::unistd::geteuid(), || Process::all().collect::<Vec<_>>()).as_slice()
+        static BY_UID: Cache<Vec<Process>, u32> = Cache::new();
+        self.cached(&BY_UID, nix::unistd::geteuid().as_raw(), || Process::all().collect()).as_slice()
     }
 
     pub fn install(&self, name: AgentName) -> &'static Install {
-        self.once(name, || self.as_user(|| Install::find(name, self.launch)))
+        static INSTALLS: Cache<Install, AgentName> = Cache::new();
+        self.cached(&INSTALLS, name, || self.as_user(|| Install::find(name, self.launch)))
     }
 
     /// Any agent, installed or not.
     pub fn agent(&self, name: AgentName) -> &'static dyn Agent {
+        static AGENTS: Cache<Box<dyn Agent>, AgentName> = Cache::new();
         let flags = self.profile.run.flags.get(&name).map(Vec::as_slice).unwrap_or_default();
-        &**self.once(name, || self.as_user(|| agent::load(self.install(name), self.launch, Flags::new(flags))))
+        &**self
+            .cached(&AGENTS, name, || self.as_user(|| agent::load(self.install(name), self.launch, Flags::new(flags))))
     }
 
     /// The run's agents that are installed.
@@ -114,11 +127,13 @@ impl Context {
 
     /// Whether the host is already as the edit wants. A file that holds many parts is parsed once.
     pub fn holds(&self, edit: &Edit) -> Result<bool> {
-        let (path, actor) = (&edit.path, self.launch.actor.with(edit.rights));
+        static TREES: Cache<Result<Document>, (Format, PathBuf)> = Cache::new();
+        let path = &edit.path;
+        let actor = self.launch.actor.with(edit.rights);
         let Want::Part(part, value) = &edit.want else { return actor.act(|| edit.is_met()) };
         let parse = || Node::read(path)?.parse(part.format).map_err(|error| error.at(path.display()));
-        let tree = self.once(format!("{:?} {}", part.format, path.display()), || actor.act(parse));
-        Ok(part.holds(tree.as_ref().map_err(Clone::clone)?, value.as_ref()))
+        let tree = self.try_cached(&TREES, (part.format, path.clone()), || actor.act(parse))?;
+        Ok(part.holds(tree, value.as_ref()))
     }
 
     pub fn holds_all<'a>(&self, edits: impl IntoIterator<Item = &'a Edit>) -> Result<bool> {

@@ -1,10 +1,8 @@
-//! What a check found, as it is reported.
-
-use std::cmp::Ordering;
+//! What a check, or a step of `rehearse` or `converge`, found.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{catalogue::Grade, profile::Level};
+use crate::{Error, catalogue::CheckId, change::Fix, profile::Level, text};
 
 /// In the order of a report: the worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,60 +34,107 @@ impl Status {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// It is made from a status and a message, and then [given its id and subject](Self::of). The engine does that for the
+/// findings of a [`Probe`](super::Probe).
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Finding {
     pub status: Status,
-    pub id: String,
+    pub id: CheckId,
     pub subject: String,
-    /// What will happen, and why.
+    /// In whole sentences: what will happen, and why.
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fix: Option<FixSummary>,
+    pub fix: Option<Fix>,
     /// For a step of a rehearsal: the check that explains its failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cause: Option<String>,
+    pub cause: Option<CheckId>,
     /// For a step of a rehearsal: what was on the wire.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seen: Option<serde_json::Value>,
 }
 
-/// In the order of a report.
-impl Ord for Finding {
-    fn cmp(&self, other: &Self) -> Ordering {
-        let [this, other] = [self, other].map(|it| (it.status, &it.id, &it.subject, &it.message, &it.fix));
-        this.cmp(&other)
-    }
-}
-
-impl PartialOrd for Finding {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct FixSummary {
-    pub grade: Grade,
-    pub summary: String,
-    /// `apply`, with the same flags, would make it.
-    pub due: bool,
-}
-
 impl Finding {
-    pub fn new(status: Status, id: &str, subject: impl Into<String>, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            id: id.into(),
-            subject: subject.into(),
-            message: message.into(),
-            fix: None,
-            cause: None,
-            seen: None,
-        }
+    pub fn new(status: Status, message: impl AsRef<str>) -> Self {
+        let message = message.as_ref().trim_end().into();
+        Self { status, id: CheckId::default(), subject: String::new(), message, fix: None, cause: None, seen: None }
+    }
+
+    pub fn pass(message: impl AsRef<str>) -> Self {
+        Self::new(Status::Pass, message)
+    }
+
+    pub fn skip(message: impl AsRef<str>) -> Self {
+        Self::new(Status::Skip, message)
+    }
+
+    pub fn warn(message: impl AsRef<str>) -> Self {
+        Self::new(Status::Warn, message)
+    }
+
+    pub fn unknown(message: impl AsRef<str>) -> Self {
+        Self::new(Status::Unknown, message)
+    }
+
+    pub fn fail(message: impl AsRef<str>) -> Self {
+        Self::new(Status::Fail, message)
+    }
+
+    /// A failure if the harm is certain, and otherwise a warning.
+    pub fn fail_if(certain: bool, message: impl AsRef<str>) -> Self {
+        Self::new(if certain { Status::Fail } else { Status::Warn }, message)
+    }
+
+    /// Reports an error, with its hint as the advice.
+    pub fn of_error(status: Status, error: Error) -> Self {
+        Self { fix: error.hint.map(Fix::advice), ..Self::new(status, text::sentence(&error.message)) }
+    }
+
+    /// Says which check found it, and about what.
+    pub fn of(self, id: CheckId, subject: impl ToString) -> Self {
+        Self { id, subject: subject.to_string(), ..self }
+    }
+
+    pub fn fix(self, fix: Fix) -> Self {
+        Self { fix: Some(fix), ..self }
     }
 
     /// Adds what a person must do.
     pub fn advice(self, summary: impl Into<String>) -> Self {
-        Self { fix: Some(FixSummary { grade: Grade::Advice, summary: summary.into(), due: false }), ..self }
+        self.fix(Fix::advice(summary))
+    }
+
+    pub fn cause(self, check: impl Into<Option<CheckId>>) -> Self {
+        Self { cause: check.into(), ..self }
+    }
+
+    pub fn seen(self, seen: serde_json::Value) -> Self {
+        Self { seen: Some(seen), ..self }
+    }
+
+    /// Adds lines to the end of the message.
+    pub fn append(self, lines: &str) -> Self {
+        Self { message: format!("{}\n{lines}", self.message).trim_end().into(), ..self }
+    }
+
+    /// Its fix, if `apply` is to make it.
+    pub fn due_fix(&self) -> Option<&Fix> {
+        self.fix.as_ref().filter(|fix| fix.due)
+    }
+
+    /// Removes secrets and terminal escapes. Every finding goes through this before it is shown or stored.
+    pub fn masked(mut self) -> Self {
+        let summary = self.fix.as_mut().map(|fix| &mut fix.summary);
+        for field in [&mut self.subject, &mut self.message].into_iter().chain(summary) {
+            *field = text::safe(field.trim_end());
+        }
+        self
+    }
+
+    /// Sorts them as a report lists them: the worst first.
+    pub fn sort(findings: &mut [Self]) {
+        findings.sort_by(|a, b| {
+            let [a, b] = [a, b].map(|it| (it.status, it.id, &it.subject, &it.message));
+            a.cmp(&b)
+        });
     }
 }

@@ -1,4 +1,4 @@
-//! The checks: one file each, which observes the host and then judges in a pure function.
+//! The checks: one file each, which observes the host and returns a [`Finding`] for each of its subjects.
 //!
 //! A check lists its subjects as [`Probe`]s, which the engine runs in parallel. Neither may change the host: a cure is
 //! returned as a [`Fix`](crate::change::Fix).
@@ -6,6 +6,7 @@
 mod agent;
 pub mod apt;
 mod auth;
+mod cache;
 mod claude;
 mod context;
 mod declared;
@@ -25,14 +26,17 @@ mod quota;
 pub mod run;
 pub mod scorer;
 mod scratch;
+pub mod settings;
 mod shell;
 
+pub(crate) use cache::Cache;
 pub use context::{Context, Terms};
-pub use finding::{Finding, FixSummary, Status};
-pub use probe::{Claim, Dependency, Outcome, Probe};
+pub use finding::{Finding, Status};
+pub use probe::{Claim, Dependency, Probe};
 pub use scratch::Scratch;
 
 use crate::Result;
+pub use crate::catalogue::CheckId;
 
 /// Those that wait on other programs come first, so that the rest are done meanwhile.
 const AREAS: &[&[Check]] = &[
@@ -58,8 +62,7 @@ const AREAS: &[&[Check]] = &[
 ];
 
 pub struct Check {
-    /// The name of its page in `checks/`.
-    pub id: &'static str,
+    pub id: CheckId,
     pub probes: fn(&'static Context) -> Result<Vec<Probe>>,
     pub scope: Scope,
 }
@@ -73,7 +76,7 @@ pub enum Scope {
 }
 
 impl Check {
-    pub const fn new(id: &'static str, probes: fn(&'static Context) -> Result<Vec<Probe>>) -> Self {
+    pub const fn new(id: CheckId, probes: fn(&'static Context) -> Result<Vec<Probe>>) -> Self {
         Self { id, probes, scope: Scope::User }
     }
 
@@ -89,9 +92,14 @@ impl Check {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalogue::Page;
 
     #[test]
-    fn every_check_has_a_page() {
-        Check::all().for_each(|check| assert!(crate::catalogue::Page::find(check.id).is_ok(), "{}", check.id));
+    fn a_page_has_a_check_unless_it_names_another_command() {
+        for page in Page::all() {
+            let checks = Check::all().filter(|check| check.id == page.id).count();
+            let is_found_elsewhere = page.front_matter::<serde_json::Value>().get("found_by").is_some();
+            assert_eq!(checks, usize::from(!is_found_elsewhere), "{}", page.id);
+        }
     }
 }

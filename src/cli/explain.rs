@@ -20,8 +20,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
         self.id.as_deref().map(catalogue::known).transpose()?;
-        let pages = Page::all().filter(|page| self.id.as_ref().is_none_or(|name| catalogue::covers(name, page.id)));
-        let output = match (options.format, self.id.as_deref().and_then(|id| Page::find(id).ok())) {
+        let pages = Page::all().filter(|page| self.id.as_ref().is_none_or(|name| page.id.is_in(name)));
+        let output = match (options.format, self.id.as_deref().and_then(Page::find)) {
             (Format::Json, _) => {
                 format!("{:#}\n", json!({"schema": 1, "checks": pages.map(describe).collect::<Vec<_>>()}))
             }
@@ -52,7 +52,7 @@ fn whole(page: Page) -> String {
         page.body()
     );
     if !summary.settings.is_empty() {
-        text += &format!("\n## Settings, with their defaults\n\n[checks.{:?}]\n", page.id);
+        text += &format!("\n## Settings, with their defaults\n\n[checks.\"{}\"]\n", page.id);
         text.extend(summary.settings.iter().map(|(key, value)| format!("{key} = {}\n", toml_value(value))));
     }
     text.lines()

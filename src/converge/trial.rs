@@ -10,16 +10,12 @@ use crate::{
     Result,
     catalogue::Grade,
     change::journal::Journal,
-    check::{Finding, Status},
+    check::{CheckId, Finding, Status},
     engine::{Answer, Apply, Changes, Inspect, Request, Rollback},
     fleet,
     host::{Env, User},
     text::{self, count},
 };
-
-const FIRST: &str = "converge.apply";
-const AGAIN: &str = "converge.again";
-const ROLLBACK: &str = "converge.rollback";
 
 /// A fix that unpacks a tree in every apply would otherwise bury the rest of the report.
 const MOST_PATHS: usize = 200;
@@ -53,14 +49,14 @@ pub fn run(request: &Request, begin: impl Fn(&str)) -> Result<Answer> {
     strays.retain(|path, _| !path.starts_with(&state) && !history.records.contains_key(path));
     findings.extend(after_rollback(&undoable, &strays, &history));
 
-    findings.sort();
+    Finding::sort(&mut findings);
     let notes = rollback.changes.notes.iter().map(|note| format!("In the rollback: {note}")).collect();
     Ok(Answer { findings, changes: Changes { notes, ..Changes::default() }, ..check })
 }
 
 /// What the first apply left wrong. Only what it was to fix counts against the profile.
 fn unmet(first: &Answer, check: &Answer) -> Vec<Finding> {
-    let is_due = |finding: &Finding| finding.fix.as_ref().is_some_and(|fix| fix.due);
+    let is_due = |finding: &Finding| finding.due_fix().is_some();
     let judge = |finding: &Finding| {
         let is_advice = finding.fix.as_ref().is_some_and(|fix| fix.grade == Grade::Advice);
         // The apply's own finding says how its fix went.
@@ -79,7 +75,7 @@ fn unmet(first: &Answer, check: &Answer) -> Vec<Finding> {
     if !findings.iter().any(|finding| finding.status.blocks()) {
         let message =
             format!("One apply made {}, and left nothing for another.", count(first.changes.count(), "change"));
-        findings.push(Finding::new(Status::Pass, FIRST, "all", message));
+        findings.push(Finding::pass(message).of(CheckId::CONVERGE_APPLY, "all"));
     }
     findings
 }
@@ -90,14 +86,14 @@ fn second_apply(mut moves: Moves, state: &Path, history: &History) -> Vec<Findin
         actions => format!("\nThe last fixes besides edits: {}.", text::some_of(actions, 5)),
     };
     if moves.is_empty() {
-        return vec![Finding::new(Status::Pass, AGAIN, "all", "A second apply wrote nothing.")];
+        return vec![Finding::pass("A second apply wrote nothing.").of(CheckId::CONVERGE_AGAIN, "all")];
     }
     moves.retain(|path, _| !path.starts_with(state));
     if moves.is_empty() {
         let message = format!("A second apply made a generation, though no other path moved.{ran}");
-        return vec![Finding::new(Status::Fail, AGAIN, state.display().to_string(), message)];
+        return vec![Finding::fail(message).of(CheckId::CONVERGE_AGAIN, state.display())];
     }
-    each_path(AGAIN, &moves, |path, how| match history.was_overwritten(path) {
+    each_path(CheckId::CONVERGE_AGAIN, &moves, |path, how| match history.was_overwritten(path) {
         true => format!("Two fixes fight over it: preflight writes it as declared, and another overwrites it.{ran}"),
         false => format!("A second apply {} it.{ran}", verb(how)),
     })
@@ -105,17 +101,20 @@ fn second_apply(mut moves: Moves, state: &Path, history: &History) -> Vec<Findin
 
 fn after_rollback(undoable: &[&PathBuf], strays: &Moves, history: &History) -> Vec<Finding> {
     let left = undoable.iter().filter(|path| !history.is_as_found(path)).map(|path| ((*path).clone(), Move::Wrote));
-    let mut findings = each_path(ROLLBACK, &left.collect(), |_, _| "It is not as it was found.".into());
-    findings.extend(each_path(ROLLBACK, strays, |_, how| format!("The rollback {} it, and no apply had.", verb(how))));
+    let mut findings =
+        each_path(CheckId::CONVERGE_ROLLBACK, &left.collect(), |_, _| "It is not as it was found.".into());
+    findings.extend(each_path(CheckId::CONVERGE_ROLLBACK, strays, |_, how| {
+        format!("The rollback {} it, and no apply had.", verb(how))
+    }));
     if findings.is_empty() {
         let message = format!("A rollback put back {}.", count(undoable.len(), "path"));
-        findings.push(Finding::new(Status::Pass, ROLLBACK, "all", message));
+        findings.push(Finding::pass(message).of(CheckId::CONVERGE_ROLLBACK, "all"));
     }
     findings
 }
 
-fn each_path(id: &str, moves: &Moves, message: impl Fn(&Path, Move) -> String) -> Vec<Finding> {
-    let failure = |path: &Path, message| Finding::new(Status::Fail, id, text::safe(&path.to_string_lossy()), message);
+fn each_path(id: CheckId, moves: &Moves, message: impl Fn(&Path, Move) -> String) -> Vec<Finding> {
+    let failure = |path: &Path, message: String| Finding::fail(message).of(id, path.display()).masked();
     let named = moves.iter().take(MOST_PATHS).map(|(path, how)| failure(path, message(path, *how)));
     let more = format!("From here on, {} more moved.", moves.len().saturating_sub(MOST_PATHS));
     named.chain(moves.keys().nth(MOST_PATHS).map(|path| failure(path, more))).collect()

@@ -155,12 +155,12 @@ impl Format {
 impl Cause {
     /// The fault in a sentence.
     pub fn title(&self) -> String {
-        Page::find(&self.id).map_or_else(|_| self.id.clone(), |page| page.summary().title)
+        Page::find(&self.id).map_or_else(|| self.id.clone(), |page| page.summary().title)
     }
 
     /// The first paragraph of the page's fix, on one line.
     pub fn fix(&self) -> String {
-        let section = Page::find(&self.id).ok().and_then(|page| page.body().split_once("## Fix"));
+        let section = Page::find(&self.id).and_then(|page| page.body().split_once("## Fix"));
         let paragraph = section.and_then(|(_, rest)| rest.trim_start().split("\n\n").next());
         paragraph.unwrap_or_default().replace('\n', " ")
     }

@@ -131,8 +131,9 @@ static ALL: LazyLock<Vec<Signature>> = LazyLock::new(|| {
         #[serde(default)]
         trace: Vec<Signature>,
     }
-    let of =
-        |page: Page| page.front_matter::<FrontMatter>().trace.into_iter().map(move |s| Signature { id: page.id, ..s });
+    let of = |page: Page| {
+        page.front_matter::<FrontMatter>().trace.into_iter().map(move |s| Signature { id: page.id.as_str(), ..s })
+    };
     let mut all: Vec<_> = Page::all().flat_map(of).collect();
     all.sort_by_key(|signature| signature.breadth);
     all

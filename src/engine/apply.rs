@@ -16,7 +16,7 @@ use crate::{
         journal::{Companions, Journal, ProfileRecord, Transaction},
         shell,
     },
-    check::Check,
+    check::{Check, CheckId},
     host::{Actor, progress},
     profile::Applied,
     text,
@@ -67,16 +67,28 @@ impl<'a> Work<'a> {
 }
 
 fn summary_of(verdict: &Verdict) -> String {
-    verdict.outcome.fix.as_ref().map(|fix| fix.summary.clone()).unwrap_or_default()
+    verdict.finding.fix.as_ref().map(|fix| fix.summary.clone()).unwrap_or_default()
 }
 
 fn with_hint(error: Error) -> String {
     [error.message].into_iter().chain(error.hint).collect::<Vec<_>>().join("\n")
 }
 
-fn due_changes<'a>(session: &'a Session, round: &'a Round) -> impl Iterator<Item = (&'a Verdict, &'a Change)> {
-    let due = round.verdicts.iter().filter_map(|verdict| Some((verdict, session.due(verdict)?)));
+fn due_changes(round: &Round) -> impl Iterator<Item = (&Verdict, &Change)> {
+    let due = round.verdicts.iter().filter_map(|verdict| Some((verdict, verdict.finding.due_fix()?)));
     due.flat_map(|(verdict, fix)| fix.changes.iter().map(move |change| (verdict, change)))
+}
+
+/// Whether a check is in an area that judges the agents' settings, which a plan's own edits may change.
+fn reads_agents_settings(id: CheckId) -> bool {
+    let one_of_each = [
+        CheckId::SETTING,
+        CheckId::AGENT_CONFIG,
+        CheckId::MCP_STARTS,
+        CheckId::MODEL_CONTEXT,
+        CheckId::CLAUDE_ROOT_SANDBOX,
+    ];
+    one_of_each.iter().any(|other| other.area() == id.area())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,7 +103,7 @@ impl Task for Plan {
         let (round, journal) = (session.inspect()?, session.journal());
         vet::claims(&round)?;
         let (mut work, mut draft) =
-            (Work::of(due_changes(&session, &round)), Draft::new(&round.cx.launch.actor, &round.cx.launch.user));
+            (Work::of(due_changes(&round)), Draft::new(&round.cx.launch.actor, &round.cx.launch.user));
         let failures = work.draft(&mut draft, &journal)?;
         // A server that this plan defines has faults of its own, which show once the agents read the draft.
         let mut seen = BTreeMap::new();
@@ -102,24 +114,19 @@ impl Task for Plan {
                 break;
             }
             seen.clone_from(&launch.drafted);
-            let of_agents = |check: &&Check| {
-                ["setting", "agent", "mcp", "model", "claude"]
-                    .iter()
-                    .any(|area| crate::catalogue::covers(area, check.id))
-            };
-            let mut preview = Round::run(
-                session.context(launch),
-                Check::all().filter(of_agents).filter(|check| session.selects(check.id)),
-            );
+            let mut preview = session.run_checks(launch, Check::all().filter(|check| reads_agents_settings(check.id)));
             vet::fixes(&mut preview);
-            Work::of(due_changes(&session, &preview)).draft(&mut draft, &journal)?;
+            Work::of(due_changes(&preview)).draft(&mut draft, &journal)?;
         }
         let mut answer = session.answer(&round, Nothing {});
         let mut notes = std::mem::take(&mut answer.changes.notes);
         let secrets = journal.secrets();
         notes.extend(draft.notes(&secrets));
         for (verdict, error) in failures {
-            notes.push(text::safe(&format!("The fix of `{} {}` would fail: {error}.", verdict.id, verdict.subject)));
+            notes.push(text::safe(&format!(
+                "The fix of `{} {}` would fail: {error}.",
+                verdict.finding.id, verdict.finding.subject
+            )));
         }
         if work.actions.keys().any(|(stage, _)| *stage < Stage::Commands && *stage != Stage::Files) {
             notes.push("What these bring is checked in turn, and may call for more changes.".into());
@@ -171,14 +178,14 @@ struct Applier<'a> {
     transaction: Transaction<'a>,
     profile: Kept,
     /// By check, subject, fix and stage.
-    tried: BTreeSet<(String, String, String, Stage)>,
+    tried: BTreeSet<(CheckId, String, String, Stage)>,
     /// Why actions, and fixes whose edits could not be made, failed, by their summaries.
     failures: BTreeMap<String, String>,
     changes: Changes,
 }
 
-fn attempt(verdict: &Verdict, change: &Change) -> (String, String, String, Stage) {
-    (verdict.id.clone(), verdict.subject.clone(), summary_of(verdict), change.stage())
+fn attempt(verdict: &Verdict, change: &Change) -> (CheckId, String, String, Stage) {
+    (verdict.finding.id, verdict.finding.subject.clone(), summary_of(verdict), change.stage())
 }
 
 /// What must be written for later commands that name no profile to use the session's. `auto` needs no record.
@@ -204,8 +211,7 @@ impl Applier<'_> {
 
     /// Makes the untried changes of the earliest stage. False if there are none.
     fn next_stage(&mut self, round: &Round) -> Result<bool> {
-        let untried = due_changes(self.session, round)
-            .filter(|(verdict, change)| !self.tried.contains(&attempt(verdict, change)));
+        let untried = due_changes(round).filter(|(verdict, change)| !self.tried.contains(&attempt(verdict, change)));
         let mut changes: Vec<_> = untried.collect();
         let Some(stage) = changes.iter().map(|(_, change)| change.stage()).min() else { return Ok(false) };
         changes.retain(|(_, change)| change.stage() == stage);
@@ -279,17 +285,16 @@ impl Applier<'_> {
                 .notes
                 .push(format!("A shell that is open already gets the variables with `. {}`.", shell::SNIPPET));
         }
-        let stubborn: Vec<_> = round.verdicts.iter().map(|verdict| self.session.is_due(verdict)).collect();
-        for (verdict, _) in round.verdicts.iter_mut().zip(stubborn).filter(|(_, stubborn)| *stubborn) {
-            let changes = verdict.outcome.fix.iter().flat_map(|fix| &fix.changes);
-            let mut failures = changes.filter_map(|change| {
-                if let Change::Action(action) = change { self.failures.get(&action.summary()) } else { None }
+        for Verdict { finding, .. } in &mut round.verdicts {
+            let Some(fix) = finding.due_fix() else { continue };
+            let failed_action = fix.changes.iter().find_map(|change| match change {
+                Change::Action(action) => self.failures.get(&action.summary()),
+                _ => None,
             });
-            let failure = failures.next().or(self.failures.get(&summary_of(verdict)));
-            let why = failure.map_or("The fix was made, and did not cure it.".into(), |failure| {
-                format!("The fix failed: {failure}")
-            });
-            verdict.outcome.message = format!("{}\n{why}", verdict.outcome.message.trim_end());
+            finding.message += &match failed_action.or(self.failures.get(&fix.summary)) {
+                Some(failure) => format!("\nThe fix failed: {failure}"),
+                None => "\nThe fix was made, and did not cure it.".into(),
+            };
         }
         Ok(Answer { changes: self.changes, ..self.session.answer(&round, Nothing {}) })
     }

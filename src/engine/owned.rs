@@ -9,7 +9,7 @@ use super::{Round, Session, Verdict};
 use crate::{
     Result,
     change::{Change, Draft, Edit, Fix, Part, Record, journal::Owned, shell},
-    check::Outcome,
+    check::Finding,
     host::fs,
     profile::Declaration,
     text,
@@ -20,10 +20,10 @@ fn part_of(record: &Record) -> Option<&Part> {
 }
 
 /// A warning for each thing that this profile brought about and no longer declares. Its fix puts it back.
-pub fn dropped(session: &Session, round: &Round, owned: &[Owned]) -> Vec<Verdict> {
+pub fn dropped(session: &Session, round: &Round, owned: &[Owned]) -> Vec<Finding> {
     let is_dropped = |owned: &&Owned| {
         owned.profile == session.resolved.origin
-            && session.selects(&owned.check)
+            && session.selects(owned.check)
             && !session.profile.declares(&owned.declaration)
     };
     let mut dropped: Vec<_> = owned.iter().filter(is_dropped).collect();
@@ -35,18 +35,19 @@ pub fn dropped(session: &Session, round: &Round, owned: &[Owned]) -> Vec<Verdict
         dropped.retain(|owned| !(snippet_stays && owned.declaration == Declaration::Shell));
     }
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    dropped.into_iter().for_each(|owned| groups.entry((&owned.check, &owned.subject)).or_default().push(owned));
-    let verdict = |((check, subject), group): ((&String, &String), Vec<&Owned>)| {
+    for owned in dropped {
+        groups.entry((owned.check, &owned.subject)).or_default().push(owned);
+    }
+    let mut findings = Vec::new();
+    for ((check, subject), group) in groups {
         let mut places: Vec<_> = group.iter().map(|owned| round.cx.show(&owned.declared)).collect();
         places.dedup();
         let summary = format!("put it back as it was found in {}", text::list(places));
         let fix = Fix::safe(summary, group.into_iter().map(|owned| Change::Restore(owned.record.clone())));
-        Verdict {
-            dropped: true,
-            ..Verdict::new(check, subject, Outcome::warn("The profile no longer declares it.").fix(fix))
-        }
-    };
-    groups.into_iter().map(verdict).collect()
+        findings
+            .push(Finding::warn("The profile no longer declares it.").fix(Fix { due: true, ..fix }).of(check, subject));
+    }
+    findings
 }
 
 /// Drops the entries that these records have put back.
@@ -80,12 +81,15 @@ pub fn take(
         let entry = Owned {
             profile: session.resolved.origin.clone(),
             declaration: declaration.clone(),
-            check: verdict.id.clone(),
-            subject: verdict.subject.clone(),
+            check: verdict.finding.id,
+            subject: verdict.finding.subject.clone(),
             declared: edit.path.clone(),
             record,
         };
-        owned.splice(index..owned.len().min(index + 1), [entry]);
+        match owned.get_mut(index) {
+            Some(slot) => *slot = entry,
+            None => owned.push(entry),
+        }
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use std::{
 use super::Verdict;
 use crate::{
     Error, Result,
-    check::{Check, Context, Dependency, Outcome, Probe, Scope, Status, fs::latency},
+    check::{Check, CheckId, Context, Dependency, Finding, Probe, Scope, Status},
     host::{
         command::offline,
         process::kill_descendants,
@@ -33,7 +33,7 @@ struct Job {
     /// As it stands if the job never finishes.
     verdict: Verdict,
     /// `None` lists the check's probes.
-    run: Option<Box<dyn FnOnce() -> Result<Outcome> + Send>>,
+    run: Option<Box<dyn FnOnce() -> Result<Finding> + Send>>,
 }
 
 #[derive(Default)]
@@ -81,8 +81,11 @@ pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -
             if !hung.is_empty() && (nothing_else || !watch::overdue(LAST_CALL).is_empty()) {
                 return (state.give_up(&hung), hung);
             }
-            let mut names: Vec<_> =
-                state.running.values().map(|verdict| format!("{} {}", verdict.id, verdict.subject)).collect();
+            let mut names: Vec<_> = state
+                .running
+                .values()
+                .map(|verdict| format!("{} {}", verdict.finding.id, verdict.finding.subject))
+                .collect();
             names.sort();
             progress::say(format!("checking {}", text::some_of(&names, 1)));
         }
@@ -90,7 +93,7 @@ pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -
     (std::mem::take(&mut state.finished), Vec::new())
 }
 
-/// A bug in one probe must not cost the whole report. What it was observing for others through `Context::once` stays
+/// A bug in one probe must not cost the whole report. What it was observing for others through `Context::cached` stays
 /// unset, so each of them observes it anew, and gets a verdict of its own.
 fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
@@ -101,7 +104,7 @@ fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 fn unfinished(check: &Check, subject: impl ToString) -> Verdict {
-    Verdict::new(check.id, subject, Outcome::new(Status::Unknown, "It was cut short, since a disk does not answer."))
+    Finding::unknown("It was cut short, since a disk does not answer.").of(check.id, subject).into()
 }
 
 impl State {
@@ -109,12 +112,13 @@ impl State {
         watch::abandon(self.running.keys().copied());
         kill_descendants(std::process::id() as i32);
         // The waits themselves are reported in place of the probes of `fs.latency` that they hold.
-        self.running
-            .retain(|thread, verdict| verdict.id != latency::ID || hung.iter().all(|wait| wait.thread != *thread));
+        self.running.retain(|thread, verdict| {
+            verdict.finding.id != CheckId::FS_LATENCY || hung.iter().all(|wait| wait.thread != *thread)
+        });
         let unfinished =
             self.running.drain().map(|(_, verdict)| verdict).chain(self.waiting.drain(..).map(|job| job.verdict));
         self.finished.extend(unfinished.map(|mut verdict| {
-            verdict.dependencies = vec![Dependency { id: latency::ID, subject: None, voids_a_pass: true }];
+            verdict.dependencies = vec![Dependency { id: CheckId::FS_LATENCY, subject: None, voids_a_pass: true }];
             verdict
         }));
         std::mem::take(&mut self.finished)
@@ -138,11 +142,13 @@ impl Pool {
             };
             let perform = || offline::scope(cx.terms.offline, || catch_panic(observe));
             let result = if check.scope == Scope::User { cx.launch.actor.act(perform) } else { perform() };
-            let (outcome, probes) =
-                result.unwrap_or_else(|error| (Some(Outcome::of_error(Status::Unknown, error)), Vec::new()));
+            let (finding, probes) =
+                result.unwrap_or_else(|error| (Some(Finding::of_error(Status::Unknown, error)), Vec::new()));
             state = self.lock();
             let Some(verdict) = state.running.remove(&me) else { return };
-            state.finished.extend(outcome.map(|outcome| Verdict { outcome, ..verdict }));
+            state.finished.extend(
+                finding.map(|finding| Verdict { finding: finding.of(check.id, &verdict.finding.subject), ..verdict }),
+            );
             // At the front, so that slow probes, which are listed first, start first.
             let was_empty = state.waiting.is_empty();
             for Probe { subject, dependencies, claims, part_of, run } in probes.into_iter().rev() {
@@ -163,13 +169,19 @@ impl Pool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{agent::Launch, check::Terms, host::Env, profile::Profile};
+    use crate::{
+        agent::Launch,
+        check::{Cache, Terms},
+        host::Env,
+        profile::Profile,
+    };
 
     static CHECKS: [Check; 2] = [
-        Check::new("listing", |_| panic!("in the listing")),
-        Check::new("probes", |cx| {
-            let shared = move || Ok(cx.once("shared", || -> Outcome { panic!("in an {}", "observer") }).clone());
-            let sound = Probe::judged("sound", Outcome::pass("Fine."));
+        Check::new(CheckId::unlisted("listing"), |_| panic!("in the listing")),
+        Check::new(CheckId::unlisted("probes"), |cx| {
+            static SHARED: Cache<Finding> = Cache::new();
+            let shared = move || Ok(cx.cached(&SHARED, (), || -> Finding { panic!("in an {}", "observer") }).clone());
+            let sound = Probe::judged("sound", Finding::pass("Fine."));
             Ok(vec![Probe::new("first", shared), Probe::new("second", shared), sound])
         }),
     ];
@@ -182,7 +194,7 @@ mod tests {
         let launch = Launch::new(profile, &env, Default::default()).unwrap();
         let cx = Context::new(profile, None, launch, Terms::default(), env, home.path().into());
         let mut found: Vec<_> =
-            run(cx, CHECKS.iter()).0.into_iter().map(|it| (it.subject, it.outcome.status)).collect();
+            run(cx, CHECKS.iter()).0.into_iter().map(|it| (it.finding.subject, it.finding.status)).collect();
         found.sort();
         let unknown = ["all", "first", "second"].map(|subject| (subject.to_owned(), Status::Unknown));
         assert_eq!(found, [&unknown[..], &[("sound".into(), Status::Pass)]].concat());

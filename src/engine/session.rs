@@ -6,12 +6,12 @@ use super::{Answer, Changes, ProfileName, Request, Round, Supplied, Verdict, own
 use crate::{
     Error, Result,
     agent::Launch,
-    catalogue::covers,
+    catalogue::Grade,
     change::{
         Secrets,
         journal::{Journal, Latest, Owned},
     },
-    check::{Check, Context, Outcome, Status, Terms, fs::latency},
+    check::{Check, CheckId, Context, Finding, Status, Terms, settings},
     host::{Env, User, apt::dpkg, watch},
     profile::{Applied, Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
     text::{Period, Secret},
@@ -56,7 +56,7 @@ impl Session {
             profile.run.agents.iter_mut().for_each(|agents| agents.extend([agent]));
         }
         request.terms.disposable |= profile.disposable == Some(true);
-        if let Some(Period(patience)) = profile.stated(latency::ID, "hung")? {
+        if let Some(Period(patience)) = profile.stated(&settings::fs_latency::HUNG)? {
             watch::set_patience(patience);
         }
         let pins = resolved.pins.clone().map(|pins| &*Box::leak(Box::new(pins)));
@@ -116,15 +116,15 @@ impl Session {
     }
 
     /// Whether `--only`, `--skip` and `[checks]` let a check run.
-    pub fn selects(&self, id: &str) -> bool {
+    pub fn selects(&self, id: CheckId) -> bool {
         let Request { only, skip, .. } = &self.request;
         (only.is_empty() || self.names(id))
-            && !skip.iter().any(|name| covers(name, id))
+            && !skip.iter().any(|name| id.is_in(name))
             && self.profile.level(id) != Some(Level::Off)
     }
 
-    pub(super) fn names(&self, id: &str) -> bool {
-        self.request.only.iter().any(|name| covers(name, id))
+    fn names(&self, id: CheckId) -> bool {
+        self.request.only.iter().any(|name| id.is_in(name))
     }
 
     /// Runs the selected checks.
@@ -140,30 +140,44 @@ impl Session {
 
     pub(super) fn inspect_owning(&self, owned: &[Owned]) -> Result<Round> {
         self.vet_lock()?;
-        let mut round = Round::run(self.context(self.launch()?), Check::all().filter(|check| self.selects(check.id)));
-        round.verdicts.extend(owned::dropped(self, &round, owned));
-        round.verdicts.extend(self.lost_files(round.cx));
+        let mut round = self.run_checks(self.launch()?, Check::all());
+        let others = [owned::dropped(self, &round, owned), self.lost_files(round.cx)];
+        round.verdicts.extend(others.into_iter().flatten().map(Verdict::from));
         vet::fixes(&mut round);
         Ok(round)
     }
 
+    /// Runs those of `checks` that are selected, and marks the fixes that `apply` is to make.
+    pub(super) fn run_checks(&self, launch: Launch, checks: impl Iterator<Item = &'static Check>) -> Round {
+        let mut round = Round::run(self.context(launch), checks.filter(|check| self.selects(check.id)));
+        let disposable = self.request.terms.disposable;
+        for Verdict { finding, .. } in &mut round.verdicts {
+            let wanted = match finding.status {
+                Status::Fail => true,
+                Status::Warn => disposable || self.names(finding.id),
+                _ => false,
+            };
+            if let Some(fix) = &mut finding.fix {
+                fix.due = wanted && (fix.grade == Grade::Safe || (fix.grade == Grade::Disposable && disposable));
+            }
+        }
+        round
+    }
+
     /// The declared files whose content was kept in a blob that is now damaged, and whose source is gone too.
-    fn lost_files(&self, cx: &Context) -> Vec<Verdict> {
-        const ID: &str = "file";
-        if !self.selects(ID) {
+    fn lost_files(&self, cx: &Context) -> Vec<Finding> {
+        if !self.selects(CheckId::FILE) {
             return Vec::new();
         }
         let lost = self.profile.files.iter().filter(|(_, file)| file.source.is_some());
-        let outcome = || {
-            Outcome::new(Status::Unknown, "The saved copy of its declared content is missing or damaged.")
-                .advice("apply the profile again, and name it with -p")
-        };
-        lost.map(|(path, _)| Verdict::new(ID, cx.show(&cx.launch.user.expand(path)), outcome())).collect()
+        let finding = Finding::unknown("The saved copy of its declared content is missing or damaged.")
+            .advice("apply the profile again, and name it with -p");
+        lost.map(|(path, _)| finding.clone().of(CheckId::FILE, cx.show(&cx.launch.user.expand(path)))).collect()
     }
 
     pub fn answer<D: Default>(&self, round: &Round, detail: D) -> Answer<D> {
-        let mut findings: Vec<_> = round.verdicts.iter().map(|verdict| verdict.finding(self.is_due(verdict))).collect();
-        findings.sort();
+        let mut findings: Vec<_> = round.verdicts.iter().map(|verdict| verdict.finding.clone().masked()).collect();
+        Finding::sort(&mut findings);
         let changes = Changes { notes: round.notes.clone(), ..Changes::default() };
         Answer { findings, changes, ..self.blank_answer(round.cx, detail) }
     }

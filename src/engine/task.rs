@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Session, Verdict};
+use super::Session;
 use crate::{
     Result,
     change::FileDiff,
-    check::{Finding, Terms, fs::latency},
+    check::{CheckId, Finding, Terms, fs::latency},
     error::PARTLY_CHANGED,
     host::{self, Env, watch::Wait},
     profile::{AgentName, Resolved, Selection},
@@ -136,9 +136,9 @@ impl<D: Default> Answer<D> {
 
     /// The answer of a task that never came back from a disk.
     pub fn hung(wait: &Wait, cut_short: bool) -> Self {
-        let mut finding = Verdict::new(latency::ID, wait.path.display(), latency::hung(wait)).finding(false);
+        let mut finding = latency::hung(wait).of(CheckId::FS_LATENCY, wait.path.display()).masked();
         if cut_short {
-            finding.message = format!("{}\n{PARTLY_CHANGED}", finding.message);
+            finding = finding.append(PARTLY_CHANGED);
         }
         let changes = Changes { cut_short, ..Changes::default() };
         Self { findings: vec![finding], changes, ..Self::new(D::default()) }

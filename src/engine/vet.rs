@@ -24,7 +24,7 @@ impl<'a> Claims<'a> {
         let mut claims = Self { cx: round.cx, names: Names::default(), whole: HashMap::new(), parts: HashMap::new() };
         let mut result = Ok(());
         for (verdict, claim) in
-            round.claims().filter(|(verdict, _)| !(round.cut_short && verdict.outcome.status == Status::Skip))
+            round.claims().filter(|(verdict, _)| !(round.cut_short && verdict.finding.status == Status::Skip))
         {
             let edit = &claim.edit;
             if let Some(other) = claims.against(edit).filter(|_| result.is_ok()) {
@@ -32,7 +32,7 @@ impl<'a> Claims<'a> {
                     (round.cx.show(&edit.path), edit.part().map(|part| format!("{part} in ")).unwrap_or_default());
                 let message = format!(
                     "`{} {}` and `{} {}` disagree about {what}{path}",
-                    other.id, other.subject, verdict.id, verdict.subject
+                    other.finding.id, other.finding.subject, verdict.finding.id, verdict.finding.subject
                 );
                 result = Err(Error::new(message)
                     .hint("declare it in one place; a file that is declared whole must already hold the other's part"));
@@ -64,7 +64,7 @@ impl<'a> Claims<'a> {
 
 /// Whether any fix is left to vet. A host that meets every claim proves that they agree.
 fn has_edits(round: &Round) -> bool {
-    let edits = |verdict: &Verdict| verdict.outcome.fix.as_ref().is_some_and(|fix| fix.edits().next().is_some());
+    let edits = |verdict: &Verdict| verdict.finding.fix.as_ref().is_some_and(|fix| fix.edits().next().is_some());
     round.verdicts.iter().any(edits)
 }
 
@@ -81,16 +81,16 @@ pub fn fixes(round: &mut Round) {
     let mut looked_at = HashMap::new();
     let mut obstacle = |verdict: &Verdict| {
         let fix = verdict
-            .outcome
+            .finding
             .fix
             .as_ref()
-            .filter(|fix| fix.grade != Grade::Advice && verdict.outcome.status != Status::Pass)?;
+            .filter(|fix| fix.grade != Grade::Advice && verdict.finding.status != Status::Pass)?;
         fix.edits().find_map(|edit| {
             let is_claimed = verdict.claims.iter().any(|claim| claim.edit == *edit);
             if let Some(other) = claims.against(edit).filter(|_| !is_claimed) {
                 return Some(format!(
                     "the profile says otherwise (`{} {}`), so change it there",
-                    other.id, other.subject
+                    other.finding.id, other.finding.subject
                 ));
             }
             // A file that cannot be parsed takes no edit of its keys, unless this very fix rewrites it first.
@@ -111,7 +111,7 @@ pub fn fixes(round: &mut Round) {
     };
     let obstacles: Vec<_> = round.verdicts.iter().map(&mut obstacle).collect();
     for (verdict, obstacle) in round.verdicts.iter_mut().zip(obstacles) {
-        if let (Some(fix), Some(obstacle)) = (&mut verdict.outcome.fix, obstacle) {
+        if let (Some(fix), Some(obstacle)) = (&mut verdict.finding.fix, obstacle) {
             *fix = Fix::advice(format!("{}; {obstacle}", fix.summary));
         }
     }

@@ -1,6 +1,6 @@
 //! `[checks]`: each check's level and settings.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, marker::PhantomData};
 
 use bytesize::ByteSize;
 use schemars::JsonSchema;
@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Profile;
 use crate::{
     Error, Result,
-    catalogue::{self, Page},
+    catalogue::{self, CheckId, Page},
     error::Doing,
     text::{self, Period},
 };
@@ -65,8 +65,8 @@ impl CheckOptions {
             let Some(default) = defaults.get(key) else {
                 let id = format!("{name}.{key}");
                 let hint = match Page::find(&id) {
-                    Ok(_) => format!("an id needs quotes, as in \"{id}\" = …"),
-                    Err(_) => format!("it takes {}", text::list(defaults.keys().map(String::as_str).chain(["level"]))),
+                    Some(_) => format!("an id needs quotes, as in \"{id}\" = …"),
+                    None => format!("it takes {}", text::list(defaults.keys().map(String::as_str).chain(["level"]))),
                 };
                 return Err(Error::new(format!("`{name}` has no setting `{key}`")).hint(hint));
             };
@@ -91,24 +91,49 @@ fn kind(value: &Value) -> &'static str {
     }
 }
 
+/// One setting of a check, of type `T`. [`check::settings`](crate::check::settings) has a constant for each.
+pub struct CheckSetting<T> {
+    check: CheckId,
+    key: &'static str,
+    /// In TOML, as the check's page has it.
+    default: &'static str,
+    value: PhantomData<T>,
+}
+
+impl<T> CheckSetting<T> {
+    pub const fn new(check: CheckId, key: &'static str, default: &'static str) -> Self {
+        Self { check, key, default, value: PhantomData }
+    }
+}
+
 impl Profile {
     /// The level set for a check, or else for its area.
-    pub fn level(&self, id: &str) -> Option<Level> {
+    pub fn level(&self, id: CheckId) -> Option<Level> {
         let of = |name: &str| self.checks.get(name)?.level;
-        of(id).or_else(|| of(id.split_once('.')?.0))
+        of(id.as_str()).or_else(|| of(id.area()))
     }
 
-    /// A check's setting, if the profile states it. A stated need turns that check's warning into a failure.
-    pub fn stated<T: DeserializeOwned>(&self, id: &str, key: &str) -> Result<Option<T>> {
-        let stated = self.checks.get(id).and_then(|options| options.settings.get(key));
-        stated.map(T::deserialize).transpose().doing(|| format!("checks.\"{id}\".{key}"))
+    /// Whether the profile states a setting. A stated need turns that check's warning into a failure.
+    pub fn states<T>(&self, setting: &CheckSetting<T>) -> bool {
+        self.written(setting).is_some()
     }
 
-    /// A check's setting, or the default on its page.
-    pub fn setting<T: DeserializeOwned>(&self, id: &str, key: &str) -> Result<T> {
-        match self.stated(id, key)? {
-            Some(stated) => Ok(stated),
-            None => T::deserialize(&Page::find(id)?.summary().settings[key]).doing(|| format!("checks/{id}.md")),
+    /// A setting's value, if the profile states it.
+    pub fn stated<T: DeserializeOwned>(&self, setting: &CheckSetting<T>) -> Result<Option<T>> {
+        let CheckSetting { check, key, .. } = setting;
+        self.written(setting).map(T::deserialize).transpose().doing(|| format!("checks.\"{check}\".{key}"))
+    }
+
+    /// A setting's value, or else its default.
+    pub fn setting<T: DeserializeOwned>(&self, setting: &CheckSetting<T>) -> Result<T> {
+        if let Some(stated) = self.stated(setting)? {
+            return Ok(stated);
         }
+        let default = setting.default.parse::<toml_edit::de::ValueDeserializer>().and_then(T::deserialize);
+        default.doing(|| format!("checks/{}.md", setting.check))
+    }
+
+    fn written<T>(&self, setting: &CheckSetting<T>) -> Option<&Value> {
+        self.checks.get(setting.check.as_str())?.settings.get(setting.key)
     }
 }

@@ -25,7 +25,7 @@ use std::{
 
 pub use agent_name::AgentName;
 pub use applied::Applied;
-pub use checks::{CheckOptions, Level};
+pub use checks::{CheckOptions, CheckSetting, Level};
 pub use content::Content;
 pub use declaration::Declaration;
 pub use files::{Dir, File, Mode};

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::step::Outcome;
-use crate::api::{ModelRequest, ToolDefinition};
 use crate::check::Status;
+use crate::{
+    api::{ModelRequest, ToolDefinition},
+    check::{CheckId, Finding},
+};
 
-pub const CHECK: &str = "model.output-cap";
 /// A source file of 800 lines. Any coding task may need to write one.
 const ORDINARY_CALL: u64 = 8000;
 /// About the longest turn that has been seen to be cut off. It also fits in one argument of a shell.
@@ -23,7 +24,7 @@ impl Need {
     }
 
     /// `None` if the cap is high enough.
-    pub fn judge(self, cap: Option<u64>) -> Option<Outcome> {
+    pub fn judge(self, cap: Option<u64>) -> Option<Finding> {
         let cap = cap?;
         let (status, consequence) = match self.0 {
             Some(need) if cap < need => (Status::Fail, format!("and the profile needs {need}")),
@@ -31,7 +32,10 @@ impl Need {
             None if cap < LONG_CALL => (Status::Warn, "which a long tool call may exceed".into()),
             _ => return None,
         };
-        Some(Outcome::new(status, format!("Requests cap the output at {cap} tokens, {consequence}.")).cause(CHECK))
+        Some(
+            Finding::new(status, format!("Requests cap the output at {cap} tokens, {consequence}."))
+                .cause(CheckId::MODEL_OUTPUT_CAP),
+        )
     }
 }
 

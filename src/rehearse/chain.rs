@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{explain, plan::Role, step::Step};
 use crate::{
     agent::Server,
-    check::{Context, Finding, Status},
+    check::{CheckId, Context, Finding, Status},
     profile::AgentName,
     text,
 };
@@ -32,7 +32,7 @@ pub fn attribute(findings: &mut [Finding], cx: &Context) {
     let is_chain = |finding: &Finding| finding.id == Step::Chain.id();
     let alone =
         findings.iter().filter(|finding| finding.subject == AgentName::Claude.as_str() && finding.status.blocks());
-    let fails_alone: Vec<_> = alone.map(|finding| finding.id.clone()).collect();
+    let fails_alone: Vec<_> = alone.map(|finding| finding.id.as_str()).collect();
     let one_works = findings.iter().any(|finding| is_chain(finding) && finding.status == Status::Pass);
     for chain in findings.iter_mut().filter(|finding| is_chain(finding) && finding.status.blocks()) {
         let seen = chain.seen.clone().unwrap_or_default();
@@ -40,13 +40,13 @@ pub fn attribute(findings: &mut [Finding], cx: &Context) {
         let lost = cx.launch.env.iter().map(|(name, _)| name).filter(|name| !arrived(name));
         let lost: Vec<_> = lost.filter(|name| READ_BY_WORKERS.iter().any(|start| name.starts_with(start))).collect();
         match seen["failed_step"].as_str() {
-            Some(step) if fails_alone.iter().any(|failed| failed == step) => {
+            Some(step) if fails_alone.iter().any(|failed| *failed == step) => {
                 explain::defer(chain, step);
                 continue;
             }
-            Some(_) if !lost.is_empty() && chain.cause.as_deref() != Some("shell.path") => {
+            Some(_) if !lost.is_empty() && chain.cause != Some(CheckId::SHELL_PATH) => {
                 chain.message += &format!("\nIt works on its own, but codex does not pass on {}.", text::list(lost));
-                chain.cause = Some("mcp.env".into());
+                chain.cause = Some(CheckId::MCP_ENV);
             }
             _ => {}
         }

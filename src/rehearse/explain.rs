@@ -3,27 +3,27 @@
 use super::{conversation::Ended, step::Step};
 use crate::{
     catalogue::{Grade, Page},
-    check::{Finding, Status},
+    check::{CheckId, Finding, Status},
     diagnose::{self, Source},
 };
 
 /// Gives causes to the failures of one program. One cause is one failure: later steps that it also broke are skipped.
 pub fn failures(findings: &mut [Finding], ended: &Ended) {
-    let mut first_with_cause: Vec<(String, String)> = Vec::new();
+    let mut first_with_cause: Vec<(CheckId, CheckId)> = Vec::new();
     for finding in findings.iter_mut().filter(|finding| finding.status <= Status::Warn) {
         finding.cause = finding.cause.take().or_else(|| cause(finding, ended));
         // Each server is a subject of its own, and may share a fault with another.
-        let Some(cause) = finding.cause.clone().filter(|_| !finding.subject.contains('/')) else { continue };
+        let Some(cause) = finding.cause.filter(|_| !finding.subject.contains('/')) else { continue };
         match first_with_cause.iter().find(|(earlier, _)| *earlier == cause) {
-            Some((_, step)) => defer(finding, step),
-            None if finding.status.blocks() => first_with_cause.push((cause, finding.id.clone())),
+            Some((_, step)) => defer(finding, step.as_str()),
+            None if finding.status.blocks() => first_with_cause.push((cause, finding.id)),
             None => {}
         }
     }
 }
 
-fn cause(finding: &Finding, ended: &Ended) -> Option<String> {
-    if [Step::Start.id(), Step::Finish.id()].contains(&&*finding.id) {
+fn cause(finding: &Finding, ended: &Ended) -> Option<CheckId> {
+    if [Step::Start.id(), Step::Finish.id()].contains(&finding.id) {
         let mut diagnosis = diagnose::output(&ended.stdout, &ended.stderr);
         // Without a trace, an error is only a suspect since the run may have gone well. This one did not.
         if diagnosis.format == diagnose::Format::Stderr {
@@ -32,25 +32,25 @@ fn cause(finding: &Finding, ended: &Ended) -> Option<String> {
         let mut causes = diagnosis.causes.into_iter().map(|cause| cause.id);
         // The other `run` ids say only how it ended, as the finding does.
         let named = causes.find(|id| !id.starts_with("run."));
-        return named.or_else(|| Some(Source::Error.find(&finding.message)?.signature.id.into()));
+        let named = named.or_else(|| Some(Source::Error.find(&finding.message)?.signature.id.into()));
+        return Some(Page::find(&named?)?.id);
     }
     let sources = [Source::Refusal, Source::Mcp, Source::Command, Source::Error];
     let mut matches = sources
         .into_iter()
         .flat_map(|source| finding.message.lines().skip(1).filter_map(move |line| source.find(line)));
-    matches.find(|found| found.signature.sure).map(|found| found.signature.id.into())
+    matches.find(|found| found.signature.sure).and_then(|found| Some(Page::find(found.signature.id)?.id))
 }
 
 /// Turns a failure into a skip, since it follows from that of `step`.
 pub fn defer(finding: &mut Finding, step: &str) {
     let message = format!("It cannot pass while `{step}` fails.");
-    *finding = Finding::new(Status::Skip, &finding.id, &*finding.subject, message);
+    *finding = Finding::skip(message).of(finding.id, &*finding.subject);
 }
 
 /// Points from a failure to the check that can cure it.
 pub fn advise(finding: Finding) -> Finding {
-    let Some(page) = finding.cause.as_deref().and_then(|id| Page::find(id).ok()).filter(|_| finding.fix.is_none())
-    else {
+    let Some(page) = finding.cause.and_then(CheckId::page).filter(|_| finding.fix.is_none()) else {
         return finding;
     };
     finding.advice(match page.summary().grade {

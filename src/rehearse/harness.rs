@@ -7,9 +7,9 @@ use super::{
     conversation::{Conversation, Ended, How},
     endpoint, explain,
     plan::{DUMMY_KEY, Plan},
-    step::{Outcome, Step},
+    step::Step,
 };
-use crate::api::ModelRequest;
+use crate::{api::ModelRequest, check::CheckId};
 use crate::{
     check::{Finding, Status},
     host::{Command, Env, command::Ending},
@@ -31,7 +31,7 @@ pub fn rehearse(plan: &Plan, words: &[String], env: &Env) -> Vec<Finding> {
     let command = Command::new(program, &env).args(arguments).folder(&plan.folder);
     let (requests, ended) = match Conversation::start(command, &ports, plan.timeout) {
         Ok(talk) => talk.finish(),
-        Err(error) => return vec![Outcome::fail(format!("{error}.")).of(Step::Start, subject)],
+        Err(error) => return vec![Finding::fail(format!("{error}.")).of(Step::Start.id(), subject)],
     };
     let mut findings = Vec::new();
     if let Some(first) = requests.first() {
@@ -41,9 +41,9 @@ pub fn rehearse(plan: &Plan, words: &[String], env: &Env) -> Vec<Finding> {
             first.model,
             cap::describe(first.output_cap)
         );
-        findings.push(Outcome::pass(made).seen(cap::on_the_wire(first)).of(Step::Start, subject));
+        findings.push(Finding::pass(made).seen(cap::on_the_wire(first)).of(Step::Start.id(), subject));
         findings.extend(working_requests(&requests).map(|request| judge_cap(request, plan, subject)));
-        findings.push(judge_ending(&ended).of(Step::Finish, subject));
+        findings.push(judge_ending(&ended).of(Step::Finish.id(), subject));
     } else {
         findings.push(judge_silence(&ended, subject));
     }
@@ -80,7 +80,7 @@ fn judge_silence(ended: &Ended, subject: &str) -> Finding {
         message += "\nIt reached for the network or for Docker, which a rehearsal does not have.";
     }
     let advice = "make it take its endpoint from $ANTHROPIC_BASE_URL, $OPENAI_BASE_URL or $PREFLIGHT_MODEL_URL";
-    Outcome::new(status, message).of(Step::Start, subject).advice(advice)
+    Finding::new(status, message).of(Step::Start.id(), subject).advice(advice)
 }
 
 /// For each model, the request that says most about its cap. A title or a health check has a small cap on purpose, and
@@ -96,9 +96,9 @@ fn working_requests(requests: &[ModelRequest]) -> impl Iterator<Item = &ModelReq
 }
 
 fn judge_cap(request: &ModelRequest, plan: &Plan, subject: &str) -> Finding {
-    let enough = || Outcome::pass(format!("Its requests carry {}.", cap::describe(request.output_cap)));
+    let enough = || Finding::pass(format!("Its requests carry {}.", cap::describe(request.output_cap)));
     let outcome = Need(plan.output_tokens).judge(request.output_cap).unwrap_or_else(enough);
-    let finding = outcome.seen(cap::on_the_wire(request)).of(Step::Write, &format!("{subject}/{}", request.model));
+    let finding = outcome.seen(cap::on_the_wire(request)).of(Step::Write.id(), format!("{subject}/{}", request.model));
     match finding.status {
         Status::Pass => finding,
         _ => finding
@@ -107,12 +107,12 @@ fn judge_cap(request: &ModelRequest, plan: &Plan, subject: &str) -> Finding {
 }
 
 /// A harness may rightly be unhappy with a model that only says "Done.", or have many tasks to ask about.
-fn judge_ending(ended: &Ended) -> Outcome {
+fn judge_ending(ended: &Ended) -> Finding {
     let told = format!("It {}.\n{}", ended.how, ended.last_words());
     match ended.how {
-        How::Itself(Ending::Exited(0)) => Outcome::pass("It exited with status 0."),
-        How::Itself(_) => Outcome::new(Status::Warn, told),
-        How::Looped => Outcome::new(Status::Warn, told).cause("run.loop"),
-        How::Hung(..) => Outcome::fail(told).cause("run.stall"),
+        How::Itself(Ending::Exited(0)) => Finding::pass("It exited with status 0."),
+        How::Itself(_) => Finding::warn(told),
+        How::Looped => Finding::warn(told).cause(CheckId::RUN_LOOP),
+        How::Hung(..) => Finding::fail(told).cause(CheckId::RUN_STALL),
     }
 }

@@ -25,16 +25,16 @@ use std::thread;
 
 use serde::{Deserialize, Serialize};
 use stage::Stage;
-use step::{Outcome, Step};
+use step::Step;
 
 use crate::{
     Error, Result, bail,
-    check::{Context, Finding, Status, run::exclusive},
+    check::{CheckId, Context, Finding, Status, run::exclusive},
     engine::{Answer, Nothing, Request, Session, Task},
     error::Doing,
     host::{fs, progress},
     profile::AgentName,
-    text::{self, Period, safe},
+    text::{self, Period},
 };
 
 /// Does `work` on a thread of its own. A machine that is out of threads gives an error, where `thread::spawn` panics.
@@ -65,7 +65,7 @@ impl Task for Rehearse {
             bail!("the workspace, {}, does not exist", cx.workspace_name());
         }
         let scorer = cx.profile.scorer.as_ref().filter(|_| self.harness.is_empty());
-        let scorer = scorer.filter(|_| scorer::IDS.iter().any(|id| session.selects(id)));
+        let scorer = scorer.filter(|_| scorer::IDS.into_iter().any(|id| session.selects(id)));
         if scorer.is_some()
             && let Some(holder) = exclusive::other_run_in(&cx.launch.workspace)?
         {
@@ -82,7 +82,7 @@ impl Task for Rehearse {
             findings.extend(cx.launch.actor.act(|| scorer::rehearse(scorer, cx))?);
         }
         // No step can be said to pass if the agent did not start.
-        findings.retain(|found| session.selects(&found.id) || (found.id == Step::Start.id() && found.status.blocks()));
+        findings.retain(|found| session.selects(found.id) || (found.id == Step::Start.id() && found.status.blocks()));
         if findings.is_empty() {
             let hint = "install an agent, describe a [scorer], or name a harness: preflight rehearse -- CMD";
             return Err(Error::new("there is nothing to rehearse").hint(hint));
@@ -110,8 +110,8 @@ fn agents(cx: &'static Context, stage: &Stage) -> Result<Vec<Finding>> {
             }
             for (name, thread) in threads {
                 let crashed = |_| {
-                    let outcome = Outcome::new(Status::Unknown, "Its rehearsal crashed, which is a bug in preflight.");
-                    Ok(vec![outcome.of(Step::Start, name.as_str())])
+                    let outcome = Finding::unknown("Its rehearsal crashed, which is a bug in preflight.");
+                    Ok(vec![outcome.of(Step::Start.id(), name.as_str())])
                 };
                 findings.extend(thread.join().unwrap_or_else(crashed)?);
             }
@@ -127,17 +127,18 @@ fn agents(cx: &'static Context, stage: &Stage) -> Result<Vec<Finding>> {
 fn missing(cx: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
     for install in cx.profile.run.agents.iter().flatten().map(|&name| cx.install(name)) {
-        let outcome = Outcome::fail(format!("`{}` is not on PATH.", install.agent)).cause("shell.path");
+        let outcome = Finding::fail(format!("`{}` is not on PATH.", install.agent)).cause(CheckId::SHELL_PATH);
         let advice = format!("install it: npm install --global {}", install.npm_package());
-        findings
-            .extend(install.program.is_none().then(|| outcome.of(Step::Start, install.agent.as_str()).advice(advice)));
+        findings.extend(
+            install.program.is_none().then(|| outcome.of(Step::Start.id(), install.agent.as_str()).advice(advice)),
+        );
     }
     for (name, declared) in cx.profile.mcp.iter().filter(|(_, server)| server.command.is_some() || server.url.is_some())
     {
         let agents = cx.agents().filter(|agent| declared.is_for(agent.name()));
         for agent in agents.filter(|agent| agent.servers().iter().all(|server| server.name != *name)) {
-            let outcome = Outcome::fail("The profile declares this server, and the agent does not have it.");
-            findings.push(outcome.cause("setting").of(Step::Tools, &format!("{}/{name}", agent.name())));
+            let outcome = Finding::fail("The profile declares this server, and the agent does not have it.");
+            findings.push(outcome.cause(CheckId::SETTING).of(Step::Tools.id(), format!("{}/{name}", agent.name())));
         }
     }
     findings
@@ -145,8 +146,8 @@ fn missing(cx: &Context) -> Vec<Finding> {
 
 /// The enclosure knows only the dummy keys, and may have met a real one in some file.
 fn for_the_report(finding: Finding, cx: &Context) -> Finding {
-    let status = finding.status.at(cx.profile.level(&finding.id));
-    explain::advise(Finding { status, subject: safe(&finding.subject), message: safe(&finding.message), ..finding })
+    let status = finding.status.at(cx.profile.level(finding.id));
+    explain::advise(Finding { status, ..finding }.masked())
 }
 
 /// What was seen on the wire is shown even when all is well.

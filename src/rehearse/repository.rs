@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::job::FILE_PREFIX;
 use crate::{
     agent::Launch,
-    check::{Finding, Status},
+    check::{CheckId, Finding, Status},
     host::{Command, Env, fs},
 };
 
@@ -42,7 +42,7 @@ pub fn excuse_signing(finding: &mut Finding, launch: &Launch) {
     let sockets =
         [gnupg, format!("/run/user/{}/gnupg", launch.user.uid).into()].map(|folder| folder.join("S.gpg-agent"));
     let mut sockets = sockets.into_iter().chain(launch.named_path("SSH_AUTH_SOCK"));
-    if finding.cause.as_deref() == Some("git.signing")
+    if finding.cause == Some(CheckId::GIT_SIGNING)
         && finding.status.blocks()
         && sockets.any(|path| fs::is_visible(&path))
     {

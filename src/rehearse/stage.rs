@@ -14,14 +14,14 @@ use super::{
     chain, driver, harness, job,
     plan::{Plan, Role, Subject, board},
     repository,
-    step::{Outcome, Step},
+    step::Step,
     withhold,
 };
 use crate::{
     Result,
     agent::{self, Flags},
     bail,
-    check::{Context, Finding, Status},
+    check::{Context, Finding},
     error::Doing,
     host::{
         Actor, Env,
@@ -78,8 +78,8 @@ impl Stage {
 
     pub fn agent(&self, name: AgentName) -> Result<Vec<Finding>> {
         if let Some(obstacle) = &self.roles[&name].obstacle {
-            let outcome = Outcome::new(Status::Unknown, format!("It cannot be rehearsed, since {obstacle}."));
-            return Ok(vec![outcome.of(Step::Start, name.as_str()).advice("leave it out of run.agents")]);
+            let outcome = Finding::unknown(format!("It cannot be rehearsed, since {obstacle}."));
+            return Ok(vec![outcome.of(Step::Start.id(), name.as_str()).advice("leave it out of run.agents")]);
         }
         self.enclose(Subject::Agent(name), &self.cx.launch.workspace)
     }

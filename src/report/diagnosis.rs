@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::{Format, Suite, github, junit};
 use crate::{
-    check::{Finding, Status},
+    check::{CheckId, Finding},
     diagnose::{Activity, Cause, Diagnosis, Moment, Survey, Verdict},
     host::stored,
     text,
@@ -27,17 +27,20 @@ pub fn render(survey: &Survey, format: Format, verbose: bool) -> String {
 
 /// A finding for each run, under its first cause, so that the counts are counts of runs.
 fn suite(survey: &Survey) -> Suite {
+    let unknown = CheckId::unlisted("unknown");
     let finding = |run: &Diagnosis| {
         let signs = run.causes.iter().chain(&run.suspects).map(|cause| format!("\n{}, {}", cause.id, evidence(cause)));
         let message = run.summary.clone() + &signs.collect::<String>();
         match (run.causes.first(), run.verdict) {
-            (Some(cause), _) => Finding::new(Status::Fail, &cause.id, &run.path, message).advice(cause.fix()),
-            (None, Verdict::Fair) => Finding::new(Status::Pass, "fair", &run.path, message),
-            (None, _) => Finding::new(Status::Unknown, "unknown", &run.path, message),
+            (Some(cause), _) => {
+                Finding::fail(message).of(CheckId::unlisted(cause.id.clone().leak()), &run.path).advice(cause.fix())
+            }
+            (None, Verdict::Fair) => Finding::pass(message).of(CheckId::unlisted("fair"), &run.path),
+            (None, _) => Finding::unknown(message).of(unknown, &run.path),
         }
     };
     let unread = survey.skipped.iter().filter(|file| file.matters);
-    let unread = unread.map(|file| Finding::new(Status::Unknown, "unknown", &file.path, &file.reason));
+    let unread = unread.map(|file| Finding::unknown(&file.reason).of(unknown, &file.path));
     Suite { name: "diagnose".into(), findings: survey.runs.iter().map(finding).chain(unread).collect() }
 }
 
@@ -154,7 +157,7 @@ fn table(runs: &[Diagnosis], verbose: bool) -> String {
     for ((verdict, id), runs) in &groups {
         let meaning = match runs[0].causes.first() {
             Some(cause) => cause.title(),
-            None if *verdict == Verdict::Fair => "The outcome is the model's own".into(),
+            None if *verdict == Verdict::Fair => "The finding is the model's own".into(),
             None => "The trace does not settle it".into(),
         };
         let _ = writeln!(out, "{:6}  {}  {id:width$}  {meaning}", runs.len(), label(*verdict));

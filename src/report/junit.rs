@@ -25,7 +25,7 @@ fn case(finding: &Finding) -> TestCase {
     };
     status.set_message(finding.message.lines().next().unwrap_or_default()).set_description(details(finding));
     let mut case = TestCase::new(format!("{} {}", finding.id, finding.subject), status);
-    case.set_classname(&finding.id);
+    case.set_classname(finding.id.as_str());
     if finding.status == Status::Warn {
         case.set_system_out(format!("warning: {}", details(finding)));
     }

@@ -13,7 +13,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::{
-    check::{Finding, Status},
+    check::{CheckId, Finding},
     fleet::HostResult,
 };
 
@@ -76,8 +76,8 @@ impl<D: Serialize> Report<D> {
             findings: match &host.answer {
                 Ok(answer) => answer.findings.clone(),
                 Err(error) => {
-                    let finding =
-                        Finding::new(Status::Unknown, "host", &host.host, crate::text::printable(&error.message));
+                    let finding = Finding::unknown(crate::text::printable(&error.message))
+                        .of(CheckId::unlisted("host"), &host.host);
                     vec![error.hint.iter().fold(finding, Finding::advice)]
                 }
             },

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     catalogue::Grade,
-    check::{Finding, FixSummary, Status},
+    change::Fix,
+    check::{Finding, Status},
     engine::{Answer, Changes},
     fleet::HostResult,
     text::{count, human, printable},
@@ -38,8 +39,7 @@ fn body<D>(host: &HostResult<D>, report: &Report<D>) -> Body {
         }
     };
     // A plan shows what it will fix as changes.
-    let is_planned =
-        |finding: &Finding| report.effect == Effect::Planned && finding.fix.as_ref().is_some_and(|fix| fix.due);
+    let is_planned = |finding: &Finding| report.effect == Effect::Planned && finding.due_fix().is_some();
     let shown = answer
         .findings
         .iter()
@@ -60,8 +60,11 @@ pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
             Status::Pass => ("pass", GREEN),
         };
         let (colour, subject) = (colour.bold(), printable(&finding.subject).replace('\n', " "));
-        let _ = writeln!(output, "{colour}{label}{colour:#}  {BOLD}{}{BOLD:#}  {subject}", printable(&finding.id));
-        let said = |it: &'a Finding| (it.status, &it.id, &it.message, &it.fix);
+        let _ =
+            writeln!(output, "{colour}{label}{colour:#}  {BOLD}{}{BOLD:#}  {subject}", printable(finding.id.as_str()));
+        let said = |it: &'a Finding| {
+            (it.status, it.id, &it.message, it.fix.as_ref().map(|fix| (fix.grade, &fix.summary, fix.due)))
+        };
         if findings.peek().is_some_and(|next| said(next) == said(finding)) {
             continue;
         }
@@ -79,7 +82,7 @@ pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
 }
 
 /// Says what it takes for `apply` to make a fix that it would not make as things stand.
-fn lead(finding: &Finding, fix: &FixSummary) -> String {
+fn lead(finding: &Finding, fix: &Fix) -> String {
     match fix.grade {
         _ if fix.due => "fix:".into(),
         Grade::Advice => "to do:".into(),

@@ -29,7 +29,7 @@ use super::{
 use crate::{
     Error, Result,
     agent::{self, Launch},
-    check::{Status, run::exclusive},
+    check::{CheckId, Status},
     diagnose::Verdict,
     engine::Answer,
     error::Doing,
@@ -91,8 +91,8 @@ impl<'a> Course<'a> {
         report(answer);
         admitted.ok_or_else(|| {
             let blocking = self.receipt.findings.iter().filter(|finding| finding.status.blocks());
-            let ids: BTreeSet<_> = blocking.map(|finding| finding.id.as_str()).collect();
-            let kind = if ids.contains(exclusive::ID) { End::Locked } else { End::NotReady };
+            let ids: BTreeSet<_> = blocking.map(|finding| finding.id).collect();
+            let kind = if ids.contains(&CheckId::RUN_EXCLUSIVE) { End::Locked } else { End::NotReady };
             let ending = Ending::new(kind, Ending::NOT_STARTED, format!("was not started, because of {}", list(ids)));
             say(&format!("{} {}", self.program(), ending.reason));
             ending

@@ -6,8 +6,7 @@ use super::readiness::Site;
 use crate::{
     Result,
     agent::{Launch, workspace},
-    check::{Finding, run::exclusive},
-    engine::Verdict,
+    check::{CheckId, Finding, run::exclusive},
     host::lease::{Claim, Lease},
 };
 
@@ -22,8 +21,7 @@ pub fn take(names: BTreeSet<String>, site: &Site, launch: &Launch) -> Result<Res
                 Ok(lease) => leases.push(lease),
                 Err(holder) => {
                     let subject = launch.user.shorten(&site.workspace);
-                    let verdict = Verdict::new(exclusive::ID, subject, exclusive::taken(&claim, &holder));
-                    return Ok(Err(verdict.finding(false)));
+                    return Ok(Err(exclusive::taken(&claim, &holder).of(CheckId::RUN_EXCLUSIVE, subject).masked()));
                 }
             }
         }

@@ -7,28 +7,28 @@ mod state_dir;
 mod trust;
 mod version;
 
-use super::{Check, Context, Outcome, Probe};
+use super::{Check, CheckId, Context, Finding, Probe};
 use crate::{
     agent::{Agent, Problem, Risk},
     profile::{AgentName, Work},
 };
 
 pub const CHECKS: &[Check] = &[
-    Check::new("agent.sandbox", sandbox::probes),
-    Check::new("agent.config", config::probes),
-    Check::new("agent.trust", trust::probes),
-    Check::new("agent.permissions", permissions::probes),
-    Check::new("agent.state-dir", state_dir::probes),
-    Check::new("agent.version", version::probes),
+    Check::new(CheckId::AGENT_SANDBOX, sandbox::probes),
+    Check::new(CheckId::AGENT_CONFIG, config::probes),
+    Check::new(CheckId::AGENT_TRUST, trust::probes),
+    Check::new(CheckId::AGENT_PERMISSIONS, permissions::probes),
+    Check::new(CheckId::AGENT_STATE_DIR, state_dir::probes),
+    Check::new(CheckId::AGENT_VERSION, version::probes),
 ];
 
 /// The verdict on what an agent would allow, where that rests on rules which preflight does not read.
-pub fn unread_rules(agent: &dyn Agent) -> Outcome {
-    Outcome::skip(format!("{}'s policy files decide this, and only `preflight rehearse` tries them.", agent.name()))
+pub fn unread_rules(agent: &dyn Agent) -> Finding {
+    Finding::skip(format!("{}'s policy files decide this, and only `preflight rehearse` tries them.", agent.name()))
 }
 
 /// Sets a problem against what the profile says of the run. `None` if that run does not mind.
-fn weigh(cx: &Context, agent: AgentName, problem: Problem) -> Option<Outcome> {
+fn weigh(cx: &Context, agent: AgentName, problem: Problem) -> Option<Finding> {
     let (run, Problem { risk, mut message, fix }) = (&cx.profile.run, problem);
     let has_flags = run.flags.contains_key(&agent);
     let certain = match (risk, run.work) {
@@ -43,7 +43,7 @@ fn weigh(cx: &Context, agent: AgentName, problem: Problem) -> Option<Outcome> {
     if matches!(risk, Risk::UnlessFlagged | Risk::Blocks(_)) && !has_flags {
         message += &format!("\nIf the launcher's flags see to this, give them in run.flags.{agent}.");
     }
-    Some(Outcome::fail_if(certain, message).fix(fix))
+    Some(Finding::fail_if(certain, message).fix(fix))
 }
 
 /// A finding for each problem that matters, so that one which needs a person holds back no other's fix.
@@ -53,7 +53,7 @@ fn findings(
     problems: impl IntoIterator<Item = Problem>,
     otherwise: &str,
 ) -> Vec<Probe> {
-    let mut outcomes: Vec<_> = problems.into_iter().filter_map(|problem| weigh(cx, agent, problem)).collect();
-    outcomes.extend(outcomes.is_empty().then(|| Outcome::pass(otherwise)));
-    outcomes.into_iter().map(|outcome| Probe::judged(agent, outcome)).collect()
+    let mut findings: Vec<_> = problems.into_iter().filter_map(|problem| weigh(cx, agent, problem)).collect();
+    findings.extend(findings.is_empty().then(|| Finding::pass(otherwise)));
+    findings.into_iter().map(|finding| Probe::judged(agent, finding)).collect()
 }

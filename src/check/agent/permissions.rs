@@ -3,7 +3,7 @@
 use crate::{
     Result,
     agent::Agent,
-    check::{Context, Probe},
+    check::{CheckId, Context, Probe},
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -13,7 +13,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             None if agent.has_unread_rules() => vec![Probe::judged(name, super::unread_rules(agent))],
             refusal => super::findings(cx, name, refusal, otherwise),
         };
-        probes.into_iter().map(move |probe| probe.of_agent(name).explained_by("agent.trust", name))
+        probes.into_iter().map(move |probe| probe.of_agent(name).explained_by(CheckId::AGENT_TRUST, name))
     };
     Ok(cx.agents().flat_map(of).collect())
 }

@@ -4,18 +4,18 @@ use crate::{
     Result,
     agent::{Agent, Origin, Problem, Requirement, Risk, Sandbox},
     change::Fix,
-    check::{Context, Outcome, Probe},
+    check::{Cache, Context, Finding, Probe},
     host::confinement,
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |agent: &'static dyn Agent| {
         let observe = move || {
-            let Some(sandbox) = agent.sandbox() else { return Ok(Outcome::pass("It runs without one.")) };
+            let Some(sandbox) = agent.sandbox() else { return Ok(Finding::pass("It runs without one.")) };
             let problem = unmet(cx, agent, &sandbox)?.or(sandbox.forbids);
-            let outcome = problem.and_then(|problem| super::weigh(cx, agent.name(), problem));
-            Ok(outcome
-                .unwrap_or_else(|| Outcome::pass("It starts, and forbids nothing that the run is known to need.")))
+            let finding = problem.and_then(|problem| super::weigh(cx, agent.name(), problem));
+            Ok(finding
+                .unwrap_or_else(|| Finding::pass("It starts, and forbids nothing that the run is known to need.")))
         };
         Probe::new(agent.name(), observe).of_agent(agent.name())
     };
@@ -43,7 +43,8 @@ fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Pr
             Requirement::Namespaces { bundled } => {
                 // It is run, so a relative entry of PATH must not find it in the workspace.
                 let bwrap = agent.env().which("bwrap", "/".as_ref()).or(bundled.clone());
-                let refusal = cx.once(format!("{bwrap:?}"), || confinement::namespace_refusal(bwrap.as_deref()));
+                static REFUSALS: Cache<Result<Option<String>>, Option<std::path::PathBuf>> = Cache::new();
+                let refusal = cx.cached(&REFUSALS, bwrap.clone(), || confinement::namespace_refusal(bwrap.as_deref()));
                 refusal.clone()?.as_deref().map(broken)
             }
             Requirement::Landlock => (!confinement::has_landlock()).then(|| {

@@ -10,7 +10,7 @@ use nix::{
 use crate::{
     Result,
     agent::{Agent, Written},
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe},
     host::{fs, watch},
     text::shell_word,
 };
@@ -18,17 +18,17 @@ use crate::{
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |agent: &'static dyn Agent| {
         let observe = move || {
-            let outcomes = agent.written().into_iter().filter_map(|place| judge(cx, agent, place));
-            Ok(outcomes
-                .min_by_key(|outcome| outcome.status)
-                .unwrap_or_else(|| Outcome::pass("It can write its state.")))
+            let findings = agent.written().into_iter().filter_map(|place| judge(cx, agent, place));
+            Ok(findings
+                .min_by_key(|finding| finding.status)
+                .unwrap_or_else(|| Finding::pass("It can write its state.")))
         };
-        Probe::new(agent.name(), observe).explained_by("agent.config", agent.name())
+        Probe::new(agent.name(), observe).explained_by(CheckId::AGENT_CONFIG, agent.name())
     };
     Ok(cx.agents().map(probe).collect())
 }
 
-fn judge(cx: &Context, agent: &dyn Agent, place: Written) -> Option<Outcome> {
+fn judge(cx: &Context, agent: &dyn Agent, place: Written) -> Option<Finding> {
     let (user, name) = (&cx.launch.user, agent.name());
     let look = |path: &Path| watch::on("a look-up", path, || path.symlink_metadata()).ok();
     // It makes what is missing, so the first thing that is there must let it.
@@ -39,7 +39,7 @@ fn judge(cx: &Context, agent: &dyn Agent, place: Written) -> Option<Outcome> {
     {
         let message =
             format!("{name} will not start: it refuses {shown}, which is not a folder of {}'s own.", user.name);
-        return Some(Outcome::fail(message).fix(fix));
+        return Some(Finding::fail(message).fix(fix));
     }
     let is_folder = matches!(fs::metadata(there), Ok(Some(target)) if target.is_dir());
     let wanted = if is_folder { AccessFlags::W_OK | AccessFlags::X_OK } else { AccessFlags::W_OK };
@@ -66,9 +66,9 @@ fn judge(cx: &Context, agent: &dyn Agent, place: Written) -> Option<Outcome> {
         }
     };
     let effect = if place.vital { "fail" } else { "keep no record of the run" };
-    let outcome = Outcome::fail_if(place.vital, format!("{name} will {effect}: {shown} {why}."));
+    let finding = Finding::fail_if(place.vital, format!("{name} will {effect}: {shown} {why}."));
     Some(match place.relocate {
-        Some(fix) => outcome.fix(fix),
-        None => outcome.advice(advice),
+        Some(fix) => finding.fix(fix),
+        None => finding.advice(advice),
     })
 }

@@ -8,7 +8,7 @@ use std::{path::Path, time::Duration};
 
 use nix::unistd::geteuid;
 
-use super::{Check, Context};
+use super::{Cache, Check, CheckId, Context, settings};
 use crate::{
     Result,
     change::Fix,
@@ -17,16 +17,17 @@ use crate::{
     text::Period,
 };
 
-pub const CHECKS: &[Check] = &[Check::new(ready::ID, ready::probes).of_machine()];
+pub const CHECKS: &[Check] = &[Check::new(CheckId::APT_READY, ready::probes).of_machine()];
 
 /// `None` on a machine without dpkg.
 pub fn database(cx: &Context) -> Result<Option<&'static Database>> {
-    cx.once("dpkg", || Database::read(&cx.own_env)).as_ref().map(Option::as_ref).map_err(Clone::clone)
+    static DATABASE: Cache<Result<Option<Database>>> = Cache::new();
+    cx.try_cached(&DATABASE, (), || Database::read(&cx.own_env)).map(Option::as_ref)
 }
 
 /// How long to wait for cloud-init, and for others who are installing.
 pub fn patience(profile: &Profile) -> Result<Duration> {
-    profile.setting(ready::ID, "wait").map(|Period(patience)| patience)
+    profile.setting(&settings::apt_ready::WAIT).map(|Period(patience)| patience)
 }
 
 fn start(cx: &Context) -> Result<Apt> {

@@ -2,25 +2,25 @@
 
 use crate::{
     Result,
-    check::{Context, Outcome},
+    check::{Context, Finding},
     host::fs,
 };
 
 const SILENT: &str = "noninteractive";
 
-pub fn observe(cx: &Context) -> Result<Outcome> {
+pub fn observe(cx: &Context) -> Result<Finding> {
     // Any other user installs through sudo, which drops the variable.
     let is_root = cx.launch.user.is_root();
     let database = fs::read(&cx.launch.system_folder("var/cache/debconf/config.dat"))?.unwrap_or_default();
     let database = String::from_utf8_lossy(&database);
     let frontend = cx.launch.env.get("DEBIAN_FRONTEND").filter(|_| is_root).or_else(|| chosen(&database));
     if frontend.is_some_and(|frontend| frontend.eq_ignore_ascii_case(SILENT)) {
-        return Ok(Outcome::pass("It takes the default answer to every question."));
+        return Ok(Finding::pass("It takes the default answer to every question."));
     }
-    let outcome = Outcome::fail("An install could wait for an answer, as tzdata's does even with -y.");
+    let finding = Finding::fail("An install could wait for an answer, as tzdata's does even with -y.");
     Ok(match is_root {
-        true => outcome.fix(cx.give(&[("DEBIAN_FRONTEND", SILENT)]).disposable()),
-        false => outcome.advice("echo debconf debconf/frontend select Noninteractive | sudo debconf-set-selections"),
+        true => finding.fix(cx.give(&[("DEBIAN_FRONTEND", SILENT)]).disposable()),
+        false => finding.advice("echo debconf debconf/frontend select Noninteractive | sudo debconf-set-selections"),
     })
 }
 

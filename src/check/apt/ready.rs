@@ -4,33 +4,31 @@ use super::{as_root, database, has, install, questions};
 use crate::{
     Result,
     change::{Action, Fix, Stage},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
     host::{Rights, apt::Busy},
 };
-
-pub const ID: &str = "apt.ready";
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if !has(cx, "dpkg") {
         return Ok(Vec::new());
     }
-    let installs = cx.profile.stated(ID, "installs")? == Some(true);
+    let installs = cx.profile.setting(&settings::apt_ready::INSTALLS)?;
     let debconf = installs.then(|| Probe::new("debconf", || questions::observe(cx)));
     Ok([Probe::new("dpkg", move || look(cx))].into_iter().chain(debconf).collect())
 }
 
-fn look(cx: &'static Context) -> Result<Outcome> {
+fn look(cx: &'static Context) -> Result<Finding> {
     let is_unfinished = database(cx)?.is_some_and(|database| database.is_unfinished());
     Ok(match Busy::now(&cx.own_env)? {
-        Some(busy) => Outcome::warn(format!("An install would fail for now: {busy}."))
+        Some(busy) => Finding::warn(format!("An install would fail for now: {busy}."))
             .advice("wait for it, as `apply` does; never remove a lock"),
         None if is_unfinished => {
             let needed = !cx.profile.packages.apt.is_empty();
             let fix = as_root(Fix::perform(Finish(cx)));
-            Outcome::fail_if(needed, "Every install would fail: an earlier one was cut off, and left dpkg half done.")
+            Finding::fail_if(needed, "Every install would fail: an earlier one was cut off, and left dpkg half done.")
                 .fix(if needed { fix } else { fix.disposable() })
         }
-        None => Outcome::pass("dpkg is idle, and has no work left over."),
+        None => Finding::pass("dpkg is idle, and has no work left over."),
     })
 }
 

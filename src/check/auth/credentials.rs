@@ -1,31 +1,23 @@
 //! The agent finds no key, a spoilt one, or not the one that was meant.
 
-use serde::Deserialize;
-
 use crate::{
     Result,
     agent::{Account, Agent, Credential, Key},
-    check::{Context, Outcome, Probe},
-    profile::AgentName,
+    check::{
+        CheckId, Context, Finding, Probe,
+        settings::{self, Billing},
+    },
 };
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Billing {
-    Any,
-    Key,
-    Subscription,
-}
-
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let billing = cx.profile.stated("auth.credentials", "billing")?.unwrap_or(Billing::Any);
-    let from_harness: Vec<AgentName> = cx.profile.stated("auth.credentials", "from_harness")?.unwrap_or_default();
+    let billing = cx.profile.setting(&settings::auth_credentials::BILLING)?;
+    let from_harness = cx.profile.setting(&settings::auth_credentials::FROM_HARNESS)?;
     let probe = |agent: &dyn Agent| {
-        let outcome = match from_harness.contains(&agent.name()) {
-            true => Outcome::pass("The profile says that its harness gives it a key."),
+        let finding = match from_harness.contains(&agent.name()) {
+            true => Finding::pass("The profile says that its harness gives it a key."),
             false => judge(cx, agent, super::account(cx, agent), billing),
         };
-        Probe::judged(agent.name(), outcome).of_agent(agent.name()).explained_by_any("secret")
+        Probe::judged(agent.name(), finding).of_agent(agent.name()).explained_by_any(CheckId::SECRET)
     };
     let mut probes: Vec<_> = cx.agents().map(probe).collect();
     // A harness reads keys of its own.
@@ -37,49 +29,49 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         cx.launch.env.iter().filter(|(name, _)| name.ends_with("_API_KEY") || name.ends_with("_AUTH_TOKEN"))
     {
         if let Some(flaw) = flaw(value).filter(|_| !is_an_agents(value)) {
-            let outcome = Outcome::warn(format!("It {flaw}, which many clients report as a connection error."));
-            probes.push(Probe::judged(format!("${name}"), outcome.advice("take that character out")));
+            let finding = Finding::warn(format!("It {flaw}, which many clients report as a connection error."));
+            probes.push(Probe::judged(format!("${name}"), finding.advice("take that character out")));
         }
     }
     Ok(probes)
 }
 
-fn judge(cx: &Context, agent: &dyn Agent, account: &Account, billing: Billing) -> Outcome {
+fn judge(cx: &Context, agent: &dyn Agent, account: &Account, billing: Billing) -> Finding {
     let name = agent.name();
     match &account.credential {
         Credential::Missing { .. } if let Some(server) = supplier(cx, agent) => {
-            Outcome::pass(format!("It gets its key as a worker behind {server}."))
+            Finding::pass(format!("It gets its key as a worker behind {server}."))
         }
         Credential::Missing { reason, asked_for, fix } => {
-            Outcome::fail_if(*asked_for || cx.relies_on(name), format!("Every request would be refused: {reason}."))
+            Finding::fail_if(*asked_for || cx.relies_on(name), format!("Every request would be refused: {reason}."))
                 .fix(fix.clone())
         }
-        Credential::Unseen(how) => Outcome::pass(format!("It {how}.")),
-        Credential::Login(login) if billing == Billing::Key => Outcome::fail(format!(
+        Credential::Unseen(how) => Finding::pass(format!("It {how}.")),
+        Credential::Login(login) if billing == Billing::Key => Finding::fail(format!(
             "It would use the login in {}, and the profile says to pay by key.",
             cx.show(&login.file)
         ))
         .advice("declare its key under [secrets]"),
-        Credential::Login(login) => Outcome::pass(format!("It has a login in {}.", cx.show(&login.file))),
+        Credential::Login(login) => Finding::pass(format!("It has a login in {}.", cx.show(&login.file))),
         Credential::Key(key) => judge_key(cx, key, account, billing),
     }
 }
 
-fn judge_key(cx: &Context, key: &Key, account: &Account, billing: Billing) -> Outcome {
+fn judge_key(cx: &Context, key: &Key, account: &Account, billing: Billing) -> Finding {
     let (text, origin) = (key.secret.value.expose(), &key.secret.origin);
     if let Some(flaw) = flaw(text) {
         let is_sendable =
             if key.trimmed { text.trim() } else { text.trim_matches(' ') }.bytes().all(|byte| byte.is_ascii_graphic());
-        return Outcome::fail_if(!is_sendable, format!("The key in {origin} {flaw}, and may not reach the provider."))
+        return Finding::fail_if(!is_sendable, format!("The key in {origin} {flaw}, and may not reach the provider."))
             .advice("take that character out; a file saved with CRLF is the usual cause");
     }
     match (&account.displaced, billing) {
         (Some(login), Billing::Any | Billing::Subscription) => {
             let message = format!("The key in {origin} is billed, in place of the subscription in {}.", cx.show(login));
             let advice = "remove the key, or set checks.\"auth.credentials\".billing = \"key\"";
-            Outcome::fail_if(billing == Billing::Subscription, message).advice(advice)
+            Finding::fail_if(billing == Billing::Subscription, message).advice(advice)
         }
-        _ => Outcome::pass("It has a key."),
+        _ => Finding::pass("It has a key."),
     }
 }
 

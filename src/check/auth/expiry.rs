@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::{
     Result,
     agent::{Agent, Credential, Login},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::fs,
     text::human,
 };
@@ -60,7 +60,7 @@ fn is_variant(sibling: &Path, folder: &Path) -> bool {
     stem(sibling) == stem(folder)
 }
 
-fn judge(login: &Login, now: Timestamp, span: Duration, other_holder: Option<String>) -> Outcome {
+fn judge(login: &Login, now: Timestamp, span: Duration, other_holder: Option<String>) -> Finding {
     let left = login.expires.map(|expires| Duration::try_from(expires.duration_since(now)).unwrap_or_default());
     let runs_out = left.is_some_and(|left| left <= span);
     let when = match left {
@@ -73,14 +73,14 @@ fn judge(login: &Login, now: Timestamp, span: Duration, other_holder: Option<Str
             let message = format!(
                 "Its login {when}, and shares its refresh token with {holder}: the first refresh spoils the rest."
             );
-            Outcome::fail_if(runs_out, message).advice("log in once for each worker, or use an API key")
+            Finding::fail_if(runs_out, message).advice("log in once for each worker, or use an API key")
         }
-        (None, None) if runs_out => Outcome::fail(format!("Its login {when}, and cannot be refreshed."))
+        (None, None) if runs_out => Finding::fail(format!("Its login {when}, and cannot be refreshed."))
             .advice("log in again, or use an API key"),
         (None, Some(_)) if left == Some(Duration::ZERO) => {
-            Outcome::warn("Its login has expired. The run depends on its refresh, which cannot be tried beforehand.")
+            Finding::warn("Its login has expired. The run depends on its refresh, which cannot be tried beforehand.")
                 .advice("start the agent once, or use an API key")
         }
-        _ => Outcome::pass(format!("Its login {when}.")),
+        _ => Finding::pass(format!("Its login {when}.")),
     }
 }

@@ -3,12 +3,18 @@
 mod credentials;
 mod expiry;
 
-use super::{Check, Context};
-use crate::agent::{Account, Agent};
+use super::{Cache, Check, CheckId, Context};
+use crate::{
+    agent::{Account, Agent},
+    profile::AgentName,
+};
 
-pub const CHECKS: &[Check] =
-    &[Check::new("auth.credentials", credentials::probes), Check::new("auth.expiry", expiry::probes).of_machine()];
+pub const CHECKS: &[Check] = &[
+    Check::new(CheckId::AUTH_CREDENTIALS, credentials::probes),
+    Check::new(CheckId::AUTH_EXPIRY, expiry::probes).of_machine(),
+];
 
 pub fn account(cx: &Context, agent: &dyn Agent) -> &'static Account {
-    cx.once(agent.name(), || cx.as_user(|| agent.account()))
+    static ACCOUNTS: Cache<Account, AgentName> = Cache::new();
+    cx.cached(&ACCOUNTS, agent.name(), || cx.as_user(|| agent.account()))
 }

@@ -2,6 +2,6 @@
 
 mod root_sandbox;
 
-use super::Check;
+use super::{Check, CheckId};
 
-pub const CHECKS: &[Check] = &[Check::new("claude.root-sandbox", root_sandbox::probes)];
+pub const CHECKS: &[Check] = &[Check::new(CheckId::CLAUDE_ROOT_SANDBOX, root_sandbox::probes)];

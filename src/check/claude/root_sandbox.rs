@@ -3,7 +3,7 @@
 use crate::{
     Result,
     agent::RootGuard,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
 };
 
 /// What the profile says about how the agent is started.
@@ -24,19 +24,19 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             false if cx.relies_on(name) => Use::Headless,
             false => Use::Unknown,
         };
-        let outcome =
-            if cx.launch.user.is_root() { judge(guard, used) } else { Outcome::pass("The run's user is not root.") };
-        Probe::judged(name, outcome).of_agent(name)
+        let finding =
+            if cx.launch.user.is_root() { judge(guard, used) } else { Finding::pass("The run's user is not root.") };
+        Probe::judged(name, finding).of_agent(name)
     };
     Ok(guarded.map(probe).collect())
 }
 
-fn judge(guard: RootGuard, used: Use) -> Outcome {
+fn judge(guard: RootGuard, used: Use) -> Finding {
     let RootGuard { variable, key, .. } = guard;
     if guard.is_open() {
-        return Outcome::pass(format!("{variable} is {key}."));
+        return Finding::pass(format!("{variable} is {key}."));
     } else if guard.provoked_by.is_none() && used == Use::AsDeclared {
-        return Outcome::pass("The launcher does not skip permissions.");
+        return Finding::pass("The launcher does not skip permissions.");
     }
     let when = match &guard.provoked_by {
         Some(origin) => format!("since {origin} skips permissions"),
@@ -48,5 +48,5 @@ fn judge(guard: RootGuard, used: Use) -> Outcome {
         (None, None) => format!("{variable} is not set"),
     };
     let certain = guard.provoked_by.is_some() || used == Use::Headless;
-    Outcome::fail_if(certain, format!("As root, claude-code exits at once {when}: {why}.")).fix(guard.fix)
+    Finding::fail_if(certain, format!("As root, claude-code exits at once {when}: {why}.")).fix(guard.fix)
 }

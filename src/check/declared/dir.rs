@@ -6,7 +6,7 @@ use super::file;
 use crate::{
     Result,
     change::{Edit, Want},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::{Rights, fs},
 };
 
@@ -30,8 +30,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if launch.workspace_named && launch.user_exists && !is_declared {
         probes.push(Probe::new(cx.workspace_name(), || {
             Ok(match launch.actor.act(|| fs::metadata(&launch.workspace))? {
-                Some(found) if found.is_dir() => Outcome::pass("The workspace exists."),
-                _ => Outcome::fail("The workspace is not a folder that exists.")
+                Some(found) if found.is_dir() => Finding::pass("The workspace exists."),
+                _ => Finding::fail("The workspace is not a folder that exists.")
                     .advice("correct run.workspace, or declare it under [repos] or [dirs]"),
             })
         }));

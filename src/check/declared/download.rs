@@ -14,7 +14,7 @@ use std::{
 use crate::{
     Result, bail,
     change::{Action, Edit, Fix, Stage, Want},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::{Command, Rights, archive, contents, download, fs},
     profile::{self, Declaration, Mode},
     text,
@@ -45,7 +45,7 @@ pub fn probe(cx: &'static Context, declared: &Path, file: &'static profile::File
     };
     let path = download.path.clone();
     let probe = Probe::new(cx.show(&path), move || match download.unpack {
-        _ if cx.awaits_user(&download.path) => Ok(Outcome::skip("Its user does not exist yet.")),
+        _ if cx.awaits_user(&download.path) => Ok(Finding::skip("Its user does not exist yet.")),
         Some(_) => download.acting(|| download.look_at_folder()),
         None => download.look_at_file(),
     });
@@ -75,26 +75,26 @@ impl Download {
         }
     }
 
-    fn look_at_folder(&self) -> Result<Outcome> {
+    fn look_at_folder(&self) -> Result<Finding> {
         let is_vacant = || -> Result<_> {
             Ok(fs::metadata(&self.path)?.is_none_or(|found| found.is_dir()) && fs::list(&self.path)?.is_empty())
         };
         Ok(match fs::read_text(&self.path.join(LABEL))? {
             Some(label) if label == self.label() => {
-                super::unless_altered(self.cx, &self.path, Outcome::pass("It was unpacked from the declared archive."))?
+                super::unless_altered(self.cx, &self.path, Finding::pass("It was unpacked from the declared archive."))?
             }
-            Some(_) => Outcome::fail("It was unpacked from another archive.").fix(self.fix()),
-            None if is_vacant()? => Outcome::fail("It has not been unpacked.").fix(self.fix()),
-            None => Outcome::fail("Something that preflight did not unpack is there.").advice("move it out of the way"),
+            Some(_) => Finding::fail("It was unpacked from another archive.").fix(self.fix()),
+            None if is_vacant()? => Finding::fail("It has not been unpacked.").fix(self.fix()),
+            None => Finding::fail("Something that preflight did not unpack is there.").advice("move it out of the way"),
         })
     }
 
-    fn look_at_file(&self) -> Result<Outcome> {
+    fn look_at_file(&self) -> Result<Finding> {
         let found = self.acting(|| fs::metadata(&self.path))?;
         let message = match &found {
             None => "It does not exist.".into(),
             Some(found) if !found.is_file() => {
-                return Ok(Outcome::fail("It is not a file.").advice("move it out of the way"));
+                return Ok(Finding::fail("It is not a file.").advice("move it out of the way"));
             }
             Some(_) if self.acting(|| download::sha256_of(&self.path))? != self.sha256 => {
                 "Its sha256 is not as declared.".into()
@@ -102,7 +102,7 @@ impl Download {
             Some(found) if self.mode.is_some_and(|mode| mode != found.mode() & 0o7777) => {
                 format!("Its mode is {}.", Mode(found.mode() & 0o7777))
             }
-            Some(_) => return Ok(Outcome::pass("It is as declared.")),
+            Some(_) => return Ok(Finding::pass("It is as declared.")),
         };
         let cached = fs::read(&self.cached())?.filter(|content| text::sha256(content) == self.sha256);
         let fix = match cached.filter(|_| found.is_none_or(|found| found.len() <= fs::LARGEST)) {
@@ -113,7 +113,7 @@ impl Download {
             }
             None => self.fix(),
         };
-        Ok(Outcome::fail(message).fix(fix))
+        Ok(Finding::fail(message).fix(fix))
     }
 
     /// Fills a path on the same file system, and then swaps it in.

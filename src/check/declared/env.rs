@@ -3,7 +3,7 @@
 use crate::{
     Result,
     change::{Edit, Fix, format::PATH_PREFIX, shell},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     profile::Declaration,
     text,
 };
@@ -37,8 +37,8 @@ fn probe(cx: &'static Context, subject: &str, declaration: Declaration, fix: Fix
     let edits: Vec<Edit> = fix.edits().cloned().collect();
     let judge = move || {
         Ok(match cx.holds_all(fix.edits())? {
-            true => Outcome::pass(format!("New shells get {what}.")),
-            false => Outcome::fail_if(
+            true => Finding::pass(format!("New shells get {what}.")),
+            false => Finding::fail_if(
                 !cx.terms.hands_over_env,
                 format!("Login shells and `ssh host cmd` would not get {what}."),
             )

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     Result,
     change::{Edit, Fix, Node, Want},
-    check::{Context, Outcome, Probe, Status},
+    check::{Context, Finding, Probe, Status},
     profile::{Declaration, Mode},
 };
 
@@ -27,7 +27,7 @@ pub fn probe(cx: &'static Context, declared: &Path, edit: Edit) -> Probe {
     let claimed = edit.clone();
     let observe = move || {
         if cx.awaits_user(&edit.path) || edit.for_user && !cx.launch.user_exists {
-            return Ok(Outcome::skip("Its user does not exist yet."));
+            return Ok(Finding::skip("Its user does not exist yet."));
         }
         let found = cx.launch.actor.with(edit.rights).act(|| Node::read(&edit.path))?;
         Ok(judge(&found, edit, cx))
@@ -36,11 +36,11 @@ pub fn probe(cx: &'static Context, declared: &Path, edit: Edit) -> Probe {
     super::within_sources(cx, &claimed.path, probe)
 }
 
-fn judge(found: &Node, edit: Edit, cx: &Context) -> Outcome {
+fn judge(found: &Node, edit: Edit, cx: &Context) -> Finding {
     match found.meets(&edit.want) {
-        Ok(true) => return Outcome::pass("It is as declared."),
+        Ok(true) => return Finding::pass("It is as declared."),
         Ok(false) => {}
-        Err(in_the_way) => return Outcome::of_error(Status::Fail, in_the_way).advice("move it out of the way"),
+        Err(in_the_way) => return Finding::of_error(Status::Fail, in_the_way).advice("move it out of the way"),
     }
     let path = cx.show(&edit.path);
     let (message, summary) = match (found, &edit.want) {
@@ -53,5 +53,5 @@ fn judge(found: &Node, edit: Edit, cx: &Context) -> Outcome {
             (format!("Its mode is {found}."), format!("set the mode of {path} to {wanted}"))
         }
     };
-    Outcome::fail(message).fix(Fix::safe(summary, [edit]))
+    Finding::fail(message).fix(Fix::safe(summary, [edit]))
 }

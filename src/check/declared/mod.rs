@@ -12,40 +12,43 @@ mod secret;
 mod setting;
 mod user;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{Check, Context, Outcome, Probe};
+use super::{Cache, Check, CheckId, Context, Finding, Probe};
 use crate::{Result, host::contents, text};
 
 pub const CHECKS: &[Check] = &[
-    Check::new("command", command::probes),
-    Check::new("program", program::probes),
-    Check::new("package", package::probes).of_machine(),
-    Check::new("repo", repo::probes).of_machine(),
-    Check::new("user", user::probes).of_machine(),
-    Check::new("file", file::probes).of_machine(),
-    Check::new("dir", dir::probes).of_machine(),
-    Check::new("env", env::probes),
-    Check::new("secret", secret::probes),
-    Check::new("setting", setting::probes),
+    Check::new(CheckId::COMMAND, command::probes),
+    Check::new(CheckId::PROGRAM, program::probes),
+    Check::new(CheckId::PACKAGE, package::probes).of_machine(),
+    Check::new(CheckId::REPO, repo::probes).of_machine(),
+    Check::new(CheckId::USER, user::probes).of_machine(),
+    Check::new(CheckId::FILE, file::probes).of_machine(),
+    Check::new(CheckId::DIR, dir::probes).of_machine(),
+    Check::new(CheckId::ENV, env::probes),
+    Check::new(CheckId::SECRET, secret::probes),
+    Check::new(CheckId::SETTING, setting::probes),
 ];
 
 /// What lies in a clone or an unpacked archive waits for it, since neither goes into a folder that holds anything.
 /// What lies in a workspace that is yet to be given to the run's user waits too, and is then made by that user.
 fn within_sources(cx: &Context, path: &Path, probe: Probe) -> Probe {
-    let sources = cx.once("sources", || {
-        let archives = cx.profile.files.iter().filter(|(_, file)| file.is_unpacked()).map(|(path, _)| ("file", path));
-        let workspace = cx.profile.dirs.keys().filter(|path| dir::is_for_user(cx, path)).map(|path| ("dir", path));
-        let sources = cx.profile.repos.keys().map(|path| ("repo", path)).chain(archives).chain(workspace);
-        sources.map(|(id, folder)| (id, cx.launch.user.expand(folder))).collect::<Vec<_>>()
+    static SOURCES: Cache<Vec<(CheckId, PathBuf)>> = Cache::new();
+    let sources = cx.cached(&SOURCES, (), || {
+        let archives =
+            cx.profile.files.iter().filter(|(_, file)| file.is_unpacked()).map(|(path, _)| (CheckId::FILE, path));
+        let workspace =
+            cx.profile.dirs.keys().filter(|path| dir::is_for_user(cx, path)).map(|path| (CheckId::DIR, path));
+        let sources = cx.profile.repos.keys().map(|path| (CheckId::REPO, path)).chain(archives).chain(workspace);
+        sources.map(|(id, folder)| (id, cx.launch.user.expand(folder))).collect()
     });
     let around = sources.iter().filter(|(_, folder)| path != folder && path.starts_with(folder));
-    around.fold(probe, |probe, (id, folder)| probe.needs(id, cx.show(folder)))
+    around.fold(probe, |probe, (id, folder)| probe.needs(*id, cx.show(folder)))
 }
 
-/// The outcome for a folder that preflight has filled: `pass`, unless a file has gone or been altered since. That is only
+/// The finding for a folder that preflight has filled: `pass`, unless a file has gone or been altered since. That is only
 /// a warning, since a command may do it on purpose. What the profile itself declares in there does not count.
-fn unless_altered(cx: &Context, folder: &Path, pass: Outcome) -> Result<Outcome> {
+fn unless_altered(cx: &Context, folder: &Path, pass: Finding) -> Result<Finding> {
     let declared: Vec<_> = cx.profile.files.keys().map(|path| cx.launch.user.expand(path)).collect();
     let packages: Vec<_> =
         cx.profile.packages.npm.keys().map(|name| folder.join("lib/node_modules").join(name)).collect();
@@ -55,6 +58,6 @@ fn unless_altered(cx: &Context, folder: &Path, pass: Outcome) -> Result<Outcome>
         return Ok(pass);
     }
     let files = text::some_of(&changed.iter().map(|path| cx.show(path)).collect::<Vec<_>>(), 3);
-    Ok(Outcome::warn(format!("{} Since then, something has removed or altered {files}.", pass.message))
+    Ok(Finding::warn(format!("{} Since then, something has removed or altered {files}.", pass.message))
         .advice(format!("move {} out of the way, and apply again", cx.show(folder))))
 }

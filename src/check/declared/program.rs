@@ -7,7 +7,7 @@ use semver::{Version, VersionReq};
 use crate::{
     Error, Result,
     agent::find_version,
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe},
     host::Command,
     profile::AgentName,
 };
@@ -20,30 +20,30 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let downloads = || cx.profile.files.iter().filter(|(_, file)| file.url.is_some()).map(|(path, _)| path);
     let probe = |(name, wanted)| {
         let probe = Probe::new(name, move || look_for(cx, name, wanted))
-            .explained_by_any("package")
-            .explained_by("shell.path", name);
-        downloads().fold(probe, |probe, path| probe.explained_by("file", cx.show(&cx.launch.user.expand(path))))
+            .explained_by_any(CheckId::PACKAGE)
+            .explained_by(CheckId::SHELL_PATH, name);
+        downloads().fold(probe, |probe, path| probe.explained_by(CheckId::FILE, cx.show(&cx.launch.user.expand(path))))
     };
     Ok(wanted.into_iter().map(probe).collect())
 }
 
-fn look_for(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Outcome> {
+fn look_for(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Finding> {
     let agent = AgentName::ALL.into_iter().find(|agent| agent.as_str() == name).map(|agent| cx.install(agent));
     let Some(path) = cx.launch.env.which(&cx.launch.user.expand(name).to_string_lossy(), Path::new("/")) else {
         let advice = match agent {
             Some(agent) => format!("npm install -g {}", agent.npm_package()),
             None => "declare its package under [packages], or its folder in run.path".into(),
         };
-        return Ok(Outcome::fail("It is not on the run's PATH.").advice(advice));
+        return Ok(Finding::fail("It is not on the run's PATH.").advice(advice));
     };
     if *wanted == VersionReq::STAR {
-        return Ok(Outcome::pass(format!("It is {}.", cx.show(&path))));
+        return Ok(Finding::pass(format!("It is {}.", cx.show(&path))));
     }
     let mut version = agent.and_then(|agent| agent.version().cloned()).map_or_else(|| ask_version(cx, &path), Ok)?;
     version.pre = semver::Prerelease::EMPTY;
     Ok(match wanted.matches(&version) {
-        true => Outcome::pass(format!("{} is version {version}.", cx.show(&path))),
-        false => Outcome::fail(format!("{} is version {version}, and the profile wants {wanted}.", cx.show(&path)))
+        true => Finding::pass(format!("{} is version {version}.", cx.show(&path))),
+        false => Finding::fail(format!("{} is version {version}, and the profile wants {wanted}.", cx.show(&path)))
             .advice("install a version that fits, ahead of this one on PATH"),
     })
 }

@@ -7,7 +7,7 @@ use git2::{ErrorCode, Oid, Repository, RepositoryState};
 use crate::{
     Error, Result,
     change::{Action, Fix, Stage},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     error::Doing,
     host::{
         Actor, Rights,
@@ -50,12 +50,12 @@ struct Position {
 }
 
 impl Wanted {
-    fn look(&self) -> Result<Outcome> {
+    fn look(&self) -> Result<Finding> {
         let path = &self.path;
         if !fs::exists(&path.join(".git"))? {
             return Ok(match fs::metadata(path)?.is_none_or(|found| found.is_dir()) && clone::is_vacant(path)? {
-                true => Outcome::fail("It has not been cloned.").fix(self.cx.online(self.fix(Step::Clone))),
-                false => Outcome::fail("Something that is not a clone is there.").advice("move it out of the way"),
+                true => Finding::fail("It has not been cloned.").fix(self.cx.online(self.fix(Step::Clone))),
+                false => Finding::fail("Something that is not a clone is there.").advice("move it out of the way"),
             });
         }
         let repository = clone::open(path)?;
@@ -64,10 +64,10 @@ impl Wanted {
         });
         let plain = |url: &str| url.trim_end_matches('/').trim_end_matches(".git").to_owned();
         if !origin.as_ref().is_ok_and(|origin| plain(origin) == plain(self.repo.url())) {
-            let outcome = Outcome::fail(format!("Its origin is {}.", origin.as_deref().unwrap_or("not set")));
+            let finding = Finding::fail(format!("Its origin is {}.", origin.as_deref().unwrap_or("not set")));
             return Ok(match origin {
-                Ok(_) => outcome.fix(self.fix(Step::SetOrigin).disposable()),
-                Err(_) => outcome.advice(format!("git remote add origin {}", crate::text::shell_word(self.repo.url()))),
+                Ok(_) => finding.fix(self.fix(Step::SetOrigin).disposable()),
+                Err(_) => finding.advice(format!("git remote add origin {}", crate::text::shell_word(self.repo.url()))),
             });
         }
         self.judge(&repository, &position)
@@ -86,19 +86,19 @@ impl Wanted {
         Position { head, target: found.map(|(target, _)| target), follows_branch }
     }
 
-    fn judge(&self, repository: &Repository, position: &Position) -> Result<Outcome> {
+    fn judge(&self, repository: &Repository, position: &Position) -> Result<Finding> {
         let Position { head, target, follows_branch } = *position;
         let at = head.map_or("no commit".into(), |head| format!("{:.12}", head.to_string()));
         let on_top = || {
             let descends = |(head, target)| repository.graph_descendant_of(head, target) == Ok(true);
             watch::on("a read", &self.path, || head.zip(target).is_some_and(descends))
         };
-        let Some(revision) = self.revision() else { return Ok(Outcome::pass(format!("It is at {at}."))) };
+        let Some(revision) = self.revision() else { return Ok(Finding::pass(format!("It is at {at}."))) };
         if head.is_some() && (head == target || follows_branch && on_top()) {
             // Looking at every file costs more than the rest of a check, so it is done only when exactness is asked for.
             return Ok(match self.cx.terms.locked && Git::new(&self.cx.launch.env).has_changes(&self.path)? {
-                true => Outcome::warn(format!("It is at {at}, with changes that are not committed.")).advice(PUT_ASIDE),
-                false => Outcome::pass(format!("It is at {at}.")),
+                true => Finding::warn(format!("It is at {at}, with changes that are not committed.")).advice(PUT_ASIDE),
+                false => Finding::pass(format!("It is at {at}.")),
             });
         }
         let wanted = match self.pin {
@@ -107,14 +107,14 @@ impl Wanted {
         };
         let Some(work) = self.local_work(repository)? else {
             return Ok(
-                Outcome::fail(format!("It is at {at}, and {wanted}.")).fix(self.cx.online(self.fix(Step::Update)))
+                Finding::fail(format!("It is at {at}, and {wanted}.")).fix(self.cx.online(self.fix(Step::Update)))
             );
         };
         // Work on top of the right commit, or on the right branch, is what a run leaves.
         let branch = watch::on("a read", &self.path, || Some(repository.head().ok()?.name_bytes().to_vec()));
         let on_branch = follows_branch && branch == Some(format!("refs/heads/{revision}").into_bytes());
         let certain = self.cx.terms.locked || !(on_branch || on_top());
-        Ok(Outcome::fail_if(certain, format!("It is at {at}, and {wanted}. It has {work}, so it is left alone."))
+        Ok(Finding::fail_if(certain, format!("It is at {at}, and {wanted}. It has {work}, so it is left alone."))
             .advice(PUT_ASIDE))
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     Result,
     change::{Edit, Fix, Want, shell},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::fs::{self, OFlags},
     profile::{Declaration, SecretSource, stored_secret_path},
     text::shell_word,
@@ -23,8 +23,8 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
     let fix = Fix::safe(summary, edits.clone());
     let judge = move || {
         Ok(match cx.holds_all(fix.edits())? {
-            true => Outcome::pass("New shells get it."),
-            false => Outcome::fail_if(!cx.terms.hands_over_env, "New shells would not get its present value.").fix(fix),
+            true => Finding::pass("New shells get it."),
+            false => Finding::fail_if(!cx.terms.hands_over_env, "New shells would not get its present value.").fix(fix),
         })
     };
     Probe::new(name, judge).claims(Declaration::Secret(name.into()), &edits)
@@ -42,9 +42,9 @@ pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static Secret
             let is_there = cx.actor_at(&path).act(|| fs::metadata(&path))?.is_some_and(|found| found.len() > 0);
             Ok(match fix {
                 _ if is_there && cx.launch.user_exists => readable(cx, &path),
-                _ if is_there => Outcome::skip("Its user does not exist yet."),
-                _ if cx.awaits_user(&path) => Outcome::skip("Its user does not exist yet."),
-                Some(fix) => Outcome::fail("It is missing or empty.").fix(fix),
+                _ if is_there => Finding::skip("Its user does not exist yet."),
+                _ if cx.awaits_user(&path) => Finding::skip("Its user does not exist yet."),
+                Some(fix) => Finding::fail("It is missing or empty.").fix(fix),
                 None => missing(source),
             })
         }
@@ -53,11 +53,11 @@ pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static Secret
     super::within_sources(cx, &path, probe)
 }
 
-fn readable(cx: &Context, path: &Path) -> Outcome {
+fn readable(cx: &Context, path: &Path) -> Finding {
     let (launch, open) = (cx.launch, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK));
     match launch.actor.act(|| fs::attempt("read", "an open", path, open)) {
-        Ok(_) => Outcome::pass("It is there."),
-        Err(error) => Outcome::fail(format!("It is there, and {} {error}.", launch.user.name)).advice(format!(
+        Ok(_) => Finding::pass("It is there."),
+        Err(error) => Finding::fail(format!("It is there, and {} {error}.", launch.user.name)).advice(format!(
             "declare it in that user's home, or `chown {}: {}`",
             launch.user.name,
             shell_word(&path.to_string_lossy())
@@ -65,11 +65,11 @@ fn readable(cx: &Context, path: &Path) -> Outcome {
     }
 }
 
-fn missing(source: &SecretSource) -> Outcome {
+fn missing(source: &SecretSource) -> Finding {
     let (message, advice) = match source {
         SecretSource::Env(variable) => (format!("${variable} is empty or not set"), format!("export {variable}")),
         SecretSource::File(path) => (format!("{} is empty or missing", path.display()), "put the value there".into()),
     };
-    Outcome::fail(format!("The run would lack it: {message}, and this host has no copy."))
+    Finding::fail(format!("The run would lack it: {message}, and this host has no copy."))
         .advice(format!("{advice}, and apply again"))
 }

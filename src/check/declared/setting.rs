@@ -11,7 +11,7 @@ use crate::{
         Edit,
         format::{dotted, same},
     },
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     profile::{AgentName, Declaration, Mcp},
     text,
 };
@@ -39,21 +39,21 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn setting(cx: &Context, agent: &dyn Agent, key: &[&str], wanted: &Value) -> Probe {
     let fix = agent.set(key, wanted.clone());
     let edits: Vec<Edit> = fix.edits().cloned().collect();
-    let outcome = match agent.settings().get(key) {
-        Some(found) if same(found.value, wanted) => Outcome::pass("It is as declared."),
-        Some(found) => Outcome::fail(format!("It has another value, from {}.", found.origin)).fix(fix),
-        None => Outcome::fail("It is not set.").fix(fix),
+    let finding = match agent.settings().get(key) {
+        Some(found) if same(found.value, wanted) => Finding::pass("It is as declared."),
+        Some(found) => Finding::fail(format!("It has another value, from {}.", found.origin)).fix(fix),
+        None => Finding::fail("It is not set.").fix(fix),
     };
     // A key of a server that nothing defines would leave a table that stops the agent from loading.
-    let outcome = match key {
+    let finding = match key {
         [table @ ("mcp_servers" | "mcpServers" | "mcp"), name, _, ..] if !is_defined(cx, agent, table, name) => {
-            Outcome::fail(format!("{} has no server named {name:?}.", agent.name()))
+            Finding::fail(format!("{} has no server named {name:?}.", agent.name()))
                 .advice("give the server a command under [mcp]")
         }
-        _ => outcome,
+        _ => finding,
     };
     let declaration = Declaration::Setting(agent.name(), key.iter().map(|&name| name.into()).collect());
-    Probe::judged(format!("{}/{}", agent.name(), dotted(key)), outcome)
+    Probe::judged(format!("{}/{}", agent.name(), dotted(key)), finding)
         .of_agent(agent.name())
         .claims(declaration, &edits)
 }
@@ -69,12 +69,12 @@ fn is_defined(cx: &Context, agent: &dyn Agent, table: &str, name: &str) -> bool 
 
 fn server(cx: &'static Context, agent: &dyn Agent, name: &str, declared: &Mcp, exists: bool) -> Probe {
     let (agent_name, subject) = (agent.name(), format!("{}/{name}", agent.name()));
-    let absent = Outcome::fail(format!("{agent_name} would run without this server."));
+    let absent = Finding::fail(format!("{agent_name} would run without this server."));
     if !declared.is_definition() {
         let advice = format!("give [mcp.{}] a command or a url, or enable the server", text::printable(name));
         return Probe::judged(
             subject,
-            if exists { Outcome::pass("The server exists.") } else { absent.advice(advice) },
+            if exists { Finding::pass("The server exists.") } else { absent.advice(advice) },
         );
     }
     let fix = agent.adjust(name, Adjustment::Define(declared));
@@ -83,8 +83,8 @@ fn server(cx: &'static Context, agent: &dyn Agent, name: &str, declared: &Mcp, e
     let judge = move || {
         let written = !fix.changes.is_empty() && cx.holds_all(fix.edits())?;
         Ok(match exists {
-            true if written || is_as_declared => Outcome::pass("It is as declared."),
-            true => Outcome::fail("Its command, arguments or URL are not as declared.").fix(fix),
+            true if written || is_as_declared => Finding::pass("It is as declared."),
+            true => Finding::fail("Its command, arguments or URL are not as declared.").fix(fix),
             false if written => absent.advice(format!("enable it in {agent_name}'s configuration")),
             false => absent.fix(fix),
         })

@@ -5,7 +5,7 @@ use std::{os::unix::fs::MetadataExt, time::Duration};
 use crate::{
     Result,
     change::{Action, Fix, Stage},
-    check::{Context, Outcome, Probe, apt},
+    check::{Context, Finding, Probe, apt},
     host::{Command, Rights, User, apt::Busy, fs},
     text::shell_word,
 };
@@ -14,19 +14,19 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.profile.run.user.iter().map(|name| Probe::new(name, move || look(cx))).collect())
 }
 
-fn look(cx: &'static Context) -> Result<Outcome> {
+fn look(cx: &'static Context) -> Result<Finding> {
     let User { name, uid, home, .. } = &cx.launch.user;
     let create = || apt::as_root(Fix::perform(Create(cx)));
     if !cx.launch.user_exists {
-        return Ok(Outcome::fail("There is no such user, so only the machine itself was checked.").fix(create()));
+        return Ok(Finding::fail("There is no such user, so only the machine itself was checked.").fix(create()));
     }
     Ok(match fs::metadata(home)? {
-        None => Outcome::fail(format!("Its home, {}, does not exist.", home.display())).fix(create()),
+        None => Finding::fail(format!("Its home, {}, does not exist.", home.display())).fix(create()),
         Some(found) if found.uid() != *uid && !cx.launch.actor.act(|| Ok(fs::may_write_under(home)))? => {
-            Outcome::fail(format!("It cannot write in its home, which belongs to user {}.", found.uid()))
+            Finding::fail(format!("It cannot write in its home, which belongs to user {}.", found.uid()))
                 .advice(format!("chown -R {name}: {}", shell_word(&home.to_string_lossy())))
         }
-        Some(_) => Outcome::pass(format!("It exists, with its home in {}.", home.display())),
+        Some(_) => Finding::pass(format!("It exists, with its home in {}.", home.display())),
     })
 }
 

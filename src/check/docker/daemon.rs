@@ -3,21 +3,22 @@
 use super::{info, probe};
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe, settings},
     text,
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let states = |(id, key)| cx.profile.checks.get(id).is_some_and(|options| options.settings.contains_key(key));
-    let implied =
-        [("docker.networks", "parallel"), ("docker.images", "images"), ("fs.space", "docker")].into_iter().any(states);
-    let needed = cx.profile.stated("docker.daemon", "needed")?.unwrap_or(implied);
-    Ok(Vec::from_iter(needed.then(|| probe(cx, "daemon", || Ok(judge(cx))).explained_by_any("package"))))
+    let profile = cx.profile;
+    let implied = profile.states(&settings::docker_networks::PARALLEL)
+        || profile.states(&settings::docker_images::IMAGES)
+        || profile.states(&settings::fs_space::DOCKER);
+    let needed = profile.stated(&settings::docker_daemon::NEEDED)?.unwrap_or(implied);
+    Ok(Vec::from_iter(needed.then(|| probe(cx, "daemon", || Ok(judge(cx))).explained_by_any(CheckId::PACKAGE))))
 }
 
-fn judge(cx: &Context) -> Outcome {
+fn judge(cx: &Context) -> Finding {
     let error = match info(cx) {
-        Ok(info) => return Outcome::pass(format!("Version {} answers.", info.server_version)),
+        Ok(info) => return Finding::pass(format!("Version {} answers.", info.server_version)),
         Err(error) => error.message,
     };
     let advice = match () {
@@ -27,5 +28,5 @@ fn judge(cx: &Context) -> Outcome {
         }
         _ => "sudo systemctl restart docker, or point DOCKER_HOST at a daemon that runs".into(),
     };
-    Outcome::fail(format!("No container could start: {error}")).advice(advice)
+    Finding::fail(format!("No container could start: {error}")).advice(advice)
 }

@@ -5,24 +5,24 @@ use std::collections::HashSet;
 use super::{docker, probe};
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe, settings},
     text,
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let Some(images) = cx.profile.stated::<Vec<String>>("docker.images", "images")? else { return Ok(Vec::new()) };
+    let Some(images) = cx.profile.stated(&settings::docker_images::IMAGES)? else { return Ok(Vec::new()) };
     let observe = move || {
         let names = "{{.Repository}}:{{.Tag}} {{.Repository}}@{{.Digest}}";
         let listing = docker(cx, &["image", "ls", "--digests", "--format", names])?.success()?;
         let present: HashSet<_> = listing.split_whitespace().map(familiar).collect();
         let missing: Vec<_> = images.iter().filter(|image| !present.contains(&familiar(image))).collect();
-        let Some(first) = missing.first() else { return Ok(Outcome::pass("Each is on the daemon.")) };
+        let Some(first) = missing.first() else { return Ok(Finding::pass("Each is on the daemon.")) };
         let message =
             format!("A pull in mid-run could meet a rate limit: the daemon lacks {}.", text::some_of(&missing, 3));
-        Ok(Outcome::fail(message)
+        Ok(Finding::fail(message)
             .advice(format!("pull each ahead of the run: docker pull {}", text::shell_word(first))))
     };
-    Ok(vec![probe(cx, "images", observe).explained_by_any("docker.daemon")])
+    Ok(vec![probe(cx, "images", observe).explained_by_any(CheckId::DOCKER_DAEMON)])
 }
 
 /// The one spelling of a reference that `docker image ls` prints.

@@ -4,22 +4,21 @@ mod daemon;
 mod images;
 mod networks;
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::{Check, Context, Outcome, Probe};
+use super::{Cache, Check, CheckId, Context, Finding, Probe, settings};
 use crate::{
     Result,
     error::Doing,
     host::{Command, command::Output},
-    text::Period,
 };
 
 pub const CHECKS: &[Check] = &[
-    Check::new("docker.daemon", daemon::probes),
-    Check::new("docker.networks", networks::probes),
-    Check::new("docker.images", images::probes),
+    Check::new(CheckId::DOCKER_DAEMON, daemon::probes),
+    Check::new(CheckId::DOCKER_NETWORKS, networks::probes),
+    Check::new(CheckId::DOCKER_IMAGES, images::probes),
 ];
 
 /// What we use of the Engine API's `/info`.
@@ -36,21 +35,23 @@ struct Info {
 }
 
 fn docker(cx: &Context, arguments: &[&str]) -> Result<Output> {
-    let limit: Duration = cx.profile.setting::<Period>("docker.daemon", "limit")?.0;
+    let limit = cx.profile.setting(&settings::docker_daemon::LIMIT)?.0;
     Command::new("docker", &cx.launch.env).args(arguments).timeout(limit).run()
 }
 
 /// Whether asking it would take the network, which `--offline` forbids. Reading a context contacts nothing.
 fn is_out_of_bounds(cx: &Context) -> bool {
+    static IS_REMOTE: Cache<bool> = Cache::new();
     let is_remote = || {
         let asked = || docker(cx, &["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).ok();
         let address = cx.launch.env.non_empty("DOCKER_HOST").map(str::to_owned).or_else(|| Some(asked()?.text()));
         address.is_some_and(|address| !address.is_empty() && !address.starts_with("unix://"))
     };
-    cx.terms.offline && *cx.once("docker is remote", is_remote)
+    cx.terms.offline && *cx.cached(&IS_REMOTE, (), is_remote)
 }
 
 fn info(cx: &Context) -> Result<&'static Info> {
+    static INFO: Cache<Result<Info>> = Cache::new();
     let ask = || -> Result<Info> {
         let answer = docker(cx, &["info", "--format", "{{json .}}"])?;
         let info = serde_json::from_slice::<Info>(&answer.stdout);
@@ -60,7 +61,7 @@ fn info(cx: &Context) -> Result<&'static Info> {
         answer.success()?;
         info.doing(|| "cannot read what `docker info` says")
     };
-    cx.once("", ask).as_ref().map_err(Clone::clone)
+    cx.try_cached(&INFO, (), ask)
 }
 
 /// Where the daemon keeps its images, if that is on this host.
@@ -69,9 +70,9 @@ pub fn store(cx: &Context) -> Result<Option<PathBuf>> {
     Ok(info.filter(|info| info.name == crate::host::name()).map(|info| info.docker_root_dir.clone()))
 }
 
-fn probe(cx: &'static Context, subject: &str, run: impl FnOnce() -> Result<Outcome> + Send + 'static) -> Probe {
+fn probe(cx: &'static Context, subject: &str, run: impl FnOnce() -> Result<Finding> + Send + 'static) -> Probe {
     Probe::new(
         subject,
-        move || if is_out_of_bounds(cx) { Ok(Outcome::skip("The daemon is on the network.")) } else { run() },
+        move || if is_out_of_bounds(cx) { Ok(Finding::skip("The daemon is on the network.")) } else { run() },
     )
 }

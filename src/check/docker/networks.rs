@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{docker, info, probe};
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe, settings},
     text,
 };
 
@@ -28,7 +28,7 @@ impl Pool {
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let Some(parallel) = cx.profile.stated::<u64>("docker.networks", "parallel")? else { return Ok(Vec::new()) };
+    let Some(parallel) = cx.profile.stated(&settings::docker_networks::PARALLEL)? else { return Ok(Vec::new()) };
     let observe = move || {
         let capacity = match info(cx)?.default_address_pools.as_deref() {
             None | Some([]) => DEFAULT_SUBNETS,
@@ -41,10 +41,10 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             text::count(used, "network")
         );
         Ok(match left >= parallel {
-            true => Outcome::pass(text::sentence(&has)),
-            false => Outcome::fail(format!("{parallel} sandboxes could not run at once: {has}."))
+            true => Finding::pass(text::sentence(&has)),
+            false => Finding::fail(format!("{parallel} sandboxes could not run at once: {has}."))
                 .advice("docker network prune, or set smaller subnets under default-address-pools in daemon.json"),
         })
     };
-    Ok(vec![probe(cx, "address pools", observe).explained_by_any("docker.daemon")])
+    Ok(vec![probe(cx, "address pools", observe).explained_by_any(CheckId::DOCKER_DAEMON)])
 }

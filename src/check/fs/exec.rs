@@ -8,7 +8,7 @@ use super::unnamed_file;
 use crate::{
     Result,
     change::{Edit, Fix, Want},
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe},
     host::{fs, sys, watch},
     profile::Work,
     text,
@@ -24,34 +24,34 @@ enum Folder {
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let temp = cx.show(&cx.launch.temp_folder());
-    let of_temp = Probe::new(&temp, || temp_folder(cx)).explained_by("dir", &temp);
+    let of_temp = Probe::new(&temp, || temp_folder(cx)).explained_by(CheckId::DIR, &temp);
     let of_workspace = Probe::new(cx.workspace_name(), || workspace(cx)).in_workspace(cx);
-    let of_workspace = of_workspace.explained_by("git.ownership", cx.workspace_name());
-    Ok([of_temp, of_workspace].map(|probe| probe.explained_by_any("fs.space")).into())
+    let of_workspace = of_workspace.explained_by(CheckId::GIT_OWNERSHIP, cx.workspace_name());
+    Ok([of_temp, of_workspace].map(|probe| probe.explained_by_any(CheckId::FS_SPACE)).into())
 }
 
-fn temp_folder(cx: &Context) -> Result<Outcome> {
-    let outcome = match observe(cx, &cx.launch.temp_folder())? {
+fn temp_folder(cx: &Context) -> Result<Finding> {
+    let finding = match observe(cx, &cx.launch.temp_folder())? {
         Folder::Usable => return Ok(usable()),
         Folder::Unwritable(why) => {
-            Outcome::fail(format!("`mktemp`, compilers and test runners would fail: no file can be made in it: {why}."))
+            Finding::fail(format!("`mktemp`, compilers and test runners would fail: no file can be made in it: {why}."))
         }
-        Folder::RunsNoCode => Outcome::warn(
+        Folder::RunsNoCode => Finding::warn(
             "Nothing can be run from it, so a program that unpacks a library there fails with \
              \"failed to map segment from shared object\".",
         ),
     };
-    Ok(outcome.fix(move_temp(cx)))
+    Ok(finding.fix(move_temp(cx)))
 }
 
-fn workspace(cx: &Context) -> Result<Outcome> {
+fn workspace(cx: &Context) -> Result<Finding> {
     let (launch, run) = (cx.launch, &cx.profile.run);
     let mut found = observe(cx, &launch.workspace)?;
     if run.work == Some(Work::Read) && matches!(found, Folder::Unwritable(_)) {
         // Listing it shows that it can at least be read.
         fs::list(&launch.workspace)?;
         if mount_allows_code(&launch.workspace)? {
-            return Ok(Outcome::pass("It can be read, which is all that run.work asks."));
+            return Ok(Finding::pass("It can be read, which is all that run.work asks."));
         }
         found = Folder::RunsNoCode;
     }
@@ -64,7 +64,7 @@ fn workspace(cx: &Context) -> Result<Outcome> {
                 || run.work.is_some()
                 || cx.agents().any(|agent| cx.relies_on(agent.name()));
             let user = text::shell_word(&launch.user.name);
-            Outcome::fail_if(is_for_a_run, format!("Every edit would fail: {user} can make no file in it: {why}."))
+            Finding::fail_if(is_for_a_run, format!("Every edit would fail: {user} can make no file in it: {why}."))
                 .advice(format!(
                     "`chown {user}: {}`, name another folder in run.workspace, or set run.work = \"read\"",
                     text::shell_word(&launch.workspace.to_string_lossy())
@@ -72,13 +72,13 @@ fn workspace(cx: &Context) -> Result<Outcome> {
         }
         Folder::RunsNoCode => {
             let message = "Nothing can be run from it, so its scripts and what it builds end in \"Permission denied\".";
-            Outcome::fail_if(launch.workspace_named, message).advice("move it to a file system without `noexec`")
+            Finding::fail_if(launch.workspace_named, message).advice("move it to a file system without `noexec`")
         }
     })
 }
 
-fn usable() -> Outcome {
-    Outcome::pass("Files can be made in it, and code run from it.")
+fn usable() -> Finding {
+    Finding::pass("Files can be made in it, and code run from it.")
 }
 
 fn observe(cx: &Context, folder: &Path) -> Result<Folder> {

@@ -8,23 +8,21 @@ use std::{
 
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe, settings},
     host::{
         fs,
         mounts::{self, Mount},
         watch::Wait,
     },
-    text::{self, Period, human},
+    text::{self, human},
 };
-
-pub const ID: &str = "fs.latency";
 
 /// How long each step took.
 type Timings = Vec<(&'static str, Duration)>;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let slow = cx.profile.setting::<Period>(ID, "slow")?.0;
-    let stated = cx.profile.stated::<Period>(ID, "slow")?.is_some();
+    let slow = cx.profile.setting(&settings::fs_latency::SLOW)?.0;
+    let stated = cx.profile.states(&settings::fs_latency::SLOW);
     let probe = |folder: &'static std::path::PathBuf| {
         let observe = move || {
             // One slow round may be another program's burst.
@@ -38,7 +36,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             let mount = mounts::holding(&mounts, &fs::canonical(folder));
             Ok(judge(&best, slow, stated, mount, mount.is_some_and(is_spinning)))
         };
-        Probe::new(cx.show(folder), observe).explained_by_any("fs.space")
+        Probe::new(cx.show(folder), observe).explained_by_any(CheckId::FS_SPACE)
     };
     Ok(super::places(cx)?.iter().map(probe).collect())
 }
@@ -79,11 +77,11 @@ fn time(cx: &Context, folder: &Path) -> Result<Timings> {
     Ok(timings)
 }
 
-fn judge(timings: &Timings, slow: Duration, stated: bool, mount: Option<&Mount>, spinning: bool) -> Outcome {
+fn judge(timings: &Timings, slow: Duration, stated: bool, mount: Option<&Mount>, spinning: bool) -> Finding {
     let steps = text::list(timings.iter().map(|(name, took)| format!("{name} {}", human(*took))));
     let on = mount.map(|mount| format!(" on {mount}")).unwrap_or_default();
     if total(timings) >= slow {
-        return Outcome::fail_if(
+        return Finding::fail_if(
             stated,
             format!("A few small file operations take {}{on}: {steps}.", human(total(timings))),
         )
@@ -93,12 +91,12 @@ fn judge(timings: &Timings, slow: Duration, stated: bool, mount: Option<&Mount>,
         && mount
             .is_some_and(|mount| matches!(mount.kind.as_str(), "btrfs" | "zfs" | "bcachefs") && !mount.has("nodatacow"))
     {
-        return Outcome::warn(format!(
+        return Finding::warn(format!(
             "It is{on}, which copies on write, on a spinning disk: a database there can stall for minutes."
         ))
         .advice("move the folder to an SSD, or on btrfs run `chattr +C` on it while it is empty");
     }
-    Outcome::pass(format!("It answers{on}: {steps}."))
+    Finding::pass(format!("It answers{on}: {steps}."))
 }
 
 fn is_spinning(mount: &Mount) -> bool {
@@ -111,10 +109,10 @@ fn is_spinning(mount: &Mount) -> bool {
 }
 
 /// The verdict on a path that hung, in this check or in any other work.
-pub fn hung(wait: &Wait) -> Outcome {
+pub fn hung(wait: &Wait) -> Finding {
     let mounts = mounts::all().unwrap_or_default();
     let on = mounts::holding(&mounts, &wait.path).map(|mount| format!(" It is on {mount}.")).unwrap_or_default();
-    Outcome::fail(format!("{wait}.{on}")).advice("thaw or remount the file system, or move the run off it")
+    Finding::fail(format!("{wait}.{on}")).advice("thaw or remount the file system, or move the run off it")
 }
 
 #[cfg(test)]

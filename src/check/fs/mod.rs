@@ -17,23 +17,23 @@ use nix::{
     unistd::{AccessFlags, access},
 };
 
-use super::{Check, Context};
+use super::{Cache, Check, CheckId, Context};
 use crate::{
     Result,
     host::{fs, watch},
 };
 
 pub const CHECKS: &[Check] = &[
-    Check::new("fs.latency", latency::probes),
-    Check::new("fs.space", space::probes),
-    Check::new("fs.exec", exec::probes),
-    Check::new("fs.shared", shared::probes),
+    Check::new(CheckId::FS_LATENCY, latency::probes),
+    Check::new(CheckId::FS_SPACE, space::probes),
+    Check::new(CheckId::FS_EXEC, exec::probes),
+    Check::new(CheckId::FS_SHARED, shared::probes),
 ];
 
 /// One writable folder on each file system that holds the workspace, the temp folder or an agent's state.
 /// One that cannot be written is for `fs.exec` or `agent.state-dir` to report.
 fn places(cx: &Context) -> Result<&'static [PathBuf]> {
-    struct Places(Result<Vec<PathBuf>>);
+    static PLACES: Cache<Result<Vec<PathBuf>>> = Cache::new();
     let find = || {
         let launch = cx.launch;
         let folders = [launch.workspace.clone(), launch.temp_folder(), launch.user.home.clone()];
@@ -48,7 +48,7 @@ fn places(cx: &Context) -> Result<&'static [PathBuf]> {
         }
         Ok(places)
     };
-    cx.once("", || Places(find())).0.as_deref().map_err(Clone::clone)
+    cx.try_cached(&PLACES, (), find).map(Vec::as_slice)
 }
 
 /// A new file in `folder` that has no name, so that no other program sees it and no kill leaves it behind.

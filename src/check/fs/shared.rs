@@ -6,7 +6,7 @@ use crate::{
     Result,
     agent::Agent,
     change::{Edit, Fix, Want},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::{
         fs,
         mounts::{self, Mount},
@@ -25,11 +25,11 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             let (mounts, real) = (mounts::all()?, fs::real_path(&folder)?);
             // In a chroot, the table leaves out the mount that holds the root.
             if mounts::holding(&mounts, &real).is_none() {
-                return Ok(Outcome::skip(format!("The mount table does not say what holds {shown}, as in a chroot.")));
+                return Ok(Finding::skip(format!("The mount table does not say what holds {shown}, as in a chroot.")));
             }
             Ok(match shared_mount(&mounts, &real) {
-                None => Outcome::pass(format!("Its databases in {shown} are on a local file system.")),
-                Some(mount) => Outcome::warn(format!(
+                None => Finding::pass(format!("Its databases in {shown} are on a local file system.")),
+                Some(mount) => Finding::warn(format!(
                     "{name} keeps SQLite databases in {shown}, on {mount}. Their locks and shared memory do not reach \
                      other machines, so sessions can end in \"database disk image is malformed\"."
                 ))

@@ -7,7 +7,7 @@ use crate::{
     Result,
     agent::Launch,
     change::{Edit, Fix, Format, Part, Want},
-    check::Context,
+    check::{Cache, Context},
     host::fs,
 };
 
@@ -24,12 +24,13 @@ pub struct Setting {
 
 impl Config {
     pub fn of(cx: &Context) -> Result<&'static Self> {
+        static CONFIG: Cache<Result<Config>> = Cache::new();
         let read = || -> Result<Self> {
             let listing = ask(cx, &cx.launch.env, &["config", "--list", "--null", "--show-origin"])?.success()?;
             let workspace = fs::canonical(&cx.launch.workspace);
             Ok(Self::parse(&listing, Launch::repository_around(&workspace).unwrap_or(&workspace)))
         };
-        cx.once("", read).as_ref().map_err(Clone::clone)
+        cx.try_cached(&CONFIG, (), read)
     }
 
     /// git names a repository's own file from the `top` of the work tree.

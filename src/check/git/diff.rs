@@ -8,7 +8,7 @@ use super::{
 use crate::{
     Result,
     change::Fix,
-    check::{Context, Outcome, Probe, Scratch},
+    check::{Context, Finding, Probe, Scratch, settings},
     host::fs,
     text,
 };
@@ -20,7 +20,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     of_settings(cx, observe)
 }
 
-fn observe(cx: &Context) -> Result<Outcome> {
+fn observe(cx: &Context) -> Result<Finding> {
     let config = Config::of(cx)?;
     let colour =
         config.get("color.diff").or(config.get("color.ui")).filter(|set| set.value.eq_ignore_ascii_case("always"));
@@ -37,13 +37,13 @@ fn observe(cx: &Context) -> Result<Outcome> {
     variables
         .extend(matches!(cx.launch.env.get("GIT_DIFF_OPTS"), Some("-u0" | "--unified=0")).then_some("GIT_DIFF_OPTS"));
     if culprits.is_empty() && variables.is_empty() {
-        return Ok(Outcome::pass("Nothing is set that would spoil a patch."));
+        return Ok(Finding::pass("Nothing is set that would spoil a patch."));
     }
     let names = culprits.iter().map(|set| set.describe(cx)).chain(variables.iter().map(|name| format!("${name}")));
     let message = format!("A patch taken with `git diff` would not apply, because of {}.", text::list(names));
     let unset = variables.iter().map(|name| Fix::advice(format!("unset {name}")));
     let fix = Fix::all(culprits.iter().map(|set| set.change(cx, None)).chain(unset));
-    Ok(Outcome::fail_if(cx.profile.stated("git.diff", "patches")? == Some(true), message).fix(fix))
+    Ok(Finding::fail_if(cx.profile.setting(&settings::git_diff::PATCHES)?, message).fix(fix))
 }
 
 /// Whether the attributes send a tracked text file through this driver. A binary one gives no patch either way.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Result,
     change::{Edit, Fix, Format},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::{Env, fs, shebang},
     text,
 };
@@ -40,7 +40,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     of_repository(cx, observe)
 }
 
-fn observe(cx: &Context) -> Result<Outcome> {
+fn observe(cx: &Context) -> Result<Finding> {
     let (repository, mut active, mut lacks) = (Repository::of(cx)?, Vec::new(), Vec::new());
     for (name, command) in GATES {
         // git passes over a hook that is not executable.
@@ -53,20 +53,20 @@ fn observe(cx: &Context) -> Result<Outcome> {
         active.push(name);
     }
     Ok(match lacks.into_iter().min_by_key(|(_, _, lack)| matches!(lack, Lack::Packages(_))) {
-        None if active.is_empty() => Outcome::pass("No hook can stop a commit."),
-        None => Outcome::pass(format!("Nothing is seen to be missing for {}.", text::list(active))),
+        None if active.is_empty() => Finding::pass("No hook can stop a commit."),
+        None => Finding::pass(format!("Nothing is seen to be missing for {}.", text::list(active))),
         Some((command, hook, Lack::Packages(manager))) => {
-            Outcome::warn(format!("`git {command}` may fail: {hook} runs {manager}, and there is no node_modules."))
+            Finding::warn(format!("`git {command}` may fail: {hook} runs {manager}, and there is no node_modules."))
                 .advice("install the repository's packages before the run")
         }
         Some((command, hook, Lack::Certain(reason))) => {
-            let outcome =
-                Outcome::fail_if(command == "commit", format!("`git {command}` would fail: {hook} {reason}."));
+            let finding =
+                Finding::fail_if(command == "commit", format!("`git {command}` would fail: {hook} {reason}."));
             // Turning hooks off takes them all, which is too much for one that the run may never meet.
             if command == "commit" {
-                outcome.fix(turn_off(cx, repository)?)
+                finding.fix(turn_off(cx, repository)?)
             } else {
-                outcome.advice("install what it needs")
+                finding.advice("install what it needs")
             }
         }
     })

@@ -4,7 +4,7 @@ use super::{ask, config::Config, git, has_git, in_repository, set_globally};
 use crate::{
     Result, bail,
     change::{Edit, Fix},
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe},
     host::{Env, command::Child},
     profile::{Declaration, Git, Work},
     text,
@@ -33,8 +33,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let is_for_work = run.workspace.is_some() || run.work == Some(Work::Commit);
     let needed = declared || cx.agents().next().is_some() || is_for_work && in_repository(cx);
     if !has_git(cx) {
-        let missing = Outcome::fail_if(declared, "git is not on the run's PATH, so nothing can be committed.");
-        let probe = super::probe(cx, || Ok(missing.advice("install git"))).explained_by_any("package");
+        let missing = Finding::fail_if(declared, "git is not on the run's PATH, so nothing can be committed.");
+        let probe = super::probe(cx, || Ok(missing.advice("install git"))).explained_by_any(CheckId::PACKAGE);
         return Ok(Vec::from_iter(needed.then_some(probe)));
     }
     let claims = [(Declaration::GitName, "name", name), (Declaration::GitEmail, "email", email)];
@@ -86,19 +86,19 @@ fn identity(git_var: Child) -> Result<Result<Identity, String>> {
     Ok(parts.map(|(name, email)| Identity { name: name.into(), email: email.into() }).ok_or_else(first_line))
 }
 
-fn judge(cx: &Context, views: &[View], needed: bool) -> Result<Outcome> {
+fn judge(cx: &Context, views: &[View], needed: bool) -> Result<Finding> {
     let declared = &cx.profile.git;
     let by = |view: &View| view.holder.as_ref().map(|holder| format!(" by {holder}")).unwrap_or_default();
     if let Some((view, refusal)) = views.iter().find_map(|view| Some((view, view.identities.as_ref().err()?))) {
         let message = format!("A commit{} would stop with \"{refusal}\".", by(view));
         // A global identity would override those that the user's repositories have.
         if *declared == Git::default() && !in_repository(cx) && is_by_repository(cx) {
-            return Ok(Outcome::warn(format!("{message} Only some repositories have an identity, through includeIf."))
+            return Ok(Finding::warn(format!("{message} Only some repositories have an identity, through includeIf."))
                 .advice("check from the run's repository, or name it in run.workspace"));
         }
-        let outcome = Outcome::fail_if(needed, message);
+        let finding = Finding::fail_if(needed, message);
         let working = views.iter().find_map(|view| view.identities.as_ref().ok());
-        return Ok(outcome.fix(give(cx, working.and_then(|identities| identities.first()))?));
+        return Ok(finding.fix(give(cx, working.and_then(|identities| identities.first()))?));
     }
     let differs =
         |wanted: &Option<String>, found: &str| wanted.as_deref().is_some_and(|wanted| bare(wanted) != bare(found));
@@ -108,9 +108,9 @@ fn judge(cx: &Context, views: &[View], needed: bool) -> Result<Outcome> {
     let stranger = identities.find(|(_, it)| differs(&declared.name, &it.name) || differs(&declared.email, &it.email));
     Ok(match stranger {
         Some((view, Identity { name, email })) => {
-            Outcome::fail(format!("Commits{} would be made as {name} <{email}>.", by(view))).fix(give(cx, Some(first))?)
+            Finding::fail(format!("Commits{} would be made as {name} <{email}>.", by(view))).fix(give(cx, Some(first))?)
         }
-        None => Outcome::pass(format!("Commits are made as {} <{}>.", first.name, first.email)),
+        None => Finding::pass(format!("Commits are made as {} <{}>.", first.name, first.email)),
     })
 }
 

@@ -10,10 +10,10 @@ use super::{of_repository, repository::Repository};
 use crate::{
     Result, bail,
     change::{Action, Fix, Stage},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
     error::Doing,
     host::{fs, process::Process, watch},
-    text::{self, Period, human},
+    text::{self, human},
 };
 
 /// How long a lock may be in use by a command that came and went between two looks, or that we cannot see.
@@ -46,23 +46,23 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     of_repository(cx, observe)
 }
 
-fn observe(cx: &Context) -> Result<Outcome> {
+fn observe(cx: &Context) -> Result<Finding> {
     let repository = Repository::of(cx)?;
     let mut locks = locks(repository)?;
     std::thread::sleep(locks.iter().map(|lock| MOMENT.saturating_sub(lock.age())).max().unwrap_or_default());
     locks.retain(Lock::stands);
-    let Some(age) = locks.iter().map(Lock::age).min() else { return Ok(Outcome::pass("No lock is left behind.")) };
+    let Some(age) = locks.iter().map(Lock::age).min() else { return Ok(Finding::pass("No lock is left behind.")) };
     let names = text::some_of(&locks.iter().map(|lock| cx.show(&lock.path)).collect::<Vec<_>>(), 3);
     if let Some(holder) = holder(repository, &locks) {
-        return Ok(Outcome::warn(format!("git cannot write while {names} is there, and {holder} may be holding it."))
+        return Ok(Finding::warn(format!("git cannot write while {names} is there, and {holder} may be holding it."))
             .advice("let that process finish, or end it"));
     }
     let since = human(Duration::from_secs(age.as_secs().max(1)));
     let message = format!("git would stop with \"File exists\": {names} has been there for {since}, with no holder.");
     let fix = Fix::perform(Release { names, repository, locks });
     // A holder in another container, or on another client of the file system, is out of sight.
-    let abandoned = age >= cx.profile.setting::<Period>("git.lock", "stale")?.0;
-    Ok(Outcome::fail(message).fix(if abandoned { fix } else { fix.disposable() }))
+    let abandoned = age >= cx.profile.setting(&settings::git_lock::STALE)?.0;
+    Ok(Finding::fail(message).fix(if abandoned { fix } else { fix.disposable() }))
 }
 
 /// Only git's own, since other tools keep theirs in the same folder.

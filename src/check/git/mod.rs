@@ -14,7 +14,7 @@ mod signing;
 
 use std::path::{Path, PathBuf};
 
-use super::{Check, Context, Outcome, Probe};
+use super::{Cache, Check, CheckId, Context, Finding, Probe};
 use crate::{
     Result,
     change::{Edit, Format},
@@ -26,19 +26,20 @@ use crate::{
 };
 
 pub const CHECKS: &[Check] = &[
-    Check::new("git.responsive", responsive::probes),
-    Check::new("git.identity", identity::probes),
-    Check::new("git.signing", signing::probes),
-    Check::new("git.ownership", ownership::probes),
-    Check::new("git.diff", diff::probes),
-    Check::new("git.prompts", prompts::probes),
-    Check::new("git.hooks", hooks::probes),
-    Check::new("git.lock", lock::probes),
+    Check::new(CheckId::GIT_RESPONSIVE, responsive::probes),
+    Check::new(CheckId::GIT_IDENTITY, identity::probes),
+    Check::new(CheckId::GIT_SIGNING, signing::probes),
+    Check::new(CheckId::GIT_OWNERSHIP, ownership::probes),
+    Check::new(CheckId::GIT_DIFF, diff::probes),
+    Check::new(CheckId::GIT_PROMPTS, prompts::probes),
+    Check::new(CheckId::GIT_HOOKS, hooks::probes),
+    Check::new(CheckId::GIT_LOCK, lock::probes),
 ];
 
 /// The git on the run's PATH. Its servers' environments are judged with that one too.
 fn program(cx: &Context) -> Option<&'static Path> {
-    cx.once("git", || -> Option<PathBuf> { cx.launch.env.which("git", Path::new("/")) }).as_deref()
+    static GIT: Cache<Option<PathBuf>> = Cache::new();
+    cx.cached(&GIT, (), || cx.launch.env.which("git", Path::new("/"))).as_deref()
 }
 
 fn has_git(cx: &Context) -> bool {
@@ -62,6 +63,7 @@ fn ask(cx: &Context, env: &Env, arguments: &[&str]) -> Result<Output> {
 
 /// As git sees it: its search passes over an empty `.git`, such as a sandbox leaves, and stops at a mount point.
 fn in_repository(cx: &Context) -> bool {
+    static IN_REPOSITORY: Cache<bool> = Cache::new();
     let find = || {
         let workspace = fs::canonical(&cx.launch.workspace);
         let (own, crosses) = (fs::device(&workspace), cx.launch.env.get("GIT_DISCOVERY_ACROSS_FILESYSTEM").is_some());
@@ -72,28 +74,28 @@ fn in_repository(cx: &Context) -> bool {
         let mut searched = workspace.ancestors().take_while(|folder| crosses || fs::device(folder) == own);
         searched.any(|folder| is_repository(&folder.join(".git")))
     };
-    *cx.once("in a repository", find)
+    *cx.cached(&IN_REPOSITORY, (), find)
 }
 
 /// A probe of the workspace, which rests on git's being there and answering.
-fn probe(cx: &Context, run: impl FnOnce() -> Result<Outcome> + Send + 'static) -> Probe {
+fn probe(cx: &Context, run: impl FnOnce() -> Result<Finding> + Send + 'static) -> Probe {
     let workspace = cx.workspace_name();
     Probe::new(&workspace, run)
         .in_workspace(cx)
-        .explained_by("program", "git")
-        .explained_by("git.responsive", &workspace)
+        .explained_by(CheckId::PROGRAM, "git")
+        .explained_by(CheckId::GIT_RESPONSIVE, &workspace)
 }
 
 /// The one probe of a check on git's settings, if the run is likely to use git at all.
-fn of_settings(cx: &'static Context, judge: fn(&'static Context) -> Result<Outcome>) -> Result<Vec<Probe>> {
+fn of_settings(cx: &'static Context, judge: fn(&'static Context) -> Result<Finding>) -> Result<Vec<Probe>> {
     let used = has_git(cx) && (in_repository(cx) || cx.agents().next().is_some());
     Ok(Vec::from_iter(used.then(|| probe(cx, move || judge(cx)))))
 }
 
 /// The one probe of a check on the workspace's repository, if there is one.
-fn of_repository(cx: &'static Context, judge: fn(&'static Context) -> Result<Outcome>) -> Result<Vec<Probe>> {
+fn of_repository(cx: &'static Context, judge: fn(&'static Context) -> Result<Finding>) -> Result<Vec<Probe>> {
     let probes = if in_repository(cx) { of_settings(cx, judge)? } else { Vec::new() };
-    Ok(probes.into_iter().map(|probe| probe.needs("git.ownership", cx.workspace_name())).collect())
+    Ok(probes.into_iter().map(|probe| probe.needs(CheckId::GIT_OWNERSHIP, cx.workspace_name())).collect())
 }
 
 /// Sets a key in the one file that every process with this HOME reads.

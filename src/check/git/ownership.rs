@@ -9,7 +9,7 @@ use crate::{
     Result,
     agent::Launch,
     change::{Edit, Fix, Format},
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe},
     host::{fs, watch},
     text,
 };
@@ -29,7 +29,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     };
     let probe = Probe::new(cx.workspace_name(), observe).in_workspace(cx);
     // Only one of the two may explain the other, or neither would be reported.
-    Ok(vec![if may_be_refused(cx) { probe } else { probe.explained_by("git.responsive", cx.workspace_name()) }])
+    Ok(vec![if may_be_refused(cx) { probe } else { probe.explained_by(CheckId::GIT_RESPONSIVE, cx.workspace_name()) }])
 }
 
 /// Whether git could refuse the repository for its owner. A linked worktree's `.git` points to one that we do not see.
@@ -55,7 +55,7 @@ fn rests_on_sudo(cx: &Context) -> Result<bool> {
     Ok(plain != cx.launch.env && !ask(cx, &plain, &["rev-parse", "--git-dir"])?.ok())
 }
 
-fn refused(cx: &Context, under_sudo: bool) -> Result<Outcome> {
+fn refused(cx: &Context, under_sudo: bool) -> Result<Finding> {
     let top = top(cx);
     let message = format!(
         "{} would stop with \"detected dubious ownership\": {} belongs to {}.",
@@ -67,11 +67,11 @@ fn refused(cx: &Context, under_sudo: bool) -> Result<Outcome> {
     let edit = Edit::item(&file, Format::Git, &["safe", "directory"], &top.to_string_lossy());
     let fix = Fix::safe(format!("add {} to safe.directory in ~/.gitconfig", top.display()), [edit]);
     // It lets the owner's hooks and settings run commands as this user, which only the profile can vouch for.
-    Ok(Outcome::fail_if(!under_sudo, message).fix(if cx.launch.workspace_named { fix } else { fix.disposable() }))
+    Ok(Finding::fail_if(!under_sudo, message).fix(if cx.launch.workspace_named { fix } else { fix.disposable() }))
 }
 
 /// One `sudo git commit` is enough to leave a folder of objects that the owner cannot add to.
-fn writable(cx: &Context, repository: &Repository) -> Result<Outcome> {
+fn writable(cx: &Context, repository: &Repository) -> Result<Finding> {
     let Repository { top, own, common, .. } = repository;
     let mut folders = vec![top.clone(), own.clone(), common.join("objects"), common.join("refs/heads")];
     if !cx.launch.user.is_root() {
@@ -81,12 +81,12 @@ fn writable(cx: &Context, repository: &Repository) -> Result<Outcome> {
     let refusal = |folder| watch::on("a look-up", folder, || access(folder, AccessFlags::W_OK)).err();
     let mut refusals = folders.iter().filter_map(|folder| Some((folder, refusal(folder.as_path())?)));
     Ok(match refusals.find(|(_, why)| matches!(why, nix::Error::EACCES | nix::Error::EROFS | nix::Error::EPERM)) {
-        None => Outcome::pass("git accepts the repository, and may write to it."),
+        None => Finding::pass("git accepts the repository, and may write to it."),
         Some((folder, why)) => {
             let (user, top) = (&cx.launch.user.name, top.to_string_lossy());
             let message =
                 format!("Edits or commits would fail: {user} cannot write in {} ({}).", cx.show(folder), why.desc());
-            Outcome::fail_if(cx.launch.workspace_named, message).advice(match why {
+            Finding::fail_if(cx.launch.workspace_named, message).advice(match why {
                 nix::Error::EROFS => "mount it read-write, or work in a clone".into(),
                 _ => format!("sudo chown -R {} {}", text::shell_word(user), text::shell_word(&top)),
             })

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{config::Config, of_settings};
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
     host::fs,
     text,
 };
@@ -23,18 +23,18 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     of_settings(cx, observe)
 }
 
-fn observe(cx: &Context) -> Result<Outcome> {
+fn observe(cx: &Context) -> Result<Finding> {
     let config = Config::of(cx)?;
-    let terminal = cx.profile.stated("git.prompts", "terminal")? == Some(true);
+    let terminal = cx.profile.setting(&settings::git_prompts::TERMINAL)?;
     let prompts = [pager(cx, config), editor(cx, config), sequence_editor(cx, config), credentials(cx, config)];
     let prompts: Vec<_> = prompts.into_iter().flatten().filter(|prompt| terminal || !prompt.is_default).collect();
     if prompts.is_empty() {
-        return Ok(Outcome::pass("Nothing is set that would have git wait for a person."));
+        return Ok(Finding::pass("Nothing is set that would have git wait for a person."));
     }
     let reasons = text::list(prompts.iter().map(|prompt| &prompt.reason));
     let lead = if terminal { "git would" } else { "Where an agent's commands have a terminal, git would" };
     let cures: Vec<_> = prompts.iter().flat_map(|prompt| prompt.cure).copied().collect();
-    Ok(Outcome::fail_if(terminal, format!("{lead} wait {reasons}.")).fix(cx.give(&cures).disposable()))
+    Ok(Finding::fail_if(terminal, format!("{lead} wait {reasons}.")).fix(cx.give(&cures).disposable()))
 }
 
 /// The first of these variables and keys that is set, with its name. The orders are those in git-var(1).

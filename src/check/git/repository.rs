@@ -3,7 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::ask;
-use crate::{Result, bail, check::Context, host::fs};
+use crate::{
+    Result, bail,
+    check::{Cache, Context},
+    host::fs,
+};
 
 pub struct Repository {
     /// The top of the work tree.
@@ -18,6 +22,7 @@ pub struct Repository {
 impl Repository {
     /// An error quotes git, in English.
     pub fn of(cx: &Context) -> Result<&'static Self> {
+        static REPOSITORY: Cache<Result<Repository>> = Cache::new();
         let find = || -> Result<Self> {
             let env = cx.launch.env.clone().with("LC_ALL", "C");
             let question = ["rev-parse", "--show-cdup", "--git-dir", "--git-common-dir", "--git-path", "hooks"];
@@ -31,7 +36,7 @@ impl Repository {
             // Outside the work tree, as inside `.git`, the first question gets no line.
             Ok(Self { top: paths.next().unwrap_or_else(|| own.clone()), own, common, hooks })
         };
-        cx.once("", find).as_ref().map_err(Clone::clone)
+        cx.try_cached(&REPOSITORY, (), find)
     }
 
     /// Whether a file is the repository's own, and so as little to be trusted as its code.

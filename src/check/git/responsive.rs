@@ -5,12 +5,10 @@ use std::time::Duration;
 use super::{git, has_git, in_repository, ownership::may_be_refused};
 use crate::{
     Result,
-    check::{Context, Outcome, Probe, Status},
+    check::{CheckId, Context, Finding, Probe, Status, settings},
     host::command::{Child, Output},
-    text::{Period, human},
+    text::human,
 };
-
-const ID: &str = "git.responsive";
 
 /// In a partial clone, the search for renames would need the network.
 const QUESTIONS: [&[&str]; 2] = [&["status", "--porcelain", "--no-renames"], &["diff", "--no-renames", "--shortstat"]];
@@ -19,44 +17,44 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if !in_repository(cx) || !has_git(cx) {
         return Ok(Vec::new());
     }
-    let probe = Probe::new(cx.workspace_name(), || observe(cx)).explained_by_any("fs.latency");
-    Ok(vec![if may_be_refused(cx) { probe.explained_by("git.ownership", cx.workspace_name()) } else { probe }])
+    let probe = Probe::new(cx.workspace_name(), || observe(cx)).explained_by_any(CheckId::FS_LATENCY);
+    Ok(vec![if may_be_refused(cx) { probe.explained_by(CheckId::GIT_OWNERSHIP, cx.workspace_name()) } else { probe }])
 }
 
-fn observe(cx: &Context) -> Result<Outcome> {
-    let git = git(cx, &cx.launch.env).timeout(cx.profile.setting::<Period>(ID, "limit")?.0);
+fn observe(cx: &Context) -> Result<Finding> {
+    let git = git(cx, &cx.launch.env).timeout(cx.profile.setting(&settings::git_responsive::LIMIT)?.0);
     let mut running = Vec::new();
     for question in QUESTIONS {
         match git.command(question) {
             Ok(command) => running.push(command.start()?),
             // Its settings are read first, and a git that cannot show those is of no use either.
-            Err(error) => return Ok(Outcome::of_error(Status::Fail, error).advice("try `GIT_TRACE=1 git config -l`")),
+            Err(error) => return Ok(Finding::of_error(Status::Fail, error).advice("try `GIT_TRACE=1 git config -l`")),
         }
     }
     let answers: Vec<_> = running.into_iter().map(Child::finish).collect();
-    Ok(judge(&answers, cx.profile.setting::<Period>(ID, "slow")?.0))
+    Ok(judge(&answers, cx.profile.setting(&settings::git_responsive::SLOW)?.0))
 }
 
-fn judge(answers: &[Output], slow: Duration) -> Outcome {
+fn judge(answers: &[Output], slow: Duration) -> Finding {
     let named = QUESTIONS.iter().map(|question| question[0]).zip(answers);
     let Some((question, answer)) = named.rev().max_by_key(|(_, answer)| (!answer.ok(), answer.took > slow)) else {
-        return Outcome::skip("git was not asked.");
+        return Finding::skip("git was not asked.");
     };
     let trace = format!("see where it waits: GIT_TRACE=1 git {question}");
     if answer.timed_out() {
-        Outcome::fail(format!("`git {question}` {}, so a harness that waits for it would hang.", answer.ending))
+        Finding::fail(format!("`git {question}` {}, so a harness that waits for it would hang.", answer.ending))
             .advice(trace)
     } else if !answer.ok() && wanted_to_fetch(answer) {
-        Outcome::warn(format!("It is a partial clone, and `git {question}` must first fetch from the origin."))
+        Finding::warn(format!("It is a partial clone, and `git {question}` must first fetch from the origin."))
             .advice(format!("run `git {question}` once before the run"))
     } else if !answer.ok() {
-        Outcome::fail(format!("`git {question}` {}.\n{}", answer.ending, answer.last_words()))
+        Finding::fail(format!("`git {question}` {}.\n{}", answer.ending, answer.last_words()))
             .advice("repair the repository, or clone it again")
     } else if answer.took > slow {
-        Outcome::warn(format!("`git {question}` takes {}, and agents run it in every turn.", human(answer.took)))
+        Finding::warn(format!("`git {question}` takes {}, and agents run it in every turn.", human(answer.took)))
             .advice(trace)
     } else {
-        Outcome::pass(format!("`git status` and `git diff` answer in {}.", human(answer.took)))
+        Finding::pass(format!("`git status` and `git diff` answer in {}.", human(answer.took)))
     }
 }
 

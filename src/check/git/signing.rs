@@ -9,9 +9,9 @@ use super::{
 use crate::{
     Result,
     change::Fix,
-    check::{Context, Outcome, Probe, Scratch},
+    check::{Context, Finding, Probe, Scratch, settings},
     host::{command::Output, fs},
-    text::{self, Period},
+    text::{self},
 };
 
 /// Through these a signer could reach a person, whom a headless run does not have.
@@ -21,11 +21,11 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     of_settings(cx, observe)
 }
 
-fn observe(cx: &Context) -> Result<Outcome> {
+fn observe(cx: &Context) -> Result<Finding> {
     let config = Config::of(cx)?;
     let demands = ["commit.gpgsign", "tag.gpgsign"].into_iter().filter_map(|key| config.get(key));
     let demands: Vec<&Setting> = demands.filter(|demand| demand.flag() == Some(true)).collect();
-    let Some(demand) = demands.first() else { return Ok(Outcome::pass("Commits are not signed.")) };
+    let Some(demand) = demands.first() else { return Ok(Finding::pass("Commits are not signed.")) };
     let repository = in_repository(cx).then(|| Repository::of(cx)).transpose()?;
     let mut commands = config.like("gpg.", "program").chain(config.get("gpg.ssh.defaultkeycommand"));
     let is_its_own = |setting: &Setting| {
@@ -33,16 +33,16 @@ fn observe(cx: &Context) -> Result<Outcome> {
         is_relative || repository.is_some_and(|repository| config.is_of(repository, setting))
     };
     if !cx.launch.workspace_named && commands.any(is_its_own) {
-        return Ok(Outcome::skip(
+        return Ok(Finding::skip(
             "The signer is this folder's own, so it is run only once run.workspace names the folder.",
         ));
     }
     if cx.terms.offline && config.get("gpg.format").is_some_and(|format| format.value == "x509") {
-        return Ok(Outcome::skip("An X.509 signer may need the network."));
+        return Ok(Finding::skip("An X.509 signer may need the network."));
     }
     let signed = sign(cx, config, repository.is_some())?;
     if signed.ok() {
-        return Ok(Outcome::pass("A scratch commit was signed, with nobody to ask."));
+        return Ok(Finding::pass("A scratch commit was signed, with nobody to ask."));
     }
     let of_commits = demand.key == "commit.gpgsign";
     let said = text::excerpt(&signed.stderr, 8);
@@ -55,7 +55,7 @@ fn observe(cx: &Context) -> Result<Outcome> {
         signed.ending,
         said[said.len().saturating_sub(2)..].join("\n"),
     );
-    Ok(Outcome::fail_if(of_commits, message)
+    Ok(Finding::fail_if(of_commits, message)
         .fix(Fix::all(demands.iter().map(|demand| demand.change(cx, Some("false"))))))
 }
 
@@ -80,5 +80,5 @@ fn sign(cx: &Context, config: &Config, in_repository: bool) -> Result<Output> {
     let mut words: Vec<&str> = stand_ins.collect();
     words.extend(["commit-tree", "-S", "-m", "preflight", &tree]);
     let commit = git(cx, &env).command(&words)?;
-    commit.timeout(cx.profile.setting::<Period>("git.signing", "limit")?.0).run()
+    commit.timeout(cx.profile.setting(&settings::git_signing::LIMIT)?.0).run()
 }

@@ -3,12 +3,10 @@
 use super::cgroups;
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
     host::hardware,
     text,
 };
-
-const ID: &str = "host.cpu";
 
 /// `nproc` obeys the first, and so does every `make -j$(nproc)`. `os.cpu_count()` obeys the second, from Python 3.13.
 const COUNTS: [&str; 4] = ["OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "PYTEST_XDIST_AUTO_NUM_WORKERS", "GOMAXPROCS"];
@@ -17,7 +15,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(vec![Probe::new("cores", || observe(cx))])
 }
 
-fn observe(cx: &Context) -> Result<Outcome> {
+fn observe(cx: &Context) -> Result<Finding> {
     let online = hardware::online_cores();
     let allowed = hardware::allowed_cores();
     let (share, bound) = match cgroups(cx).cpu_quota()? {
@@ -25,20 +23,20 @@ fn observe(cx: &Context) -> Result<Outcome> {
         _ if allowed < online => (allowed as f64, "its CPU affinity"),
         _ => (allowed as f64, "the machine"),
     };
-    let (usable, needed) = (share.ceil() as usize, cx.profile.stated::<usize>(ID, "cores")?.unwrap_or(0));
+    let (usable, needed) = (share.ceil() as usize, cx.profile.stated(&settings::host_cpu::CORES)?.unwrap_or(0));
     let has = format!("{bound} gives the run {share} of {}", text::count(online, "core"));
     if share < needed as f64 {
-        return Ok(Outcome::fail(format!("Tests could time out: {has}, and the profile asks for {needed}."))
+        return Ok(Finding::fail(format!("Tests could time out: {has}, and the profile asks for {needed}."))
             .advice("give the run more cores, or lengthen its timeouts"));
     }
     let is_told =
         cx.launch.env.get(COUNTS[0]).and_then(|told| told.parse().ok()).is_some_and(|told: usize| told <= usable);
     if usable * 2 > online || is_told {
-        return Ok(Outcome::pass(text::sentence(&has)));
+        return Ok(Finding::pass(text::sentence(&has)));
     }
     let usable = usable.to_string();
     // Those that are set already are somebody's choice, unless it is the one that was just found too high.
     let unset = COUNTS.into_iter().filter(|&name| name == COUNTS[0] || cx.launch.env.get(name).is_none());
     let fix = cx.give(&unset.map(|name| (name, usable.as_str())).collect::<Vec<_>>());
-    Ok(Outcome::warn(format!("Builds and tests could crawl: {has}, but tools would start {online} threads.")).fix(fix))
+    Ok(Finding::warn(format!("Builds and tests could crawl: {has}, but tools would start {online} threads.")).fix(fix))
 }

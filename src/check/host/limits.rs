@@ -12,12 +12,10 @@ use procfs::{Current, LoadAverage};
 use super::cgroups;
 use crate::{
     Result, bail,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
     error::Doing,
     host::{capability, cgroup::Allowance, process::Process},
 };
-
-const ID: &str = "host.limits";
 
 /// Below these, an agent and one command barely start. Each stdio server takes three pipes more.
 const FEWEST_FILES: u64 = 64;
@@ -31,20 +29,21 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     ])
 }
 
-fn open_files(cx: &Context) -> Result<Outcome> {
+fn open_files(cx: &Context) -> Result<Finding> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).doing(|| "cannot read the limit on open files")?;
-    let ceiling = cx.profile.setting::<u64>(ID, "hard_files")?;
+    let ceiling = cx.profile.setting(&settings::host_limits::HARD_FILES)?;
     if hard < ceiling && !capability::may_raise_limits() {
-        return Ok(Outcome::fail(format!(
+        return Ok(Finding::fail(format!(
             "A harness could not raise its limit to {ceiling}: the hard limit is {hard}."
         ))
         .advice(format!("raise it: LimitNOFILE={ceiling} in a unit, or `docker run --ulimit nofile={ceiling}`")));
     }
     let servers = cx.agents().map(|agent| agent.servers().iter().filter(|server| server.is_stdio()).count()).max();
-    let least = (FEWEST_FILES + 3 * servers.unwrap_or(0) as u64).max(cx.profile.stated(ID, "files")?.unwrap_or(0));
-    let wanted = least.max(cx.profile.setting(ID, "files")?);
+    let least = (FEWEST_FILES + 3 * servers.unwrap_or(0) as u64)
+        .max(cx.profile.stated(&settings::host_limits::FILES)?.unwrap_or(0));
+    let wanted = least.max(cx.profile.setting(&settings::host_limits::FILES)?);
     if soft >= wanted {
-        return Ok(Outcome::pass(format!("A process may have {soft}.")));
+        return Ok(Finding::pass(format!("A process may have {soft}.")));
     }
     let advice = match hard >= wanted {
         true => format!("start the run after `ulimit -n {wanted}`, or with LimitNOFILE={wanted} in its unit"),
@@ -54,11 +53,11 @@ fn open_files(cx: &Context) -> Result<Outcome> {
     };
     let message =
         format!("Commands could fail with \"Too many open files\": the limit is {soft}, and should be {wanted}.");
-    Ok(Outcome::fail_if(soft < least, message).advice(advice))
+    Ok(Finding::fail_if(soft < least, message).advice(advice))
 }
 
 /// The allowance is the user's across all containers, so only the kernel knows what is left.
-fn inotify() -> Result<Outcome> {
+fn inotify() -> Result<Finding> {
     let tried = Inotify::init(InitFlags::IN_CLOEXEC).and_then(|instance| {
         instance.rm_watch(instance.add_watch("/proc", AddWatchFlags::IN_DELETE_SELF)?)?;
         // Closing waits some 10 ms for the kernel to retire the watch.
@@ -66,22 +65,23 @@ fn inotify() -> Result<Outcome> {
         Ok(())
     });
     let (what, setting) = match tried {
-        Ok(()) => return Ok(Outcome::pass("A file can be watched.")),
+        Ok(()) => return Ok(Finding::pass("A file can be watched.")),
         Err(Errno::EMFILE) => ("instances", "max_user_instances=1024"),
         Err(Errno::ENOSPC) => ("watches", "max_user_watches=524288"),
         Err(why @ (Errno::ENOSYS | Errno::EPERM | Errno::EACCES)) => {
-            return Ok(Outcome::skip(format!("It is not offered here: {}.", why.desc())));
+            return Ok(Finding::skip(format!("It is not offered here: {}.", why.desc())));
         }
         Err(other) => bail!("cannot watch a file: {}", other.desc()),
     };
-    Ok(Outcome::fail(format!(
+    Ok(Finding::fail(format!(
         "An agent or a test runner that watches files would crash: this user has no {what} left."
     ))
     .advice(format!("on the host, run `sudo sysctl fs.inotify.{setting}`, and keep it in /etc/sysctl.d")))
 }
 
-fn processes(cx: &Context) -> Result<Outcome> {
-    let (wanted, stated) = (cx.profile.setting::<u64>(ID, "processes")?, cx.profile.stated(ID, "processes")?);
+fn processes(cx: &Context) -> Result<Finding> {
+    let (wanted, stated) =
+        (cx.profile.setting(&settings::host_limits::PROCESSES)?, cx.profile.stated(&settings::host_limits::PROCESSES)?);
     let group = cgroups(cx).tasks()?.map(|tasks| (tasks, "the control group's pids.max"));
     let own = own_allowance(cx, wanted).map(|tasks| (tasks, "`ulimit -u`"));
     // preflight's own threads and children will be gone.
@@ -91,10 +91,10 @@ fn processes(cx: &Context) -> Result<Outcome> {
         Some((left, limit, bound)) if left < wanted => {
             let message =
                 format!("`fork` could fail: {bound} allows {limit} processes and threads, and {left} are left.");
-            Outcome::fail_if(left < stated.unwrap_or(FEWEST_TASKS), message)
+            Finding::fail_if(left < stated.unwrap_or(FEWEST_TASKS), message)
                 .advice("raise it: TasksMax= or LimitNPROC= in a unit, or `docker run --pids-limit`")
         }
-        _ => Outcome::pass(format!("At least {wanted} more can start.")),
+        _ => Finding::pass(format!("At least {wanted} more can start.")),
     })
 }
 

@@ -6,11 +6,9 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::cgroups;
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
     host::{Command, Env, cgroup::Allowance, hardware},
 };
-
-const ID: &str = "host.memory";
 
 /// Set aside for each worker's agent, which lives under the same limit as its task.
 const AGENT: ByteSize = ByteSize::mb(200);
@@ -31,10 +29,10 @@ struct Demand {
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let observe = || {
         let demand = Demand {
-            task: cx.profile.setting(ID, "task")?,
-            workers: cx.profile.setting(ID, "workers")?,
-            headroom: cx.profile.setting(ID, "headroom")?,
-            stated: cx.profile.stated::<ByteSize>(ID, "task")?.is_some(),
+            task: cx.profile.setting(&settings::host_memory::TASK)?,
+            workers: cx.profile.setting(&settings::host_memory::WORKERS)?,
+            headroom: cx.profile.setting(&settings::host_memory::HEADROOM)?,
+            stated: cx.profile.states(&settings::host_memory::TASK),
         };
         Ok(judge(&supply(cx)?, &demand))
     };
@@ -58,7 +56,7 @@ fn supply(cx: &Context) -> Result<Supply> {
     Ok(Supply { available: ByteSize(available), bound })
 }
 
-fn judge(Supply { available, bound }: &Supply, demand: &Demand) -> Outcome {
+fn judge(Supply { available, bound }: &Supply, demand: &Demand) -> Finding {
     let total = |task: u64| ByteSize(task.saturating_add(AGENT.0).saturating_mul(demand.workers));
     let (least, ample) = (total(demand.task.0), total(demand.task.0.saturating_mul(demand.headroom)));
     let has = format!("{} is available {bound}", available.display().si());
@@ -70,27 +68,27 @@ fn judge(Supply { available, bound }: &Supply, demand: &Demand) -> Outcome {
             format!("{} workers need", demand.workers)
         };
         let message = format!("A task could be killed with status 137: {has}, and {who} {}.", least.display().si());
-        Outcome::fail_if(demand.stated || *available < AGENT, message).advice(advice)
+        Finding::fail_if(demand.stated || *available < AGENT, message).advice(advice)
     } else if demand.stated && *available < ample {
         let (ample, times) = (ample.display().si(), demand.headroom);
-        Outcome::warn(format!("A spike could get a task killed: {has}, and {times} times the need takes {ample}."))
+        Finding::warn(format!("A spike could get a task killed: {has}, and {times} times the need takes {ample}."))
             .advice(advice)
     } else {
-        Outcome::pass(format!("{has}."))
+        Finding::pass(format!("{has}."))
     }
 }
 
 /// By default systemd stops a whole service when the kernel kills any one of its processes.
-fn oom_policy(env: &Env, unit: &str, manager: &str) -> Result<Outcome> {
+fn oom_policy(env: &Env, unit: &str, manager: &str) -> Result<Finding> {
     let question = [manager, "show", "--property=OOMPolicy", "--value", "--", unit];
     let asked = Command::new("systemctl", env).args(question).run()?.in_time()?;
     Ok(match asked.text().as_str() {
-        policy @ ("stop" | "kill") => Outcome::warn(format!(
+        policy @ ("stop" | "kill") => Finding::warn(format!(
             "One process that runs out of memory would end every session: OOMPolicy is `{policy}`."
         ))
         .advice(format!("set OOMPolicy=continue with `systemctl {manager} edit {unit}`, and restart it")),
-        "continue" => Outcome::pass("It carries on when one of its processes is killed for memory."),
-        _ => Outcome::skip("systemd did not name its policy."),
+        "continue" => Finding::pass("It carries on when one of its processes is killed for memory."),
+        _ => Finding::skip("systemd did not name its policy."),
     })
 }
 

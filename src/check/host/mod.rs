@@ -5,16 +5,17 @@ mod limits;
 mod memory;
 mod reaper;
 
-use super::{Check, Context};
+use super::{Cache, Check, CheckId, Context};
 use crate::host::cgroup::Cgroups;
 
 pub const CHECKS: &[Check] = &[
-    Check::new("host.limits", limits::probes),
-    Check::new("host.memory", memory::probes),
-    Check::new("host.cpu", cpu::probes),
-    Check::new("host.reaper", reaper::probes),
+    Check::new(CheckId::HOST_LIMITS, limits::probes),
+    Check::new(CheckId::HOST_MEMORY, memory::probes),
+    Check::new(CheckId::HOST_CPU, cpu::probes),
+    Check::new(CheckId::HOST_REAPER, reaper::probes),
 ];
 
 fn cgroups(cx: &Context) -> &'static Cgroups {
-    cx.once("", Cgroups::current)
+    static CGROUPS: Cache<Cgroups> = Cache::new();
+    cx.cached(&CGROUPS, (), Cgroups::current)
 }

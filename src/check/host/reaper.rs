@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::process::{self, Process},
     text,
 };
@@ -20,26 +20,26 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 /// Some sound inits collect only every few seconds, so an orphan is made only where there is cause for doubt.
-fn observe(cx: &Context) -> Result<Outcome> {
-    let Some(init) = Process::find(1) else { return Ok(Outcome::skip("It is hidden from this user.")) };
+fn observe(cx: &Context) -> Result<Finding> {
+    let Some(init) = Process::find(1) else { return Ok(Finding::skip("It is hidden from this user.")) };
     let zombies = cx.processes().iter().filter(|process| process.parent == 1 && !process.is_running()).count();
     let family = init.name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
     let patience = match () {
         _ if NO_INITS.contains(&family) => Duration::from_millis(100),
         _ if zombies >= HEAP => Duration::from_secs(3),
-        _ => return Ok(Outcome::pass(format!("It is {}, and no zombies pile up under it.", init.name))),
+        _ => return Ok(Finding::pass(format!("It is {}, and no zombies pile up under it.", init.name))),
     };
     let (orphan, started) = (process::orphan()?, Instant::now());
     // Under a subreaper, such as `preflight run`, the orphan never gets to process 1.
     while Process::find(orphan).is_some_and(|orphan| orphan.parent == 1) {
         if started.elapsed() > patience {
             let (name, zombies) = (&init.name, text::count(zombies + 1, "zombie"));
-            return Ok(Outcome::warn(format!(
+            return Ok(Finding::warn(format!(
                 "In a long run `fork` could start to fail: {name} does not collect orphans, and has {zombies} so far."
             ))
             .advice("start the container with `--init`, or the run with `preflight run`, which collects its own"));
         }
         std::thread::sleep(Duration::from_millis(2));
     }
-    Ok(Outcome::pass("An orphan was collected."))
+    Ok(Finding::pass("An orphan was collected."))
 }

@@ -4,7 +4,7 @@ use super::handshake::Handshake;
 use crate::{
     Result,
     agent::{Adjustment, Agent, Offer, Server},
-    check::{Context, Outcome, Probe, agent::unread_rules},
+    check::{Context, Finding, Probe, agent::unread_rules},
     text,
 };
 
@@ -12,7 +12,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.servers().map(|(agent, server)| super::once_greeted(cx, agent, server, judge)).collect())
 }
 
-fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Outcome {
+fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
     // Unless the profile gives the launcher's flags, they may well skip every approval.
     let certain = cx.profile.run.flags.contains_key(&server.agent);
     let offered = handshake.tools.iter().filter(|tool| matches!(agent.offer(server, tool), Offer::Sent { .. }));
@@ -20,10 +20,10 @@ fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake
     if refused.is_empty() && agent.has_unread_rules() {
         return unread_rules(agent);
     } else if refused.is_empty() {
-        return Outcome::pass("Its tools run unasked.");
+        return Finding::pass("Its tools run unasked.");
     }
     let unless = if certain { "" } else { ", unless the launcher skips approvals" };
     let message =
         format!("Calls of {} would be refused{unless}: a headless run has nobody to ask.", text::some_of(&refused, 3));
-    Outcome::fail_if(certain, message).fix(agent.adjust(&server.name, Adjustment::Approve))
+    Finding::fail_if(certain, message).fix(agent.adjust(&server.name, Adjustment::Approve))
 }

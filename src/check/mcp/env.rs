@@ -6,7 +6,7 @@ use crate::{
     Result,
     agent::{Adjustment, Agent, Garbled, Server},
     change::Fix,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     profile::Declaration,
 };
 
@@ -117,15 +117,15 @@ fn repair(agent: &dyn Agent, server: &Server, garbled: &Garbled) -> Need {
     }
 }
 
-fn judge(needs: &[Need]) -> Outcome {
+fn judge(needs: &[Need]) -> Finding {
     let mut unmet: Vec<_> = needs.iter().filter_map(|need| Some((need, need.trouble.as_ref()?))).collect();
     // A doubt waits until the certain faults are cured, so that its fix does not hold theirs back.
     let certain = unmet.iter().any(|(need, _)| need.certain);
     unmet.retain(|(need, _)| need.certain == certain);
     let Some(grade) = unmet.iter().map(|(need, _)| need.fix.grade).min() else {
-        return Outcome::pass("Every variable that it is known to need arrives.");
+        return Finding::pass("Every variable that it is known to need arrives.");
     };
     let lines: Vec<_> = unmet.iter().map(|(need, trouble)| format!("{} {trouble}.", need.variable)).collect();
     let fixes = unmet.iter().map(|(need, _)| need.fix.clone()).filter(|fix| fix.grade == grade);
-    Outcome::fail_if(certain, lines.join("\n")).fix(Fix::all(fixes))
+    Finding::fail_if(certain, lines.join("\n")).fix(Fix::all(fixes))
 }

@@ -13,16 +13,16 @@ mod tools;
 use handshake::Handshake;
 pub use handshake::MOST_SERVERS;
 
-use super::{Check, Context, Outcome, Probe};
+use super::{Check, CheckId, Context, Finding, Probe};
 use crate::agent::{Agent, Server};
 
 pub const CHECKS: &[Check] = &[
-    Check::new("mcp.starts", starts::probes),
-    Check::new("mcp.env", env::probes),
-    Check::new("mcp.tool-timeout", tool_timeout::probes),
-    Check::new("mcp.approval", approval::probes),
-    Check::new("mcp.stdout", stdout::probes),
-    Check::new("mcp.tools", tools::probes),
+    Check::new(CheckId::MCP_STARTS, starts::probes),
+    Check::new(CheckId::MCP_ENV, env::probes),
+    Check::new(CheckId::MCP_TOOL_TIMEOUT, tool_timeout::probes),
+    Check::new(CheckId::MCP_APPROVAL, approval::probes),
+    Check::new(CheckId::MCP_STDOUT, stdout::probes),
+    Check::new(CheckId::MCP_TOOLS, tools::probes),
 ];
 
 /// A probe that judges what a server said. That it said nothing is for `mcp.starts` to report.
@@ -30,12 +30,12 @@ fn once_greeted(
     cx: &'static Context,
     agent: &'static dyn Agent,
     server: &'static Server,
-    judge: fn(&Context, &dyn Agent, &Server, &Handshake) -> Outcome,
+    judge: fn(&Context, &dyn Agent, &Server, &Handshake) -> Finding,
 ) -> Probe {
     let observe = move || {
         Ok(match &handshake::of(cx, server)?.result {
             Ok(handshake) => judge(cx, agent, server, handshake),
-            Err(_) => Outcome::skip("There was no handshake to judge."),
+            Err(_) => Finding::skip("There was no handshake to judge."),
         })
     };
     Probe::new(server.subject(), observe).of_server(cx, server)

@@ -11,7 +11,7 @@ use crate::{
     Result,
     agent::{Adjustment, Agent, Server, Transport},
     change::Fix,
-    check::{Context, Outcome, Probe, Status},
+    check::{CheckId, Context, Finding, Probe, Status},
     text::{self, human},
 };
 
@@ -25,36 +25,36 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |(agent, server): (&'static dyn Agent, &'static Server)| {
         let observe = move || {
             let attempt = handshake::of(cx, server)?;
-            let mut outcome = match &attempt.result {
+            let mut finding = match &attempt.result {
                 Ok(handshake) => judge(agent, server, handshake),
                 Err(trouble) => explain(cx, agent, server, trouble, attempt.in_scratch),
             };
-            if attempt.in_scratch && outcome.status != Status::Skip {
-                outcome.message = format!("{}\n{IN_SCRATCH}", outcome.message.trim_end());
+            if attempt.in_scratch && finding.status != Status::Skip {
+                finding = finding.append(IN_SCRATCH);
             }
-            Ok(outcome)
+            Ok(finding)
         };
         let probe = Probe::new(server.subject(), observe).of_server(cx, server).in_workspace(cx);
         let program = if let Transport::Stdio { command, .. } = &server.transport { command.as_str() } else { "" };
         let secrets = cx.profile.mcp.get(&server.name).into_iter().flat_map(|declared| &declared.secrets);
-        let probe = secrets.fold(probe, |probe, name| probe.explained_by("secret", name));
+        let probe = secrets.fold(probe, |probe, name| probe.explained_by(CheckId::SECRET, name));
         probe
-            .explained_by("mcp.env", server.subject())
-            .explained_by("program", program)
-            .explained_by("shell.path", program)
+            .explained_by(CheckId::MCP_ENV, server.subject())
+            .explained_by(CheckId::PROGRAM, program)
+            .explained_by(CheckId::SHELL_PATH, program)
     };
     Ok(cx.servers().map(probe).collect())
 }
 
-fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble, in_scratch: bool) -> Outcome {
+fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble, in_scratch: bool) -> Finding {
     let (name, limit) = (agent.name(), &server.start_timeout);
     let mut advice = format!("mend the server, or take it out of {name}'s configuration");
     let (status, why) = match trouble {
-        Trouble::Skipped(why) => return Outcome::skip(why),
+        Trouble::Skipped(why) => return Finding::skip(why),
         Trouble::Silent(_, waited, _) if *waited < limit.value => {
             let message =
                 format!("It has not answered after {}, though {name} would wait for {limit}.", human(*waited));
-            return Outcome::new(Status::Unknown, message).advice(advice + ", or raise checks.\"mcp.starts\".patience");
+            return Finding::unknown(message).advice(advice + ", or raise checks.\"mcp.starts\".patience");
         }
         Trouble::Silent(method, _, said) => {
             if let Some(Fetch { command, .. }) = Fetch::of(server) {
@@ -70,14 +70,14 @@ fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble, 
     };
     let obstacle = obstacle::find(cx, server, in_scratch);
     let why = obstacle.as_ref().map_or_else(|| text::sentence(why.trim_end()), |obstacle| obstacle.message.clone());
-    let outcome = Outcome::new(status, format!("{name} would run without its tools. {why}"));
+    let finding = Finding::new(status, format!("{name} would run without its tools. {why}"));
     match obstacle.and_then(|obstacle| obstacle.path) {
-        Some(path) => outcome.fix(agent.adjust(&server.name, Adjustment::Set { variable: "PATH", value: &path })),
-        None => outcome.advice(advice),
+        Some(path) => finding.fix(agent.adjust(&server.name, Adjustment::Set { variable: "PATH", value: &path })),
+        None => finding.advice(advice),
     }
 }
 
-fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Outcome {
+fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
     let (name, took, limit) = (agent.name(), handshake.own_time(), &server.start_timeout);
     let time = human(took);
     let make_room = |wanted: Duration| {
@@ -89,32 +89,32 @@ fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Outcome {
     let floating = Fetch::of(server).and_then(|fetch| fetch.floating);
     match (&server.grace, floating) {
         _ if took >= limit.value => {
-            Outcome::fail(format!("It takes {time} to start, and {name} gives up after {limit}.")).fix(make_room(ample))
+            Finding::fail(format!("It takes {time} to start, and {name} gives up after {limit}.")).fix(make_room(ample))
         }
         (Some(grace), floating) if took > grace.value / 2 => {
             let message =
                 format!("It takes {time} to start, and after {grace} the first request goes out without its tools.");
             // An agent keeps one connection where this makes several, so a remote server may just be in time.
-            Outcome::fail_if(took >= grace.value && server.is_stdio(), message)
+            Finding::fail_if(took >= grace.value && server.is_stdio(), message)
                 .fix(make_room(floating.map_or(ample, |_| COLD_START)))
         }
         (grace, Some(package)) if grace.is_some() || limit.value < COLD_START => {
             let limit = grace.as_ref().unwrap_or(limit);
-            Outcome::warn(format!(
+            Finding::warn(format!(
                 "It may download {package} at any start, and {name} waits only {limit}. Pin a version."
             ))
             .fix(make_room(COLD_START))
         }
         (grace, _) if handshake.took >= grace.as_ref().unwrap_or(limit).value => {
             let (busy, limit) = (human(handshake.took), grace.as_ref().unwrap_or(limit));
-            Outcome::warn(format!(
+            Finding::warn(format!(
                 "It needs {time} to start, but took {busy} with every core busy, and {name} waits only {limit}."
             ))
             .fix(make_room(ample))
         }
         _ if took > limit.value / 2 => {
-            Outcome::warn(format!("It takes {time} to start, and {name} gives up after {limit}.")).fix(make_room(ample))
+            Finding::warn(format!("It takes {time} to start, and {name} gives up after {limit}.")).fix(make_room(ample))
         }
-        _ => Outcome::pass(format!("It starts in {time}, with {}.", text::count(handshake.tools.len(), "tool"))),
+        _ => Finding::pass(format!("It starts in {time}, with {}.", text::count(handshake.tools.len(), "tool"))),
     }
 }

@@ -4,7 +4,7 @@ use super::handshake::Handshake;
 use crate::{
     Result,
     agent::{Agent, Server},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -12,14 +12,14 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(started.map(|(agent, server)| super::once_greeted(cx, agent, server, judge)).collect())
 }
 
-fn judge(_: &Context, agent: &dyn Agent, _: &Server, handshake: &Handshake) -> Outcome {
-    let Some(noise) = &handshake.noise else { return Outcome::pass("It writes nothing but messages.") };
+fn judge(_: &Context, agent: &dyn Agent, _: &Server, handshake: &Handshake) -> Finding {
+    let Some(noise) = &handshake.noise else { return Finding::pass("It writes nothing but messages.") };
     let (name, is_borne) = (agent.name(), agent.bears_noise(noise.late));
     let effect = match is_borne {
         true => format!("{name} passes over it, but such output can break into a reply"),
         false => format!("{name} drops the server for it"),
     };
-    Outcome::fail_if(
+    Finding::fail_if(
         !is_borne,
         format!("Its standard output has a line that is not JSON-RPC. {effect}.\n{}", noise.line),
     )

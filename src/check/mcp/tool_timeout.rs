@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     Result,
     agent::{Adjustment, Agent, Server},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     text::human,
 };
 
@@ -21,21 +21,21 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.servers().map(probe).collect())
 }
 
-fn judge(agent: &dyn Agent, server: &Server, longest_turn: Option<Duration>) -> Outcome {
+fn judge(agent: &dyn Agent, server: &Server, longest_turn: Option<Duration>) -> Finding {
     let limit = &server.tool_timeout;
     if limit.value >= longest_turn.unwrap_or(SHORT) {
-        return Outcome::pass(format!("A tool call may take {}.", human(limit.value)));
+        return Finding::pass(format!("A tool call may take {}.", human(limit.value)));
     }
-    let outcome = match longest_turn {
+    let finding = match longest_turn {
         Some(turn) => {
-            Outcome::fail(format!("Tool calls are cut off after {limit}, but a turn may take {}.", human(turn)))
+            Finding::fail(format!("Tool calls are cut off after {limit}, but a turn may take {}.", human(turn)))
         }
         None if limit.value.is_zero() => {
-            Outcome::fail(format!("Every tool call times out at once: the limit is {limit}."))
+            Finding::fail(format!("Every tool call times out at once: the limit is {limit}."))
         }
-        None => Outcome::warn(format!(
+        None => Finding::warn(format!(
             "Tool calls are cut off after {limit}. Set run.longest_turn to say how long one may take."
         )),
     };
-    outcome.fix(agent.adjust(&server.name, Adjustment::ToolTimeout(longest_turn.unwrap_or(AMPLE))))
+    finding.fix(agent.adjust(&server.name, Adjustment::ToolTimeout(longest_turn.unwrap_or(AMPLE))))
 }

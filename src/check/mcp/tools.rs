@@ -4,7 +4,7 @@ use super::handshake::{self, Handshake};
 use crate::{
     Result,
     agent::{Adjustment, Agent, Offer, Risk, Server},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     text,
 };
 
@@ -19,13 +19,13 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(each.chain(all).collect())
 }
 
-fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Outcome {
+fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
     let (name, mut dropped, mut doubtful) = (agent.name(), Vec::new(), Vec::new());
     for tool in &handshake.tools {
         match agent.offer(server, tool) {
             Offer::Spoils(reason) => {
                 let message = format!("{name} would run without any of its tools, since {} {reason}.", tool.name);
-                return Outcome::fail(message).advice("update or mend the server");
+                return Finding::fail(message).advice("update or mend the server");
             }
             Offer::Dropped(reason) => dropped.push((tool.name.as_str(), reason)),
             Offer::Sent { doubt: Some(reason) } => doubtful.push((tool.name.as_str(), reason)),
@@ -39,29 +39,29 @@ fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake)
     };
     if !doubtful.is_empty() {
         let ((count, lines), names) = (list(&doubtful), doubtful.iter().map(|(tool, _)| *tool).collect::<Vec<_>>());
-        Outcome::warn(format!("Some providers reject every request, even a greeting, for {count}.{lines}"))
+        Finding::warn(format!("Some providers reject every request, even a greeting, for {count}.{lines}"))
             .fix(agent.adjust(&server.name, Adjustment::Hide(&names)))
     } else if !dropped.is_empty() {
         let (count, lines) = list(&dropped);
-        Outcome::warn(format!("{name} will leave out {count}, without a word.{lines}"))
+        Finding::warn(format!("{name} will leave out {count}, without a word.{lines}"))
             .advice("update or mend the server")
     } else {
-        Outcome::pass("Its tools have names and schemas that providers take.")
+        Finding::pass("Its tools have names and schemas that providers take.")
     }
 }
 
-fn count(cx: &Context, agent: &'static dyn Agent, most: usize, risk: Risk) -> Result<Outcome> {
+fn count(cx: &Context, agent: &'static dyn Agent, most: usize, risk: Risk) -> Result<Finding> {
     let mut total = 0;
     for server in agent.servers() {
         let tools = handshake::of(cx, server)?.result.iter().flat_map(|handshake| &handshake.tools);
         total += tools.filter(|tool| matches!(agent.offer(server, tool), Offer::Sent { .. })).count();
     }
     if total <= most {
-        return Ok(Outcome::pass(format!("The servers that answered offer {}.", text::count(total, "tool"))));
+        return Ok(Finding::pass(format!("The servers that answered offer {}.", text::count(total, "tool"))));
     }
     let (certain, name) = (risk == Risk::Certain, agent.name());
     let who = if certain { "Its provider" } else { "Some providers" };
     let message =
         format!("{who} will reject every request: {name}'s servers offer {total} tools, and there is room for {most}.");
-    Ok(Outcome::fail_if(certain, message).advice("keep only the servers and tools that the run needs"))
+    Ok(Finding::fail_if(certain, message).advice("keep only the servers and tools that the run needs"))
 }

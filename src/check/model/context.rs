@@ -4,14 +4,14 @@ use super::served::{self, Served};
 use crate::{
     Result,
     agent::{Agent, Belief, Window},
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
 };
 
 /// What a first turn needs beyond the agent's own instructions.
 const LEAST_ROOM: u64 = 4096;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let stated = cx.profile.stated::<u64>("model.context", "window")?.filter(|window| *window > 0);
+    let stated = cx.profile.stated(&settings::model_context::WINDOW)?.filter(|window| *window > 0);
     let probe = |agent: &'static dyn Agent| {
         let window = agent.window()?;
         let observe = move || {
@@ -24,7 +24,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.agents().filter_map(probe).collect())
 }
 
-fn judge(agent: &dyn Agent, window: &Window, served: Option<Served>, stated: Option<u64>) -> Outcome {
+fn judge(agent: &dyn Agent, window: &Window, served: Option<Served>, stated: Option<u64>) -> Finding {
     let (name, Window { model, first_request, .. }) = (agent.name(), window);
     let least = stated.unwrap_or(0).max(first_request + LEAST_ROOM);
     match served {
@@ -33,19 +33,19 @@ fn judge(agent: &dyn Agent, window: &Window, served: Option<Served>, stated: Opt
                 Some(stated) if tokens < stated => format!("the profile counts on {stated}"),
                 _ => format!("{name}'s own instructions take about {first_request}"),
             };
-            return Outcome::fail(format!("{server} serves {model} with a context of {tokens} tokens, and {need}."))
+            return Finding::fail(format!("{server} serves {model} with a context of {tokens} tokens, and {need}."))
                 .advice(cure);
         }
         Some(Served { tokens: None, server, cure }) if stated.is_none() => {
             let message = format!(
                 "{server} may give {model} as few as 4096 tokens, and cuts a longer prompt in silence. It tells only once the model is loaded."
             );
-            return Outcome::warn(message).advice(cure);
+            return Finding::warn(message).advice(cure);
         }
         _ => {}
     }
     let (believed, belief) = match &window.size {
-        Belief::Known => return Outcome::pass(format!("{name} knows the model's context.")),
+        Belief::Known => return Finding::pass(format!("{name} knows the model's context.")),
         Belief::Told(told) => (told.value, format!("is told of {} tokens ({})", told.value, told.origin)),
         Belief::Guessed(Some(guess)) => (*guess, format!("does not know {model}, and assumes {guess} tokens")),
         Belief::Guessed(None) => (u64::MAX, format!("does not know {model}, and assumes no limit")),
@@ -55,12 +55,12 @@ fn judge(agent: &dyn Agent, window: &Window, served: Option<Served>, stated: Opt
             let message = format!(
                 "A long run will overflow the context of {real} tokens before it is compacted: {name} {belief}."
             );
-            Outcome::fail_if(stated.is_some(), message).fix(agent.set_window(real))
+            Finding::fail_if(stated.is_some(), message).fix(agent.set_window(real))
         }
         None if matches!(window.size, Belief::Guessed(_)) => {
-            Outcome::warn(format!("A long run may overflow the context before it is compacted: {name} {belief}."))
+            Finding::warn(format!("A long run may overflow the context before it is compacted: {name} {belief}."))
                 .advice("give the model's context in checks.\"model.context\".window, and apply")
         }
-        _ => Outcome::pass(format!("{name} {belief}.")),
+        _ => Finding::pass(format!("{name} {belief}.")),
     }
 }

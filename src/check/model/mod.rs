@@ -4,7 +4,7 @@ mod context;
 mod output_cap;
 mod served;
 
-use super::Check;
+use super::{Check, CheckId};
 
 pub const CHECKS: &[Check] =
-    &[Check::new("model.output-cap", output_cap::probes), Check::new("model.context", context::probes)];
+    &[Check::new(CheckId::MODEL_OUTPUT_CAP, output_cap::probes), Check::new(CheckId::MODEL_CONTEXT, context::probes)];

@@ -8,7 +8,7 @@ use crate::{
     agent::Agent,
     change::shell,
     check::{
-        Context, Outcome, Probe,
+        CheckId, Context, Finding, Probe,
         provider::visit::{self, Visit},
     },
     host::{
@@ -20,7 +20,7 @@ use crate::{
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = visit::probes(cx, judge_provider);
-    probes.push(Probe::new("system", || Ok(judge_system(cx))).explained_by_any("package"));
+    probes.push(Probe::new("system", || Ok(judge_system(cx))).explained_by_any(CheckId::PACKAGE));
     Ok(probes)
 }
 
@@ -28,40 +28,40 @@ fn is_filled(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|found| found.is_some_and(|found| found.is_dir() || found.len() > 0))
 }
 
-fn judge_system(cx: &Context) -> Outcome {
+fn judge_system(cx: &Context) -> Finding {
     let env = &cx.launch.env;
     let named = || AUTHORITY_VARIABLES.into_iter().filter_map(|name| Some((name, env.non_empty(name)?)));
     if let Some((name, value)) = named().find(|(_, value)| !std::env::split_paths(value).any(|path| is_filled(&path))) {
         let message =
             format!("${name} names {value}, which is missing or empty, so the programs that read it may trust nobody.");
-        return Outcome::fail_if(cx.agents().next().is_some(), message)
+        return Finding::fail_if(cx.agents().next().is_some(), message)
             .advice(format!("put the file there, or unset {name}"));
     }
     match env.non_empty("SSL_CERT_FILE").is_some() || SYSTEM_BUNDLES.iter().any(|bundle| is_filled(Path::new(bundle))) {
-        true => Outcome::pass("The machine has certificate authorities."),
+        true => Finding::pass("The machine has certificate authorities."),
         false => {
-            Outcome::warn("The machine has no certificate authorities, so git and curl fail over HTTPS as if offline.")
+            Finding::warn("The machine has no certificate authorities, so git and curl fail over HTTPS as if offline.")
                 .advice("install ca-certificates, or declare it under [packages]")
         }
     }
 }
 
-fn judge_provider(cx: &Context, agent: &dyn Agent, visit: &Visit) -> Outcome {
+fn judge_provider(cx: &Context, agent: &dyn Agent, visit: &Visit) -> Finding {
     let message = match &visit.answer {
         Err(Failure { cause: Cause::Certificate, message }) => text::sentence(message),
-        Err(_) => return Outcome::skip("The provider gave no answer."),
-        Ok(_) => return Outcome::pass("No certificate stands in the way of its provider."),
+        Err(_) => return Finding::skip("The provider gave no answer."),
+        Ok(_) => return Finding::pass("No certificate stands in the way of its provider."),
     };
     let variable = visit.endpoint.authority_variables[0];
     match file_that_vouches(agent, visit).filter(|_| agent.env().get(variable).is_none()) {
-        Some(file) => Outcome::fail(format!(
+        Some(file) => Finding::fail(format!(
             "{message}\n{} has the authority, and {} does not look there.",
             file.display(),
             agent.name()
         ))
         .fix(shell::give(&cx.launch.user, &[(variable, &file.to_string_lossy())]).disposable()),
         None => {
-            Outcome::fail(message).advice(format!("name a file with the signing authority's certificate in {variable}"))
+            Finding::fail(message).advice(format!("name a file with the signing authority's certificate in {variable}"))
         }
     }
 }

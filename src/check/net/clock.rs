@@ -6,7 +6,7 @@ use crate::{
     Result,
     agent::Agent,
     check::{
-        Context, Outcome, Probe,
+        Context, Finding, Probe,
         provider::visit::{self, Visit},
     },
     text::human,
@@ -20,16 +20,16 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(visit::probes(cx, judge))
 }
 
-fn judge(_: &Context, _: &dyn Agent, visit: &Visit) -> Outcome {
+fn judge(_: &Context, _: &dyn Agent, visit: &Visit) -> Finding {
     let Some((theirs, ours)) = visit.answer.as_ref().ok().and_then(|answer| answer.clocks) else {
-        return Outcome::skip("The provider did not say the time.");
+        return Finding::skip("The provider did not say the time.");
     };
     let gap = ours.duration_since(theirs).unsigned_abs();
     if gap < NOTICEABLE {
-        return Outcome::pass("The clock agrees with the provider's.");
+        return Finding::pass("The clock agrees with the provider's.");
     }
     let side = if ours > theirs { "ahead of" } else { "behind" };
-    Outcome::fail_if(
+    Finding::fail_if(
         gap >= HARMFUL,
         format!("The clock is {} {side} the provider's, so tokens and signatures may be refused.", human(gap)),
     )

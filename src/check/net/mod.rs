@@ -4,12 +4,12 @@ mod certificates;
 mod clock;
 mod proxy;
 
-use super::Check;
+use super::{Check, CheckId};
 
 pub const CHECKS: &[Check] = &[
-    Check::new("net.proxy", proxy::probes),
-    Check::new("net.certificates", certificates::probes),
-    Check::new("net.clock", clock::probes),
+    Check::new(CheckId::NET_PROXY, proxy::probes),
+    Check::new(CheckId::NET_CERTIFICATES, certificates::probes),
+    Check::new(CheckId::NET_CLOCK, clock::probes),
 ];
 
 /// Each runtime reads some of these, and none reads them all.

@@ -7,7 +7,7 @@ use crate::{
     agent::{Adjustment, Agent, Server, Transport},
     change::{Fix, shell},
     check::{
-        Context, Outcome, Probe, auth,
+        Context, Finding, Probe, auth,
         provider::visit::{self, Visit},
     },
     host::{
@@ -35,7 +35,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             (Some(caught), _) => Probe::judged(&name, caught),
             (None, Some(visit)) => visit,
             (None, None) => {
-                Probe::judged(&name, Outcome::pass("The proxy catches nothing that is meant for this machine."))
+                Probe::judged(&name, Finding::pass("The proxy catches nothing that is meant for this machine."))
             }
         });
         let servers = agent.servers().iter().filter(|server| server.is_stdio());
@@ -55,7 +55,7 @@ fn is_loopback(url: &Url) -> bool {
     }
 }
 
-fn judge_loopback(cx: &Context, agent: &dyn Agent) -> Option<Outcome> {
+fn judge_loopback(cx: &Context, agent: &dyn Agent) -> Option<Finding> {
     let provider = auth::account(cx, agent).endpoint.as_ref().map(|endpoint| &endpoint.base.value);
     let servers = agent
         .servers()
@@ -74,23 +74,23 @@ fn judge_loopback(cx: &Context, agent: &dyn Agent) -> Option<Outcome> {
     };
     // A proxy that is on this machine itself can.
     let is_here = Url::parse(&proxy.url).is_ok_and(|proxy| is_loopback(&proxy));
-    Some(Outcome::fail_if(!is_here, message).fix(fix))
+    Some(Finding::fail_if(!is_here, message).fix(fix))
 }
 
-fn judge_visit(_: &Context, _: &dyn Agent, visit: &Visit) -> Outcome {
+fn judge_visit(_: &Context, _: &dyn Agent, visit: &Visit) -> Finding {
     match &visit.answer {
         Err(Failure { cause: Cause::Proxy, message }) => {
-            Outcome::fail(text::sentence(message)).advice("start the proxy, or correct the variable")
+            Finding::fail(text::sentence(message)).advice("start the proxy, or correct the variable")
         }
-        _ => Outcome::pass("The proxy is not in the way of its provider."),
+        _ => Finding::pass("The proxy is not in the way of its provider."),
     }
 }
 
-fn judge_server(agent: &dyn Agent, server: &Server) -> Outcome {
+fn judge_server(agent: &dyn Agent, server: &Server) -> Finding {
     if has_proxy(&server.env) {
-        return Outcome::pass("It is told of the proxy.");
+        return Finding::pass("It is told of the proxy.");
     }
     let set = PROXIES.iter().chain(&EXEMPTIONS).filter(|name| agent.env().non_empty(name).is_some());
-    Outcome::warn(format!("{} does not pass the proxy variables on, so the server may reach nothing.", agent.name()))
+    Finding::warn(format!("{} does not pass the proxy variables on, so the server may reach nothing.", agent.name()))
         .fix(Fix::all(set.map(|name| agent.adjust(&server.name, Adjustment::Forward(name)))))
 }

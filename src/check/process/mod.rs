@@ -2,6 +2,6 @@
 
 mod stuck;
 
-use super::Check;
+use super::{Check, CheckId};
 
-pub const CHECKS: &[Check] = &[Check::new("process.stuck", stuck::probes).of_machine()];
+pub const CHECKS: &[Check] = &[Check::new(CheckId::PROCESS_STUCK, stuck::probes).of_machine()];

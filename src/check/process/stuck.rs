@@ -8,12 +8,12 @@ use std::{
 
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
     host::{
         mounts::{self, Mount},
         process::{Process, descendants},
     },
-    text::{Period, human},
+    text::human,
 };
 
 const KTHREADD: i32 = 2;
@@ -27,7 +27,7 @@ struct Stuck {
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let lasting = cx.profile.setting::<Period>("process.stuck", "lasting")?.0;
+    let lasting = cx.profile.setting(&settings::process_stuck::LASTING)?.0;
     Ok(vec![Probe::new("processes", move || judge(cx, &watch(cx.processes(), lasting), lasting))])
 }
 
@@ -67,9 +67,9 @@ fn wakings(task: &Process) -> Option<u64> {
     task.status()?.voluntary_ctxt_switches
 }
 
-fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Result<Outcome> {
+fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Result<Finding> {
     if stuck.is_empty() {
-        return Ok(Outcome::pass("None is stuck."));
+        return Ok(Finding::pass("None is stuck."));
     }
     let line = |stuck: &Stuck| {
         let on = stuck.path.as_ref().map(|path| format!(" on {}", path.display())).unwrap_or_default();
@@ -80,7 +80,7 @@ fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Result<Outcome> {
     lines.extend((stuck.len() > 5).then(|| format!("{} more wait likewise.", stuck.len() - 5)));
     let mounts = mounts::all()?;
     let certain = stuck.iter().any(|stuck| !stuck.crawls && shares_a_disk(cx, &mounts, stuck));
-    Ok(Outcome::fail_if(certain, lines.join("\n"))
+    Ok(Finding::fail_if(certain, lines.join("\n"))
         .advice("bring back the disk or mount that it waits on; no signal will end it"))
 }
 

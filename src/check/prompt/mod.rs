@@ -4,6 +4,7 @@ mod mentions;
 mod paths;
 mod size;
 
-use super::Check;
+use super::{Check, CheckId};
 
-pub const CHECKS: &[Check] = &[Check::new(paths::ID, paths::probes), Check::new("prompt.size", size::probes)];
+pub const CHECKS: &[Check] =
+    &[Check::new(CheckId::PROMPT_PATHS, paths::probes), Check::new(CheckId::PROMPT_SIZE, size::probes)];

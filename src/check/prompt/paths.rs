@@ -8,13 +8,12 @@ use std::{
 use super::mentions::{self, Mention};
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe, settings},
     error::Doing,
     host::{fs, watch},
     text::{self, count},
 };
 
-pub const ID: &str = "prompt.paths";
 const LISTED: usize = 10;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -22,8 +21,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.profile.run.prompts.iter().map(probe).collect())
 }
 
-fn examine(cx: &Context, pattern: &str) -> Result<Outcome> {
-    let ignored: Vec<PathBuf> = cx.profile.setting(ID, "ignore")?;
+fn examine(cx: &Context, pattern: &str) -> Result<Finding> {
+    let ignored = cx.profile.setting(&settings::prompt_paths::IGNORE)?;
     let files = matching(cx, pattern)?;
     let (mut seen, mut missing, mut unread) = (HashSet::new(), Vec::new(), Vec::new());
     for file in &files {
@@ -72,26 +71,29 @@ fn is_missing(mention: &Mention) -> bool {
     !(fs::is_visible(path) || mention.quoted.is_some_and(|whole| fs::is_visible(Path::new(whole))) || is_output())
 }
 
-fn judge(files: usize, missing: &[String], unread: &[String]) -> Outcome {
+fn judge(files: usize, missing: &[String], unread: &[String]) -> Finding {
     let abridged = |lines: &[String]| {
         let rest = (lines.len() > LISTED).then(|| format!("  and {} more", lines.len() - LISTED));
         lines.iter().take(LISTED).cloned().chain(rest).map(|line| format!("\n{line}")).collect::<String>()
     };
     if files == 0 {
-        Outcome::warn("No file matches it, so no prompt was read.")
+        Finding::warn("No file matches it, so no prompt was read.")
             .advice("correct run.prompts, which starts from the workspace")
     } else if !missing.is_empty() {
         let paths = count(missing.len(), "path");
-        Outcome::warn(format!(
+        Finding::warn(format!(
             "The model may spend its turns looking for {paths} that it cannot find here:{}{}",
             abridged(missing),
             abridged(unread)
         ))
-        .advice(format!("correct the prompt, create the path, or list it under `ignore` in [checks.\"{ID}\"]"))
+        .advice(format!(
+            "correct the prompt, create the path, or list it under `ignore` in [checks.\"{}\"]",
+            CheckId::PROMPT_PATHS
+        ))
     } else if !unread.is_empty() {
-        Outcome::warn(format!("{} could not be read.{}", count(unread.len(), "prompt"), abridged(unread)))
+        Finding::warn(format!("{} could not be read.{}", count(unread.len(), "prompt"), abridged(unread)))
             .advice("save each prompt as readable UTF-8, or narrow run.prompts")
     } else {
-        Outcome::pass(format!("Every absolute path in {} exists.", count(files, "prompt")))
+        Finding::pass(format!("Every absolute path in {} exists.", count(files, "prompt")))
     }
 }

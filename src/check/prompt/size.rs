@@ -3,7 +3,7 @@
 use super::paths::matching;
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{CheckId, Context, Finding, Probe},
     host::fs,
     text,
 };
@@ -13,26 +13,26 @@ const PAGES: u64 = 32;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |pattern: &'static String| {
-        Probe::new(pattern, || measure(cx, pattern)).in_workspace(cx).explained_by(super::paths::ID, pattern)
+        Probe::new(pattern, || measure(cx, pattern)).in_workspace(cx).explained_by(CheckId::PROMPT_PATHS, pattern)
     };
     Ok(cx.profile.run.prompts.iter().map(probe).collect())
 }
 
-fn measure(cx: &Context, pattern: &str) -> Result<Outcome> {
+fn measure(cx: &Context, pattern: &str) -> Result<Finding> {
     let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096);
     let limit = PAGES * page as u64;
     let files = matching(cx, pattern)?;
     if files.is_empty() {
-        return Ok(Outcome::skip("No file matches it."));
+        return Ok(Finding::skip("No file matches it."));
     }
     let long = files.iter().filter(|file| matches!(fs::metadata(file), Ok(Some(found)) if found.len() >= limit));
     let long: Vec<_> = long.map(|file| cx.show(file.strip_prefix(&cx.launch.workspace).unwrap_or(file))).collect();
     if long.is_empty() {
-        return Ok(Outcome::pass("Each prompt fits in one argument."));
+        return Ok(Finding::pass("Each prompt fits in one argument."));
     }
     let (names, limit) = (text::some_of(&long, 3), limit >> 10);
     let message = format!(
         "As an argument, {names} would stop the start with \"Argument list too long\": the limit is {limit} KiB."
     );
-    Ok(Outcome::warn(message).advice("pass prompts on standard input, or in a file"))
+    Ok(Finding::warn(message).advice("pass prompts on standard input, or in a file"))
 }

@@ -4,7 +4,9 @@ mod rate_limit;
 mod reachable;
 pub mod visit;
 
-use super::Check;
+use super::{Check, CheckId};
 
-pub const CHECKS: &[Check] =
-    &[Check::new("provider.reachable", reachable::probes), Check::new("provider.rate-limit", rate_limit::probes)];
+pub const CHECKS: &[Check] = &[
+    Check::new(CheckId::PROVIDER_REACHABLE, reachable::probes),
+    Check::new(CheckId::PROVIDER_RATE_LIMIT, rate_limit::probes),
+];

@@ -6,7 +6,7 @@ use super::visit::{self, Answer, Visit};
 use crate::{
     Result,
     agent::Agent,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     text::human,
 };
 
@@ -17,18 +17,18 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(visit::probes(cx, judge))
 }
 
-fn judge(_: &Context, _: &dyn Agent, visit: &Visit) -> Outcome {
+fn judge(_: &Context, _: &dyn Agent, visit: &Visit) -> Finding {
     match &visit.answer {
         Ok(Answer { status: status @ (402 | 429), words, retry_after, .. }) => {
             let wait = retry_after.map(|wait| format!(" for another {}", human(wait))).unwrap_or_default();
             let message = format!("The provider turns requests away{wait}, with HTTP {status}.\n{words}");
-            Outcome::fail_if(retry_after.is_none_or(|wait| wait > RIDDEN_OUT), message)
+            Finding::fail_if(retry_after.is_none_or(|wait| wait > RIDDEN_OUT), message)
                 .advice("wait, raise the account's limit, or share it through `preflight quota run`")
         }
-        Ok(answer) if answer.is_as_expected() => Outcome::pass("The provider is not turning requests away."),
-        Ok(Answer { status, .. }) => Outcome::skip(format!(
+        Ok(answer) if answer.is_as_expected() => Finding::pass("The provider is not turning requests away."),
+        Ok(Answer { status, .. }) => Finding::skip(format!(
             "HTTP {status} shows nothing of its limits; `provider.reachable` judges that answer."
         )),
-        Err(_) => Outcome::skip("The provider gave no answer."),
+        Err(_) => Finding::skip("The provider gave no answer."),
     }
 }

@@ -7,8 +7,9 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use crate::{
     Result,
     agent::{Agent, Credential, Endpoint, Origin, Protocol},
-    check::{Context, Outcome, Probe, auth},
+    check::{Cache, Context, Finding, Probe, auth, settings},
     host::http::{Failure, Request, Response},
+    profile::AgentName,
     text,
 };
 
@@ -49,10 +50,11 @@ impl Answer {
 }
 
 /// A probe for each agent whose provider may be contacted.
-pub fn probes(cx: &'static Context, judge: fn(&Context, &dyn Agent, &Visit) -> Outcome) -> Vec<Probe> {
+pub fn probes(cx: &'static Context, judge: fn(&Context, &dyn Agent, &Visit) -> Finding) -> Vec<Probe> {
+    static VISITS: Cache<Visit, AgentName> = Cache::new();
     let probe = |agent: &'static dyn Agent| {
         let endpoint = endpoint(cx, agent).ok()?;
-        let observe = move || Ok(judge(cx, agent, cx.once(agent.name(), || visit(cx, agent, endpoint))));
+        let observe = move || Ok(judge(cx, agent, cx.cached(&VISITS, agent.name(), || visit(cx, agent, endpoint))));
         Some(Probe::new(agent.name(), observe).of_agent(agent.name()))
     };
     cx.agents().filter_map(probe).collect()
@@ -62,7 +64,7 @@ pub fn probes(cx: &'static Context, judge: fn(&Context, &dyn Agent, &Visit) -> O
 pub fn endpoint(cx: &Context, agent: &dyn Agent) -> Result<&'static Endpoint, &'static str> {
     let account = auth::account(cx, agent);
     let endpoint = account.endpoint.as_ref().ok_or("Its provider's address is not known.")?;
-    let may_guess = cx.profile.stated("provider.reachable", "default_address") == Ok(Some(true));
+    let may_guess = cx.profile.setting(&settings::provider_reachable::DEFAULT_ADDRESS) == Ok(true);
     let key = if let Credential::Key(key) = &account.credential { Some(&key.secret.origin) } else { None };
     match &endpoint.base.origin {
         _ if cx.terms.offline => Err("--offline was given."),

@@ -9,7 +9,7 @@ use crate::{
     Result,
     agent::Transport,
     change::{Action, Fix, Stage},
-    check::{Context, Outcome, Probe, Status},
+    check::{Context, Finding, Probe, Status, settings},
     host::fs,
     kitsoki::{Config, StateFile},
     text,
@@ -20,12 +20,12 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut files = BTreeMap::new();
     for folder in working_folders(cx)? {
         let config = Config::read(&folder).unwrap_or_else(|error| {
-            probes.push(Probe::judged(cx.show(&folder), Outcome::of_error(Status::Unknown, error)));
+            probes.push(Probe::judged(cx.show(&folder), Finding::of_error(Status::Unknown, error)));
             Config::default()
         });
         probes.extend(config.oversized_reserves().map(|(profile, message)| {
-            let outcome = Outcome::warn(message).advice("lower reserve_tokens, or raise tokens_per_window");
-            Probe::judged(format!("kitsoki/{profile}"), outcome)
+            let finding = Finding::warn(message).advice("lower reserve_tokens, or raise tokens_per_window");
+            Probe::judged(format!("kitsoki/{profile}"), finding)
         }));
         for path in config.state_paths().map(|path| folder.join(path).components().collect::<PathBuf>()) {
             let file = StateFile { path: path.clone(), config: config.clone() };
@@ -40,7 +40,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 /// Kitsoki finds its configuration and its state from its working folder.
 fn working_folders(cx: &Context) -> Result<BTreeSet<PathBuf>> {
-    let named: Vec<PathBuf> = cx.profile.stated("quota.state", "kitsoki_folders")?.unwrap_or_default();
+    let named: Vec<PathBuf> = cx.profile.stated(&settings::quota_state::KITSOKI_FOLDERS)?.unwrap_or_default();
     let of_servers =
         cx.servers().filter(|(_, server)| server.trusted).filter_map(|(_, server)| match &server.transport {
             Transport::Stdio { command, folder, .. }
@@ -57,22 +57,22 @@ fn working_folders(cx: &Context) -> Result<BTreeSet<PathBuf>> {
     Ok(folders.map(|folder| fs::canonical(&cx.launch.workspace.join(folder))).collect())
 }
 
-fn judge(cx: &Context, file: StateFile) -> Result<Outcome> {
+fn judge(cx: &Context, file: StateFile) -> Result<Finding> {
     let bytes = fs::read(&file.path)?.unwrap_or_default();
     let faults = file.inspect(&bytes).faults;
     if faults.is_empty() {
-        return Ok(Outcome::pass("Kitsoki's limiter can admit calls."));
+        return Ok(Finding::pass("Kitsoki's limiter can admit calls."));
     }
     let messages: Vec<_> = faults.iter().take(5).map(|fault| fault.message.as_str()).collect();
     let mut message = messages.join("\n");
     if faults.len() > 5 {
         message += &format!("\nIt has {}.", text::count(faults.len() - 5, "more fault"));
     }
-    let outcome = Outcome::fail_if(faults.iter().any(|fault| fault.in_use), message);
+    let finding = Finding::fail_if(faults.iter().any(|fault| fault.in_use), message);
     if !file.is_kitsokis(&bytes) {
-        return Ok(outcome.advice("correct state_path in Kitsoki's configuration, or remove the file"));
+        return Ok(finding.advice("correct state_path in Kitsoki's configuration, or remove the file"));
     }
-    Ok(outcome.fix(Fix::perform(Repair { shown: cx.show(&file.path), file })))
+    Ok(finding.fix(Fix::perform(Repair { shown: cx.show(&file.path), file })))
 }
 
 struct Repair {

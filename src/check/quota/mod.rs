@@ -3,10 +3,10 @@
 mod kitsoki;
 mod own;
 
-use super::{Check, Context, Probe};
+use super::{Check, CheckId, Context, Probe};
 use crate::Result;
 
-pub const CHECKS: &[Check] = &[Check::new("quota.state", probes)];
+pub const CHECKS: &[Check] = &[Check::new(CheckId::QUOTA_STATE, probes)];
 
 fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = own::probes(cx);

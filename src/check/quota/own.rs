@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     Result,
     change::{Action, Fix, Stage},
-    check::{Context, Outcome, Probe, Status},
+    check::{CheckId, Context, Finding, Probe, Status},
     quota::{Flaw, Health, Quota},
     text::human,
 };
@@ -14,8 +14,8 @@ pub fn probes(cx: &'static Context) -> Vec<Probe> {
     let mut probes = Vec::new();
     for (name, settings) in &cx.profile.quota {
         let store =
-            Probe::new(name, move || Ok(examine(cx, name).unwrap_or_else(|e| Outcome::of_error(Status::Fail, e))));
-        probes.push(settings.password.iter().fold(store, |probe, secret| probe.explained_by("secret", secret)));
+            Probe::new(name, move || Ok(examine(cx, name).unwrap_or_else(|e| Finding::of_error(Status::Fail, e))));
+        probes.push(settings.password.iter().fold(store, |probe, secret| probe.explained_by(CheckId::SECRET, secret)));
         probes.extend(shortest_timeout(cx).map(|(timer, limit)| {
             Probe::judged(format!("{name}/max_wait"), judge_wait(name, settings.max_wait(), &timer, limit))
         }));
@@ -23,30 +23,30 @@ pub fn probes(cx: &'static Context) -> Vec<Probe> {
     probes
 }
 
-fn examine(cx: &Context, name: &str) -> Result<Outcome> {
+fn examine(cx: &Context, name: &str) -> Result<Finding> {
     if cx.terms.offline && cx.profile.quota[name].store.is_some() {
-        return Ok(Outcome::skip("Its store is not contacted with --offline."));
+        return Ok(Finding::skip("Its store is not contacted with --offline."));
     }
     let quota = cx.profile.quota_builder(name, &cx.launch.env)?.on_notice(|_| {}).open()?;
     Ok(match quota.health()? {
         Health::Locked(process) => {
-            Outcome::fail(format!("Every call would wait in vain: {process} is stopped, and has the state locked."))
+            Finding::fail(format!("Every call would wait in vain: {process} is stopped, and has the state locked."))
                 .advice(format!("kill -CONT {}, or preflight quota reset {name}", process.pid))
         }
         Health::Flawed(flaw @ Flaw::Newer(_)) => {
-            Outcome::fail(format!("Every call would be refused: the state {}.", flaw.describe()))
+            Finding::fail(format!("Every call would be refused: the state {}.", flaw.describe()))
                 .advice("upgrade preflight")
         }
-        Health::Flawed(Flaw::OtherBoot) => Outcome::pass("It starts afresh, as after every boot."),
+        Health::Flawed(Flaw::OtherBoot) => Finding::pass("It starts afresh, as after every boot."),
         Health::Flawed(flaw) => {
-            Outcome::warn(format!("Recent usage will be forgotten: the state {}.", flaw.describe()))
+            Finding::warn(format!("Recent usage will be forgotten: the state {}.", flaw.describe()))
                 .fix(Fix::perform(Rebuild(quota)))
         }
         Health::Sound { hold } if hold > quota.settings().max_wait() => {
-            Outcome::warn(format!("Calls would give up waiting: a 429 holds them back for {} more.", human(hold)))
+            Finding::warn(format!("Calls would give up waiting: a 429 holds them back for {} more.", human(hold)))
                 .advice(format!("wait, or if the provider has relented, preflight quota reset {name}"))
         }
-        Health::Sound { .. } => Outcome::pass("Its state is sound."),
+        Health::Sound { .. } => Finding::pass("Its state is sound."),
     })
 }
 
@@ -58,12 +58,12 @@ fn shortest_timeout(cx: &Context) -> Option<(String, Duration)> {
     run.into_iter().chain(calls).min_by_key(|(_, limit)| *limit)
 }
 
-fn judge_wait(name: &str, max_wait: Duration, timer: &str, limit: Duration) -> Outcome {
+fn judge_wait(name: &str, max_wait: Duration, timer: &str, limit: Duration) -> Finding {
     let facts = format!("a call may wait {}, and {timer} is ended after {}", human(max_wait), human(limit));
     if max_wait <= limit {
-        return Outcome::pass(crate::text::sentence(&facts));
+        return Finding::pass(crate::text::sentence(&facts));
     }
-    Outcome::warn(format!("A wait for the quota could be cut off, and read as a stall: {facts}."))
+    Finding::warn(format!("A wait for the quota could be cut off, and read as a stall: {facts}."))
         .advice(format!("set max_wait below {} in [quota.{name}], or raise that timeout", human(limit)))
 }
 

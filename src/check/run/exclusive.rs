@@ -8,7 +8,7 @@ use std::{
 use crate::{
     Result,
     agent::workspace::top_of,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::{
         clone, fs,
         lease::{self, Claim, Holder},
@@ -18,20 +18,18 @@ use crate::{
     profile::AgentName,
 };
 
-pub const ID: &str = "run.exclusive";
-
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let present = fs::metadata(&cx.launch.workspace)?.is_some_and(|found| found.is_dir());
     Ok(present.then(|| Probe::new(cx.workspace_name(), || examine(cx))).into_iter().collect())
 }
 
 /// The verdict on a claim that somebody else holds.
-pub fn taken(claim: &Claim, holder: &Holder) -> Outcome {
+pub fn taken(claim: &Claim, holder: &Holder) -> Finding {
     let way_out = match claim {
         Claim::Workspace(_) | Claim::Place { .. } => "give each run a worktree or a clone of its own",
         Claim::Name(_) => "lock another name",
     };
-    Outcome::fail(format!("Two runs would spoil each other's work: {claim} is held by {holder}."))
+    Finding::fail(format!("Two runs would spoil each other's work: {claim} is held by {holder}."))
         .advice(format!("wait for that run to end, or {way_out}"))
 }
 
@@ -46,25 +44,25 @@ pub fn other_run_in(workspace: &Path) -> Result<Option<Holder>> {
     Ok(Others::among(&[]).holding(workspace)?.map(|(_, holder)| holder))
 }
 
-fn examine(cx: &Context) -> Result<Outcome> {
+fn examine(cx: &Context) -> Result<Finding> {
     let others = Others::among(cx.processes());
     if let Some((folder, holder)) = others.holding(&cx.launch.workspace)? {
         return Ok(taken(&Claim::Workspace(folder), &holder));
     }
     let checkout = &top_of(&cx.launch.workspace);
     if let Some(other) = others.working_in(checkout) {
-        return Ok(Outcome::warn(format!("Edits may be lost, since this checkout is also in use by {other}."))
+        return Ok(Finding::warn(format!("Edits may be lost, since this checkout is also in use by {other}."))
             .advice("give each run a clone of its own"));
     }
     let worktrees = watch::on("a read", checkout, || worktrees(checkout)).unwrap_or_default();
     let mut siblings = worktrees.iter().map(|tree| fs::canonical(tree)).filter(|tree| tree != checkout);
     Ok(match siblings.find_map(|tree| Some((others.working_in(&tree)?, cx.show(&tree)))) {
-        Some((other, tree)) => Outcome::warn(format!(
+        Some((other, tree)) => Finding::warn(format!(
             "`git stash pop` may take another run's changes: the stash is shared with the worktree {tree}, \
              in use by {other}."
         ))
         .advice("give each run a clone of its own, in place of a worktree"),
-        None => Outcome::pass("No other run or agent is using it."),
+        None => Finding::pass("No other run or agent is using it."),
     })
 }
 

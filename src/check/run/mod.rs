@@ -4,10 +4,10 @@ pub mod exclusive;
 mod stdin;
 mod timeouts;
 
-use super::Check;
+use super::{Check, CheckId};
 
 pub const CHECKS: &[Check] = &[
-    Check::new(exclusive::ID, exclusive::probes),
-    Check::new("run.stdin", stdin::probes),
-    Check::new("run.timeouts", timeouts::probes),
+    Check::new(CheckId::RUN_EXCLUSIVE, exclusive::probes),
+    Check::new(CheckId::RUN_STDIN, stdin::probes),
+    Check::new(CheckId::RUN_TIMEOUTS, timeouts::probes),
 ];

@@ -2,7 +2,7 @@
 
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     profile::AgentName,
 };
 
@@ -17,11 +17,11 @@ fn waits_for_the_end(cx: &Context, agent: AgentName) -> bool {
 }
 
 /// Never a failure: a producer that is only slow looks the same.
-fn judge(agent: AgentName, idle: bool) -> Outcome {
+fn judge(agent: AgentName, idle: bool) -> Finding {
     if !idle {
-        return Outcome::pass("Standard input is not an idle pipe.");
+        return Finding::pass("Standard input is not an idle pipe.");
     }
-    Outcome::warn(format!(
+    Finding::warn(format!(
         "Started from here, {agent} would wait for ever: standard input is an open pipe with nothing in it."
     ))
     .advice(format!(

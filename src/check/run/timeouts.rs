@@ -8,11 +8,12 @@ use crate::{
     Result,
     agent::{Agent, Sourced, Timer},
     change::Fix,
-    check::{Context, Outcome, Probe},
+    check::{
+        Context, Finding, Probe,
+        settings::run_timeouts::{LONGEST_COMMAND, LONGEST_REQUEST},
+    },
     text::{Period, human},
 };
-
-const ID: &str = "run.timeouts";
 
 /// One timer, and the longest wait inside it.
 struct Rung {
@@ -27,34 +28,34 @@ struct Rung {
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
     for agent in cx.agents() {
-        let outcome = judge(cx, agent, &rungs(cx, agent)?);
-        probes.push(Probe::judged(agent.name(), outcome).of_agent(agent.name()));
+        let finding = judge(cx, agent, &rungs(cx, agent)?);
+        probes.push(Probe::judged(agent.name(), finding).of_agent(agent.name()));
     }
     if let (Some(timeout), Some(turn)) = (cx.profile.run.timeout, cx.profile.run.longest_turn) {
-        let outcome = match timeout >= turn {
-            true => Outcome::pass(format!("The run may take {timeout}, and a turn {turn}.")),
-            false => Outcome::fail(format!("The run is ended after {timeout}, but one turn may take {turn}."))
+        let finding = match timeout >= turn {
+            true => Finding::pass(format!("The run may take {timeout}, and a turn {turn}.")),
+            false => Finding::fail(format!("The run is ended after {timeout}, but one turn may take {turn}."))
                 .advice("raise run.timeout, or lower run.longest_turn"),
         };
-        probes.push(Probe::judged("run", outcome));
+        probes.push(Probe::judged("run", finding));
     }
     Ok(probes)
 }
 
 fn rungs(cx: &Context, agent: &dyn Agent) -> Result<Vec<Rung>> {
     let rung = |(timer, limit): (Timer, _)| {
-        let key = if timer == Timer::Command { "longest_command" } else { "longest_request" };
-        let stated = cx.profile.stated::<Period>(ID, key)?.is_some();
-        Ok(Rung { name: timer.label().into(), limit, wait: cx.profile.setting::<Period>(ID, key)?.0, stated, timer })
+        let setting = if timer == Timer::Command { &LONGEST_COMMAND } else { &LONGEST_REQUEST };
+        let Period(wait) = cx.profile.setting(setting)?;
+        Ok(Rung { name: timer.label().into(), limit, wait, stated: cx.profile.states(setting), timer })
     };
     agent.timers().into_iter().map(rung).collect()
 }
 
-fn judge(cx: &Context, agent: &dyn Agent, rungs: &[Rung]) -> Outcome {
+fn judge(cx: &Context, agent: &dyn Agent, rungs: &[Rung]) -> Finding {
     let short: Vec<_> = rungs.iter().filter(|rung| rung.limit.value < rung.wait).collect();
     let ladder = ladder(cx, agent, rungs);
     if short.is_empty() {
-        return Outcome::pass(format!("Each timer outlasts the wait inside it.\n{ladder}"));
+        return Finding::pass(format!("Each timer outlasts the wait inside it.\n{ladder}"));
     }
     let lines = short.iter().map(|rung| {
         format!("The {} timer fires after {}, in a wait of up to {}.\n", rung.name, rung.limit, human(rung.wait))
@@ -63,7 +64,7 @@ fn judge(cx: &Context, agent: &dyn Agent, rungs: &[Rung]) -> Outcome {
     // With no wait stated, a bare minimum would be a poor limit.
     let ample = |rung: &Rung| if rung.stated { rung.wait } else { rung.wait * 10 };
     let fixes = short.iter().map(|rung| agent.raise_timer(rung.timer, ample(rung)));
-    Outcome::fail_if(certain, lines.collect::<String>() + &ladder).fix(Fix::all(fixes))
+    Finding::fail_if(certain, lines.collect::<String>() + &ladder).fix(Fix::all(fixes))
 }
 
 /// Every timer, the outermost first.

@@ -1,22 +1,17 @@
 //! SWE-bench keeps verdicts by run id, model and task, so a new patch gets the verdict of an old one.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     Result, bail,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe, settings},
     error::Doing,
     host::fs,
     text,
 };
-
-pub const ID: &str = "scorer.cache";
 
 #[derive(Deserialize)]
 struct Prediction {
@@ -27,18 +22,20 @@ struct Prediction {
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::from_iter(super::leftover::probe(cx));
-    if let Some(file) = cx.profile.stated::<PathBuf>(ID, "predictions")? {
+    if let Some(file) = cx.profile.stated(&settings::scorer_cache::PREDICTIONS)? {
         probes.push(Probe::new(cx.show(&file), move || observe(cx, &file)).in_workspace(cx));
     }
     Ok(probes)
 }
 
-fn observe(cx: &Context, file: &Path) -> Result<Outcome> {
+fn observe(cx: &Context, file: &Path) -> Result<Finding> {
     let locate = |path: &Path| cx.launch.workspace.join(cx.launch.user.expand(path));
-    let Some(content) = fs::read_text(&locate(file))? else { return Ok(Outcome::skip("It is not written yet.")) };
+    let Some(content) = fs::read_text(&locate(file))? else { return Ok(Finding::skip("It is not written yet.")) };
     let predictions = parse(&content).map_err(|error| error.at(file.display()))?;
-    let (logs, run_id) =
-        (locate(&cx.profile.setting::<PathBuf>(ID, "logs")?), cx.profile.stated::<String>(ID, "run_id")?);
+    let (logs, run_id) = (
+        locate(&cx.profile.setting(&settings::scorer_cache::LOGS)?),
+        cx.profile.stated(&settings::scorer_cache::RUN_ID)?,
+    );
     let runs = run_id.as_ref().map_or_else(|| fs::list(&logs), |id| Ok(vec![logs.join(id)]))?;
     let mut stale = BTreeMap::<_, Vec<_>>::new();
     for run in &runs {
@@ -49,14 +46,14 @@ fn observe(cx: &Context, file: &Path) -> Result<Outcome> {
         }
     }
     let Some(tasks) = stale.values().next() else {
-        return Ok(Outcome::pass("No verdict on another patch would be reused."));
+        return Ok(Finding::pass("No verdict on another patch would be reused."));
     };
     let ids: Vec<_> = stale.keys().map(|id| format!("`{}`", id.display())).collect();
     let (ids, tasks) = (text::some_of(&ids, 3), text::some_of(tasks, 3));
     let message = format!("Graded as {ids}, new patches would get the verdicts of old ones, as for {tasks}.");
     let fresh =
         format!("grade under a new run id, such as {:.8} from the file's hash", text::sha256(content.as_bytes()));
-    Ok(Outcome::fail_if(run_id.is_some(), message).advice(fresh))
+    Ok(Finding::fail_if(run_id.is_some(), message).advice(fresh))
 }
 
 /// The harness takes JSON Lines, a list, or a table by task.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{
     Error, Result,
-    check::{Context, Outcome, Probe, Status},
+    check::{Context, Finding, Probe, Status},
     host::fs,
     text::{self, shell_word},
 };
@@ -65,10 +65,10 @@ pub(super) fn probe(cx: &'static Context) -> Option<Probe> {
         return None;
     }
     let observe = move || {
-        let Some(paths) = VerdictPaths::find(cx)? else { return Ok(Outcome::skip("No verdict file is named.")) };
+        let Some(paths) = VerdictPaths::find(cx)? else { return Ok(Finding::skip("No verdict file is named.")) };
         Ok(match paths.unfinished()? {
-            Some(error) => Outcome::of_error(Status::Fail, error),
-            None => Outcome::pass("No rehearsal has left its verdict there."),
+            Some(error) => Finding::of_error(Status::Fail, error),
+            None => Finding::pass("No rehearsal has left its verdict there."),
         })
     };
     Some(Probe::new(declared_file(cx)?.display(), move || cx.as_user(observe)).in_workspace(cx))

@@ -5,6 +5,6 @@ mod leftover;
 
 pub use leftover::{REHEARSING, VerdictPaths};
 
-use super::Check;
+use super::{Check, CheckId};
 
-pub const CHECKS: &[Check] = &[Check::new(cache::ID, cache::probes)];
+pub const CHECKS: &[Check] = &[Check::new(CheckId::SCORER_CACHE, cache::probes)];

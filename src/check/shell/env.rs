@@ -6,7 +6,7 @@ use semver::Version;
 
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     profile::AgentName,
     text,
 };
@@ -38,17 +38,17 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(nesting.into_iter().chain(switch).collect())
 }
 
-fn nested(cx: &Context) -> Outcome {
+fn nested(cx: &Context) -> Finding {
     match cx.install(AgentName::Claude).version().filter(|version| REFUSES_NESTING.contains(version)) {
-        Some(version) => Outcome::fail(format!(
+        Some(version) => Finding::fail(format!(
             "Version {version} would exit at once: it inherits CLAUDECODE=1, and will not run inside another session."
         ))
         .advice("start the run with `env -u CLAUDECODE`, or upgrade claude-code"),
-        None => Outcome::pass("This version starts inside another session."),
+        None => Finding::pass("This version starts inside another session."),
     }
 }
 
-fn switched(cx: &Context) -> Outcome {
+fn switched(cx: &Context) -> Finding {
     let user = &cx.launch.user.name;
     let lost = cx.agents().flat_map(|agent| {
         steering(agent.name())
@@ -57,8 +57,8 @@ fn switched(cx: &Context) -> Outcome {
     });
     let lost: Vec<_> = lost.collect();
     match lost.is_empty() {
-        true => Outcome::pass("No variable that steers an agent is lost in the change of user."),
-        false => Outcome::warn(format!("A run as {user} starts afresh, as under sudo, without {}.", text::list(lost)))
+        true => Finding::pass("No variable that steers an agent is lost in the change of user."),
+        false => Finding::warn(format!("A run as {user} starts afresh, as under sudo, without {}.", text::list(lost)))
             .advice("declare what the run should have: keys under [secrets], the rest under [env]"),
     }
 }

@@ -2,25 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 use crate::{
     Error, Result,
-    check::Context,
+    check::{Cache, Context, settings::Launcher},
     host::{Command, Env, fs},
     text,
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Launcher {
-    Login,
-    Ssh,
-    Service,
-    /// Where a person installs things, and sees them work. Its start-up files can be slow, so it is asked last.
-    #[serde(skip)]
-    Terminal,
-}
 
 impl Launcher {
     /// Follows a verb, as in "it is found …".
@@ -53,14 +40,14 @@ impl Launcher {
 
     /// An environment with its PATH.
     pub fn env(self, cx: &Context) -> Result<&'static Env> {
-        struct Given(Result<Env>);
+        static ENVS: Cache<Result<Env>, Launcher> = Cache::new();
         let ask = || match self {
             Self::Service => Ok(Env::default().with("PATH", system_path(cx, true))),
             Self::Login | Self::Ssh => self.start(cx, &session_env(cx)),
             // An interactive bash trims its history file as it starts.
             Self::Terminal => self.start(cx, &Self::Login.env(cx)?.clone().with("HISTFILE", "/dev/null")),
         };
-        cx.once(self.place(), || Given(ask())).0.as_ref().map_err(Clone::clone)
+        cx.try_cached(&ENVS, self, ask)
     }
 
     /// `env`, with the PATH that the user's shell ends up with when it is started this way.

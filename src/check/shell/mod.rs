@@ -5,6 +5,7 @@ mod launcher;
 mod path;
 mod programs;
 
-use super::Check;
+use super::{Check, CheckId};
 
-pub const CHECKS: &[Check] = &[Check::new("shell.path", path::probes), Check::new("shell.env", env::probes)];
+pub const CHECKS: &[Check] =
+    &[Check::new(CheckId::SHELL_PATH, path::probes), Check::new(CheckId::SHELL_ENV, env::probes)];

@@ -5,21 +5,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    launcher::Launcher,
-    programs::{Gap, Step, gaps, needed, steps},
-};
+use super::programs::{Gap, Step, gaps, needed, steps};
 use crate::{
     Result,
     agent::Agent,
     change::{Edit, Fix, Format, Want, format::PATH_PREFIX, shell},
-    check::{Context, Outcome, Probe, Status},
+    check::{
+        CheckId, Context, Finding, Probe, Status,
+        settings::{self, Launcher},
+    },
     host::{Actor, forwarder, fs},
     profile::AgentName,
     text,
 };
-
-const ID: &str = "shell.path";
 
 /// What a model reaches for first, and what a prepared environment most often replaces.
 const TOOLS: [&str; 12] =
@@ -36,14 +34,14 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if needed(cx).is_empty() {
         return Ok(probes);
     }
-    probes.push(Probe::new("launchers", || launchers(cx)).explained_by_any("env"));
+    probes.push(Probe::new("launchers", || launchers(cx)).explained_by_any(CheckId::ENV));
     for agent in cx.agents().filter(|agent| agent.uses_login_shell() && Launcher::Login.is_present(cx)) {
         let subject = format!("{}'s commands", agent.name());
         probes.push(Probe::new(subject, move || Ok(commands_of(cx, agent))).of_agent(agent.name()));
     }
     for program in needed(cx) {
-        let outcome = stranded(cx, program)?;
-        probes.extend(outcome.map(|outcome| Probe::judged(program, outcome).explained_by_any("package")));
+        let finding = stranded(cx, program)?;
+        probes.extend(finding.map(|finding| Probe::judged(program, finding).explained_by_any(CheckId::PACKAGE)));
     }
     Ok(probes)
 }
@@ -59,7 +57,7 @@ fn found_elsewhere(cx: &Context, program: &str) -> Option<(Launcher, Vec<PathBuf
 }
 
 /// The verdict on a program that the run cannot start. One that is nowhere is left to the check that asks for it.
-fn stranded(cx: &Context, program: &str) -> Result<Option<Outcome>> {
+fn stranded(cx: &Context, program: &str) -> Result<Option<Finding>> {
     let steps = steps(&cx.launch.env, program);
     let Some(missing) = steps.iter().find(|step| step.file.is_none()) else { return Ok(None) };
     let name = missing.name.escape_debug();
@@ -72,11 +70,11 @@ fn stranded(cx: &Context, program: &str) -> Result<Option<Outcome>> {
     let is_agent = AgentName::ALL.iter().any(|agent| agent.as_str() == program);
     Ok(match found_elsewhere(cx, program) {
         Some((launcher, folders)) => Some(
-            Outcome::fail(format!("{problem}. It is in {}, but only {}.", cx.show(&folders[0]), launcher.place()))
+            Finding::fail(format!("{problem}. It is in {}, but only {}.", cx.show(&folders[0]), launcher.place()))
                 .fix(lead_path(cx, folders)?),
         ),
         None if steps[0].file.is_some() && (is_agent || cx.profile.programs.contains_key(program)) => {
-            Some(Outcome::fail(format!("{problem}.")).advice(match missing.name.ends_with('\r') {
+            Some(Finding::fail(format!("{problem}.")).advice(match missing.name.ends_with('\r') {
                 true => "save the script with LF line ends".into(),
                 false => format!("install {name}, or name its folder in run.path"),
             }))
@@ -86,62 +84,62 @@ fn stranded(cx: &Context, program: &str) -> Result<Option<Outcome>> {
 }
 
 /// With no agent in sight nothing about one is checked, and the host would look ready.
-fn hidden_agents(cx: &Context) -> Result<Outcome> {
+fn hidden_agents(cx: &Context) -> Result<Finding> {
     let found = AgentName::ALL.into_iter().filter_map(|agent| Some((agent, found_elsewhere(cx, agent.as_str())?)));
     let found: Vec<_> = found.collect();
     let Some((_, (launcher, _))) = found.first() else {
         return Ok(match Launcher::Terminal.env(cx) {
-            Ok(_) => Outcome::pass("No shell finds an agent."),
-            Err(error) => Outcome::of_error(Status::Warn, error),
+            Ok(_) => Finding::pass("No shell finds an agent."),
+            Err(error) => Finding::of_error(Status::Warn, error),
         });
     };
     let (agents, place) = (text::list(found.iter().map(|(agent, _)| agent)), launcher.place());
     let message = format!("No agent is on the run's PATH, so none was checked. You would find {agents} {place}.");
-    Ok(Outcome::warn(message).fix(lead_path(cx, found.into_iter().flat_map(|(_, (_, folders))| folders))?))
+    Ok(Finding::warn(message).fix(lead_path(cx, found.into_iter().flat_map(|(_, (_, folders))| folders))?))
 }
 
 /// One finding for all of them, since one misplaced folder is usually missing under each.
-fn launchers(cx: &Context) -> Result<Outcome> {
-    let stated = cx.profile.stated::<Vec<Launcher>>(ID, "launchers")?.is_some();
-    let mut launchers = cx.profile.setting::<Vec<Launcher>>(ID, "launchers")?;
+fn launchers(cx: &Context) -> Result<Finding> {
+    let stated = cx.profile.states(&settings::shell_path::LAUNCHERS);
+    let mut launchers = cx.profile.setting(&settings::shell_path::LAUNCHERS)?;
     launchers.retain(|launcher| stated || launcher.is_present(cx));
     let mut differing = Vec::new();
     for &launcher in &launchers {
         match launcher.env(cx) {
             Ok(there) => differing.push((launcher, gaps(needed(cx).iter().map(String::as_str), &cx.launch.env, there))),
-            Err(error) => return Ok(Outcome::of_error(if stated { Status::Fail } else { Status::Warn }, error)),
+            Err(error) => return Ok(Finding::of_error(if stated { Status::Fail } else { Status::Warn }, error)),
         }
     }
     differing.retain(|(_, gaps)| !gaps.is_empty());
     if differing.is_empty() {
         let places = text::list(launchers.iter().map(|launcher| launcher.place()));
-        return Ok(Outcome::pass(format!("The run's programs are the same {places}.")));
+        return Ok(Finding::pass(format!("The run's programs are the same {places}.")));
     }
     let sentences = differing.chunk_by(|a, b| a.1 == b.1).map(|alike| {
         let places = text::list(alike.iter().map(|(launcher, _)| launcher.place()));
         text::sentence(&format!("{places}, {}", describe(cx, &alike[0].1)))
     });
-    let outcome = Outcome::fail_if(stated, sentences.collect::<Vec<_>>().join("\n"));
+    let finding = Finding::fail_if(stated, sentences.collect::<Vec<_>>().join("\n"));
     // The shells come first, since their fix is safe. What is left for services shows in the next round.
     let of_shells = differing.iter().filter(|(launcher, _)| launcher.reads_snippet(cx)).flat_map(|(_, gaps)| gaps);
     let mut folders: Vec<_> = of_shells.map(|gap| gap.folder().to_owned()).collect();
     let order = cx.launch.env.path();
     folders.sort_by_key(|folder| order.iter().position(|listed| listed == folder));
-    Ok(outcome.fix(if folders.is_empty() { forward(cx, &differing[0].1) } else { lead_path(cx, folders)? }))
+    Ok(finding.fix(if folders.is_empty() { forward(cx, &differing[0].1) } else { lead_path(cx, folders)? }))
 }
 
-fn commands_of(cx: &Context, agent: &dyn Agent) -> Outcome {
+fn commands_of(cx: &Context, agent: &dyn Agent) -> Finding {
     let there = match Launcher::Login.start(cx, agent.env()) {
         Ok(there) => there,
-        Err(error) => return Outcome::of_error(Status::Warn, error).fix(agent.avoid_login_shell()),
+        Err(error) => return Finding::of_error(Status::Warn, error).fix(agent.avoid_login_shell()),
     };
     let declared = cx.profile.programs.keys().map(String::as_str);
     let gaps = gaps(declared.chain(TOOLS), agent.env(), &there);
     if gaps.is_empty() {
-        return Outcome::pass("Their login shell finds the same tools as the run.");
+        return Finding::pass("Their login shell finds the same tools as the run.");
     }
     let message = format!("They run in a login shell, where {}.", describe(cx, &gaps));
-    Outcome::fail_if(gaps.iter().any(|gap| cx.profile.programs.contains_key(&gap.name)), message)
+    Finding::fail_if(gaps.iter().any(|gap| cx.profile.programs.contains_key(&gap.name)), message)
         .fix(agent.avoid_login_shell())
 }
 
@@ -212,7 +210,7 @@ fn unguarded_forwarders(cx: &Context) -> Result<Vec<Probe>> {
             format!("have {} start it for {user} alone", path.display()),
             [forwarding(cx, path.clone(), &program)],
         );
-        Probe::judged(path.display(), Outcome::fail(message).fix(fix))
+        Probe::judged(path.display(), Finding::fail(message).fix(fix))
     };
     Ok(forwarder::unguarded(&folder, &cx.launch.actor)?.into_iter().map(probe).collect())
 }

@@ -7,13 +7,13 @@ use std::{
 
 use crate::{
     agent::Transport,
-    check::Context,
+    check::{Cache, Context},
     host::{Actor, Env, forwarder, fs, shebang},
 };
 
 /// The agents, the profile's programs, and the commands of the servers that search the run's own PATH.
 pub fn needed(cx: &Context) -> &'static BTreeSet<String> {
-    struct Needed(BTreeSet<String>);
+    static NEEDED: Cache<BTreeSet<String>> = Cache::new();
     let find = || {
         let named = cx.profile.run.agents.iter().flatten().copied();
         let agents = named.chain(cx.agents().map(|agent| agent.name())).map(|agent| agent.to_string());
@@ -24,9 +24,9 @@ pub fn needed(cx: &Context) -> &'static BTreeSet<String> {
             _ => None,
         });
         let names = agents.chain(cx.profile.programs.keys().cloned()).chain(servers);
-        Needed(names.filter(|name| Path::new(name).is_absolute() || !name.contains('/')).collect())
+        names.filter(|name| Path::new(name).is_absolute() || !name.contains('/')).collect()
     };
-    &cx.once("", find).0
+    cx.cached(&NEEDED, (), find)
 }
 
 /// A name, and the file that it comes to.

@@ -13,15 +13,18 @@ use super::{
     conversation::{Conversation, How},
     endpoint, explain,
     plan::{Plan, Role},
-    step::{Outcome, Step},
+    step::Step,
 };
-use crate::api::{BYTES_PER_TOKEN, ModelCall, ModelReply, server::PendingRequest};
 use crate::{
     Result,
     check::{Finding, Status},
     host::{Command, Env, command::Ending, fs},
     profile::AgentName,
     text::{self, count},
+};
+use crate::{
+    api::{BYTES_PER_TOKEN, ModelCall, ModelReply, server::PendingRequest},
+    check::CheckId,
 };
 
 pub const PROMPT: &str = "This is a rehearsal. Do as the script says.";
@@ -62,8 +65,8 @@ fn perform(plan: &Plan, agent: AgentName, env: &Env, steps: impl FnOnce(&mut Job
     let mut talk = match Conversation::start(command, &[endpoint::port(agent)], plan.timeout) {
         Ok(talk) => talk,
         Err(error) => {
-            let cause = env.which(agent.as_str(), &plan.folder).is_none().then_some("shell.path");
-            return Ok(vec![Outcome::fail(format!("{error}.")).cause(cause).of(Step::Start, agent.as_str())]);
+            let cause = env.which(agent.as_str(), &plan.folder).is_none().then_some(CheckId::SHELL_PATH);
+            return Ok(vec![Finding::fail(format!("{error}.")).cause(cause).of(Step::Start.id(), agent.as_str())]);
         }
     };
     let turn = talk.next();
@@ -71,15 +74,15 @@ fn perform(plan: &Plan, agent: AgentName, env: &Env, steps: impl FnOnce(&mut Job
     let file = role.folder.join(format!("{FILE_PREFIX}-{}.txt", std::process::id()));
     let mut job = Job { plan, role, env: &env, talk, turn, toolbox, file, findings: Vec::new() };
     let started = job.start();
-    job.findings.push(started.of(Step::Start, agent.as_str()));
+    job.findings.push(started.of(Step::Start.id(), agent.as_str()));
     steps(&mut job);
     Ok(job.finish())
 }
 
 impl Job<'_> {
-    fn step(&mut self, step: Step, subject: &str, take: impl FnOnce(&mut Self) -> Outcome) -> Status {
-        let outcome = if self.turn.is_some() { take(self) } else { Outcome::skip("The agent had already ended.") };
-        let finding = outcome.of(step, subject);
+    fn step(&mut self, step: Step, subject: &str, take: impl FnOnce(&mut Self) -> Finding) -> Status {
+        let outcome = if self.turn.is_some() { take(self) } else { Finding::skip("The agent had already ended.") };
+        let finding = outcome.of(step.id(), subject);
         let status = finding.status;
         self.findings.push(finding);
         status
@@ -105,24 +108,24 @@ impl Job<'_> {
         told.unwrap_or_default()
     }
 
-    fn start(&mut self) -> Outcome {
+    fn start(&mut self) -> Finding {
         let Some(PendingRequest { request, .. }) = &self.turn else {
             let asked = !self.talk.requests.is_empty();
             let when = if asked { ", and never offered the model a tool" } else { ", and never called the model" };
-            return Outcome::fail(self.ending(when));
+            return Finding::fail(self.ending(when));
         };
         let mut seen = cap::on_the_wire(request);
         let (model, cap) = (request.model.clone(), cap::describe(request.output_cap));
         if let Some(search) = self.toolbox.search() {
             match (self.call([search]), &self.turn) {
                 (Ok(found), Some(next)) => self.toolbox.learn(&next.request, &found),
-                (words, _) => return Outcome::fail("Its search for tools failed.").quoting(words),
+                (words, _) => return Finding::fail("Its search for tools failed.").quoting(words),
             }
         }
         let names: Vec<_> = self.toolbox.tools.iter().map(|tool| tool.full_name()).collect();
         seen["tools"] = json!(names);
         let offered = count(names.len(), "tool");
-        Outcome::pass(format!("It asked {model}, with {cap} and {offered}.\n{}", names.join(" "))).seen(seen)
+        Finding::pass(format!("It asked {model}, with {cap} and {offered}.\n{}", names.join(" "))).seen(seen)
     }
 
     fn work(&mut self) {
@@ -131,20 +134,20 @@ impl Job<'_> {
         self.step(Step::Write, agent, Self::write_long_file);
         self.step(Step::Commit, agent, |job| match shell {
             Status::Pass => job.commit(),
-            _ => Outcome::skip("It cannot run a command."),
+            _ => Finding::skip("It cannot run a command."),
         });
     }
 
-    fn run_command(&mut self) -> Outcome {
+    fn run_command(&mut self) -> Finding {
         // Only a shell turns these three spaces into one; a refusal that repeats the command does not.
         let Some(call) = self.toolbox.shell("echo shell   works") else { return no_tool("runs a command") };
         match self.call([call]) {
-            Ok(result) if result.contains("shell works") => Outcome::pass("It ran a command."),
-            words => Outcome::fail("A shell command did not run.").quoting(words),
+            Ok(result) if result.contains("shell works") => Finding::pass("It ran a command."),
+            words => Finding::fail("A shell command did not run.").quoting(words),
         }
     }
 
-    fn write_long_file(&mut self) -> Outcome {
+    fn write_long_file(&mut self) -> Finding {
         let need = cap::Need(self.plan.output_tokens);
         let sent = self.turn.as_ref().and_then(|turn| turn.request.output_cap);
         let content = long_text(need.longest_call());
@@ -153,24 +156,24 @@ impl Job<'_> {
         let words = self.call([call]);
         let written = fs::read_text(&self.file).ok().flatten().is_some_and(|found| found.trim() == content.trim());
         match need.judge(sent) {
-            Some(too_low) if written || too_low.is_failure() => too_low,
-            _ if written => Outcome::pass(format!("It wrote a file in one call of {tokens} tokens.")),
-            _ => Outcome::fail(format!("A file was not written in {}.", self.role.folder.display())).quoting(words),
+            Some(too_low) if written || too_low.status == Status::Fail => too_low,
+            _ if written => Finding::pass(format!("It wrote a file in one call of {tokens} tokens.")),
+            _ => Finding::fail(format!("A file was not written in {}.", self.role.folder.display())).quoting(words),
         }
     }
 
-    fn commit(&mut self) -> Outcome {
+    fn commit(&mut self) -> Finding {
         // A failed write need not hide how a commit would go.
         if !fs::is_visible(&self.file) && fs::replace(&self.file, b"rehearsal\n", None).is_err() {
-            return Outcome::skip("There is nothing to commit.");
+            return Finding::skip("There is nothing to commit.");
         }
         let name = self.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let command = format!("git add -f {name} && git commit -q -m 'chore: rehearse a commit'");
         let words = self.call(self.toolbox.shell(&command));
         let found = Command::new("git", self.env).args(["cat-file", "-e", &format!("HEAD:./{name}")]);
         match found.folder(&self.role.folder).run().is_ok_and(|found| found.ok()) {
-            true => Outcome::pass("It made a commit."),
-            false => Outcome::fail("The work was not committed.").quoting(words),
+            true => Finding::pass("It made a commit."),
+            false => Finding::fail("The work was not committed.").quoting(words),
         }
     }
 
@@ -183,19 +186,22 @@ impl Job<'_> {
         let told = format!("{agent} {}, when the model had finished.\n{}", ended.how, ended.last_words());
         let outcome = match ended.how {
             _ if !reached_the_end && self.findings.iter().any(|finding| finding.status.blocks()) => {
-                Outcome::skip("The agent had already ended.")
+                Finding::skip("The agent had already ended.")
             }
-            How::Itself(Ending::Exited(0)) => Outcome::pass("It exited with status 0."),
-            How::Itself(_) => Outcome::fail(told),
-            How::Hung(..) => Outcome::fail(told).cause("run.stall"),
-            How::Looped => Outcome::fail(told).cause("run.loop"),
+            How::Itself(Ending::Exited(0)) => Finding::pass("It exited with status 0."),
+            How::Itself(_) => Finding::fail(told),
+            How::Hung(..) => Finding::fail(told).cause(CheckId::RUN_STALL),
+            How::Looped => Finding::fail(told).cause(CheckId::RUN_LOOP),
         };
-        self.findings.push(outcome.of(Step::Finish, agent.as_str()));
+        self.findings.push(outcome.of(Step::Finish.id(), agent.as_str()));
         explain::failures(&mut self.findings, &ended);
         if let Some(first) =
             self.findings.iter_mut().find(|finding| finding.status.blocks() && finding.id != Step::Chain.id())
             && !self.role.assumed.is_empty()
-            && matches!(first.cause.as_deref(), Some("claude.root-sandbox" | "agent.permissions" | "agent.config"))
+            && matches!(
+                first.cause,
+                Some(CheckId::CLAUDE_ROOT_SANDBOX | CheckId::AGENT_PERMISSIONS | CheckId::AGENT_CONFIG)
+            )
         {
             let flags = text::list(&self.role.assumed);
             first.message += &format!("\nThe profile has no run.flags.{agent}, so {flags} was assumed.");
@@ -204,8 +210,8 @@ impl Job<'_> {
     }
 }
 
-fn no_tool(purpose: &str) -> Outcome {
-    Outcome::fail(format!("The model is offered no tool that {purpose}.")).cause("agent.permissions")
+fn no_tool(purpose: &str) -> Finding {
+    Finding::fail(format!("The model is offered no tool that {purpose}.")).cause(CheckId::AGENT_PERMISSIONS)
 }
 
 /// Text that stays within `tokens` once it is wrapped in any tool's call.

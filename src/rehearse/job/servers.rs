@@ -8,13 +8,16 @@ use std::{
 use serde_json::json;
 
 use super::Job;
-use crate::api::ToolDefinition;
+use crate::{
+    api::ToolDefinition,
+    check::{CheckId, Finding},
+};
 use crate::{
     check::Status,
     rehearse::{
         plan::{Behind, Server},
         probe::{ANSWER, Id, Record, Trouble},
-        step::{Outcome, Step},
+        step::Step,
     },
     text::count,
 };
@@ -50,37 +53,37 @@ impl<'a> Job<'a> {
         for (id, server, subject) in self.servers() {
             let offered = self.step(Step::Tools, &subject, |job| job.judge_offer(id, server));
             self.step(Step::Call, &subject, |job| match job.tools_to_try(id) {
-                tools if offered != Status::Pass || tools.is_empty() => Outcome::skip("It has no tool to call."),
+                tools if offered != Status::Pass || tools.is_empty() => Finding::skip("It has no tool to call."),
                 tools => match job.reach(&tools) {
-                    Ok(tool) => Outcome::pass(format!("A call of {tool} reached the probe in front of it.")),
-                    Err(_) if server.behind == Behind::Nothing => Outcome::skip("The run has no MCP server."),
-                    Err(words) => Outcome::fail("A call of its tools got no answer.").quoting(Err(words)),
+                    Ok(tool) => Finding::pass(format!("A call of {tool} reached the probe in front of it.")),
+                    Err(_) if server.behind == Behind::Nothing => Finding::skip("The run has no MCP server."),
+                    Err(words) => Finding::fail("A call of its tools got no answer.").quoting(Err(words)),
                 },
             });
         }
     }
 
-    fn judge_offer(&self, id: Id, server: &Server) -> Outcome {
+    fn judge_offer(&self, id: Id, server: &Server) -> Finding {
         let offered = [false, true].map(|read_only| self.toolbox.marked(&id.mark(read_only))).concat();
         let record = id.record();
         let seen = json!({
             "tools": offered.iter().map(ToolDefinition::full_name).collect::<Vec<_>>(),
             "variables": record.as_ref().map(|record| &record.variables),
         });
-        let fail = |message: String| Outcome::fail(message).cause("mcp.starts");
+        let fail = |message: String| Finding::fail(message).cause(CheckId::MCP_STARTS);
         let outcome = match (&server.behind, record) {
-            (Behind::Skipped(why), _) => return Outcome::skip(format!("It was left out, since {why}.")),
+            (Behind::Skipped(why), _) => return Finding::skip(format!("It was left out, since {why}.")),
             (_, Some(Record { trouble: Some(Trouble::Enclosed(why)), .. })) => {
-                return Outcome::skip(format!("It cannot start in a rehearsal, since {why}."));
+                return Finding::skip(format!("It cannot start in a rehearsal, since {why}."));
             }
             (_, Some(Record { trouble: Some(Trouble::Failed(how)), .. })) => fail(format!("The server {how}")),
             (_, Some(Record { variables, .. })) if !offered.is_empty() => {
                 let (tools, arrived) = (count(offered.len(), "tool"), count(variables.len(), "variable"));
                 let separator = if variables.len() <= FEW_VARIABLES { ": " } else { ".\n" };
-                Outcome::pass(format!("It offered {tools}, and got {arrived}{separator}{}", variables.join(" ")))
+                Finding::pass(format!("It offered {tools}, and got {arrived}{separator}{}", variables.join(" ")))
             }
-            (Behind::Nothing, _) => Outcome::skip("The run has no MCP server, and the agent did not take one of ours."),
-            (_, Some(Record { listed: Some(0), .. })) => Outcome::pass("It has no tools."),
+            (Behind::Nothing, _) => Finding::skip("The run has no MCP server, and the agent did not take one of ours."),
+            (_, Some(Record { listed: Some(0), .. })) => Finding::pass("It has no tools."),
             (_, Some(Record { listed: Some(listed), .. })) => fail(format!(
                 "The model was offered none of its {}: they came too late, or a setting leaves them out.",
                 count(listed, "tool")
@@ -110,7 +113,7 @@ impl<'a> Job<'a> {
 
     /// Servers that get the same environment would give the same result, so only the first of them starts a worker.
     pub(super) fn try_workers(&mut self) {
-        let mut tried = BTreeMap::<String, Outcome>::new();
+        let mut tried = BTreeMap::<String, Finding>::new();
         for (id, _, subject) in self.servers().filter(|(_, server, _)| server.starts_worker) {
             let refused =
                 self.findings.iter().any(|f| f.id == Step::Call.id() && f.subject == subject && f.status.blocks());
@@ -118,12 +121,12 @@ impl<'a> Job<'a> {
                 Some(record) if !refused && !job.tools_to_try(id).is_empty() => {
                     tried.entry(record.environment).or_insert_with(|| job.start_worker(id)).clone()
                 }
-                _ => Outcome::skip("No call reaches the server."),
+                _ => Finding::skip("No call reaches the server."),
             });
         }
     }
 
-    fn start_worker(&mut self, id: Id) -> Outcome {
+    fn start_worker(&mut self, id: Id) -> Finding {
         let reached =
             id.order_worker().map_err(|error| error.message).and_then(|()| self.reach(&self.tools_to_try(id)));
         let record = id.record().unwrap_or_default();
@@ -131,11 +134,11 @@ impl<'a> Job<'a> {
         let outcome = match (steps.iter().find(|step| step.status.blocks()), reached) {
             (Some(failed), _) => {
                 let message = format!("claude fails as this server's child, at `{}`. {}", failed.id, failed.message);
-                Outcome::fail(message).cause(failed.cause.as_deref())
+                Finding::fail(message).cause(failed.cause)
             }
-            (None, Ok(_)) => Outcome::pass("claude ran as this server's child, and made a commit."),
-            (None, Err(_)) if record.trouble.is_some() => Outcome::skip("No call reaches the server."),
-            (None, Err(words)) => Outcome::fail("The call in which claude worked got no answer.").quoting(Err(words)),
+            (None, Ok(_)) => Finding::pass("claude ran as this server's child, and made a commit."),
+            (None, Err(_)) if record.trouble.is_some() => Finding::skip("No call reaches the server."),
+            (None, Err(words)) => Finding::fail("The call in which claude worked got no answer.").quoting(Err(words)),
         };
         let failed = steps.iter().find(|step| step.status.blocks()).map(|step| &step.id);
         outcome.seen(json!({"variables": record.variables, "failed_step": failed}))

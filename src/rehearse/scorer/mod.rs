@@ -12,7 +12,7 @@ use backup::Backup;
 use crate::{
     Result, bail,
     check::{
-        Context, Finding, Status,
+        CheckId, Context, Finding, Status,
         scorer::{REHEARSING, VerdictPaths},
     },
     engine::shutdown,
@@ -20,9 +20,9 @@ use crate::{
     profile::Scorer,
 };
 
-const EXIT_CODE: &str = "scorer.exit-code";
-const ORACLE: &str = "scorer.oracle";
-pub const IDS: [&str; 2] = [EXIT_CODE, ORACLE];
+const EXIT_CODE: CheckId = CheckId::SCORER_EXIT_CODE;
+const ORACLE: CheckId = CheckId::SCORER_ORACLE;
+pub const IDS: [CheckId; 2] = [EXIT_CODE, ORACLE];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Case {
@@ -109,10 +109,10 @@ impl Grade {
 
 fn judge_ending(case: Case, grade: &Grade) -> Finding {
     let Grade { ending, words, .. } = grade;
-    let fail = |message: String| Finding::new(Status::Fail, EXIT_CODE, case.name(), message.trim_end());
+    let fail = |message: String| Finding::fail(message.trim_end()).of(EXIT_CODE, case.name());
     match (grade.passed(), &grade.verdict) {
         (Some(_), _) if *ending == Ending::Exited(0) => {
-            Finding::new(Status::Pass, EXIT_CODE, case.name(), "The grade finished, and exited 0.")
+            Finding::pass("The grade finished, and exited 0.").of(EXIT_CODE, case.name())
         }
         (Some(_), _) => fail(format!(
             "The scorer {ending} after a finished grade, so a harness takes it for a crash and may retry it.\n{words}"
@@ -133,10 +133,10 @@ fn judge_verdicts(grades: &[(Case, Grade)]) -> Vec<Finding> {
     if undeclared {
         let message = "Every case exited 0, and the profile does not say where the verdict is.";
         let advice = r#"set scorer.verdict, as in { file = "result.json", pointer = "/passed" }"#;
-        return vec![Finding::new(Status::Unknown, ORACLE, "verdict", message).advice(advice)];
+        return vec![Finding::unknown(message).of(ORACLE, "verdict").advice(advice)];
     }
     let judge = |(case, grade): &(Case, Grade)| {
-        let finding = |status, message: &str| Finding::new(status, ORACLE, case.name(), message);
+        let finding = |status, message: &str| Finding::new(status, message).of(ORACLE, case.name());
         let fail = |message: &str| finding(Status::Fail, format!("{message}\n{}", grade.words).trim_end());
         match (case, grade.passed()) {
             (_, None) => finding(Status::Skip, "There is no verdict to judge."),

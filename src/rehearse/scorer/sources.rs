@@ -63,7 +63,8 @@ pub fn review(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
         findings.extend(download(script).map(|(at, command)| {
             let message =
                 format!("The scorer runs `{command}` as it grades. Whenever that download fails, so does the fix.");
-            Finding::new(Status::Warn, ORACLE, place(path, script, at), message)
+            Finding::warn(message)
+                .of(ORACLE, place(path, script, at))
                 .advice("install it beforehand, and leave no verdict when the scorer itself is broken")
         }));
     }
@@ -91,7 +92,8 @@ fn judge_phrase(place: String, phrase: &str, prompt: Option<&str>) -> Finding {
         }
         None => (Status::Warn, format!("{demand}, so a correct fix in other words would fail.")),
     };
-    Finding::new(status, ORACLE, place, message)
+    Finding::new(status, message)
+        .of(ORACLE, place)
         .advice("test the behaviour; if the wording is the task, list it in scorer.allowed_phrases")
 }
 

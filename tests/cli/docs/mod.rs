@@ -1,4 +1,4 @@
 //! The docs say what the product does.
 
-mod checks;
+pub mod checks;
 mod examples;

@@ -80,8 +80,8 @@ use crate::support::{Machine, Ran, assert_same};
 
 #[test]
 fn the_table_covers_every_check() {
-    let ids = preflight::check::Check::all().map(|check| check.id);
-    assert_eq!(ids.filter(|id| !TABLE.concat().contains(id)).collect::<Vec<_>>(), [""; 0]);
+    let ids = crate::docs::checks::pages().into_iter().filter(|page| page.found_by.is_none()).map(|page| page.id);
+    assert_eq!(ids.filter(|id| !TABLE.concat().contains(&id.as_str())).collect::<Vec<_>>(), [""; 0]);
 }
 
 type Cure = Box<dyn FnOnce(&mut Machine)>;
@@ -189,7 +189,9 @@ fn verify(id: &str, stage: impl FnOnce(&mut Machine) -> Expected) {
     assert_eq!(sees(run(&machine, apply), "pass").json()["hosts"][0]["changed"], 0);
     assert_same(&cured, &machine.stamps(), "in a second apply");
     let before_proof = machine.picture();
-    expected.proof.into_iter().for_each(|proof| proof(&mut machine));
+    if let Some(proof) = expected.proof {
+        proof(&mut machine);
+    }
     let proof_wrote = machine.picture() != before_proof;
 
     machine.preflight(&["rollback", "0"]).expect(0);

@@ -6,7 +6,7 @@ use crate::{
     Result,
     change::Fix,
     check::{
-        Context, Outcome, Probe,
+        CheckId, Context, Finding, Probe,
         apt::{
             as_root, database,
             install::{Install, Pinned},
@@ -31,8 +31,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         return Ok(Vec::new());
     }
     let Some(database) = database(cx)? else {
-        let outcome = Outcome::fail("This machine has no dpkg.").advice("name what the run needs under [programs]");
-        return Ok(vec![Probe::judged("apt", outcome)]);
+        let finding = Finding::fail("This machine has no dpkg.").advice("name what the run needs under [programs]");
+        return Ok(vec![Probe::judged("apt", finding)]);
     };
     let installed = database.installed();
     let pinned = Pinned::for_host(cx, &installed)?;
@@ -55,26 +55,29 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
     let judge = |name: &String| match (drifts.iter().find(|drift| drift.name == name), installed.version(name)) {
         (Some(Drift { found, pinned, unserved: true, .. }), _) => {
-            Outcome::warn(format!("It is version {found}: apt could not install {pinned}, which the lock pins."))
+            Finding::warn(format!("It is version {found}: apt could not install {pinned}, which the lock pins."))
                 .advice(RELOCK)
         }
         (Some(Drift { found, pinned, .. }), _) => {
-            Outcome::fail(format!("It is version {found}, and the lock pins {pinned}.")).fix(fix.clone())
+            Finding::fail(format!("It is version {found}, and the lock pins {pinned}.")).fix(fix.clone())
         }
-        (None, Some(version)) => Outcome::pass(format!("Version {version} is installed.")),
-        (None, None) if missing.contains(name) => Outcome::fail("It is not installed.").fix(fix.clone()),
-        (None, None) => Outcome::pass(format!("{} provides it.", installed.provider(name).unwrap_or_default())),
+        (None, Some(version)) => Finding::pass(format!("Version {version} is installed.")),
+        (None, None) if missing.contains(name) => Finding::fail("It is not installed.").fix(fix.clone()),
+        (None, None) => Finding::pass(format!("{} provides it.", installed.provider(name).unwrap_or_default())),
     };
-    let mut outcomes: Vec<_> = declared.iter().map(|name| (name.as_str(), judge(name))).collect();
+    let mut findings: Vec<_> = declared.iter().map(|name| (name.as_str(), judge(name))).collect();
     if !dependencies.is_empty() {
         let fix = match mendable(&dependencies).is_empty() {
             true => Fix::advice(RELOCK),
             false if cx.terms.locked => install(true),
             false => install(true).disposable(),
         };
-        outcomes.push(("apt dependencies", judge_dependencies(&dependencies, cx.terms.locked).fix(fix)));
+        findings.push(("apt dependencies", judge_dependencies(&dependencies, cx.terms.locked).fix(fix)));
     }
-    Ok(outcomes.into_iter().map(|(name, outcome)| Probe::judged(name, outcome).explained_by_any("apt.ready")).collect())
+    Ok(findings
+        .into_iter()
+        .map(|(name, finding)| Probe::judged(name, finding).explained_by_any(CheckId::APT_READY))
+        .collect())
 }
 
 const RELOCK: &str =
@@ -89,10 +92,10 @@ fn drifts<'a>(cx: &Context, installed: &Installed<'a>, pinned: &'a Pinned) -> Ve
     pinned.versions.iter().filter_map(drift).collect()
 }
 
-fn judge_dependencies(drifts: &[Drift], locked: bool) -> Outcome {
+fn judge_dependencies(drifts: &[Drift], locked: bool) -> Finding {
     let describe = |Drift { name, found, pinned, .. }: &Drift| format!("{name} ({found}, not {pinned})");
     let drifts: Vec<_> = drifts.iter().map(describe).collect();
-    Outcome::fail_if(locked, format!("This machine differs from the lock in {}.", text::some_of(&drifts, 5)))
+    Finding::fail_if(locked, format!("This machine differs from the lock in {}.", text::some_of(&drifts, 5)))
 }
 
 fn permitted(cx: &Context, fix: Fix) -> Fix {

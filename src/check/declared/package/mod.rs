@@ -5,7 +5,7 @@ mod npm;
 
 use crate::{
     Result,
-    check::{Context, Outcome, Probe},
+    check::{Context, Finding, Probe},
     host::apt::dpkg,
     profile::LOCK_FILE,
 };
@@ -16,9 +16,9 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     probes.extend(cx.pins.map(|pins| {
         Probe::new(LOCK_FILE, || {
             Ok(match pins.staleness(cx.profile, &dpkg::platform(&cx.own_env)?.name) {
-                None => Outcome::pass("It matches the profile."),
+                None => Finding::pass("It matches the profile."),
                 Some(stale) => {
-                    Outcome::warn(format!("Machines may differ: it {stale}.")).advice("run `preflight lock`")
+                    Finding::warn(format!("Machines may differ: it {stale}.")).advice("run `preflight lock`")
                 }
             })
         })

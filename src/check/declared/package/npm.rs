@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use crate::{
     Error, Result,
     change::{Action, Fix, Stage},
-    check::{Context, Outcome, Probe, Status, apt::as_root, declared::unless_altered},
+    check::{Cache, Context, Finding, Probe, Status, apt::as_root, declared::unless_altered},
     error::Doing,
     host::{Rights, fs, npm::Npm},
     profile::{NpmPin, npm_range_allows},
@@ -19,30 +19,28 @@ struct Wanted {
 }
 
 pub fn probes(cx: &'static Context) -> impl Iterator<Item = Probe> {
+    static FINDINGS: Cache<Result<BTreeMap<&str, Finding>>> = Cache::new();
     cx.profile.packages.npm.keys().map(move |name| {
-        Probe::new(name, move || {
-            let outcomes = cx.once("npm packages", || judge_all(cx));
-            outcomes.as_ref().map(|outcomes| outcomes[name.as_str()].clone()).map_err(Clone::clone)
-        })
+        Probe::new(name, move || Ok(cx.try_cached(&FINDINGS, (), || judge_all(cx))?[name.as_str()].clone()))
     })
 }
 
 /// Together, since one transaction mends them all.
-fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Outcome>> {
+fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
     let actor = &cx.launch.actor;
     let npm = actor.act(|| Npm::find(&cx.launch.env))?;
-    let (mut outcomes, mut packages) = (BTreeMap::new(), Vec::new());
+    let (mut findings, mut packages) = (BTreeMap::new(), Vec::new());
     for (name, range) in &cx.profile.packages.npm {
         let wanted = Wanted { name, range, pin: cx.pins.and_then(|pins| pins.of_npm(name, range)) };
-        let outcome = match &npm {
+        let finding = match &npm {
             Some(npm) => actor.act(|| match judge(&wanted, npm.version(name)?, &cx.show(&npm.folder())) {
                 pass if pass.status == Status::Pass => unless_altered(cx, &npm.folder().join(name), pass),
                 failure => Ok(failure),
             })?,
-            None => Outcome::fail("It is not installed, and npm is not on the run's PATH."),
+            None => Finding::fail("It is not installed, and npm is not on the run's PATH."),
         };
-        packages.extend(outcome.status.blocks().then_some(wanted));
-        outcomes.insert(name.as_str(), outcome);
+        packages.extend(finding.status.blocks().then_some(wanted));
+        findings.insert(name.as_str(), finding);
     }
     if !packages.is_empty() {
         let install = Fix::perform(Install { cx, packages });
@@ -56,24 +54,24 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Outcome>> {
             None if cx.profile.files.values().any(|file| file.url.is_some()) => cx.online(install),
             None => Fix::advice("declare npm in packages.apt, or node's folder in run.path"),
         };
-        outcomes
+        findings
             .values_mut()
-            .filter(|outcome| outcome.status.blocks())
-            .for_each(|outcome| outcome.fix = Some(fix.clone()));
+            .filter(|finding| finding.status.blocks())
+            .for_each(|finding| finding.fix = Some(fix.clone()));
     }
-    Ok(outcomes)
+    Ok(findings)
 }
 
-fn judge(wanted: &Wanted, found: Option<String>, folder: &str) -> Outcome {
+fn judge(wanted: &Wanted, found: Option<String>, folder: &str) -> Finding {
     match (found, wanted.pin) {
-        (None, _) => Outcome::fail(format!("It is not installed in {folder}, or not whole.")),
+        (None, _) => Finding::fail(format!("It is not installed in {folder}, or not whole.")),
         (Some(found), Some(pin)) if found != pin.version => {
-            Outcome::fail(format!("It is version {found}, and the lock pins {}.", pin.version))
+            Finding::fail(format!("It is version {found}, and the lock pins {}.", pin.version))
         }
         (Some(found), _) if !npm_range_allows(wanted.range, &found) => {
-            Outcome::fail(format!("It is version {found}, and the profile wants {}.", wanted.range))
+            Finding::fail(format!("It is version {found}, and the profile wants {}.", wanted.range))
         }
-        (Some(found), _) => Outcome::pass(format!("Version {found} is installed.")),
+        (Some(found), _) => Finding::pass(format!("Version {found} is installed.")),
     }
 }
 

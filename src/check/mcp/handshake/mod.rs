@@ -19,8 +19,8 @@ use crate::{
     Result,
     agent::{Server, Tool, Transport},
     bail,
-    check::Context,
-    text::{self, Period},
+    check::{Cache, Context, settings},
+    text::{self},
 };
 
 pub const MOST_SERVERS: usize = 1000;
@@ -73,10 +73,11 @@ pub struct Attempt {
 
 /// Made once for all the checks.
 pub fn of(cx: &Context, server: &'static Server) -> Result<&'static Attempt> {
+    static ATTEMPTS: Cache<Result<Attempt>, String> = Cache::new();
     if cx.agent(server.agent).servers().len() > MOST_SERVERS {
         bail!("{} has more than the limit of {MOST_SERVERS} servers, so none was tried", server.agent);
     }
-    let patience = cx.profile.setting::<Period>("mcp.starts", "patience")?.0;
+    let patience = cx.profile.setting(&settings::mcp_starts::PATIENCE)?.0;
     let wait = server.start_timeout.value.max(LEAST_WAIT).min(patience);
     let skipped = |why: &str| Err(Trouble::Skipped(why.into()));
     let attempt = || {
@@ -99,14 +100,15 @@ pub fn of(cx: &Context, server: &'static Server) -> Result<&'static Attempt> {
         };
         Ok(Attempt { result, in_scratch: false })
     };
-    cx.once(server.subject(), attempt).as_ref().map_err(Clone::clone)
+    cx.try_cached(&ATTEMPTS, server.subject(), attempt)
 }
 
 fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Attempt> {
+    static TURNS: Cache<RwLock<()>, String> = Cache::new();
     let start = Start::of(cx, server)?;
     // Two agents often share a server, and it may hold a port or a lock: after a death, each tries it alone.
     let twins: Vec<_> = cx.servers().filter(|(_, other)| other.transport == server.transport).collect();
-    let turns: &RwLock<()> = cx.once(twins.first().map_or(server, |(_, first)| first).subject(), RwLock::default);
+    let turns = cx.cached(&TURNS, twins.first().map_or(server, |(_, first)| first).subject(), RwLock::default);
     let alone = || {
         let _alone = turns.write().unwrap_or_else(PoisonError::into_inner);
         stdio::greet(&start, wait)

@@ -13,8 +13,9 @@ use serde_json::Value;
 use crate::{
     Result,
     agent::{Agent, Owner, Server, Transport},
-    check::{Context, Scratch},
+    check::{Cache, Context, Scratch},
     host::{Env, fs},
+    profile::AgentName,
 };
 
 /// A server's command line, as it is to be started.
@@ -111,6 +112,7 @@ fn may_run_workspace_code(cx: &Context, agent: &dyn Agent) -> bool {
 
 /// The values in the user's own configuration that hold the workspace's path, before any variable is expanded.
 fn written_out(cx: &Context, agent: &dyn Agent) -> &'static HashSet<String> {
+    static WRITTEN_OUT: Cache<HashSet<String>, AgentName> = Cache::new();
     let find = || {
         let layers = agent.settings().iter().chain(agent.server_layers());
         let mut values: Vec<_> =
@@ -129,7 +131,7 @@ fn written_out(cx: &Context, agent: &dyn Agent) -> &'static HashSet<String> {
         }
         found
     };
-    cx.once(format!("paths written out for {}", agent.name()), find)
+    cx.cached(&WRITTEN_OUT, agent.name(), find)
 }
 
 /// Replaces a folder where it is a whole path or the start of one, so that `/app` is not found in `/srv/app2`.
