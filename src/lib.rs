@@ -29,4 +29,6 @@ pub mod report;
 pub mod run;
 pub mod text;
 
+#[doc(hidden)]
+pub use cli::main;
 pub use error::{Error, Result};

@@ -10,6 +10,7 @@ mod hosts;
 mod init;
 mod lock;
 mod options;
+mod panic;
 mod quota;
 mod reference;
 mod rehearse;
@@ -84,6 +85,8 @@ enum Command {
 const TROUBLE: u8 = 2;
 
 pub fn main() -> ExitCode {
+    panic::install_hook();
+    crate::host::process::restore_child_signal();
     crate::host::keep_off_nss_modules();
     // A worker is spared the building of the whole command line.
     let result = match &std::env::args_os().collect::<Vec<_>>()[..] {

@@ -1,0 +1,103 @@
+//! Operations on a local store run in order on one [`Background`] thread, so that a hung disk holds only that one.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc, OnceLock,
+        mpsc::{self, Sender, SyncSender},
+    },
+    time::Instant,
+};
+
+use super::{Waker, StoreFailure, Flaw, LocalStore, OPERATION_TIMEOUT, Store, Deadlines};
+use crate::{
+    Error, Result,
+    error::Doing,
+    host::background::Background,
+    quota::{
+        LeaseId, Notice, Reason, Wait,
+        rule::{Operation, Outcome, State},
+    },
+};
+
+pub struct ThreadedStore {
+    store: Arc<LocalStore>,
+    path: PathBuf,
+    /// The thread starts with the first operation, and ends when this is dropped and no job is left.
+    jobs: OnceLock<Result<Sender<StoreJob>>>,
+}
+
+struct StoreJob {
+    operation: Operation,
+    deadlines: Deadlines,
+    reply: SyncSender<(Result<Outcome>, Vec<Notice>)>,
+}
+
+impl StoreJob {
+    fn run(self, store: &LocalStore) {
+        // An end is recorded however late. Anything else is void once its caller has given up.
+        if Instant::now() >= self.deadlines.disk && self.operation.ended().is_none() {
+            return;
+        }
+        let mut notices = Vec::new();
+        let outcome = store.apply(&self.operation, self.deadlines.answer, &mut notices);
+        let abandoned = self.reply.send((outcome, notices)).is_err();
+        if abandoned && let Some(call) = self.operation.call() {
+            let undo = Operation::End { id: call.id, used: Some(0) };
+            let _ = store.apply(&undo, Instant::now() + OPERATION_TIMEOUT, &mut Vec::new());
+        }
+    }
+}
+
+impl ThreadedStore {
+    pub fn new(store: LocalStore) -> Self {
+        Self { path: store.path().into(), store: Arc::new(store), jobs: OnceLock::new() }
+    }
+
+    fn start(&self) -> Result<Sender<StoreJob>> {
+        let (sender, jobs) = mpsc::channel::<StoreJob>();
+        let store = self.store.clone();
+        let work = move || jobs.into_iter().for_each(|job| job.run(&store));
+        std::thread::Builder::new().name("quota store".into()).spawn(work).doing(|| "cannot start a thread")?;
+        Ok(sender)
+    }
+}
+
+impl Store for ThreadedStore {
+    fn apply(&self, operation: &Operation, deadlines: Deadlines, notify: &dyn Fn(Notice)) -> Result<Outcome, StoreFailure> {
+        let (reply, replies) = Background::channel();
+        let jobs = self.jobs.get_or_init(|| self.start()).as_ref().map_err(Error::clone)?;
+        let job = StoreJob { operation: operation.clone(), deadlines, reply };
+        jobs.send(job).map_err(|_| Error::new("the store's thread panicked"))?;
+
+        let left = || deadlines.disk.saturating_duration_since(Instant::now());
+        let hung = || Error::new(format!("the disk of {} does not answer", self.path.display()));
+        let mut received = replies.wait(left().min(OPERATION_TIMEOUT));
+        if received.is_err() && !left().is_zero() {
+            if let Operation::Acquire { .. } = operation {
+                let wait = Wait { reason: Reason::Unavailable(hung()), ahead: 0, expected: None };
+                notify(Notice::Waiting { wait, left: left() });
+            }
+            received = replies.wait(left());
+        }
+        let (outcome, notices) = received.map_err(|_| hung())?;
+        notices.into_iter().for_each(notify);
+        Ok(outcome?)
+    }
+
+    fn peek(&self) -> Result<Result<State, Flaw>> {
+        self.store.peek()
+    }
+
+    fn locker(&self) -> Option<i32> {
+        self.store.locker()
+    }
+
+    fn witness(&self, id: LeaseId) -> Result<Option<std::fs::File>> {
+        self.store.witness(id).map(Some)
+    }
+
+    fn waker(&self, id: LeaseId) -> Waker<'_> {
+        super::local::waker(id)
+    }
+}
