@@ -138,7 +138,7 @@ impl Builder {
             limits: Limits::of(&settings),
             host: settings.store.is_some().then(host::name),
             settings,
-            around: LeaseId::around(),
+            outer_leases: LeaseId::outer_leases(),
             listener: listener.unwrap_or_else(|| Box::new(to_stderr)),
             renewals: Default::default(),
         })))
@@ -151,11 +151,14 @@ impl Builder {
         self.settings.validate(&self.name)?;
         #[cfg(feature = "redis")]
         if let Some(url) = &self.settings.store {
-            let redis = store::Redis::new(url, self.password.as_deref(), self.settings.ca.as_deref(), &self.name)?;
+            let redis = store::RedisStore::new(url, self.password.as_deref(), self.settings.ca.as_deref(), &self.name)?;
             return Ok(Box::new(redis));
         }
         let dir = self.folder.clone().unwrap_or_else(default_dir);
-        Ok(Box::new(store::Worker::new(store::Local::new(&std::path::absolute(&dir).unwrap_or(dir), &self.name))))
+        Ok(Box::new(store::ThreadedStore::new(store::LocalStore::new(
+            &std::path::absolute(&dir).unwrap_or(dir),
+            &self.name,
+        ))))
     }
 }
 

@@ -36,9 +36,9 @@ impl LeaseId {
         Self::from_bits(digest(&format!("{} {} {} {}", *BOOT, *NAMESPACE, process.pid, process.started)))
     }
 
-    /// The leases that this process may be running inside. Ancestors count as well as the variable, because codex
-    /// strips the environment of its MCP servers.
-    pub(super) fn around() -> Vec<Self> {
+    /// The leases that this process may be running inside. Ancestors count as well as the variable, because an agent
+    /// may strip the environment of its MCP servers.
+    pub(super) fn outer_leases() -> Vec<Self> {
         let listed = std::env::var(LEASE_VARIABLE).unwrap_or_default();
         let mut line = Process::current().into_iter().flat_map(Process::ancestors);
         let own_name = line.next().map(|process| process.name);
@@ -81,17 +81,17 @@ pub struct Holder {
     /// The host's name, if the quota is shared between machines.
     pub host: Option<String>,
     /// Set if the lease follows a process other than the one that asked for it.
-    pub(super) followed: Option<Birth>,
+    pub(super) followed: Option<ProcessIdentity>,
 }
 
 /// What tells a process from any other with its pid.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Birth {
+pub(super) struct ProcessIdentity {
     started: u64,
     namespace: u64,
 }
 
-impl Birth {
+impl ProcessIdentity {
     pub(super) fn of(process: &Process) -> Self {
         Self { started: process.started, namespace: *NAMESPACE }
     }

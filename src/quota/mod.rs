@@ -80,14 +80,14 @@ pub(crate) use settings::Settings;
 pub(crate) use status::Health;
 pub use status::{Budget, Caller, Status};
 pub(crate) use store::Flaw;
-use store::{Failure, PATIENCE, Store, Timeouts};
+use store::{Deadlines, OPERATION_TIMEOUT, Store, StoreFailure};
 
 pub use crate::error::Error as Cause;
 
 /// How long a settlement or a 429 waits for a store that is away, unless `max_wait` is shorter.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause between attempts on a store that is away.
-const RETRY: Duration = Duration::from_millis(200);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A handle on a quota. Clones are cheap, and share their files and connections.
 #[derive(Clone)]
@@ -101,7 +101,7 @@ struct Shared {
     /// This host's name, if the store is shared with others.
     host: Option<String>,
     /// The leases that this process runs inside.
-    around: Vec<LeaseId>,
+    outer_leases: Vec<LeaseId>,
     listener: builder::Listener,
     renewals: permit::Renewals,
 }
@@ -176,7 +176,8 @@ impl Quota {
     }
 
     fn apply(&self, operation: &Operation) -> Result<Outcome, Error> {
-        self.attempt(operation, Timeouts::new(PATIENCE, PATIENCE)).map_err(|failure| self.store_error(failure))
+        self.attempt(operation, Deadlines::new(OPERATION_TIMEOUT, OPERATION_TIMEOUT))
+            .map_err(|failure| self.store_error(failure))
     }
 
     /// Applies an operation whose loss would leave the quota too generous, and so tries again while the store is away.
@@ -185,22 +186,22 @@ impl Quota {
         let mut may_be_done = false;
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
-            match self.attempt(operation, Timeouts::new(PATIENCE, left)) {
+            match self.attempt(operation, Deadlines::new(OPERATION_TIMEOUT, left)) {
                 // The lease is unknown because an earlier attempt has ended it.
                 Ok(_) if may_be_done => return Ok(Outcome::DONE),
                 Ok(outcome) => return Ok(outcome),
-                Err(Failure::Unanswered(_)) if Instant::now() < deadline => may_be_done = true,
-                Err(Failure::Unreachable(_)) if Instant::now() < deadline => std::thread::sleep(RETRY),
+                Err(StoreFailure::Unanswered(_)) if Instant::now() < deadline => may_be_done = true,
+                Err(StoreFailure::Unreachable(_)) if Instant::now() < deadline => std::thread::sleep(RETRY_INTERVAL),
                 Err(failure) => return Err(self.store_error(failure)),
             }
         }
     }
 
-    fn attempt(&self, operation: &Operation, timeouts: Timeouts) -> Result<Outcome, Failure> {
-        self.0.store.apply(operation, timeouts, &|notice| self.notify(notice))
+    fn attempt(&self, operation: &Operation, deadlines: Deadlines) -> Result<Outcome, StoreFailure> {
+        self.0.store.apply(operation, deadlines, &|notice| self.notify(notice))
     }
 
-    fn store_error(&self, failure: Failure) -> Error {
+    fn store_error(&self, failure: StoreFailure) -> Error {
         crate::Error::from(failure).at(self).into()
     }
 

@@ -11,9 +11,9 @@ use std::{
 };
 
 use super::{
-    Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY, Shared,
+    Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY_INTERVAL, Shared,
     rule::{Call, Limits, Operation, Outcome, Part, micros},
-    store::{PATIENCE, Timeouts},
+    store::{Deadlines, OPERATION_TIMEOUT},
 };
 
 /// The right to make one call. It holds a slot until it is settled or dropped, or its process dies.
@@ -23,19 +23,19 @@ use super::{
 #[must_use = "dropping a permit gives up its slot"]
 pub struct Permit {
     quota: Quota,
-    admission: Admission,
+    admission: AdmittedCall,
     ended: bool,
 }
 
 /// All that it takes to restore a lease that the store has lost.
 #[derive(Clone)]
-struct Admission {
+struct AdmittedCall {
     call: Call,
     reserved: u64,
     time: Instant,
 }
 
-impl Admission {
+impl AdmittedCall {
     fn rejoin(&self, limits: Limits) -> Operation {
         Operation::Rejoin { limits, call: self.call.clone(), reserved: self.reserved, age: micros(self.time.elapsed()) }
     }
@@ -43,7 +43,7 @@ impl Admission {
 
 impl Permit {
     pub(super) fn new(quota: &Quota, call: Call, reserved: u64) -> Self {
-        let admission = Admission { call, reserved, time: Instant::now() };
+        let admission = AdmittedCall { call, reserved, time: Instant::now() };
         if quota.is_shared() && admission.call.holder.followed.is_none() {
             quota.start_renewing(admission.clone());
         }
@@ -73,7 +73,7 @@ impl Permit {
 
     /// Lets calls that `command` makes on the same quota borrow this slot, so that they cannot wait on their parent.
     pub fn share_with<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        let outer = self.quota.0.around.iter().copied().filter(|id| *id != self.lease());
+        let outer = self.quota.0.outer_leases.iter().copied().filter(|id| *id != self.lease());
         let leases: Vec<_> = outer.chain([self.lease()]).map(|id| id.to_string()).collect();
         command.env(LEASE_VARIABLE, leases.join(","))
     }
@@ -97,8 +97,8 @@ impl Permit {
     pub(crate) fn keep(self) {
         let holder = &self.admission.call.holder;
         let mut renewed = Instant::now();
-        while holder.followed.is_some_and(|birth| birth.is_running(holder.pid) == Some(true)) {
-            std::thread::sleep(RETRY);
+        while holder.followed.is_some_and(|identity| identity.is_running(holder.pid) == Some(true)) {
+            std::thread::sleep(RETRY_INTERVAL);
             if renewed.elapsed() < self.quota.renewal_interval() {
                 continue;
             }
@@ -159,7 +159,7 @@ pub(super) struct Renewals(Mutex<Renewing>);
 
 #[derive(Default)]
 struct Renewing {
-    leases: BTreeMap<LeaseId, Admission>,
+    leases: BTreeMap<LeaseId, AdmittedCall>,
     has_thread: bool,
 }
 
@@ -191,9 +191,9 @@ impl Quota {
             let mut renewing = renewals.lock();
             let Some(admission) = renewing.leases.get(&id) else { continue };
             let notices = RefCell::new(Vec::new());
-            let timeouts = Timeouts::new(PATIENCE, PATIENCE);
+            let deadlines = Deadlines::new(OPERATION_TIMEOUT, OPERATION_TIMEOUT);
             let collect = |notice| notices.borrow_mut().push(notice);
-            let outcome = self.0.store.apply(&admission.rejoin(self.0.limits), timeouts, &collect);
+            let outcome = self.0.store.apply(&admission.rejoin(self.0.limits), deadlines, &collect);
             if let Outcome::Admitted { .. } = outcome.map_err(|failure| self.store_error(failure))? {
                 collect(Notice::Rejoined(id));
             } else {
@@ -207,7 +207,7 @@ impl Quota {
         Ok(())
     }
 
-    fn start_renewing(&self, admission: Admission) {
+    fn start_renewing(&self, admission: AdmittedCall) {
         let mut renewing = self.0.renewals.lock();
         renewing.leases.insert(admission.call.id, admission);
         if !renewing.has_thread {
@@ -227,7 +227,7 @@ impl Quota {
 fn keep_renewing(quota: &Weak<Shared>, interval: Duration) {
     let mut failing = false;
     loop {
-        std::thread::sleep(if failing { RETRY } else { interval });
+        std::thread::sleep(if failing { RETRY_INTERVAL } else { interval });
         let Some(quota) = quota.upgrade().map(Quota) else { return };
         let mut renewing = quota.0.renewals.lock();
         renewing.has_thread = !renewing.leases.is_empty();

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use super::{
     LeaseId, Quota,
-    rule::{Entry, State},
+    rule::{CallState, State},
     store::Flaw,
 };
 use crate::host::process::Process;
@@ -82,7 +82,7 @@ fn text<S: Serializer>(lease: &LeaseId, serializer: S) -> Result<S::Ok, S::Error
 impl Status {
     pub(super) fn of(name: &str, state: &State) -> Self {
         let (limits, estimate) = (state.limits, state.estimate());
-        let caller = |entry: &Entry, tokens, nested| Caller {
+        let caller = |entry: &CallState, tokens, nested| Caller {
             lease: entry.call.id,
             pid: entry.call.holder.pid,
             host: entry.call.holder.host.clone(),

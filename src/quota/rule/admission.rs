@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Call, Entry, HOUR, Lease, MOST_CALLS, Micros, Outcome, State};
+use super::{Call, CallState, HOUR, Lease, MOST_CALLS, Micros, Outcome, State};
 use crate::quota::{LeaseId, Reason, Wait};
 
 enum Slot {
@@ -13,23 +13,23 @@ enum Slot {
 
 /// What is left for a call that borrows no slot.
 #[derive(Clone, Copy)]
-struct Room {
+struct Capacity {
     has_slot: bool,
     /// False while the quota is cold and a call of unknown size runs.
     takes_unsized: bool,
 }
 
 impl State {
-    pub(super) fn acquire(&mut self, call: &Call, stay: Option<Micros>) -> Outcome {
+    pub(super) fn acquire(&mut self, call: &Call, queue_ttl: Option<Micros>) -> Outcome {
         if let Some(lease) = self.leases.iter().find(|lease| lease.id() == call.id) {
             return Outcome::Admitted { reserved: lease.reserved };
         }
         let place = self.queue.iter().position(|entry| entry.call.id == call.id);
         if place.is_none() && self.queue.len() + self.leases.len() >= MOST_CALLS {
-            self.queue.retain(Entry::is_live);
+            self.queue.retain(CallState::is_live);
             self.leases.retain(|lease| lease.entry.is_live());
             if self.queue.len() + self.leases.len() >= MOST_CALLS {
-                return Outcome::Crowded;
+                return Outcome::QueueFull;
             }
         }
         let age = place.map_or(0, |place| self.queue.remove(place).age);
@@ -37,22 +37,22 @@ impl State {
         match self.judge(call, place) {
             Ok(slot) => self.admit(call, slot, call.tokens.unwrap_or_else(|| self.estimate())),
             Err(wait) => {
-                if let Some(ttl) = stay {
-                    self.queue.insert(place, Entry { call: Call { ttl, ..call.clone() }, age, silence: 0 });
+                if let Some(ttl) = queue_ttl {
+                    self.queue.insert(place, CallState { call: Call { ttl, ..call.clone() }, age, silence: 0 });
                 }
                 Outcome::Wait(wait)
             }
         }
     }
 
-    pub(super) fn retry(&mut self, call: &Call, stay: Option<Micros>, age: Micros) -> Outcome {
+    pub(super) fn retry(&mut self, call: &Call, queue_ttl: Option<Micros>, age: Micros) -> Outcome {
         // It may have been admitted already, by an attempt whose answer it never got.
         let is_known = self.renew(call.id) || self.queue.iter().any(|entry| entry.call.id == call.id);
         if !is_known && !self.was_reset_within(age) {
             // Holders renew four times in a lease's time.
             self.recovery = self.recovery.max(call.ttl.min(HOUR) / 3);
         }
-        self.acquire(call, stay)
+        self.acquire(call, queue_ttl)
     }
 
     pub(super) fn rejoin(&mut self, call: &Call, reserved: u64, age: Micros) -> Outcome {
@@ -61,7 +61,7 @@ impl State {
         } else if self.was_reset_within(age) {
             return Outcome::Done { unknown: vec![call.id] };
         }
-        let slot = self.slot_for(call, self.room()).unwrap_or(Slot::Free);
+        let slot = self.slot_for(call, self.capacity()).unwrap_or(Slot::Free);
         self.admit(call, slot, reserved)
     }
 
@@ -71,8 +71,8 @@ impl State {
 
     /// The waiter whose turn it is.
     pub fn next_up(&self) -> Option<LeaseId> {
-        let room = self.room();
-        let ready = |entry: &&Entry| entry.is_live() && self.slot_for(&entry.call, room).is_some();
+        let capacity = self.capacity();
+        let ready = |entry: &&CallState| entry.is_live() && self.slot_for(&entry.call, capacity).is_some();
         self.queue.iter().find(ready).map(|entry| entry.call.id)
     }
 
@@ -85,21 +85,21 @@ impl State {
         })
     }
 
-    fn room(&self) -> Room {
+    fn capacity(&self) -> Capacity {
         let is_unsized = |lease: &Lease| lease.entry.is_live() && lease.entry.call.tokens.is_none();
-        Room {
+        Capacity {
             has_slot: self.limits.concurrency.is_none_or(|limit| self.in_flight().count() < limit as usize),
             takes_unsized: !self.is_cold() || !self.leases.iter().any(is_unsized),
         }
     }
 
-    fn slot_for(&self, call: &Call, room: Room) -> Option<Slot> {
+    fn slot_for(&self, call: &Call, capacity: Capacity) -> Option<Slot> {
         let live = || self.leases.iter().filter(|lease| lease.entry.is_live());
         let innermost =
             if call.inside.is_empty() { None } else { live().rfind(|lease| call.inside.contains(&lease.id())) };
         match innermost.map(Lease::id) {
             Some(parent) if live().all(|lease| lease.lender != Some(parent)) => Some(Slot::Borrowed(parent)),
-            _ if room.has_slot && (room.takes_unsized || call.tokens.is_some()) => Some(Slot::Free),
+            _ if capacity.has_slot && (capacity.takes_unsized || call.tokens.is_some()) => Some(Slot::Free),
             _ => None,
         }
     }
@@ -107,13 +107,13 @@ impl State {
     /// Whether `call`, with `place` entries before it, may go now.
     fn judge(&self, call: &Call, place: usize) -> Result<Slot, Wait> {
         let (tokens, requests) = (self.limits.token_rate(), self.limits.request_rate());
-        let room = self.room();
+        let capacity = self.capacity();
         let estimate = self.estimate();
-        let slot = self.slot_for(call, room);
+        let slot = self.slot_for(call, capacity);
         // A nested call passes those that wait for a slot, since they may be waiting for its parent's. In the
         // same way, a call that states its size passes those that wait for a cold quota to learn theirs.
         let competes =
-            |entry: &&Entry| entry.is_live() && (slot.is_none() || self.slot_for(&entry.call, room).is_some());
+            |entry: &&CallState| entry.is_live() && (slot.is_none() || self.slot_for(&entry.call, capacity).is_some());
         let need = |call: &Call| tokens.needed(call.tokens.unwrap_or(estimate));
         let (ahead, needed_ahead) = (self.queue[..place].iter().filter(competes))
             .fold((0, 0.0), |(count, sum), entry| (count + 1, sum + need(&entry.call)));
@@ -122,7 +122,7 @@ impl State {
         let for_requests = requests.delay(self.requests + ahead as f64, 1.0);
         let delay = self.hold.max(self.recovery).max(for_tokens).max(for_requests);
         let reason = match slot {
-            None if room.has_slot => Reason::Cold,
+            None if capacity.has_slot => Reason::Cold,
             None => Reason::Slots { holders: self.in_flight().map(|lease| lease.entry.call.holder.clone()).collect() },
             Some(slot) if delay == 0 && ahead == 0 => return Ok(slot),
             Some(_) if delay == 0 => Reason::Turn,
@@ -141,7 +141,7 @@ impl State {
         let charged = self.charge(reserved as f64);
         self.requests += 1.0;
         self.leases.push(Lease {
-            entry: Entry { call: call.clone(), age: 0, silence: 0 },
+            entry: CallState { call: call.clone(), age: 0, silence: 0 },
             lender: match slot {
                 Slot::Free => None,
                 Slot::Borrowed(lender) => Some(lender),

@@ -3,7 +3,7 @@
 use super::{Learned, Lease, LeaseId, MOST_CALLS, Outcome, Part, State};
 
 /// After this many windows with no news, what was learned about the size of calls no longer counts.
-const MEMORY: u64 = 60;
+const MEMORY_WINDOWS: u64 = 60;
 
 impl State {
     /// What a call that states no size reserves.
@@ -34,7 +34,7 @@ impl State {
 
     /// From 0 when it is new to 1 when it no longer counts.
     fn staleness(&self, learned: Learned) -> f64 {
-        learned.age as f64 / self.limits.window.max(1).saturating_mul(MEMORY) as f64
+        learned.age as f64 / self.limits.window.max(1).saturating_mul(MEMORY_WINDOWS) as f64
     }
 
     fn within_budget(&self, tokens: u64) -> u64 {
@@ -116,8 +116,8 @@ impl State {
             if let Some(learned) = &mut self.learned {
                 learned.tokens = learned.tokens.max(learned.tokens.midpoint(lease.reserved));
             }
-            self.news.unmetered_calls += 1;
-            self.news.unmetered_tokens = self.news.unmetered_tokens.saturating_add(lease.reserved);
+            self.pending.unmetered_calls += 1;
+            self.pending.unmetered_tokens = self.pending.unmetered_tokens.saturating_add(lease.reserved);
         }
         self.forgive_uncharged(lease.reserved as f64, lease.charged);
         self.leases[index] = Lease { written_off: true, ..lease };
@@ -140,7 +140,7 @@ impl State {
     pub(super) fn forgive(&mut self, tokens: f64) {
         let tokens = tokens.round() as u64;
         self.forgiven = self.forgiven.saturating_add(tokens);
-        self.news.forgiven = self.news.forgiven.saturating_add(tokens);
+        self.pending.forgiven = self.pending.forgiven.saturating_add(tokens);
     }
 
     /// Leaves things as if `lease`, which stood at `index`, had reserved that much less.

@@ -13,9 +13,10 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub use rate::Micros;
 use rate::Rate;
 use serde::{Deserialize, Serialize};
-pub use state::{Call, Entry, Learned, Lease, Limits, Micros, Part, State, micros};
+pub use state::{Call, CallState, Learned, Lease, Limits, Part, State, micros};
 
 use super::{Holder, LeaseId, Wait};
 
@@ -33,11 +34,11 @@ pub const MOST_CALLS: usize = 10_000;
 /// position, so the order of the variants and of all their fields is part of the format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Operation {
-    /// Admits the call, or else keeps its place in the queue for the time in `stay`.
+    /// Admits the call, or else keeps its place in the queue for the time in `queue_ttl`.
     Acquire {
         limits: Limits,
         call: Call,
-        stay: Option<Micros>,
+        queue_ttl: Option<Micros>,
     },
     /// Ends a lease or a wait. Without `used`, the reservation stands.
     End {
@@ -46,7 +47,7 @@ pub enum Operation {
     },
     Renew(Vec<LeaseId>),
     Hold(Micros),
-    /// Stores answer it from a copy of the state. Only logs of format 1 contain it.
+    /// Reads the state, for `status`. Stores answer it from a copy. Only logs of format 1 contain it.
     Look(Limits),
     Reset,
     /// `Acquire`, from a call that first asked `age` ago and should have a place in the queue. If it has none, the store
@@ -54,7 +55,7 @@ pub enum Operation {
     Retry {
         limits: Limits,
         call: Call,
-        stay: Option<Micros>,
+        queue_ttl: Option<Micros>,
         age: Micros,
     },
     /// Gives a call that has run for `age` the lease that the store has lost, whatever the limits say.
@@ -106,7 +107,7 @@ pub enum Outcome {
     },
     Wait(Wait),
     /// The queue is at [`MOST_CALLS`].
-    Crowded,
+    QueueFull,
     /// The leases named that the quota does not know.
     Done {
         unknown: Vec<LeaseId>,
@@ -119,7 +120,7 @@ impl Outcome {
 }
 
 /// What a store can tell about a holder.
-pub enum Sign {
+pub enum Liveness {
     Alive,
     /// Dead, but another process may still settle for it.
     Lapsed,
@@ -139,8 +140,8 @@ impl State {
             }
         }
         match operation {
-            Operation::Acquire { call, stay, .. } => self.acquire(call, *stay),
-            Operation::Retry { call, stay, age, .. } => self.retry(call, *stay, *age),
+            Operation::Acquire { call, queue_ttl, .. } => self.acquire(call, *queue_ttl),
+            Operation::Retry { call, queue_ttl, age, .. } => self.retry(call, *queue_ttl, *age),
             Operation::Rejoin { call, reserved, age, .. } => self.rejoin(call, *reserved, *age),
             Operation::End { id, used } => self.end(*id, *used),
             Operation::Settle { id, parts, is_complete } => self.settle(*id, parts, *is_complete),
@@ -191,7 +192,7 @@ impl State {
         self.recovery = self.recovery.min(HOUR).saturating_sub(elapsed);
         self.since_reset = self.since_reset.map(|time| time.saturating_add(elapsed));
 
-        let keep = |entry: &mut Entry, silence: Micros| {
+        let keep = |entry: &mut CallState, silence: Micros| {
             entry.call.ttl = entry.call.ttl.min(HOUR);
             // One step takes only a little of the grace, so that a clock's jump forgets nobody.
             let most = entry.silence.max(entry.call.ttl).saturating_add(GRACE / 10);
@@ -215,19 +216,20 @@ impl State {
         }
     }
 
-    /// Takes in what the store can see of each holder. A waiter must show life by itself, since it may be stopped.
-    pub fn sweep(&mut self, mut look: impl FnMut(LeaseId, &Holder) -> Sign) {
-        self.queue.retain(|entry| matches!(look(entry.call.id, &entry.call.holder), Sign::Alive | Sign::Unknown));
+    /// Updates each call by whether its holder is alive. A waiter is not renewed by that, since it may be stopped.
+    pub fn sweep(&mut self, mut look: impl FnMut(LeaseId, &Holder) -> Liveness) {
+        self.queue
+            .retain(|entry| matches!(look(entry.call.id, &entry.call.holder), Liveness::Alive | Liveness::Unknown));
         for index in (0..self.leases.len()).rev() {
             let entry = &mut self.leases[index].entry;
             match look(entry.call.id, &entry.call.holder) {
-                Sign::Alive => entry.silence = 0,
-                Sign::Lapsed => entry.silence = entry.silence.max(entry.call.ttl),
-                Sign::Gone => {
+                Liveness::Alive => entry.silence = 0,
+                Liveness::Lapsed => entry.silence = entry.silence.max(entry.call.ttl),
+                Liveness::Gone => {
                     self.write_off(index);
                     self.remove(index);
                 }
-                Sign::Unknown => {}
+                Liveness::Unknown => {}
             }
         }
     }

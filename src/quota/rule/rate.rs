@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use super::Micros;
+pub type Micros = u64;
 
 /// Replicas must agree to the bit, so this keeps to the arithmetic that IEEE 754 fixes exactly.
 #[derive(Debug, Clone, Copy)]

@@ -9,9 +9,9 @@ use super::*;
 
 const SECOND: Micros = 1_000_000;
 const CLIENTS: usize = 8;
-const POLL: Micros = 15 * SECOND;
+const POLL_INTERVAL: Micros = 15 * SECOND;
 /// Of a lease and of a place in the queue.
-const TTL: Micros = 4 * POLL;
+const TTL: Micros = 4 * POLL_INTERVAL;
 const LONGEST_CALL: Micros = 2 * MINUTE;
 const LONGEST_HOLD: Micros = MINUTE;
 
@@ -129,7 +129,7 @@ impl World {
     /// The longest that the first waiter can wait: for a slot, which a call nested in its holder may have inherited
     /// and a crash may keep for a lease's time, and then for the budget.
     fn turn(&self) -> Micros {
-        2 * (LONGEST_CALL + TTL) + self.limits.max_debt.max(LONGEST_HOLD) + 2 * POLL
+        2 * (LONGEST_CALL + TTL) + self.limits.max_debt.max(LONGEST_HOLD) + 2 * POLL_INTERVAL
     }
 
     fn apply(&mut self, operation: Operation) -> Outcome {
@@ -152,12 +152,15 @@ impl World {
             Client::Idle => (0, self.arrive()),
             _ if self.rng.u32(..100) == 0 => {
                 self.seen.crashes += 1;
-                (POLL, Client::Idle)
+                (POLL_INTERVAL, Client::Idle)
             }
             Client::Waiting { .. } => self.ask(client),
             Client::Running { id, nested, until, admission, .. } if until > self.time => {
                 assert_eq!(self.apply(Operation::Renew(vec![id])), Outcome::DONE, "seed {}", self.seed);
-                (POLL.min(until - self.time), Client::Running { id, nested, until, admission, renewed: self.time })
+                (
+                    POLL_INTERVAL.min(until - self.time),
+                    Client::Running { id, nested, until, admission, renewed: self.time },
+                )
             }
             Client::Running { id, admission, .. } => self.finish(id, admission),
         };
@@ -203,8 +206,8 @@ impl World {
         let Client::Waiting { call, due, deadline, jumps } = &client else { unreachable!() };
         let late = due + (self.seen.jumps - jumps) * self.turn();
         assert!(self.time <= late.min(*deadline), "seed {}: {call:?} still waits in {:#?}", self.seed, self.state);
-        let stay = (self.time < *deadline).then_some(TTL);
-        match self.apply(Operation::Acquire { limits: self.limits, call: call.clone(), stay }) {
+        let queue_ttl = (self.time < *deadline).then_some(TTL);
+        match self.apply(Operation::Acquire { limits: self.limits, call: call.clone(), queue_ttl }) {
             Outcome::Admitted { reserved } => {
                 self.check_slots();
                 let budget = self.limits.tokens.unwrap().get();
@@ -226,12 +229,12 @@ impl World {
                     },
                 )
             }
-            Outcome::Wait(wait) if stay.is_some() => {
-                (wait.expected.map_or(POLL, micros).min(POLL).min(deadline - self.time), client)
+            Outcome::Wait(wait) if queue_ttl.is_some() => {
+                (wait.expected.map_or(POLL_INTERVAL, micros).min(POLL_INTERVAL).min(deadline - self.time), client)
             }
             _ => {
                 self.seen.refused += 1;
-                (POLL, Client::Idle)
+                (POLL_INTERVAL, Client::Idle)
             }
         }
     }
@@ -292,11 +295,11 @@ fn arbitrary(rng: &mut Rng) -> State {
     fn amount(rng: &mut Rng) -> f64 {
         extreme(rng) as f64 * rng.choice([1.0, 1.0, -1.0, 1e280, 1e-300]).unwrap()
     }
-    fn entry(rng: &mut Rng) -> Entry {
+    fn entry(rng: &mut Rng) -> CallState {
         let holder = Holder { pid: rng.i32(..), host: None, followed: None };
         let (id, inside) = (LeaseId(rng.u64(..4)), vec![LeaseId(rng.u64(..4))]);
         let call = Call { id, holder, tokens: Some(extreme(rng)), inside, ttl: extreme(rng) };
-        Entry { call, age: extreme(rng), silence: extreme(rng) }
+        CallState { call, age: extreme(rng), silence: extreme(rng) }
     }
     fn lease(rng: &mut Rng) -> Lease {
         let lender = rng.bool().then(|| LeaseId(rng.u64(..4)));

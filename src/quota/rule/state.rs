@@ -1,13 +1,11 @@
-//! What a quota remembers. Every time but the stamp is relative, so no stored value can point into the far future.
+//! A quota's stored state. Every time but the stamp is relative, so no stored value can point into the far future.
 
 use std::{num::NonZeroU64, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Rate;
+use super::{Micros, Rate};
 use crate::quota::{Holder, LeaseId, Notice, Settings, holder::digest};
-
-pub type Micros = u64;
 
 pub fn micros(duration: Duration) -> Micros {
     duration.as_micros().try_into().unwrap_or(Micros::MAX)
@@ -28,7 +26,7 @@ pub struct State {
     /// In order of admission.
     pub leases: Vec<Lease>,
     /// In order of arrival.
-    pub queue: Vec<Entry>,
+    pub queue: Vec<CallState>,
     /// All the debt that has not fitted under the cap.
     #[serde(default)]
     pub forgiven: u64,
@@ -43,12 +41,12 @@ pub struct State {
     pub follows_format_1: bool,
     /// The store takes this after each operation, and tells that operation's caller.
     #[serde(skip)]
-    pub news: News,
+    pub pending: PendingNotices,
 }
 
 /// What the rule has decided that a user must hear of.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct News {
+pub struct PendingNotices {
     pub unmetered_calls: usize,
     pub unmetered_tokens: u64,
     pub forgiven: u64,
@@ -56,14 +54,14 @@ pub struct News {
 
 impl State {
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        let news = std::mem::take(&mut self.news);
+        let pending = std::mem::take(&mut self.pending);
         let mut notices = Vec::new();
-        if news.unmetered_calls > 0 {
-            notices.push(Notice::Unmetered { calls: news.unmetered_calls, tokens: news.unmetered_tokens });
+        if pending.unmetered_calls > 0 {
+            notices.push(Notice::Unmetered { calls: pending.unmetered_calls, tokens: pending.unmetered_tokens });
         }
-        if news.forgiven > 0 {
+        if pending.forgiven > 0 {
             let max_debt = Duration::from_micros(self.limits.max_debt);
-            notices.push(Notice::Forgiven { tokens: news.forgiven, max_debt });
+            notices.push(Notice::Forgiven { tokens: pending.forgiven, max_debt });
         }
         notices
     }
@@ -128,14 +126,14 @@ pub struct Call {
 
 /// A call that waits or runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CallState {
     pub call: Call,
     pub age: Micros,
     /// Since its last sign of life.
     pub silence: Micros,
 }
 
-impl Entry {
+impl CallState {
     /// A lapsed entry holds nobody back. It is kept for a while, in case its holder was only slow.
     pub fn is_live(&self) -> bool {
         self.silence < self.call.ttl
@@ -144,7 +142,7 @@ impl Entry {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
-    pub entry: Entry,
+    pub entry: CallState,
     /// The lease whose slot it has borrowed.
     pub lender: Option<LeaseId>,
     pub reserved: u64,

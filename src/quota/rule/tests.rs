@@ -27,7 +27,7 @@ impl Bench {
         let holder = Holder { pid: 1, host: None, followed: None };
         let call =
             Call { id: LeaseId(id), holder, tokens, inside: inside.iter().copied().map(LeaseId).collect(), ttl: HOUR };
-        match self.apply(Operation::Acquire { limits: self.limits, call, stay: Some(HOUR) }) {
+        match self.apply(Operation::Acquire { limits: self.limits, call, queue_ttl: Some(HOUR) }) {
             Outcome::Admitted { reserved } => Ok(reserved),
             Outcome::Wait(wait) => Err(wait),
             other => panic!("{other:?}"),
@@ -278,8 +278,8 @@ fn every_token_spent_is_owed_or_reported_as_forgiven() {
         }
         quota.limits.tokens = NonZeroU64::new(rng.choice([0, 100, 1000]).unwrap());
         quota.apply(Operation::Look(quota.limits));
-        assert_eq!(quota.state.tokens as u64 + quota.state.news.forgiven, spent);
-        assert_eq!(quota.state.forgiven, quota.state.news.forgiven);
+        assert_eq!(quota.state.tokens as u64 + quota.state.pending.forgiven, spent);
+        assert_eq!(quota.state.forgiven, quota.state.pending.forgiven);
     }
 }
 

@@ -21,7 +21,7 @@ use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bell, FORMAT, Flaw, decode,
+    FORMAT, Flaw, Waker, decode,
     lock::{LockFile, open_or_create},
     to_wake,
 };
@@ -32,25 +32,25 @@ use crate::{
     quota::{
         LeaseId, Notice, Reason, Wait,
         holder::BOOT,
-        rule::{Limits, Micros, Operation, Outcome, Sign, State, micros},
+        rule::{Limits, Liveness, Micros, Operation, Outcome, State, micros},
     },
 };
 
-/// How often the holders are looked at, by whoever comes by.
-const SWEEP: Micros = 200_000;
+/// How often an operation also checks that the holders are still alive.
+const SWEEP_INTERVAL: Micros = 200_000;
 
 /// A kill can cut a write short, but only between pages.
 const PAGE: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct StateFile {
     schema: u32,
     boot: String,
     swept: Micros,
     state: State,
 }
 
-impl Record {
+impl StateFile {
     fn fresh() -> Self {
         Self { schema: FORMAT, boot: BOOT.clone(), swept: 0, state: State::default() }
     }
@@ -76,13 +76,13 @@ fn now() -> Micros {
     micros(clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has had this clock since 2.6.39").into())
 }
 
-pub struct Local {
+pub struct LocalStore {
     path: PathBuf,
     lock_path: PathBuf,
     lock: Mutex<Option<LockFile>>,
 }
 
-impl Local {
+impl LocalStore {
     pub fn new(folder: &Path, name: &str) -> Self {
         let path = folder.join(format!("{name}.json"));
         Self { lock_path: path.with_extension("lock"), path, lock: Mutex::default() }
@@ -99,16 +99,18 @@ impl Local {
         }
         let locks = LockFile::observe(&self.lock_path).ok();
         state.sweep(|id, holder| match holder.followed {
-            Some(birth) => birth.is_running(holder.pid).map_or(Sign::Unknown, |runs| either(runs, Sign::Lapsed)),
-            None => match locks.as_ref().map(|locks| locks.is_present(id)) {
-                Some(Ok(present)) => either(present, Sign::Gone),
-                _ => Sign::Unknown,
+            Some(identity) => {
+                identity.is_running(holder.pid).map_or(Liveness::Unknown, |runs| liveness(runs, Liveness::Lapsed))
+            }
+            None => match locks.as_ref().map(|locks| locks.is_alive(id)) {
+                Some(Ok(present)) => liveness(present, Liveness::Gone),
+                _ => Liveness::Unknown,
             },
         });
     }
 
-    /// Takes the lock, on the file that now has its name. Returns that file's length, or the pid in the way.
-    fn take(&self, slot: &mut Option<LockFile>, deadline: Instant) -> io::Result<Result<u64, i32>> {
+    /// Locks the lock file, and opens it again if it has been removed meanwhile.
+    fn take(&self, slot: &mut Option<LockFile>, deadline: Instant) -> io::Result<Locking> {
         loop {
             let lock = match slot {
                 Some(lock) => lock,
@@ -117,10 +119,12 @@ impl Local {
                     slot.insert(LockFile::create(&self.lock_path)?)
                 }
             };
-            let taken = lock.lock(deadline)?;
+            let blocker = lock.lock(deadline)?;
             match lock.file.metadata() {
-                Ok(metadata) if metadata.nlink() > 0 => return Ok(taken.map(|()| metadata.len())),
-                Ok(_) if Instant::now() < deadline + super::PATIENCE => *slot = None,
+                Ok(metadata) if metadata.nlink() > 0 => {
+                    return Ok(blocker.map_or(Locking::Taken { spare: metadata.len() }, |pid| Locking::Blocked { pid }));
+                }
+                Ok(_) if Instant::now() < deadline + super::OPERATION_TIMEOUT => *slot = None,
                 other => {
                     *slot = None;
                     return Err(other.err().unwrap_or_else(|| io::Error::other("its lock file keeps vanishing")));
@@ -129,8 +133,8 @@ impl Local {
         }
     }
 
-    /// One operation, under the lock. The lock file holds `spare` bytes, left by a writer that was killed.
-    fn transact(&self, lock: &LockFile, spare: u64, operation: &Operation) -> Result<Transacted> {
+    /// Applies one operation, under the lock.
+    fn transact(&self, lock: &LockFile, spare: u64, operation: &Operation) -> Result<Completed> {
         if let Operation::Look(limits) = operation {
             return self.look(*limits);
         }
@@ -138,7 +142,7 @@ impl Local {
         let (mut file, stored) = self.open().doing(unusable)?;
         let mut length = stored.as_ref().map_or(0, Vec::len);
         let rescued = if spare > 0 { host::fs::read(&self.lock_path)? } else { None };
-        let found = Record::latest(stored, rescued);
+        let found = StateFile::latest(stored, rescued);
         let mut notices = Vec::new();
         let mut record = match found {
             Ok(record) => record,
@@ -149,7 +153,7 @@ impl Local {
                 host::fs::rename(&self.path, &kept)?;
                 file = self.open().doing(unusable)?.0;
                 length = 0;
-                Record::fresh()
+                StateFile::fresh()
             }
         };
 
@@ -157,8 +161,8 @@ impl Local {
         if let Some(call) = operation.call() {
             lock.enter(call.id).doing(unusable)?;
         }
-        let must_be_exact = matches!(operation, Operation::Acquire { stay: None, .. });
-        if must_be_exact || now.abs_diff(record.swept) >= SWEEP {
+        let must_be_exact = matches!(operation, Operation::Acquire { queue_ttl: None, .. });
+        if must_be_exact || now.abs_diff(record.swept) >= SWEEP_INTERVAL {
             record.state.adopt_limits(operation);
             self.sweep(&mut record.state, now);
             record.swept = now;
@@ -166,14 +170,14 @@ impl Local {
         let outcome = record.state.apply(operation, now);
         write(&file, length, lock, spare > 0, &record).doing(unusable)?;
         notices.extend(record.state.take_notices());
-        Ok(Transacted { wake: to_wake(&record.state, operation, &outcome), outcome, notices })
+        Ok(Completed { wake: to_wake(&record.state, operation, &outcome), outcome, notices })
     }
 
-    fn read(&self) -> Result<Result<Record, Flaw>> {
-        Ok(Record::latest(host::fs::read(&self.path)?, host::fs::read(&self.lock_path)?))
+    fn read(&self) -> Result<Result<StateFile, Flaw>> {
+        Ok(StateFile::latest(host::fs::read(&self.path)?, host::fs::read(&self.lock_path)?))
     }
 
-    fn look(&self, limits: Limits) -> Result<Transacted> {
+    fn look(&self, limits: Limits) -> Result<Completed> {
         let mut notices = Vec::new();
         let mut state = match self.read()? {
             Ok(record) => record.state,
@@ -186,7 +190,7 @@ impl Local {
         let now = now();
         state.limits = limits;
         self.sweep(&mut state, now);
-        Ok(Transacted { outcome: state.look(limits, now), wake: None, notices })
+        Ok(Completed { outcome: state.look(limits, now), wake: None, notices })
     }
 
     /// The state file, and its content unless it is new.
@@ -205,7 +209,7 @@ impl Local {
         let wait = Wait { reason: Reason::Locked { pid }, ahead: 0, expected: None };
         match operation {
             Operation::Acquire { .. } => Ok(Outcome::Wait(wait)),
-            // The way out: that process is left with files that no longer have a name.
+            // A reset removes the files, so that the stopped process holds a lock which nobody else asks for.
             Operation::Reset if !matches!(self.peek()?, Err(Flaw::Newer(_))) => {
                 host::fs::remove(&self.path).and_then(|()| host::fs::remove(&self.lock_path)).map(|()| Outcome::DONE)
             }
@@ -214,18 +218,25 @@ impl Local {
     }
 }
 
-struct Transacted {
+enum Locking {
+    /// The lock file holds `spare` bytes, left by a writer that was killed.
+    Taken { spare: u64 },
+    /// This process still had the lock at the deadline.
+    Blocked { pid: i32 },
+}
+
+struct Completed {
     outcome: Outcome,
     wake: Option<LeaseId>,
     notices: Vec<Notice>,
 }
 
-fn either(alive: bool, otherwise: Sign) -> Sign {
-    if alive { Sign::Alive } else { otherwise }
+fn liveness(alive: bool, otherwise: Liveness) -> Liveness {
+    if alive { Liveness::Alive } else { otherwise }
 }
 
 /// Overwrites the `length` bytes of `file`, such that a kill at any point leaves the old state or the new.
-fn write(file: &File, length: usize, lock: &LockFile, has_spare: bool, record: &Record) -> io::Result<()> {
+fn write(file: &File, length: usize, lock: &LockFile, has_spare: bool, record: &StateFile) -> io::Result<()> {
     let mut bytes = Vec::with_capacity(PAGE);
     serde_json::to_writer(&mut bytes, record)?;
     let needed = bytes.len() + 1;
@@ -243,7 +254,7 @@ fn write(file: &File, length: usize, lock: &LockFile, has_spare: bool, record: &
     if needs_spare || has_spare { lock.file.set_len(0) } else { Ok(()) }
 }
 
-impl Local {
+impl LocalStore {
     /// Applies `operation`, unless another process keeps the lock until `deadline`. On a hung disk it never returns.
     pub fn apply(&self, operation: &Operation, deadline: Instant, notices: &mut Vec<Notice>) -> Result<Outcome> {
         // A look takes the lock so as to see no write half way, but it makes no lock file.
@@ -259,29 +270,32 @@ impl Local {
         let taken = self.take(&mut slot, deadline).doing(unlockable)?;
         let lock = slot.as_ref().expect("`take` has opened it");
         let done = match taken {
-            Ok(spare) => {
+            Locking::Taken { spare } => {
                 let done = self.transact(lock, spare, operation);
                 lock.unlock().doing(unlockable).and(done)
             }
-            Err(pid) => {
-                self.blocked(operation, pid).map(|outcome| Transacted { outcome, wake: None, notices: Vec::new() })
+            Locking::Blocked { pid } => {
+                self.blocked(operation, pid).map(|outcome| Completed { outcome, wake: None, notices: Vec::new() })
             }
         };
         // Even if the state could not be written, a call that is over must stop showing life.
-        match (operation, done.as_ref().map(|done| &done.outcome)) {
-            (Operation::End { id, .. } | Operation::Settle { id, .. }, _) => lock.leave(*id),
-            (_, Ok(Outcome::Admitted { .. })) | (Operation::Acquire { stay: Some(_), .. }, Ok(Outcome::Wait(_))) => {
-                Ok(())
-            }
-            (Operation::Acquire { call, .. } | Operation::Rejoin { call, .. }, _) => lock.leave(call.id),
-            _ => Ok(()),
+        let finished = match (operation, done.as_ref().map(|done| &done.outcome)) {
+            (Operation::End { id, .. } | Operation::Settle { id, .. }, _) => Some(*id),
+            (_, Ok(Outcome::Admitted { .. })) => None,
+            (Operation::Acquire { queue_ttl: Some(_), .. }, Ok(Outcome::Wait(_))) => None,
+            (Operation::Acquire { call, .. } | Operation::Rejoin { call, .. }, _) => Some(call.id),
+            _ => None,
+        };
+        if let Some(id) = finished {
+            lock.leave(id).doing(unlockable)?;
         }
-        .doing(unlockable)?;
         drop(slot);
 
         let done = done?;
         notices.extend(done.notices);
-        let _ = done.wake.map(ring);
+        if let Some(id) = done.wake {
+            let _ = wake(id);
+        }
         Ok(done.outcome)
     }
 
@@ -292,7 +306,7 @@ impl Local {
             std::thread::sleep(Duration::from_millis(20));
             found = self.read();
         }
-        Ok(found?.map(|Record { mut state, .. }| {
+        Ok(found?.map(|StateFile { mut state, .. }| {
             self.sweep(&mut state, now());
             state
         }))
@@ -311,7 +325,7 @@ impl Local {
     }
 }
 
-pub fn bell(id: LeaseId) -> Bell<'static> {
+pub fn waker(id: LeaseId) -> Waker<'static> {
     let socket = address(id).and_then(|address| UnixDatagram::bind_addr(&address));
     Box::new(move |time| match &socket {
         Ok(socket) if socket.set_read_timeout(Some(time)).is_ok() => drop(socket.recv(&mut [0])),
@@ -323,7 +337,7 @@ fn address(id: LeaseId) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("preflight-quota-{id}"))
 }
 
-fn ring(id: LeaseId) -> io::Result<usize> {
+fn wake(id: LeaseId) -> io::Result<usize> {
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(true)?;
     socket.send_to_addr(&[0], &address(id)?)

@@ -35,7 +35,8 @@ impl LockFile {
         Ok(Self::with(open_or_create(path)?.0))
     }
 
-    /// For looking, or for a sign of life. A descriptor does not see its own locks, so looking takes one that has none.
+    /// Opens the file to test locks, or to hold a call's byte. A descriptor cannot see its own locks, so each use gets
+    /// a new one.
     pub fn observe(path: &Path) -> io::Result<Self> {
         fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK).map(Self::with)
     }
@@ -44,18 +45,20 @@ impl LockFile {
         Self { file, pid: std::process::id().into() }
     }
 
-    /// Takes the mutex, or at `deadline` gives the pid of whoever has it. The kernel has no lock with a timeout.
-    pub fn lock(&self, deadline: Instant) -> io::Result<Result<(), i32>> {
+    /// Takes the mutex and returns `None`, or at `deadline` returns the pid of whoever has it. It polls, since the
+    /// kernel has no lock with a timeout.
+    pub fn lock(&self, deadline: Instant) -> io::Result<Option<i32>> {
         let mut pause = Duration::from_micros(50);
         loop {
             match self.set(F_WRLCK, 0, self.pid + 1) {
                 Err(Errno::EAGAIN | Errno::EACCES) => {}
-                taken => return Ok(Ok(taken?)),
+                Ok(()) => return Ok(None),
+                Err(error) => return Err(error.into()),
             }
             if Instant::now() >= deadline
                 && let Some(pid) = self.locker()?
             {
-                return Ok(Err(pid));
+                return Ok(Some(pid));
             }
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(10));
@@ -71,6 +74,7 @@ impl LockFile {
         Ok(self.conflict(0)?.map(|lock| (lock.l_len - 1) as i32))
     }
 
+    /// Marks call `id` as alive, for as long as this descriptor is open.
     pub fn enter(&self, id: LeaseId) -> io::Result<()> {
         Ok(self.set(F_RDLCK, byte_of(id), 1)?)
     }
@@ -79,7 +83,7 @@ impl LockFile {
         Ok(self.set(F_UNLCK, byte_of(id), 1)?)
     }
 
-    pub fn is_present(&self, id: LeaseId) -> io::Result<bool> {
+    pub fn is_alive(&self, id: LeaseId) -> io::Result<bool> {
         Ok(self.conflict(byte_of(id))?.is_some())
     }
 

@@ -4,18 +4,18 @@ mod local;
 mod lock;
 #[cfg(feature = "redis")]
 mod redis;
-mod worker;
+mod threaded;
 
 use std::{
     fs::File,
     time::{Duration, Instant},
 };
 
-pub use local::Local;
+pub use local::LocalStore;
 #[cfg(feature = "redis")]
-pub use redis::Redis;
+pub use redis::RedisStore;
 use serde::{Deserialize, de::DeserializeOwned};
-pub use worker::Worker;
+pub use threaded::ThreadedStore;
 
 use super::{
     LeaseId, Notice,
@@ -27,18 +27,18 @@ use crate::{Error, Result};
 pub const FORMAT: u32 = 2;
 
 /// How long a store may take over one operation.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const OPERATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// When to give up on one operation.
 #[derive(Clone, Copy)]
-pub struct Timeouts {
+pub struct Deadlines {
     /// For a server's answer, or for another process to release the lock.
     pub answer: Instant,
     /// For a disk that has hung. That operation cannot be tried again, so it gets all the time that its caller has.
     pub disk: Instant,
 }
 
-impl Timeouts {
+impl Deadlines {
     /// `answer` from now, and for a disk `total`, or a little more than `answer` if that is longer.
     pub fn new(answer: Duration, total: Duration) -> Self {
         const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -48,7 +48,7 @@ impl Timeouts {
 }
 
 /// Why an operation has no outcome.
-pub enum Failure {
+pub enum StoreFailure {
     /// The server could not be reached, or is not ready. That may pass.
     Unreachable(Error),
     /// The server did not answer in time. That may pass too, and it may yet carry the operation out.
@@ -57,22 +57,28 @@ pub enum Failure {
     Permanent(Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for StoreFailure {
     fn from(error: Error) -> Self {
         Self::Permanent(error)
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        let (Failure::Unreachable(error) | Failure::Unanswered(error) | Failure::Permanent(error)) = failure;
+impl From<StoreFailure> for Error {
+    fn from(failure: StoreFailure) -> Self {
+        let (StoreFailure::Unreachable(error) | StoreFailure::Unanswered(error) | StoreFailure::Permanent(error)) =
+            failure;
         error
     }
 }
 
 pub trait Store: Send + Sync {
-    /// Applies `operation` at the store's own time. A look writes nothing, so it neither upgrades nor mends the state.
-    fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure>;
+    /// Applies `operation` at the store's own time. A `Look` writes nothing, so it neither upgrades nor repairs the state.
+    fn apply(
+        &self,
+        operation: &Operation,
+        deadlines: Deadlines,
+        notify: &dyn Fn(Notice),
+    ) -> Result<Outcome, StoreFailure>;
 
     /// The state as it stands, read with no lock and no write.
     fn peek(&self) -> Result<Result<State, Flaw>>;
@@ -87,15 +93,15 @@ pub trait Store: Send + Sync {
         Ok(None)
     }
 
-    /// Starts to listen for the turn of call `id`.
-    fn bell(&self, id: LeaseId) -> Bell<'_>;
+    /// Starts to listen for the turn of call `id`, which another caller's operation may bring.
+    fn waker(&self, id: LeaseId) -> Waker<'_>;
 
     /// Closes idle connections.
     fn disconnect(&self) {}
 }
 
 /// Blocks until woken, or for the time given. A lost wake-up only delays the next poll.
-pub type Bell<'a> = Box<dyn Fn(Duration) + 'a>;
+pub type Waker<'a> = Box<dyn Fn(Duration) + 'a>;
 
 /// The waiter to wake, now that an operation has had `outcome`.
 fn to_wake(state: &State, operation: &Operation, outcome: &Outcome) -> Option<LeaseId> {
@@ -103,8 +109,8 @@ fn to_wake(state: &State, operation: &Operation, outcome: &Outcome) -> Option<Le
         (
             Operation::End { .. }
             | Operation::Settle { .. }
-            | Operation::Acquire { stay: None, .. }
-            | Operation::Retry { stay: None, .. },
+            | Operation::Acquire { queue_ttl: None, .. }
+            | Operation::Retry { queue_ttl: None, .. },
             _,
         )
         | (_, Outcome::Admitted { .. }) => state.next_up(),
@@ -119,7 +125,7 @@ pub enum Flaw {
     Garbage,
     OtherBoot,
     Future,
-    /// The one flaw that is not mended: the state is refused and left alone.
+    /// The one flaw that is not repaired: the state is refused and left alone.
     Newer(u32),
 }
 
@@ -137,7 +143,7 @@ impl Flaw {
         }
     }
 
-    /// What a look says of damaged state, which it shows as the next call will find it.
+    /// What `status` says of damaged state. It shows the fresh state that the next call will find.
     fn notice(&self) -> Notice {
         Notice::Trouble(Error::new(format!("the state {}, so the next call will set it aside", self.describe())))
     }

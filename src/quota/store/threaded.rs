@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use super::{Waker, StoreFailure, Flaw, LocalStore, OPERATION_TIMEOUT, Store, Deadlines};
+use super::{Deadlines, Flaw, LocalStore, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
 use crate::{
     Error, Result,
     error::Doing,
@@ -64,7 +64,12 @@ impl ThreadedStore {
 }
 
 impl Store for ThreadedStore {
-    fn apply(&self, operation: &Operation, deadlines: Deadlines, notify: &dyn Fn(Notice)) -> Result<Outcome, StoreFailure> {
+    fn apply(
+        &self,
+        operation: &Operation,
+        deadlines: Deadlines,
+        notify: &dyn Fn(Notice),
+    ) -> Result<Outcome, StoreFailure> {
         let (reply, replies) = Background::channel();
         let jobs = self.jobs.get_or_init(|| self.start()).as_ref().map_err(Error::clone)?;
         let job = StoreJob { operation: operation.clone(), deadlines, reply };

@@ -18,11 +18,11 @@ pub const SIGNATURE: &str = r#"{"schema":2,"epoch":""#;
 /// The signature and the epoch.
 pub const HEAD: usize = SIGNATURE.len() + 13;
 
-/// A step back of the server's clock that is taken in stride. State from further ahead is set aside.
-const SLEW: Micros = 60_000_000;
+/// How far the server's clock may step back. State from further ahead is set aside.
+const MAX_CLOCK_STEP: Micros = 60_000_000;
 
 #[derive(Serialize, Deserialize)]
-struct Snapshot<S> {
+struct LogHeader<S> {
     schema: u32,
     /// New whenever the log is rewritten, which tells clients that their offsets are void.
     epoch: String,
@@ -31,7 +31,7 @@ struct Snapshot<S> {
 
 /// The first line of a new log.
 pub fn snapshot(state: &State) -> Vec<u8> {
-    let snapshot = Snapshot { schema: FORMAT, epoch: LeaseId::random().to_string(), state };
+    let snapshot = LogHeader { schema: FORMAT, epoch: LeaseId::random().to_string(), state };
     let mut line = serde_json::to_vec(&snapshot).expect("the state is plain data");
     line.push(b'\n');
     line
@@ -72,7 +72,7 @@ impl Replica {
     /// Starts again from the first line of `log`, and returns the rest.
     pub fn restart<'a>(&mut self, log: &'a [u8]) -> Result<&'a [u8], Flaw> {
         let (first, rest) = log.split_at(memchr::memchr(b'\n', log).map_or(log.len(), |end| end + 1));
-        let Snapshot { schema, mut state, .. } = decode(first, |snapshot: &Snapshot<State>| snapshot.schema)?;
+        let LogHeader { schema, mut state, .. } = decode(first, |snapshot: &LogHeader<State>| snapshot.schema)?;
         let signature = format!(r#"{{"schema":{schema},"epoch":""#);
         let head = first.get(..HEAD).filter(|head| head.starts_with(signature.as_bytes())).ok_or(Flaw::Garbage)?;
         state.follows_format_1 = schema == 1;
@@ -102,7 +102,7 @@ impl Replica {
     }
 
     fn plausible(&self, now: Micros) -> Result<Micros, Flaw> {
-        if self.state.stamp.saturating_sub(now) > SLEW { Err(Flaw::Future) } else { Ok(now) }
+        if self.state.stamp.saturating_sub(now) > MAX_CLOCK_STEP { Err(Flaw::Future) } else { Ok(now) }
     }
 
     pub fn is_long(&self) -> bool {

@@ -10,9 +10,9 @@ use std::{
 };
 
 use redis::{Client, ConnectionAddr, IntoConnectionInfo, RedisError, TlsCertificates};
-use session::{Session, SessionError, TICK};
+use session::{RedisSession, SessionError, TICK};
 
-use super::{Bell, Failure, Flaw, PATIENCE, Store, Timeouts};
+use super::{Deadlines, Flaw, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
 use crate::{
     Error, Result, bail,
     error::Doing,
@@ -23,15 +23,15 @@ use crate::{
     },
 };
 
-pub struct Redis {
+pub struct RedisStore {
     client: Client,
     url: String,
     /// The braces keep a quota's keys on one shard.
     key: String,
-    idle: Mutex<Vec<Session>>,
+    idle: Mutex<Vec<RedisSession>>,
 }
 
-impl Redis {
+impl RedisStore {
     /// `ca` is a PEM file with the certificates that vouch for the server.
     pub fn new(url: &str, password: Option<&str>, ca: Option<&Path>, name: &str) -> Result<Self> {
         let unusable = || format!("cannot use {url}");
@@ -57,7 +57,7 @@ impl Redis {
         Ok(Self { client: client.doing(unusable)?, url: url.into(), key, idle: Mutex::default() })
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<RedisSession>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -65,15 +65,15 @@ impl Redis {
     fn with_session<T>(
         &self,
         deadline: Instant,
-        work: impl Fn(&mut Session) -> Result<T, SessionError>,
-    ) -> Result<T, Failure> {
-        let attempt = |mut session: Session| {
+        work: impl Fn(&mut RedisSession) -> Result<T, SessionError>,
+    ) -> Result<T, StoreFailure> {
+        let attempt = |mut session: RedisSession| {
             session.set_deadline(deadline)?;
             let result = work(&mut session)?;
             self.idle().push(session);
             Ok(result)
         };
-        let afresh = || attempt(Session::connect(&self.client, &self.key, deadline)?);
+        let afresh = || attempt(RedisSession::connect(&self.client, &self.key, deadline)?);
         let idle = self.idle().pop();
         let result = match idle.map(attempt) {
             Some(Err(SessionError::Server(error))) if !error.is_timeout() => afresh(),
@@ -83,7 +83,7 @@ impl Redis {
         result.map_err(|failure| self.explain(failure))
     }
 
-    fn explain(&self, error: SessionError) -> Failure {
+    fn explain(&self, error: SessionError) -> StoreFailure {
         let Self { key, url, .. } = self;
         let cause = match error {
             SessionError::Newer(flaw) => return flaw.refusal(format_args!("{key} at {url}")).into(),
@@ -91,13 +91,13 @@ impl Redis {
             SessionError::Server(cause) => cause,
         };
         if cause.is_timeout() {
-            return Failure::Unanswered(Error::new(format!("Redis at {url} does not answer")));
+            return StoreFailure::Unanswered(Error::new(format!("Redis at {url} does not answer")));
         }
         let error = Error::new(format!("cannot use Redis at {url}: {cause}"));
         if cause.kind() == redis::ErrorKind::AuthenticationFailed || cause.code() == Some("NOAUTH") {
             return error.hint("check the secret that the quota's `password` names").into();
         }
-        if may_pass(&cause) { Failure::Unreachable(error) } else { error.into() }
+        if may_pass(&cause) { StoreFailure::Unreachable(error) } else { error.into() }
     }
 }
 
@@ -111,27 +111,32 @@ fn may_pass(error: &RedisError) -> bool {
     matches!(error.code(), Some("LOADING" | "BUSY" | "READONLY" | "MASTERDOWN"))
 }
 
-impl Store for Redis {
-    fn apply(&self, operation: &Operation, timeouts: Timeouts, notify: &dyn Fn(Notice)) -> Result<Outcome, Failure> {
-        self.with_session(timeouts.answer, |session| match *operation {
+impl Store for RedisStore {
+    fn apply(
+        &self,
+        operation: &Operation,
+        deadlines: Deadlines,
+        notify: &dyn Fn(Notice),
+    ) -> Result<Outcome, StoreFailure> {
+        self.with_session(deadlines.answer, |session| match *operation {
             Operation::Look(limits) => session.look(limits, notify),
             _ => session.apply(operation, notify),
         })
     }
 
     fn peek(&self) -> Result<Result<State, Flaw>> {
-        let (mut found, now) = self.with_session(Instant::now() + PATIENCE, |session| Ok(session.read()?))?;
+        let (mut found, now) = self.with_session(Instant::now() + OPERATION_TIMEOUT, |session| Ok(session.read()?))?;
         if let Ok(state) = &mut found {
             state.advance(now);
         }
         Ok(found)
     }
 
-    fn bell(&self, id: LeaseId) -> Bell<'_> {
+    fn waker(&self, id: LeaseId) -> Waker<'_> {
         Box::new(move |time| {
             let until = Instant::now() + time;
-            let listen = |session: &mut Session| Ok(session.listen(id, time - TICK)?);
-            if time < TICK * 2 || !matches!(self.with_session(until + PATIENCE / 5, listen), Ok(true)) {
+            let listen = |session: &mut RedisSession| Ok(session.listen(id, time - TICK)?);
+            if time < TICK * 2 || !matches!(self.with_session(until + OPERATION_TIMEOUT / 5, listen), Ok(true)) {
                 std::thread::sleep(until.saturating_duration_since(Instant::now()));
             }
         })

@@ -1,20 +1,24 @@
 //! One connection to the server, and the copy of the state that it keeps up to date.
 
 use std::{
-    sync::{LazyLock, mpsc},
+    io,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use redis::{Client, Cmd, Connection, FromRedisValue, RedisError, RedisResult, Script, cmd};
 
 use super::log::{self, Replayed, Replica};
-use crate::quota::{
-    LeaseId, Notice,
-    rule::{Limits, Micros, Operation, Outcome, State},
-    store::{Flaw, to_wake},
+use crate::{
+    host::background::Background,
+    quota::{
+        LeaseId, Notice,
+        rule::{Limits, Micros, Operation, Outcome, State},
+        store::{Flaw, to_wake},
+    },
 };
 
-/// Takes the head and offset that the client knows, and an operation. Appends that, unless the log is of another
+/// Takes the head and offset that the client knows, and an operation. Appends the operation, unless the log is of another
 /// format. Returns `+` and the part of the log that the client lacks, or `=` and the whole log.
 static APPEND: LazyLock<Script> = LazyLock::new(|| {
     Script::new(&format!(
@@ -61,25 +65,22 @@ impl From<RedisError> for SessionError {
     }
 }
 
-pub struct Session {
+pub struct RedisSession {
     connection: Connection,
     key: String,
     timeout: Duration,
     replica: Replica,
 }
 
-impl Session {
+impl RedisSession {
     /// Connects on a thread, since looking up a name takes no timeout.
     pub fn connect(client: &Client, key: &str, deadline: Instant) -> RedisResult<Self> {
-        let patience = deadline.saturating_duration_since(Instant::now()).max(TICK);
-        let (client, (sender, receiver)) = (client.clone(), mpsc::channel());
-        let connect = move || drop(sender.send(client.get_connection_with_timeout(patience)));
-        let thread = std::thread::Builder::new().spawn(connect)?;
-        let connection =
-            receiver.recv_timeout(patience).map_err(|_| std::io::Error::from(std::io::ErrorKind::TimedOut))?;
-        let _ = thread.join();
-        let (key, replica) = (key.into(), Replica::default());
-        Ok(Self { connection: connection?, key, timeout: Duration::ZERO, replica })
+        let timeout = deadline.saturating_duration_since(Instant::now()).max(TICK);
+        let client = client.clone();
+        let connecting =
+            Background::spawn(move || client.get_connection_with_timeout(timeout)).map_err(io::Error::other)?;
+        let connection = connecting.wait(timeout).map_err(|_| io::Error::from(io::ErrorKind::TimedOut))??;
+        Ok(Self { connection, key: key.into(), timeout: Duration::ZERO, replica: Replica::default() })
     }
 
     pub fn set_deadline(&mut self, deadline: Instant) -> RedisResult<()> {
@@ -113,7 +114,8 @@ impl Session {
             let reply: Vec<u8> = self.run(&APPEND, |command, Self { key, replica, .. }| {
                 command.arg(1).arg(key).arg(&replica.head[..]).arg(replica.offset).arg(&sent[..]);
             })?;
-            let (whole, log) = (reply.starts_with(b"="), reply.get(1..).unwrap_or_default());
+            let whole = reply.starts_with(b"=");
+            let log = reply.get(1..).unwrap_or_default();
             let records = if whole { self.replica.restart(log) } else { Ok(log) };
             match records.and_then(|records| self.replica.replay(records)) {
                 // Nothing was appended to it.
@@ -127,8 +129,8 @@ impl Session {
                     };
                 }
                 Err(flaw @ Flaw::Newer(_)) => return Err(SessionError::Newer(flaw)),
-                Err(flaw) if whole => self.rebuild(log, &flaw)?.into_iter().for_each(notify),
-                Ok(_) if whole => self.rebuild(log, &Flaw::Truncated)?.into_iter().for_each(notify),
+                Err(flaw) if whole => self.rebuild(log, &flaw, notify)?,
+                Ok(_) if whole => self.rebuild(log, &Flaw::Truncated, notify)?,
                 Ok(_) | Err(_) => {}
             }
             self.replica = Replica::default();
@@ -139,8 +141,13 @@ impl Session {
     /// Wakes the next waiter, and shortens the log if that is due.
     fn follow_up(&mut self, operation: &Operation, outcome: &Outcome) -> RedisResult<()> {
         if let Some(id) = to_wake(&self.replica.state, operation, outcome) {
-            let bell = self.bell_key(id);
-            redis::pipe().atomic().rpush(&bell, 1).ltrim(&bell, 0, 0).expire(&bell, 10).exec(&mut self.connection)?;
+            let waker = self.waker_key(id);
+            redis::pipe()
+                .atomic()
+                .rpush(&waker, 1)
+                .ltrim(&waker, 0, 0)
+                .expire(&waker, 10)
+                .exec(&mut self.connection)?;
         }
         if self.replica.is_long() {
             self.run::<()>(&REWRITE, |command, Self { key, replica, .. }| {
@@ -159,12 +166,16 @@ impl Session {
     }
 
     /// Starts a new log in place of `log`, which is missing or has `flaw`.
-    fn rebuild(&mut self, log: &[u8], flaw: &Flaw) -> RedisResult<Option<Notice>> {
-        let (kept, head) = (format!("{}:damaged", self.key), &log[..log.len().min(log::HEAD)]);
+    fn rebuild(&mut self, log: &[u8], flaw: &Flaw, notify: &dyn Fn(Notice)) -> RedisResult<()> {
+        let kept = format!("{}:damaged", self.key);
+        let head = &log[..log.len().min(log::HEAD)];
         let rebuilt: bool = self.run(&REWRITE, |command, Self { key, .. }| {
             command.arg(2).arg(key).arg(&kept).arg(head).arg("").arg(log::snapshot(&State::default()));
         })?;
-        Ok((rebuilt && !log.is_empty()).then(|| Notice::Rebuilt { why: flaw.describe(), kept }))
+        if rebuilt && !log.is_empty() {
+            notify(Notice::Rebuilt { why: flaw.describe(), kept });
+        }
+        Ok(())
     }
 
     /// Returns the state as of its last operation, and the server's time. It writes nothing.
@@ -188,14 +199,14 @@ impl Session {
         Ok(state.look(limits, now))
     }
 
-    /// Whether the bell of call `id` was rung within `time`, which must not be zero.
+    /// Whether call `id` was woken within `time`, which must not be zero.
     pub fn listen(&mut self, id: LeaseId, time: Duration) -> RedisResult<bool> {
         let rung: Option<(String, u8)> =
-            cmd("BLPOP").arg(self.bell_key(id)).arg(time.as_secs_f64()).query(&mut self.connection)?;
+            cmd("BLPOP").arg(self.waker_key(id)).arg(time.as_secs_f64()).query(&mut self.connection)?;
         Ok(rung.is_some())
     }
 
-    fn bell_key(&self, id: LeaseId) -> String {
+    fn waker_key(&self, id: LeaseId) -> String {
         format!("{}:bell:{id}", self.key)
     }
 }
