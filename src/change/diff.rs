@@ -48,10 +48,10 @@ impl Draft {
             let shown = path.display();
             // A generation that wrote the mask can be gone back to, like any other.
             let gains_mask = secrets.was_cut_from(path, entry) && masks(&entry.new) > masks(&entry.old);
-            if gains_mask || (entry.stands_for.is_some() && masks(&entry.new) > 0) {
+            if gains_mask || (entry.intended.is_some() && masks(&entry.new) > 0) {
                 let mask = secret::MASK;
                 notes.push(format!("Incomplete: {shown} has {mask} in place of a secret that is no longer at hand."));
-            } else if entry.stands_for.is_some() {
+            } else if entry.intended.is_some() {
                 notes.push(format!("Left alone: {shown} held only a secret, which is no longer at hand."));
             }
         }

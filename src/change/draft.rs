@@ -2,12 +2,12 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use super::{Edit, Names, Node, Record, Want, entry::Entry, journal::Journal, writers::Exclusion};
+use super::{Edit, Names, Node, Record, Want, entry::Entry, writers::WriterLocks};
 use crate::{
     Result, bail,
     host::{Actor, User},
@@ -26,14 +26,14 @@ pub struct Draft {
     /// The run's user.
     actor: Actor,
     user: Option<User>,
-    /// By real path, so that two names for one file meet.
+    /// By real path, so that two names for one file share an entry.
     pub(super) entries: BTreeMap<PathBuf, Entry>,
     pub(super) names: RefCell<Names>,
     pub(super) steps: Vec<(PathBuf, Step)>,
     /// The accounts that records name, since looking one up starts a program.
     pub(super) actors: BTreeMap<Option<String>, Result<Actor>>,
-    /// The locks of other writers that are held from before the files were read.
-    pub(super) held: BTreeMap<PathBuf, Exclusion>,
+    /// The locks that were taken before these files were read, to keep other programs out.
+    pub(super) held: BTreeMap<PathBuf, WriterLocks>,
     /// What an undo had to leave as it is, and why.
     pub left_alone: Vec<String>,
 }
@@ -44,7 +44,7 @@ impl Draft {
         Self { actor: actor.clone(), user: Some(user.clone()), ..Self::default() }
     }
 
-    /// Where the edit lands.
+    /// The path of the file that the edit really changes.
     pub fn real_path(&self, edit: &Edit) -> Result<PathBuf> {
         self.names.borrow_mut().resolve(&edit.path, &self.actor.with(edit.rights))
     }
@@ -56,7 +56,7 @@ impl Draft {
         Ok(self.entries.get_mut(path).expect("it was just put there"))
     }
 
-    /// The entry to change. What the user has a share in is written with their rights, even if root has one too.
+    /// The entry to change. A path that both root and the user change is written with the user's rights.
     pub(super) fn entry_to_change(&mut self, path: &Path, actor: &Actor) -> Result<&mut Entry> {
         let entry = self.entry(path, actor)?;
         if entry.actor != *actor && (entry.old == entry.new || *actor != Actor::Caller) {
@@ -69,9 +69,10 @@ impl Draft {
 
     /// Says whether the edit changed anything. One that fails leaves the draft as it was.
     pub fn make(&mut self, edit: &Edit) -> Result<bool> {
-        let (path, actor) = (self.real_path(edit)?, self.actor.with(edit.rights));
-        let is_gift = edit.for_user && actor != self.actor;
-        let owner = if is_gift { self.user.clone() } else { None };
+        let path = self.real_path(edit)?;
+        let actor = self.actor.with(edit.rights);
+        let is_for_user = edit.for_user && actor != self.actor;
+        let owner = if is_for_user { self.user.clone() } else { None };
         let entry = self.entry_to_change(&path, &actor)?;
         let previous = entry.new.clone();
         entry.make(&edit.want).map_err(|error| error.at(edit.path.display()))?;
@@ -81,7 +82,7 @@ impl Draft {
         let changed = entry.new != previous;
         if previous == Node::Absent && changed {
             // The way to the user's folder must be open to them, whatever root's umask.
-            if let Err(error) = self.make_parents(&path, &actor, is_gift.then_some(0o755)) {
+            if let Err(error) = self.make_parents(&path, &actor, is_for_user.then_some(0o755)) {
                 self.entry(&path, &actor)?.new = previous;
                 return Err(error);
             }
@@ -105,25 +106,6 @@ impl Draft {
     /// A draft for the same user, with nothing in it.
     pub fn blank(&self) -> Self {
         Self { actor: self.actor.clone(), user: self.user.clone(), ..Self::default() }
-    }
-
-    /// The same work on these paths alone, starting from what they hold now. Their other writers are kept out
-    /// meanwhile where that is possible, or a busy one would always be first.
-    pub(super) fn again(&self, paths: &BTreeSet<PathBuf>, journal: &Journal) -> Result<Self> {
-        let mut draft = self.blank();
-        for (path, entry) in self.entries.iter().filter(|(path, _)| paths.contains(*path)) {
-            if let Some(exclusion) = Exclusion::take(path, entry)? {
-                draft.held.insert(path.clone(), exclusion);
-            }
-        }
-        for (_, step) in self.steps.iter().filter(|(path, _)| paths.contains(path)) {
-            match step {
-                Step::Make(edit) => drop(draft.make(edit)?),
-                Step::Undo(record) => draft.undo(record, journal)?,
-                Step::Restore(record) => draft.restore(&[record], journal)?,
-            }
-        }
-        Ok(draft)
     }
 
     /// The paths that will change, folders before what they hold.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::Path, sync::La
 
 use nix::unistd::geteuid;
 
-use super::{Format, Node, Part, Want, fingerprint::Fingerprint, record::PartRecord};
+use super::{Format, Node, Part, Want, fingerprint::Fingerprint, part::PartRecord};
 use crate::{
     Result,
     host::{Actor, User, fs, process::Process},
@@ -12,7 +12,7 @@ use crate::{
 
 pub(super) struct Entry {
     pub actor: Actor,
-    /// Who gets it, if it is a new folder that is not for whoever makes it.
+    /// The user to give a new folder to, if that is not whoever makes it.
     pub owner: Option<User>,
     /// The user whose file it is, if root edits one that is not its own.
     pub holder: Option<u32>,
@@ -24,8 +24,8 @@ pub(super) struct Entry {
     pub parts: BTreeSet<Part>,
     /// An undo may empty it, and not remove it.
     pub must_stay: bool,
-    /// What an undo would have made of it, if a secret had been at hand.
-    pub stands_for: Option<Fingerprint>,
+    /// What an undo would have restored, if it had not lacked a secret's value.
+    pub intended: Option<Fingerprint>,
 }
 
 impl Entry {
@@ -42,7 +42,7 @@ impl Entry {
             whole: false,
             parts: BTreeSet::new(),
             must_stay: false,
-            stands_for: None,
+            intended: None,
         })
     }
 
@@ -60,7 +60,7 @@ impl Entry {
     }
 
     pub fn make(&mut self, want: &Want) -> Result<()> {
-        if self.new.meets(want)? {
+        if want.is_met_by(&self.new)? {
             return Ok(());
         }
         let mode = |wanted: &Option<u32>, fresh| wanted.or(self.new.mode()).unwrap_or(unmasked(fresh));
@@ -79,7 +79,7 @@ impl Entry {
         Ok(())
     }
 
-    /// False if somebody has changed the part since.
+    /// Puts a part's old value back. Returns false if somebody has changed the part since.
     pub fn undo_part(&mut self, change: &PartRecord, file_was_absent: bool) -> Result<bool> {
         let PartRecord { part, before, after, depth, .. } = change;
         let Ok(tree) = self.new.parse(part.format) else { return Ok(false) };
@@ -99,8 +99,8 @@ impl Entry {
     }
 
     pub fn part_records(&self) -> Result<Vec<PartRecord>> {
-        let Some(first) = self.parts.first().filter(|_| !self.whole) else { return Ok(Vec::new()) };
-        let (old, new) = (self.old.parse(first.format)?, self.new.parse(first.format)?);
+        let (Some(format), false) = (self.format(), self.whole) else { return Ok(Vec::new()) };
+        let (old, new) = (self.old.parse(format)?, self.new.parse(format)?);
         let record = |part: &Part| PartRecord {
             part: part.clone(),
             before: part.get(&old).cloned(),

@@ -11,7 +11,7 @@ const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Enough to find some bytes again, and not enough to give them back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct SecretHash {
     #[serde(flatten)]
     digest: Digest,
     length: usize,
@@ -19,7 +19,7 @@ pub struct Mark {
     checksum: u16,
 }
 
-impl Mark {
+impl SecretHash {
     pub fn of(bytes: &[u8], salt: &str) -> Self {
         Self { digest: Digest::of(bytes).salted(salt), length: bytes.len(), checksum: checksum(hash(bytes)) }
     }
@@ -77,7 +77,7 @@ mod tests {
             let (value, text) = (value.as_bytes(), text.as_bytes());
             let starts = (0..text.len()).filter(|&start| text[start..].starts_with(value));
             let expected: Vec<_> = starts.map(|start| start..start + value.len()).collect();
-            prop_assert_eq!(Mark::of(value, "salt").places_in(text), expected);
+            prop_assert_eq!(SecretHash::of(value, "salt").places_in(text), expected);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One name for each file, so that edits which reach it by different paths meet.
+//! One name for each file, so that edits which reach it by different paths are merged.
 
 use std::{
     collections::HashMap,
@@ -19,7 +19,7 @@ pub struct Names {
 }
 
 impl Names {
-    /// Where a change that `actor` makes to `path` lands.
+    /// The path of the file that `actor` would really change by writing to `path`.
     pub fn resolve(&mut self, path: &Path, actor: &Actor) -> Result<PathBuf> {
         let key = (path.to_owned(), actor.name().map(Into::into));
         if let Some(name) = self.known.get(&key) {

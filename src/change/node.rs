@@ -3,7 +3,7 @@
 use std::{borrow::Cow, os::unix::fs::MetadataExt, path::Path, sync::Arc};
 
 use super::{
-    Format, Want,
+    Format,
     fingerprint::{Digest, Fingerprint},
     format::Document,
 };
@@ -55,20 +55,6 @@ impl Node {
 
     pub fn parse(&self, format: Format) -> Result<Document> {
         format.open(&self.text_in(format)?)
-    }
-
-    /// An error means that no edit can make it so: a folder in a file's place, or a file that does not parse.
-    pub fn meets(&self, want: &Want) -> Result<bool> {
-        let has = |mode: &Option<u32>| mode.is_none() || *mode == self.mode();
-        Ok(match (want, self) {
-            (Want::Part(part, value), _) => part.holds(&self.parse(part.format)?, value.as_ref()),
-            (_, Self::Absent) => false,
-            (Want::File { content: wanted, mode }, Self::File { content, .. }) => wanted == content && has(mode),
-            (Want::Secret(wanted), Self::File { content, mode }) => wanted == content && *mode == 0o600,
-            (Want::Folder { mode }, Self::Folder { .. }) => has(mode),
-            (Want::Folder { .. }, Self::File { .. }) => bail!("it is a file, and a folder is wanted"),
-            (_, Self::Folder { .. }) => bail!("it is a folder, and a file is wanted"),
-        })
     }
 
     pub fn fingerprint(&self) -> Fingerprint {

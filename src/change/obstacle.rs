@@ -48,7 +48,7 @@ fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option
         return Ok(Some(format!("preflight may not write in {}", folder.display())));
     }
     let lock = writers::lock_path(&real);
-    if writers::is_gits(&real, format) && !writers::is_ours(&lock) {
+    if writers::is_git_config(&real, format) && !writers::is_ours(&lock) {
         let age = fs::metadata(&lock)?.and_then(|lock| lock.modified().ok()?.elapsed().ok());
         if age.is_some_and(|age| age > STALE_LOCK) {
             return Ok(Some(format!("git has left {} behind, so first remove that", lock.display())));
@@ -62,14 +62,14 @@ fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option
 fn is_in_store(path: &Path, real: &Path, mode: Option<u32>) -> Result<bool> {
     let is_read_only = |mode: u32| mode & 0o222 == 0;
     let is_linked = !real.ends_with(path);
-    let mut standing = None;
+    let mut nearest = None;
     for folder in real.ancestors().skip(1) {
-        standing = fs::metadata(folder)?;
-        if standing.is_some() {
+        nearest = fs::metadata(folder)?;
+        if nearest.is_some() {
             break;
         }
     }
-    let in_read_only_folder = standing.is_some_and(|folder| is_read_only(folder.mode()));
+    let in_read_only_folder = nearest.is_some_and(|folder| is_read_only(folder.mode()));
     Ok(match fs::metadata(real)? {
         // The profile itself may declare a file read-only.
         Some(file) => {

@@ -17,6 +17,22 @@ pub struct Part {
     pub item: Option<String>,
 }
 
+/// One part's change, as the journal keeps it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PartRecord {
+    #[serde(flatten)]
+    pub part: Part,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+    /// How many of the key's names existed before.
+    pub depth: usize,
+    /// The value was a secret, and has been left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub before_withheld: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub after_withheld: bool,
+}
+
 impl Part {
     pub fn key(format: Format, key: &[impl AsRef<str>]) -> Self {
         Self { format, key: key.iter().map(|name| name.as_ref().to_owned()).collect(), item: None }
@@ -62,14 +78,14 @@ impl Part {
 
     /// Gives it a value that it does not have.
     pub fn set(&self, text: &str, value: &Value) -> Result<String> {
-        self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Set(value), Operation::Append))
+        self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Set(value), Operation::AppendItem))
     }
 
     /// Removes it, and then the parents that this leaves empty, except the first `keep`. An empty table is not always
     /// harmless: one under `mcp_servers` stops codex from loading.
     pub fn remove(&self, text: &str, keep: usize) -> Result<String> {
         let mut text =
-            self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Remove, Operation::Withdraw))?;
+            self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Remove, Operation::RemoveItem))?;
         for depth in (keep + 1..=self.key.len() - usize::from(self.item.is_none())).rev() {
             let (file, key) = (self.format.open(&text)?, &self.key[..depth]);
             if !file.contains(key) {

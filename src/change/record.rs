@@ -3,9 +3,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Node, Part, Withheld, entry::Entry, fingerprint::Fingerprint, saved::Saved};
+use super::{Node, Part, Withheld, entry::Entry, fingerprint::Fingerprint, part::PartRecord, saved::Saved};
 use crate::{Result, host::Actor};
 
 /// One path's change, as the journal keeps it.
@@ -31,21 +30,6 @@ pub struct Record {
     pub parts: Vec<PartRecord>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct PartRecord {
-    #[serde(flatten)]
-    pub part: Part,
-    pub before: Option<Value>,
-    pub after: Option<Value>,
-    /// How many of the key's names existed before.
-    pub depth: usize,
-    /// The value was a secret, and has been left out.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub before_withheld: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub after_withheld: bool,
-}
-
 impl Record {
     /// The record of one of its parts, or of the whole path. `None` if that is not what it changed.
     pub fn only(&self, part: Option<&Part>) -> Option<Self> {
@@ -64,7 +48,7 @@ impl Record {
         })
     }
 
-    /// Makes it start where an earlier change of the same thing did.
+    /// Takes over the "before" of an earlier change of the same thing, so that one undo takes back both.
     pub fn follow(&mut self, earlier: &Self) {
         self.before = earlier.before.clone();
         self.holder = earlier.holder;
@@ -99,8 +83,8 @@ impl Record {
         }
     }
 
-    /// The record of an entry's change, with the blob that it needs. Working it out parses an edited file again, so an
-    /// editor's slip is an error here and never a write.
+    /// The record of an entry's change, with the blob that it needs. Working it out parses an edited file again, so a
+    /// bug in an editor is an error here, before anything is written.
     pub(super) fn of(
         path: PathBuf,
         entry: &Entry,

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use similar::{Algorithm, DiffOp};
 
-use super::{Secrets, Withheld, fingerprint::Digest};
+use super::{Withheld, fingerprint::Digest};
 use crate::text::{self, secret::MASK};
 
 /// After this long, the comparison settles for keeping more bytes than it needs.
@@ -50,7 +50,7 @@ impl Saved {
         Self { blob: Some(blob), pieces: Vec::new() }
     }
 
-    /// With the blob's bytes. What `old` shares with `new` is left out.
+    /// Returns how to rebuild `old`, and the bytes for the blob. What `old` shares with `new` is left out.
     pub fn of(old: &[u8], new: &[u8], withheld: &Withheld, salt: &str) -> (Self, Vec<u8>) {
         let (mut pieces, mut blob, mut at) = (Vec::new(), Vec::new(), 0);
         let mut keep = |bytes: &[u8], pieces: &mut Vec<Piece>| {
@@ -76,8 +76,9 @@ impl Saved {
         (Self { blob: (!blob.is_empty()).then(|| text::sha256(&blob)), pieces }, blob)
     }
 
+    /// Rebuilds the old content, with those of `secrets` that it held.
     /// `None` if the pieces do not fit `blob` and `new`, which only damage can cause.
-    pub fn restore(&self, blob: Vec<u8>, new: &[u8], secrets: &Secrets) -> Option<Restored> {
+    pub fn restore(&self, blob: Vec<u8>, new: &[u8], secrets: &[&[u8]]) -> Option<Restored> {
         if self.pieces.is_empty() {
             return Some(Restored { content: blob, lacks_secret: false });
         }
@@ -87,7 +88,7 @@ impl Saved {
                 Piece::New(start, end) => new.get(*start..*end)?,
                 Piece::Blob(start, end) => blob.get(*start..*end)?,
                 Piece::Secret(digest) => {
-                    let secret = secrets.spellings().find(|value| Digest::of(value) == *digest);
+                    let secret = secrets.iter().copied().find(|value| Digest::of(value) == *digest);
                     restored.lacks_secret |= secret.is_none();
                     secret.unwrap_or(MASK.as_bytes())
                 }
@@ -144,10 +145,11 @@ fn shared_words(old: &[u8], new: &[u8], deadline: Instant) -> Vec<Run> {
     runs
 }
 
-/// Each byte that parts the entries of a table, and the runs between them. An editor adds no text inside such a run.
+/// Splits into each byte that separates the entries of a table, and the runs between them.
+/// An editor adds no text inside such a run.
 fn words(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let parts = |byte: &u8| matches!(byte, b' ' | b'\t' | b'\r' | b'\n' | b',' | b'{' | b'}' | b'[' | b']');
-    bytes.chunk_by(move |one, next| !parts(one) && !parts(next))
+    let separates = |byte: &u8| matches!(byte, b' ' | b'\t' | b'\r' | b'\n' | b',' | b'{' | b'}' | b'[' | b']');
+    bytes.chunk_by(move |one, next| !separates(one) && !separates(next))
 }
 
 /// Each stretch, as whether it is the same on both sides, and its bytes in each.

@@ -1,7 +1,7 @@
 //! What the journal knows of the declared secrets, and which files each may be cut from.
 //!
 //! The run's user can write anything into their own copy of a secret. So a value from their files counts only for the
-//! files that are changed with their rights, unless a [`Mark`] shows that it once came from the secret's source.
+//! files that are changed with their rights, unless a [`SecretHash`] shows that it once came from the secret's source.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,8 +15,8 @@ use super::{
     Draft, Node, Want, Withheld,
     draft::Step,
     entry::Entry,
-    mark::Mark,
-    withheld::{SHORTEST, Spelled},
+    mark::SecretHash,
+    withheld::{SHORTEST, Spellings},
 };
 use crate::host::Actor;
 
@@ -26,40 +26,40 @@ pub struct Secrets {
     values: Vec<Value>,
     /// The real paths that are declared as `secret` files, and who changes them.
     files: Vec<(PathBuf, Actor)>,
-    seen: Seen,
+    seen: SecretHistory,
     /// The marks of the declared secrets whose values are not at hand.
-    missing: Vec<Mark>,
+    missing: Vec<SecretHash>,
 }
 
 #[derive(Clone)]
 struct Value {
     name: Option<String>,
-    spelled: Arc<Spelled>,
+    spelled: Arc<Spellings>,
     /// The run's user, if they could have chosen it.
     user: Option<String>,
 }
 
 /// What each generation hands on, so that a secret is still recognised when its value is gone.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Seen {
+pub struct SecretHistory {
     /// Each declared secret's latest value, by name.
-    values: BTreeMap<String, Mark>,
-    files: Vec<SeenFile>,
+    values: BTreeMap<String, SecretHash>,
+    files: Vec<FileHistory>,
 }
 
 /// A file that has held a secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct SeenFile {
+struct FileHistory {
     path: PathBuf,
     /// As in a record.
     user: Option<String>,
     /// It was last written as a secret, so whatever it holds now is one too: an agent renews its login in place.
     is_secret: bool,
     /// What was cut from it. A rollback may have put that back.
-    marks: Vec<Mark>,
+    marks: Vec<SecretHash>,
 }
 
-impl SeenFile {
+impl FileHistory {
     fn is(&self, path: &Path, entry: &Entry) -> bool {
         self.path == path && self.user.as_deref() == entry.actor.name()
     }
@@ -77,7 +77,7 @@ impl Secrets {
     }
 
     fn add(&mut self, name: Option<String>, value: &[u8], author: &Actor) {
-        self.values.push(Value { name, spelled: Arc::new(Spelled::of(value)), user: author.name().map(Into::into) });
+        self.values.push(Value { name, spelled: Arc::new(Spellings::of(value)), user: author.name().map(Into::into) });
     }
 
     pub fn add_file(&mut self, real_path: PathBuf, actor: Actor) {
@@ -85,7 +85,7 @@ impl Secrets {
     }
 
     /// These secrets, with what earlier generations have seen.
-    pub(super) fn recalling(&self, seen: &Seen) -> Self {
+    pub(super) fn recalling(&self, seen: &SecretHistory) -> Self {
         let mut secrets = Self { seen: seen.clone(), ..self.clone() };
         secrets.seen.values.retain(|name, _| self.names.contains(name));
         for mark in secrets.seen.values.values() {
@@ -140,12 +140,12 @@ impl Secrets {
             && content.len() >= SHORTEST
             && draft.steps.iter().any(is_replaced)
         {
-            withheld.marks.push(Mark::of(content, ""));
+            withheld.marks.push(SecretHash::of(content, ""));
         }
         withheld
     }
 
-    fn seen_file(&self, path: &Path, entry: &Entry) -> Option<&SeenFile> {
+    fn seen_file(&self, path: &Path, entry: &Entry) -> Option<&FileHistory> {
         self.seen.files.iter().find(|file| file.is(path, entry))
     }
 
@@ -161,22 +161,24 @@ impl Secrets {
         let files = &mut self.seen.files;
         let mut file = match files.iter().position(|file| file.is(path, entry)) {
             Some(index) => files.remove(index),
-            None => SeenFile { path: path.into(), user: entry.actor.name().map(Into::into), is_secret, marks: vec![] },
+            None => {
+                FileHistory { path: path.into(), user: entry.actor.name().map(Into::into), is_secret, marks: vec![] }
+            }
         };
         if entry.whole {
             file.is_secret = is_secret;
         }
         file.marks.retain(|mark| !cut.iter().any(|bytes| mark.is_of(bytes)));
-        file.marks.extend(cut.into_iter().map(|bytes| Mark::of(bytes, salt)));
+        file.marks.extend(cut.into_iter().map(|bytes| SecretHash::of(bytes, salt)));
         if file.is_secret || !file.marks.is_empty() {
             files.push(file);
         }
     }
 
     /// What to hand on to the next generation.
-    pub(super) fn seen(&self, salt: &str) -> Seen {
+    pub(super) fn seen(&self, salt: &str) -> SecretHistory {
         let mut seen = self.seen.clone();
-        seen.values.extend(self.trusted().into_iter().map(|(name, value)| (name.into(), Mark::of(value, salt))));
+        seen.values.extend(self.trusted().into_iter().map(|(name, value)| (name.into(), SecretHash::of(value, salt))));
         seen
     }
 }

@@ -30,10 +30,9 @@ pub fn hooks(user: &User) -> Vec<Edit> {
     // bash reads the first of these that exists, in place of .profile.
     let own_profile = [".bash_profile", ".bash_login"].into_iter().find(|file| fs::is_visible(&user.home.join(file)));
     hooks.extend(own_profile.map(|file| hook(file, Format::LastLines)));
-    hooks.extend(
-        (user.shell.ends_with("zsh") || fs::is_visible(&user.home.join(".zshrc")))
-            .then(|| hook(".zshenv", Format::LastLines)),
-    );
+    if user.shell.ends_with("zsh") || fs::is_visible(&user.home.join(".zshrc")) {
+        hooks.push(hook(".zshenv", Format::LastLines));
+    }
     hooks
 }
 

@@ -1,4 +1,4 @@
-//! Drafts the taking back of journalled changes, around whatever others have done since.
+//! Undoes journalled changes in a draft, and keeps whatever others have changed since.
 
 use std::{
     cmp::Reverse,
@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Draft, Node, Record, draft::Step, fingerprint::Fingerprint, journal::Journal, obstacle, record::PartRecord,
+    Draft, Node, Record, draft::Step, fingerprint::Fingerprint, journal::Journal, obstacle, part::PartRecord,
     saved::Restored,
 };
 use crate::{Result, bail, host::fs, text::secret::MASK};
@@ -19,16 +19,17 @@ impl Draft {
         let reopened = actor.and_then(|actor| {
             let path = self.names.get_mut().resolve(&record.path, &actor)?;
             let entry = self.entry_to_change(&path, &actor)?;
-            let (actor, is_undone) = (entry.actor.clone(), entry.new.fingerprint() == record.before);
+            let actor = entry.actor.clone();
+            let is_undone = entry.new.fingerprint() == record.before;
             let format = record.parts.first().map(|change| change.part.format);
             if !is_undone
                 && let Some(obstacle) = actor.act(|| Ok(obstacle(&record.path, record.after.mode(), format)))?
             {
                 bail!("{obstacle}");
             }
-            let is_held = record.before == Fingerprint::Absent
+            let is_linked = record.before == Fingerprint::Absent
                 && actor.act(|| Ok(fs::read_link(&record.path).is_some() || fs::Ties::of(&path)?.mounted))?;
-            Ok((path, is_held))
+            Ok((path, is_linked))
         });
         match reopened {
             Ok((path, false)) => return Some(Record { path, ..record.clone() }),
@@ -51,7 +52,7 @@ impl Draft {
         if entry.must_stay && record.before == Fingerprint::Absent {
             return self.undo_parts(record);
         }
-        let now = match &entry.stands_for {
+        let now = match &entry.intended {
             // An earlier change of the whole path is undone without the content that could not be put together.
             Some(meant) if record.parts.is_empty() => meant.clone(),
             _ => entry.new.fingerprint(),
@@ -105,8 +106,9 @@ impl Draft {
 
     fn put_back(&mut self, record: &Record, journal: &Journal, with_mode: bool) -> Result<()> {
         const READ_BY_OTHERS: u32 = 0o044;
-        let (entry, is_private) = (&self.entries[&record.path], |mode| mode & 0o004 == 0);
-        let mut stands_for = None;
+        let entry = &self.entries[&record.path];
+        let is_private = |mode| mode & 0o004 == 0;
+        let mut intended = None;
         let old = match &record.before {
             Fingerprint::Absent if self.holds_anything(&record.path)? => Err("is not empty"),
             Fingerprint::Absent => Ok(Node::Absent),
@@ -128,7 +130,7 @@ impl Draft {
                 };
                 match self.old_content(record, journal) {
                     Ok(Restored { content, lacks_secret }) => {
-                        stands_for = lacks_secret.then(|| record.before.clone());
+                        intended = lacks_secret.then(|| record.before.clone());
                         if lacks_secret && content.trim_ascii() == MASK.as_bytes() {
                             // The mask alone is of no use to anybody.
                             Ok(self.entries[&record.path].new.clone())
@@ -151,7 +153,7 @@ impl Draft {
                 }
                 let entry = self.entry(&record.path, &actor)?;
                 entry.new = old;
-                entry.stands_for = stands_for;
+                entry.intended = intended;
                 entry.secret |= record.secret;
                 entry.whole |= record.parts.is_empty();
                 entry.parts.extend(record.parts.iter().map(|change| change.part.clone()));

@@ -10,7 +10,7 @@ use memchr::memmem;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Part, mark::Mark};
+use super::{Part, mark::SecretHash};
 use crate::text::secret::spelling;
 
 /// A shorter value, such as the `ollama` that a local server takes for a key, is known only under its own name.
@@ -19,7 +19,7 @@ pub(super) const SHORTEST: usize = 8;
 
 /// A secret's value, and the texts that give it away.
 #[derive(Default)]
-pub(super) struct Spelled {
+pub(super) struct Spellings {
     /// Without the white space around it.
     pub value: Vec<u8>,
     /// Each of these counts wherever it stands.
@@ -29,7 +29,7 @@ pub(super) struct Spelled {
     lines: Vec<BTreeSet<String>>,
 }
 
-impl Spelled {
+impl Spellings {
     pub fn of(value: &[u8]) -> Self {
         let mut spelled = Self { value: value.trim_ascii().into(), ..Self::default() };
         if spelled.value.len() < SHORTEST {
@@ -68,8 +68,8 @@ fn looks_random(line: &str) -> bool {
 #[derive(Default)]
 pub struct Withheld {
     pub(super) names: Arc<BTreeSet<String>>,
-    pub(super) values: Vec<Arc<Spelled>>,
-    pub(super) marks: Vec<Mark>,
+    pub(super) values: Vec<Arc<Spellings>>,
+    pub(super) marks: Vec<SecretHash>,
 }
 
 impl Withheld {

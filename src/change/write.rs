@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Draft, Node, entry::Entry, in_place, writers::Exclusion};
+use super::{Draft, Node, entry::Entry, in_place, writers::WriterLocks};
 use crate::{
     Result,
     host::{
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Does the jobs at once. The disk can then meet many syncs with one flush.
-pub(super) fn together<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result<T> + Sync) -> Result<Vec<T>> {
+pub(super) fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result<T> + Sync) -> Result<Vec<T>> {
     const THREADS: usize = 16;
     parallel::map(jobs, THREADS, work).into_iter().collect()
 }
@@ -30,28 +30,28 @@ impl Draft {
                 entry.actor.act(|| fs::create_folder(path, mode | 0o700))?;
             }
         }
-        let staged = together(&changed, |(path, entry)| {
+        let staged = in_parallel(&changed, |(path, entry)| {
             let Node::File { content, mode } = &entry.new else { return Ok(None) };
             entry.actor.act(|| match Ties::of(path)?.hold_in_place() {
                 true => Ok(None),
                 false => Staged::write_as(state, path, content, Some(*mode)).map(Some),
             })
         })?;
-        let mut contested = BTreeSet::new();
+        let mut conflicts = BTreeSet::new();
         for (&(path, entry), staged) in changed.iter().zip(staged).rev() {
             if !self.swap(path, entry, staged, state)? {
-                contested.insert(path.clone());
+                conflicts.insert(path.clone());
             }
         }
         let folders: BTreeMap<_, _> = changed.iter().map(|(path, entry)| (fs::folder_of(path), &entry.actor)).collect();
         let folders: Vec<_> = folders.into_iter().collect();
-        together(&folders, |(folder, actor)| {
+        in_parallel(&folders, |(folder, actor)| {
             actor.act(|| if fs::exists(folder)? { fs::sync_folder(folder) } else { Ok(()) })
         })?;
-        Ok(contested)
+        Ok(conflicts)
     }
 
-    /// False if another program was first.
+    /// Puts one path's new version in place. Returns false if another program has written or locked it meanwhile.
     fn swap(&self, path: &Path, entry: &Entry, staged: Option<Staged>, state: &Path) -> Result<bool> {
         let actor = &entry.actor;
         match (&entry.old, &entry.new) {
@@ -62,8 +62,8 @@ impl Draft {
             (Node::Folder { .. }, _) => actor.act(|| fs::remove_folder(path))?,
             (old, new) => {
                 let is_held = self.held.contains_key(path);
-                let exclusion = if is_held { None } else { Exclusion::take(path, entry)? };
-                if !is_held && exclusion.is_none() {
+                let locks = if is_held { None } else { WriterLocks::take(path, entry)? };
+                if !is_held && locks.is_none() {
                     return Ok(false);
                 }
                 if actor.act(|| Ok(fs::read_link(path).is_some() || Node::read(path)? != *old))? {

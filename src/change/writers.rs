@@ -29,7 +29,7 @@ pub(super) fn lock_path(path: &Path) -> PathBuf {
 }
 
 /// Whether git may be one of the file's writers. `format` is that of an edit of its keys.
-pub(super) fn is_gits(path: &Path, format: Option<Format>) -> bool {
+pub(super) fn is_git_config(path: &Path, format: Option<Format>) -> bool {
     format == Some(Format::Git)
         || [".gitconfig", "gitconfig", "git/config", ".git/config"].iter().any(|name| path.ends_with(name))
 }
@@ -45,7 +45,7 @@ pub(super) fn clear_after_crash(path: &Path) -> Result<()> {
 }
 
 /// Every lock that a file's other writers honour. Dropping it lets them go on.
-pub(super) struct Exclusion {
+pub(super) struct WriterLocks {
     actor: Actor,
     beside: Option<Beside>,
     /// `flock`, for a preflight that has another state folder.
@@ -58,13 +58,13 @@ enum Beside {
     Claude(PathBuf),
 }
 
-impl Exclusion {
+impl WriterLocks {
     /// `None` if git holds the file for longer than we wait.
     pub fn take(path: &Path, entry: &Entry) -> Result<Option<Self>> {
         entry.actor.act(|| {
             let lock = lock_path(path);
             // Where no lock can be made, as beside a file that is mounted in a read-only folder, nobody else has one.
-            let beside = if is_gits(path, entry.format()) {
+            let beside = if is_git_config(path, entry.format()) {
                 match retry(|| fs::symlink(Path::new(OURS), &lock)) {
                     Ok(true) => Some(Beside::Git(lock)),
                     Ok(false) => return Ok(None),
@@ -106,7 +106,7 @@ fn retry(take: impl Fn() -> Result<bool>) -> Result<bool> {
     Ok(true)
 }
 
-impl Drop for Exclusion {
+impl Drop for WriterLocks {
     fn drop(&mut self) {
         let _ = self.actor.act(|| match &self.beside {
             Some(Beside::Git(lock)) => fs::remove(lock),

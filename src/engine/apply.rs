@@ -12,8 +12,8 @@ use super::{Answer, Changes, Nothing, Request, Round, Session, Task, Verdict, ow
 use crate::{
     Error, Result,
     change::{
-        Action, Change, Draft, Edit, Record, Stage,
-        journal::{Companions, Journal, ProfileRecord, Transaction},
+        Action, Change, Companions, Draft, Edit, Record, Stage, Transaction,
+        journal::{Journal, ProfileRecord},
         shell,
     },
     check::{Check, CheckId},

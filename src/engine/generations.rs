@@ -17,8 +17,8 @@ use super::{
 use crate::{
     Error, Result,
     change::{
-        Draft, Secrets,
-        journal::{Companions, Generation, Journal, ProfileRecord},
+        Companions, Draft, Secrets,
+        journal::{Generation, Journal, ProfileRecord},
     },
     host::{Env, stored::Found},
     profile::{Applied, Resolved},

@@ -8,7 +8,7 @@ pub struct Document(pub(super) Parsed);
 
 pub(super) enum Parsed {
     Whole(Value),
-    /// JSON, whose files can be large: claude-code keeps each project's history in `.claude.json`.
+    /// JSON, whose files can be large: an agent may keep each project's history among its settings.
     Lazily(Outline),
 }
 

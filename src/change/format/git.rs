@@ -164,8 +164,8 @@ pub fn edit(text: &str, key: &[String], operation: Operation) -> Result<String> 
                 .next_back()
                 .map_or_else(|| add(&value), |last| splice(text, last.assignment.clone(), &assignment(&value)))
         }
-        Operation::Append(item) => add(item),
-        Operation::Withdraw(item) => entries.rfind(|entry| entry.value == item).map_or(text.into(), remove),
+        Operation::AppendItem(item) => add(item),
+        Operation::RemoveItem(item) => entries.rfind(|entry| entry.value == item).map_or(text.into(), remove),
         Operation::Remove => match sections.iter().rfind(|section| section.key == key && section.entries.is_empty()) {
             Some(empty) => lines::remove(text, empty.header.clone()),
             None => entries.next_back().map_or(text.into(), remove),

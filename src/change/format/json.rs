@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, ser::PrettyFormatter};
 
 use super::{
-    Format, Operation, dotted,
+    Operation, dotted,
     lines::{self, splice},
     list::List,
     nest,
@@ -13,10 +13,18 @@ use super::{
 };
 use crate::{Error, Result, bail, text::json::without_lone_surrogates};
 
-fn options(format: Format) -> ParseOptions {
+/// What a file may hold beyond strict JSON.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    Strict,
+    Comments,
+    CommentsAndTrailingCommas,
+}
+
+fn options(syntax: Syntax) -> ParseOptions {
     ParseOptions {
-        allow_comments: format != Format::Json,
-        allow_trailing_commas: format == Format::Jsonc,
+        allow_comments: syntax != Syntax::Strict,
+        allow_trailing_commas: syntax == Syntax::CommentsAndTrailingCommas,
         allow_loose_object_property_names: false,
         allow_missing_commas: false,
         allow_single_quoted_strings: false,
@@ -29,8 +37,8 @@ fn options(format: Format) -> ParseOptions {
 }
 
 /// `text` has been through [`without_lone_surrogates`].
-fn tree<'a>(text: &'a str, format: Format, collect: &CollectOptions) -> Result<ParseResult<'a>> {
-    match jsonc_parser::parse_to_ast(text, collect, &options(format)) {
+fn tree<'a>(text: &'a str, syntax: Syntax, collect: &CollectOptions) -> Result<ParseResult<'a>> {
+    match jsonc_parser::parse_to_ast(text, collect, &options(syntax)) {
         Ok(parsed) if parsed.value.as_ref().is_none_or(|root| root.as_object().is_some()) => Ok(parsed),
         Ok(_) => bail!("line 1: the file must hold one JSON object"),
         Err(error) => {
@@ -39,13 +47,13 @@ fn tree<'a>(text: &'a str, format: Format, collect: &CollectOptions) -> Result<P
     }
 }
 
-pub fn parse(text: &str, format: Format) -> Result<Value> {
+pub fn parse(text: &str, syntax: Syntax) -> Result<Value> {
     let root = |parsed: ParseResult| parsed.value.map_or_else(|| Value::Object(Default::default()), Value::from);
-    tree(&without_lone_surrogates(text), format, &CollectOptions::default()).map(root)
+    tree(&without_lone_surrogates(text), syntax, &CollectOptions::default()).map(root)
 }
 
 /// `None` for a file with no value in it.
-pub fn outline(text: &str, format: Format) -> Result<Option<Outline>> {
+pub fn outline(text: &str, syntax: Syntax) -> Result<Option<Outline>> {
     let text = without_lone_surrogates(text);
     if let Ok(outline) = Outline::of(text.to_string())
         && outline.is_object(outline.root())
@@ -53,8 +61,8 @@ pub fn outline(text: &str, format: Format) -> Result<Option<Outline>> {
         return Ok(Some(outline));
     }
     // It is faulty, or it has comments or trailing commas. With spaces in their place, it is strict JSON.
-    let collect = CollectOptions { comments: CommentCollectionStrategy::Off, tokens: format != Format::Json };
-    let parsed = tree(&text, format, &collect)?;
+    let collect = CollectOptions { comments: CommentCollectionStrategy::Off, tokens: syntax != Syntax::Strict };
+    let parsed = tree(&text, syntax, &collect)?;
     if parsed.value.is_none() {
         return Ok(None);
     }
@@ -76,8 +84,8 @@ pub fn outline(text: &str, format: Format) -> Result<Option<Outline>> {
     Outline::of(strict).map(Some).map_err(|error| Error::new(format!("line {}: it is not valid JSON", error.line())))
 }
 
-pub fn offset_of(text: &str, format: Format, key: &[String]) -> Option<usize> {
-    Some(outline(text, format).ok()??.trail(key).last()?.span.start)
+pub fn offset_of(text: &str, syntax: Syntax, key: &[String]) -> Option<usize> {
+    Some(outline(text, syntax).ok()??.trail(key).last()?.span.start)
 }
 
 fn list<'a>(text: &'a str, outline: &Outline, container: &Item) -> List<'a> {
@@ -88,17 +96,17 @@ fn list<'a>(text: &'a str, outline: &Outline, container: &Item) -> List<'a> {
     }
 }
 
-pub fn edit(text: &str, format: Format, key: &[String], operation: Operation) -> Result<String> {
+pub fn edit(text: &str, syntax: Syntax, key: &[String], operation: Operation) -> Result<String> {
     // The outline only says where things are. The edit is made to the original text, which so keeps every escape.
-    let Some(outline) = &outline(text, format)? else {
-        return edit(&lines::append(text, "{}"), format, key, operation);
+    let Some(outline) = &outline(text, syntax)? else {
+        return edit(&lines::append(text, "{}"), syntax, key, operation);
     };
     let trail = outline.trail(key);
     let Some(&found) = trail.get(key.len()) else {
         return match operation {
             Operation::Set(value) => insert(text, outline, key, value.clone()),
-            Operation::Append(item) => insert(text, outline, key, [item].into()),
-            Operation::Remove | Operation::Withdraw(_) => Ok(text.into()),
+            Operation::AppendItem(item) => insert(text, outline, key, [item].into()),
+            Operation::Remove | Operation::RemoveItem(_) => Ok(text.into()),
         };
     };
     let remove = |container, index: Option<usize>| {
@@ -111,8 +119,8 @@ pub fn edit(text: &str, format: Format, key: &[String], operation: Operation) ->
             remove(parent, outline.position(parent, &key[key.len() - 1]))
         }
         _ if !outline.is_array(found) => bail!("{} is not a list", dotted(key)),
-        Operation::Append(item) => list(text, outline, found).append(&Value::from(item).to_string()),
-        Operation::Withdraw(item) => {
+        Operation::AppendItem(item) => list(text, outline, found).append(&Value::from(item).to_string()),
+        Operation::RemoveItem(item) => {
             let is_item = |held| outline.value(held).is_some_and(|held| held == item);
             remove(found, outline.items(found).iter().position(is_item))
         }
@@ -151,17 +159,17 @@ mod tests {
     #[test]
     fn half_a_surrogate_pair_is_read_and_outlasts_every_edit() {
         let text = r#"{"cut \ude00": "\ud83d", "list": ["\uD83D!", "b"], "last": 1}"#;
-        assert_eq!(parse(text, Format::Json).unwrap()["list"][0], "\u{fffd}!");
-        assert_eq!(offset_of(text, Format::Json, &["last".into()]), text.rfind('1'));
+        assert_eq!(parse(text, Syntax::Strict).unwrap()["list"][0], "\u{fffd}!");
+        assert_eq!(offset_of(text, Syntax::Strict, &["last".into()]), text.rfind('1'));
         for (key, operation) in [
             ("last", Operation::Set(&Value::Null)),
             ("new", Operation::Set(&Value::Null)),
             ("last", Operation::Remove),
-            ("list", Operation::Append("c")),
-            ("list", Operation::Withdraw("b")),
+            ("list", Operation::AppendItem("c")),
+            ("list", Operation::RemoveItem("b")),
         ] {
-            let edited = edit(text, Format::Json, &[key.into()], operation).unwrap();
-            assert_ne!(parse(&edited, Format::Json).unwrap(), parse(text, Format::Json).unwrap());
+            let edited = edit(text, Syntax::Strict, &[key.into()], operation).unwrap();
+            assert_ne!(parse(&edited, Syntax::Strict).unwrap(), parse(text, Syntax::Strict).unwrap());
             assert!(edited.starts_with(r#"{"cut \ude00": "\ud83d", "list": ["\uD83D!""#), "{edited}");
         }
     }

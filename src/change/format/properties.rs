@@ -9,7 +9,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{Format, lookup};
-use crate::change::{Part, Secrets, Withheld, saved::Saved};
+use crate::change::{Part, Withheld, saved::Saved};
 
 /// Spellings of one table, `a`, with and without `a.env` and the list `a.list`.
 const TOML: &[&str] = &[
@@ -82,7 +82,7 @@ proptest! {
         }
         let (saved, blob) = Saved::of(old.as_bytes(), new.as_bytes(), &Withheld::default(), "salt");
         prop_assert!(!["kept", "FOO", "bar"].iter().any(|other| String::from_utf8_lossy(&blob).contains(other)));
-        prop_assert_eq!(saved.restore(blob, new.as_bytes(), &Secrets::default()).unwrap().content, old.as_bytes());
+        prop_assert_eq!(saved.restore(blob, new.as_bytes(), &[]).unwrap().content, old.as_bytes());
         if let Some(previous) = part.get(&before) {
             // Only the value's own spelling may be lost.
             prop_assert_eq!(format.parse(&part.set(&new, previous).unwrap()).unwrap(), format.parse(&old).unwrap());

@@ -117,8 +117,8 @@ pub fn edit(text: &str, key: &[String], operation: Operation) -> Result<String> 
     let Some(&found) = trail.get(key.len()) else {
         return match operation {
             Operation::Set(value) => insert(text, &trail, key, value),
-            Operation::Append(item) => insert(text, &trail, key, &[item].into()),
-            Operation::Remove | Operation::Withdraw(_) => Ok(text.into()),
+            Operation::AppendItem(item) => insert(text, &trail, key, &[item].into()),
+            Operation::Remove | Operation::RemoveItem(_) => Ok(text.into()),
         };
     };
     let list = |array: &toml_edit::Array| List {
@@ -127,12 +127,12 @@ pub fn edit(text: &str, key: &[String], operation: Operation) -> Result<String> 
         ends: array.iter().filter_map(|item| Some(item.span()?.end)).collect(),
     };
     match (operation, found.as_array()) {
-        (Operation::Append(item), Some(array)) => Ok(list(array).append(&render(&item.into()))),
-        (Operation::Withdraw(item), Some(array)) => Ok(array
+        (Operation::AppendItem(item), Some(array)) => Ok(list(array).append(&render(&item.into()))),
+        (Operation::RemoveItem(item), Some(array)) => Ok(array
             .iter()
             .position(|held| held.as_str() == Some(item))
             .map_or(text.into(), |index| list(array).remove(index))),
-        (Operation::Append(_) | Operation::Withdraw(_), None) => bail!("{} is not a list", render_key(key)),
+        (Operation::AppendItem(_) | Operation::RemoveItem(_), None) => bail!("{} is not a list", render_key(key)),
         (Operation::Remove, _) if found.as_table().is_some_and(|table| table.is_empty()) => {
             Ok(remove_header(text, span(found).start))
         }

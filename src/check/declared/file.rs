@@ -37,7 +37,7 @@ pub fn probe(cx: &'static Context, declared: &Path, edit: Edit) -> Probe {
 }
 
 fn judge(found: &Node, edit: Edit, cx: &Context) -> Finding {
-    match found.meets(&edit.want) {
+    match edit.want.is_met_by(found) {
         Ok(true) => return Finding::pass("It is as declared."),
         Ok(false) => {}
         Err(in_the_way) => return Finding::of_error(Status::Fail, in_the_way).advice("move it out of the way"),

@@ -1,0 +1,90 @@
+//! What cures a finding: a list of changes, and how safe it is to make them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Edit, Record, Stage};
+use crate::catalogue::Grade;
+
+/// Its changes never leave the worker.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Fix {
+    pub grade: Grade,
+    /// In the imperative: "set user.name in ~/.gitconfig".
+    pub summary: String,
+    /// Whether `apply`, with the same flags, would make it. The engine decides this.
+    pub due: bool,
+    #[serde(skip)]
+    pub changes: Vec<Change>,
+}
+
+impl std::fmt::Debug for Fix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.summary)
+    }
+}
+
+impl Fix {
+    pub fn safe(summary: impl Into<String>, changes: impl IntoIterator<Item = impl Into<Change>>) -> Self {
+        Self { grade: Grade::Safe, changes: changes.into_iter().map(Into::into).collect(), ..Self::advice(summary) }
+    }
+
+    pub fn perform(action: impl Action + 'static) -> Self {
+        Self::safe(action.summary(), [action])
+    }
+
+    pub fn advice(summary: impl Into<String>) -> Self {
+        Self { grade: Grade::Advice, summary: summary.into(), due: false, changes: Vec::new() }
+    }
+
+    /// The same fix, for disposable hosts only.
+    pub fn disposable(self) -> Self {
+        Self { grade: self.grade.max(Grade::Disposable), ..self }
+    }
+
+    /// Several fixes as one, of the most cautious grade among them.
+    pub fn all(fixes: impl IntoIterator<Item = Self>) -> Self {
+        let mut fixes: Vec<_> = fixes.into_iter().collect();
+        fixes.dedup_by(|one, other| one.summary == other.summary);
+        Self {
+            grade: fixes.iter().map(|fix| fix.grade).max().unwrap_or(Grade::Safe),
+            summary: fixes.iter().map(|fix| fix.summary.as_str()).collect::<Vec<_>>().join("\n"),
+            due: false,
+            changes: fixes.into_iter().flat_map(|fix| fix.changes).collect(),
+        }
+    }
+
+    pub fn edits(&self) -> impl Iterator<Item = &Edit> {
+        self.changes.iter().filter_map(|change| if let Change::Edit(edit) = change { Some(edit) } else { None })
+    }
+}
+
+#[derive(Clone)]
+pub enum Change {
+    Edit(Edit),
+    /// Puts back what an earlier edit replaced.
+    Restore(Record),
+    Action(Arc<dyn Action>),
+}
+
+impl From<Edit> for Change {
+    fn from(edit: Edit) -> Self {
+        Self::Edit(edit)
+    }
+}
+
+impl<A: Action + 'static> From<A> for Change {
+    fn from(action: A) -> Self {
+        Self::Action(Arc::new(action))
+    }
+}
+
+impl Change {
+    pub fn stage(&self) -> Stage {
+        match self {
+            Self::Edit(_) | Self::Restore(_) => Stage::Files,
+            Self::Action(action) => action.stage(),
+        }
+    }
+}
