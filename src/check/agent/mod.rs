@@ -1,26 +1,17 @@
 //! An agent's own installation and configuration.
 
-mod config;
-mod permissions;
-mod sandbox;
-mod state_dir;
-mod trust;
-mod version;
+pub mod config;
+pub mod permissions;
+pub mod sandbox;
+pub mod state_dir;
+pub mod trust;
+pub mod version;
 
-use super::{Check, CheckId, Context, Finding, Probe};
+use super::{Context, Finding, Probe};
 use crate::{
     agent::{Agent, Problem, Risk},
     profile::{AgentName, Work},
 };
-
-pub const CHECKS: &[Check] = &[
-    Check::new(CheckId::AGENT_SANDBOX, sandbox::probes),
-    Check::new(CheckId::AGENT_CONFIG, config::probes),
-    Check::new(CheckId::AGENT_TRUST, trust::probes),
-    Check::new(CheckId::AGENT_PERMISSIONS, permissions::probes),
-    Check::new(CheckId::AGENT_STATE_DIR, state_dir::probes),
-    Check::new(CheckId::AGENT_VERSION, version::probes),
-];
 
 /// The verdict on what an agent would allow, where that rests on rules which preflight does not read.
 pub fn unread_rules(agent: &dyn Agent) -> Finding {

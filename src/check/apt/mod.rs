@@ -2,13 +2,13 @@
 
 pub mod install;
 mod questions;
-mod ready;
+pub mod ready;
 
 use std::{path::Path, time::Duration};
 
 use nix::unistd::geteuid;
 
-use super::{Cache, Check, CheckId, Context, settings};
+use super::{Cache, Context, settings};
 use crate::{
     Result,
     change::Fix,
@@ -16,8 +16,6 @@ use crate::{
     profile::Profile,
     text::Period,
 };
-
-pub const CHECKS: &[Check] = &[Check::new(CheckId::APT_READY, ready::probes).of_machine()];
 
 /// `None` on a machine without dpkg.
 pub fn database(cx: &Context) -> Result<Option<&'static Database>> {

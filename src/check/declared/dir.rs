@@ -1,21 +1,12 @@
 //! `[dirs]`, and the workspace.
 
-use std::path::Path;
-
-use super::file;
+use super::{file, is_for_user};
 use crate::{
     Result,
     change::{Edit, Want},
     check::{Context, Finding, Probe},
-    host::{Rights, fs},
+    host::fs,
 };
-
-/// Whether a declared folder is the workspace of another user, where only root may put it.
-pub fn is_for_user(cx: &Context, declared: &Path) -> bool {
-    let (launch, path) = (cx.launch, cx.launch.user.expand(declared));
-    let is_workspace = launch.workspace_named && path == launch.workspace;
-    is_workspace && launch.actor.name().is_some() && launch.actor.rights_at(&path) == Rights::Caller
-}
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let (profile, launch) = (cx.profile, cx.launch);

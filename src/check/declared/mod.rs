@@ -1,34 +1,25 @@
 //! What a profile declares. Each is a check whose fix brings it about.
 
-mod command;
-mod dir;
+pub mod command;
+pub mod dir;
 mod download;
-mod env;
-mod file;
-mod package;
-mod program;
-mod repo;
-mod secret;
-mod setting;
-mod user;
+pub mod env;
+pub mod file;
+pub mod package;
+pub mod program;
+pub mod repo;
+pub mod secret;
+pub mod setting;
+pub mod user;
 
 use std::path::{Path, PathBuf};
 
-use super::{Cache, Check, CheckId, Context, Finding, Probe};
-use crate::{Result, host::contents, text};
-
-pub const CHECKS: &[Check] = &[
-    Check::new(CheckId::COMMAND, command::probes),
-    Check::new(CheckId::PROGRAM, program::probes),
-    Check::new(CheckId::PACKAGE, package::probes).of_machine(),
-    Check::new(CheckId::REPO, repo::probes).of_machine(),
-    Check::new(CheckId::USER, user::probes).of_machine(),
-    Check::new(CheckId::FILE, file::probes).of_machine(),
-    Check::new(CheckId::DIR, dir::probes).of_machine(),
-    Check::new(CheckId::ENV, env::probes),
-    Check::new(CheckId::SECRET, secret::probes),
-    Check::new(CheckId::SETTING, setting::probes),
-];
+use super::{Cache, CheckId, Context, Finding, Probe};
+use crate::{
+    Result,
+    host::{Rights, contents},
+    text,
+};
 
 /// What lies in a clone or an unpacked archive waits for it, since neither goes into a folder that holds anything.
 /// What lies in a workspace that is yet to be given to the run's user waits too, and is then made by that user.
@@ -37,8 +28,7 @@ fn within_sources(cx: &Context, path: &Path, probe: Probe) -> Probe {
     let sources = cx.cached(&SOURCES, (), || {
         let archives =
             cx.profile.files.iter().filter(|(_, file)| file.is_unpacked()).map(|(path, _)| (CheckId::FILE, path));
-        let workspace =
-            cx.profile.dirs.keys().filter(|path| dir::is_for_user(cx, path)).map(|path| (CheckId::DIR, path));
+        let workspace = cx.profile.dirs.keys().filter(|path| is_for_user(cx, path)).map(|path| (CheckId::DIR, path));
         let sources = cx.profile.repos.keys().map(|path| (CheckId::REPO, path)).chain(archives).chain(workspace);
         sources.map(|(id, folder)| (id, cx.launch.user.expand(folder))).collect()
     });
@@ -60,4 +50,11 @@ fn unless_altered(cx: &Context, folder: &Path, pass: Finding) -> Result<Finding>
     let files = text::some_of(&changed.iter().map(|path| cx.show(path)).collect::<Vec<_>>(), 3);
     Ok(Finding::warn(format!("{} Since then, something has removed or altered {files}.", pass.message))
         .advice(format!("move {} out of the way, and apply again", cx.show(folder))))
+}
+
+/// Whether a declared folder is the workspace of another user, where only root may put it.
+fn is_for_user(cx: &Context, declared: &Path) -> bool {
+    let (launch, path) = (cx.launch, cx.launch.user.expand(declared));
+    let is_workspace = launch.workspace_named && path == launch.workspace;
+    is_workspace && launch.actor.name().is_some() && launch.actor.rights_at(&path) == Rights::Caller
 }

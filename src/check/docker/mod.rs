@@ -1,25 +1,19 @@
 //! The Docker daemon, for a profile that needs one. It is asked through `docker`, which knows the user's contexts.
 
-mod daemon;
-mod images;
-mod networks;
+pub mod daemon;
+pub mod images;
+pub mod networks;
 
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::{Cache, Check, CheckId, Context, Finding, Probe, settings};
+use super::{Cache, Context, Finding, Probe, settings};
 use crate::{
     Result,
     error::Doing,
     host::{Command, command::Output},
 };
-
-pub const CHECKS: &[Check] = &[
-    Check::new(CheckId::DOCKER_DAEMON, daemon::probes),
-    Check::new(CheckId::DOCKER_NETWORKS, networks::probes),
-    Check::new(CheckId::DOCKER_IMAGES, images::probes),
-];
 
 /// What we use of the Engine API's `/info`.
 #[derive(Default, Deserialize)]
@@ -29,7 +23,7 @@ struct Info {
     /// The daemon's host name.
     name: String,
     docker_root_dir: PathBuf,
-    default_address_pools: Option<Vec<networks::Pool>>,
+    default_address_pools: Option<Vec<AddressPool>>,
     /// Without a daemon, `docker info --format` may exit 0, and say so only here.
     server_errors: Vec<String>,
 }
@@ -75,4 +69,11 @@ fn probe(cx: &'static Context, subject: &str, run: impl FnOnce() -> Result<Findi
         subject,
         move || if is_out_of_bounds(cx) { Ok(Finding::skip("The daemon is on the network.")) } else { run() },
     )
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct AddressPool {
+    base: String,
+    size: u32,
 }

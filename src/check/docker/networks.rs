@@ -1,8 +1,6 @@
 //! Docker has too few subnets left for the sandboxes that run at once.
 
-use serde::Deserialize;
-
-use super::{docker, info, probe};
+use super::{AddressPool, docker, info, probe};
 use crate::{
     Result,
     check::{CheckId, Context, Finding, Probe, settings},
@@ -12,14 +10,7 @@ use crate::{
 /// 172.17.0.0/16 to 172.31.0.0/16, and 192.168.0.0/16 in sixteen parts.
 const DEFAULT_SUBNETS: u64 = 31;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Pool {
-    base: String,
-    size: u32,
-}
-
-impl Pool {
+impl AddressPool {
     /// Every network takes an IPv4 subnet, so a pool of IPv6 adds none.
     fn subnets(&self) -> Option<u64> {
         let (_, prefix) = self.base.split_once('/').filter(|(address, _)| !address.contains(':'))?;
@@ -32,7 +23,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let observe = move || {
         let capacity = match info(cx)?.default_address_pools.as_deref() {
             None | Some([]) => DEFAULT_SUBNETS,
-            Some(pools) => pools.iter().filter_map(Pool::subnets).fold(0, u64::saturating_add),
+            Some(pools) => pools.iter().filter_map(AddressPool::subnets).fold(0, u64::saturating_add),
         };
         let used = docker(cx, &["network", "ls", "--quiet", "--filter", "driver=bridge"])?.success()?.lines().count();
         let left = capacity.saturating_sub(used as u64);

@@ -1,9 +1,9 @@
 //! The file systems that a run writes to.
 
-mod exec;
+pub mod exec;
 pub mod latency;
-mod shared;
-mod space;
+pub mod shared;
+pub mod space;
 
 use std::{
     fs::File,
@@ -17,18 +17,11 @@ use nix::{
     unistd::{AccessFlags, access},
 };
 
-use super::{Cache, Check, CheckId, Context};
+use super::{Cache, Context};
 use crate::{
     Result,
     host::{fs, watch},
 };
-
-pub const CHECKS: &[Check] = &[
-    Check::new(CheckId::FS_LATENCY, latency::probes),
-    Check::new(CheckId::FS_SPACE, space::probes),
-    Check::new(CheckId::FS_EXEC, exec::probes),
-    Check::new(CheckId::FS_SHARED, shared::probes),
-];
 
 /// One writable folder on each file system that holds the workspace, the temp folder or an agent's state.
 /// One that cannot be written is for `fs.exec` or `agent.state-dir` to report.

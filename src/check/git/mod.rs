@@ -1,20 +1,20 @@
 //! git, asked directly: only it knows what its includes, variables and version make of a configuration.
 
 mod config;
-mod diff;
-mod hooks;
-mod identity;
-mod lock;
-mod ownership;
-mod prompts;
+pub mod diff;
+pub mod hooks;
+pub mod identity;
+pub mod lock;
+pub mod ownership;
+pub mod prompts;
 mod repository;
-mod responsive;
+pub mod responsive;
 mod script;
-mod signing;
+pub mod signing;
 
 use std::path::{Path, PathBuf};
 
-use super::{Cache, Check, CheckId, Context, Finding, Probe};
+use super::{Cache, CheckId, Context, Finding, Probe};
 use crate::{
     Result,
     change::{Edit, Format},
@@ -24,17 +24,6 @@ use crate::{
         fs,
     },
 };
-
-pub const CHECKS: &[Check] = &[
-    Check::new(CheckId::GIT_RESPONSIVE, responsive::probes),
-    Check::new(CheckId::GIT_IDENTITY, identity::probes),
-    Check::new(CheckId::GIT_SIGNING, signing::probes),
-    Check::new(CheckId::GIT_OWNERSHIP, ownership::probes),
-    Check::new(CheckId::GIT_DIFF, diff::probes),
-    Check::new(CheckId::GIT_PROMPTS, prompts::probes),
-    Check::new(CheckId::GIT_HOOKS, hooks::probes),
-    Check::new(CheckId::GIT_LOCK, lock::probes),
-];
 
 /// The git on the run's PATH. Its servers' environments are judged with that one too.
 fn program(cx: &Context) -> Option<&'static Path> {

@@ -1,29 +1,20 @@
 //! MCP servers, as each agent would run them.
 
-mod approval;
-mod env;
+pub mod approval;
+pub mod env;
 mod fetch;
 mod handshake;
 mod obstacle;
-mod starts;
-mod stdout;
-mod tool_timeout;
-mod tools;
+pub mod starts;
+pub mod stdout;
+pub mod tool_timeout;
+pub mod tools;
 
 use handshake::Handshake;
 pub use handshake::MOST_SERVERS;
 
-use super::{Check, CheckId, Context, Finding, Probe};
+use super::{Context, Finding, Probe};
 use crate::agent::{Agent, Server};
-
-pub const CHECKS: &[Check] = &[
-    Check::new(CheckId::MCP_STARTS, starts::probes),
-    Check::new(CheckId::MCP_ENV, env::probes),
-    Check::new(CheckId::MCP_TOOL_TIMEOUT, tool_timeout::probes),
-    Check::new(CheckId::MCP_APPROVAL, approval::probes),
-    Check::new(CheckId::MCP_STDOUT, stdout::probes),
-    Check::new(CheckId::MCP_TOOLS, tools::probes),
-];
 
 /// A probe that judges what a server said. That it said nothing is for `mcp.starts` to report.
 fn once_greeted(

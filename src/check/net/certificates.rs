@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::AUTHORITY_VARIABLES;
 use crate::{
     Result,
     agent::Agent,
     change::shell,
     check::{
         CheckId, Context, Finding, Probe,
-        provider::visit::{self, Visit},
+        provider::visit::{self, AUTHORITY_VARIABLES, Visit},
     },
     host::{
         fs,

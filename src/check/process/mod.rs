@@ -1,7 +1,3 @@
 //! The other processes on the machine.
 
-mod stuck;
-
-use super::{Check, CheckId};
-
-pub const CHECKS: &[Check] = &[Check::new(CheckId::PROCESS_STUCK, stuck::probes).of_machine()];
+pub mod stuck;

@@ -15,6 +15,17 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// Each runtime reads some of these, and none reads them all.
+pub const AUTHORITY_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "CODEX_CA_CERTIFICATE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "SSL_CERT_DIR",
+];
+
 pub struct Visit {
     pub endpoint: &'static Endpoint,
     pub with_key: bool,
@@ -79,9 +90,7 @@ pub fn endpoint(cx: &Context, agent: &dyn Agent) -> Result<&'static Endpoint, &'
 
 /// With no key, by the agent's proxy, and believing only the authorities that its runtime does.
 pub fn request(agent: &dyn Agent, endpoint: &Endpoint, path: &str) -> Result<Request, Failure> {
-    let is_unread = |name: &str| {
-        super::super::net::AUTHORITY_VARIABLES.contains(&name) && !endpoint.authority_variables.contains(&name)
-    };
+    let is_unread = |name: &str| AUTHORITY_VARIABLES.contains(&name) && !endpoint.authority_variables.contains(&name);
     let env = agent.env().filtered(|name| !is_unread(name));
     let mut request =
         Request::new(&format!("{}{path}", endpoint.base.value.trim_end_matches('/')), &env)?.timeout(PATIENCE);
