@@ -1,68 +1,163 @@
-//! What the launcher passes to an agent.
+//! Parses the arguments that the launcher passes to an agent.
+
+use std::collections::BTreeMap;
 
 use super::{Origin, Sourced};
 
+/// What is known of an agent's command line. Names are parted by spaces, and the spellings of one name by `|`.
+///
+/// An option that is not listed takes every word up to the next option. In a receipt, that may make a task look like a
+/// condition of the run, but it never hides a condition.
+pub struct CommandLine {
+    pub subcommands: &'static str,
+    /// The options that take no value.
+    pub switches: &'static str,
+    /// The options that take exactly one.
+    pub single: &'static str,
+    /// The options that a receipt leaves out: those that only give the task, name the session or say how to print,
+    /// and the model and the directory, which it records as the agent resolves them.
+    pub not_recorded: &'static str,
+    /// The spellings of the option that names the directory to work in, the long one last.
+    pub dir_options: &'static [&'static str],
+    /// The options that put a part of the run out of a receipt's sight, and what that part is.
+    pub untracked: Option<(&'static [&'static str], &'static str)>,
+}
+
+/// [`CommandLine::untracked`] for an agent that has `--worktree`.
+pub(super) const WORKTREE: (&[&str], &str) =
+    (&["-w", "--worktree"], "the worktree that the agent makes or chooses for itself");
+
+/// The subcommands and options before any `--`, in order.
 #[derive(Debug, Clone, Default)]
-pub struct Flags(Vec<String>);
+pub struct Flags(Vec<Flag>);
+
+#[derive(Debug, Clone)]
+struct Flag {
+    /// As it was typed.
+    name: String,
+    /// The name under which a receipt records it, if it does.
+    recorded_as: Option<String>,
+    values: Vec<String>,
+    /// Whether the value is in the same word, as in `--config=x` and `-cx`.
+    is_joined: bool,
+}
 
 impl Flags {
-    pub fn new(words: &[String]) -> Self {
-        Self(words.iter().take_while(|word| *word != "--").cloned().collect())
+    pub fn parse(syntax: &CommandLine, words: &[String]) -> Self {
+        let mut flags = Vec::new();
+        let mut words = words.iter().take_while(|word| *word != "--").peekable();
+        while let Some(word) = words.next() {
+            let (name, joined) = match word.split_at_checked(2) {
+                _ if !word.starts_with('-') => (word.as_str(), None),
+                Some((short, value)) if !value.is_empty() && last_spelling(syntax.single, short).is_some() => {
+                    (short, Some(value.strip_prefix('=').unwrap_or(value)))
+                }
+                _ => word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value))),
+            };
+            let bare = last_spelling(syntax.switches, name).or(last_spelling(syntax.subcommands, name));
+            let single = last_spelling(syntax.single, name);
+            let values = match joined {
+                Some(value) => vec![value.into()],
+                None if bare.is_some() => Vec::new(),
+                None if single.is_some() => Vec::from_iter(words.next().cloned()),
+                // This word is part of the task.
+                None if !word.starts_with('-') || word == "-" => continue,
+                None => std::iter::from_fn(|| words.next_if(|word| !word.starts_with('-'))).cloned().collect(),
+            };
+            let long = bare.or(single).unwrap_or(name);
+            let recorded_as = last_spelling(syntax.not_recorded, long).is_none().then(|| long.into());
+            flags.push(Flag { name: name.into(), recorded_as, values, is_joined: joined.is_some() });
+        }
+        Self(flags)
     }
 
+    /// Whether a switch is on. `--switch=false` is not.
     pub fn has(&self, names: &[&str]) -> bool {
-        self.0.iter().any(|word| names.contains(&word.as_str()))
+        self.uses(names).any(|flag| !flag.is_joined)
     }
 
-    /// The value of each use, whether it is written `-c x`, `-cx`, `--config x` or `--config=x`.
+    /// Whether an option is given at all, with a value or without.
+    pub fn mentions(&self, names: &[&str]) -> bool {
+        self.uses(names).next().is_some()
+    }
+
+    /// Returns the value of each use of an option.
     pub fn values(&self, names: &[&str]) -> Vec<&str> {
-        let uses = self.uses(names);
-        uses.filter_map(|(joined, rest)| joined.or(rest.first().map(String::as_str))).collect()
+        self.uses(names).filter_map(|flag| flag.values.first()).map(String::as_str).collect()
     }
 
+    /// Returns the value of its last use.
     pub fn value(&self, names: &[&str]) -> Option<&str> {
         self.values(names).pop()
     }
 
-    /// [`value`](Self::value), known by the last of the flag's names.
+    /// Returns [`value`](Self::value), with the last of `names` as its origin.
     pub fn sourced(&self, names: &[&str]) -> Option<Sourced<String>> {
         Some(Sourced { value: self.value(names)?.into(), origin: Origin::Flag((*names.last()?).into()) })
     }
 
-    /// The values of a flag that takes every word up to the next flag.
+    /// Returns all the values of an option that takes every word up to the next one.
     pub fn lists(&self, names: &[&str]) -> Vec<&str> {
-        let mut words = Vec::new();
-        for (joined, rest) in self.uses(names) {
-            match joined {
-                Some(joined) => words.push(joined),
-                None => words.extend(rest.iter().map(String::as_str).take_while(|word| !word.starts_with('-'))),
-            }
-        }
-        words
+        self.uses(names).flat_map(|flag| &flag.values).map(String::as_str).collect()
     }
 
-    /// For each use: the value joined to it, if any, and the words after it.
-    fn uses(&self, names: &[&str]) -> impl Iterator<Item = (Option<&str>, &[String])> {
-        self.0.iter().enumerate().filter_map(|(index, word)| {
-            let joined = names.iter().find_map(|name| match word.strip_prefix(name)? {
-                "" => Some(None),
-                rest if name.starts_with("--") => rest.strip_prefix('=').map(Some),
-                rest => Some(Some(rest.strip_prefix('=').unwrap_or(rest))),
-            })?;
-            Some((joined, &self.0[index + 1..]))
-        })
+    /// Returns the subcommands and options that a receipt records, each with its values.
+    pub fn recorded(self) -> BTreeMap<String, Vec<String>> {
+        let mut recorded = BTreeMap::<_, Vec<_>>::new();
+        for flag in self.0 {
+            if let Some(name) = flag.recorded_as {
+                recorded.entry(name).or_default().extend(flag.values);
+            }
+        }
+        recorded
     }
+
+    fn uses(&self, names: &[&str]) -> impl Iterator<Item = &Flag> {
+        self.0.iter().filter(|flag| names.contains(&flag.name.as_str()))
+    }
+}
+
+/// Returns the last spelling of `word`, if `names` lists it in the manner of a [`CommandLine`].
+pub fn last_spelling(names: &'static str, word: &str) -> Option<&'static str> {
+    names.split_whitespace().find(|name| name.split('|').any(|spelling| spelling == word))?.rsplit('|').next()
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::profile::AgentName::{self, Claude, Codex, Gemini, Opencode};
+
+    fn parse(agent: AgentName, line: &str) -> Flags {
+        agent.flags(&shlex::split(line).unwrap())
+    }
 
     #[test]
     fn every_spelling_is_read() {
-        let words = "exec -c a=1 -cb=2 --config=c=3 --configure x --tools one two -v -- -c d=4".split(' ');
-        let flags = Flags::new(&words.map(str::to_owned).collect::<Vec<_>>());
+        let flags = parse(Codex, "exec -c a=1 -cb=2 --config=c=3 --configure x --tools one two -v -- -c d=4");
         assert_eq!(flags.values(&["-c", "--config"]), ["a=1", "b=2", "c=3"]);
         assert_eq!(flags.lists(&["--tools"]), ["one", "two"]);
+    }
+
+    #[test]
+    fn the_task_and_the_form_of_the_output_are_not_recorded() {
+        for (agent, line, expected) in [
+            (
+                Codex,
+                "e --json -s read-only -c a=1 --config=b=2 -m x -Cdir task",
+                json!({"exec": [], "--sandbox": ["read-only"], "--config": ["a=1", "b=2"]}),
+            ),
+            (
+                Claude,
+                "-p task --max-turns 5 --allowedTools A B --verbose",
+                json!({"--print": [], "--max-turns": ["5"], "--allowedTools": ["A", "B"]}),
+            ),
+            (Claude, "--new a b -- --task", json!({"--new": ["a", "b"]})),
+            (Gemini, "-y -o json -p task", json!({"--yolo": []})),
+            (Opencode, "run --format json fix the bug", json!({"run": []})),
+        ] {
+            assert_eq!(json!(parse(agent, line).recorded()), expected, "{line}");
+        }
     }
 }

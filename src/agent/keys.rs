@@ -17,7 +17,7 @@ pub fn remember_keys(launch: &'static Launch) {
         }
         for name in AgentName::ALL {
             let install = Box::leak(Box::new(Install::find(name, launch)));
-            let agent = load(install, launch, Flags::new(&[]));
+            let agent = load(install, launch, Flags::default());
             agent.account();
             agent.servers();
         }

@@ -10,10 +10,12 @@ mod opencode;
 
 mod account;
 mod dotenv;
+pub mod driver;
 mod expand;
 mod facts;
 mod flags;
 mod install;
+mod instructions;
 mod keys;
 mod launch;
 mod layers;
@@ -29,8 +31,9 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use account::{Account, Credential, Endpoint, Key, Login, Protocol};
 pub use facts::{Belief, Requirement, RootGuard, Sandbox, Window, Written};
-pub use flags::Flags;
+pub use flags::{CommandLine, Flags, last_spelling};
 pub use install::{Install, find_version};
+pub use instructions::InstructionFiles;
 pub use keys::remember_keys;
 pub use launch::Launch;
 pub use layers::{Layer, Layers, Origin, Owner, Sourced};
@@ -194,6 +197,13 @@ pub type Export<'a> = &'a dyn Fn(&str, &str) -> Fix;
 /// Reads an agent's configuration. It need not be installed.
 pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Box<dyn Agent> {
     (install.agent.spec().load)(install, launch, flags)
+}
+
+impl AgentName {
+    /// Parses the arguments that this agent is given.
+    pub fn flags(self, words: &[String]) -> Flags {
+        Flags::parse(&self.spec().command_line, words)
+    }
 }
 
 macro_rules! agents {

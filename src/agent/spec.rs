@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use semver::Version;
 
-use super::{Agent, Flags, Install, Launch};
+use super::{Agent, CommandLine, Flags, Install, InstructionFiles, Launch, driver::Driver};
 
 /// An agent's facts. Each agent's `spec.rs` gives every field, so the compiler names any that a new agent lacks.
 pub struct Spec {
@@ -37,6 +37,12 @@ pub struct Spec {
     /// Whether it keeps a server that prints a line which is not JSON-RPC. `late` is after the server's first reply.
     pub tolerates_noise: fn(&Install, late: bool) -> bool,
     pub tool_limit: Option<ToolLimit>,
+
+    pub command_line: CommandLine,
+    pub instructions: InstructionFiles,
+    /// The top-level settings that it writes for itself as it is used, and that a receipt therefore leaves out.
+    pub bookkeeping: &'static [&'static str],
+    pub driver: Driver,
 }
 
 /// How an agent knows that it was started inside another of its sessions.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Cache;
 use crate::{
     Result,
-    agent::{self, Agent, Flags, Install, Launch, Server},
+    agent::{self, Agent, Install, Launch, Server},
     change::{Edit, Fix, Format, Node, Want, format::Document, shell},
     host::{Actor, Env, process::Process},
     profile::{AgentName, Pins, Profile},
@@ -105,7 +105,7 @@ impl Context {
         static AGENTS: Cache<Box<dyn Agent>, AgentName> = Cache::new();
         let flags = self.profile.run.flags.get(&name).map(Vec::as_slice).unwrap_or_default();
         &**self
-            .cached(&AGENTS, name, || self.as_user(|| agent::load(self.install(name), self.launch, Flags::new(flags))))
+            .cached(&AGENTS, name, || self.as_user(|| agent::load(self.install(name), self.launch, name.flags(flags))))
     }
 
     /// The run's agents that are installed.

@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::check::Status;
 use crate::{
     api::{ModelRequest, ToolDefinition},
-    check::{CheckId, Finding},
+    check::{CheckId, Finding, Status},
 };
 
 /// A source file of 800 lines. Any coding task may need to write one.

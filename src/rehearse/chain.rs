@@ -1,60 +1,77 @@
-//! The chain: codex, one of its servers, and claude-code as that server's child.
+//! The chain: an agent, one of its MCP servers, and another agent as that server's child.
 
 use std::collections::BTreeMap;
 
-use super::{explain, plan::Role, step::Step};
+use super::{explain, plan::Role};
 use crate::{
-    agent::Server,
+    agent::{Server, driver::Chain},
     check::{CheckId, Context, Finding, Status},
     profile::AgentName,
     text,
 };
 
-/// Starts the names of the variables that a worker is known to read.
-const READ_BY_WORKERS: [&str; 6] = ["IS_SANDBOX", "CLAUDE_", "ANTHROPIC_MODEL", "GIT_", "EMAIL", "XDG_CONFIG_HOME"];
+/// How the names of the variables that git reads begin.
+const GIT_VARIABLES: [&str; 3] = ["GIT_", "EMAIL", "XDG_CONFIG_HOME"];
 
-fn is_declared(server: &str, cx: &Context) -> bool {
-    cx.profile.mcp.get(server).is_some_and(|declared| declared.is_for(AgentName::Codex))
+fn chains() -> impl Iterator<Item = (AgentName, &'static Chain)> {
+    AgentName::ALL.into_iter().filter_map(|parent| Some((parent, parent.spec().driver.chain.as_ref()?)))
 }
 
-/// Nothing says which server starts workers. It is taken to be among those that the profile names, or else any.
-pub fn cast(roles: &mut BTreeMap<AgentName, Role>, cx: &Context) {
-    let has_worker = roles.contains_key(&AgentName::Claude);
-    let Some(codex) = roles.get_mut(&AgentName::Codex).filter(|_| has_worker) else { return };
-    let any_declared = codex.servers.iter().any(|server| server.is_started() && is_declared(&server.name, cx));
-    for server in codex.servers.iter_mut().filter(|server| server.is_started()) {
-        server.starts_worker = !any_declared || is_declared(&server.name, cx);
+fn is_declared(server: &str, parent: AgentName, cx: &Context) -> bool {
+    cx.profile.mcp.get(server).is_some_and(|declared| declared.is_for(parent))
+}
+
+/// Chooses the servers that start a child: those that the profile names, or else all, since nothing says which do.
+pub fn assign(roles: &mut BTreeMap<AgentName, Role>, cx: &Context) {
+    for (parent, chain) in chains() {
+        if roles.contains_key(&chain.child)
+            && let Some(role) = roles.get_mut(&parent)
+        {
+            let started = role.servers.iter_mut().filter(|server| server.is_started());
+            let (declared, others): (Vec<_>, _) = started.partition(|server| is_declared(&server.name, parent, cx));
+            let chosen = if declared.is_empty() { others } else { declared };
+            for server in chosen {
+                server.child_agent = Some(chain.child);
+            }
+        }
     }
 }
 
-/// Reads the chain's failures beside the findings on claude-code alone, to tell whose fault they are.
+/// Compares each chain's failures with the findings on its child alone, to tell whose fault they are.
 pub fn attribute(findings: &mut [Finding], cx: &Context) {
-    let is_chain = |finding: &Finding| finding.id == Step::Chain.id();
-    let alone =
-        findings.iter().filter(|finding| finding.subject == AgentName::Claude.as_str() && finding.status.blocks());
-    let fails_alone: Vec<_> = alone.map(|finding| finding.id.as_str()).collect();
-    let one_works = findings.iter().any(|finding| is_chain(finding) && finding.status == Status::Pass);
-    for chain in findings.iter_mut().filter(|finding| is_chain(finding) && finding.status.blocks()) {
-        let seen = chain.seen.clone().unwrap_or_default();
-        let arrived = |name: &str| seen["variables"].as_array().is_some_and(|names| names.contains(&name.into()));
-        let lost = cx.launch.env.iter().map(|(name, _)| name).filter(|name| !arrived(name));
-        let lost: Vec<_> = lost.filter(|name| READ_BY_WORKERS.iter().any(|start| name.starts_with(start))).collect();
-        match seen["failed_step"].as_str() {
-            Some(step) if fails_alone.iter().any(|failed| *failed == step) => {
-                explain::defer(chain, step);
-                continue;
+    for (parent, chain) in chains() {
+        let alone = findings.iter().filter(|found| found.subject == chain.child.as_str() && found.status.blocks());
+        let fails_alone: Vec<_> = alone.map(|found| found.id.as_str()).collect();
+        let prefix = format!("{parent}/");
+        let is_chain = |found: &Finding| found.id == CheckId::REHEARSE_CHAIN && found.subject.starts_with(&prefix);
+        let one_works = findings.iter().any(|found| is_chain(found) && found.status == Status::Pass);
+        for finding in findings.iter_mut().filter(|found| is_chain(found) && found.status.blocks()) {
+            let seen = finding.seen.clone().unwrap_or_default();
+            let lost = lost_variables(chain, &seen["variables"], cx);
+            match seen["failed_step"].as_str() {
+                Some(step) if fails_alone.contains(&step) => {
+                    explain::defer(finding, step);
+                    continue;
+                }
+                Some(_) if !lost.is_empty() && finding.cause != Some(CheckId::SHELL_PATH) => {
+                    let lost = text::list(lost);
+                    finding.message += &format!("\nIt works on its own, but {parent} does not pass on {lost}.");
+                    finding.cause = Some(CheckId::MCP_ENV);
+                }
+                _ => {}
             }
-            Some(_) if !lost.is_empty() && chain.cause != Some(CheckId::SHELL_PATH) => {
-                chain.message += &format!("\nIt works on its own, but codex does not pass on {}.", text::list(lost));
-                chain.cause = Some(CheckId::MCP_ENV);
+            // It only warns if another server may be the one that starts the child, or if the run has no server.
+            let has_servers = cx.agent(parent).servers().iter().any(Server::is_stdio);
+            if !is_declared(&finding.subject[prefix.len()..], parent, cx) && (one_works || !has_servers) {
+                finding.status = Status::Warn;
             }
-            _ => {}
-        }
-        // It is only a doubt if another server may be the one that starts workers, or if the run has none.
-        let server = chain.subject.split_once('/').map_or("", |(_, server)| server);
-        let has_servers = cx.agent(AgentName::Codex).servers().iter().any(Server::is_stdio);
-        if !is_declared(server, cx) && (one_works || !has_servers) {
-            chain.status = Status::Warn;
         }
     }
+}
+
+/// Returns the run's variables that the child reads, and whose names are not among those that `arrived`.
+fn lost_variables<'a>(chain: &Chain, arrived: &serde_json::Value, cx: &'a Context) -> Vec<&'a str> {
+    let is_read = |name: &str| chain.variables.iter().chain(&GIT_VARIABLES).any(|start| name.starts_with(start));
+    let has_arrived = |name: &str| arrived.as_array().is_some_and(|names| names.contains(&name.into()));
+    cx.launch.env.iter().map(|(name, _)| name).filter(|name| is_read(name) && !has_arrived(name)).collect()
 }

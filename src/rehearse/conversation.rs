@@ -9,13 +9,12 @@ use std::{
 use serde_json::Value;
 
 use super::example;
-use crate::api::{
-    ModelReply, ModelRequest,
-    server::PendingRequest,
-    server::{self, ModelServer},
-};
 use crate::{
     Result,
+    api::{
+        ModelReply, ModelRequest,
+        server::{self, ModelServer, PendingRequest},
+    },
     error::Doing,
     host::{
         Command,

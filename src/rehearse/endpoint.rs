@@ -4,37 +4,34 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::{api::server::url, host::Env, profile::AgentName};
-
-/// Where client libraries look for an endpoint, the agent that reads it too, and the path that it must end in.
-const VARIABLES: [(&str, AgentName, &str); 9] = [
-    ("ANTHROPIC_BASE_URL", AgentName::Claude, ""),
-    ("ANTHROPIC_API_URL", AgentName::Claude, ""),
-    ("ANTHROPIC_API_BASE", AgentName::Claude, ""),
-    ("OPENAI_BASE_URL", AgentName::Codex, "/v1"),
-    ("OPENAI_API_BASE", AgentName::Codex, "/v1"),
-    ("OPENROUTER_API_BASE", AgentName::Codex, "/v1"),
-    ("GOOGLE_GEMINI_BASE_URL", AgentName::Gemini, ""),
-    ("GEMINI_API_BASE", AgentName::Gemini, ""),
-    ("PREFLIGHT_MODEL_URL", AgentName::Claude, ""),
-];
+use crate::{api::server, host::Env, profile::AgentName};
 
 /// Each agent has a port, since one may run below another. The enclosure has a network of its own, so all are free.
 pub fn port(agent: AgentName) -> u16 {
     18700 + agent as u16
 }
 
-pub fn of(agent: AgentName) -> String {
-    url(port(agent))
+pub fn url(agent: AgentName) -> String {
+    server::url(port(agent))
 }
 
-pub fn variables() -> impl Iterator<Item = (&'static str, String)> {
-    VARIABLES.into_iter().map(|(name, agent, path)| (name, of(agent) + path))
+/// Returns each variable in which a program may look for an endpoint, with the address that it is given.
+pub fn variables() -> Vec<(&'static str, String)> {
+    let mut variables = vec![("PREFLIGHT_MODEL_URL", url(AgentName::ALL[0]))];
+    for agent in AgentName::ALL {
+        variables.extend(agent.spec().driver.endpoint_variables.iter().map(|&(name, path)| (name, url(agent) + path)));
+    }
+    variables
+}
+
+/// Whether a variable sends an agent to a cloud's gateway, and so must be unset.
+pub fn selects_gateway(name: &str) -> bool {
+    AgentName::ALL.iter().any(|agent| agent.spec().driver.gateway_variables.contains(&name))
 }
 
 /// What this variable must hold, if it names an endpoint.
 pub fn for_variable(name: &str) -> Option<String> {
-    variables().find(|(known, _)| *known == name).map(|(_, endpoint)| endpoint)
+    variables().into_iter().find(|(known, _)| *known == name).map(|(_, endpoint)| endpoint)
 }
 
 /// A script or a `.env` file, with the model in place of each endpoint that it sets.

@@ -1,6 +1,6 @@
 //! Names the check that explains a failed step, by the signatures that `diagnose` knows.
 
-use super::{conversation::Ended, step::Step};
+use super::conversation::Ended;
 use crate::{
     catalogue::{Grade, Page},
     check::{CheckId, Finding, Status},
@@ -23,7 +23,7 @@ pub fn failures(findings: &mut [Finding], ended: &Ended) {
 }
 
 fn cause(finding: &Finding, ended: &Ended) -> Option<CheckId> {
-    if [Step::Start.id(), Step::Finish.id()].contains(&finding.id) {
+    if [CheckId::REHEARSE_START, CheckId::REHEARSE_FINISH].contains(&finding.id) {
         let mut diagnosis = diagnose::output(&ended.stdout, &ended.stderr);
         // Without a trace, an error is only a suspect since the run may have gone well. This one did not.
         if diagnosis.format == diagnose::Format::Stderr {

@@ -6,18 +6,16 @@ use super::{
     cap::{self, Need},
     conversation::{Conversation, Ended, How},
     endpoint, explain,
-    plan::{DUMMY_KEY, Plan},
-    step::Step,
+    plan::Plan,
 };
-use crate::{api::ModelRequest, check::CheckId};
 use crate::{
-    check::{Finding, Status},
+    agent::driver::DUMMY_KEY,
+    api::ModelRequest,
+    check::{CheckId, Finding, Status},
     host::{Command, Env, command::Ending},
     profile::AgentName,
     text::count,
 };
-
-const KEYS: [&str; 4] = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"];
 
 pub fn rehearse(plan: &Plan, words: &[String], env: &Env) -> Vec<Finding> {
     let Some((program, arguments)) = words.split_first() else { return Vec::new() };
@@ -26,12 +24,13 @@ pub fn rehearse(plan: &Plan, words: &[String], env: &Env) -> Vec<Finding> {
     let (ports, mut env) = (AgentName::ALL.map(endpoint::port), env.clone());
     env.extend(plan.roles.values().flat_map(|role| &role.env));
     env.extend(endpoint::variables());
-    env.extend(KEYS.map(|name| (name, DUMMY_KEY)));
+    let keys = AgentName::ALL.into_iter().filter_map(|agent| agent.spec().key_variables.first());
+    env.extend(keys.chain(&["OPENAI_API_KEY"]).map(|name| (name, DUMMY_KEY)));
     endpoint::bypass_proxy(&mut env);
     let command = Command::new(program, &env).args(arguments).folder(&plan.folder);
     let (requests, ended) = match Conversation::start(command, &ports, plan.timeout) {
         Ok(talk) => talk.finish(),
-        Err(error) => return vec![Finding::fail(format!("{error}.")).of(Step::Start.id(), subject)],
+        Err(error) => return vec![Finding::fail(format!("{error}.")).of(CheckId::REHEARSE_START, subject)],
     };
     let mut findings = Vec::new();
     if let Some(first) = requests.first() {
@@ -41,9 +40,9 @@ pub fn rehearse(plan: &Plan, words: &[String], env: &Env) -> Vec<Finding> {
             first.model,
             cap::describe(first.output_cap)
         );
-        findings.push(Finding::pass(made).seen(cap::on_the_wire(first)).of(Step::Start.id(), subject));
+        findings.push(Finding::pass(made).seen(cap::on_the_wire(first)).of(CheckId::REHEARSE_START, subject));
         findings.extend(working_requests(&requests).map(|request| judge_cap(request, plan, subject)));
-        findings.push(judge_ending(&ended).of(Step::Finish.id(), subject));
+        findings.push(judge_ending(&ended).of(CheckId::REHEARSE_FINISH, subject));
     } else {
         findings.push(judge_silence(&ended, subject));
     }
@@ -80,7 +79,7 @@ fn judge_silence(ended: &Ended, subject: &str) -> Finding {
         message += "\nIt reached for the network or for Docker, which a rehearsal does not have.";
     }
     let advice = "make it take its endpoint from $ANTHROPIC_BASE_URL, $OPENAI_BASE_URL or $PREFLIGHT_MODEL_URL";
-    Finding::new(status, message).of(Step::Start.id(), subject).advice(advice)
+    Finding::new(status, message).of(CheckId::REHEARSE_START, subject).advice(advice)
 }
 
 /// For each model, the request that says most about its cap. A title or a health check has a small cap on purpose, and
@@ -98,7 +97,8 @@ fn working_requests(requests: &[ModelRequest]) -> impl Iterator<Item = &ModelReq
 fn judge_cap(request: &ModelRequest, plan: &Plan, subject: &str) -> Finding {
     let enough = || Finding::pass(format!("Its requests carry {}.", cap::describe(request.output_cap)));
     let outcome = Need(plan.output_tokens).judge(request.output_cap).unwrap_or_else(enough);
-    let finding = outcome.seen(cap::on_the_wire(request)).of(Step::Write.id(), format!("{subject}/{}", request.model));
+    let finding =
+        outcome.seen(cap::on_the_wire(request)).of(CheckId::REHEARSE_WRITE, format!("{subject}/{}", request.model));
     match finding.status {
         Status::Pass => finding,
         _ => finding

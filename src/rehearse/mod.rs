@@ -4,10 +4,10 @@
 //! puts a `probe` in front of each of its servers. `stage` starts an enclosure for the plan, in which `job` or
 //! `harness` holds the `conversation`. `scorer` runs afterwards, outside.
 
+mod assign;
 mod cap;
 mod chain;
 mod conversation;
-mod driver;
 mod endpoint;
 mod example;
 mod explain;
@@ -15,17 +15,16 @@ mod harness;
 mod job;
 mod plan;
 pub mod probe;
+mod redirect;
 mod repository;
 mod scorer;
 pub mod stage;
-mod step;
 mod withhold;
 
 use std::thread;
 
 use serde::{Deserialize, Serialize};
 use stage::Stage;
-use step::Step;
 
 use crate::{
     Error, Result, bail,
@@ -36,6 +35,17 @@ use crate::{
     profile::AgentName,
     text::{self, Period},
 };
+
+const STEPS: [CheckId; 8] = [
+    CheckId::REHEARSE_START,
+    CheckId::REHEARSE_TOOLS,
+    CheckId::REHEARSE_CALL,
+    CheckId::REHEARSE_SHELL,
+    CheckId::REHEARSE_WRITE,
+    CheckId::REHEARSE_COMMIT,
+    CheckId::REHEARSE_CHAIN,
+    CheckId::REHEARSE_FINISH,
+];
 
 /// Does `work` on a thread of its own. A machine that is out of threads gives an error, where `thread::spawn` panics.
 fn in_background(work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -73,7 +83,7 @@ impl Task for Rehearse {
             return Err(Error::new(message).hint("wait for that run to end, or pass --skip scorer"));
         }
         let mut findings = Vec::new();
-        if Step::ALL.iter().any(|step| session.selects(step.id())) {
+        if STEPS.into_iter().any(|id| session.selects(id)) {
             let stage = Stage::set(cx, self.timeout.0)?;
             findings = if self.harness.is_empty() { agents(cx, &stage)? } else { stage.harness(self.harness)? };
         }
@@ -82,7 +92,9 @@ impl Task for Rehearse {
             findings.extend(cx.launch.actor.act(|| scorer::rehearse(scorer, cx))?);
         }
         // No step can be said to pass if the agent did not start.
-        findings.retain(|found| session.selects(found.id) || (found.id == Step::Start.id() && found.status.blocks()));
+        findings.retain(|found| {
+            session.selects(found.id) || (found.id == CheckId::REHEARSE_START && found.status.blocks())
+        });
         if findings.is_empty() {
             let hint = "install an agent, describe a [scorer], or name a harness: preflight rehearse -- CMD";
             return Err(Error::new("there is nothing to rehearse").hint(hint));
@@ -111,7 +123,7 @@ fn agents(cx: &'static Context, stage: &Stage) -> Result<Vec<Finding>> {
             for (name, thread) in threads {
                 let crashed = |_| {
                     let outcome = Finding::unknown("Its rehearsal crashed, which is a bug in preflight.");
-                    Ok(vec![outcome.of(Step::Start.id(), name.as_str())])
+                    Ok(vec![outcome.of(CheckId::REHEARSE_START, name.as_str())])
                 };
                 findings.extend(thread.join().unwrap_or_else(crashed)?);
             }
@@ -130,7 +142,10 @@ fn missing(cx: &Context) -> Vec<Finding> {
         let outcome = Finding::fail(format!("`{}` is not on PATH.", install.agent)).cause(CheckId::SHELL_PATH);
         let advice = format!("install it: npm install --global {}", install.npm_package());
         findings.extend(
-            install.program.is_none().then(|| outcome.of(Step::Start.id(), install.agent.as_str()).advice(advice)),
+            install
+                .program
+                .is_none()
+                .then(|| outcome.of(CheckId::REHEARSE_START, install.agent.as_str()).advice(advice)),
         );
     }
     for (name, declared) in cx.profile.mcp.iter().filter(|(_, server)| server.command.is_some() || server.url.is_some())
@@ -138,7 +153,8 @@ fn missing(cx: &Context) -> Vec<Finding> {
         let agents = cx.agents().filter(|agent| declared.is_for(agent.name()));
         for agent in agents.filter(|agent| agent.servers().iter().all(|server| server.name != *name)) {
             let outcome = Finding::fail("The profile declares this server, and the agent does not have it.");
-            findings.push(outcome.cause(CheckId::SETTING).of(Step::Tools.id(), format!("{}/{name}", agent.name())));
+            findings
+                .push(outcome.cause(CheckId::SETTING).of(CheckId::REHEARSE_TOOLS, format!("{}/{name}", agent.name())));
         }
     }
     findings
@@ -152,7 +168,7 @@ fn for_the_report(finding: Finding, cx: &Context) -> Finding {
 
 /// What was seen on the wire is shown even when all is well.
 fn note(finding: &Finding) -> Option<String> {
-    let is_of_the_wire = [Step::Start, Step::Tools].iter().any(|step| step.id() == finding.id);
+    let is_of_the_wire = matches!(finding.id, CheckId::REHEARSE_START | CheckId::REHEARSE_TOOLS);
     let first_line = finding.message.lines().next().filter(|_| is_of_the_wire && finding.status == Status::Pass)?;
     Some(format!("{}: {first_line}", finding.subject))
 }

@@ -10,9 +10,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Result, error::Doing, host::fs, profile::AgentName};
 
-/// What stands in for every key.
-pub const DUMMY_KEY: &str = "preflight-dummy-key";
-
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub subject: Subject,
@@ -36,8 +33,8 @@ pub enum Subject {
 pub struct Role {
     pub agent: AgentName,
     pub arguments: Vec<String>,
-    /// The flags among them that were assumed, since the profile gives none.
-    pub assumed: Vec<String>,
+    /// The flag among them that was assumed, since the profile gives none.
+    pub assumed_flag: Option<String>,
     /// The endpoint and the key.
     pub env: BTreeMap<String, String>,
     /// Where it works, which a flag may move.
@@ -51,8 +48,8 @@ pub struct Role {
 pub struct Server {
     pub name: String,
     pub behind: Behind,
-    /// Whether to start claude-code as its child.
-    pub starts_worker: bool,
+    /// The agent to start as its child.
+    pub child_agent: Option<AgentName>,
 }
 
 impl Server {

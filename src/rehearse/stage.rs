@@ -11,17 +11,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    chain, driver, harness, job,
+    assign, chain, harness, job,
     plan::{Plan, Role, Subject, board},
-    repository,
-    step::Step,
-    withhold,
+    redirect, repository, withhold,
 };
 use crate::{
-    Result,
-    agent::{self, Flags},
-    bail,
-    check::{Context, Finding},
+    Result, bail,
+    check::{CheckId, Context, Finding},
     error::Doing,
     host::{
         Actor, Env,
@@ -56,22 +52,15 @@ impl Stage {
         let launch = cx.launch;
         launch.actor.act(|| {
             // Reading the agents' files teaches us their keys, so it comes first.
-            let agents: Vec<_> = cx.agents().collect();
-            let env = driver::environment(&launch.env);
+            let names: Vec<_> = cx.agents().map(|agent| agent.name()).collect();
+            let env = redirect::environment(&launch.env);
             let mut covered = withhold::files(launch);
             covered.extend(repository::silenced_hooks(&launch.workspace, &env));
             let mut roles = BTreeMap::new();
-            for agent in agents {
-                let given = cx.profile.run.flags.get(&agent.name());
-                let assumed = if given.is_some() { Vec::new() } else { driver::assumed_flags(agent) };
-                let flags = given.unwrap_or(&assumed);
-                let agent = agent::load(cx.install(agent.name()), launch, Flags::new(flags));
-                roles.insert(
-                    agent.name(),
-                    Role { assumed: assumed.clone(), ..driver::prepare(&*agent, launch, flags, &mut covered)? },
-                );
+            for name in names {
+                roles.insert(name, assign::role(name, cx, &mut covered)?);
             }
-            chain::cast(&mut roles, cx);
+            chain::assign(&mut roles, cx);
             Ok(Self { cx, timeout, env, covered, roles })
         })
     }
@@ -79,7 +68,7 @@ impl Stage {
     pub fn agent(&self, name: AgentName) -> Result<Vec<Finding>> {
         if let Some(obstacle) = &self.roles[&name].obstacle {
             let outcome = Finding::unknown(format!("It cannot be rehearsed, since {obstacle}."));
-            return Ok(vec![outcome.of(Step::Start.id(), name.as_str()).advice("leave it out of run.agents")]);
+            return Ok(vec![outcome.of(CheckId::REHEARSE_START, name.as_str()).advice("leave it out of run.agents")]);
         }
         self.enclose(Subject::Agent(name), &self.cx.launch.workspace)
     }

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::{endpoint, plan::DUMMY_KEY};
+use super::endpoint;
 use crate::{
-    agent::Launch,
+    agent::{Launch, driver::DUMMY_KEY},
     change::shell,
     host::fs,
-    profile::stored_secret_path,
+    profile::{AgentName, stored_secret_path},
     text::secret::{self, MASK},
 };
 
@@ -38,10 +38,11 @@ pub fn file(path: PathBuf) -> Option<(PathBuf, String)> {
 pub fn files(launch: &Launch) -> BTreeMap<PathBuf, String> {
     let home = &launch.user.home;
     let stored = fs::list(&stored_secret_path(home, "")).unwrap_or_default();
+    let env_files = AgentName::ALL.into_iter().flat_map(|agent| agent.spec().driver.env_files);
     let scripts = HOME_FILES
         .iter()
         .map(|name| home.join(name))
-        .chain([".env", ".gemini/.env"].map(|name| launch.workspace.join(name)))
+        .chain([&".env"].into_iter().chain(env_files).map(|name| launch.workspace.join(name)))
         .chain([shell::snippet(&launch.user)]);
     let system = fs::list(&launch.sysconf.join("profile.d")).unwrap_or_default();
     stored.into_iter().map(|path| (path, DUMMY_KEY.into())).chain(scripts.chain(system).filter_map(file)).collect()

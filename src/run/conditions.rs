@@ -11,14 +11,13 @@ use super::{
     destination::Destination,
     instructions,
     invocation::Invocation,
-    options,
     program::{Program, digest},
     provenance::Provenance,
     readiness::Ready,
     settings,
 };
 use crate::{
-    agent::{Agent, Flags, Install, Launch, Origin, Sourced},
+    agent::{Agent, Install, Launch, Origin, Sourced},
     check::Context,
     host::{cgroup::Cgroups, hardware},
     profile::AgentName,
@@ -84,11 +83,15 @@ impl Found {
             if is_alone && !is_command {
                 continue;
             }
-            let flags = Flags::new(cx.profile.run.flags.get(&agent.name()).map(Vec::as_slice).unwrap_or_default());
+            let flags =
+                agent.name().flags(cx.profile.run.flags.get(&agent.name()).map(Vec::as_slice).unwrap_or_default());
             let mut conditions = AgentConditions::of(cx, agent, is_alone, &mut recorded);
             conditions.instructions = instructions::of(agent, &flags, destination, cx.launch, &mut unknown);
-            if is_command {
-                unknown.extend(options::unknown(agent.name(), &flags).map(str::to_owned));
+            if is_command
+                && let Some((options, part)) = agent.name().spec().command_line.untracked
+                && flags.mentions(options)
+            {
+                unknown.push(part.into());
             }
             match Provenance::of(cx.install(agent.name())) {
                 Provenance::Installed => {}

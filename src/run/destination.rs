@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Result,
-    agent::{Flags, Launch},
+    agent::Launch,
     engine::EnvChange,
     host::{Command, Env, fs},
     profile::AgentName,
@@ -49,9 +49,12 @@ impl Destination {
                 }
             }
         }
-        let flags = Flags::new(&invocation.arguments);
-        let named = flags.value(invocation.agent().map_or(&[], folder_flags));
-        found.folder = named.map_or_else(|| found.start.clone(), |folder| fs::canonical(&found.start.join(folder)));
+        found.folder = found.start.clone();
+        if let Some(agent) = invocation.agent()
+            && let Some(dir) = agent.flags(&invocation.arguments).value(agent.spec().command_line.dir_options)
+        {
+            found.folder = fs::canonical(&found.start.join(dir));
+        }
         found.is_moved = found.folder != origin || found.start != origin;
         found
     }
@@ -60,7 +63,7 @@ impl Destination {
     /// would otherwise look for the agent's project in the workspace itself.
     pub fn flags(&self, agent: AgentName, arguments: &[String]) -> Vec<String> {
         let mut flags = arguments.to_vec();
-        if let Some(flag) = folder_flags(agent).last() {
+        if let Some(flag) = agent.spec().command_line.dir_options.last() {
             let end = flags.iter().position(|word| word == "--").unwrap_or(flags.len());
             flags.insert(end, format!("{flag}={}", self.folder.display()));
         }
@@ -86,14 +89,5 @@ impl Destination {
             self.env.push(EnvChange::Set(name.into(), value.into()));
         }
         Ok(())
-    }
-}
-
-/// The flags that tell an agent to work in another folder.
-fn folder_flags(agent: AgentName) -> &'static [&'static str] {
-    match agent {
-        AgentName::Codex => &["-C", "--cd"],
-        AgentName::Opencode => &["--dir"],
-        AgentName::Claude | AgentName::Gemini => &[],
     }
 }

@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::{destination::Destination, program::digest};
 use crate::{
     Result,
-    agent::{Agent, Flags, Launch, workspace},
+    agent::{Agent, Flags, InstructionFiles, Launch, workspace},
     bail,
     host::fs,
     profile::AgentName,
@@ -28,55 +28,8 @@ const MOST_BYTES: u64 = 64 << 20;
 const MOST_PATHS: usize = 20_000;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const DEEPEST: usize = 32;
-/// What programs write among the instructions. codex unpacks its built-in skills to `.system` when it first starts.
+/// What programs write among the instructions. An agent may unpack its built-in skills to `.system` when it first starts.
 const GENERATED: [&str; 5] = [".git", ".system", ".venv", "__pycache__", "node_modules"];
-
-/// The files and folders that an agent reads, parted by spaces.
-struct Sources {
-    /// In its own folder, in its folder under `/etc`, and in a project's `.AGENT`.
-    own: &'static str,
-    /// In the user's home.
-    home: &'static str,
-    /// In the run's folder and those above it.
-    project: &'static str,
-    /// Whether it looks above the top of the repository.
-    leaves_repository: bool,
-    /// Whether `@path` in a Markdown file brings in another.
-    imports: bool,
-}
-
-fn sources(agent: AgentName) -> Sources {
-    match agent {
-        AgentName::Claude => Sources {
-            own: "CLAUDE.md agent-memory agents commands hooks output-styles rules skills",
-            home: "",
-            project: "AGENTS.md CLAUDE.md CLAUDE.local.md",
-            leaves_repository: true,
-            imports: true,
-        },
-        AgentName::Codex => Sources {
-            own: "AGENTS.md AGENTS.override.md agents hooks.json instructions.md memories/memory_summary.md rules skills",
-            home: ".agents/skills",
-            project: ".agents/skills AGENTS.md AGENTS.override.md",
-            leaves_repository: false,
-            imports: false,
-        },
-        AgentName::Gemini => Sources {
-            own: "GEMINI.md agents commands extensions hooks policies skills system.md",
-            home: ".agents/skills",
-            project: ".agents/skills .geminiignore GEMINI.md",
-            leaves_repository: true,
-            imports: true,
-        },
-        AgentName::Opencode => Sources {
-            own: "AGENTS.md agent agents command commands mode modes plugin plugins skill skills tool tools",
-            home: ".agents/skills .claude/CLAUDE.md .claude/skills",
-            project: ".agents/skills .claude/skills AGENTS.md CLAUDE.md CONTEXT.md",
-            leaves_repository: true,
-            imports: false,
-        },
-    }
-}
 
 /// Returns a digest for each kind of file that is there. Files of one name in the run's folder and those above it
 /// share a digest, so that the depth of a worktree is no condition. It must be called as the run's user.
@@ -87,11 +40,12 @@ pub fn of(
     launch: &Launch,
     unknown: &mut Vec<String>,
 ) -> BTreeMap<String, String> {
+    let spec = &agent.name().spec().instructions;
     let mut places = usual_places(agent, &destination.folder, launch);
     places.extend(named_places(agent, flags, destination, launch));
     let mut reader = Reader {
         launch,
-        imports: sources(agent.name()).imports,
+        imports: spec.imports,
         bytes_left: MOST_BYTES,
         paths_left: MOST_PATHS,
         deadline: Instant::now() + TIMEOUT,
@@ -110,8 +64,8 @@ pub fn of(
             break;
         }
     }
-    let remote = agent.settings().merged["instructions"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    if remote.into_iter().any(|source| source.contains("://")) {
+    let lists = spec.path_settings.iter().filter_map(|key| agent.settings().merged[key].as_array());
+    if lists.flatten().filter_map(Value::as_str).any(|source| source.contains("://")) {
         unknown.push(format!("the instructions that {} fetches", agent.name()));
     }
     listings.retain(|_, listing| !listing.is_empty());
@@ -120,47 +74,38 @@ pub fn of(
 
 /// Lists where the agent looks unasked, each path with the name under which it is recorded.
 fn usual_places(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(String, PathBuf)> {
-    let (name, sources, settings) = (agent.name(), sources(agent.name()), &agent.settings().merged);
+    let spec = &agent.name().spec().instructions;
+    let own = format!(".{}", agent.name());
     let mut places = Vec::new();
     let mut add = |prefix: &str, folder: &Path, names: &str| {
         places.extend(names.split_whitespace().map(|name| (format!("{prefix}{name}"), folder.join(name))));
     };
-    let renamed = [&settings["project_doc_fallback_filenames"], &settings["context"]["fileName"]];
+    let renamed = spec.renamed_by.and_then(|pointer| agent.settings().merged.pointer(pointer));
     let renamed = renamed.into_iter().flat_map(strings).collect::<Vec<_>>().join(" ");
-    let mut homes = agent.state_folders();
-    if name == AgentName::Opencode {
-        homes.extend(launch.named_path("OPENCODE_CONFIG_DIR").into_iter().chain([launch.user.home.join(".opencode")]));
-    }
-    for home in &homes {
-        add("user/", home, sources.own);
-        add("user/", home, &renamed);
-        if name == AgentName::Claude {
-            let project =
-                workspace::project_of(folder).to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            add("user/", &home.join("projects").join(project), "memory");
+    for dir in [agent.state_folders(), (spec.more_user_dirs)(launch)].concat() {
+        add("user/", &dir, spec.own);
+        add("user/", &dir, &renamed);
+        if let Some(memory) = spec.project_memory {
+            add("user/", &dir.join(memory(&workspace::project_of(folder))), "memory");
         }
     }
-    add("~/", &launch.user.home, sources.home);
-    let system = match name {
-        AgentName::Claude => "claude-code",
-        AgentName::Gemini => "gemini-cli",
-        _ => name.as_str(),
-    };
-    add("system/", &launch.sysconf.join(system), sources.own);
-    add("system/", &launch.sysconf.join(system).join(format!(".{name}")), sources.own);
+    add("~/", &launch.user.home, spec.home);
+    let system = launch.sysconf.join(spec.system_dir);
+    add("system/", &system, spec.own);
+    add("system/", &system.join(&own), spec.own);
 
     let top = workspace::top_of(folder);
-    let own = format!(".{name}");
-    for above in folder.ancestors().take_while(|above| sources.leaves_repository || above.starts_with(&top)) {
-        add("project/", above, sources.project);
+    for above in folder.ancestors().take_while(|above| spec.leaves_repository || above.starts_with(&top)) {
+        add("project/", above, spec.project);
         add("project/", above, &renamed);
-        add(&format!("project/{own}/"), &above.join(&own), sources.own);
+        add(&format!("project/{own}/"), &above.join(&own), spec.own);
         // The settings that are recorded one by one are the workspace's.
         let workspace = fs::canonical(&launch.workspace);
         if above.starts_with(&workspace) && above != workspace {
-            let names = "config.toml opencode.json opencode.jsonc settings.json settings.local.json";
-            add(&format!("project/{own}/"), &above.join(&own), names);
-            add("project/", above, ".mcp.json opencode.json opencode.jsonc");
+            add(&format!("project/{own}/"), &above.join(&own), spec.own_settings);
+            for any_agent in all_specs() {
+                add("project/", above, any_agent.project_settings);
+            }
         }
     }
     places
@@ -173,36 +118,44 @@ fn named_places(
     destination: &Destination,
     launch: &Launch,
 ) -> Vec<(String, PathBuf)> {
+    let spec = &agent.name().spec().instructions;
     let mut places = Vec::new();
     for layer in agent.settings().iter() {
         let mut named = Vec::new();
-        files_in("", &layer.tree, &mut named);
+        files_in("", &layer.tree, spec.path_settings, &mut named);
         let beside = layer.path.as_deref().map_or(destination.start.as_path(), fs::folder_of);
         for (key, path) in named {
             let path = launch.user.expand(Path::new(path));
             places.extend([beside, &destination.folder].map(|folder| (key.to_owned(), folder.join(&path))));
         }
     }
-    for folder in flags.values(&["--plugin-dir"]) {
-        places.push(("--plugin-dir".into(), destination.start.join(folder)));
+    for &option in spec.path_options {
+        places.extend(flags.values(&[option]).into_iter().map(|path| (option.into(), destination.start.join(path))));
     }
-    if let Some(file) = agent.env().non_empty("GEMINI_SYSTEM_MD") {
-        places.push(("GEMINI_SYSTEM_MD".into(), destination.folder.join(launch.user.expand(Path::new(file)))));
+    for &variable in all_specs().flat_map(|any_agent| any_agent.path_variables) {
+        if let Some(path) = agent.env().non_empty(variable) {
+            places.push((variable.into(), destination.folder.join(launch.user.expand(Path::new(path)))));
+        }
     }
     places
 }
 
-/// Finds the paths in a setting, each with its key: codex's `model_instructions_file` and the like, and opencode's
-/// `instructions` and `{file:…}`.
-fn files_in<'a>(key: &'a str, value: &'a Value, found: &mut Vec<(&'a str, &'a str)>) {
+/// Some files count whichever agent reads them, since one agent may start another.
+fn all_specs() -> impl Iterator<Item = &'static InstructionFiles> {
+    AgentName::ALL.into_iter().map(|agent| &agent.spec().instructions)
+}
+
+/// Finds the paths in a setting, each with its key: the values of `path_keys` and of keys that end in `_file`, and
+/// references of the form `{file:PATH}`.
+fn files_in<'a>(key: &'a str, value: &'a Value, path_keys: &[&str], found: &mut Vec<(&'a str, &'a str)>) {
     match value {
         _ if secret::is_secret_name(key) => {}
-        Value::Object(table) => table.iter().for_each(|(key, value)| files_in(key, value, found)),
-        Value::Array(items) => items.iter().for_each(|item| files_in(key, item, found)),
+        Value::Object(table) => table.iter().for_each(|(key, value)| files_in(key, value, path_keys, found)),
+        Value::Array(items) => items.iter().for_each(|item| files_in(key, item, path_keys, found)),
         Value::String(text) => {
             let references = text.split("{file:").skip(1).filter_map(|rest| rest.split_once('}'));
             found.extend(references.map(|(path, _)| (key, path)));
-            let names_file = key.ends_with("_file") || matches!(key, "instructions" | "model_catalog_json");
+            let names_file = key.ends_with("_file") || path_keys.contains(&key);
             if names_file && !text.is_empty() {
                 found.push((key, text));
             }

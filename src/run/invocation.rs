@@ -5,8 +5,7 @@ use std::{ffi::OsString, path::Path, sync::LazyLock, time::Duration};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::options::listed;
-use crate::{engine::EnvChange, profile::AgentName};
+use crate::{agent::last_spelling, engine::EnvChange, profile::AgentName};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Invocation {
@@ -146,7 +145,7 @@ impl Wrapper {
             if word == "--" {
                 break;
             }
-            if let Some(switch) = listed(self.switches, word) {
+            if let Some(switch) = last_spelling(self.switches, word) {
                 own.push(switch.to_owned());
                 continue;
             }
@@ -164,11 +163,11 @@ impl Wrapper {
 
 /// Reads one of `options` as `-k 5`, `-k5`, `--kill 5` or `--kill=5`, and takes its value from `rest` if it is there.
 fn option_value<'a>(options: &'static str, word: &'a str, rest: &mut &'a [String]) -> Option<(&'static str, &'a str)> {
-    if let Some(option) = listed(options, word) {
+    if let Some(option) = last_spelling(options, word) {
         return Some((option, rest.split_off_first()?));
     }
     let (name, value) = if word.starts_with("--") { word.split_once('=')? } else { word.split_at_checked(2)? };
-    Some((listed(options, name)?, value))
+    Some((last_spelling(options, name)?, value))
 }
 
 /// Gives one spelling to a duration as timeout(1) takes it. Any other word stays as it is.

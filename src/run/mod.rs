@@ -14,7 +14,6 @@ pub(crate) mod invocation;
 mod launch;
 mod lock;
 mod memory;
-mod options;
 mod output;
 mod program;
 mod progress;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-use super::{invocation::Invocation, launch, options};
+use super::{invocation::Invocation, launch};
 use crate::{
     agent::Launch,
     engine::EnvChange,
@@ -56,7 +56,7 @@ impl Program {
         };
         let kind = match invocation.agent() {
             Some(agent) => {
-                let mut options = options::of(agent, &recorded(&invocation.arguments));
+                let mut options = agent.flags(&recorded(&invocation.arguments)).recorded();
                 for value in options.values_mut().flatten().filter(|value| value.contains(['/', '.'])) {
                     if let Some(digest) = digest_of_file(&start.join(restored(value, launch))) {
                         *value = format!("file:{digest}");

@@ -9,11 +9,12 @@ use super::program::{digest, portable};
 use crate::{
     agent::{Agent, Launch, Origin},
     host::Env,
+    profile::AgentName,
     text::{self, secret},
 };
 
-/// What agents keep among their settings that does not reach a headless run, or that they write for each new folder.
-const BOOKKEEPING: [&str; 7] = ["$schema", "feedbackSurveyState", "notice", "projects", "theme", "tui", "ui"];
+/// The settings that serve an editor or a terminal, and so do not reach a headless run.
+const INTERACTIVE: [&str; 4] = ["$schema", "theme", "tui", "ui"];
 
 /// Returns a digest of each top-level setting. `recorded` are the origins of the values that are conditions already.
 pub fn of_agent(agent: &dyn Agent, recorded: &[Origin], launch: &Launch) -> BTreeMap<String, String> {
@@ -21,9 +22,10 @@ pub fn of_agent(agent: &dyn Agent, recorded: &[Origin], launch: &Launch) -> BTre
         |name: &str| recorded.iter().any(|origin| matches!(origin, Origin::Key(_, key) if *key == [name]));
     let mut digests = BTreeMap::new();
     for (name, value) in agent.settings().merged.as_object().into_iter().flatten() {
-        // A model that a flag overrides is of no account.
+        // The model is recorded as it is resolved, since a flag may override this setting.
         let is_model = name == "model" && value.is_string();
-        if !is_model && !is_recorded(name) && !BOOKKEEPING.contains(&name.as_str()) {
+        let is_ignored = INTERACTIVE.iter().chain(agent.name().spec().bookkeeping).any(|ignored| ignored == name);
+        if !is_model && !is_ignored && !is_recorded(name) {
             digests.insert(text::safe(name), digest_of_setting(name, value, launch));
         }
     }
@@ -50,9 +52,9 @@ pub fn variables(env: &Env, recorded: &BTreeSet<String>, launch: &Launch) -> BTr
 }
 
 fn shapes_a_run(name: &str) -> bool {
-    const MAKERS: [&str; 8] = ["ANTHROPIC", "CLAUDE", "CODEX", "GEMINI", "LITELLM", "LLM", "OPENAI", "OPENCODE"];
+    const LIBRARIES: [&str; 4] = ["ANTHROPIC", "LITELLM", "LLM", "OPENAI"];
     const TOPICS: [&str; 7] = ["API_BASE", "BASE_URL", "EFFORT", "GENAI", "TEMPERATURE", "THINKING", "_TOKENS"];
-    // Many of claude-code's variables do not bear its name, such as DISABLE_AUTO_COMPACT and BASH_MAX_OUTPUT_LENGTH.
+    // Many of an agent's variables do not bear its name, such as DISABLE_AUTO_COMPACT and BASH_MAX_OUTPUT_LENGTH.
     const CONTROLS: &str =
         "BEDROCK BUDGET BUILTIN COMPACT DISABLE ENABLE LOCATION MAX MCP REGION SANDBOX TIMEOUT VERTEX";
     const PLACES: [&str; 8] = ["_DIR", "_FILE", "_HOME", "_ID", "_PATH", "_PID", "_PORT", "_TMPDIR"];
@@ -60,7 +62,8 @@ fn shapes_a_run(name: &str) -> bool {
         return false;
     }
     let is_place = PLACES.iter().any(|ending| name.ends_with(ending));
-    let is_telling = |word| MAKERS.contains(&word) || CONTROLS.split(' ').any(|control| control == word);
-    let is_makers = name.split('_').any(is_telling);
-    name.contains("MODEL") || TOPICS.iter().any(|topic| name.contains(topic)) || is_makers && !is_place
+    let is_agent = |word| AgentName::ALL.iter().any(|agent| agent.as_str().to_uppercase() == word);
+    let is_control = |word| CONTROLS.split(' ').any(|control| control == word);
+    let has_telling_word = name.split('_').any(|word| is_agent(word) || LIBRARIES.contains(&word) || is_control(word));
+    name.contains("MODEL") || TOPICS.iter().any(|topic| name.contains(topic)) || has_telling_word && !is_place
 }

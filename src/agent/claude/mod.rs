@@ -1,6 +1,7 @@
 //! claude-code: which files it reads, and its limits.
 
 mod account;
+mod driver;
 mod permissions;
 mod policy;
 mod servers;

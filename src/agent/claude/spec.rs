@@ -3,7 +3,7 @@
 use semver::Version;
 
 use super::Claude;
-use crate::agent::{Nesting, Spec};
+use crate::agent::{CommandLine, InstructionFiles, Nesting, Spec, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     npm_package: "@anthropic-ai/claude-code",
@@ -23,4 +23,41 @@ pub static SPEC: Spec = Spec {
     falls_back_to_sse: false,
     tolerates_noise: |_, _| true,
     tool_limit: None,
+
+    // From the `--help` of 2.1.358.
+    command_line: CommandLine {
+        subcommands: "",
+        switches: "-p|--print -c|--continue --allow-dangerously-skip-permissions --bare --brief \
+                   --dangerously-skip-permissions --disable-slash-commands --fork-session --include-hook-events \
+                   --include-partial-messages --no-session-persistence --restricted --safe-mode \
+                   --strict-mcp-config --verbose",
+        single: "-n|--name --agent --agents --append-system-prompt --append-system-prompt-file --debug-file \
+                 --effort --fallback-model --input-format --json-schema --max-budget-usd --max-turns --model \
+                 --output-format --permission-mode --permission-prompt-tool --plugin-dir --session-id \
+                 --setting-sources --settings --system-prompt --system-prompt-file",
+        not_recorded: "--debug-file --include-hook-events --include-partial-messages --input-format --model \
+                       --name --no-session-persistence --output-format --session-id --verbose",
+        dir_options: &[],
+        untracked: Some(WORKTREE),
+    },
+    instructions: InstructionFiles {
+        own: "CLAUDE.md agent-memory agents commands hooks output-styles rules skills",
+        home: "",
+        project: "AGENTS.md CLAUDE.md CLAUDE.local.md",
+        own_settings: "settings.json settings.local.json",
+        project_settings: ".mcp.json",
+        system_dir: "claude-code",
+        more_user_dirs: |_| Vec::new(),
+        project_memory: Some(|project| {
+            format!("projects/{}", project.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-")).into()
+        }),
+        leaves_repository: true,
+        imports: true,
+        renamed_by: None,
+        path_settings: &[],
+        path_options: &["--plugin-dir"],
+        path_variables: &[],
+    },
+    bookkeeping: &["feedbackSurveyState"],
+    driver: super::driver::DRIVER,
 };

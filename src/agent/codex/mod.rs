@@ -1,6 +1,7 @@
 //! codex: which files it reads, and its limits.
 
 mod account;
+mod driver;
 mod duplicates;
 mod sandbox;
 mod servers;

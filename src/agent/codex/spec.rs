@@ -1,7 +1,7 @@
 //! What is true of codex on every host.
 
 use super::Codex;
-use crate::agent::Spec;
+use crate::agent::{CommandLine, InstructionFiles, Spec, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     npm_package: "@openai/codex",
@@ -23,4 +23,35 @@ pub static SPEC: Spec = Spec {
     // 0.73 did not.
     tolerates_noise: |install, _| install.is_at_least(0, 74),
     tool_limit: None,
+
+    // From the `--help` of 0.177.
+    command_line: CommandLine {
+        subcommands: "e|exec fork resume review",
+        switches: "--approve-for-me --yolo|--dangerously-bypass-approvals-and-sandbox --ephemeral --full-auto \
+                   --dangerously-bypass-hook-trust --ignore-rules --ignore-user-config --json --last --oss \
+                   --skip-git-repo-check --strict-config --trust --worktree",
+        single: "-a|--ask-for-approval -c|--config -C|--cd -m|--model -o|--output-last-message -p|--profile \
+                 -s|--sandbox --add-dir --color --disable --enable --local-provider --output-schema",
+        not_recorded: "--cd --color --ephemeral --json --model --output-last-message --skip-git-repo-check",
+        dir_options: &["-C", "--cd"],
+        untracked: Some(WORKTREE),
+    },
+    instructions: InstructionFiles {
+        own: "AGENTS.md AGENTS.override.md agents hooks.json instructions.md memories/memory_summary.md rules skills",
+        home: ".agents/skills",
+        project: ".agents/skills AGENTS.md AGENTS.override.md",
+        own_settings: "config.toml",
+        project_settings: "",
+        system_dir: "codex",
+        more_user_dirs: |_| Vec::new(),
+        project_memory: None,
+        leaves_repository: false,
+        imports: false,
+        renamed_by: Some("/project_doc_fallback_filenames"),
+        path_settings: &["instructions", "model_catalog_json"],
+        path_options: &[],
+        path_variables: &[],
+    },
+    bookkeeping: &["notice", "projects"],
+    driver: super::driver::DRIVER,
 };

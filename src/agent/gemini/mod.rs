@@ -1,6 +1,7 @@
 //! gemini-cli: which files it reads, and its limits.
 
 mod account;
+mod driver;
 mod environment;
 mod permissions;
 mod servers;

@@ -1,7 +1,7 @@
 //! What is true of gemini-cli on every host.
 
 use super::Gemini;
-use crate::agent::{Spec, ToolLimit};
+use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     npm_package: "@google/gemini-cli",
@@ -21,4 +21,32 @@ pub static SPEC: Spec = Spec {
     tolerates_noise: |_, late| !late,
     // Gemini takes 512, and about 16 are gemini-cli's own.
     tool_limit: Some(ToolLimit { max: 496, certain: true }),
+
+    // From the `--help` of 0.72.
+    command_line: CommandLine {
+        subcommands: "",
+        switches: "-d|--debug -s|--sandbox -y|--yolo --skip-trust",
+        single: "-m|--model -o|--output-format -p|--prompt --approval-mode --session-id",
+        not_recorded: "--debug --model --output-format --prompt --session-id",
+        dir_options: &[],
+        untracked: Some(WORKTREE),
+    },
+    instructions: InstructionFiles {
+        own: "GEMINI.md agents commands extensions hooks policies skills system.md",
+        home: ".agents/skills",
+        project: ".agents/skills .geminiignore GEMINI.md",
+        own_settings: "settings.json",
+        project_settings: "",
+        system_dir: "gemini-cli",
+        more_user_dirs: |_| Vec::new(),
+        project_memory: None,
+        leaves_repository: true,
+        imports: true,
+        renamed_by: Some("/context/fileName"),
+        path_settings: &[],
+        path_options: &[],
+        path_variables: &["GEMINI_SYSTEM_MD"],
+    },
+    bookkeeping: &[],
+    driver: super::driver::DRIVER,
 };

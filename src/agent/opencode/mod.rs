@@ -1,6 +1,7 @@
 //! opencode: its limits.
 
 mod account;
+mod driver;
 mod files;
 mod permissions;
 mod servers;

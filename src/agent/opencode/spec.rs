@@ -1,7 +1,7 @@
 //! What is true of opencode on every host.
 
 use super::Opencode;
-use crate::agent::{Spec, ToolLimit};
+use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit};
 
 pub static SPEC: Spec = Spec {
     npm_package: "opencode-ai",
@@ -21,4 +21,34 @@ pub static SPEC: Spec = Spec {
     tolerates_noise: |_, _| true,
     // OpenAI's Chat Completions take 128, and about 10 are opencode's own.
     tool_limit: Some(ToolLimit { max: 118, certain: false }),
+
+    // From the `--help` of 1.19.
+    command_line: CommandLine {
+        subcommands: "run",
+        switches: "-c|--continue --auto --dangerously-skip-permissions --fork --print-logs --pure --thinking --yolo",
+        single: "-m|--model -s|--session --agent --attach --command --dir --format --log-level --port --title --variant",
+        not_recorded: "--dir --format --log-level --model --port --print-logs --thinking --title",
+        dir_options: &["--dir"],
+        untracked: Some((&["--attach"], "the server that opencode attaches to")),
+    },
+    instructions: InstructionFiles {
+        own: "AGENTS.md agent agents command commands mode modes plugin plugins skill skills tool tools",
+        home: ".agents/skills .claude/CLAUDE.md .claude/skills",
+        project: ".agents/skills .claude/skills AGENTS.md CLAUDE.md CONTEXT.md",
+        own_settings: "opencode.json opencode.jsonc",
+        project_settings: "opencode.json opencode.jsonc",
+        system_dir: "opencode",
+        more_user_dirs: |launch| {
+            launch.named_path("OPENCODE_CONFIG_DIR").into_iter().chain([launch.user.home.join(".opencode")]).collect()
+        },
+        project_memory: None,
+        leaves_repository: true,
+        imports: false,
+        renamed_by: None,
+        path_settings: &["instructions"],
+        path_options: &[],
+        path_variables: &[],
+    },
+    bookkeeping: &[],
+    driver: super::driver::DRIVER,
 };

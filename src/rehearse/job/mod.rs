@@ -13,21 +13,16 @@ use super::{
     conversation::{Conversation, How},
     endpoint, explain,
     plan::{Plan, Role},
-    step::Step,
 };
 use crate::{
     Result,
-    check::{Finding, Status},
+    api::{BYTES_PER_TOKEN, ModelCall, ModelReply, server::PendingRequest},
+    check::{CheckId, Finding, Status},
     host::{Command, Env, command::Ending, fs},
     profile::AgentName,
-    text::{self, count},
-};
-use crate::{
-    api::{BYTES_PER_TOKEN, ModelCall, ModelReply, server::PendingRequest},
-    check::CheckId,
+    text::count,
 };
 
-pub const PROMPT: &str = "This is a rehearsal. Do as the script says.";
 /// Starts the name of each file that the job writes.
 pub const FILE_PREFIX: &str = "preflight-rehearsal";
 
@@ -51,10 +46,10 @@ pub fn whole(plan: &Plan, agent: AgentName, env: &Env) -> Result<Vec<Finding>> {
     })
 }
 
-/// Runs in a probe, whose environment claude-code then inherits as a real server's worker would.
-pub fn as_worker(plan: &Plan, env: &Env) -> Result<Vec<Finding>> {
+/// Runs in a probe, whose environment `agent` then inherits as a real server's worker would.
+pub fn as_worker(plan: &Plan, agent: AgentName, env: &Env) -> Result<Vec<Finding>> {
     // It must end first, so that a hang is seen to be its own.
-    perform(&Plan { timeout: plan.timeout / 2, ..plan.clone() }, AgentName::Claude, env, |job| job.work())
+    perform(&Plan { timeout: plan.timeout / 2, ..plan.clone() }, agent, env, |job| job.work())
 }
 
 fn perform(plan: &Plan, agent: AgentName, env: &Env, steps: impl FnOnce(&mut Job)) -> Result<Vec<Finding>> {
@@ -66,23 +61,26 @@ fn perform(plan: &Plan, agent: AgentName, env: &Env, steps: impl FnOnce(&mut Job
         Ok(talk) => talk,
         Err(error) => {
             let cause = env.which(agent.as_str(), &plan.folder).is_none().then_some(CheckId::SHELL_PATH);
-            return Ok(vec![Finding::fail(format!("{error}.")).cause(cause).of(Step::Start.id(), agent.as_str())]);
+            return Ok(vec![
+                Finding::fail(format!("{error}.")).cause(cause).of(CheckId::REHEARSE_START, agent.as_str()),
+            ]);
         }
     };
     let turn = talk.next();
-    let toolbox = turn.as_ref().map(|turn| Toolbox::of(&turn.request)).unwrap_or_default();
+    let tools = turn.as_ref().map(|turn| turn.request.tools.clone()).unwrap_or_default();
+    let toolbox = Toolbox::new(&agent.spec().driver, tools);
     let file = role.folder.join(format!("{FILE_PREFIX}-{}.txt", std::process::id()));
     let mut job = Job { plan, role, env: &env, talk, turn, toolbox, file, findings: Vec::new() };
     let started = job.start();
-    job.findings.push(started.of(Step::Start.id(), agent.as_str()));
+    job.findings.push(started.of(CheckId::REHEARSE_START, agent.as_str()));
     steps(&mut job);
     Ok(job.finish())
 }
 
 impl Job<'_> {
-    fn step(&mut self, step: Step, subject: &str, take: impl FnOnce(&mut Self) -> Finding) -> Status {
+    fn step(&mut self, step: CheckId, subject: &str, take: impl FnOnce(&mut Self) -> Finding) -> Status {
         let outcome = if self.turn.is_some() { take(self) } else { Finding::skip("The agent had already ended.") };
-        let finding = outcome.of(step.id(), subject);
+        let finding = outcome.of(step, subject);
         let status = finding.status;
         self.findings.push(finding);
         status
@@ -119,7 +117,7 @@ impl Job<'_> {
         if let Some(search) = self.toolbox.search() {
             match (self.call([search]), &self.turn) {
                 (Ok(found), Some(next)) => self.toolbox.learn(&next.request, &found),
-                (words, _) => return Finding::fail("Its search for tools failed.").quoting(words),
+                (words, _) => return Finding::fail("Its search for tools failed.").append(&quote(words)),
             }
         }
         let names: Vec<_> = self.toolbox.tools.iter().map(|tool| tool.full_name()).collect();
@@ -130,9 +128,9 @@ impl Job<'_> {
 
     fn work(&mut self) {
         let agent = self.role.agent.as_str();
-        let shell = self.step(Step::Shell, agent, Self::run_command);
-        self.step(Step::Write, agent, Self::write_long_file);
-        self.step(Step::Commit, agent, |job| match shell {
+        let shell = self.step(CheckId::REHEARSE_SHELL, agent, Self::run_command);
+        self.step(CheckId::REHEARSE_WRITE, agent, Self::write_long_file);
+        self.step(CheckId::REHEARSE_COMMIT, agent, |job| match shell {
             Status::Pass => job.commit(),
             _ => Finding::skip("It cannot run a command."),
         });
@@ -143,7 +141,7 @@ impl Job<'_> {
         let Some(call) = self.toolbox.shell("echo shell   works") else { return no_tool("runs a command") };
         match self.call([call]) {
             Ok(result) if result.contains("shell works") => Finding::pass("It ran a command."),
-            words => Finding::fail("A shell command did not run.").quoting(words),
+            words => Finding::fail("A shell command did not run.").append(&quote(words)),
         }
     }
 
@@ -158,7 +156,8 @@ impl Job<'_> {
         match need.judge(sent) {
             Some(too_low) if written || too_low.status == Status::Fail => too_low,
             _ if written => Finding::pass(format!("It wrote a file in one call of {tokens} tokens.")),
-            _ => Finding::fail(format!("A file was not written in {}.", self.role.folder.display())).quoting(words),
+            _ => Finding::fail(format!("A file was not written in {}.", self.role.folder.display()))
+                .append(&quote(words)),
         }
     }
 
@@ -173,7 +172,7 @@ impl Job<'_> {
         let found = Command::new("git", self.env).args(["cat-file", "-e", &format!("HEAD:./{name}")]);
         match found.folder(&self.role.folder).run().is_ok_and(|found| found.ok()) {
             true => Finding::pass("It made a commit."),
-            false => Finding::fail("The work was not committed.").quoting(words),
+            false => Finding::fail("The work was not committed.").append(&quote(words)),
         }
     }
 
@@ -193,21 +192,25 @@ impl Job<'_> {
             How::Hung(..) => Finding::fail(told).cause(CheckId::RUN_STALL),
             How::Looped => Finding::fail(told).cause(CheckId::RUN_LOOP),
         };
-        self.findings.push(outcome.of(Step::Finish.id(), agent.as_str()));
+        self.findings.push(outcome.of(CheckId::REHEARSE_FINISH, agent.as_str()));
         explain::failures(&mut self.findings, &ended);
         if let Some(first) =
-            self.findings.iter_mut().find(|finding| finding.status.blocks() && finding.id != Step::Chain.id())
-            && !self.role.assumed.is_empty()
+            self.findings.iter_mut().find(|finding| finding.status.blocks() && finding.id != CheckId::REHEARSE_CHAIN)
+            && let Some(flag) = &self.role.assumed_flag
             && matches!(
                 first.cause,
                 Some(CheckId::CLAUDE_ROOT_SANDBOX | CheckId::AGENT_PERMISSIONS | CheckId::AGENT_CONFIG)
             )
         {
-            let flags = text::list(&self.role.assumed);
-            first.message += &format!("\nThe profile has no run.flags.{agent}, so {flags} was assumed.");
+            first.message += &format!("\nThe profile has no run.flags.{agent}, so {flag} was assumed.");
         }
         self.findings
     }
+}
+
+/// Shortens a tool's result, or what the agent said as it ended.
+fn quote((Ok(words) | Err(words)): Result<String, String>) -> String {
+    crate::text::excerpt(words.as_bytes(), 16)
 }
 
 fn no_tool(purpose: &str) -> Finding {

@@ -7,17 +7,14 @@ use std::{
 
 use serde_json::json;
 
-use super::Job;
+use super::{Job, quote};
 use crate::{
     api::ToolDefinition,
-    check::{CheckId, Finding},
-};
-use crate::{
-    check::Status,
+    check::{CheckId, Finding, Status},
+    profile::AgentName,
     rehearse::{
         plan::{Behind, Server},
         probe::{ANSWER, Id, Record, Trouble},
-        step::Step,
     },
     text::count,
 };
@@ -51,13 +48,13 @@ impl<'a> Job<'a> {
             }
         }
         for (id, server, subject) in self.servers() {
-            let offered = self.step(Step::Tools, &subject, |job| job.judge_offer(id, server));
-            self.step(Step::Call, &subject, |job| match job.tools_to_try(id) {
+            let offered = self.step(CheckId::REHEARSE_TOOLS, &subject, |job| job.judge_offer(id, server));
+            self.step(CheckId::REHEARSE_CALL, &subject, |job| match job.tools_to_try(id) {
                 tools if offered != Status::Pass || tools.is_empty() => Finding::skip("It has no tool to call."),
                 tools => match job.reach(&tools) {
                     Ok(tool) => Finding::pass(format!("A call of {tool} reached the probe in front of it.")),
                     Err(_) if server.behind == Behind::Nothing => Finding::skip("The run has no MCP server."),
-                    Err(words) => Finding::fail("A call of its tools got no answer.").quoting(Err(words)),
+                    Err(words) => Finding::fail("A call of its tools got no answer.").append(&quote(Err(words))),
                 },
             });
         }
@@ -114,31 +111,36 @@ impl<'a> Job<'a> {
     /// Servers that get the same environment would give the same result, so only the first of them starts a worker.
     pub(super) fn try_workers(&mut self) {
         let mut tried = BTreeMap::<String, Finding>::new();
-        for (id, _, subject) in self.servers().filter(|(_, server, _)| server.starts_worker) {
-            let refused =
-                self.findings.iter().any(|f| f.id == Step::Call.id() && f.subject == subject && f.status.blocks());
-            self.step(Step::Chain, &subject, |job| match id.record() {
+        for (id, server, subject) in self.servers() {
+            let Some(child) = server.child_agent else { continue };
+            let refused = self
+                .findings
+                .iter()
+                .any(|f| f.id == CheckId::REHEARSE_CALL && f.subject == subject && f.status.blocks());
+            self.step(CheckId::REHEARSE_CHAIN, &subject, |job| match id.record() {
                 Some(record) if !refused && !job.tools_to_try(id).is_empty() => {
-                    tried.entry(record.environment).or_insert_with(|| job.start_worker(id)).clone()
+                    tried.entry(record.environment).or_insert_with(|| job.start_worker(id, child)).clone()
                 }
                 _ => Finding::skip("No call reaches the server."),
             });
         }
     }
 
-    fn start_worker(&mut self, id: Id) -> Finding {
+    fn start_worker(&mut self, id: Id, child: AgentName) -> Finding {
         let reached =
             id.order_worker().map_err(|error| error.message).and_then(|()| self.reach(&self.tools_to_try(id)));
         let record = id.record().unwrap_or_default();
         let steps = record.worker.unwrap_or_default();
         let outcome = match (steps.iter().find(|step| step.status.blocks()), reached) {
             (Some(failed), _) => {
-                let message = format!("claude fails as this server's child, at `{}`. {}", failed.id, failed.message);
+                let message = format!("{child} fails as this server's child, at `{}`. {}", failed.id, failed.message);
                 Finding::fail(message).cause(failed.cause)
             }
-            (None, Ok(_)) => Finding::pass("claude ran as this server's child, and made a commit."),
+            (None, Ok(_)) => Finding::pass(format!("{child} ran as this server's child, and made a commit.")),
             (None, Err(_)) if record.trouble.is_some() => Finding::skip("No call reaches the server."),
-            (None, Err(words)) => Finding::fail("The call in which claude worked got no answer.").quoting(Err(words)),
+            (None, Err(words)) => {
+                Finding::fail(format!("The call in which {child} worked got no answer.")).append(&quote(Err(words)))
+            }
         };
         let failed = steps.iter().find(|step| step.status.blocks()).map(|step| &step.id);
         outcome.seen(json!({"variables": record.variables, "failed_step": failed}))

@@ -79,7 +79,7 @@ impl Id {
         board::read(&self.note("record"))
     }
 
-    /// Makes its next call start claude-code, and put that through the job.
+    /// Makes its next call start the child agent, and put that through the job.
     pub fn order_worker(self) -> Result<()> {
         board::post(&self.note("order"), &true)
     }
@@ -222,8 +222,11 @@ impl Probe {
                 "inputSchema": {"type": "object", "properties": {}},
             }]}}),
             Some("tools/call") => {
-                if board::read(&self.id.note("order")) == Some(true) && self.record.worker.is_none() {
-                    self.record.worker = Some(job::as_worker(&self.plan, &self.env)?);
+                if board::read(&self.id.note("order")) == Some(true)
+                    && self.record.worker.is_none()
+                    && let Some(child) = self.plan.roles[&self.id.0].servers[self.id.1].child_agent
+                {
+                    self.record.worker = Some(job::as_worker(&self.plan, child, &self.env)?);
                     self.post()?;
                 }
                 json!({"result": {"content": [{"type": "text", "text": ANSWER}]}})

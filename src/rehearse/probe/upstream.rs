@@ -10,8 +10,8 @@ use std::{
 
 use super::{Event, Trouble, forward};
 use crate::{
+    agent::driver::DUMMY_KEY,
     host::{Env, command::Ending, enclosure::PrivateNetwork, process::kill_tree},
-    rehearse::plan::DUMMY_KEY,
     text,
 };
 

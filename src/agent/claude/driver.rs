@@ -1,0 +1,64 @@
+//! Rehearses `claude -p`.
+
+use serde_json::{Value, json};
+
+use crate::{agent::driver::*, api::ToolDefinition, host::fs};
+
+pub const DRIVER: Driver = Driver {
+    prepare,
+    skip_approvals: Some(SkipApprovals {
+        flag: "--dangerously-skip-permissions",
+        unless_set: &[&["permissions", "defaultMode"]],
+    }),
+    redirect,
+    servers: ServerTable { key: "mcpServers", has_enabled: false, command_is_list: false },
+    settings_variable: None,
+    endpoint_variables: &[("ANTHROPIC_BASE_URL", ""), ("ANTHROPIC_API_URL", ""), ("ANTHROPIC_API_BASE", "")],
+    gateway_variables: &["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"],
+    env_files: &[],
+    tool_input,
+    code_mode: None,
+    chain: None,
+};
+
+fn prepare(input: &DriverInput) -> DriverOutput {
+    // The prompt comes first, since several flags take every word that follows them.
+    let mut arguments = [vec!["-p".into(), PROMPT.into()], input.arguments.clone()].concat();
+    arguments.extend(input.unless_given(&["--output-format", "stream-json", "--verbose"]));
+    // Under this file, claude-code exits if it is given a server.
+    let is_managed = fs::is_visible(&input.launch.sysconf.join("claude-code/managed-mcp.json"));
+    if !is_managed && let Some(server) = input.added_server_table() {
+        let servers = json!({"mcpServers": {ADDED_SERVER: server}}).to_string();
+        arguments.extend(["--mcp-config".into(), servers, "--allowedTools".into(), format!("mcp__{ADDED_SERVER}")]);
+    }
+    let logins = input.agent.state_folders().into_iter().map(|home| (home.join(".credentials.json"), "{}".into()));
+    DriverOutput {
+        arguments,
+        env: variables([("ANTHROPIC_BASE_URL", input.url), ("ANTHROPIC_API_KEY", DUMMY_KEY)]),
+        logins: logins.collect(),
+        ..DriverOutput::default()
+    }
+}
+
+fn redirect(key: &[&str], value: &Value, mocks: &Mocks) -> Option<SettingEdit> {
+    Some(match (key, value) {
+        ([.., "primaryApiKey"], Value::String(_)) => SettingEdit::set(key, DUMMY_KEY),
+        (["apiKeyHelper"], Value::String(_)) => SettingEdit::set(key, format!("echo {DUMMY_KEY}")),
+        (["forceLoginMethod" | "forceLoginOrgUUID"], _) => SettingEdit::remove(key),
+        // A policy that allows servers by their commands must allow their proxies too.
+        (["allowedMcpServers"], Value::Array(rules)) if rules.iter().any(|rule| rule["serverCommand"].is_array()) => {
+            let proxies = mocks.proxies.iter().map(|(_, command)| json!({"serverCommand": command}));
+            SettingEdit::set(key, Vec::from_iter(rules.iter().cloned().chain(proxies)))
+        }
+        _ => return None,
+    })
+}
+
+fn tool_input(tool: &ToolDefinition, wanted: ToolUse) -> Option<Value> {
+    Some(match (&*tool.name, wanted) {
+        ("Bash", ToolUse::Shell(command)) => json!({"command": command}),
+        ("Write", ToolUse::Write { path, content }) => json!({"file_path": path, "content": content}),
+        ("ToolSearch", ToolUse::Search { query, limit }) => json!({"query": query, "max_results": limit}),
+        _ => return None,
+    })
+}

@@ -1,0 +1,174 @@
+//! What `rehearse` needs of an agent: how to start it against the scripted model, and how to call its tools.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+
+use super::{Agent, Flags, Launch};
+use crate::{api::ToolDefinition, change::Format, profile::AgentName};
+
+pub const PROMPT: &str = "This is a rehearsal. Do as the script says.";
+/// Takes the place of every key.
+pub const DUMMY_KEY: &str = "preflight-dummy-key";
+/// The name of the MCP server that is added to an agent which has none.
+pub const ADDED_SERVER: &str = "preflight";
+
+pub struct Driver {
+    /// Decides its arguments, variables and settings for one rehearsal.
+    pub prepare: fn(&DriverInput) -> DriverOutput,
+    /// `None` if it asks for no approval by default.
+    pub skip_approvals: Option<SkipApprovals>,
+
+    /// Edits one key of its configuration, if the key would lead it to a real provider or keep a proxy from starting.
+    /// Variables, headers and the commands of MCP servers are dealt with already.
+    pub redirect: fn(key: &[&str], value: &Value, &Mocks) -> Option<SettingEdit>,
+    pub servers: ServerTable,
+    /// A variable that holds a whole configuration. If there is one, [`DriverOutput::settings`] go there, and not to
+    /// the user's settings file.
+    pub settings_variable: Option<(&'static str, Format)>,
+    /// The variables in which it, or its provider's libraries, look for an endpoint. Each has the path that the
+    /// endpoint must end in.
+    pub endpoint_variables: &'static [(&'static str, &'static str)],
+    /// The variables that send it to a cloud's gateway, whose API the scripted model does not speak.
+    pub gateway_variables: &'static [&'static str],
+    /// The files in the workspace from which it reads variables, besides `.env`.
+    pub env_files: &'static [&'static str],
+
+    /// Returns the input that makes `tool` do something, or `None` if it is not the tool for that.
+    pub tool_input: fn(tool: &ToolDefinition, ToolUse) -> Option<Value>,
+    pub code_mode: Option<CodeMode>,
+    pub chain: Option<Chain>,
+}
+
+/// The flag that people give an agent which nobody watches.
+pub struct SkipApprovals {
+    pub flag: &'static str,
+    /// It is not assumed if one of these settings chooses a sandbox or a permission mode.
+    pub unless_set: &'static [&'static [&'static str]],
+}
+
+/// How its configuration defines MCP servers.
+pub struct ServerTable {
+    pub key: &'static str,
+    /// Whether `enabled = false` turns a server off. Otherwise the server must be removed.
+    pub has_enabled: bool,
+    /// Whether `command` may be a list of the program and its arguments.
+    pub command_is_list: bool,
+}
+
+/// What a rehearsal puts in place of the provider and the MCP servers.
+pub struct Mocks {
+    /// The scripted model's address, with no path.
+    pub url: String,
+    /// The name of each of the agent's servers, and the command of the proxy in front of it.
+    pub proxies: Vec<(String, Vec<String>)>,
+}
+
+pub struct DriverInput<'a> {
+    pub agent: &'a dyn Agent,
+    pub launch: &'a Launch,
+    /// The launcher's arguments, in which any JSON document is already redirected.
+    pub arguments: Vec<String>,
+    pub flags: Flags,
+    /// The scripted model's address, with no path.
+    pub url: &'a str,
+    /// The edits that would redirect the settings which come from flags, and so are in no file.
+    pub flag_edits: Vec<SettingEdit>,
+    /// The command of [`ADDED_SERVER`], if the agent needs it.
+    pub added_server: Option<Vec<String>>,
+}
+
+#[derive(Default)]
+pub struct DriverOutput {
+    pub arguments: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub settings: Vec<SettingEdit>,
+    /// The files that hold a login, and what each holds in its place. Missing ones stay missing.
+    pub logins: Vec<(PathBuf, String)>,
+    /// Completes "It cannot be rehearsed, since …".
+    pub unsupported: Option<&'static str>,
+}
+
+#[derive(Clone)]
+pub struct SettingEdit {
+    pub key: Vec<String>,
+    /// `None` removes the key.
+    pub value: Option<Value>,
+}
+
+/// What the scripted model asks of an agent's own tools.
+#[derive(Clone, Copy)]
+pub enum ToolUse<'a> {
+    Shell(&'a str),
+    /// Make a new file. `content` ends in a line end.
+    Write {
+        path: &'a Path,
+        content: &'a str,
+    },
+    /// Find up to `limit` of the tools that the request left out, by a word in their descriptions.
+    Search {
+        query: &'a str,
+        limit: usize,
+    },
+}
+
+/// A mode in which the model gets one free-text tool, and calls all the others from scripts that it passes to that.
+pub struct CodeMode {
+    pub tool: &'static str,
+    /// Returns a script that prints `tool:NAME,MATCH` on a line for each tool, where MATCH is the part of its
+    /// description that `regex` matches.
+    pub list: fn(regex: &str) -> String,
+    /// Returns a script that calls a tool and prints the result.
+    pub call: fn(tool: &str, input: &Value) -> String,
+}
+
+/// Another agent, which this one's MCP servers often start as their child.
+pub struct Chain {
+    pub child: AgentName,
+    /// How the names of the variables that the child reads begin.
+    pub variables: &'static [&'static str],
+}
+
+impl DriverInput<'_> {
+    /// Returns `words`, or nothing if the launcher has already given the flag that they start with.
+    pub(super) fn unless_given(&self, words: &[&str]) -> Vec<String> {
+        if self.flags.mentions(&words[..1]) { Vec::new() } else { words.iter().map(|&word| word.into()).collect() }
+    }
+
+    /// Returns the launcher's arguments, led by `subcommand` if they lack it.
+    pub(super) fn with_subcommand(&self, subcommand: &str) -> Vec<String> {
+        let mut arguments = self.arguments.clone();
+        if !arguments.iter().any(|word| word == subcommand) {
+            arguments.insert(0, subcommand.into());
+        }
+        arguments
+    }
+
+    /// Returns the definition of [`ADDED_SERVER`] in the usual form, with `command` and `args`.
+    pub(super) fn added_server_table(&self) -> Option<Value> {
+        self.added_server.as_ref().map(|command| json!({"command": command[0], "args": command[1..]}))
+    }
+}
+
+impl SettingEdit {
+    pub fn set(key: &[&str], value: impl Into<Value>) -> Self {
+        Self { value: Some(value.into()), ..Self::remove(key) }
+    }
+
+    pub fn remove(key: &[&str]) -> Self {
+        Self { key: key.iter().map(|&name| name.into()).collect(), value: None }
+    }
+}
+
+pub(super) fn variables<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
+    pairs.map(|(name, value)| (name.into(), value.into())).into()
+}
+
+/// Returns a patch that adds a file, in the format of OpenAI's `apply_patch` tool.
+pub(super) fn patch(path: &Path, content: &str) -> String {
+    let added: String = content.lines().map(|line| format!("+{line}\n")).collect();
+    format!("*** Begin Patch\n*** Add File: {}\n{added}*** End Patch\n", path.display())
+}

@@ -1,0 +1,62 @@
+//! Rehearses `gemini -p`.
+
+use serde_json::{Value, json};
+
+use crate::{
+    agent::{Requirement, driver::*},
+    api::ToolDefinition,
+};
+
+const ENDPOINT: &str = "GOOGLE_GEMINI_BASE_URL";
+
+pub const DRIVER: Driver = Driver {
+    prepare,
+    skip_approvals: Some(SkipApprovals { flag: "--yolo", unless_set: &[&["general", "defaultApprovalMode"]] }),
+    redirect,
+    servers: ServerTable { key: "mcpServers", has_enabled: false, command_is_list: false },
+    settings_variable: None,
+    endpoint_variables: &[(ENDPOINT, ""), ("GEMINI_API_BASE", "")],
+    gateway_variables: &["GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA"],
+    env_files: &[".gemini/.env"],
+    tool_input,
+    code_mode: None,
+    chain: None,
+};
+
+fn prepare(input: &DriverInput) -> DriverOutput {
+    let mut settings = Vec::new();
+    // With an endpoint set, 0.72 no longer works out the kind of login. If the user set one, that is a real fault.
+    if input.agent.env().non_empty(ENDPOINT).is_none() {
+        settings.push(SettingEdit::set(&["security", "auth", "selectedType"], "gemini-api-key"));
+    }
+    if let Some(mut server) = input.added_server_table() {
+        server["trust"] = json!(true);
+        settings.push(SettingEdit::set(&["mcpServers", ADDED_SERVER], server));
+    }
+    let mut arguments = input.arguments.clone();
+    if !input.flags.mentions(&["-o"]) {
+        arguments.extend(input.unless_given(&["--output-format", "stream-json"]));
+    }
+    arguments.extend(["-p".into(), PROMPT.into()]);
+    let logins = input.agent.state_folders().into_iter().flat_map(|home| {
+        [(home.join("oauth_creds.json"), "{}".into()), (home.join("mcp-oauth-tokens.json"), "[]".into())]
+    });
+    let env = variables([(ENDPOINT, input.url), ("GEMINI_API_KEY", DUMMY_KEY)]);
+    let is_bwrap = |need: &Requirement| matches!(need, Requirement::Namespaces { .. });
+    let in_container = input.agent.sandbox().is_some_and(|sandbox| !sandbox.needs.iter().any(is_bwrap));
+    let unsupported = in_container.then_some("its sandbox is a container, which would be outside the enclosure");
+    DriverOutput { arguments, env, settings, logins: logins.collect(), unsupported }
+}
+
+fn redirect(key: &[&str], value: &Value, _: &Mocks) -> Option<SettingEdit> {
+    let is_login_type = matches!(key, ["security", "auth", "selectedType" | "enforcedType"]) && value.is_string();
+    is_login_type.then(|| SettingEdit::set(key, "gemini-api-key"))
+}
+
+fn tool_input(tool: &ToolDefinition, wanted: ToolUse) -> Option<Value> {
+    Some(match (&*tool.name, wanted) {
+        ("run_shell_command", ToolUse::Shell(command)) => json!({"command": command}),
+        ("write_file", ToolUse::Write { path, content }) => json!({"file_path": path, "content": content}),
+        _ => return None,
+    })
+}

@@ -1,0 +1,113 @@
+//! Works out an agent's role in a rehearsal, with the help of its driver.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use super::{
+    plan::{Behind, Role, Server},
+    redirect::Redirect,
+    withhold,
+};
+use crate::{
+    Result,
+    agent::{
+        self, Agent, Transport,
+        driver::{ADDED_SERVER, DriverInput, SettingEdit},
+    },
+    check::Context,
+    host::fs,
+    profile::AgentName,
+};
+
+/// Returns how to start an agent, and adds to `overrides` the files that must read differently for it.
+pub fn role(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, String>) -> Result<Role> {
+    let spec = name.spec();
+    let launch = cx.launch;
+    let given = cx.profile.run.flags.get(&name);
+    let assumed_flag = if given.is_some() { None } else { assumed_flag(cx.agent(name)) };
+    let words = given.cloned().unwrap_or_else(|| Vec::from_iter(assumed_flag.clone()));
+    let agent = &*agent::load(cx.install(name), launch, name.flags(&words));
+
+    let redirect = Redirect::new(name, agent.servers());
+    let mut servers: Vec<_> = agent.servers().iter().map(proxied).collect();
+    let mut added_server = None;
+    if !servers.iter().any(Server::is_started) {
+        added_server = Some(super::probe::Id(name, servers.len()).command());
+        servers.push(Server { name: ADDED_SERVER.into(), behind: Behind::Nothing, child_agent: None });
+    }
+    let arguments: Vec<_> = words.iter().map(|word| redirect.argument(word)).collect();
+    let from_flags = agent.settings().iter().filter(|layer| layer.path.is_none());
+    let input = DriverInput {
+        agent,
+        launch,
+        flags: name.flags(&arguments),
+        arguments,
+        url: &redirect.mocks.url,
+        flag_edits: from_flags.flat_map(|layer| redirect.edits(&layer.tree)).collect(),
+        added_server,
+    };
+    let mut output = (spec.driver.prepare)(&input);
+
+    if let Some((variable, format)) = spec.driver.settings_variable {
+        let real = launch.env.non_empty(variable).unwrap_or("{}");
+        let edited = redirect.document(real, format, &std::mem::take(&mut output.settings));
+        output.env.insert(variable.into(), edited.unwrap_or_default());
+    }
+    override_settings(agent, &redirect, &output.settings, overrides)?;
+    overrides.extend(output.logins.into_iter().filter(|(path, _)| fs::is_visible(path)));
+    overrides.extend(agent.state_folders().into_iter().filter_map(|dir| withhold::file(dir.join(".env"))));
+    let dir = input.flags.value(spec.command_line.dir_options).unwrap_or_default();
+    Ok(Role {
+        agent: name,
+        arguments: output.arguments,
+        assumed_flag,
+        env: output.env,
+        folder: launch.workspace.join(dir).components().collect(),
+        servers,
+        obstacle: output.unsupported.map(str::to_owned),
+    })
+}
+
+fn assumed_flag(agent: &dyn Agent) -> Option<String> {
+    let skip = agent.name().spec().driver.skip_approvals.as_ref()?;
+    let is_decided = skip.unless_set.iter().any(|key| agent.settings().get(key).is_some());
+    (!is_decided).then(|| skip.flag.into())
+}
+
+/// Redirects each file of the agent's configuration, since any of them may win, and makes `added` in the user's own.
+fn override_settings(
+    agent: &dyn Agent,
+    redirect: &Redirect,
+    added: &[SettingEdit],
+    overrides: &mut BTreeMap<PathBuf, String>,
+) -> Result<()> {
+    let layers = agent.settings().iter().chain(agent.server_layers());
+    let files: BTreeMap<_, _> = layers.filter_map(|layer| Some((layer.path.clone()?, layer.format))).collect();
+    for (path, format) in files {
+        let added = if agent.settings().home().path.as_ref() == Some(&path) { added } else { &[] };
+        // A file that cannot be read is left for the agent to fail on.
+        let Ok(real) = fs::read_text(&path) else { continue };
+        if real.is_none() && added.is_empty() {
+            continue;
+        }
+        let real = real.unwrap_or_default();
+        let edited = redirect.document(&real, format, added).map_err(|error| error.at(path.display()))?;
+        if edited != real {
+            overrides.insert(path, edited);
+        }
+    }
+    Ok(())
+}
+
+fn proxied(server: &agent::Server) -> Server {
+    let behind = match &server.transport {
+        Transport::Http { .. } | Transport::Sse { .. } => Behind::Skipped("it is reached over the network".into()),
+        _ if !server.trusted => {
+            Behind::Skipped("it is the project's, and run.workspace does not vouch for that".into())
+        }
+        Transport::Stdio { command, args, .. } => {
+            let arguments = args.iter().map(|word| withhold::value("", word).unwrap_or_else(|| word.clone()));
+            Behind::Command { program: command.clone(), arguments: arguments.collect() }
+        }
+    };
+    Server { name: server.name.clone(), behind, child_agent: None }
+}
