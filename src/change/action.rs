@@ -1,11 +1,8 @@
 //! Changes that are not edits of files. The journal lists them, and a rollback does not undo them.
 
-use std::{path::PathBuf, time::Duration};
+use std::sync::Arc;
 
-use crate::{
-    Result,
-    host::{Command, Env, Rights},
-};
+use crate::{Result, host::Rights};
 
 /// The order of work. `apply` checks again after each stage, so each sees what the earlier ones brought.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,43 +21,12 @@ pub enum Stage {
     Commands,
 }
 
-pub trait Action: Send + Sync {
+#[derive(Clone)]
+pub struct Action {
     /// In the imperative. Actions with the same summary are one action.
-    fn summary(&self) -> String;
-
-    fn stage(&self) -> Stage;
-
+    pub summary: String,
+    pub stage: Stage,
     /// Whose rights it is performed with.
-    fn rights(&self) -> Rights {
-        Rights::User
-    }
-
-    fn perform(&self) -> Result<()>;
-}
-
-pub struct RunCommand {
-    pub script: String,
-    pub env: Env,
-    pub folder: PathBuf,
-    pub timeout: Duration,
-}
-
-impl Action for RunCommand {
-    fn summary(&self) -> String {
-        format!("run `{}`", self.script.trim())
-    }
-
-    fn stage(&self) -> Stage {
-        Stage::Commands
-    }
-
-    fn perform(&self) -> Result<()> {
-        Command::shell(&self.script, &self.env)
-            .folder(&self.folder)
-            .timeout(self.timeout)
-            .spare_daemons()
-            .run()?
-            .success()
-            .map(drop)
-    }
+    pub rights: Rights,
+    pub perform: Arc<dyn Fn() -> Result<()> + Send + Sync>,
 }

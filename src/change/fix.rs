@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Edit, Record, Stage};
-use crate::catalogue::Grade;
+use crate::{Result, catalogue::Grade, host::Rights};
 
 /// Its changes never leave the worker.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,8 +30,15 @@ impl Fix {
         Self { grade: Grade::Safe, changes: changes.into_iter().map(Into::into).collect(), ..Self::advice(summary) }
     }
 
-    pub fn perform(action: impl Action + 'static) -> Self {
-        Self::safe(action.summary(), [action])
+    /// A safe fix that is one [`Action`].
+    pub fn perform(
+        summary: impl Into<String>,
+        stage: Stage,
+        rights: Rights,
+        perform: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let summary = summary.into();
+        Self::safe(summary.clone(), [Change::Action(Action { summary, stage, rights, perform: Arc::new(perform) })])
     }
 
     pub fn advice(summary: impl Into<String>) -> Self {
@@ -65,7 +72,7 @@ pub enum Change {
     Edit(Edit),
     /// Puts back what an earlier edit replaced.
     Restore(Record),
-    Action(Arc<dyn Action>),
+    Action(Action),
 }
 
 impl From<Edit> for Change {
@@ -74,17 +81,11 @@ impl From<Edit> for Change {
     }
 }
 
-impl<A: Action + 'static> From<A> for Change {
-    fn from(action: A) -> Self {
-        Self::Action(Arc::new(action))
-    }
-}
-
 impl Change {
     pub fn stage(&self) -> Stage {
         match self {
             Self::Edit(_) | Self::Restore(_) => Stage::Files,
-            Self::Action(action) => action.stage(),
+            Self::Action(action) => action.stage,
         }
     }
 }

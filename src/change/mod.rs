@@ -27,7 +27,7 @@ mod withheld;
 mod write;
 mod writers;
 
-pub use action::{Action, RunCommand, Stage};
+pub use action::{Action, Stage};
 pub use diff::FileDiff;
 pub use draft::Draft;
 pub use edit::{Edit, Want};

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
@@ -34,7 +33,7 @@ struct Work<'a> {
     restores: Vec<&'a Record>,
     edits: Vec<(&'a Verdict, &'a Edit)>,
     /// By stage and summary.
-    actions: BTreeMap<(Stage, String), &'a Arc<dyn Action>>,
+    actions: BTreeMap<(Stage, String), &'a Action>,
 }
 
 impl<'a> Work<'a> {
@@ -44,7 +43,7 @@ impl<'a> Work<'a> {
             match change {
                 Change::Restore(record) => work.restores.push(record),
                 Change::Edit(edit) => work.edits.push((verdict, edit)),
-                Change::Action(action) => drop(work.actions.insert((action.stage(), action.summary()), action)),
+                Change::Action(action) => drop(work.actions.insert((action.stage, action.summary.clone()), action)),
             }
         }
         work
@@ -227,21 +226,21 @@ impl Applier<'_> {
         self.changes.files.extend(draft.diffs(&self.transaction.secrets)?);
         self.changes.notes.extend(draft.notes(&self.transaction.secrets));
         self.commit(&draft, &work)?;
-        for ((_, summary), action) in work.actions {
-            self.perform(summary, &**action, &round.cx.launch.actor)?;
+        for action in work.actions.values() {
+            self.perform(action, &round.cx.launch.actor)?;
         }
         Ok(true)
     }
 
     /// The action is in the journal already, since even one that is cut off may have done part of its work.
-    fn perform(&mut self, summary: String, action: &dyn Action, user: &Actor) -> Result<()> {
-        progress::say(summary.clone());
-        let entry = text::safe(&summary);
-        let Err(error) = user.with(action.rights()).act(|| action.perform()) else {
+    fn perform(&mut self, action: &Action, user: &Actor) -> Result<()> {
+        progress::say(action.summary.clone());
+        let entry = text::safe(&action.summary);
+        let Err(error) = user.with(action.rights).act(&*action.perform) else {
             self.changes.actions.push(entry);
             return Ok(());
         };
-        self.failures.insert(summary, with_hint(error));
+        self.failures.insert(action.summary.clone(), with_hint(error));
         // It counts as a change, since it may have done part of its work.
         self.changes.actions.push(format!("{entry} (failed)"));
         if let Some(entry) = self.transaction.generation.actions.iter_mut().rfind(|known| **known == entry) {
@@ -288,7 +287,7 @@ impl Applier<'_> {
         for Verdict { finding, .. } in &mut round.verdicts {
             let Some(fix) = finding.due_fix() else { continue };
             let failed_action = fix.changes.iter().find_map(|change| match change {
-                Change::Action(action) => self.failures.get(&action.summary()),
+                Change::Action(action) => self.failures.get(&action.summary),
                 _ => None,
             });
             finding.message += &match failed_action.or(self.failures.get(&fix.summary)) {

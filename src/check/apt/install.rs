@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
-    change::{Action, Stage},
+    change::{Fix, Stage},
     check::Context,
     host::{
         Rights,
@@ -145,20 +145,14 @@ impl Install {
         let record = stored::encode(&Unserved { snapshot: self.pinned.snapshot.clone(), versions }, Unserved::FORMAT);
         fs::replace(&Unserved::path(self.cx), &record, Some(0o600))
     }
-}
 
-impl Action for Install {
+    pub fn into_fix(self) -> Fix {
+        Fix::perform(self.summary(), Stage::System, Rights::Caller, move || self.perform())
+    }
+
     fn summary(&self) -> String {
         let names: Vec<_> = self.packages.iter().chain(&self.dependencies).collect();
         format!("install {} with apt", text::some_of(&names, 12))
-    }
-
-    fn stage(&self) -> Stage {
-        Stage::System
-    }
-
-    fn rights(&self) -> Rights {
-        Rights::Caller
     }
 
     fn perform(&self) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::{as_root, database, has, install, questions};
 use crate::{
     Result,
-    change::{Action, Fix, Stage},
+    change::{Fix, Stage},
     check::{Context, Finding, Probe, settings},
     host::{Rights, apt::Busy},
 };
@@ -24,7 +24,8 @@ fn look(cx: &'static Context) -> Result<Finding> {
             .advice("wait for it, as `apply` does; never remove a lock"),
         None if is_unfinished => {
             let needed = !cx.profile.packages.apt.is_empty();
-            let fix = as_root(Fix::perform(Finish(cx)));
+            let summary = "finish the interrupted install, with `dpkg --configure --pending`";
+            let fix = as_root(Fix::perform(summary, Stage::System, Rights::Caller, || finish_install(cx)));
             Finding::fail_if(needed, "Every install would fail: an earlier one was cut off, and left dpkg half done.")
                 .fix(if needed { fix } else { fix.disposable() })
         }
@@ -32,26 +33,10 @@ fn look(cx: &'static Context) -> Result<Finding> {
     })
 }
 
-struct Finish(&'static Context);
-
-impl Action for Finish {
-    fn summary(&self) -> String {
-        "finish the interrupted install, with `dpkg --configure --pending`".into()
+fn finish_install(cx: &Context) -> Result<()> {
+    let mut apt = super::start(cx)?;
+    if let Some(database) = database(cx)? {
+        apt.prefer(&install::Pinned::for_host(cx, &database.installed())?.versions, |_| false)?;
     }
-
-    fn stage(&self) -> Stage {
-        Stage::System
-    }
-
-    fn rights(&self) -> Rights {
-        Rights::Caller
-    }
-
-    fn perform(&self) -> Result<()> {
-        let mut apt = super::start(self.0)?;
-        if let Some(database) = database(self.0)? {
-            apt.prefer(&install::Pinned::for_host(self.0, &database.installed())?.versions, |_| false)?;
-        }
-        apt.finish_interrupted()
-    }
+    apt.finish_interrupted()
 }

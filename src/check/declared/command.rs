@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::{
     Result,
-    change::{Fix, RunCommand},
+    change::{Fix, Stage},
     check::{Context, Finding, Probe},
-    host::Command,
+    host::{Command, Rights},
     profile::CommandCheck,
 };
 
@@ -15,21 +15,18 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.profile.commands.iter().map(probe).collect())
 }
 
-fn run(cx: &Context, command: &CommandCheck) -> Result<Finding> {
-    let (env, folder) = (&cx.launch.env, &cx.launch.workspace);
-    let timeout = |default| command.timeout.map_or(Duration::from_secs(default), |timeout| timeout.0);
+fn run(cx: &'static Context, command: &'static CommandCheck) -> Result<Finding> {
+    let shell = |script, default_seconds| {
+        let timeout = command.timeout.map_or(Duration::from_secs(default_seconds), |timeout| timeout.0);
+        Command::shell(script, &cx.launch.env).folder(&cx.launch.workspace).timeout(timeout)
+    };
     let script = command.check.as_deref().unwrap_or_default();
-    let output = Command::shell(script, env).folder(folder).timeout(timeout(10)).run()?;
+    let output = shell(script, 10).run()?;
     if output.ok() {
         return Ok(Finding::pass("Its check passes."));
     }
     let failure = Finding::fail(format!("`{}` {}.\n{}", script.trim(), output.ending, output.last_words()));
-    Ok(match &command.fix {
-        Some(script) => {
-            let run =
-                RunCommand { script: script.clone(), env: env.clone(), folder: folder.clone(), timeout: timeout(600) };
-            failure.fix(Fix::perform(run))
-        }
-        None => failure,
-    })
+    let Some(script) = &command.fix else { return Ok(failure) };
+    let perform = move || shell(script, 600).spare_daemons().run()?.success().map(drop);
+    Ok(failure.fix(Fix::perform(format!("run `{}`", script.trim()), Stage::Commands, Rights::User, perform)))
 }

@@ -13,7 +13,7 @@ use std::{
 
 use crate::{
     Result, bail,
-    change::{Action, Edit, Fix, Stage, Want},
+    change::{Edit, Fix, Stage, Want},
     check::{Context, Finding, Probe},
     host::{Command, Rights, archive, contents, download, fs},
     profile::{self, Declaration, Mode},
@@ -66,7 +66,15 @@ impl Download {
     }
 
     fn fix(&self) -> Fix {
-        let fix = Fix::perform(self.clone());
+        let (url, path) = (self.url, self.cx.show(&self.path));
+        let summary = if self.unpack.is_some() {
+            format!("unpack {url} as {path}")
+        } else {
+            format!("download {url} for {path}")
+        };
+        let download = self.clone();
+        // The state folder is the caller's. The path itself is touched only through `acting`.
+        let fix = Fix::perform(summary, Stage::Downloads, Rights::Caller, move || download.perform());
         match self.acting(|| Ok(fs::may_write_under(fs::folder_of(&fs::real_path(&self.path)?)))) {
             Ok(true) if self.url.starts_with("file:") => fix,
             Ok(true) => self.cx.online(fix),
@@ -152,30 +160,6 @@ impl Download {
             })
         })
     }
-}
-
-/// Where to keep what a download replaces. The journal has no copy of it, so no earlier one is removed.
-fn free_name_beside(path: &Path) -> Result<PathBuf> {
-    let taken = fs::list(fs::folder_of(path))?;
-    let first = path.with_added_extension("preflight-old");
-    let later = (2..).map(|number| first.with_added_extension(number.to_string()));
-    Ok([first.clone()].into_iter().chain(later).find(|name| !taken.contains(name)).expect("the numbers never end"))
-}
-
-impl Action for Download {
-    fn summary(&self) -> String {
-        let (url, path) = (self.url, self.cx.show(&self.path));
-        if self.unpack.is_some() { format!("unpack {url} as {path}") } else { format!("download {url} for {path}") }
-    }
-
-    fn stage(&self) -> Stage {
-        Stage::Downloads
-    }
-
-    /// The state folder is the caller's. The path itself is touched only by [`Download::acting`].
-    fn rights(&self) -> Rights {
-        Rights::Caller
-    }
 
     fn perform(&self) -> Result<()> {
         let env = self.cx.fetching_env();
@@ -193,4 +177,12 @@ impl Action for Download {
             })
         })
     }
+}
+
+/// Where to keep what a download replaces. The journal has no copy of it, so no earlier one is removed.
+fn free_name_beside(path: &Path) -> Result<PathBuf> {
+    let taken = fs::list(fs::folder_of(path))?;
+    let first = path.with_added_extension("preflight-old");
+    let later = (2..).map(|number| first.with_added_extension(number.to_string()));
+    Ok([first.clone()].into_iter().chain(later).find(|name| !taken.contains(name)).expect("the numbers never end"))
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use git2::{ErrorCode, Oid, Repository, RepositoryState};
 
 use crate::{
-    Error, Result,
-    change::{Action, Fix, Stage},
+    Result, bail,
+    change::{Fix, Stage},
     check::{Context, Finding, Probe},
     error::Doing,
     host::{
@@ -52,9 +52,13 @@ struct Position {
 impl Wanted {
     fn look(&self) -> Result<Finding> {
         let path = &self.path;
+        let (url, shown) = (self.repo.url(), self.cx.show(path));
         if !fs::exists(&path.join(".git"))? {
+            let summary = format!("clone {url} into {shown}");
             return Ok(match fs::metadata(path)?.is_none_or(|found| found.is_dir()) && clone::is_vacant(path)? {
-                true => Finding::fail("It has not been cloned.").fix(self.cx.online(self.fix(Step::Clone))),
+                true => {
+                    Finding::fail("It has not been cloned.").fix(self.cx.online(self.fix(summary, Self::clone_anew)))
+                }
                 false => Finding::fail("Something that is not a clone is there.").advice("move it out of the way"),
             });
         }
@@ -63,11 +67,13 @@ impl Wanted {
             (repository.config().and_then(|config| config.get_string("remote.origin.url")), self.position(&repository))
         });
         let plain = |url: &str| url.trim_end_matches('/').trim_end_matches(".git").to_owned();
-        if !origin.as_ref().is_ok_and(|origin| plain(origin) == plain(self.repo.url())) {
+        if !origin.as_ref().is_ok_and(|origin| plain(origin) == plain(url)) {
             let finding = Finding::fail(format!("Its origin is {}.", origin.as_deref().unwrap_or("not set")));
             return Ok(match origin {
-                Ok(_) => finding.fix(self.fix(Step::SetOrigin).disposable()),
-                Err(_) => finding.advice(format!("git remote add origin {}", crate::text::shell_word(self.repo.url()))),
+                Ok(_) => {
+                    finding.fix(self.fix(format!("make {url} the origin of {shown}"), Self::set_origin).disposable())
+                }
+                Err(_) => finding.advice(format!("git remote add origin {}", crate::text::shell_word(url))),
             });
         }
         self.judge(&repository, &position)
@@ -106,9 +112,8 @@ impl Wanted {
             None => format!("the profile wants {revision}"),
         };
         let Some(work) = self.local_work(repository)? else {
-            return Ok(
-                Finding::fail(format!("It is at {at}, and {wanted}.")).fix(self.cx.online(self.fix(Step::Update)))
-            );
+            let fix = self.fix(format!("check out {revision} in {}", self.cx.show(&self.path)), Self::update);
+            return Ok(Finding::fail(format!("It is at {at}, and {wanted}.")).fix(self.cx.online(fix)));
         };
         // Work on top of the right commit, or on the right branch, is what a run leaves.
         let branch = watch::on("a read", &self.path, || Some(repository.head().ok()?.name_bytes().to_vec()));
@@ -138,8 +143,23 @@ impl Wanted {
         Ok(changed.then_some("changes that are not committed"))
     }
 
-    fn fix(&self, step: Step) -> Fix {
-        Fix::perform(Move(self.clone(), step))
+    /// Root only makes the folder. git has the run's environment, and so runs as its user.
+    fn fix(&self, summary: String, step: fn(&Self, &Git) -> Result<()>) -> Fix {
+        let wanted = self.clone();
+        Fix::perform(summary, Stage::Clones, Rights::Caller, move || {
+            if !wanted.cx.launch.user_exists {
+                bail!("its user does not exist");
+            }
+            step(&wanted, &Git::new(&wanted.cx.launch.env))
+        })
+    }
+
+    fn update(&self, git: &Git) -> Result<()> {
+        self.cx.launch.actor.act(|| git.update(&self.path, self.repo.rev.as_deref(), self.pin))
+    }
+
+    fn set_origin(&self, git: &Git) -> Result<()> {
+        self.cx.launch.actor.act(|| git.set_origin(&self.path, self.repo.url()))
     }
 
     /// The clone is the run's user's, even in a folder where only root may put it.
@@ -160,45 +180,5 @@ impl Wanted {
             let _ = maker.act(|| made.iter().rev().try_for_each(|folder| fs::remove_folder(folder)));
         }
         cloned
-    }
-}
-
-enum Step {
-    Clone,
-    Update,
-    SetOrigin,
-}
-
-struct Move(Wanted, Step);
-
-impl Action for Move {
-    fn summary(&self) -> String {
-        let Self(wanted, step) = self;
-        let (url, path) = (wanted.repo.url(), wanted.cx.show(&wanted.path));
-        match step {
-            Step::Clone => format!("clone {url} into {path}"),
-            Step::Update => format!("check out {} in {path}", wanted.revision().unwrap_or_default()),
-            Step::SetOrigin => format!("make {url} the origin of {path}"),
-        }
-    }
-
-    fn stage(&self) -> Stage {
-        Stage::Clones
-    }
-
-    /// Root only makes the folder. git has the run's environment, and so runs as its user.
-    fn rights(&self) -> Rights {
-        Rights::Caller
-    }
-
-    fn perform(&self) -> Result<()> {
-        let Self(wanted @ Wanted { cx, path, repo, pin }, step) = self;
-        let git = Git::new(&cx.launch.env);
-        match step {
-            _ if !cx.launch.user_exists => Err(Error::new("its user does not exist")),
-            Step::Clone => wanted.clone_anew(&git),
-            Step::Update => cx.launch.actor.act(|| git.update(path, repo.rev.as_deref(), *pin)),
-            Step::SetOrigin => cx.launch.actor.act(|| git.set_origin(path, repo.url())),
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::{os::unix::fs::MetadataExt, time::Duration};
 
 use crate::{
     Result,
-    change::{Action, Fix, Stage},
+    change::{Fix, Stage},
     check::{Context, Finding, Probe, apt},
     host::{Command, Rights, User, apt::Busy, fs},
     text::shell_word,
@@ -16,12 +16,13 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn look(cx: &'static Context) -> Result<Finding> {
     let User { name, uid, home, .. } = &cx.launch.user;
-    let create = || apt::as_root(Fix::perform(Create(cx)));
+    let summary = format!("create the {} {name}", if cx.launch.user_exists { "home of" } else { "user" });
+    let fix = apt::as_root(Fix::perform(summary, Stage::System, Rights::Caller, || create(cx)));
     if !cx.launch.user_exists {
-        return Ok(Finding::fail("There is no such user, so only the machine itself was checked.").fix(create()));
+        return Ok(Finding::fail("There is no such user, so only the machine itself was checked.").fix(fix));
     }
     Ok(match fs::metadata(home)? {
-        None => Finding::fail(format!("Its home, {}, does not exist.", home.display())).fix(create()),
+        None => Finding::fail(format!("Its home, {}, does not exist.", home.display())).fix(fix),
         Some(found) if found.uid() != *uid && !cx.launch.actor.act(|| Ok(fs::may_write_under(home)))? => {
             Finding::fail(format!("It cannot write in its home, which belongs to user {}.", found.uid()))
                 .advice(format!("chown -R {name}: {}", shell_word(&home.to_string_lossy())))
@@ -30,36 +31,20 @@ fn look(cx: &'static Context) -> Result<Finding> {
     })
 }
 
-struct Create(&'static Context);
-
-impl Action for Create {
-    fn summary(&self) -> String {
-        let launch = self.0.launch;
-        format!("create the {} {}", if launch.user_exists { "home of" } else { "user" }, launch.user.name)
-    }
-
-    fn stage(&self) -> Stage {
-        Stage::System
-    }
-
-    fn rights(&self) -> Rights {
-        Rights::Caller
-    }
-
-    fn perform(&self) -> Result<()> {
-        // cloud-init may be about to make this very user.
-        Busy::outwait(apt::patience(self.0.profile)?, Busy::booting)?;
-        let (future, env) = (&self.0.launch.user, self.0.own_env.with_system_path());
-        if let Some(user) = User::named(&future.name) {
-            fs::create_open_folder(fs::folder_of(&user.home))?;
-            if fs::create_folder(&user.home, 0o700)? {
-                fs::give_folder(&user.home, user.uid, user.gid)?;
-            }
-            return Ok(());
+fn create(cx: &Context) -> Result<()> {
+    // cloud-init may be about to make this very user.
+    Busy::outwait(apt::patience(cx.profile)?, Busy::booting)?;
+    let future = &cx.launch.user;
+    if let Some(user) = User::named(&future.name) {
+        fs::create_open_folder(fs::folder_of(&user.home))?;
+        if fs::create_folder(&user.home, 0o700)? {
+            fs::give_folder(&user.home, user.uid, user.gid)?;
         }
-        // It fails where a group has that name. Joining it instead could grant sudo, as `admin` does.
-        let useradd = Command::new("useradd", &env).args(["--create-home", "--user-group", "--home-dir"]);
-        let useradd = useradd.arg(&future.home).arg("--shell").arg(&future.shell).args(["--", &future.name]);
-        useradd.timeout(Duration::from_secs(120)).run()?.success().map(drop)
+        return Ok(());
     }
+    let env = cx.own_env.with_system_path();
+    // It fails where a group has that name. Joining it instead could grant sudo, as `admin` does.
+    let useradd = Command::new("useradd", &env).args(["--create-home", "--user-group", "--home-dir"]);
+    let useradd = useradd.arg(&future.home).arg("--shell").arg(&future.shell).args(["--", &future.name]);
+    useradd.timeout(Duration::from_secs(120)).run()?.success().map(drop)
 }

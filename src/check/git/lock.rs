@@ -9,10 +9,10 @@ use std::{
 use super::{of_repository, repository::Repository};
 use crate::{
     Result, bail,
-    change::{Action, Fix, Stage},
+    change::{Fix, Stage},
     check::{Context, Finding, Probe, settings},
     error::Doing,
-    host::{fs, process::Process, watch},
+    host::{Rights, fs, process::Process, watch},
     text::{self, human},
 };
 
@@ -59,7 +59,7 @@ fn observe(cx: &Context) -> Result<Finding> {
     }
     let since = human(Duration::from_secs(age.as_secs().max(1)));
     let message = format!("git would stop with \"File exists\": {names} has been there for {since}, with no holder.");
-    let fix = Fix::perform(Release { names, repository, locks });
+    let fix = Fix::perform(format!("remove {names}"), Stage::Files, Rights::User, move || remove(repository, &locks));
     // A holder in another container, or on another client of the file system, is out of sight.
     let abandoned = age >= cx.profile.setting(&settings::git_lock::STALE)?.0;
     Ok(Finding::fail(message).fix(if abandoned { fix } else { fix.disposable() }))
@@ -105,25 +105,9 @@ fn is_a_stranger(process: &Process) -> bool {
     current.is_some_and(|current| current.ancestors().all(|process| process.pid as u32 != std::process::id()))
 }
 
-struct Release {
-    names: String,
-    repository: &'static Repository,
-    locks: Vec<Lock>,
-}
-
-impl Action for Release {
-    fn summary(&self) -> String {
-        format!("remove {}", self.names)
+fn remove(repository: &Repository, locks: &[Lock]) -> Result<()> {
+    if let Some(holder) = holder(repository, locks) {
+        bail!("{holder} has begun to use the repository");
     }
-
-    fn stage(&self) -> Stage {
-        Stage::Files
-    }
-
-    fn perform(&self) -> Result<()> {
-        if let Some(holder) = holder(self.repository, &self.locks) {
-            bail!("{holder} has begun to use the repository");
-        }
-        self.locks.iter().filter(|lock| lock.stands()).try_for_each(|lock| fs::remove(&lock.path))
-    }
+    locks.iter().filter(|lock| lock.stands()).try_for_each(|lock| fs::remove(&lock.path))
 }

@@ -8,9 +8,9 @@ use std::{
 use crate::{
     Result,
     agent::Transport,
-    change::{Action, Fix, Stage},
+    change::{Fix, Stage},
     check::{Context, Finding, Probe, Status, settings},
-    host::fs,
+    host::{Rights, fs},
     kitsoki::{Config, StateFile},
     text,
 };
@@ -72,24 +72,6 @@ fn judge(cx: &Context, file: StateFile) -> Result<Finding> {
     if !file.is_kitsokis(&bytes) {
         return Ok(finding.advice("correct state_path in Kitsoki's configuration, or remove the file"));
     }
-    Ok(finding.fix(Fix::perform(Repair { shown: cx.show(&file.path), file })))
-}
-
-struct Repair {
-    file: StateFile,
-    shown: String,
-}
-
-impl Action for Repair {
-    fn summary(&self) -> String {
-        format!("repair {}, keeping its sound entries", self.shown)
-    }
-
-    fn stage(&self) -> Stage {
-        Stage::Files
-    }
-
-    fn perform(&self) -> Result<()> {
-        self.file.repair()
-    }
+    let summary = format!("repair {}, keeping its sound entries", cx.show(&file.path));
+    Ok(finding.fix(Fix::perform(summary, Stage::Files, Rights::User, move || file.repair())))
 }

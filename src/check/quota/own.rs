@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use crate::{
     Result,
-    change::{Action, Fix, Stage},
+    change::{Fix, Stage},
     check::{CheckId, Context, Finding, Probe, Status},
-    quota::{Flaw, Health, Quota},
+    host::Rights,
+    quota::{Flaw, Health},
     text::human,
 };
 
@@ -38,10 +39,13 @@ fn examine(cx: &Context, name: &str) -> Result<Finding> {
                 .advice("upgrade preflight")
         }
         Health::Flawed(Flaw::OtherBoot) => Finding::pass("It starts afresh, as after every boot."),
-        Health::Flawed(flaw) => {
-            Finding::warn(format!("Recent usage will be forgotten: the state {}.", flaw.describe()))
-                .fix(Fix::perform(Rebuild(quota)))
-        }
+        Health::Flawed(flaw) => Finding::warn(format!(
+            "Recent usage will be forgotten: the state {}.",
+            flaw.describe()
+        ))
+        .fix(Fix::perform(format!("set the state of {quota} aside"), Stage::Files, Rights::User, move || {
+            Ok(quota.mend()?)
+        })),
         Health::Sound { hold } if hold > quota.settings().max_wait() => {
             Finding::warn(format!("Calls would give up waiting: a 429 holds them back for {} more.", human(hold)))
                 .advice(format!("wait, or if the provider has relented, preflight quota reset {name}"))
@@ -65,20 +69,4 @@ fn judge_wait(name: &str, max_wait: Duration, timer: &str, limit: Duration) -> F
     }
     Finding::warn(format!("A wait for the quota could be cut off, and read as a stall: {facts}."))
         .advice(format!("set max_wait below {} in [quota.{name}], or raise that timeout", human(limit)))
-}
-
-struct Rebuild(Quota);
-
-impl Action for Rebuild {
-    fn summary(&self) -> String {
-        format!("set the state of {} aside", self.0)
-    }
-
-    fn stage(&self) -> Stage {
-        Stage::Files
-    }
-
-    fn perform(&self) -> Result<()> {
-        Ok(self.0.mend()?)
-    }
 }

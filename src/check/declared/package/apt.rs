@@ -49,7 +49,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let install = |with_dependencies: bool| {
         let packages = missing.iter().copied().cloned().chain(mendable(&drifts)).collect();
         let dependencies = if with_dependencies { mendable(&dependencies) } else { BTreeSet::new() };
-        permitted(cx, Fix::perform(Install { cx, pinned: pinned.clone(), packages, dependencies }))
+        permitted(cx, Install { cx, pinned: pinned.clone(), packages, dependencies }.into_fix())
     };
     let fix = std::cell::LazyCell::new(|| install(exact));
 

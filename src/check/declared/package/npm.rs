@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, path::Path};
 
 use crate::{
-    Error, Result,
-    change::{Action, Fix, Stage},
+    Error, Result, bail,
+    change::{Fix, Stage},
     check::{Cache, Context, Finding, Probe, Status, apt::as_root, declared::unless_altered},
     error::Doing,
     host::{Rights, fs, npm::Npm},
@@ -43,7 +43,11 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
         findings.insert(name.as_str(), finding);
     }
     if !packages.is_empty() {
-        let install = Fix::perform(Install { cx, packages });
+        let named =
+            |wanted: &Wanted| format!("{}@{}", wanted.name, wanted.pin.map_or(wanted.range, |pin| &pin.version));
+        let summary = format!("install {} with npm", text::list(packages.iter().map(named)));
+        // `installer` decides whether root's rights are used.
+        let install = Fix::perform(summary, Stage::Tools, Rights::Caller, move || install(cx, &packages));
         let fix = match npm.map(|npm| installer(cx, npm)) {
             Some(Err(error)) => Fix::advice(format!("{}; {error}", install.summary)),
             Some(Ok(_)) if cx.launch.user_exists => cx.online(install),
@@ -109,26 +113,31 @@ fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
     }
 }
 
-struct Install {
-    cx: &'static Context,
-    packages: Vec<Wanted>,
+fn install(cx: &Context, packages: &[Wanted]) -> Result<()> {
+    let launch = cx.launch;
+    let npm = match launch.actor.act(|| Npm::find(&launch.env))? {
+        Some(npm) if launch.user_exists => npm,
+        _ => bail!("the run's user has no npm yet"),
+    };
+    match installer(cx, npm)? {
+        Installer::User(npm) => launch.actor.act(|| install_with(&npm, packages, &launch.temp_folder())),
+        Installer::Root(npm) => install_with(&npm, packages, &cx.own_env.temp_folder()),
+    }
 }
 
-impl Install {
-    fn with(&self, npm: &Npm, temp_folder: &Path) -> Result<()> {
-        let scratch =
-            tempfile::Builder::new().prefix("preflight-npm.").tempdir_in(temp_folder).doing(|| "cannot prepare npm")?;
-        let mut sources = BTreeMap::new();
-        for (index, Wanted { name, range, pin }) in self.packages.iter().enumerate() {
-            let source = match pin {
-                Some(pin) => verified(npm, name, pin, &scratch.path().join(index.to_string()))?,
-                None => format!("{name}@{range}"),
-            };
-            sources.insert((*name).to_owned(), source);
-        }
-        let times: Option<Vec<_>> = self.packages.iter().map(|wanted| Some(wanted.pin?.time)).collect();
-        npm.install(&sources, times.and_then(|times| times.into_iter().max()))
+fn install_with(npm: &Npm, packages: &[Wanted], temp_folder: &Path) -> Result<()> {
+    let scratch =
+        tempfile::Builder::new().prefix("preflight-npm.").tempdir_in(temp_folder).doing(|| "cannot prepare npm")?;
+    let mut sources = BTreeMap::new();
+    for (index, Wanted { name, range, pin }) in packages.iter().enumerate() {
+        let source = match pin {
+            Some(pin) => verified(npm, name, pin, &scratch.path().join(index.to_string()))?,
+            None => format!("{name}@{range}"),
+        };
+        sources.insert((*name).to_owned(), source);
     }
+    let times: Option<Vec<_>> = packages.iter().map(|wanted| Some(wanted.pin?.time)).collect();
+    npm.install(&sources, times.and_then(|times| times.into_iter().max()))
 }
 
 /// The path of the very archive that was pinned.
@@ -142,30 +151,4 @@ fn verified(npm: &Npm, name: &str, pin: &NpmPin, folder: &Path) -> Result<String
         .hint("nothing was installed; a published version never changes, so look at the registry"));
     }
     Ok(archive.path.display().to_string())
-}
-
-impl Action for Install {
-    fn summary(&self) -> String {
-        let named =
-            |wanted: &Wanted| format!("{}@{}", wanted.name, wanted.pin.map_or(wanted.range, |pin| &pin.version));
-        format!("install {} with npm", text::list(self.packages.iter().map(named)))
-    }
-
-    fn stage(&self) -> Stage {
-        Stage::Tools
-    }
-
-    /// [`installer`] decides whether root's rights are used.
-    fn rights(&self) -> Rights {
-        Rights::Caller
-    }
-
-    fn perform(&self) -> Result<()> {
-        let launch = self.cx.launch;
-        let npm = launch.actor.act(|| Npm::find(&launch.env))?.filter(|_| launch.user_exists);
-        match installer(self.cx, npm.ok_or_else(|| Error::new("the run's user has no npm yet"))?)? {
-            Installer::User(npm) => launch.actor.act(|| self.with(&npm, &launch.temp_folder())),
-            Installer::Root(npm) => self.with(&npm, &self.cx.own_env.temp_folder()),
-        }
-    }
 }
