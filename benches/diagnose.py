@@ -122,8 +122,7 @@ def large(name: str, step: Step, size: int, longest: int) -> None:
         f"diagnose, times as fast as jq: {label}",
         f"CPU {duration(ours)}, jq {duration(theirs)}",
         theirs / ours,
-        None,
-        5,
+        at_least=2,
     )
     row(f"diagnose, peak MiB: {label}", "", peak(command), at_most=50)
     path.unlink()

@@ -73,8 +73,8 @@ def against(label: str, measure: str, ours: Entrant, peers: list[Entrant], goal:
 
 for scale, size in [(1, "W"), (10, "10 W")]:
     ours, *peers = contest(["preflight", *PEERS], scale)
-    for measure in MEASURES[1:]:
-        against(f"{measure.capitalize()}, {size} ÷ the fastest peer", measure, ours, peers, 0.5)
+    for measure, goal in [("check", 1), ("no-change apply", 0.5)]:
+        against(f"{measure.capitalize()}, {size} ÷ the fastest peer", measure, ours, peers, goal)
     syncing = [peer for peer in peers if peer.recipe.syncs]
     against(f"First apply, {size} ÷ the fastest peer that syncs", "first apply", ours, syncing, 0.5)
     against(f"First apply, {size} ÷ the fastest peer", "first apply", ours, peers, 1)
