@@ -2,7 +2,7 @@
 # What a host's sh runs. It is sent as one line in single quotes, through a login shell that may be fish or csh,
 # so outside comments it holds no single quote, backslash or exclamation mark.
 #
-#   start RELAY-ARGUMENTS COPY...   runs the first intact copy of preflight, or says that there is none
+#   start BRIDGE-ARGUMENTS COPY...  runs the first intact copy of preflight, or says that there is none
 #   keep COPY                       stores standard input as that copy
 #
 # A COPY is "SHA256:CKSUM", where CKSUM is what `cksum` prints for it.
@@ -22,9 +22,9 @@ finish() {
 start() {
   for copy in "$@"; do
     file=$place/bin/${copy%:*}
-    # shellcheck disable=SC2086 # The relay's arguments are plain words.
+    # shellcheck disable=SC2086 # The bridge's arguments are plain words.
     [ -O "$place" ] && [ -O "$file" ] && [ -x "$file" ] && [ "$(cksum <"$file")" = "${copy#*:}" ] &&
-      PATH=$given_path exec "$file" relay $what
+      PATH=$given_path exec "$file" bridge $what
   done
 }
 

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Instant};
 use super::{Options, hosts, print};
 use crate::{
     Result,
-    converge::{self, Converge},
+    converge::Converge,
     engine::Nothing,
     fleet::{HostResult, LOCAL},
     report::{Effect, Format, Report},
@@ -23,17 +23,12 @@ pub struct Args {
     /// For each profile
     #[arg(long, value_name = "DURATION", default_value = "1h")]
     timeout: Period,
-    /// Be the part that runs inside the copy
-    #[arg(long, hide = true)]
-    inside: bool,
 }
 
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
-        if self.inside {
-            return converge::serve().map(|()| ExitCode::SUCCESS);
-        }
-        let (started, task) = (Instant::now(), Converge { image: self.image, timeout: self.timeout });
+        let started = Instant::now();
+        let task = Converge { image: self.image, timeout: self.timeout };
         let mut results = Vec::new();
         if self.profiles.is_empty() {
             results = hosts::perform(&task, Effect::Converged, options)?.hosts;
@@ -41,11 +36,11 @@ impl Args {
         for profile in self.profiles {
             let options = Options { profile: Some(profile.clone()), ..options.clone() };
             // One profile that cannot be tried does not stop the others.
-            let failed = |error| vec![HostResult::<Nothing> { host: LOCAL.into(), answer: Err(error) }];
+            let failed = |error| vec![HostResult::<Nothing> { host: LOCAL.into(), response: Err(error) }];
             let hosts = hosts::perform(&task, Effect::Converged, &options).map_or_else(failed, |report| report.hosts);
-            let name = |HostResult { host, answer }: &HostResult<Nothing>| match host.as_str() {
+            let name = |HostResult { host, response }: &HostResult<Nothing>| match host.as_str() {
                 // Its heading names the profile already.
-                _ if answer.is_ok() && options.format == Format::Text => host.clone(),
+                _ if response.is_ok() && options.format == Format::Text => host.clone(),
                 LOCAL => profile.clone(),
                 _ => format!("{profile} on {host}"),
             };

@@ -17,7 +17,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     }
     for host in &report.hosts {
         let heading = if report.hosts.len() > 1 { format!("{}\n", printable(&host.host)) } else { String::new() };
-        match &host.answer {
+        match &host.response {
             Ok(answer) if answer.is_ready() => print(&(heading + &table(&answer.detail, options.verbose)))?,
             Ok(answer) => print(&(heading + &report::text::findings(&answer.findings)))?,
             Err(error) => complain(&error.clone().at(&host.host)),

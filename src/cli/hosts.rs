@@ -6,7 +6,7 @@ use super::{Options, print};
 use crate::{
     Result,
     engine::Task,
-    fleet::{self, Access, Host, HostResult},
+    fleet::{self, Host, HostResult, SshOptions},
     report::{Effect, Report},
     text::{Period, shell_word},
 };
@@ -40,9 +40,13 @@ pub struct Flags {
     host_timeout: Period,
 }
 
-/// A worker speaks once a second.
+/// A worker sends a heartbeat once a second, so a shorter timeout would give up on healthy hosts.
 fn patience(text: &str) -> Result<Period, String> {
-    Some(text.parse::<Period>()?).filter(|period| period.0.as_secs() >= 2).ok_or("it must be at least 2s".into())
+    let timeout: Period = text.parse()?;
+    if timeout.0.as_secs() < 2 {
+        return Err("it must be at least 2s".into());
+    }
+    Ok(timeout)
 }
 
 impl Flags {
@@ -50,18 +54,18 @@ impl Flags {
         !self.destinations.is_empty() || self.hosts_file.is_some()
     }
 
-    /// Those that another command needs to reach the same hosts, each after a space.
+    /// The flags that another command needs to reach the same hosts, each after a space.
     pub fn as_typed(&self) -> String {
         let named = self.destinations.iter().map(|destination| format!(" -H {}", shell_word(destination)));
         let files = (self.hosts_file.iter().map(|path| ("--hosts", path)))
             .chain(self.ssh_config.iter().map(|path| ("--ssh-config", path)))
             .chain(self.binaries.iter().map(|path| ("--binary", path)))
             .map(|(flag, path)| format!(" {flag} {}", shell_word(&path.to_string_lossy())));
-        named.chain(files).chain(self.sudo.then(|| " --sudo".into())).collect()
+        named.chain(files).collect::<String>() + if self.sudo { " --sudo" } else { "" }
     }
 
-    fn access(&self) -> Access {
-        Access {
+    fn ssh_options(&self) -> SshOptions {
+        SshOptions {
             ssh_config: self.ssh_config.clone(),
             accept_new_hosts: self.accept_new_hosts,
             sudo: self.sudo,
@@ -74,14 +78,21 @@ impl Flags {
 
 /// An error of this machine's worker is the command's own. A remote host's goes in the report.
 pub fn perform<T: Task>(task: &T, effect: Effect, options: &Options) -> Result<Report<T::Detail>> {
-    let (started, request, flags) = (Instant::now(), options.request()?, &options.hosts);
+    let started = Instant::now();
+    let request = options.request()?;
+    let flags = &options.hosts;
     let hosts = if flags.are_named() {
-        fleet::remote(Host::list(&flags.destinations, flags.hosts_file.as_deref())?, flags.access(), request, task)?
+        fleet::remote(
+            Host::list(&flags.destinations, flags.hosts_file.as_deref())?,
+            flags.ssh_options(),
+            request,
+            task,
+        )?
     } else if flags.sudo {
         return Err(crate::Error::new("--sudo is for the hosts that -H or --hosts names")
             .hint("on this machine, run `sudo preflight`"));
     } else {
-        vec![HostResult { host: fleet::LOCAL.into(), answer: Ok(fleet::local(&request, task)?) }]
+        vec![HostResult { host: fleet::LOCAL.into(), response: Ok(fleet::local(&request, task)?) }]
     };
     Ok(Report {
         hosts,

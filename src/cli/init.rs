@@ -22,7 +22,7 @@ impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
         let report = hosts::perform(&Init, Effect::Checked, options)?;
         let text = match &report.hosts[..] {
-            [host] if report.status() == 0 => &host.answer.as_ref().map_err(Clone::clone)?.detail.text,
+            [host] if report.status() == 0 => &host.response.as_ref().map_err(Clone::clone)?.detail.text,
             [_] => return print(&report.render(options.format)).map(|()| report.status().into()),
             _ => crate::bail!("`init` describes one host"),
         };
@@ -32,7 +32,7 @@ impl Args {
         let started = Instant::now();
         let saved = fleet::local(&options.request()?, &SaveProfile { file: self.file.clone(), text: text.clone() })?;
         if !saved.is_ready() {
-            let hosts = vec![HostResult { host: fleet::LOCAL.into(), answer: Ok(saved) }];
+            let hosts = vec![HostResult { host: fleet::LOCAL.into(), response: Ok(saved) }];
             let Report { effect, apply_command, verbose, .. } = report;
             let report = Report { hosts, effect, took: started.elapsed(), apply_command, verbose };
             return print(&report.render(options.format)).map(|()| report.status().into());

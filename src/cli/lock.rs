@@ -42,7 +42,7 @@ impl Args {
         if report.status() != 0 {
             return print(&report.render(options.format)).map(|()| report.status().into());
         }
-        let mut answers: Vec<_> = report.hosts.into_iter().filter_map(|host| host.answer.ok()).collect();
+        let mut answers: Vec<_> = report.hosts.into_iter().filter_map(|host| host.response.ok()).collect();
         if !here {
             answers.push(fleet::local(&options.request()?, &Pin { kept, apt: false, others: true })?);
         }
@@ -71,7 +71,7 @@ impl Args {
             .map(|(platform, _)| format!("The pins for {platform} are stale: lock again with such a machine in -H."))
             .chain((pins == Pins::default()).then(|| "It declares no package or repository to pin.".into()))
             .collect();
-        let report = Report { hosts: vec![HostResult { host: fleet::LOCAL.into(), answer: Ok(answer) }], ..report };
+        let report = Report { hosts: vec![HostResult { host: fleet::LOCAL.into(), response: Ok(answer) }], ..report };
         print(&report.render(options.format)).map(|()| ExitCode::SUCCESS)
     }
 

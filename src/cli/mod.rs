@@ -8,6 +8,7 @@ mod explain;
 mod generations;
 mod hosts;
 mod init;
+mod internal;
 mod lock;
 mod options;
 mod panic;
@@ -15,11 +16,11 @@ mod quota;
 mod reference;
 mod rehearse;
 mod run;
-mod worker;
 
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use internal::InternalCommand;
 pub use options::Options;
 
 use crate::{
@@ -88,14 +89,12 @@ pub fn main() -> ExitCode {
     panic::install_hook();
     crate::host::process::restore_child_signal();
     crate::host::keep_off_nss_modules();
-    // A worker is spared the building of the whole command line.
-    let result = match &std::env::args_os().collect::<Vec<_>>()[..] {
-        [_, first, task] if first == "worker" => worker::run(&task.to_string_lossy()),
-        [_, first, words @ ..] if first == "relay" => crate::fleet::relay::run(words).map(|()| ExitCode::SUCCESS),
-        words => {
-            let Cli { command, options } = Cli::parse_from(words);
-            dispatch(command.unwrap_or(Command::Check), &options)
-        }
+    let is_internal = |word: OsString| word.to_str().is_some_and(InternalCommand::has_subcommand);
+    let result = if std::env::args_os().nth(1).is_some_and(is_internal) {
+        InternalCommand::parse().run()
+    } else {
+        let Cli { command, options } = Cli::parse();
+        dispatch(command.unwrap_or(Command::Check), &options)
     };
     result.unwrap_or_else(|error| {
         complain(&error);

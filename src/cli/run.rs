@@ -91,7 +91,7 @@ fn report(answer: Answer, started: Instant, options: &Options) {
     if !ready || options.verbose || warned && std::io::stderr().is_terminal() {
         let stream = if ready || options.format == Format::Text { Stream::Stderr } else { Stream::Stdout };
         let report = Report {
-            hosts: vec![HostResult { host: LOCAL.into(), answer: Ok(answer) }],
+            hosts: vec![HostResult { host: LOCAL.into(), response: Ok(answer) }],
             effect: Effect::Checked,
             took: started.elapsed(),
             apply_command: options.apply_command(),

@@ -1,4 +1,4 @@
-//! What moved on the copy's disk between two moments, by the overlay's account and not by preflight's.
+//! Which paths changed in the sandbox between two snapshots. The overlay is the witness, not preflight's journal.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,46 +7,60 @@ use std::{
 
 use crate::{
     Result,
-    host::enclosure::{self, Stamp},
+    host::sandbox::{self, Stamp},
 };
 
-/// Each path that has been written so far, and whether the machine had it at first.
-pub struct Moment(BTreeMap<PathBuf, (Option<Stamp>, bool)>);
+/// Each path that has been written so far.
+pub struct DiskSnapshot(BTreeMap<PathBuf, PathState>);
+
+#[derive(PartialEq)]
+struct PathState {
+    /// `None` if it has been removed.
+    stamp: Option<Stamp>,
+    existed_at_first: bool,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Move {
+pub enum PathChange {
     Created,
     /// Even with the same bytes.
     Wrote,
     Removed,
 }
 
-pub type Moves = BTreeMap<PathBuf, Move>;
+pub type PathChanges = BTreeMap<PathBuf, PathChange>;
 
-impl Moment {
+impl DiskSnapshot {
     pub fn now() -> Result<Self> {
-        let written = enclosure::written()?.into_iter();
-        Ok(Self(written.map(|(path, it)| (path, (it.stamp, it.original.symlink_metadata().is_ok()))).collect()))
+        let mut paths = BTreeMap::new();
+        for (path, written) in sandbox::written()? {
+            let existed_at_first = written.original.symlink_metadata().is_ok();
+            paths.insert(path, PathState { stamp: written.stamp, existed_at_first });
+        }
+        Ok(Self(paths))
     }
 
-    pub fn since(&self, earlier: &Self) -> Moves {
-        let moved = |path: &PathBuf| {
+    pub fn since(&self, earlier: &Self) -> PathChanges {
+        let change_of = |path: &PathBuf| {
             let (then, now) = (earlier.0.get(path), self.0.get(path));
-            let (_, at_first) = then.or(now).filter(|_| then != now)?;
-            let exists = |state: Option<&(Option<Stamp>, bool)>| state.map_or(*at_first, |(stamp, _)| stamp.is_some());
+            if then == now {
+                return None;
+            }
+            let at_first = then.or(now)?.existed_at_first;
+            let exists = |state: Option<&PathState>| state.map_or(at_first, |state| state.stamp.is_some());
             let how = match (exists(then), exists(now)) {
                 (false, false) => return None,
-                (false, true) => Move::Created,
-                (true, true) => Move::Wrote,
-                (true, false) => Move::Removed,
+                (false, true) => PathChange::Created,
+                (true, true) => PathChange::Wrote,
+                (true, false) => PathChange::Removed,
             };
             Some((path.clone(), how))
         };
-        earlier.0.keys().chain(self.0.keys()).filter_map(moved).collect()
+        earlier.0.keys().chain(self.0.keys()).filter_map(change_of).collect()
     }
 }
 
-/// What checking alone does: a server's log, a type checker's cache.
+/// The changes that merely checking makes, such as to a server's log or a type checker's cache.
 pub struct Noise {
     paths: BTreeSet<PathBuf>,
     /// The folders in which it makes entries, whose names may differ each time.
@@ -54,36 +68,37 @@ pub struct Noise {
 }
 
 impl Noise {
-    pub fn of(check: &Moves) -> Self {
-        let made = check.iter().filter(|(_, how)| **how == Move::Created);
+    pub fn of(check: &PathChanges) -> Self {
+        let made = check.iter().filter(|(_, how)| **how == PathChange::Created);
         let folders = made.filter_map(|(path, _)| Some(outermost(check, path).parent()?.to_owned()));
         Self { paths: check.keys().cloned().collect(), folders: folders.collect() }
     }
 
-    pub fn leave_out(&self, moves: &Moves) -> Moves {
-        let is_noise = |path: &Path, how: Move| {
-            let is_among_its_own = outermost(moves, path).parent().is_some_and(|folder| self.folders.contains(folder));
-            self.paths.contains(path) || how != Move::Wrote && is_among_its_own
+    pub fn leave_out(&self, changes: &PathChanges) -> PathChanges {
+        let is_noise = |path: &Path, how: PathChange| {
+            let is_in_noisy_dir = outermost(changes, path).parent().is_some_and(|folder| self.folders.contains(folder));
+            self.paths.contains(path) || how != PathChange::Wrote && is_in_noisy_dir
         };
-        moves.iter().filter(|(path, how)| !is_noise(path, **how)).map(|(path, how)| (path.clone(), *how)).collect()
+        changes.iter().filter(|(path, how)| !is_noise(path, **how)).map(|(path, how)| (path.clone(), *how)).collect()
     }
 }
 
-/// The folder that came or went with `path` in it, or else `path`.
-fn outermost<'a>(moves: &Moves, path: &'a Path) -> &'a Path {
-    path.ancestors().take_while(|folder| moves.get(*folder) == moves.get(path)).last().unwrap_or(path)
+/// Returns the topmost folder that was created or removed along with `path`, or else `path`.
+fn outermost<'a>(changes: &PathChanges, path: &'a Path) -> &'a Path {
+    path.ancestors().take_while(|folder| changes.get(*folder) == changes.get(path)).last().unwrap_or(path)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Move::*, *};
+    use super::{PathChange::*, *};
 
     #[test]
     fn noise_is_the_same_paths_and_new_names_in_the_same_folders() {
-        let moves = |all: &[(&str, Move)]| all.iter().map(|(path, how)| (path.into(), *how)).collect::<Moves>();
-        let noise = Noise::of(&moves(&[("/h/log", Wrote), ("/t/run1", Created), ("/t/run1/out", Created)]));
+        let changes =
+            |all: &[(&str, PathChange)]| all.iter().map(|(path, how)| (path.into(), *how)).collect::<PathChanges>();
+        let noise = Noise::of(&changes(&[("/h/log", Wrote), ("/t/run1", Created), ("/t/run1/out", Created)]));
         let real = [("/h/new", Created), ("/t/old", Wrote), ("/t/deep/new", Created)];
         let more = [("/h/log", Wrote), ("/t/run2", Created), ("/t/run2/out", Created), ("/t/run1", Removed)];
-        assert_eq!(noise.leave_out(&moves(&[&real[..], &more].concat())), moves(&real));
+        assert_eq!(noise.leave_out(&changes(&[&real[..], &more].concat())), changes(&real));
     }
 }

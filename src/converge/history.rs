@@ -15,7 +15,7 @@ use crate::{
 pub struct History {
     /// By real path, the oldest first.
     pub records: BTreeMap<PathBuf, Vec<Record>>,
-    /// Those of the last apply that had any.
+    /// The actions of the last apply that had any.
     pub actions: Vec<String>,
 }
 
@@ -42,14 +42,15 @@ impl History {
             || records.last().is_some_and(|last| Some(&last.after) != now().as_ref())
     }
 
-    /// Whether a rollback promises to put the path back exactly. Ask before it.
+    /// Whether a rollback promises to put the path back exactly. It must be asked before the rollback.
     pub fn can_undo(&self, path: &Path) -> bool {
         let Some(first) = self.records.get(path).and_then(|records| records.first()) else { return false };
         let was_absent = |record: &Record| record.before == Node::Absent.fingerprint();
-        let goes = |entry: &PathBuf| self.can_undo(entry) && was_absent(&self.records[entry][0]);
-        let keeps_something = || path.is_dir() && !fs::list(path).is_ok_and(|entries| entries.iter().all(goes));
+        let is_removed = |entry: &PathBuf| self.can_undo(entry) && was_absent(&self.records[entry][0]);
+        let keeps_something = || path.is_dir() && !fs::list(path).is_ok_and(|entries| entries.iter().all(is_removed));
         // A secret's earlier value is never kept, and a folder that holds anything is never removed.
-        !(self.was_overwritten(path) || if was_absent(first) { keeps_something() } else { first.secret })
+        let cannot_restore = if was_absent(first) { keeps_something() } else { first.secret };
+        !cannot_restore && !self.was_overwritten(path)
     }
 
     pub fn is_as_found(&self, path: &Path) -> bool {

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
-    disk::{Moment, Move, Moves, Noise},
+    disk::{DiskSnapshot, Noise, PathChange, PathChanges},
     history::History,
 };
 use crate::{
@@ -11,16 +13,29 @@ use crate::{
     catalogue::Grade,
     change::journal::Journal,
     check::{CheckId, Finding, Status},
-    engine::{Answer, Apply, Changes, Inspect, Request, Rollback},
+    engine::{Answer, Apply, Changes, Inspect, Nothing, Request, Rollback, Task},
     fleet,
-    host::{Env, User},
+    host::{Env, User, progress},
     text::{self, count},
 };
 
 /// A fix that unpacks a tree in every apply would otherwise bury the rest of the report.
-const MOST_PATHS: usize = 200;
+const MAX_PATHS: usize = 200;
 
-pub fn run(request: &Request, begin: impl Fn(&str)) -> Result<Answer> {
+/// The part of `converge` that runs in the sandbox.
+#[derive(Serialize, Deserialize)]
+pub struct Trial;
+
+impl Task for Trial {
+    const NAME: &'static str = "trial";
+    type Detail = Nothing;
+
+    fn perform(self, request: Request) -> Result<Answer> {
+        run(&request)
+    }
+}
+
+fn run(request: &Request) -> Result<Answer> {
     let env = Env::current();
     let state = crate::host::fs::real_path(&env.state_folder(&User::current(&env).home))?;
     let journal = Journal::under(&state);
@@ -28,24 +43,25 @@ pub fn run(request: &Request, begin: impl Fn(&str)) -> Result<Answer> {
     journal.begin(std::time::Duration::ZERO)?.abandon()?;
     let as_found = journal.newest()?;
 
-    begin("applying");
+    progress::say("applying");
     let first = fleet::local(request, &Apply)?;
-    let applied = Moment::now()?;
-    begin("checking");
+    let applied = DiskSnapshot::now()?;
+    progress::say("checking");
     let check = fleet::local(request, &Inspect)?;
-    let checked = Moment::now()?;
-    begin("applying again");
+    let checked = DiskSnapshot::now()?;
+    progress::say("applying again");
     fleet::local(request, &Apply)?;
-    let settled = Moment::now()?;
+    let settled = DiskSnapshot::now()?;
 
-    let (noise, history) = (Noise::of(&checked.since(&applied)), History::after(as_found, &journal)?);
+    let noise = Noise::of(&checked.since(&applied));
+    let history = History::after(as_found, &journal)?;
     let mut findings = unmet(&first, &check);
     findings.extend(second_apply(noise.leave_out(&settled.since(&checked)), &state, &history));
     let undoable: Vec<_> = history.records.keys().filter(|path| history.can_undo(path)).collect();
 
-    begin("rolling back");
+    progress::say("rolling back");
     let rollback = fleet::local(request, &Rollback { to: Some(as_found) })?;
-    let mut strays = noise.leave_out(&Moment::now()?.since(&settled));
+    let mut strays = noise.leave_out(&DiskSnapshot::now()?.since(&settled));
     strays.retain(|path, _| !path.starts_with(&state) && !history.records.contains_key(path));
     findings.extend(after_rollback(&undoable, &strays, &history));
 
@@ -80,27 +96,28 @@ fn unmet(first: &Answer, check: &Answer) -> Vec<Finding> {
     findings
 }
 
-fn second_apply(mut moves: Moves, state: &Path, history: &History) -> Vec<Finding> {
+fn second_apply(mut changed: PathChanges, state: &Path, history: &History) -> Vec<Finding> {
     let ran = match &history.actions[..] {
         [] => String::new(),
         actions => format!("\nThe last fixes besides edits: {}.", text::some_of(actions, 5)),
     };
-    if moves.is_empty() {
+    if changed.is_empty() {
         return vec![Finding::pass("A second apply wrote nothing.").of(CheckId::CONVERGE_AGAIN, "all")];
     }
-    moves.retain(|path, _| !path.starts_with(state));
-    if moves.is_empty() {
+    changed.retain(|path, _| !path.starts_with(state));
+    if changed.is_empty() {
         let message = format!("A second apply made a generation, though no other path moved.{ran}");
         return vec![Finding::fail(message).of(CheckId::CONVERGE_AGAIN, state.display())];
     }
-    each_path(CheckId::CONVERGE_AGAIN, &moves, |path, how| match history.was_overwritten(path) {
+    each_path(CheckId::CONVERGE_AGAIN, &changed, |path, how| match history.was_overwritten(path) {
         true => format!("Two fixes fight over it: preflight writes it as declared, and another overwrites it.{ran}"),
         false => format!("A second apply {} it.{ran}", verb(how)),
     })
 }
 
-fn after_rollback(undoable: &[&PathBuf], strays: &Moves, history: &History) -> Vec<Finding> {
-    let left = undoable.iter().filter(|path| !history.is_as_found(path)).map(|path| ((*path).clone(), Move::Wrote));
+fn after_rollback(undoable: &[&PathBuf], strays: &PathChanges, history: &History) -> Vec<Finding> {
+    let left =
+        undoable.iter().filter(|path| !history.is_as_found(path)).map(|path| ((*path).clone(), PathChange::Wrote));
     let mut findings =
         each_path(CheckId::CONVERGE_ROLLBACK, &left.collect(), |_, _| "It is not as it was found.".into());
     findings.extend(each_path(CheckId::CONVERGE_ROLLBACK, strays, |_, how| {
@@ -113,17 +130,17 @@ fn after_rollback(undoable: &[&PathBuf], strays: &Moves, history: &History) -> V
     findings
 }
 
-fn each_path(id: CheckId, moves: &Moves, message: impl Fn(&Path, Move) -> String) -> Vec<Finding> {
+fn each_path(id: CheckId, changed: &PathChanges, message: impl Fn(&Path, PathChange) -> String) -> Vec<Finding> {
     let failure = |path: &Path, message: String| Finding::fail(message).of(id, path.display()).masked();
-    let named = moves.iter().take(MOST_PATHS).map(|(path, how)| failure(path, message(path, *how)));
-    let more = format!("From here on, {} more moved.", moves.len().saturating_sub(MOST_PATHS));
-    named.chain(moves.keys().nth(MOST_PATHS).map(|path| failure(path, more))).collect()
+    let named = changed.iter().take(MAX_PATHS).map(|(path, how)| failure(path, message(path, *how)));
+    let more = format!("From here on, {} more moved.", changed.len().saturating_sub(MAX_PATHS));
+    named.chain(changed.keys().nth(MAX_PATHS).map(|path| failure(path, more))).collect()
 }
 
-fn verb(how: Move) -> &'static str {
+fn verb(how: PathChange) -> &'static str {
     match how {
-        Move::Created => "created",
-        Move::Wrote => "wrote",
-        Move::Removed => "removed",
+        PathChange::Created => "created",
+        PathChange::Wrote => "wrote",
+        PathChange::Removed => "removed",
     }
 }

@@ -22,3 +22,4 @@ pub use pin::Pin;
 pub use round::{Round, Verdict};
 pub use session::Session;
 pub use task::{Answer, Changes, EnvChange, Inspect, Nothing, ProfileName, Request, Supplied, Task};
+pub use task::{Answer as WorkerResponse, Request as WorkerRequest};

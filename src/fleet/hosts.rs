@@ -1,4 +1,4 @@
-//! The hosts that `-H` and `--hosts` name.
+//! The hosts that `-H` and `--hosts` name, and the result for each.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -8,11 +8,14 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Result, bail, host::fs, text};
+use crate::{Error, Result, bail, engine::WorkerResponse, host::fs, text};
 
-const LARGEST_FILE: u64 = 16 << 20;
-/// Every answer is kept for the report.
-const MOST_HOSTS: usize = 10_000;
+/// The name of this machine in a report.
+pub const LOCAL: &str = "local";
+
+const MAX_FILE_SIZE: u64 = 16 << 20;
+/// Every response is kept for the report.
+const MAX_HOSTS: usize = 10_000;
 
 #[derive(Debug, PartialEq)]
 pub struct Host {
@@ -30,9 +33,9 @@ impl Host {
                 hosts.push(Self { destination: destination.clone(), vars: Map::new() });
             }
         }
-        match file.filter(|_| hosts.is_empty()) {
-            Some(file) => bail!("{} names no host", file.display()),
-            None => Ok(hosts),
+        match file {
+            Some(file) if hosts.is_empty() => bail!("{} names no host", file.display()),
+            _ => Ok(hosts),
         }
     }
 
@@ -49,20 +52,40 @@ impl Host {
     }
 }
 
-/// It may be a pipe, as in `--hosts <(list-my-vms)`.
+/// One host's response, or why it gave none.
+pub struct HostResult<D> {
+    /// As the user named it, or [`LOCAL`].
+    pub host: String,
+    pub response: Result<WorkerResponse<D>>,
+}
+
+impl<D> HostResult<D> {
+    /// How many paths and actions were changed, or would be. `None` if the work was cut short, so that nobody knows.
+    pub fn changed(&self) -> Option<usize> {
+        match &self.response {
+            Ok(response) if !response.changes.cut_short => Some(response.changes.count()),
+            Err(error) if !error.cut_short => Some(0),
+            _ => None,
+        }
+    }
+}
+
+/// The file may be a pipe, as in `--hosts <(list-my-vms)`.
 fn read(path: &Path) -> Result<Vec<Host>> {
     let mut bytes = Vec::new();
     fs::attempt("read", "a read", path, || {
-        fs::open(path, fs::OFlags::RDONLY)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)
+        fs::open(path, fs::OFlags::RDONLY)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)
     })?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        bail!("{} is larger than the limit of {} MiB", path.display(), LARGEST_FILE >> 20);
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        bail!("{} is larger than the limit of {} MiB", path.display(), MAX_FILE_SIZE >> 20);
     }
     fs::utf8(&bytes).and_then(parse).map_err(|error| error.at(path.display()))
 }
 
 fn parse(text: &str) -> Result<Vec<Host>> {
-    let (mut hosts, mut places) = (Vec::<Host>::new(), HashMap::new());
+    let mut hosts = Vec::<Host>::new();
+    // For each destination, its index in `hosts` and its line.
+    let mut places = HashMap::new();
     for (line, number) in text::without_bom(text).lines().zip(1..) {
         if line.contains(|c: char| c.is_control() && c != '\t') {
             let error = Error::new(format!("line {number} holds a control character"));
@@ -70,8 +93,8 @@ fn parse(text: &str) -> Result<Vec<Host>> {
         }
         let Some(host) = Host::parse(line).map_err(|error| error.at(format!("line {number}")))? else { continue };
         match places.entry(host.destination.clone()) {
-            Entry::Vacant(_) if hosts.len() == MOST_HOSTS => {
-                let error = Error::new(format!("line {number} is past the limit of {MOST_HOSTS} hosts"));
+            Entry::Vacant(_) if hosts.len() == MAX_HOSTS => {
+                let error = Error::new(format!("line {number} is past the limit of {MAX_HOSTS} hosts"));
                 return Err(error.hint("split the file, or have machines provision themselves: preflight cloud-init"));
             }
             Entry::Vacant(place) => {
@@ -107,7 +130,7 @@ mod tests {
             ("a x='1", "line 1: a quote is not closed"),
             ("a x=1\n\na x=2", "lines 1 and 3 give a different variables"),
             (
-                &(0..=MOST_HOSTS).map(|n| format!("vm{n}\n")).collect::<String>(),
+                &(0..=MAX_HOSTS).map(|n| format!("vm{n}\n")).collect::<String>(),
                 "line 10001 is past the limit of 10000 hosts",
             ),
             ("a\rb\r", "line 1 holds a control character"),

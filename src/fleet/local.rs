@@ -13,43 +13,46 @@ use std::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{
-    conversation::{Unanswered, converse},
-    order::Order,
     progress::Progress,
+    protocol::{ExchangeError, exchange},
+    request::EncodedRequest,
 };
 use crate::{
     Error, Result,
-    engine::{Answer, Request, Task},
+    engine::{Task, WorkerRequest, WorkerResponse},
     error::Doing,
     text,
 };
 
-/// A worker speaks every second even while a disk hangs, unless that disk holds its own executable.
+/// A worker sends a heartbeat every second even while a disk hangs, unless that disk holds its own executable.
 const PATIENCE: Duration = Duration::from_secs(9);
 
-/// Has a worker do the task, and shows its progress on standard error. It starts no thread that outlives it.
-pub fn local<T: Task>(request: &Request, task: &T) -> Result<Answer<T::Detail>> {
+/// Has a worker do the task, and shows its progress on standard error. No thread outlives the call.
+pub fn local<T: Task>(request: &WorkerRequest, task: &T) -> Result<WorkerResponse<T::Detail>> {
     let failed = || "cannot start a worker";
     let (mut worker, socket) = spawn(T::NAME).doing(failed)?;
     socket.set_nonblocking(true).doing(failed)?;
-    let order = Order::new(request, task)?;
+    let request = EncodedRequest::new(request, task)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing(failed)?;
     runtime.block_on(async {
         let mut socket = tokio::net::UnixStream::from_std(socket).doing(failed)?;
         let (output, mut input) = socket.split();
-        let (mut output, mut progress) = (BufReader::new(output), Progress::default());
-        let answer = converse((&mut input, &mut output), &order, PATIENCE, |activity| progress.show(activity)).await;
+        let mut output = BufReader::new(output);
+        let mut progress = Progress::default();
+        let response = exchange(&mut input, &mut output, &request, PATIENCE, |activity| progress.show(activity)).await;
         // A worker with a thread stuck on a disk never closes its end, and cannot be waited for.
         let _ = input.shutdown().await;
         if tokio::time::timeout(Duration::from_millis(200), output.read_to_end(&mut Vec::new())).await.is_ok() {
             let _ = worker.wait();
         }
-        answer.map_err(|unanswered| {
-            let error = match unanswered {
-                Unanswered::Failed(error) => return error,
-                Unanswered::Garbled(error) => error,
-                Unanswered::Silent => Error::new(format!("the worker has said nothing for {}", text::human(PATIENCE))),
-                Unanswered::Ended(noise) => {
+        response.map_err(|failure| {
+            let error = match failure {
+                ExchangeError::Failed(error) => return error,
+                ExchangeError::Malformed(error) => error,
+                ExchangeError::Silent => {
+                    Error::new(format!("the worker has said nothing for {}", text::human(PATIENCE)))
+                }
+                ExchangeError::Closed(noise) => {
                     Error::new(format!("the worker ended without an answer\n{}", text::excerpt(&noise, 12)).trim_end())
                 }
             };
@@ -58,7 +61,7 @@ pub fn local<T: Task>(request: &Request, task: &T) -> Result<Answer<T::Detail>> 
     })
 }
 
-/// The socket is all three of its standard streams.
+/// Starts a worker. The other end of the socket is all three of its standard streams.
 pub(super) fn spawn(task: &str) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let theirs = OwnedFd::from(theirs);

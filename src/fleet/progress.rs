@@ -38,7 +38,8 @@ impl Progress {
             };
             self.spinner.get_or_insert_with(start).set_message(activity.to_owned());
         } else if self.written.elapsed() >= BETWEEN_LINES && self.last_line != activity {
-            (self.last_line, self.written) = (activity.into(), Instant::now());
+            self.last_line = activity.into();
+            self.written = Instant::now();
             let _ = writeln!(stderr(), "preflight: {activity}");
         }
     }
@@ -46,19 +47,21 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.spinner.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(spinner) = &self.spinner {
+            spinner.finish_and_clear();
+        }
     }
 }
 
 /// The same for many hosts: how many are done, and what one of the others is busy with.
-pub struct Board {
+pub struct FleetProgress {
     progress: Progress,
     busy: BTreeMap<String, String>,
     done: usize,
     total: usize,
 }
 
-impl Board {
+impl FleetProgress {
     pub fn new(total: usize) -> Self {
         Self { progress: Progress::default(), busy: BTreeMap::new(), done: 0, total }
     }

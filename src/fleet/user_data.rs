@@ -54,20 +54,20 @@ struct File {
 }
 
 impl UserData<'_> {
-    /// Plain to read if it is [`SMALL`], and otherwise with the profile compressed.
+    /// The profile is left readable if the whole fits in [`SMALL`], and is compressed otherwise.
     pub fn render(&self) -> Result<String> {
         self.refuse_secrets()?;
         let record = Applied::encode(self.resolved);
-        let plain = self.holding(None, String::from_utf8_lossy(&record).into_owned())?;
+        let plain = self.cloud_config(None, String::from_utf8_lossy(&record).into_owned())?;
         if plain.len() <= SMALL {
             return Ok(plain);
         }
         let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
         let packed = gzip.write_all(&record).and_then(|()| gzip.finish()).doing(|| "cannot compress the profile")?;
-        self.holding(Some("gz+b64"), BASE64_STANDARD.encode(packed))
+        self.cloud_config(Some("gz+b64"), BASE64_STANDARD.encode(packed))
     }
 
-    fn holding(&self, encoding: Option<&'static str>, content: String) -> Result<String> {
+    fn cloud_config(&self, encoding: Option<&'static str>, content: String) -> Result<String> {
         let (url, sha256) = self.download.as_ref().map_or(("", ""), |from| (&from.url, &from.sha256));
         let config = CloudConfig {
             write_files: [
@@ -94,7 +94,7 @@ impl UserData<'_> {
         for table in ["secrets", "programs"] {
             value[table].take();
         }
-        gather(&value, &mut Vec::new(), &mut texts);
+        collect_strings(&value, &mut Vec::new(), &mut texts);
         // A file that is not text, or is filled from variables, shows more in the bytes that it will hold.
         for (path, file) in &profile.files {
             let bytes = file.bytes(&profile.vars).map_err(|error| error.at(path.display()))?.unwrap_or_default();
@@ -104,24 +104,23 @@ impl UserData<'_> {
         texts.extend(self.download.iter().map(|download| ("--url".into(), download.url.clone())));
         let is_excused = |key: &str| self.not_secret.iter().any(|excused| excused == key);
         let suspect = texts.iter().find(|(key, text)| !is_excused(key) && secret::redact(text) != *text);
-        suspect.map_or(Ok(()), |(key, _)| {
-            let way_out = format!("if it is none, add --not-secret={}", text::shell_word(key));
-            Err(Error::new(format!("{key} seems to hold a secret, and user data is no place for one"))
-                .hint(format!("declare it under [secrets], or in a profile that you apply with -H\n{way_out}")))
-        })
+        let Some((key, _)) = suspect else { return Ok(()) };
+        let way_out = format!("if it is none, add --not-secret={}", text::shell_word(key));
+        Err(Error::new(format!("{key} seems to hold a secret, and user data is no place for one"))
+            .hint(format!("declare it under [secrets], or in a profile that you apply with -H\n{way_out}")))
     }
 }
 
-/// Each string with its key.
-fn gather<'a>(value: &'a Value, key: &mut Vec<&'a str>, texts: &mut Vec<(String, String)>) {
+/// Adds each string in `value` to `texts`, with its dotted key.
+fn collect_strings<'a>(value: &'a Value, key: &mut Vec<&'a str>, texts: &mut Vec<(String, String)>) {
     match value {
         Value::String(text) => texts.push((dotted(key), text.clone())),
         Value::Array(_) if key.last() == Some(&"secrets") => {}
-        Value::Array(items) => items.iter().for_each(|item| gather(item, key, texts)),
+        Value::Array(items) => items.iter().for_each(|item| collect_strings(item, key, texts)),
         Value::Object(table) => {
             for (name, value) in table {
                 key.push(name);
-                gather(value, key, texts);
+                collect_strings(value, key, texts);
                 key.pop();
             }
         }

@@ -1,9 +1,8 @@
-//! The worker's side. One thread does the task; this one keeps time, and never touches a disk.
+//! The worker's side of the protocol. One thread does the task; the main one keeps time, and never touches a disk.
 
 use std::{
     io::{self, Write},
     os::fd::AsFd,
-    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
@@ -11,79 +10,107 @@ use std::{
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
-    conversation::{Event, PULSE, line},
-    order::receive,
+    protocol::{HEARTBEAT_INTERVAL, WorkerMessage},
+    request::{self, json_line},
 };
 use crate::{
-    Error, Result,
+    Error, Result, bail,
     check::Scratch,
-    engine::{Answer, Task, shutdown},
-    error::Doing,
-    host::{command::orphans, progress, sys, watch},
+    engine::{Task, WorkerResponse, shutdown},
+    host::{
+        background::{Background, Timeouts, Waited},
+        command::orphans,
+        progress, sandbox, sys, watch,
+    },
     text::{self, secret},
 };
 
 /// The pool of checks has this long to deal with a hung disk itself, which it does in more detail.
 const MARGIN: Duration = Duration::from_millis(1500);
 
-/// Reads an order from standard input, answers on standard output, and exits.
-pub fn serve<T: Task>() -> ! {
+/// Reads a request from standard input, and responds on standard output.
+pub fn serve<T: Task>() -> Result<()> {
     let _ = nix::unistd::setsid();
     // It was started as /proc/self/exe, which is what `ps` would call it.
     let _ = nix::sys::prctl::set_name(c"preflight");
     // Whoever waits for the other end of one of these to close would wait for a stuck worker too.
     sys::close_inherited();
     orphans::adopt();
-    let answer = start::<T>().map_or_else(|error| Some(Err(error)), |answer| keep_time(&answer));
+    let response =
+        perform::<T>(|| Some(WorkerResponse::hung(watch::overdue(MARGIN).first()?, progress::close_changes())));
     shutdown::request();
     Scratch::remove_all(Duration::from_millis(500));
-    if let Some(answer) = answer {
-        let answer = answer.map_err(|error| Error { message: secret::redact(&error.message), ..error });
-        let answer = answer.map_err(|error| if progress::close_changes() { error.after_changes() } else { error });
-        say(&Event::Done(Box::new(answer)));
+    match response.transpose() {
+        Some(Err(error)) if progress::close_changes() => respond::<T>(Err(error.after_changes())),
+        Some(response) => respond::<T>(response),
+        None => {}
     }
-    std::process::exit(0)
+    Ok(())
 }
 
-fn start<T: Task>() -> Result<mpsc::Receiver<Result<Answer<T::Detail>>>> {
-    let (request, task) = receive::<T>(&mut io::stdin().lock())?;
-    let (sender, answer) = mpsc::channel();
+/// As [`serve`], for a task that must not touch a real machine. It needs no deadline and no clearing up of its own,
+/// since its caller ends the whole sandbox.
+pub fn serve_in_sandbox<T: Task>() -> Result<()> {
+    if !sandbox::is_inside() {
+        bail!("this would change the real machine, so it runs only inside a throwaway copy");
+    }
+    if let Some(response) = perform::<T>(|| None).transpose() {
+        respond::<T>(response);
+    }
+    Ok(())
+}
+
+/// Does the task on another thread, and sends heartbeats until it ends or `give_up` has a response in its place.
+/// Returns `None` if the caller has gone, or if the task panicked, whose report on standard error says it all.
+fn perform<T: Task>(
+    give_up: impl Fn() -> Option<WorkerResponse<T::Detail>>,
+) -> Result<Option<WorkerResponse<T::Detail>>> {
+    let (request, task) = request::receive::<T>(&mut io::stdin().lock())?;
     // Profiles and configurations are parsed by recursion, within limits that assume a main thread's stack.
-    let thread = thread::Builder::new().stack_size(8 << 20).spawn(move || drop(sender.send(task.perform(request))));
-    thread.doing(|| "cannot start a thread").map(|_| answer)
+    let work = Background::spawn_with(thread::Builder::new().stack_size(8 << 20), move || task.perform(request))?;
+    let mut heartbeat = Heartbeat { sent: Instant::now(), activity: None };
+    let cancel = || {
+        if let Some(response) = give_up() {
+            return Some(Some(response));
+        }
+        heartbeat.send_if_due();
+        caller_has_gone().then_some(None)
+    };
+    match work.wait_or_cancel(Timeouts::NONE, cancel) {
+        Waited::Done(response) => response.map(Some),
+        Waited::Cancelled(response) => Ok(response),
+        Waited::Failed(_) => Ok(None),
+    }
 }
 
-/// `None` if nobody is left to answer.
-fn keep_time<D: Default + serde::Serialize>(answer: &mpsc::Receiver<Result<Answer<D>>>) -> Option<Result<Answer<D>>> {
-    let (mut spoke, mut latest) = (Instant::now(), None);
-    loop {
-        match answer.recv_timeout(Duration::from_millis(100)) {
-            Ok(answer) => return Some(answer),
-            Err(RecvTimeoutError::Disconnected) => return None,
-            Err(RecvTimeoutError::Timeout) => {}
-        }
-        if let Some(wait) = watch::overdue(MARGIN).first() {
-            return Some(Ok(Answer::hung(wait, progress::close_changes())));
-        }
-        let activity = progress::take().filter(|activity| Some(activity) != latest.as_ref());
-        if activity.is_some() || spoke.elapsed() >= PULSE {
-            (spoke, latest) = (Instant::now(), activity.or(latest));
-            say(&Event::<D>::Pulse(latest.as_deref().map(text::safe)));
-        }
-        if caller_has_gone() {
-            return None;
+struct Heartbeat {
+    sent: Instant,
+    activity: Option<String>,
+}
+
+impl Heartbeat {
+    fn send_if_due(&mut self) {
+        let activity = progress::take().or_else(|| self.activity.clone());
+        if activity != self.activity || self.sent.elapsed() >= HEARTBEAT_INTERVAL {
+            send(&WorkerMessage::<()>::Heartbeat(activity.as_deref().map(text::safe)));
+            *self = Self { sent: Instant::now(), activity };
         }
     }
 }
 
-/// Only empty lines follow the order, and then the end.
+/// After the request, the caller sends only empty lines, until it closes the stream.
 fn caller_has_gone() -> bool {
     let stdin = io::stdin();
     let waiting = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1);
     waiting && nix::unistd::read(&stdin, &mut [0; 4096]).unwrap_or(0) == 0
 }
 
-fn say<D: serde::Serialize>(event: &Event<D>) {
-    let line = line(event).or_else(|error| line(&Event::<D>::Done(Box::new(Err(error)))));
+fn respond<T: Task>(response: Result<WorkerResponse<T::Detail>>) {
+    let response = response.map_err(|error| Error { message: secret::redact(&error.message), ..error });
+    send(&WorkerMessage::Done(Box::new(response)));
+}
+
+fn send<D: serde::Serialize>(message: &WorkerMessage<D>) {
+    let line = json_line(message).or_else(|error| json_line(&WorkerMessage::<D>::Done(Box::new(Err(error)))));
     let _ = io::stdout().lock().write_all(&line.unwrap_or_default());
 }

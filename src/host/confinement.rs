@@ -10,7 +10,7 @@ use nix::{
     unistd::{ForkResult, fork},
 };
 
-use super::{Command, Env, command::orphans::Running, fs};
+use super::{Command, Env, command::orphans::Running, fs, sys};
 use crate::{Result, error::Doing};
 
 /// Why this user gets no namespaces of their own, and the cure, in whole sentences. A real `bwrap` is the best judge,
@@ -18,22 +18,21 @@ use crate::{Result, error::Doing};
 pub fn namespace_refusal(bwrap: Option<&Path>) -> Result<Option<String>> {
     let symptom = match bwrap {
         Some(bwrap) => {
-            // codex tries the same as it starts.
+            // An agent that uses bwrap tries the same as it starts.
             let words = "--unshare-user --unshare-net --ro-bind / / /bin/sh -c :".split(' ');
             let output = Command::new(bwrap, &Env::default()).args(words).run()?;
-            match output.timed_out() {
-                true => return output.success().map(|_| None),
-                false => (!output.ok()).then(|| output.last_words()),
+            if output.timed_out() {
+                return output.success().map(|_| None);
             }
+            (!output.ok()).then(|| output.last_words())
         }
-        None => own_attempt()?.map(|error| format!("unshare: {}", error.desc())),
+        None => try_unshare()?.map(|error| format!("unshare: {}", error.desc())),
     };
-    let read = |file: &str| fs::read_text(&Path::new("/proc").join(file)).ok().flatten().unwrap_or_default();
-    Ok(symptom.map(|symptom| format!("{symptom}\n{}", cause(read))))
+    Ok(symptom.map(|symptom| format!("{symptom}\n{}", Restriction::find().cure_for_an_agent())))
 }
 
-/// The second step needs the rights that the first gives, and that AppArmor takes away.
-fn own_attempt() -> Result<Option<Errno>> {
+/// Has a child enter a user namespace and then others, and returns its error. AppArmor allows only the first step.
+fn try_unshare() -> Result<Option<Errno>> {
     // Without it, the end of another probe's command could reap this child.
     let _running = Running::begin(false);
     // SAFETY: the child makes only plain system calls, and then exits.
@@ -41,8 +40,7 @@ fn own_attempt() -> Result<Option<Errno>> {
         ForkResult::Child => {
             let made = unshare(CloneFlags::CLONE_NEWUSER)
                 .and_then(|()| unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET));
-            // SAFETY: it runs none of the parent's exit handlers.
-            unsafe { libc::_exit(made.err().map_or(0, |error| error as i32)) }
+            sys::exit_now(made.err().map_or(0, |error| error as i32))
         }
         ForkResult::Parent { child } => Ok(match waitpid(child, None).doing(|| "cannot try a user namespace")? {
             WaitStatus::Exited(_, 0) => None,
@@ -53,19 +51,63 @@ fn own_attempt() -> Result<Option<Errno>> {
     }
 }
 
-/// `read` gives a file under `/proc`. bwrap's own message blames a sysctl, whatever the cause.
-fn cause(read: impl Fn(&str) -> String) -> &'static str {
-    let is = |file, value| read(file).trim() == value;
-    if is("sys/user/max_user_namespaces", "0") {
-        "User namespaces are turned off: raise the sysctl user.max_user_namespaces."
-    } else if is("sys/kernel/unprivileged_userns_clone", "0") {
-        "User namespaces are for root alone: set the sysctl kernel.unprivileged_userns_clone to 1."
-    } else if read("self/status").lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"])) {
-        "A seccomp filter is in force, and Docker's default one forbids user namespaces: give the container another."
-    } else if is("sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor restricts user namespaces: install bubblewrap and apparmor-profiles, and load bwrap-userns-restrict."
-    } else {
-        "This host does not allow user namespaces."
+/// Why the kernel refuses user namespaces. bwrap's own message blames a sysctl, whatever the cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Restriction {
+    Disabled,
+    RootOnly,
+    Seccomp,
+    AppArmor,
+    Unknown,
+}
+
+impl Restriction {
+    pub fn find() -> Self {
+        Self::from_proc(|file| fs::read_text(&Path::new("/proc").join(file)).ok().flatten().unwrap_or_default())
+    }
+
+    fn from_proc(read: impl Fn(&str) -> String) -> Self {
+        let is = |file, value| read(file).trim() == value;
+        if is("sys/user/max_user_namespaces", "0") {
+            Self::Disabled
+        } else if is("sys/kernel/unprivileged_userns_clone", "0") {
+            Self::RootOnly
+        } else if read("self/status").lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"])) {
+            Self::Seccomp
+        } else if is("sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
+            Self::AppArmor
+        } else {
+            Self::Unknown
+        }
+    }
+
+    fn cure_for_an_agent(self) -> &'static str {
+        match self {
+            Self::Disabled => "User namespaces are turned off: raise the sysctl user.max_user_namespaces.",
+            Self::RootOnly => {
+                "User namespaces are for root alone: set the sysctl kernel.unprivileged_userns_clone to 1."
+            }
+            Self::Seccomp => {
+                "A seccomp filter is in force, and Docker's default one forbids user namespaces: give the container another."
+            }
+            Self::AppArmor => {
+                "AppArmor restricts user namespaces: install bubblewrap and apparmor-profiles, and load bwrap-userns-restrict."
+            }
+            Self::Unknown => "This host does not allow user namespaces.",
+        }
+    }
+
+    /// Unlike an agent, preflight can build its own sandbox as root.
+    pub fn cure_for_preflight(self) -> &'static str {
+        match self {
+            Self::Disabled => "user.max_user_namespaces is 0; raise it with sysctl, or run as root",
+            Self::RootOnly => "kernel.unprivileged_userns_clone is 0; set it to 1 with sysctl, or run as root",
+            Self::Seccomp => "a seccomp filter is in force, as in a container; Docker needs --privileged for this",
+            Self::AppArmor if !nix::unistd::geteuid().is_root() => {
+                "AppArmor restricts user namespaces here; run as root, with `run.user` set to the run's user"
+            }
+            _ => "it needs root with CAP_SYS_ADMIN, or unprivileged user namespaces and Linux 5.11",
+        }
     }
 }
 
@@ -83,7 +125,10 @@ mod tests {
     #[test]
     fn names_the_cause_from_what_proc_says() {
         let with = |facts: &[(&str, &str)]| {
-            cause(|file| facts.iter().find(|(name, _)| file.ends_with(name)).map_or("", |(_, text)| text).into())
+            Restriction::from_proc(|file| {
+                facts.iter().find(|(name, _)| file.ends_with(name)).map_or("", |(_, text)| text).into()
+            })
+            .cure_for_an_agent()
         };
         let ubuntu = ("apparmor_restrict_unprivileged_userns", "1\n");
         assert!(

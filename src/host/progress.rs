@@ -6,17 +6,17 @@ use crate::{Result, bail};
 
 static LATEST: Mutex<Option<String>> = Mutex::new(None);
 
-/// In a few words, such as "installing jq". What is over before the next look is never shown.
+/// In a few words, such as "installing jq". An activity that ends between two heartbeats is never shown.
 pub fn say(activity: impl Into<String>) {
     *LATEST.lock().unwrap_or_else(PoisonError::into_inner) = Some(activity.into());
 }
 
-/// What has been said since the last look.
+/// Returns what has been said since the last call.
 pub fn take() -> Option<String> {
     LATEST.lock().unwrap_or_else(PoisonError::into_inner).take()
 }
 
-/// Set by whichever comes first: true by the first change to the host, and false by an answer that there was none.
+/// Whichever comes first sets it: the first change to the host sets true, and a response that reports none sets false.
 static CHANGES_BEGUN: OnceLock<bool> = OnceLock::new();
 
 /// To be called before any change to the host. It fails once the worker has answered that nothing was changed.

@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 
 use crate::{api::server, host::Env, profile::AgentName};
 
-/// Each agent has a port, since one may run below another. The enclosure has a network of its own, so all are free.
+/// Each agent has a port, since one may run below another. The sandbox has a network of its own, so all are free.
 pub fn port(agent: AgentName) -> u16 {
     18700 + agent as u16
 }

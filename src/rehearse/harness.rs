@@ -57,7 +57,7 @@ pub fn rehearse(plan: &Plan, words: &[String], env: &Env) -> Vec<Finding> {
     findings
 }
 
-/// What programs say when they reach for the network or a service's socket, of which the enclosure has neither.
+/// What programs say when they reach for the network or a service's socket, of which the sandbox has neither.
 const CUT_OFF: [&str; 8] = [
     "Docker daemon",
     "docker.sock",
@@ -69,7 +69,7 @@ const CUT_OFF: [&str; 8] = [
     "Network is unreachable",
 ];
 
-/// A harness that never called the model. If the enclosure stopped it, that says nothing of a real run.
+/// A harness that never called the model. If the sandbox stopped it, that says nothing of a real run.
 fn judge_silence(ended: &Ended, subject: &str) -> Finding {
     let mut message = format!("It {}, and never called the model.\n{}", ended.how, ended.last_words());
     let said = [&ended.stderr, &ended.stdout].map(|output| String::from_utf8_lossy(output)).concat();

@@ -1,7 +1,7 @@
 //! A run for no tokens: the real agents, or any harness, against a scripted model.
 //!
 //! The worker reads the agents' configuration and makes a `plan` for each. `driver` points an agent at the `model` and
-//! puts a `probe` in front of each of its servers. `stage` starts an enclosure for the plan, in which `job` or
+//! puts a `probe` in front of each of its servers. `stage` starts a sandbox for the plan, in which `job` or
 //! `harness` holds the `conversation`. `scorer` runs afterwards, outside.
 
 mod assign;
@@ -18,12 +18,16 @@ pub mod probe;
 mod redirect;
 mod repository;
 mod scorer;
-pub mod stage;
+mod stage;
 mod withhold;
 
-use std::thread;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    thread,
+};
 
 use serde::{Deserialize, Serialize};
+pub use stage::Perform;
 use stage::Stage;
 
 use crate::{
@@ -31,7 +35,7 @@ use crate::{
     check::{CheckId, Context, Finding, Status, run::exclusive},
     engine::{Answer, Nothing, Request, Session, Task},
     error::Doing,
-    host::{fs, progress},
+    host::{fs, parallel, progress},
     profile::AgentName,
     text::{self, Period},
 };
@@ -112,23 +116,17 @@ fn agents(cx: &'static Context, stage: &Stage) -> Result<Vec<Finding>> {
     let mut findings = missing(cx);
     let names: Vec<AgentName> = stage.roles.keys().copied().collect();
     // Agents that compete for a core would make each other's servers late.
-    for together in names.chunks(thread::available_parallelism().map_or(1, usize::from)) {
+    for together in names.chunks(parallel::cores()) {
         progress::say(format!("rehearsing {}", text::list(together)));
-        thread::scope(|scope| {
-            let mut threads = Vec::new();
-            for &name in together {
-                let thread = thread::Builder::new().spawn_scoped(scope, move || stage.agent(name));
-                threads.push((name, thread.doing(|| format!("cannot start a thread to rehearse {name}"))?));
-            }
-            for (name, thread) in threads {
-                let crashed = |_| {
-                    let outcome = Finding::unknown("Its rehearsal crashed, which is a bug in preflight.");
-                    Ok(vec![outcome.of(CheckId::REHEARSE_START, name.as_str())])
-                };
-                findings.extend(thread.join().unwrap_or_else(crashed)?);
-            }
-            Ok::<_, Error>(())
-        })?;
+        let rehearse = |&name: &AgentName| {
+            catch_unwind(AssertUnwindSafe(|| stage.agent(name))).unwrap_or_else(|_| {
+                let crashed = Finding::unknown("Its rehearsal crashed, which is a bug in preflight.");
+                Ok(vec![crashed.of(CheckId::REHEARSE_START, name.as_str())])
+            })
+        };
+        for found in parallel::map(together, together.len(), rehearse) {
+            findings.extend(found?);
+        }
     }
     findings.iter_mut().for_each(|finding| repository::excuse_signing(finding, cx.launch));
     chain::attribute(&mut findings, cx);
@@ -160,7 +158,7 @@ fn missing(cx: &Context) -> Vec<Finding> {
     findings
 }
 
-/// The enclosure knows only the dummy keys, and may have met a real one in some file.
+/// The sandbox knows only the dummy keys, and may have met a real one in some file.
 fn for_the_report(finding: Finding, cx: &Context) -> Finding {
     let status = finding.status.at(cx.profile.level(finding.id));
     explain::advise(Finding { status, ..finding }.masked())

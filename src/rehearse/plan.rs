@@ -1,4 +1,4 @@
-//! What is decided outside the enclosure, for the processes inside it.
+//! What is decided outside the sandbox, for the processes inside it.
 
 use std::{
     collections::BTreeMap,
@@ -21,7 +21,7 @@ pub struct Plan {
     pub timeout: Duration,
 }
 
-/// What one enclosure rehearses.
+/// What one sandbox rehearses.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Subject {
     Agent(AgentName),
@@ -71,11 +71,11 @@ pub enum Behind {
     Nothing,
 }
 
-/// Small files through which the processes of one enclosure tell each other things.
+/// Small files through which the processes of one sandbox tell each other things.
 pub mod board {
     use super::*;
 
-    /// The enclosure has its own.
+    /// The sandbox has its own.
     const FOLDER: &str = "/dev/shm";
 
     fn path(name: &str) -> PathBuf {

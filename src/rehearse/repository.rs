@@ -1,4 +1,4 @@
-//! The repository that the job commits to: the enclosure's copy of the workspace, so that every setting which depends
+//! The repository that the job commits to: the sandbox's copy of the workspace, so that every setting which depends
 //! on the folder applies, from git's `includeIf` to an agent's trust.
 
 use std::path::{Path, PathBuf};
@@ -27,7 +27,7 @@ pub fn silenced_hooks(workspace: &Path, env: &Env) -> Vec<(PathBuf, String)> {
     }
 }
 
-/// Makes a repository, inside the enclosure, of a folder that is in none. If that fails, the commit will say why.
+/// Makes a repository, inside the sandbox, of a folder that is in none. If that fails, the commit will say why.
 pub fn ensure(folder: &Path, env: &Env) {
     if Launch::repository_around(folder).is_none() {
         let _ = Command::new("git", env).args(["init", "--quiet"]).folder(folder).run();
@@ -36,7 +36,7 @@ pub fn ensure(folder: &Path, env: &Env) {
     }
 }
 
-/// A key that an agent holds is out of the enclosure's reach, so a failure to sign there proves nothing.
+/// A key that an agent holds is out of the sandbox's reach, so a failure to sign there proves nothing.
 pub fn excuse_signing(finding: &mut Finding, launch: &Launch) {
     let gnupg = launch.named_path("GNUPGHOME").unwrap_or_else(|| launch.user.home.join(".gnupg"));
     let sockets =

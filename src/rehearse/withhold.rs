@@ -1,4 +1,4 @@
-//! Keeps real keys out of the enclosure.
+//! Keeps real keys out of the sandbox.
 
 use std::{collections::BTreeMap, path::PathBuf};
 

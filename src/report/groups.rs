@@ -31,7 +31,7 @@ pub fn of<'a, D>(bodies: impl ExactSizeIterator<Item = (&'a HostResult<D>, Body)
     let (mut groups, mut places, alone) = (Vec::new(), HashMap::new(), bodies.len() == 1);
     for (host, Body { exact, measured }) in bodies {
         let body = format!("{exact}{measured}");
-        let who = host.answer.as_ref().ok().map(|answer| {
+        let who = host.response.as_ref().ok().map(|answer| {
             (&answer.user, answer.profile.as_ref().map(|profile| (&profile.name, profile.source_changed)))
         });
         let likeness = (who, exact, if alone || measured.is_empty() { measured } else { without_figures(&measured) });
@@ -55,7 +55,7 @@ fn without_figures(text: &str) -> String {
 
 impl<D> Group<'_, D> {
     pub fn heading(&self) -> String {
-        let answers = || self.hosts.iter().filter_map(|host| host.answer.as_ref().ok());
+        let answers = || self.hosts.iter().filter_map(|host| host.response.as_ref().ok());
         let first = answers().next();
         let names = (self.hosts.iter())
             .map(|host| first.filter(|_| host.host == LOCAL).map_or(&host.host, |answer| &answer.machine));

@@ -42,19 +42,19 @@ struct Answered<'a, D> {
 }
 
 pub fn render<D: Serialize>(report: &Report<D>) -> String {
-    let profile = report.hosts.iter().find_map(|host| host.answer.as_ref().ok()?.profile.as_ref());
+    let profile = report.hosts.iter().find_map(|host| host.response.as_ref().ok()?.profile.as_ref());
     let document =
         Document { schema: 1, ok: report.status() == 0, profile, hosts: report.hosts.iter().map(host).collect() };
     serde_json::to_string_pretty(&document).expect("a report came as JSON") + "\n"
 }
 
 fn host<D>(result: &HostResult<D>) -> Host<'_, D> {
-    let answer = result.answer.as_ref().ok();
+    let answer = result.response.as_ref().ok();
     Host {
         host: &result.host,
         ok: answer.is_some_and(|answer| answer.is_ready()),
         changed: result.changed(),
-        error: result.answer.as_ref().err(),
+        error: result.response.as_ref().err(),
         answered: answer.map(|answer| Answered {
             machine: &answer.machine,
             user: answer.user.as_deref(),

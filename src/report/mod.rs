@@ -56,7 +56,7 @@ pub struct Suite {
 impl<D: Serialize> Report<D> {
     /// 0 ready, 1 not ready, 2 could not do the job.
     pub fn status(&self) -> u8 {
-        let of = |host: &HostResult<D>| host.answer.as_ref().map_or(2, |answer| u8::from(!answer.is_ready()));
+        let of = |host: &HostResult<D>| host.response.as_ref().map_or(2, |answer| u8::from(!answer.is_ready()));
         self.hosts.iter().map(of).max().unwrap_or(0)
     }
 
@@ -73,7 +73,7 @@ impl<D: Serialize> Report<D> {
     fn suites(&self) -> Vec<Suite> {
         let suite = |host: &HostResult<D>| Suite {
             name: host.host.clone(),
-            findings: match &host.answer {
+            findings: match &host.response {
                 Ok(answer) => answer.findings.clone(),
                 Err(error) => {
                     let finding = Finding::unknown(crate::text::printable(&error.message))

@@ -30,7 +30,7 @@ pub(super) fn render<D>(report: &Report<D>) -> String {
 }
 
 fn body<D>(host: &HostResult<D>, report: &Report<D>) -> Body {
-    let answer = match &host.answer {
+    let answer = match &host.response {
         Ok(answer) => answer,
         Err(error) => {
             let hint = error.hint.as_ref().map(|hint| format!("\n{CYAN}hint:{CYAN:#} {}", printable(hint)));
@@ -128,7 +128,7 @@ pub fn tally<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
 }
 
 fn summary<D>(report: &Report<D>) -> String {
-    let answers: Vec<_> = report.hosts.iter().filter_map(|host| host.answer.as_ref().ok()).collect();
+    let answers: Vec<_> = report.hosts.iter().filter_map(|host| host.response.as_ref().ok()).collect();
     let all = || answers.iter().flat_map(|answer| &answer.findings);
     let (changed, took) = (answers.iter().map(|answer| answer.changes.count()).sum::<usize>(), human(report.took));
     let unknown = report.hosts.iter().filter(|host| host.changed().is_none()).count();

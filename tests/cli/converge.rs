@@ -20,7 +20,7 @@ fn subjects(ran: &Ran, id: &str) -> Vec<String> {
 
 #[test]
 fn its_inner_part_refuses_a_real_machine() {
-    assert!(Machine::new().preflight(&["converge", "--inside"]).expect(2).stderr.contains("real machine"));
+    assert!(Machine::new().preflight(&["worker", "trial"]).expect(2).stderr.contains("real machine"));
 }
 
 #[test]

@@ -75,8 +75,8 @@ impl Binary {
         if !fs::metadata(path)?.is_some_and(|metadata| metadata.is_file()) {
             bail!("there is no file at {}", path.display());
         }
-        let (file, mut header) =
-            (fs::attempt("open", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, [0; 20]);
+        let file = fs::attempt("open", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?;
+        let mut header = [0; 20];
         if file.read_exact_at(&mut header, 0).is_err() || !header.starts_with(b"\x7fELF") {
             return Err(Error::new(format!("{name} is not a Linux executable")).hint("if it is an archive, unpack it"));
         }
@@ -93,7 +93,7 @@ impl Binary {
             let read = self.file.read_at(&mut piece, offset).map(|length| {
                 offset += length as u64;
                 piece.truncate(length);
-                Some(piece).filter(|piece| !piece.is_empty())
+                (length > 0).then_some(piece)
             });
             read.doing(|| format!("cannot read {}", self.name)).transpose()
         })
@@ -108,7 +108,9 @@ impl Binary {
     pub fn identity(&self) -> Result<&str> {
         static CKSUM: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_CKSUM);
         let compute = || {
-            let (mut hash, mut checksum, mut length) = (Sha256::new(), CKSUM.digest(), 0u64);
+            let mut hash = Sha256::new();
+            let mut checksum = CKSUM.digest();
+            let mut length = 0u64;
             for piece in self.pieces() {
                 let piece = piece?;
                 hash.update(&piece);

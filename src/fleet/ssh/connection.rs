@@ -15,17 +15,17 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Client, refusal};
+use super::{client::Client, refusal};
 use crate::{
     Error, Result,
     error::Doing,
-    fleet::conversation::keep_last,
+    fleet::protocol::push_tail,
     host::{command::ChildSetup, fs, process},
     text::human,
 };
 
 /// How long what has already happened at the far end may take to show here.
-const MOMENT: Duration = Duration::from_millis(500);
+const GRACE: Duration = Duration::from_millis(500);
 const ATTEMPTS: u32 = 5;
 
 /// Dropping it ends ssh, and with it every session.
@@ -36,25 +36,26 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(client: &Client, destination: &str) -> Result<Self> {
-        refusal::vet_destination(destination)?;
+        refusal::validate_destination(destination)?;
         let login = async {
             for attempt in 1.. {
                 let mut master = Master::start(client, destination)?;
-                // While the first hosts are being greeted is the time to hash what they will run.
+                // The other hosts' logins start first, so that the binaries are hashed while they are under way.
                 tokio::task::yield_now().await;
                 client.binaries.identities()?;
-                let (logged_in, log) = (master.logs_in().await, master.log());
+                let logged_in = master.wait_for_login().await;
+                let log = master.log();
                 if logged_in {
                     return refusal::changed_key(&log).map_or(Ok(master), Err);
-                } else if attempt == ATTEMPTS || !refusal::is_passing(&log) {
+                } else if attempt == ATTEMPTS || !refusal::is_transient(&log) {
                     return Err(refusal::explain(&log));
                 }
                 sleep(Duration::from_millis(fastrand::u64(50..150) << attempt)).await;
             }
             unreachable!("the last attempt returns")
         };
-        let master = timeout(client.access.patience, login).await.map_err(|_| {
-            Error::new(format!("the host did not let us log in within {}", human(client.access.patience)))
+        let master = timeout(client.options.patience, login).await.map_err(|_| {
+            Error::new(format!("the host did not let us log in within {}", human(client.options.patience)))
                 .hint("see that it is up; if it is only slow, raise --host-timeout")
         })??;
         Ok(Self { mux: Session::resume_mux(master.socket().into(), None), master })
@@ -69,18 +70,18 @@ impl Connection {
         Ok(Channel {
             input: child.stdin().take().expect(expect),
             output: BufReader::new(child.stdout().take().expect(expect)),
-            errors: Errors { text: spawn_local(last_of(child.stderr().take().expect(expect))), _child: child },
+            stderr: Stderr { text: spawn_local(read_tail(child.stderr().take().expect(expect))), _child: child },
         })
     }
 
     pub async fn is_lost(&self) -> bool {
-        !matches!(timeout(MOMENT, self.mux.check()).await, Ok(Ok(())))
+        !matches!(timeout(GRACE, self.mux.check()).await, Ok(Ok(())))
     }
 
-    /// Lets ssh say goodbye, where dropping it would not.
+    /// Gives ssh time to disconnect cleanly, which dropping it would not.
     pub async fn close(mut self) {
         self.master.terminate();
-        let _ = timeout(MOMENT, self.master.process.wait()).await;
+        let _ = timeout(GRACE, self.master.process.wait()).await;
     }
 }
 
@@ -88,29 +89,29 @@ impl Connection {
 pub struct Channel<'a> {
     pub input: ChildStdin,
     pub output: BufReader<ChildStdout>,
-    pub errors: Errors<'a>,
+    pub stderr: Stderr<'a>,
 }
 
 /// Standard error, which is read all along so that it never fills up.
-pub struct Errors<'a> {
+pub struct Stderr<'a> {
     text: JoinHandle<Vec<u8>>,
     /// ssh closes the session when this is dropped.
     _child: RemoteChild<'a>,
 }
 
-impl Errors<'_> {
-    /// The end of it, for a command that has ended.
-    pub async fn last(self) -> Vec<u8> {
-        timeout(MOMENT, self.text).await.ok().and_then(Result::ok).unwrap_or_default()
+impl Stderr<'_> {
+    /// Returns its last bytes, once the command has ended.
+    pub async fn tail(self) -> Vec<u8> {
+        timeout(GRACE, self.text).await.ok().and_then(Result::ok).unwrap_or_default()
     }
 }
 
 /// Reads a stream to its end, and keeps the last of it.
-pub async fn last_of(stream: impl AsyncRead + Unpin) -> Vec<u8> {
+pub async fn read_tail(stream: impl AsyncRead + Unpin) -> Vec<u8> {
     let (mut stream, mut kept) = (BufReader::new(stream), Vec::new());
     while let Ok(bytes @ [_, ..]) = stream.fill_buf().await {
         let length = bytes.len();
-        keep_last(&mut kept, bytes);
+        push_tail(&mut kept, bytes);
         stream.consume(length);
     }
     kept
@@ -122,13 +123,17 @@ struct Master {
 }
 
 impl Master {
-    fn start(Client { ssh, access, folder, .. }: &Client, destination: &str) -> Result<Self> {
+    fn start(Client { ssh, options, folder, .. }: &Client, destination: &str) -> Result<Self> {
         let failed = || "cannot start ssh";
         let folder = tempfile::tempdir_in(folder).doing(failed)?;
         let mut command = Command::new(ssh);
-        command.args(access.ssh_config.iter().flat_map(|path| ["-F".as_ref(), path.as_os_str()]));
+        if let Some(path) = &options.ssh_config {
+            command.arg("-F").arg(path);
+        }
         command.args(["-N", "-oControlMaster=yes", "-oControlPersist=no", "-oBatchMode=yes", "-oLogLevel=ERROR"]);
-        command.args(access.accept_new_hosts.then_some("-oStrictHostKeyChecking=accept-new"));
+        if options.accept_new_hosts {
+            command.arg("-oStrictHostKeyChecking=accept-new");
+        }
         command.arg("-S").arg(folder.path().join("socket")).args(["--", destination]);
         let log = fs::create_new(&folder.path().join("log"), 0o600)?;
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).kill_on_drop(true);
@@ -146,21 +151,24 @@ impl Master {
         String::from_utf8_lossy(&std::fs::read(self.folder.path().join("log")).unwrap_or_default()).into_owned()
     }
 
-    /// ssh makes its socket once it has logged in.
-    async fn logs_in(&mut self) -> bool {
-        let (started, socket) = (Instant::now(), self.socket());
+    /// Returns false if ssh exits first. It makes its socket once it has logged in.
+    async fn wait_for_login(&mut self) -> bool {
+        let started = Instant::now();
+        let socket = self.socket();
         while !socket.exists() {
-            let nap = (started.elapsed() / 100).clamp(Duration::from_millis(1), Duration::from_millis(50));
-            if timeout(nap, self.process.wait()).await.is_ok() {
+            let interval = (started.elapsed() / 100).clamp(Duration::from_millis(1), Duration::from_millis(50));
+            if timeout(interval, self.process.wait()).await.is_ok() {
                 return false;
             }
         }
         true
     }
 
-    /// Its whole group, which holds any `ProxyCommand`.
+    /// Signals its whole process group, which holds any `ProxyCommand`.
     fn terminate(&self) {
-        self.process.id().into_iter().for_each(|pid| process::signal(-(pid as i32), Signal::SIGTERM));
+        if let Some(pid) = self.process.id() {
+            process::signal(-(pid as i32), Signal::SIGTERM);
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use crate::{Error, Result, text};
 
 const NAMES: &str = "a host is an alias, USER@ADDRESS or ssh://USER@ADDRESS:PORT";
 
-/// ssh puts a destination into a `ProxyCommand` as it is, and only since 9.6 refuses these itself.
-pub fn vet_destination(destination: &str) -> Result<()> {
+/// ssh puts a destination into a `ProxyCommand` as it is, and only since 9.6 refuses special characters itself.
+pub fn validate_destination(destination: &str) -> Result<()> {
     let (user, host) = destination.rsplit_once('@').unwrap_or(("", destination));
     let special = |c: char| c.is_whitespace() || c.is_control() || "'\"`;&<>|(){}".contains(c);
     let dashed = user.starts_with('-') || host.starts_with('-');
@@ -15,7 +15,7 @@ pub fn vet_destination(destination: &str) -> Result<()> {
     Ok(())
 }
 
-/// With `StrictHostKeyChecking no`, ssh only warns of this, and logs in.
+/// With `StrictHostKeyChecking no`, ssh only warns of a changed key, and logs in.
 pub fn changed_key(log: &str) -> Option<Error> {
     log.contains("REMOTE HOST IDENTIFICATION HAS CHANGED").then(|| {
         // Debian's ssh prints the whole command.
@@ -28,11 +28,11 @@ pub fn changed_key(log: &str) -> Option<Error> {
 }
 
 /// An sshd with many logins under way drops new connections (`MaxStartups`), as a shared jump host soon does.
-pub fn is_passing(log: &str) -> bool {
+pub fn is_transient(log: &str) -> bool {
     log.contains("exchange_identification: ") && !log.contains("Host key") && !log.contains("Permission denied")
 }
 
-/// What an ssh that has ended without logging in meant by `log`.
+/// Turns the log of an ssh that ended without logging in into an error.
 pub fn explain(log: &str) -> Error {
     let after = |phrase: &str| log.split_once(phrase).and_then(|(_, rest)| rest.lines().next());
     if let Some(error) = changed_key(log) {

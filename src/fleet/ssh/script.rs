@@ -5,7 +5,7 @@ const SCRIPT: &str = include_str!("../../../templates/remote.sh");
 /// The whole script runs as root, so that root never runs a file which the login user could have changed.
 const SUDO: &str = r#"[ "$(id -u)" = 0 ] || set -- sudo -n -H -- "$@"; exec "$@""#;
 
-/// Text that sh, fish and csh all read alike. The arguments are our own words, and hold no quote.
+/// Returns a command that sh, fish and csh all read alike. The arguments are our own words, and hold no quote.
 pub fn command<'a>(sudo: bool, arguments: impl IntoIterator<Item = &'a str>) -> String {
     let sudo = if sudo { format!("/bin/sh -c '{SUDO}' preflight ") } else { String::new() };
     let arguments: String = arguments.into_iter().map(|word| format!(" '{word}'")).collect();
@@ -18,8 +18,8 @@ fn one_line() -> String {
     lines.flat_map(|line| [line, if goes_on(line) { " " } else { "; " }]).collect()
 }
 
-/// The script's last word, from among a login script's chatter.
-pub fn verdict(output: &[u8]) -> Option<String> {
+/// Finds the status that the script printed last, among whatever a login script printed.
+pub fn status(output: &[u8]) -> Option<String> {
     Some(String::from_utf8_lossy(output).rsplit_once("preflight-says: ")?.1.lines().next()?.to_owned())
 }
 

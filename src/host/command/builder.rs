@@ -87,7 +87,7 @@ impl<'a> Command<'a> {
         Self { timeout, ..self }
     }
 
-    /// Leaves its orphans to process 1, as in a real run, and out of a kill's reach. For use in an enclosure, which
+    /// Leaves its orphans to process 1, as in a real run, and out of a kill's reach. For use in a sandbox, which
     /// ends them. Otherwise they stay below it, as zombies if it does not reap them.
     pub fn enclosed(self) -> Self {
         Self { subreaper: false, ..self }.spare_daemons()

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     Error, Result,
     check::Finding,
-    host::{Env, command::OUTPUT_LIMIT, enclosure::BINARY},
+    host::{Env, command::OUTPUT_LIMIT, sandbox::BINARY},
     profile::AgentName,
     text,
 };
@@ -62,7 +62,7 @@ pub struct Id(pub AgentName, pub usize);
 impl Id {
     /// What the agent starts in the server's place.
     pub fn command(self) -> Vec<String> {
-        vec![BINARY.into(), "rehearse".into(), "probe".into(), self.0.to_string(), self.1.to_string()]
+        vec![BINARY.into(), "mcp-proxy".into(), self.0.to_string(), self.1.to_string()]
     }
 
     /// Starts the description of a tool that says that it only reads, or of one that does not.

@@ -1,4 +1,4 @@
-//! The real server behind a probe, and whether the enclosure is what keeps it from starting.
+//! The real server behind a probe, and whether the sandbox is what keeps it from starting.
 
 use std::{
     io::{self, Read, Write},
@@ -11,7 +11,7 @@ use std::{
 use super::{Event, Trouble, forward};
 use crate::{
     agent::driver::DUMMY_KEY,
-    host::{Env, command::Ending, enclosure::PrivateNetwork, process::kill_tree},
+    host::{Env, command::Ending, process::kill_tree, sandbox::PrivateNetwork},
     text,
 };
 

@@ -2,8 +2,6 @@
 
 use std::{path::Path, process::Stdio, time::Duration};
 
-use preflight::host::{Env, npm::Npm};
-
 use super::fixtures::Registry;
 use crate::support::{Machine, binary, eventually, throwaway};
 
@@ -13,11 +11,12 @@ fn the_folder_read_from_files_is_the_one_that_npm_names() {
     throwaway(|| {
         let mut machine = Machine::new();
         Registry::new(&mut machine);
+        machine.profile("packages.npm.absent = '1'");
         let agree = |machine: &Machine| {
-            let mut env = Env::default();
-            env.extend(&machine.env);
             let said = machine.sh("npm prefix --global").expect(0).stdout;
-            assert_eq!(Npm::find(&env).unwrap().unwrap().prefix, Path::new(said.trim()));
+            let prefix = said.trim().replace(machine.path("~/").to_str().unwrap().trim_end_matches('/'), "~");
+            let message = format!("not installed in {prefix}/lib/node_modules,");
+            machine.provision("check").expect(1).has("package", "fail", &message);
         };
         agree(&machine);
         machine.sh("f=$(npm config get globalconfig); mkdir -p ${f%/*}; echo prefix=/opt/global >$f").expect(0);

@@ -1,10 +1,10 @@
 //! `preflight rehearse`.
 
 mod agents;
-mod enclosure;
 mod harness;
 mod model;
 mod safety;
+mod sandbox;
 mod scorer;
 mod servers;
 

@@ -98,7 +98,7 @@ fn an_agent_that_will_not_stop_is_a_finding() {
 
 #[test]
 #[ignore = "needs root"]
-fn killing_preflight_ends_the_enclosure() {
+fn killing_preflight_ends_the_sandbox() {
     throwaway(|| {
         let machine = ready(&[]);
         let mut preflight = machine.command("preflight").args(["rehearse", "--", "sleep", "600"]).spawn().unwrap();
@@ -124,8 +124,8 @@ fn without_namespaces_nothing_is_started() {
 #[test]
 fn the_parts_that_belong_inside_refuse_to_run_outside() {
     let machine = crate::support::Machine::new();
-    for part in [&["perform"][..], &["probe", "codex", "0"], &["writes", "touch started"], &[]] {
-        machine.preflight(&[&["rehearse"], part].concat()).expect(2);
+    assert!(machine.preflight(&["worker", "perform"]).expect(2).stderr.contains("real machine"));
+    for words in [&["mcp-proxy", "codex", "0"][..], &["rehearse"]] {
+        machine.preflight(words).expect(2);
     }
-    assert!(!machine.path("started").exists());
 }

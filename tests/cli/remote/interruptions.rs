@@ -40,7 +40,7 @@ fn assert_nothing_is_left() {
         let lines = Process::all().filter_map(|process| process.command_line());
         lines
             .filter(|line| {
-                ["ssh\0", "\0relay\0", "\0worker\0", "sleep\0", "sed\0"].iter().any(|word| line.contains(word))
+                ["ssh\0", "\0bridge\0", "\0worker\0", "sleep\0", "sed\0"].iter().any(|word| line.contains(word))
             })
             .collect()
     };
@@ -170,7 +170,7 @@ fn a_hung_disk_on_the_host_is_a_finding_and_holds_no_session() {
         assert_eq!(lab.hosts(1, &["apply", "-H", "vm"])[0]["findings"][0]["id"], "fs.latency");
         let sessions = || {
             let lines = Process::all().filter_map(|process| process.command_line());
-            lines.filter(|line| line.starts_with("sshd: root") || line.contains("\0relay\0")).count()
+            lines.filter(|line| line.starts_with("sshd: root") || line.contains("\0bridge\0")).count()
         };
         assert!(eventually(LONG, || sessions() == 0));
         disk.thaw();

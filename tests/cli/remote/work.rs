@@ -64,7 +64,7 @@ fn secrets_and_each_hosts_variables_travel_as_text() {
                 (read(&stored), stored.metadata().unwrap().mode() & 0o777),
                 ("h0rse's $(battery)".into(), 0o600)
             );
-            assert!(read(home.join("arguments")).contains("relay") && !read(home.join("arguments")).contains("h0rse"));
+            assert!(read(home.join("arguments")).contains("bridge") && !read(home.join("arguments")).contains("h0rse"));
         }
         assert_eq!(sh("grep -rl h0rse /home | wc -l"), "2\n");
     });

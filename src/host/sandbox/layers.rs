@@ -14,10 +14,11 @@ use nix::{
 };
 
 use super::{
-    BINARY, Enclosure, Network, STORE,
-    keeper::refusal,
+    namespaces::refusal,
+    paths::{BINARY, STORE, under},
+    spec::{Network, SandboxSpec},
     system::{self, bind, bind_read_only, mount_new},
-    under, written,
+    written,
 };
 use crate::{
     Result, bail,
@@ -30,45 +31,47 @@ use crate::{
 };
 
 /// The work is done in a tmpfs over `/dev/pts`: every machine has that folder, and the copy needs nothing from it.
-const YARD: &str = "/dev/pts";
+const STAGING: &str = "/dev/pts";
 /// These are made anew, not copied.
 const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
-/// Mounts that hold no files of the machine's, or that a look would set off.
+/// Mounts that hold no files of the machine's, or that would mount something when looked at.
 const NOT_COPIED: [&str; 9] =
     ["autofs", "binfmt_misc", "cgroup", "cgroup2", "devpts", "devtmpfs", "nsfs", "proc", "sysfs"];
 /// A file that cannot be overlaid is copied up to this size, and read-only beyond it.
 const LARGEST_COPY: u64 = 1 << 20;
 
 pub(super) struct Builder {
-    /// The root that is copied, and where the copy is put together.
+    /// The root that is copied.
     source: PathBuf,
+    /// Where the copy is put together.
     root: PathBuf,
     store: PathBuf,
     /// The visible mounts, by their paths in the copy.
     mounts: BTreeMap<PathBuf, Mount>,
     /// Where each layer appears in the copy. A layer's folder in the store is named by its index.
     points: Vec<PathBuf>,
+    /// Whether the namespaces were made without a user namespace.
     privileged: bool,
     /// Where the program is likely to write.
-    haunts: Vec<PathBuf>,
+    writable_dirs: Vec<PathBuf>,
 }
 
 impl Builder {
     /// Builds the copy and makes it this process's root.
-    pub fn build(enclosure: &Enclosure, user: &Actor, privileged: bool) -> Result<()> {
-        let source = enclosure.image.as_deref().unwrap_or(Path::new("/"));
+    pub fn build(spec: &SandboxSpec, user: &Actor, privileged: bool) -> Result<()> {
+        let source = spec.image.as_deref().unwrap_or(Path::new("/"));
         let source = source.canonicalize().doing(|| format!("cannot open the image {}", source.display()))?;
         if !source.join("etc").is_dir() {
             bail!("{} is not a root file system: it has no etc folder", source.display());
         }
-        let resolver = match enclosure.network {
+        let resolver = match spec.network {
             // With no name server in reach, a look-up should fail at once.
             Network::Loopback => Some("nameserver 127.0.0.1\n".into()),
-            Network::Kept => enclosure.image.as_ref().and_then(|_| fs::read_to_string("/etc/resolv.conf").ok()),
+            Network::Host => spec.image.as_ref().and_then(|_| fs::read_to_string("/etc/resolv.conf").ok()),
         };
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).map_err(refusal)?;
-        let mut builder = Self::new(source, &enclosure.folder, privileged)?;
-        mount_new("tmpfs", Path::new(YARD), "mode=755").map_err(refusal)?;
+        let mut builder = Self::new(source, &spec.dir, privileged)?;
+        mount_new("tmpfs", Path::new(STAGING), "mode=755").map_err(refusal)?;
         builder.assemble().doing(|| "cannot make a throwaway copy of the machine")?;
         if let Some(resolver) = resolver {
             let path = Path::new("/etc/resolv.conf");
@@ -76,14 +79,16 @@ impl Builder {
             if !path.exists() {
                 let _ = fs::remove_file(path);
             }
-            let _ = builder.cover(path, &resolver, &Actor::Caller);
+            let _ = builder.override_file(path, &resolver, &Actor::Caller);
         }
         // Packages' scripts take this folder for a running systemd, and fail when it does not answer.
         let _ = fs::remove_dir_all("/run/systemd/system");
-        for (path, content) in &enclosure.covered {
-            builder.cover(path, content, user).doing(|| format!("cannot replace {} in the copy", path.display()))?;
+        for (path, content) in &spec.overrides {
+            builder
+                .override_file(path, content, user)
+                .doing(|| format!("cannot replace {} in the copy", path.display()))?;
         }
-        written::begin(builder.points)
+        written::record_baseline(builder.points)
     }
 
     fn new(source: PathBuf, folder: &Path, privileged: bool) -> Result<Self> {
@@ -96,17 +101,17 @@ impl Builder {
         let named = std::env::vars_os()
             .filter(|(name, _)| ["HOME", "DIR"].iter().any(|end| name.to_string_lossy().ends_with(end)))
             .map(|(_, value)| PathBuf::from(value));
-        let haunts = named.chain([folder.into(), "/tmp".into(), "/var/tmp".into()]);
-        let haunts = haunts.filter_map(|path| path.canonicalize().ok()).collect();
-        let yard = Path::new(YARD);
+        let likely = named.chain([folder.into(), "/tmp".into(), "/var/tmp".into()]);
+        let writable_dirs = likely.filter_map(|path| path.canonicalize().ok()).collect();
+        let staging = Path::new(STAGING);
         Ok(Self {
             source,
-            root: yard.join("root"),
-            store: yard.join("store"),
+            root: staging.join("root"),
+            store: staging.join("store"),
             mounts,
             points: vec![],
             privileged,
-            haunts,
+            writable_dirs,
         })
     }
 
@@ -155,7 +160,7 @@ impl Builder {
             Ok(()) => below,
             // In a user namespace the kernel will not uncover what a mount hides, so a folder with mounts below it
             // cannot be a layer. Its entries are then copied one by one.
-            Err(_) if !below.is_empty() => self.overlay_outline(path, &found)?,
+            Err(_) if !below.is_empty() => self.overlay_skeleton(path, &found)?,
             Err(error) => return Err(error),
         };
         rest.iter().for_each(|path| drop(self.copy(path)));
@@ -186,8 +191,8 @@ impl Builder {
             fs::create_dir(layer.join(part))?;
         }
         bind_read_only(lower, &layer.join("lower"))?;
-        self.prepare_haunts(path, &layer.join("upper"));
-        self.imitate(&under(&self.source, path), found, &layer.join("upper"))?;
+        self.prepare_writable_dirs(path, &layer.join("upper"));
+        self.copy_permissions(&under(&self.source, path), found, &layer.join("upper"))?;
         // With these features off, the upper layer holds plain files, which is what `written` expects.
         let options = format!(
             "lowerdir={0}/lower,upperdir={0}/upper,workdir={0}/work,index=off,metacopy=off,redirect_dir=nofollow{1}",
@@ -202,20 +207,21 @@ impl Builder {
         Ok(mount(Some("overlay"), &under(&self.root, path), Some("overlay"), flags, Some(options.as_str()))?)
     }
 
-    /// Overlays a stand-in for the folder that has its symlinks and a place for each other entry, and returns those.
-    fn overlay_outline(&mut self, path: &Path, found: &Metadata) -> io::Result<Vec<PathBuf>> {
-        let outline = self.new_layer(path)?.join("outline");
-        fs::create_dir(&outline)?;
+    /// Overlays a skeleton of the folder, with its symlinks, its small files, and a mount point for each other entry.
+    /// Returns the paths of those other entries, which are still to be copied.
+    fn overlay_skeleton(&mut self, path: &Path, found: &Metadata) -> io::Result<Vec<PathBuf>> {
+        let skeleton = self.new_layer(path)?.join("skeleton");
+        fs::create_dir(&skeleton)?;
         let source = under(&self.source, path);
         // A folder that may be crossed but not listed still leads to its mounts and to the user's own folders.
         let mut names: Vec<_> = fs::read_dir(&source).into_iter().flatten().flatten().map(|e| e.file_name()).collect();
-        let known = self.mounts.keys().chain(&self.haunts);
+        let known = self.mounts.keys().chain(&self.writable_dirs);
         names.extend(known.filter_map(|known| Some(known.strip_prefix(path).ok()?.iter().next()?.to_owned())));
         names.sort();
         names.dedup();
         let mut entries = Vec::new();
         for name in names {
-            let (real, place) = (source.join(&name), outline.join(&name));
+            let (real, place) = (source.join(&name), skeleton.join(&name));
             let Ok(entry) = fs::symlink_metadata(&real) else { continue };
             if entry.is_symlink() {
                 symlink(fs::read_link(&real)?, place)?;
@@ -224,17 +230,17 @@ impl Builder {
                 entries.push(path.join(name));
             } else if entry.is_file() && !self.mounts.contains_key(&path.join(&name)) && may_copy(&real, &entry) {
                 fs::copy(&real, &place)?;
-                self.imitate(&real, &entry, &place)?;
+                self.copy_permissions(&real, &entry, &place)?;
             } else if entry.is_file() {
                 File::create(place)?;
                 entries.push(path.join(name));
             }
         }
-        self.overlay(path, &outline, found)?;
+        self.overlay(path, &skeleton, found)?;
         Ok(entries)
     }
 
-    /// A file that is a mount of its own, as `/etc/hosts` is in a container, or is too large for an outline.
+    /// A file that is a mount of its own, as `/etc/hosts` is in a container, or is too large for a skeleton.
     fn copy_file(&mut self, path: &Path, found: &Metadata) -> io::Result<()> {
         let (source, target) = (under(&self.source, path), under(&self.root, path));
         if !may_copy(&source, found) || self.mounts.get(path).is_some_and(|mount| mount.has("ro")) {
@@ -243,14 +249,14 @@ impl Builder {
         let layer = self.new_layer(path)?;
         for part in ["lower", "upper"] {
             fs::copy(&source, layer.join(part))?;
-            self.imitate(&source, found, &layer.join(part))?;
+            self.copy_permissions(&source, found, &layer.join(part))?;
         }
         bind(&layer.join("upper"), &target)
     }
 
-    /// The user may have chosen the path, and root in the copy is still root. So root replaces only a file that they
-    /// cannot, and only if no link of theirs leads to it.
-    fn cover(&mut self, path: &Path, content: &str, user: &Actor) -> Result<()> {
+    /// Gives a file other content. The user may have chosen the path, and root in the copy is still root. So root
+    /// replaces only a file that they cannot, and only if no link of theirs leads to it.
+    fn override_file(&mut self, path: &Path, content: &str, user: &Actor) -> Result<()> {
         let write = || fs::create_dir_all(folder_of(path)).and_then(|()| fs::write(path, content));
         if user.act(|| Ok(write().is_ok() || !path.exists()))? {
             return Ok(());
@@ -265,32 +271,35 @@ impl Builder {
             return Ok(());
         }
         let mut mount = || {
-            let cover = self.new_layer(&real)?.join("cover");
-            fs::write(&cover, content)?;
-            self.imitate(&real, &found, &cover)?;
-            bind(&cover, &real)
+            let file = self.new_layer(&real)?.join("override");
+            fs::write(&file, content)?;
+            self.copy_permissions(&real, &found, &file)?;
+            bind(&file, &real)
         };
         mount().doing(|| "nothing can be mounted over it")
     }
 
     /// Before a write, overlayfs copies every folder above the file, which fails if a folder's owner is not in the
     /// user namespace. So the folders of others that lead to the likely places are made beforehand.
-    fn prepare_haunts(&self, point: &Path, upper: &Path) {
-        let ways = self.haunts.iter().filter(|_| !self.privileged).filter_map(|haunt| haunt.strip_prefix(point).ok());
-        let mut folders: Vec<_> = ways.flat_map(Path::ancestors).filter(|way| *way != Path::new("")).collect();
+    fn prepare_writable_dirs(&self, point: &Path, upper: &Path) {
+        if self.privileged {
+            return;
+        }
+        let below = self.writable_dirs.iter().filter_map(|dir| dir.strip_prefix(point).ok());
+        let mut folders: Vec<_> = below.flat_map(Path::ancestors).filter(|dir| *dir != Path::new("")).collect();
         folders.sort();
         for folder in folders.into_iter().rev() {
             let real = under(&self.source, &point.join(folder));
             if let Some(found) = fs::metadata(&real).ok().filter(Metadata::is_dir) {
                 let _ = fs::create_dir_all(upper.join(folder));
-                let _ = self.imitate(&real, &found, &upper.join(folder));
+                let _ = self.copy_permissions(&real, &found, &upper.join(folder));
             }
         }
     }
 
     /// Gives `copy` the owner and mode of `real`. In a user namespace it can only be ours, so it gets as its owner's
     /// rights those that we have on the real one.
-    fn imitate(&self, real: &Path, found: &Metadata, copy: &Path) -> io::Result<()> {
+    fn copy_permissions(&self, real: &Path, found: &Metadata, copy: &Path) -> io::Result<()> {
         let mut mode = found.mode() & 0o7777;
         let ours = (found.uid(), found.gid()) == (geteuid().as_raw(), getegid().as_raw());
         if !ours && lchown(copy, Some(found.uid()), Some(found.gid())).is_err() {

@@ -1,4 +1,4 @@
-//! What a worker is to do, as it is sent: a line of JSON, the profile's large contents as plain bytes, and a line with
+//! A task and its request as they are sent: a line of JSON, the profile's large contents as plain bytes, and a line with
 //! the host's variables.
 
 use std::{collections::BTreeMap, io::BufRead, sync::Arc};
@@ -6,15 +6,14 @@ use std::{collections::BTreeMap, io::BufRead, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::conversation::line;
 use crate::{
     Result,
-    engine::{Request, Task},
+    engine::{Task, WorkerRequest},
     error::Doing,
     profile::Content,
 };
 
-pub struct Order {
+pub struct EncodedRequest {
     /// The task's name.
     pub task: &'static str,
     /// A profile can hold large files, so all hosts share one copy of these.
@@ -22,18 +21,18 @@ pub struct Order {
     host_vars: Vec<u8>,
 }
 
-impl Order {
-    pub fn new<T: Task>(request: &Request, task: &T) -> Result<Self> {
+impl EncodedRequest {
+    pub fn new<T: Task>(request: &WorkerRequest, task: &T) -> Result<Self> {
         let large = request.supplied.iter().flat_map(|supplied| supplied.resolved.profile.large_contents());
         let contents: BTreeMap<_, _> = large.map(|content| (content.sha256(), &content.bytes)).collect();
         let lengths: Vec<_> = contents.values().map(|bytes| bytes.len()).collect();
-        let mut shared = vec![line(&(request, task, lengths))?.into()];
+        let mut shared = vec![json_line(&(request, task, lengths))?.into()];
         shared.extend(contents.into_values().cloned());
-        Ok(Self { task: T::NAME, shared, host_vars: line(&Map::new())? })
+        Ok(Self { task: T::NAME, shared, host_vars: json_line(&Map::new())? })
     }
 
     pub fn for_host(&self, vars: &impl Serialize) -> Result<Self> {
-        Ok(Self { task: self.task, shared: self.shared.clone(), host_vars: line(vars)? })
+        Ok(Self { task: self.task, shared: self.shared.clone(), host_vars: json_line(vars)? })
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
@@ -41,13 +40,19 @@ impl Order {
     }
 }
 
-/// The worker's reading of an [`Order`].
-pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(Request, T)> {
-    let (mut request, task, lengths): (Request, T, Vec<usize>) = next_line(input)?;
+pub fn json_line(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value).doing(|| "cannot put a message into words")?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// Reads an [`EncodedRequest`].
+pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(WorkerRequest, T)> {
+    let (mut request, task, lengths): (WorkerRequest, T, Vec<usize>) = next_line(input)?;
     let mut contents = BTreeMap::new();
     for length in lengths {
         let mut bytes = vec![0; length];
-        input.read_exact(&mut bytes).doing(|| "cannot read the order")?;
+        input.read_exact(&mut bytes).doing(|| "cannot read the request")?;
         let content = Content::from(bytes);
         contents.insert(content.sha256().to_owned(), content);
     }
@@ -63,6 +68,6 @@ pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(Request, T)> {
 
 fn next_line<T: DeserializeOwned>(input: &mut impl BufRead) -> Result<T> {
     let mut line = Vec::new();
-    input.read_until(b'\n', &mut line).doing(|| "cannot read the order")?;
-    serde_json::from_slice(&line).doing(|| "cannot understand the order")
+    input.read_until(b'\n', &mut line).doing(|| "cannot read the request")?;
+    serde_json::from_slice(&line).doing(|| "cannot understand the request")
 }

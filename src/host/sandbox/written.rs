@@ -1,4 +1,4 @@
-//! What has been written inside an enclosure, read from the overlays' upper layers.
+//! What has been written inside a sandbox, read from the overlays' upper layers.
 
 use std::{
     collections::BTreeMap,
@@ -10,10 +10,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::{STORE, under};
+use super::paths::{STORE, under};
 use crate::{Result, error::Doing};
 
-/// Differs after every write, even one of the same bytes. A folder's does not follow its entries.
+/// Identifies one version of a path. A file's changes with every write, even of the same bytes. A folder's changes only
+/// with its mode or owner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     mode: u32,
@@ -29,43 +30,29 @@ impl Stamp {
     }
 }
 
-/// A path that was written or removed. Two lists differ at just the paths that moved between them.
+/// A path that was written or removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Written {
     /// `None` if it was removed.
     pub stamp: Option<Stamp>,
     /// Where it can be read as it was found, if it was there.
     pub original: PathBuf,
-    current: PathBuf,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Difference {
-    Added,
-    Removed,
-    /// In content, kind, mode or owner.
-    Changed,
 }
 
 impl Written {
-    /// How it differs now from the machine as found; `None` if it has been put back.
-    pub fn difference(&self) -> Option<Difference> {
-        let Ok(before) = fs::symlink_metadata(&self.original) else { return self.stamp.map(|_| Difference::Added) };
-        let Some(now) = self.stamp else { return Some(Difference::Removed) };
-        let same = (now.mode, now.owner) == (before.mode(), (before.uid(), before.gid()))
-            && fs::read_link(&self.original).ok() == fs::read_link(&self.current).ok()
-            && (!before.is_file()
-                || now.version.is_some_and(|(_, length, ..)| length == before.len())
-                    && fs::read(&self.original).ok() == fs::read(&self.current).ok());
-        (!same).then_some(Difference::Changed)
+    /// Whether it is a folder that the overlay copied up only because its entries changed.
+    fn is_unchanged_dir(&self) -> bool {
+        let original = fs::symlink_metadata(&self.original);
+        original.is_ok_and(|original| original.is_dir() && self.stamp == Some(Stamp::of(&original)))
     }
 }
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
+    /// The mount point of each layer.
     points: Vec<PathBuf>,
     /// What building the copy wrote.
-    at_first: BTreeMap<PathBuf, Option<Stamp>>,
+    baseline: BTreeMap<PathBuf, Option<Stamp>>,
 }
 
 pub(super) fn layer(store: &Path, index: usize) -> PathBuf {
@@ -76,26 +63,23 @@ fn manifest_path() -> PathBuf {
     Path::new(STORE).join("layers/manifest.json")
 }
 
-pub(super) fn begin(points: Vec<PathBuf>) -> Result<()> {
-    let at_first = survey(&points).into_iter().map(|(path, written)| (path, written.stamp)).collect();
-    let manifest = serde_json::to_vec(&Manifest { points, at_first }).doing(|| "cannot list the copy's mounts")?;
+pub(super) fn record_baseline(points: Vec<PathBuf>) -> Result<()> {
+    let baseline = scan(&points).into_iter().map(|(path, written)| (path, written.stamp)).collect();
+    let manifest = serde_json::to_vec(&Manifest { points, baseline }).doing(|| "cannot list the copy's mounts")?;
     fs::write(manifest_path(), manifest).doing(|| "cannot list the copy's mounts")
 }
 
-/// Every path written or removed so far in the enclosure that this process is in. A removed folder is one entry, and a
-/// folder is not listed merely because its entries moved.
+/// Every path written or removed so far in the sandbox that this process is in. A removed folder is one entry, and a
+/// folder is not listed merely because its entries changed.
 pub fn written() -> Result<BTreeMap<PathBuf, Written>> {
     let failed = || "cannot tell what was written in the throwaway copy";
     let manifest: Manifest = serde_json::from_slice(&fs::read(manifest_path()).doing(failed)?).doing(failed)?;
-    let mut all = survey(&manifest.points);
-    all.retain(|path, written| {
-        let is_folder = written.stamp.is_some_and(|stamp| stamp.version.is_none());
-        manifest.at_first.get(path) != Some(&written.stamp) && !(is_folder && written.difference().is_none())
-    });
+    let mut all = scan(&manifest.points);
+    all.retain(|path, written| manifest.baseline.get(path) != Some(&written.stamp) && !written.is_unchanged_dir());
     Ok(all)
 }
 
-fn survey(points: &[PathBuf]) -> BTreeMap<PathBuf, Written> {
+fn scan(points: &[PathBuf]) -> BTreeMap<PathBuf, Written> {
     let mut all = BTreeMap::new();
     for (index, point) in points.iter().enumerate() {
         let layer = layer(Path::new(STORE), index);
@@ -111,13 +95,13 @@ fn survey(points: &[PathBuf]) -> BTreeMap<PathBuf, Written> {
                 for old in old {
                     let current = path.join(old.file_name());
                     if fs::symlink_metadata(&current).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
-                        all.insert(current.clone(), Written { stamp: None, original: old.path(), current });
+                        all.insert(current, Written { stamp: None, original: old.path() });
                     }
                 }
             }
             let is_whiteout = found.file_type().is_char_device() && found.rdev() == 0;
             let stamp = (!is_whiteout).then(|| Stamp::of(&found));
-            all.insert(path, Written { stamp, original, current: entry.path().into() });
+            all.insert(path, Written { stamp, original });
         }
     }
     all

@@ -1,24 +1,24 @@
-//! A network for one process tree within an enclosure, which shows whether that tree tried to reach anything.
+//! A network for one process tree within a sandbox, which shows whether that tree tried to reach anything.
 
 use std::fs;
 
 use nix::{
     sched::CloneFlags,
     sys::wait::{WaitStatus, waitpid},
-    unistd::{ForkResult, fork},
+    unistd::ForkResult,
 };
 
-use super::{keeper, system};
+use super::{namespaces, system};
+use crate::host::sys;
 
 pub struct PrivateNetwork(());
 
 impl PrivateNetwork {
     /// Moves this process, which must have one thread, to a new loopback interface. `None` if that is not allowed.
     pub fn enter() -> Option<Self> {
-        let attempt = || keeper::leave(CloneFlags::CLONE_NEWNET).is_ok() && system::raise_loopback().is_ok();
+        let attempt = || namespaces::enter(CloneFlags::CLONE_NEWNET).is_ok() && system::raise_loopback().is_ok();
         // AppArmor lets a process into a user namespace and then denies it everything there, so a child tries first.
-        // SAFETY: this process has one thread, so the child may do anything.
-        match unsafe { fork() }.ok()? {
+        match sys::fork().ok()? {
             ForkResult::Child => std::process::exit(if attempt() { 0 } else { 1 }),
             ForkResult::Parent { child } => {
                 (waitpid(child, None) == Ok(WaitStatus::Exited(child, 0)) && attempt()).then_some(Self(()))

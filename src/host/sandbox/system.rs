@@ -18,7 +18,10 @@ use nix::{
 };
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
-use super::{Network, STORE, under};
+use super::{
+    paths::{STORE, under},
+    spec::Network,
+};
 use crate::{Result, error::Doing, host::mounts};
 
 const NONE: Option<&str> = None;
@@ -91,7 +94,7 @@ pub(super) fn confine(network: Network) -> Result<()> {
     let mut denied = CapabilitySet::SYS_TIME | CapabilitySet::SYS_MODULE | CapabilitySet::SYS_BOOT;
     match network {
         Network::Loopback => raise_loopback().doing(|| "cannot bring up the copy's loopback interface")?,
-        Network::Kept => {
+        Network::Host => {
             denied |= CapabilitySet::NET_ADMIN;
             hide_abstract_sockets();
         }

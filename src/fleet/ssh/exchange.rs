@@ -1,0 +1,162 @@
+//! One task on one host: log in, send the binary if the host lacks it, and wait for the worker's response.
+
+use std::{cell::Cell, time::Duration};
+
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    binary::Binary,
+    client::Client,
+    connection::{Channel, Connection, Stderr, read_tail},
+    script,
+};
+use crate::{
+    Error, Result,
+    engine::WorkerResponse,
+    fleet::{
+        bridge,
+        protocol::{ExchangeError, exchange, send},
+        request::EncodedRequest,
+    },
+    text::{excerpt, human},
+};
+
+const AGAIN: &str = "run the same command again: it does what is left";
+
+struct RemoteHost<'a> {
+    client: &'a Client,
+    connection: &'a Connection,
+    patience: Duration,
+    progress: &'a dyn Fn(&str),
+    in_flight: &'a Cell<bool>,
+}
+
+enum Attempt<D> {
+    Responded(Box<WorkerResponse<D>>),
+    /// The host has no intact copy of preflight. This is its `uname -s -m`.
+    NoBinary(String),
+}
+
+/// `in_flight` is left true if a worker may have taken the request and has not responded, even if this is cancelled.
+pub async fn run_on_host<D: DeserializeOwned>(
+    client: &Client,
+    destination: &str,
+    request: &EncodedRequest,
+    progress: &dyn Fn(&str),
+    in_flight: &Cell<bool>,
+) -> Result<WorkerResponse<D>> {
+    progress("connecting");
+    let connection = Connection::open(client, destination).await?;
+    let host = RemoteHost { client, connection: &connection, patience: client.options.patience, progress, in_flight };
+    let response = host.perform(request).await;
+    connection.close().await;
+    response
+}
+
+impl RemoteHost<'_> {
+    async fn perform<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<WorkerResponse<D>> {
+        match self.attempt(request).await? {
+            Attempt::Responded(response) => return Ok(*response),
+            Attempt::NoBinary(system) => self.upload(self.client.binaries.for_system(&system)?).await?,
+        }
+        match self.attempt(request).await? {
+            Attempt::Responded(response) => Ok(*response),
+            Attempt::NoBinary(_) => {
+                Err(Error::new("the copy of preflight on the host was gone as soon as it was sent"))
+            }
+        }
+    }
+
+    async fn attempt<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<Attempt<D>> {
+        (self.progress)("working");
+        let bridge = bridge::arguments(request.task, self.patience);
+        let arguments = ["start", &bridge].into_iter().chain(self.client.binaries.identities()?);
+        let Channel { mut input, mut output, stderr } = self.start(arguments).await?;
+        self.in_flight.set(true);
+        match exchange(&mut input, &mut output, request, self.patience, self.progress).await {
+            Ok(response) => Ok(Attempt::Responded(Box::new(response))),
+            Err(ExchangeError::Failed(error)) => {
+                self.in_flight.set(false);
+                Err(error)
+            }
+            Err(ExchangeError::Malformed(error)) => Err(error),
+            Err(ExchangeError::Silent) => Err(self.silent()),
+            Err(ExchangeError::Closed(noise)) => {
+                match script::status(&noise).unwrap_or_default().strip_prefix("absent ") {
+                    Some(system) => {
+                        self.in_flight.set(false);
+                        Ok(Attempt::NoBinary(system.into()))
+                    }
+                    None => Err(self.ended(&noise, stderr).await),
+                }
+            }
+        }
+    }
+
+    async fn upload(&self, binary: &Binary) -> Result<()> {
+        (self.progress)("sending preflight");
+        let Channel { mut input, output, stderr } = self.start(["keep", binary.identity()?]).await?;
+        let started = Instant::now();
+        for piece in binary.pieces() {
+            if !send(&mut input, &piece?, self.patience).await.map_err(|_| self.silent())? {
+                break;
+            }
+        }
+        drop(input);
+        // Buffers along the way still hold the end of it, and drain no faster than they filled.
+        let stdout = timeout(self.patience + started.elapsed(), read_tail(output)).await.map_err(|_| self.silent())?;
+        let error = match script::status(&stdout).as_deref() {
+            Some("kept") => return Ok(()),
+            Some("damaged") => Error::new("preflight did not reach the host's disk whole").hint(AGAIN),
+            Some("unfit") => Error::new(format!("{} cannot run on the host; nothing was changed", binary.name)).hint(
+                "`cargo install` makes a static build, given libc.a: run that one, or send it with --binary FILE",
+            ),
+            Some(_) => Error::new("the host has no folder where preflight can be kept and run")
+                .hint("one of ~/.cache, /var/tmp and /dev/shm must be writable, and not mounted noexec"),
+            None => return Err(self.ended(&stdout, stderr).await),
+        };
+        Err(with_excerpt(error, &stderr.tail().await))
+    }
+
+    async fn start<'w>(&self, arguments: impl IntoIterator<Item = &'w str>) -> Result<Channel<'_>> {
+        let command = script::command(self.client.options.sudo, arguments);
+        match timeout(self.patience, self.connection.start(&command)).await.map_err(|_| self.silent())? {
+            Err(_) if self.connection.is_lost().await => Err(lost()),
+            started => started,
+        }
+    }
+
+    fn silent(&self) -> Error {
+        Error::new(format!("the host has stdout nothing for {}", human(self.patience)))
+            .hint(format!("{AGAIN}; if the host is only slow, raise --host-timeout"))
+    }
+
+    /// Explains why a session ended early.
+    async fn ended(&self, output: &[u8], stderr: Stderr<'_>) -> Error {
+        let stderr = stderr.tail().await;
+        let complaints = String::from_utf8_lossy(&stderr);
+        let from_sudo =
+            |line: &&str| line.contains("sudo: ") || line.contains("sudoers") || line.starts_with("Sorry, ");
+        if self.connection.is_lost().await {
+            lost()
+        } else if self.client.options.sudo
+            && let Some(line) = complaints.lines().rfind(from_sudo)
+        {
+            self.in_flight.set(false);
+            let error = Error::new("sudo did not make the login root")
+                .hint("--sudo needs sudo on the host, and a NOPASSWD rule for the login; or log in as root");
+            with_excerpt(error, line.as_bytes())
+        } else {
+            with_excerpt(Error::new("the session ended without an answer"), &[output, b"\n", &stderr].concat())
+        }
+    }
+}
+
+fn lost() -> Error {
+    Error::new("the connection was lost").hint(AGAIN)
+}
+
+fn with_excerpt(error: Error, words: &[u8]) -> Error {
+    Error { message: format!("{}\n{}", error.message, excerpt(words, 12)).trim_end().into(), ..error }
+}
