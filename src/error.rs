@@ -25,6 +25,8 @@ pub struct Error {
 pub enum ErrorKind {
     /// A file that was given as a trace is something else.
     NotATrace,
+    /// A wait for a turn on a quota ran out.
+    QuotaTimeout,
     #[default]
     Other,
 }

@@ -10,8 +10,9 @@ use crate::{
     check::Status,
     engine::Answer,
     fleet::{HostResult, LOCAL},
+    host::stdio::Stream,
     report::{Effect, Format, Report},
-    run::{self, Ending, Plan, Stream},
+    run::{self, Ending, RunConfig},
     text::Period,
 };
 
@@ -59,15 +60,15 @@ impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
         let started = Instant::now();
         let report = |answer| report(answer, started, options);
-        let status = self.plan(options).and_then(|plan| run::run(plan, &report)).inspect_err(super::complain);
+        let status = self.config(options).and_then(|config| run::run(config, &report)).inspect_err(super::complain);
         Ok(status.unwrap_or(Ending::NOT_STARTED).into())
     }
 
-    fn plan(self, options: &Options) -> Result<Plan> {
+    fn config(self, options: &Options) -> Result<RunConfig> {
         if options.is_remote() {
             return Err(Error::new("`run` works on this machine only").hint("ssh HOST preflight run -- CMD"));
         }
-        Ok(Plan {
+        Ok(RunConfig {
             command: self.command,
             request: options.request()?,
             timeout: self.timeout,
@@ -97,7 +98,7 @@ fn report(answer: Answer, started: Instant, options: &Options) {
             apply_command: options.apply_command(),
             verbose: options.verbose,
         };
-        run::show(stream, report.render(options.format));
+        stream.print(report.render(options.format));
     }
 }
 

@@ -21,7 +21,7 @@ use nix::{
 use procfs::{
     FromRead, Lock, Locks,
     net::TcpState,
-    process::{FDInfo, FDPermissions, Schedstat, Stat, StatFlags, Status, Syscall},
+    process::{FDInfo, FDPermissions, Io, Schedstat, Stat, StatFlags, Status, Syscall},
 };
 
 /// How long [`orphan`] waits for this process's commands, each of which has a deadline of its own.
@@ -105,6 +105,16 @@ impl Process {
 
     pub fn status(&self) -> Option<Status> {
         parse(self.pid, "status")
+    }
+
+    /// What it has read and written, with all its threads and the children that it has collected.
+    pub fn io(&self) -> Option<Io> {
+        parse(self.pid, "io")
+    }
+
+    /// What this one thread has read and written.
+    pub fn thread_io(&self) -> Option<Io> {
+        parse(self.pid, &format!("task/{}/io", self.pid))
     }
 
     /// The far ends of its TCP connections, made or being made.

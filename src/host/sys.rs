@@ -5,13 +5,31 @@ use std::{
     io,
     os::fd::AsRawFd,
     ptr,
+    time::{Duration, Instant},
 };
 
-use nix::{errno::Errno, libc, unistd::ForkResult};
+use nix::{
+    errno::Errno,
+    libc,
+    sys::signal::{self, SigHandler, Signal},
+    unistd::ForkResult,
+};
 
 /// Counts the threads of this process.
-pub fn threads() -> io::Result<usize> {
+fn threads() -> io::Result<usize> {
     Ok(fs::read_dir("/proc/self/task")?.count())
+}
+
+/// Waits until this is the only thread, and returns whether that came within `timeout`.
+pub fn await_other_threads(timeout: Duration) -> bool {
+    let started = Instant::now();
+    while threads().is_ok_and(|threads| threads > 1) {
+        if started.elapsed() >= timeout {
+            return false;
+        }
+        std::thread::sleep(started.elapsed().clamp(Duration::from_micros(100), Duration::from_secs(1)));
+    }
+    true
 }
 
 /// Copies this process.
@@ -28,6 +46,17 @@ pub fn fork() -> io::Result<ForkResult> {
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: it runs no code in this process.
     unsafe { libc::_exit(status) }
+}
+
+/// Gives a signal its default action.
+pub fn reset_signal(number: Signal) {
+    // SAFETY: the default action runs no code, and the handler that it replaces is not looked at.
+    let _ = unsafe { signal::signal(number, SigHandler::SigDfl) };
+}
+
+pub fn ignore_signal(number: Signal) {
+    // SAFETY: ignoring a signal runs no code, and the handler that it replaces is not looked at.
+    let _ = unsafe { signal::signal(number, SigHandler::SigIgn) };
 }
 
 /// Closes the descriptors that this process was started with, apart from its standard streams.

@@ -186,6 +186,7 @@ impl From<Error> for crate::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::TimedOut { ref quota, .. } => Self::new(error.to_string())
+                .with_kind(crate::error::ErrorKind::QuotaTimeout)
                 .hint(format!("raise --max-wait, or see who has the quota: preflight quota status {quota}")),
             Error::Failed(error) => error,
         }

@@ -1,11 +1,6 @@
 //! What each process of a run is doing, read from `/proc`.
 
-use std::{
-    collections::BTreeSet,
-    fmt,
-    net::{IpAddr, SocketAddr},
-    path::{Path, PathBuf},
-};
+use std::{fmt, path::PathBuf};
 
 use nix::libc;
 use serde::{Deserialize, Serialize};
@@ -58,7 +53,7 @@ impl Activity {
         let ((mut wait, mut on), state) = of_tasks.chain(queued).min().unwrap_or(((Wait::Other, None), process.state));
         // An event loop does not say what it waits for, but its open connections are the likely answer.
         if matches!(wait, Wait::Socket | Wait::Other) {
-            let peers = peers(process);
+            let peers = process.peers();
             if !peers.is_empty() {
                 (wait, on) = (Wait::Socket, Some(text::list(peers.iter().take(3))));
             }
@@ -91,7 +86,7 @@ fn wait_of(task: &Process, input: Option<&IdleInput>) -> (Wait, Option<String>) 
         wait => return (wait, None),
     }
     match input.and_then(|input| input.wait_of(task)) {
-        Some(Waiting::InEventLoop) if !peers(task).is_empty() => return (Wait::Socket, None),
+        Some(Waiting::InEventLoop) if !task.peers().is_empty() => return (Wait::Socket, None),
         Some(_) => return (Wait::Stdin, None),
         None => {}
     }
@@ -121,32 +116,6 @@ fn wait_of(task: &Process, input: Option<&IdleInput>) -> (Wait, Option<String>) 
     }
 }
 
-/// The far ends of its TCP connections, made or being made.
-pub fn peers(process: &Process) -> BTreeSet<SocketAddr> {
-    let sockets: BTreeSet<_> = process.descriptors().map(|(_, file)| file).collect();
-    if !sockets.iter().any(|target| target.to_string_lossy().starts_with("socket:")) {
-        return BTreeSet::new();
-    }
-    let tables: String = ["net/tcp", "net/tcp6"].into_iter().filter_map(|table| process.entry(table)).collect();
-    let peer = |line: &str| {
-        let [_, _, peer, "01" | "02", _, _, _, _, _, inode, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        sockets.contains(Path::new(&format!("socket:[{inode}]"))).then(|| address(peer))?
-    };
-    tables.lines().filter_map(peer).collect()
-}
-
-/// `0100007F:1F90`: the address as words of 32 bits in this machine's byte order, then the port.
-fn address(field: &str) -> Option<SocketAddr> {
-    let (words, port) = field.split_once(':')?;
-    let word = |at: usize| u32::from_str_radix(words.get(at..at + 8)?, 16).ok().map(u32::to_ne_bytes);
-    let bytes = (0..words.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
-    let ip = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from).or(<[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from));
-    Some(SocketAddr::new(ip.ok()?.to_canonical(), u16::from_str_radix(port, 16).ok()?))
-}
-
 impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (pid {}) is ", self.name, self.pid)?;
@@ -166,20 +135,6 @@ impl fmt::Display for Activity {
             Wait::Child => f.write_str("waiting for a child"),
             Wait::Timer => f.write_str("sleeping"),
             Wait::Other => f.write_str("idle"),
-        }
-    }
-}
-
-#[cfg(all(test, target_endian = "little"))]
-mod tests {
-    #[test]
-    fn reads_the_kernels_addresses() {
-        for (field, shown) in [
-            ("0100007F:1F90", "127.0.0.1:8080"),
-            ("00000000000000000000000001000000:01BB", "[::1]:443"),
-            ("0000000000000000FFFF00000100007F:0050", "127.0.0.1:80"),
-        ] {
-            assert_eq!(super::address(field).unwrap().to_string(), shown);
         }
     }
 }

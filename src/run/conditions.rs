@@ -6,21 +6,20 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Plan,
     commits::Commits,
+    config::RunConfig,
     destination::Destination,
     instructions,
     invocation::Invocation,
     program::{Program, digest},
     provenance::Provenance,
-    readiness::Ready,
     settings,
 };
 use crate::{
     agent::{Agent, Install, Launch, Origin, Sourced},
     check::Context,
     host::{cgroup::Cgroups, hardware},
-    profile::AgentName,
+    profile::{AgentName, Resolved},
     text::{Period, printable, secret},
 };
 
@@ -39,15 +38,15 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    pub fn of(plan: &Plan, ready: Ready, cgroups: &Cgroups) -> Self {
+    pub fn of(config: &RunConfig, resolved: Resolved, found: Found, cgroups: &Cgroups) -> Self {
         Self {
-            timeout: plan.timeout.or(ready.resolved.profile.run.timeout),
-            profile: ready.resolved.hash,
-            found: ready.found,
-            stall: plan.stall,
+            timeout: config.timeout.or(resolved.profile.run.timeout),
+            profile: resolved.hash,
+            found,
+            stall: config.stall,
             cpus: cpus(cgroups),
             memory_mib: memory_mib(cgroups),
-            declared: plan
+            declared: config
                 .declared
                 .iter()
                 .map(|(name, value)| (name.clone(), secret::redact_named(name, &printable(value))))

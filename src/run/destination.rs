@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{
     invocation::{Invocation, Step},
-    launch,
+    workdir,
 };
 use crate::{
     Result,
@@ -30,7 +30,7 @@ pub struct Destination {
 impl Destination {
     /// It must be called as the run's user.
     pub fn of(invocation: &Invocation, launch: &Launch) -> Self {
-        let origin = fs::canonical(&launch::folder(launch));
+        let origin = fs::canonical(&workdir::of_command(launch));
         let mut found = Self {
             start: origin.clone(),
             folder: PathBuf::new(),

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::tree::Tree;
-use crate::host::{cgroup::Cgroups, process::Process};
+use crate::host::{cgroup::Cgroups, process::Process, supervisor::ProcessTree};
 
 /// How long after a kill a shell may take to exit with the status of its dead child.
 const AFTERMATH: Duration = Duration::from_secs(1);
@@ -26,11 +25,11 @@ impl MemoryKills {
     }
 
     /// Reads the count. It must be called more often than once in [`AFTERMATH`].
-    pub fn look(&mut self) {
+    pub fn update(&mut self) {
         let (Some(now), Some(at_start)) = (self.cgroups.memory_kills(), self.at_start) else { return };
         let count = now.saturating_sub(at_start);
         // A large process takes seconds to give its memory back.
-        if count > self.count || self.is_recent() && Tree::members().iter().any(is_being_killed) {
+        if count > self.count || self.is_recent() && ProcessTree::members().iter().any(is_being_killed) {
             self.latest = Some(Instant::now());
         }
         self.count = count;
@@ -43,7 +42,6 @@ impl MemoryKills {
 }
 
 fn is_being_killed(process: &Process) -> bool {
-    let status = process.entry("status").unwrap_or_default();
-    let pending = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
-    pending.is_some_and(|signals| signals & 1 << (Signal::SIGKILL as u32 - 1) != 0)
+    let kill = 1 << (Signal::SIGKILL as u32 - 1);
+    process.status().is_some_and(|status| status.shdpnd & kill != 0)
 }

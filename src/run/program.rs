@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-use super::{invocation::Invocation, launch};
+use super::{invocation::Invocation, workdir};
 use crate::{
     agent::Launch,
     engine::EnvChange,
@@ -135,7 +135,7 @@ fn digest_of_code(invocation: &Invocation, start: &Path, launch: &Launch) -> Opt
     {
         return Some(digest);
     }
-    digest_of_executable(&launch.env.which(&invocation.program, &launch::program_folder(invocation, start))?)
+    digest_of_executable(&launch.env.which(&invocation.program, &workdir::of_program(invocation, start))?)
 }
 
 /// Hashing a large executable would take longer than all the checks, and its size changes with nearly every build.

@@ -9,14 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    errand::Errand,
-    traces::{Snapshot, Stamp},
-    tree::Tree,
-};
+use super::traces::{Snapshot, Stamp};
 use crate::{
     Result,
-    host::{Actor, process::Process},
+    host::{Actor, background::Background, supervisor::ProcessTree},
     quota::Presence,
 };
 
@@ -36,7 +32,7 @@ impl Progress {
         Self { last: Arc::new(Mutex::new(Instant::now())), interval }
     }
 
-    pub fn note(&self) {
+    pub fn record(&self) {
         *self.last() = Instant::now();
     }
 
@@ -69,9 +65,9 @@ impl Progress {
     }
 
     /// Follows a file, or a folder of them. It need not exist yet.
-    pub fn watch_trace(&self, places: Vec<PathBuf>) -> Result<()> {
+    pub fn watch_trace(&self, locations: Vec<PathBuf>) -> Result<()> {
         let mut last = None;
-        self.watch(move || last.replace(Snapshot::of(&places, &Actor::Caller)) != last)
+        self.watch(move || last.replace(Snapshot::of(&locations, &Actor::Caller)) != last)
     }
 
     /// Counts a wait on a quota as progress. That wait has a deadline of its own.
@@ -85,12 +81,12 @@ impl Progress {
         let look = move || {
             loop {
                 if has_moved() {
-                    progress.note();
+                    progress.record();
                 }
                 thread::sleep(progress.interval);
             }
         };
-        Errand::<()>::start(look).map(drop)
+        Background::<()>::spawn(look).map(drop)
     }
 
     fn last(&self) -> MutexGuard<'_, Instant> {
@@ -101,16 +97,13 @@ impl Progress {
 /// Adds up what the run's processes, and the children that they have collected, have written to any descriptor.
 /// Returns `None` if the kernel does not tell that of one of them.
 fn bytes_written() -> Option<u64> {
-    let of = |process: &Process| -> Option<u64> {
-        process.entry("io")?.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok())
-    };
-    Tree::members().iter().map(of).sum()
+    ProcessTree::members().iter().map(|process| Some(process.io()?.wchar)).sum()
 }
 
 /// Whether a call of the run is queued on a quota, and none is in flight but those that enclose a queued one. A silent
 /// call in flight is a stall, whoever waits behind it.
 fn awaits_its_turn() -> bool {
-    let members = Tree::members();
+    let members = ProcessTree::members();
     let parents: BTreeMap<_, _> = members.iter().map(|process| (process.pid, process.parent)).collect();
     let calls = members.iter().flat_map(|process| Presence::of(process).map(move |call| (process, call)));
     let (queued, admitted): (Vec<_>, Vec<_>) = calls.partition(|(_, call)| call.waiting);

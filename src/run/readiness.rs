@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, conditions::Found, destination::Destination, invocation::Invocation, launch};
+use super::{conditions::Found, config::RunConfig, destination::Destination, invocation::Invocation, workdir};
 use crate::{
     Error, Result,
     agent::Launch,
@@ -58,7 +58,7 @@ impl Task for Assess {
         if let Some(agent) = invocation.agent() {
             session.request.env = destination.env.clone();
             if invocation.program.contains('/') {
-                let folder = launch::program_folder(invocation, &destination.start);
+                let folder = workdir::of_program(invocation, &destination.start);
                 session.request.programs.insert(agent, folder.join(&invocation.program).components().collect());
             }
             if destination.is_moved || destination.folder != launch.workspace {
@@ -89,12 +89,12 @@ pub struct Ready {
     pub found: Found,
 }
 
-pub fn assess(plan: &Plan) -> Result<(Answer, Option<Ready>)> {
-    let mut request = plan.request.clone();
+pub fn assess(config: &RunConfig) -> Result<(Answer, Option<Ready>)> {
+    let mut request = config.request.clone();
     request.terms.hands_over_env = true;
     // The command itself is watched for that, which raises no alarm over a slow producer.
     request.terms.idle_stdin = false;
-    let assess = Assess { invocation: Invocation::of(&plan.command), tasks: plan.tasks.clone() };
+    let assess = Assess { invocation: Invocation::of(&config.command), tasks: config.tasks.clone() };
     let Answer { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
     let ready = |Briefing { supplied: Supplied { resolved, secrets }, programs, site, found }| {
         let launch = Launch { programs, ..Launch::new(&resolved.profile, &Env::current(), secrets)? };

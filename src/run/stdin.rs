@@ -16,8 +16,11 @@ use nix::{
 };
 use rustix::fs::{FileType, fstat};
 
-use super::{activity::peers, progress::Progress, tree::Tree};
-use crate::host::process::{Process, descendants};
+use super::progress::Progress;
+use crate::host::{
+    process::{Process, descendants},
+    supervisor::ProcessTree,
+};
 
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -67,12 +70,13 @@ pub fn await_blocked_reader(progress: &Progress) -> Process {
         thread::sleep(Duration::from_millis(500));
         let before = std::mem::take(&mut since);
         let Some(input) = IdleInput::find() else { continue };
-        for process in Tree::members().into_iter().filter(|process| process.link("fd/0").as_ref() == Some(&input.link))
+        for process in
+            ProcessTree::members().into_iter().filter(|process| process.link("fd/0").as_ref() == Some(&input.link))
         {
             for task in process.tasks() {
                 // The clock starts again when a slow producer delivers. An event loop's reads say nothing of that.
                 let wait = match input.wait_of(&task) {
-                    Some(Waiting::InRead) => (task.pid, bytes_read(&task)),
+                    Some(Waiting::InRead) => (task.pid, task.thread_io().map(|io| io.rchar)),
                     Some(Waiting::InEventLoop) if has_nothing_else_to_await(&process) => (task.pid, None),
                     _ => continue,
                 };
@@ -86,9 +90,5 @@ pub fn await_blocked_reader(progress: &Progress) -> Process {
 }
 
 fn has_nothing_else_to_await(process: &Process) -> bool {
-    descendants(process.pid).is_empty() && peers(process).is_empty()
-}
-
-fn bytes_read(task: &Process) -> Option<u64> {
-    task.entry(&format!("task/{}/io", task.pid))?.lines().next()?.strip_prefix("rchar: ")?.parse().ok()
+    descendants(process.pid).is_empty() && process.peers().is_empty()
 }

@@ -10,7 +10,7 @@ use std::{
 
 use walkdir::WalkDir;
 
-use super::launch;
+use super::workdir;
 use crate::{
     Result,
     agent::Launch,
@@ -20,14 +20,14 @@ use crate::{
 };
 
 /// Where a trace may be. A relative path is the caller's if it comes from `>`, and the command's if that writes it.
-pub fn places(trace: &Path, launch: &Launch) -> Vec<PathBuf> {
-    let moved = launch::moves_to(launch).filter(|_| trace.is_relative());
+pub fn locations(trace: &Path, launch: &Launch) -> Vec<PathBuf> {
+    let moved = workdir::moves_to(launch).filter(|_| trace.is_relative());
     [trace.to_owned()].into_iter().chain(moved.map(|folder| folder.join(trace))).collect()
 }
 
 /// A receipt quotes the traces, so what the run's user could have put there is read with their rights.
-fn rights_to_read(place: &Path, user: &Actor) -> Rights {
-    if user.rights_at(place) == Rights::User || user.rights_at(&place.join("any")) == Rights::User {
+fn rights_to_read(location: &Path, user: &Actor) -> Rights {
+    if user.rights_at(location) == Rights::User || user.rights_at(&location.join("any")) == Rights::User {
         Rights::User
     } else {
         Rights::Caller
@@ -85,7 +85,7 @@ impl Snapshot {
         Ok(last)
     }
 
-    /// Diagnoses what has been written since `before`, given the [`places`] of each trace.
+    /// Diagnoses what has been written since `before`, given the [`locations`] of each trace.
     pub fn diagnose(&self, traces: &[Vec<PathBuf>], before: &Self, user: &Actor) -> Result<Survey> {
         let paths = traces.concat();
         // A shell makes the file for `>` before we start, so one that stays empty is still this run's.
@@ -95,17 +95,17 @@ impl Snapshot {
         };
         let is_written = |path: &PathBuf| self.0.keys().any(|file| file.starts_with(path) && is_new(file));
         let written: Vec<_> = paths.iter().filter(|path| is_written(path)).cloned().collect();
-        let untouched = traces.iter().filter(|places| !places.iter().any(|place| written.contains(place)));
+        let untouched = traces.iter().filter(|locations| !locations.iter().any(|location| written.contains(location)));
         let mut survey = Survey::default();
         for rights in [Rights::User, Rights::Caller] {
             let mut share = written.clone();
-            share.retain(|place| rights_to_read(place, user) == rights);
+            share.retain(|location| rights_to_read(location, user) == rights);
             let found = user.with(rights).act(|| diagnose::survey_only(&share, None, is_new))?;
             survey.runs.extend(found.runs);
             survey.skipped.extend(found.skipped);
         }
-        survey.skipped.extend(untouched.map(|places| Skipped {
-            path: safe(&places[0].to_string_lossy()),
+        survey.skipped.extend(untouched.map(|locations| Skipped {
+            path: safe(&locations[0].to_string_lossy()),
             reason: "the run wrote nothing there".into(),
             matters: true,
         }));

@@ -1,45 +1,38 @@
 //! `preflight quota acquire`
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
-use nix::{
-    sys::signal::{SigHandler, Signal, signal},
-    unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid},
-};
 use serde_json::json;
 
-use super::{
-    Turn,
-    supervisor::{self, Abort, Supervisor},
-};
+use super::turn::TurnArgs;
 use crate::{
     Error, Result, bail,
     cli::{Format, print},
     error::Doing,
-    host::{fs, process::Process},
+    host::{
+        process::Process,
+        supervisor::{Abort, Supervisor},
+        sys,
+    },
     quota::{Owner, Permit, Quota},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    turn: Turn,
+    pub turn: TurnArgs,
     /// The process that the lease ends with [default: the caller]
     #[arg(long)]
     pid: Option<i32>,
 }
 
 impl Args {
-    pub fn name(&self) -> &str {
-        &self.turn.name
-    }
-
     pub fn run(&self, supervisor: &Supervisor, quota: &Quota, format: Format) -> Result<(), Abort> {
-        let pid = self.pid.unwrap_or_else(|| caller(&supervisor.front_process));
+        let pid = self.pid.unwrap_or_else(|| caller(&supervisor.parent));
         let holder = Process::find(pid).filter(Process::is_running).ok_or_else(|| {
             Error::new(format!("there is no process {pid} for the lease to follow")).hint("name one with --pid")
         })?;
-        let permit = supervisor.acquire(quota, self.turn.request(Owner::Followed(holder)))?;
+        let permit = self.turn.acquire(supervisor, quota, Owner::Followed(holder))?;
         let lease = permit.lease().to_string();
         let line = match format {
             Format::Json => json!({"schema": 1, "lease": lease, "tokens": permit.reserved()}).to_string(),
@@ -47,7 +40,7 @@ impl Args {
         };
         print(&format!("{line}\n"))?;
         if quota.is_shared() {
-            leave_a_keeper(quota, permit)?;
+            start_renewer(supervisor, quota, permit)?;
         } else {
             permit.detach();
         }
@@ -75,29 +68,16 @@ fn reads(shell: &Process, child: &Process) -> bool {
 }
 
 /// Other machines cannot see the holder, so a process stays behind to renew its lease.
-fn leave_a_keeper(quota: &Quota, permit: Permit) -> Result<()> {
+fn start_renewer(supervisor: &Supervisor, quota: &Quota, permit: Permit) -> Result<()> {
     let failed = || "cannot start the process that renews the lease";
-    let null = fs::open(Path::new("/dev/null"), fs::OFlags::RDWR).doing(failed)?;
     quota.disconnect();
-    if !supervisor::await_other_threads(Duration::from_secs(10)) {
+    if !sys::await_other_threads(Duration::from_secs(10)) {
         bail!("{}: a thread is still busy", failed());
     }
-    // SAFETY: there is one thread, so the child has a whole and consistent copy of this process.
-    if let ForkResult::Parent { .. } = unsafe { fork() }.doing(failed)? {
-        permit.detach();
-        return Ok(());
+    if supervisor.fork_daemon().doing(failed)?.is_child() {
+        permit.keep();
+        sys::exit_now(0)
     }
-    // Whoever reads the lease waits until every copy of that pipe is closed.
-    let _ = (setsid(), dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null), std::env::set_current_dir("/"));
-    drop(null);
-    // SAFETY: the default action runs no code. After that no handler writes to a descriptor, and since this function
-    // does not return, their other owners are never used or dropped.
-    unsafe {
-        for caught in Signal::iterator().filter(|number| *number != Signal::SIGPIPE) {
-            let _ = signal(caught, SigHandler::SigDfl);
-        }
-        nix::libc::syscall(nix::libc::SYS_close_range, 3, u32::MAX, 0);
-    }
-    permit.keep();
-    std::process::exit(0)
+    permit.detach();
+    Ok(())
 }

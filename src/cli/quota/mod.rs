@@ -1,21 +1,25 @@
 //! `preflight quota`
 
 mod acquire;
-mod relay;
+mod declared;
 mod run;
 mod status;
-mod supervisor;
+mod turn;
 
 use std::{process::ExitCode, time::Duration};
 
-use supervisor::{Abort, Supervisor};
+use declared::Quotas;
 
-use super::Options;
+use super::{Options, complain};
 use crate::{
     Error, Result,
-    host::Env,
-    profile::{Profile, Selection},
-    quota::{LeaseId, Owner, Quota, Request},
+    error::ErrorKind,
+    host::{
+        supervisor::{Abort, Supervisor},
+        sys,
+    },
+    quota::LeaseId,
+    run::Ending,
     text::Period,
 };
 
@@ -64,29 +68,29 @@ enum Verb {
     },
 }
 
-/// What `run` and `acquire` ask for.
-#[derive(clap::Args)]
-struct Turn {
-    /// A quota of the profile
-    name: String,
-    /// The tokens to reserve [default: an estimate from recent calls]
-    #[arg(long, value_name = "N")]
-    tokens: Option<u64>,
-    /// Give up with status 124 after this long [default: the quota's max_wait]
-    #[arg(long, value_name = "DURATION")]
-    max_wait: Option<Period>,
-}
-
-impl Turn {
-    fn request(&self, owner: Owner) -> Request {
-        Request { tokens: self.tokens, max_wait: self.max_wait.map(|period| period.0), inside: None, owner }
-    }
-}
-
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
-        let failure_status = if let Verb::Run(_) = self.verb { run::NOT_STARTED } else { super::TROUBLE };
-        Ok(supervisor::supervise(failure_status, |supervisor| self.verb.run(supervisor, options)).into())
+        let failure_status = if let Verb::Run(_) = self.verb { Ending::NOT_STARTED } else { super::TROUBLE };
+        let refuse = |error: Error| {
+            complain(&error);
+            if error.kind == ErrorKind::QuotaTimeout { Ending::DEADLINE } else { failure_status }
+        };
+        let status = Supervisor::fork(|supervisor| {
+            supervisor.die_with_parent();
+            let status = match self.verb.run(supervisor, options) {
+                Ok(status) => status,
+                Err(Abort::Error(error)) => refuse(error),
+                Err(Abort::Signal(signal)) => return supervisor.release(128 + signal as u8),
+            };
+            supervisor.outlive_parent();
+            supervisor.release(status);
+            if status == failure_status {
+                // A write to a hung disk goes through when the disk recovers. If it admits a call that has been given
+                // up, the thread that made it must still be there to end that call.
+                sys::await_other_threads(Duration::MAX);
+            }
+        });
+        Ok(status.unwrap_or_else(refuse).into())
     }
 }
 
@@ -97,56 +101,38 @@ impl Verb {
             let error = Error::new("`quota` works on this machine only");
             return Err(error.hint("to share a quota between machines, give it a `store`").into());
         }
-        let (selection, offline) = (options.selection(), options.offline);
-        let quotas = supervisor.read(move || Quotas::load(&selection, offline))?;
+        let selection = options.selection();
+        let offline = options.offline;
+        let quotas = supervisor.wait_for_disk(move || Quotas::load(&selection, offline))?;
+        // Opening a quota may read its password and its certificates.
+        let open = |quotas: Quotas, name: String| supervisor.wait_for_disk(move || quotas.open(&name));
         match self {
-            Self::Run(args) => return args.run(supervisor, &supervisor.open(quotas, args.name())?),
-            Self::Acquire(args) => args.run(supervisor, &supervisor.open(quotas, args.name())?, options.format)?,
+            Self::Run(args) => return args.run(supervisor, &open(quotas, args.turn.name.clone())?),
+            Self::Acquire(args) => args.run(supervisor, &open(quotas, args.turn.name.clone())?, options.format)?,
             Self::Settle { name, lease, tokens, retry_after } => {
-                let quota = supervisor.open(quotas, &name)?;
+                let quota = open(quotas, name)?;
                 supervisor.wait(move || {
                     // The hold comes first, or the next waiter would go as soon as the slot is free.
-                    retry_after.map_or(Ok(()), |time| quota.hold(Some(time)))?;
-                    quota.settle(lease, tokens)
+                    if retry_after.is_some() {
+                        quota.hold(retry_after)?;
+                    }
+                    Ok(quota.settle(lease, tokens)?)
                 })?;
             }
             Self::Hold { name, retry_after } => {
-                let quota = supervisor.open(quotas, &name)?;
-                supervisor.wait(move || quota.hold(retry_after))?;
+                let quota = open(quotas, name)?;
+                supervisor.wait(move || Ok(quota.hold(retry_after)?))?;
             }
             Self::Status { name } => {
                 let format = options.format;
-                supervisor.wait(move || Ok(status::show(&quotas, name, format)?))?;
+                supervisor.wait(move || status::show(&quotas, name, format))?;
             }
             Self::Reset { name } => {
-                let quota = supervisor.open(quotas, &name)?;
-                supervisor.wait(move || quota.reset())?;
+                let quota = open(quotas, name)?;
+                supervisor.wait(move || Ok(quota.reset()?))?;
             }
         }
         Ok(0)
-    }
-}
-
-/// The quotas that the command line's profile declares.
-struct Quotas {
-    profile: Profile,
-    env: Env,
-    offline: bool,
-}
-
-impl Quotas {
-    fn load(selection: &Selection, offline: bool) -> Result<Self> {
-        let env = Env::current();
-        let profile = selection.for_quotas(&env)?;
-        Ok(Self { profile, env, offline })
-    }
-
-    fn open(&self, name: &str) -> Result<Quota> {
-        let quota = self.profile.quota_builder(name, &self.env)?.open()?;
-        if self.offline && quota.is_shared() {
-            crate::bail!("{quota} is kept in Redis, which --offline puts out of reach");
-        }
-        Ok(quota)
     }
 }
 

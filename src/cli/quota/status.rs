@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::json;
 
-use super::Quotas;
+use super::declared::Quotas;
 use crate::{
     Result,
     cli::{Format, print},

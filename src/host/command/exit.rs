@@ -18,6 +18,17 @@ pub enum Ending {
     Unseen,
 }
 
+impl Ending {
+    /// The status that a shell would give, if the program was seen to end.
+    pub fn status(self) -> Option<u8> {
+        match self {
+            Self::Exited(status) => Some(status as u8),
+            Self::Signalled(number) => Some(128 + number as u8),
+            Self::TimedOut(_) | Self::Unseen => None,
+        }
+    }
+}
+
 impl From<ExitStatus> for Ending {
     fn from(status: ExitStatus) -> Self {
         status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or_default()), Self::Exited)

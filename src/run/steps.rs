@@ -2,29 +2,26 @@
 
 use std::{
     collections::BTreeSet,
+    io,
+    os::fd::AsFd,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
-use nix::{sys::prctl::set_child_subreaper, unistd::getpid};
+use nix::unistd::getpid;
 
 use super::{
-    Plan,
     conditions::{self, Conditions},
-    errand::{Errand, patiently, say},
-    filing::{Filing, Place},
-    front::Front,
-    launch::{self, Started},
-    lock,
-    output::Output,
+    config::RunConfig,
+    launch, lock,
     progress::Progress,
     readiness::{self, Ready},
     receipt::{self, End, Ending, Receipt},
-    supervise::{Limits, Supervisor},
+    receipt_writer::{ReceiptFile, ReceiptWriter},
     traces::{self, Snapshot},
-    tree::Tree,
+    watchdog::{RunLimits, Watchdog},
 };
 use crate::{
     Error, Result,
@@ -33,50 +30,62 @@ use crate::{
     diagnose::Verdict,
     engine::Answer,
     error::Doing,
-    host::{Env, User, cgroup::Cgroups, lease::Lease, process},
+    host::{
+        Env, User,
+        background::with_timeout,
+        cgroup::Cgroups,
+        lease::Lease,
+        process,
+        relay::Relay,
+        stdio::say,
+        supervisor::{Abort, ProcessTree, Supervisor},
+    },
     text::{count, list, safe},
 };
 
-/// A backstop: the steps that it covers keep their own, shorter deadlines.
-const LONGEST_STEP: Duration = Duration::from_secs(3600);
-
-struct Course<'a> {
-    plan: Arc<Plan>,
-    front: &'a Front,
+struct SupervisedRun<'a> {
+    config: Arc<RunConfig>,
+    supervisor: &'a Supervisor,
     receipt: Receipt,
-    filing: Filing,
+    writer: ReceiptWriter,
 }
 
 /// What may outlast the command: processes that cannot be killed, their leases, and output that nobody has read yet.
-struct Remains<'a> {
-    tree: Tree<'a>,
-    leases: Arc<Vec<Lease>>,
-    output: Output,
+struct Leftovers<'a> {
+    tree: ProcessTree<'a>,
+    leases: Vec<Lease>,
+    relay: Relay,
 }
 
-pub fn follow(plan: Plan, front: &Front, report: &dyn Fn(Answer)) {
-    let (env, receipt) = (Env::current(), Receipt::begin());
-    let filing = Filing::new(&receipt, plan.receipt.clone(), &env.state_folder(&User::current(&env).home));
-    let mut course = Course { plan: Arc::new(plan), front, receipt, filing };
-    let remains = course.admit(report).and_then(|(ready, leases)| course.carry_out(ready, leases));
-    let remains = remains.map_err(|ending| course.abandon(ending)).ok();
-    front.release(course.conclude());
-    if let Some(Remains { mut tree, leases, mut output }) = remains {
-        tree.tend_until(Duration::MAX, Tree::is_empty);
-        drop(leases);
-        output.await_delivery();
-    }
+/// Carries out the run, and returns the status to exit with. `report` is given the results of the checks before the
+/// command starts, or in its place. There must be no other thread yet.
+pub fn run(config: RunConfig, report: &dyn Fn(Answer)) -> Result<u8> {
+    Supervisor::fork(|supervisor| {
+        let env = Env::current();
+        let receipt = Receipt::begin();
+        let state_dir = env.state_folder(&User::current(&env).home);
+        let writer = ReceiptWriter::new(&receipt, config.receipt.clone(), &state_dir);
+        let mut run = SupervisedRun { config: Arc::new(config), supervisor, receipt, writer };
+        let leftovers = run.admit(report).and_then(|(ready, leases)| run.execute(ready, leases));
+        let leftovers = leftovers.map_err(|ending| run.abandon(ending));
+        supervisor.release(run.conclude());
+        if let Ok(Leftovers { mut tree, leases, mut relay }) = leftovers {
+            tree.poll_until(Duration::MAX, ProcessTree::is_empty);
+            drop(leases);
+            relay.flush(Duration::MAX);
+        }
+    })
 }
 
-impl<'a> Course<'a> {
+impl<'a> SupervisedRun<'a> {
     /// Checks, and then locks. A lock that is held is one more finding.
     fn admit(&mut self, report: &dyn Fn(Answer)) -> Result<(Ready, Vec<Lease>), Ending> {
-        let plan = self.plan.clone();
-        let (mut answer, ready) = self.step(move || readiness::assess(&plan))?;
+        let config = self.config.clone();
+        let (mut answer, ready) = self.step(move || readiness::assess(&config))?;
         self.receipt.user = answer.user.clone();
         let mut admitted = None;
         if let Some(ready) = ready {
-            let (names, launch) = (self.plan.locks.clone(), ready.launch);
+            let (names, launch) = (self.config.locks.clone(), ready.launch);
             let site = ready.site.clone();
             self.receipt.workspace = Some(site.workspace.display().to_string());
             match self.step(move || lock::take(names, &site, launch))? {
@@ -99,34 +108,33 @@ impl<'a> Course<'a> {
         })
     }
 
-    fn carry_out(&mut self, ready: Ready, leases: Vec<Lease>) -> Result<Remains<'a>, Ending> {
-        let (launch, plan, mut leases) = (ready.launch, self.plan.clone(), Arc::new(leases));
-        self.filing.wanted = self.step(move || plan.receipt.as_deref().map(Place::prepare).transpose())?;
-        let plan = self.plan.clone();
+    fn execute(&mut self, ready: Ready, mut leases: Vec<Lease>) -> Result<Leftovers<'a>, Ending> {
+        let Ready { resolved, launch, found, .. } = ready;
+        let config = self.config.clone();
+        self.writer.wanted = self.step(move || config.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
+        let config = self.config.clone();
         let (before, traces) = self.step(move || {
-            let traces: Vec<_> = plan.traces.iter().map(|trace| traces::places(trace, launch)).collect();
+            let traces: Vec<_> = config.traces.iter().map(|trace| traces::locations(trace, launch)).collect();
             Ok((Snapshot::of(&traces.concat(), &launch.actor)?, traces))
         })?;
         let cgroups = Cgroups::current();
-        let conditions = self.receipt.conditions.insert(Conditions::of(&self.plan, ready, &cgroups));
+        let conditions = self.receipt.conditions.insert(Conditions::of(&self.config, resolved, found, &cgroups));
         let [timeout, stall] = [conditions.timeout, conditions.stall].map(|limit| limit.map(|limit| limit.0));
-        let (limits, progress) = (Limits { timeout, stall, grace: self.plan.grace.0 }, Progress::new(stall));
-        let supervisor = Supervisor::new(self.front, limits, progress.clone(), cgroups);
+        let limits = RunLimits { timeout, stall, grace: self.config.grace.0 };
+        let progress = Progress::new(stall);
+        let watchdog = Watchdog::new(self.supervisor, limits, progress.clone(), cgroups);
 
-        let Started { pid, mut output } = self.start(launch, leases.clone(), progress).map_err(not_started)?;
-        self.front.stand_aside();
-        self.receipt.command = receipt::recorded(&self.plan.command);
-        self.filing.open(&self.receipt);
-        let mut tree = Tree::new(pid, &self.front.signals);
-        (self.receipt.ending, self.receipt.observed) = supervisor.see_out(&self.program(), &mut tree);
+        let (mut tree, mut relay) = self.start(launch, &leases, progress).map_err(not_started)?;
+        self.receipt.command = receipt::recorded(&self.config.command);
+        self.writer.open(&self.receipt);
+        (self.receipt.ending, self.receipt.observed) = watchdog.supervise(&self.program(), &mut tree);
         self.receipt.ended = Some(Timestamp::now());
         if tree.is_empty() {
-            leases = Arc::default();
+            leases.clear();
         }
 
-        let piped = output.is_relayed();
-        output.flush(Duration::from_secs(if self.receipt.ending.kind.is_forced() { 1 } else { 10 }));
-        if let Some(error) = &output.failure {
+        relay.flush(Duration::from_secs(if self.receipt.ending.kind.is_forced() { 1 } else { 10 }));
+        if let Some(error) = &relay.failure {
             // The command's own writes succeeded, so only we can say that its output was lost.
             let ending = &mut self.receipt.ending;
             ending.status = ending.status.max(Some(1));
@@ -134,18 +142,18 @@ impl<'a> Course<'a> {
             say(&format!("cannot write the command's output: {error}"));
         }
         for (&name, agent) in self.receipt.conditions.iter_mut().flat_map(|conditions| &mut conditions.found.agents) {
-            agent.version_after = patiently(move || Ok(conditions::version(name, launch))).unwrap_or_default();
+            agent.version_after = with_timeout(move || Ok(conditions::version(name, launch))).unwrap_or_default();
         }
         if !traces.is_empty() {
-            self.diagnose(launch, traces, before, piped);
+            self.diagnose(launch, traces, before, !relay.is_empty());
         }
-        Ok(Remains { tree, leases, output })
+        Ok(Leftovers { tree, leases, relay })
     }
 
     fn diagnose(&mut self, launch: &'static Launch, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool) {
         let after = if piped { Snapshot::once_still } else { Snapshot::of };
         let stalled = self.receipt.ending.kind == End::Stall;
-        let errand = Errand::start(move || {
+        let survey = self.supervisor.wait_for_disk(move || {
             // The worker knew the keys in the agents' files, but this process has not read them.
             agent::remember_keys(launch);
             let user = &launch.actor;
@@ -158,8 +166,7 @@ impl<'a> Course<'a> {
                 Ok(survey)
             })
         });
-        let stopped = |signal| Err(Error::new(format!("stopped by {signal}")));
-        match errand.and_then(|errand| errand.attend(&self.front.signals, LONGEST_STEP).unwrap_or_else(stopped)?) {
+        match survey {
             Ok(survey) => {
                 let unfair = survey.runs.iter().filter(|run| run.verdict == Verdict::Infra);
                 if let Some(first) = unfair.clone().next() {
@@ -168,45 +175,49 @@ impl<'a> Course<'a> {
                 }
                 self.receipt.diagnosis = Some(survey);
             }
-            Err(error) => say(&format!("cannot diagnose the traces: {error}")),
+            Err(Abort::Error(error)) => say(&format!("cannot diagnose the traces: {error}")),
+            Err(Abort::Signal(signal)) => say(&format!("cannot diagnose the traces: stopped by {signal}")),
         }
     }
 
-    /// Signals are left waiting meanwhile, for the command to get.
-    fn start(&self, launch: &'static Launch, leases: Arc<Vec<Lease>>, progress: Progress) -> Result<Started> {
-        set_child_subreaper(true).doing(|| "cannot keep hold of the command's orphans")?;
-        let plan = self.plan.clone();
-        patiently(move || launch.actor.act(|| launch::start(&plan, launch, leases, &progress)))
+    fn start(&self, launch: &'static Launch, leases: &[Lease], progress: Progress) -> Result<(ProcessTree<'a>, Relay)> {
+        let leases = leases.iter().map(|lease| lease.as_fd().try_clone_to_owned()).collect::<io::Result<_>>();
+        let leases = leases.doing(|| "cannot pass the locks on")?;
+        let config = self.config.clone();
+        let start = move || launch.actor.act(|| launch::start(&config, launch, leases, &progress));
+        self.supervisor.start(|| with_timeout(start))
     }
 
     /// Does work that may touch a disk, before the command starts.
     fn step<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, Ending> {
-        match Errand::start(work).map_err(not_started)?.attend(&self.front.signals, LONGEST_STEP) {
-            Ok(result) => result.flatten().map_err(not_started),
-            Err(signal) => {
-                Err(Ending::new(End::Interrupted, 128 + signal as u8, format!("was not started, because of {signal}")))
+        self.supervisor.wait_for_disk(work).map_err(|abort| match abort {
+            Abort::Error(error) => not_started(error),
+            Abort::Signal(signal) => {
+                Ending::new(End::Interrupted, 128 + signal as u8, format!("was not started, because of {signal}"))
             }
-        }
+        })
     }
 
     fn abandon(&mut self, ending: Ending) {
         process::kill_descendants(getpid().as_raw());
         // Without the arguments, since the secrets to hide in them may not be known yet.
-        self.receipt.command = receipt::recorded(&self.plan.command[..1]);
+        self.receipt.command = receipt::recorded(&self.config.command[..1]);
         (self.receipt.ending, self.receipt.ended) = (ending, Some(Timestamp::now()));
     }
 
     fn conclude(self) -> u8 {
         let Ending { kind, status, .. } = self.receipt.ending;
-        let saved = self.filing.close(&self.receipt);
-        if let Some(path) = saved.filter(|_| self.plan.verbose || kind.is_forced() && self.plan.receipt.is_none()) {
+        let is_worth_naming = self.config.verbose || kind.is_forced() && self.config.receipt.is_none();
+        if let Some(path) = self.writer.close(&self.receipt)
+            && is_worth_naming
+        {
             say(&format!("the receipt is in {}", path.display()));
         }
         status.unwrap_or(Ending::NOT_STARTED)
     }
 
     fn program(&self) -> String {
-        let program = self.plan.command.first().map(Path::new).and_then(Path::file_name);
+        let program = self.config.command.first().map(Path::new).and_then(Path::file_name);
         program.unwrap_or_default().display().to_string()
     }
 }

@@ -1,4 +1,4 @@
-//! From the command's start to the end of its last process.
+//! Holds the command to its timeout and its stall limit, and ends whatever it leaves running.
 
 use std::time::{Duration, Instant};
 
@@ -6,16 +6,19 @@ use nix::sys::signal::Signal;
 
 use super::{
     activity::Activity,
-    errand::{Errand, say},
-    front::Front,
     memory::MemoryKills,
     progress::Progress,
     receipt::{End, Ending, Observed},
     stdin::{self, IdleInput},
-    tree::Tree,
 };
 use crate::{
-    host::{cgroup::Cgroups, command},
+    host::{
+        background::Background,
+        cgroup::Cgroups,
+        command,
+        stdio::say,
+        supervisor::{ProcessTree, Supervisor},
+    },
     text::{count, human},
 };
 
@@ -25,39 +28,45 @@ const SETTLING: Duration = Duration::from_millis(250);
 const LISTED: usize = 20;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Limits {
+pub struct RunLimits {
     pub timeout: Option<Duration>,
     pub stall: Option<Duration>,
     /// Between SIGTERM and SIGKILL.
     pub grace: Duration,
 }
 
-pub struct Supervisor<'a> {
-    front: &'a Front,
-    limits: Limits,
+pub struct Watchdog<'a> {
+    supervisor: &'a Supervisor,
+    limits: RunLimits,
     progress: Progress,
     memory_kills: MemoryKills,
     observed: Observed,
 }
 
-impl<'a> Supervisor<'a> {
+impl<'a> Watchdog<'a> {
     /// To be made before the command starts.
-    pub fn new(front: &'a Front, limits: Limits, progress: Progress, cgroups: Cgroups) -> Self {
-        Self { front, limits, progress, memory_kills: MemoryKills::from_now(cgroups), observed: Observed::default() }
+    pub fn new(supervisor: &'a Supervisor, limits: RunLimits, progress: Progress, cgroups: Cgroups) -> Self {
+        Self {
+            supervisor,
+            limits,
+            progress,
+            memory_kills: MemoryKills::from_now(cgroups),
+            observed: Observed::default(),
+        }
     }
 
-    pub fn see_out(mut self, program: &str, tree: &mut Tree) -> (Ending, Observed) {
+    pub fn supervise(mut self, program: &str, tree: &mut ProcessTree) -> (Ending, Observed) {
         let overrun = self.watch(tree);
         let ended_with_a_kill = self.memory_kills.is_recent();
         let grace = self.limits.grace;
         if let Some(ending) = &overrun {
             self.observed.processes = self.describe(&format!("{program} {}; ending it", ending.reason));
         } else if let Some(signal) = tree.interrupted.filter(|_| tree.must_stop)
-            && !tree.tend_until(grace, |tree| tree.ending.is_some())
+            && !tree.poll_until(grace, |tree| tree.ending.is_some())
         {
             let heading = format!("{program} is still running {} after {signal}; killing it", human(grace));
             self.observed.processes = self.describe(&heading);
-        } else if !tree.tend_until(SETTLING, Tree::is_empty) {
+        } else if !tree.poll_until(SETTLING, ProcessTree::is_empty) {
             self.observed.processes = self.describe(&format!("{program} left processes running; ending them"));
         }
         let interrupted = tree.interrupted;
@@ -65,7 +74,7 @@ impl<'a> Supervisor<'a> {
         if !tree.is_empty() && !tree.end(if grace_is_spent { Duration::ZERO } else { grace }) {
             self.observed.survivors = self.describe("these cannot be killed; the lock is held until they end");
         }
-        self.memory_kills.look();
+        self.memory_kills.update();
         self.observed.memory_kills = self.memory_kills.count;
         let ending = overrun.unwrap_or_else(|| explain(tree.ending, interrupted, ended_with_a_kill));
         if ending.kind == End::OutOfMemory {
@@ -78,19 +87,19 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Returns when the command ends or is asked to, or else with the limit that it overran.
-    fn watch(&mut self, tree: &mut Tree) -> Option<Ending> {
+    fn watch(&mut self, tree: &mut ProcessTree) -> Option<Ending> {
         let started = Instant::now();
         let progress = self.progress.clone();
-        let mut blocked_reader = Errand::start(move || stdin::await_blocked_reader(&progress)).ok();
-        let mut nap = Duration::ZERO;
+        let mut blocked_reader = Background::spawn(move || stdin::await_blocked_reader(&progress)).ok();
+        let mut pause = Duration::ZERO;
         loop {
-            tree.tend(nap);
-            self.memory_kills.look();
+            tree.poll(pause);
+            self.memory_kills.update();
             if tree.ending.is_some() || tree.must_stop {
                 return None;
             }
-            if let Some(errand) = &blocked_reader
-                && let Some(reader) = errand.finished()
+            if let Some(search) = &blocked_reader
+                && let Some(reader) = search.finished()
             {
                 say(&format!(
                     "{reader} has waited {} on stdin, an open pipe with nothing in it (run.stdin); \
@@ -99,18 +108,18 @@ impl<'a> Supervisor<'a> {
                 ));
                 (blocked_reader, self.observed.waited_on_stdin) = (None, true);
             }
-            if self.limits.stall.is_some() && self.front.is_suspended() {
-                self.progress.note();
+            if self.limits.stall.is_some() && self.supervisor.is_suspended() {
+                self.progress.record();
             }
             let timeout = self.limits.timeout.map(|limit| (started + limit, End::Timeout, limit));
             let stall = self.limits.stall.map(|limit| (self.progress.stalls_at(limit), End::Stall, limit));
-            nap = Duration::from_millis(500);
+            pause = Duration::from_millis(500);
             for (deadline, kind, limit) in timeout.into_iter().chain(stall) {
                 let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                     let failing = if kind == End::Stall { "made no progress for" } else { "did not finish in" };
                     return Some(Ending::new(kind, Ending::DEADLINE, format!("{failing} {}", human(limit))));
                 };
-                nap = nap.min(left);
+                pause = pause.min(left);
             }
         }
     }
@@ -120,10 +129,11 @@ impl<'a> Supervisor<'a> {
         let patience = Duration::from_secs(2);
         let observe = || {
             let input = IdleInput::find();
-            Tree::members().iter().map(|process| Activity::of(process, input.as_ref())).collect::<Vec<_>>()
+            ProcessTree::members().iter().map(|process| Activity::of(process, input.as_ref())).collect::<Vec<_>>()
         };
-        let activities = Errand::start(observe).and_then(|errand| errand.within(patience));
-        let activities = activities.unwrap_or_else(|_| Tree::members().iter().map(Activity::at_a_glance).collect());
+        let activities = Background::spawn(observe).and_then(|observing| observing.wait(patience));
+        let activities =
+            activities.unwrap_or_else(|_| ProcessTree::members().iter().map(Activity::at_a_glance).collect());
         let mut listed: Vec<_> = activities.iter().collect();
         listed.sort_by_key(|activity| activity.wait);
         let mut lines: Vec<_> = listed.iter().take(LISTED).map(|activity| format!("\n  {activity}")).collect();
@@ -136,11 +146,8 @@ impl<'a> Supervisor<'a> {
 /// The ending of a command that overran no limit. `own` is missing if it could not be killed.
 fn explain(own: Option<command::Ending>, interrupted: Option<Signal>, ended_with_a_kill: bool) -> Ending {
     const KILLED: u8 = 128 + Signal::SIGKILL as u8;
-    let (kind, status) = match own {
-        Some(command::Ending::Exited(status)) => (End::Exited, status as u8),
-        Some(command::Ending::Signalled(number)) => (End::Signalled, 128 + number as u8),
-        _ => (End::Signalled, KILLED),
-    };
+    let status = own.and_then(command::Ending::status).unwrap_or(KILLED);
+    let kind = if matches!(own, Some(command::Ending::Exited(_))) { End::Exited } else { End::Signalled };
     let how = own.map_or_else(|| "could not be killed".into(), |own| own.to_string());
     match interrupted {
         Some(signal) => Ending::new(End::Interrupted, status, format!("was sent {signal}, and {how}")),

@@ -5,35 +5,34 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    errand::{Errand, patiently, say},
-    receipt::{FORMAT, Receipt},
-};
+use super::receipt::{FORMAT, Receipt};
 use crate::{
     Result, bail,
     host::{
+        background::{Background, with_timeout},
         fs::{self, OFlags, Staged},
+        stdio::say,
         stored, watch,
     },
 };
 
-pub struct Filing {
+pub struct ReceiptWriter {
     /// From `--receipt`.
-    pub wanted: Option<Place>,
+    pub wanted: Option<ReceiptFile>,
     /// In the state folder.
-    usual: Place,
-    last_resort: Place,
-    opening: Option<Errand<Result<()>>>,
+    usual: ReceiptFile,
+    last_resort: ReceiptFile,
+    opening: Option<Background<Result<()>>>,
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Place {
+pub struct ReceiptFile {
     path: PathBuf,
-    kind: Kind,
+    kind: FileKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum FileKind {
     /// Not looked at yet.
     Unknown,
     /// Such as `/dev/stderr` or a named pipe, which must be written to and never replaced.
@@ -44,12 +43,12 @@ enum Kind {
     },
 }
 
-impl Filing {
+impl ReceiptWriter {
     pub fn new(receipt: &Receipt, wanted: Option<PathBuf>, state: &Path) -> Self {
         let name = format!("{}-{:08x}.json", receipt.started.strftime("%Y%m%dT%H%M%SZ"), fastrand::u32(..));
-        let private = |path| Place { path, kind: Kind::File { mode: Some(0o600) } };
+        let private = |path| ReceiptFile { path, kind: FileKind::File { mode: Some(0o600) } };
         Self {
-            wanted: wanted.map(|path| Place { path, kind: Kind::Unknown }),
+            wanted: wanted.map(|path| ReceiptFile { path, kind: FileKind::Unknown }),
             last_resort: private(format!("/dev/shm/preflight-{name}").into()),
             usual: private(state.join("receipts").join(name)),
             opening: None,
@@ -59,19 +58,19 @@ impl Filing {
     /// Leaves a record in case `run` never gets to finish it. That goes in the state folder even under `--receipt`,
     /// which may name a file in the workspace, where an agent would commit it.
     pub fn open(&mut self, receipt: &Receipt) {
-        let (place, bytes) = (self.usual.clone(), stored::encode(receipt, FORMAT));
-        self.opening = Errand::start(move || place.write(&bytes)).ok();
+        let (file, bytes) = (self.usual.clone(), stored::encode(receipt, FORMAT));
+        self.opening = Background::spawn(move || file.write(&bytes)).ok();
     }
 
     /// Saves the finished receipt in the first place that takes it, and returns its path.
     pub fn close(self, receipt: &Receipt) -> Option<PathBuf> {
         let bytes = stored::encode(receipt, FORMAT);
-        let opened = self.opening.map(|errand| errand.within(watch::PATIENCE));
+        let opened = self.opening.map(|write| write.wait(watch::PATIENCE));
         // If the first write is still stuck, it could land on top of this one.
         let usual = Some(&self.usual).filter(|_| !matches!(opened, Some(Err(_))));
-        let saved = self.wanted.iter().chain(usual).chain([&self.last_resort]).find(|&place| {
-            let (place, bytes) = (place.clone(), bytes.clone());
-            let written = patiently(move || place.write(&bytes));
+        let saved = self.wanted.iter().chain(usual).chain([&self.last_resort]).find(|&file| {
+            let (file, bytes) = (file.clone(), bytes.clone());
+            let written = with_timeout(move || file.write(&bytes));
             written.inspect_err(|error| say(&format!("cannot save the receipt: {error}"))).is_ok()
         })?;
         let intended = self.wanted.as_ref().unwrap_or(&self.usual);
@@ -80,13 +79,13 @@ impl Filing {
         }
         if *saved != self.usual && matches!(opened, Some(Ok(Ok(())))) {
             let unfinished = self.usual.path.clone();
-            let _ = patiently(move || fs::remove(&unfinished));
+            let _ = with_timeout(move || fs::remove(&unfinished));
         }
         Some(saved.path.clone())
     }
 }
 
-impl Place {
+impl ReceiptFile {
     /// Finds out before the run, and not after it, that its receipt has nowhere to go. Symlinks are followed now, and
     /// root follows none of another user's, now or later. An earlier receipt is removed, so that it cannot be taken for
     /// this one.
@@ -95,26 +94,26 @@ impl Place {
         if found.as_ref().is_some_and(|found| found.is_dir()) {
             bail!("--receipt needs a file's name, and {} is a folder", path.display());
         }
-        let descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|place| path.starts_with(place));
+        let descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|file| path.starts_with(file));
         if descriptor || found.is_some_and(|found| !found.is_file()) {
-            return Ok(Self { path: path.into(), kind: Kind::Stream });
+            return Ok(Self { path: path.into(), kind: FileKind::Stream });
         }
         let target = fs::real_path(path)?;
         fs::create_folders(fs::folder_of(&target), 0o755)?;
         drop(stage(&target, b"", None)?);
         fs::remove(&target)?;
-        Ok(Self { path: target, kind: Kind::File { mode: None } })
+        Ok(Self { path: target, kind: FileKind::File { mode: None } })
     }
 
     /// Atomic, but not synced: that would cost more than all the rest of `run`, and the command's own results are not.
     fn write(&self, bytes: &[u8]) -> Result<()> {
         let path = &self.path;
         match self.kind {
-            Kind::Unknown => Self::prepare(path)?.write(bytes),
-            Kind::Stream => fs::attempt("write", "a write", path, || {
+            FileKind::Unknown => Self::prepare(path)?.write(bytes),
+            FileKind::Stream => fs::attempt("write", "a write", path, || {
                 fs::open(path, OFlags::WRONLY | OFlags::APPEND)?.write_all(bytes)
             }),
-            Kind::File { mode } => {
+            FileKind::File { mode } => {
                 fs::create_private_folder(fs::folder_of(path))?;
                 // What the command has left under that name must not pass its owner or mode on.
                 if mode.is_none() {
