@@ -1,4 +1,5 @@
-//! Reads the scorer's own scripts and tests, for what three grades cannot show.
+//! Reads the scorer's own scripts and tests, for what three grades cannot show. It guesses from their text, so it only
+//! ever warns.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +13,7 @@ use regex::Regex;
 use super::{ORACLE, cases, phrases};
 use crate::{
     Error, Result,
-    check::{Context, Finding, Status},
+    check::{CheckId, Context, Finding},
     error::Doing,
     host::fs,
     profile::Scorer,
@@ -86,14 +87,11 @@ fn given_away(phrases: BTreeSet<String>, prompts: &Files, cx: &Context) -> Resul
 
 fn judge_phrase(place: String, phrase: &str, prompt: Option<&str>) -> Finding {
     let demand = format!("The test demands the words \"{}\"", text::excerpt(phrase.as_bytes(), 1));
-    let (status, message) = match prompt {
-        Some(prompt) => {
-            (Status::Fail, format!("{demand}, and {prompt} gives them away: it grades copying, not the fix."))
-        }
-        None => (Status::Warn, format!("{demand}, so a correct fix in other words would fail.")),
+    let message = match prompt {
+        Some(prompt) => format!("{demand}, and {prompt} gives them away: it grades copying, not the fix."),
+        None => format!("{demand}, so a correct fix in other words would fail."),
     };
-    Finding::new(status, message)
-        .of(ORACLE, place)
+    Finding::warn(message).of(ORACLE, place)
         .advice("test the behaviour; if the wording is the task, list it in scorer.allowed_phrases")
 }
 

@@ -64,13 +64,15 @@ fn a_scorer_that_gives_zero_when_its_download_fails() {
 }
 
 #[test]
-fn a_demanded_phrase_warns_and_fails_when_the_prompt_gives_it_away() {
+fn a_demanded_phrase_only_warns_even_when_the_prompt_gives_it_away() {
     let mut machine = grading(&format!("{SOUND} # go test oracle_test.go"));
     let test = "\u{feff}package p\r\nif !strings.Contains(err.Error(), \"already checked out by\") {\r\n\tt.Fatal(\"no clear error\")";
     machine.write("oracle_test.go", test);
     assert_problems(&rehearse(&machine, &[]), &["warn scorer.oracle oracle_test.go:2"]);
     machine.write("tickets/9.md", "Say that it is *Already checked\r\nout* by another session.");
-    assert_problems(&rehearse(&machine, &[]), &["fail scorer.oracle oracle_test.go:2"]);
+    let ran = rehearse(&machine, &[]);
+    assert_problems(&ran, &["warn scorer.oracle oracle_test.go:2"]);
+    assert!(super::message(&ran, "scorer.oracle").contains("tickets/9.md gives them away"));
     machine.profile(&format!("{PROFILE}tests = ['*_test.go']\nallowed_phrases = ['already checked out by']"));
     assert_all_pass(&rehearse(&machine, &[]));
 }
