@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{
-    invocation::{Invocation, Step},
+    invocation::{Invocation, WrapperStep},
     workdir,
 };
 use crate::{
@@ -40,9 +40,9 @@ impl Destination {
         };
         for step in &invocation.steps {
             match step {
-                Step::Env(change) => found.env.push(change.clone()),
-                Step::Folder(folder) => found.start = fs::canonical(&found.start.join(folder)),
-                Step::Login(shell) => {
+                WrapperStep::Env(change) => found.env.push(change.clone()),
+                WrapperStep::Chdir(folder) => found.start = fs::canonical(&found.start.join(folder)),
+                WrapperStep::Login(shell) => {
                     if found.log_in(shell, launch.env.clone()).is_err() {
                         found.unknown.push("what the login shell sets".into());
                     }

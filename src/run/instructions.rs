@@ -1,7 +1,7 @@
 //! The files from which an agent takes instructions, rules and skills, each recorded as a digest.
 //!
-//! A file is listed if any version may read it, whatever the flags. That may part two runs that were alike, but it
-//! pools none that were not.
+//! A file is listed if any version may read it, whatever the flags. Two runs that were alike may then look
+//! different, but two that differed never look alike.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,10 +24,10 @@ use crate::{
 };
 
 /// The limits on reading one agent's files. What lies beyond them is recorded as unknown.
-const MOST_BYTES: u64 = 64 << 20;
-const MOST_PATHS: usize = 20_000;
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_PATHS: usize = 20_000;
 const TIMEOUT: Duration = Duration::from_secs(10);
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// What programs write among the instructions. An agent may unpack its built-in skills to `.system` when it first starts.
 const GENERATED: [&str; 5] = [".git", ".system", ".venv", "__pycache__", "node_modules"];
 
@@ -41,13 +41,13 @@ pub fn of(
     unknown: &mut Vec<String>,
 ) -> BTreeMap<String, String> {
     let spec = &agent.name().spec().instructions;
-    let mut places = usual_places(agent, &destination.folder, launch);
-    places.extend(named_places(agent, flags, destination, launch));
-    let mut reader = Reader {
+    let mut places = default_paths(agent, &destination.folder, launch);
+    places.extend(configured_paths(agent, flags, destination, launch));
+    let mut lister = FileLister {
         launch,
         imports: spec.imports,
-        bytes_left: MOST_BYTES,
-        paths_left: MOST_PATHS,
+        bytes_left: MAX_BYTES,
+        paths_left: MAX_PATHS,
         deadline: Instant::now() + TIMEOUT,
         seen: BTreeSet::new(),
     };
@@ -58,8 +58,8 @@ pub fn of(
         if !listed.insert(path.clone()) {
             continue;
         }
-        reader.seen.clear();
-        if let Err(error) = reader.add(&path, "", 0, listings.entry(text::safe(&name)).or_default()) {
+        lister.seen.clear();
+        if let Err(error) = lister.add(&path, "", 0, listings.entry(text::safe(&name)).or_default()) {
             unknown.push(text::safe(&format!("the instructions of {} ({error})", agent.name())));
             break;
         }
@@ -72,8 +72,8 @@ pub fn of(
     listings.into_iter().map(|(name, listing)| (name, digest(listing.as_bytes()))).collect()
 }
 
-/// Lists where the agent looks unasked, each path with the name under which it is recorded.
-fn usual_places(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(String, PathBuf)> {
+/// Lists where the agent looks by default, each path with the name under which it is recorded.
+fn default_paths(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(String, PathBuf)> {
     let spec = &agent.name().spec().instructions;
     let own = format!(".{}", agent.name());
     let mut places = Vec::new();
@@ -112,7 +112,7 @@ fn usual_places(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(Strin
 }
 
 /// Lists what the agent's settings, flags and variables point to.
-fn named_places(
+fn configured_paths(
     agent: &dyn Agent,
     flags: &Flags,
     destination: &Destination,
@@ -168,7 +168,7 @@ fn strings(value: &Value) -> impl Iterator<Item = &str> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_str)
 }
 
-struct Reader<'a> {
+struct FileLister<'a> {
     launch: &'a Launch,
     imports: bool,
     bytes_left: u64,
@@ -178,7 +178,7 @@ struct Reader<'a> {
     seen: BTreeSet<PathBuf>,
 }
 
-impl Reader<'_> {
+impl FileLister<'_> {
     /// Adds a line to `listing` for each file at or below `path`, which is known there as `name`.
     fn add(&mut self, path: &Path, name: &str, depth: usize, listing: &mut String) -> Result<()> {
         self.count(depth)?;
@@ -198,7 +198,7 @@ impl Reader<'_> {
             }
         } else if metadata.is_file() {
             let Some(left) = self.bytes_left.checked_sub(metadata.len()) else {
-                bail!("they are larger than {} MiB", MOST_BYTES >> 20)
+                bail!("they are larger than {} MiB", MAX_BYTES >> 20)
             };
             self.bytes_left = left;
             let content = fs::read(path)?.unwrap_or_default();
@@ -253,8 +253,8 @@ impl Reader<'_> {
 
     /// Counts one more path against the limits.
     fn count(&mut self, depth: usize) -> Result<()> {
-        if self.paths_left == 0 || depth > DEEPEST {
-            bail!("they are more than {MOST_PATHS} files, or nested more than {DEEPEST} deep");
+        if self.paths_left == 0 || depth > MAX_DEPTH {
+            bail!("they are more than {MAX_PATHS} files, or nested more than {MAX_DEPTH} deep");
         }
         if Instant::now() > self.deadline {
             bail!("reading them took more than {} s", TIMEOUT.as_secs());

@@ -17,14 +17,13 @@ pub struct Invocation {
     /// The words of each wrapper that limits its time or resources, the outermost first.
     pub limits: Vec<Vec<String>>,
     /// What the wrappers do before it starts, in order.
-    pub steps: Vec<Step>,
+    pub steps: Vec<WrapperStep>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Step {
+pub enum WrapperStep {
     Env(EnvChange),
-    /// A change of folder.
-    Folder(String),
+    Chdir(String),
     /// This shell reads its login files.
     Login(String),
 }
@@ -44,7 +43,7 @@ struct Wrapper {
 const PLAIN: Wrapper = Wrapper { name: "", switches: "", options: "", operands: 0, is_limit: false };
 const LIMIT: Wrapper = Wrapper { is_limit: true, ..PLAIN };
 
-/// As coreutils 9 and util-linux 2.38 have them.
+/// The options are those of coreutils 9 and util-linux 2.38.
 const WRAPPERS: &[Wrapper] = &[
     Wrapper {
         name: "flock",
@@ -75,12 +74,12 @@ const WRAPPERS: &[Wrapper] = &[
 ];
 
 impl Invocation {
-    /// What is not understood is taken for the program itself.
+    /// A wrapper that is not understood is taken for the program itself.
     pub fn of(command: &[OsString]) -> Self {
         let words: Vec<_> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        // A shell's script is otherwise left whole, since its first word may be one of the shell's own.
-        let through_shells = Self::unwrap(words.clone(), true);
-        if through_shells.agent().is_some() { through_shells } else { Self::unwrap(words, false) }
+        // A shell's script is looked into only if it leads to an agent, since its first word may be a builtin.
+        let through_shells = Self::peel(words.clone(), true);
+        if through_shells.agent().is_some() { through_shells } else { Self::peel(words, false) }
     }
 
     /// The program's file name.
@@ -94,12 +93,12 @@ impl Invocation {
 
     /// What the wrappers' own words do to its environment, in order.
     pub fn env(&self) -> impl Iterator<Item = &EnvChange> {
-        self.steps.iter().filter_map(|step| if let Step::Env(change) = step { Some(change) } else { None })
+        self.steps.iter().filter_map(|step| if let WrapperStep::Env(change) = step { Some(change) } else { None })
     }
 
-    fn unwrap(mut words: Vec<String>, through_shells: bool) -> Self {
+    fn peel(mut words: Vec<String>, through_shells: bool) -> Self {
         let mut invocation = Self::default();
-        while let Some(inner) = invocation.look_behind(&words, through_shells) {
+        while let Some(inner) = invocation.peel_wrapper(&words, through_shells) {
             invocation.is_wrapped = true;
             words = inner;
         }
@@ -108,7 +107,7 @@ impl Invocation {
     }
 
     /// If `words` start with a wrapper, notes what that does and returns the command that it runs.
-    fn look_behind(&mut self, words: &[String], through_shells: bool) -> Option<Vec<String>> {
+    fn peel_wrapper(&mut self, words: &[String], through_shells: bool) -> Option<Vec<String>> {
         let (program, arguments) = words.split_first()?;
         match file_name(program) {
             "env" => {
@@ -157,7 +156,7 @@ impl Wrapper {
         own.insert(0, self.name.into());
         let (operands, inner) = words.split_at_checked(self.operands)?;
         own.extend(operands.iter().map(|word| if self.name == "timeout" { duration(word) } else { word.clone() }));
-        Some((own, command(inner)?))
+        Some((own, as_command(inner)?))
     }
 }
 
@@ -183,27 +182,27 @@ fn file_name(program: &str) -> &str {
     Path::new(program).file_name().and_then(|name| name.to_str()).unwrap_or(program)
 }
 
-fn command(words: &[String]) -> Option<&[String]> {
+fn as_command(words: &[String]) -> Option<&[String]> {
     if words.first()?.starts_with('-') { None } else { Some(words) }
 }
 
-fn behind_env(mut words: &[String]) -> Option<(Vec<Step>, &[String])> {
+fn behind_env(mut words: &[String]) -> Option<(Vec<WrapperStep>, &[String])> {
     let mut steps = Vec::new();
     loop {
         let (word, mut rest) = words.split_first()?;
         match word.as_str() {
             "--" => {}
-            "-" | "-i" | "--ignore-environment" => steps.push(Step::Env(EnvChange::Clear)),
+            "-" | "-i" | "--ignore-environment" => steps.push(WrapperStep::Env(EnvChange::Clear)),
             option if option.starts_with('-') => match option_value("-u|--unset -C|--chdir", option, &mut rest)? {
-                ("--unset", name) => steps.push(Step::Env(EnvChange::Unset(name.into()))),
+                ("--unset", name) => steps.push(WrapperStep::Env(EnvChange::Unset(name.into()))),
                 (_, folder) => {
                     // Only the last one counts.
-                    steps.retain(|step| !matches!(step, Step::Folder(_)));
-                    steps.push(Step::Folder(folder.into()));
+                    steps.retain(|step| !matches!(step, WrapperStep::Chdir(_)));
+                    steps.push(WrapperStep::Chdir(folder.into()));
                 }
             },
             other => match other.split_once('=') {
-                Some((name, value)) => steps.push(Step::Env(EnvChange::Set(name.into(), value.into()))),
+                Some((name, value)) => steps.push(WrapperStep::Env(EnvChange::Set(name.into(), value.into()))),
                 None => return Some((steps, words)),
             },
         }
@@ -215,12 +214,12 @@ fn behind_env(mut words: &[String]) -> Option<(Vec<Step>, &[String])> {
 fn behind_quota(words: &[String]) -> Option<&[String]> {
     let (own, inner) = words.split_at(words.iter().position(|word| word == "--")?);
     let subcommands = own.iter().filter(|word| matches!(word.as_str(), "quota" | "run"));
-    if subcommands.take(2).eq(["quota", "run"]) { command(&inner[1..]) } else { None }
+    if subcommands.take(2).eq(["quota", "run"]) { as_command(&inner[1..]) } else { None }
 }
 
 /// A script is understood if it is one command in which the shell expands nothing. A `cd` may come before it, and
 /// redirections may follow it.
-fn behind_shell(shell: &str, words: &[String]) -> Option<(Vec<Step>, Vec<String>)> {
+fn behind_shell(shell: &str, words: &[String]) -> Option<(Vec<WrapperStep>, Vec<String>)> {
     static SIMPLE: LazyLock<Regex> = LazyLock::new(|| {
         let word = r#"(?:[[:word:]./=:,@%+-]|'[^']*'|"[^"$`]*")+"#;
         let redirection = format!(r" +[0-9&]?(?:>>?|<)&? *{word}");
@@ -238,10 +237,10 @@ fn behind_shell(shell: &str, words: &[String]) -> Option<(Vec<Step>, Vec<String>
     let parts = SIMPLE.captures(script)?;
     let mut steps = Vec::new();
     if letters.contains('l') {
-        steps.push(Step::Login(shell.into()));
+        steps.push(WrapperStep::Login(shell.into()));
     }
     if let Some(folder) = parts.get(1) {
-        steps.push(Step::Folder(shlex::split(folder.as_str())?.pop()?));
+        steps.push(WrapperStep::Chdir(shlex::split(folder.as_str())?.pop()?));
     }
     // `env` takes the assignments before a command as the shell does.
     Some((steps, [vec!["env".into()], shlex::split(&parts[2])?].concat()))
@@ -251,27 +250,30 @@ fn behind_shell(shell: &str, words: &[String]) -> Option<(Vec<Step>, Vec<String>
 mod tests {
     use super::*;
 
+    const AGENT: AgentName = AgentName::ALL[0];
+
     fn of(line: &str) -> Invocation {
+        let line = &line.replace("AGENT", AGENT.as_str());
         Invocation::of(&shlex::split(line).unwrap().into_iter().map(OsString::from).collect::<Vec<_>>())
     }
 
     #[test]
     fn finds_the_agent_behind_wrappers() {
         for line in [
-            "/opt/codex exec 'a b'",
-            "/usr/bin/env -i -u A --unset=B C=1 codex exec 'a b'",
-            "timeout -k 5 --signal=INT --foreground 1h nice -n5 stdbuf -oL -e L codex exec 'a b'",
-            "preflight -p team quota run glm --tokens 5 -- flock -w 3 lock taskset -c 0-1 nohup codex exec 'a b'",
-            r#"sh -c "A=1 codex exec 'a b' >out.jsonl 2> err </dev/null""#,
-            r#"bash -c 'exec timeout 5 codex exec "a b" 2>&1'"#,
-            r#"bash --login -ec 'cd /srv && exec env --chdir=a codex exec "a b" &> f'"#,
+            "/opt/AGENT exec 'a b'",
+            "/usr/bin/env -i -u A --unset=B C=1 AGENT exec 'a b'",
+            "timeout -k 5 --signal=INT --foreground 1h nice -n5 stdbuf -oL -e L AGENT exec 'a b'",
+            "preflight -p team quota run glm --tokens 5 -- flock -w 3 lock taskset -c 0-1 nohup AGENT exec 'a b'",
+            r#"sh -c "A=1 AGENT exec 'a b' >out.jsonl 2> err </dev/null""#,
+            r#"bash -c 'exec timeout 5 AGENT exec "a b" 2>&1'"#,
+            r#"bash --login -ec 'cd /srv && exec env --chdir=a AGENT exec "a b" &> f'"#,
         ] {
             let found = of(line);
-            assert_eq!(found.agent(), Some(AgentName::Codex), "{line}");
+            assert_eq!(found.agent(), Some(AGENT), "{line}");
             assert_eq!(found.arguments, ["exec", "a b"], "{line}");
         }
         assert_eq!(
-            of("env A=1 timeout -s INT -k0.5m 60 nohup nice codex").limits,
+            of("env A=1 timeout -s INT -k0.5m 60 nohup nice AGENT").limits,
             [&["timeout", "--kill-after=30s", "--signal=INT", "1m"][..], &["nice"]]
         );
     }
@@ -279,16 +281,16 @@ mod tests {
     #[test]
     fn stops_at_what_it_does_not_understand() {
         for (line, program) in [
-            ("env -S codex", "env"),
+            ("env -S AGENT", "env"),
             ("env A=1", "env"),
-            ("timeout --new 5 codex", "timeout"),
-            ("timeout 5 sudo codex", "sudo"),
-            ("flock lock -c codex", "flock"),
-            ("preflight run -- codex", "preflight"),
-            ("sh -c 'codex -m $MODEL'", "sh"),
-            ("sh -c 'codex exec; claude'", "sh"),
-            ("sh -c 'echo codex'", "sh"),
-            ("bash -ic codex", "bash"),
+            ("timeout --new 5 AGENT", "timeout"),
+            ("timeout 5 sudo AGENT", "sudo"),
+            ("flock lock -c AGENT", "flock"),
+            ("preflight run -- AGENT", "preflight"),
+            ("sh -c 'AGENT -m $MODEL'", "sh"),
+            ("sh -c 'AGENT exec; AGENT'", "sh"),
+            ("sh -c 'echo AGENT'", "sh"),
+            ("bash -ic AGENT", "bash"),
         ] {
             assert_eq!(of(line).program, program, "{line}");
         }

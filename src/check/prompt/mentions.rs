@@ -4,24 +4,24 @@ use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
 
-/// Folders that machines and task images keep at the root. With one of them first, it can only be a path.
+/// Folders that machines and task images keep at the root. What starts with one of them can only be a path.
 const ROOTS: &str = "Users Volumes app bin boot code data etc home lib lib64 logs media mnt nix opt output outputs \
                      private project repo root run sbin scratch snap src srv testbed tmp usr var work workdir \
                      workspace workspaces";
-/// What is in the first three depends on who looks, and when. The others start a placeholder and a route.
-const NEVER: &str = "dev proc sys path api";
+/// What is under `/dev`, `/proc` and `/sys` depends on who looks, and when. `/path` is a placeholder, and `/api` a route.
+const IGNORED_ROOTS: &str = "dev proc sys path api";
 const ROUTE_WORDS: &str = "get post put patch delete head endpoint endpoints route routes url urls uri request requests \
                            page redirect redirects href http curl fetch visit pointer xpath regex";
 const WRITING_WORDS: &str = "write writes written create creates created save saves saved put store generate produce";
 /// How many bytes before and after a path count as its context.
-const REACH: usize = 120;
+const CONTEXT_BYTES: usize = 120;
 
 #[derive(Debug, PartialEq)]
 pub struct Mention<'a> {
     pub path: &'a str,
-    /// All up to the closing quote, if the path is in quotes and may go on after a space.
+    /// If the path is in quotes, the text up to the closing one, since the path may go on after a space.
     pub quoted: Option<&'a str>,
-    /// The sentence asks for it to be made.
+    /// Whether the sentence asks for it to be made.
     pub to_be_written: bool,
 }
 
@@ -33,9 +33,9 @@ pub fn in_line(line: &str) -> impl Iterator<Item = Mention<'_>> {
     });
     PATHS.captures_iter(line).filter_map(|found| {
         let path = found.get(1)?;
-        let before = &line[line.ceil_char_boundary(path.start().saturating_sub(REACH))..path.start()];
-        let after = &line[path.end()..line.floor_char_boundary(path.end() + REACH)];
-        // A glob, and not bold type.
+        let before = &line[line.ceil_char_boundary(path.start().saturating_sub(CONTEXT_BYTES))..path.start()];
+        let after = &line[path.end()..line.floor_char_boundary(path.end() + CONTEXT_BYTES)];
+        // A `**` that is never closed is a glob, and not bold type.
         if before.ends_with("**") && !after.contains("**") {
             return None;
         }
@@ -51,7 +51,7 @@ pub fn in_line(line: &str) -> impl Iterator<Item = Mention<'_>> {
     })
 }
 
-/// Without the sentence's full stop, or a last name that a wildcard or a variable goes on to complete.
+/// Strips the sentence's full stop, and a last name that a wildcard or a variable goes on to complete.
 fn certain_part<'a>(path: &'a str, before: &str, after: &str) -> &'a str {
     let emphasised = |mark| before.ends_with(mark);
     let goes_on = after.starts_with(['$', '{', '<', '%', '[']) || after.starts_with('*') && !emphasised('*');
@@ -67,7 +67,7 @@ fn is_path(path: &str, sentence: &str, after: &str) -> bool {
     let is_link = sentence.ends_with("](");
     let is_request = ["GET ", "POST ", "PUT ", "PATCH ", "DELETE "].iter().any(|method| sentence.ends_with(method));
     let is_placeholder = path.contains("/path/to/") || !first.contains(char::is_alphanumeric);
-    if listed(NEVER) || is_link || is_request || is_placeholder {
+    if listed(IGNORED_ROOTS) || is_link || is_request || is_placeholder {
         return false;
     }
     let is_version = first.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));

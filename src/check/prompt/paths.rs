@@ -14,7 +14,7 @@ use crate::{
     text::{self, count},
 };
 
-const LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |pattern: &'static String| Probe::new(pattern, || examine(cx, pattern)).in_workspace(cx);
@@ -24,14 +24,21 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn examine(cx: &Context, pattern: &str) -> Result<Finding> {
     let ignored = cx.profile.setting(&settings::prompt_paths::IGNORE)?;
     let files = matching(cx, pattern)?;
-    let (mut seen, mut missing, mut unread) = (HashSet::new(), Vec::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut missing = Vec::new();
+    let mut unread = Vec::new();
     for file in &files {
         let name = cx.show(file.strip_prefix(&cx.launch.workspace).unwrap_or(file));
-        // One that the run may not read is an error. One that is not text is merely passed over.
+        // A prompt that the run may not open is an error. One that is not text only gives a warning.
         fs::attempt("read", "an open", file, || fs::open(file, fs::OFlags::RDONLY))?;
-        let text = fs::read_text(file).map_err(|error| unread.push(text::sentence(&error.message)));
-        // PHP and others write JSON's slashes so.
-        let text = text.ok().flatten().unwrap_or_default().replace(r"\/", "/");
+        let text = match fs::read_text(file) {
+            // PHP and others escape the slashes in JSON.
+            Ok(text) => text.unwrap_or_default().replace(r"\/", "/"),
+            Err(error) => {
+                unread.push(text::sentence(&error.message));
+                continue;
+            }
+        };
         for (index, line) in text.lines().enumerate() {
             for mention in mentions::in_line(line) {
                 let is_ignored = ignored.iter().any(|prefix| Path::new(mention.path).starts_with(prefix));
@@ -73,8 +80,8 @@ fn is_missing(mention: &Mention) -> bool {
 
 fn judge(files: usize, missing: &[String], unread: &[String]) -> Finding {
     let abridged = |lines: &[String]| {
-        let rest = (lines.len() > LISTED).then(|| format!("  and {} more", lines.len() - LISTED));
-        lines.iter().take(LISTED).cloned().chain(rest).map(|line| format!("\n{line}")).collect::<String>()
+        let rest = (lines.len() > MAX_LISTED).then(|| format!("  and {} more", lines.len() - MAX_LISTED));
+        lines.iter().take(MAX_LISTED).cloned().chain(rest).map(|line| format!("\n{line}")).collect::<String>()
     };
     if files == 0 {
         Finding::warn("No file matches it, so no prompt was read.")

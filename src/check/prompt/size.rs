@@ -30,9 +30,10 @@ fn measure(cx: &Context, pattern: &str) -> Result<Finding> {
     if long.is_empty() {
         return Ok(Finding::pass("Each prompt fits in one argument."));
     }
-    let (names, limit) = (text::some_of(&long, 3), limit >> 10);
+    let names = text::some_of(&long, 3);
+    let kib = limit >> 10;
     let message = format!(
-        "As an argument, {names} would stop the start with \"Argument list too long\": the limit is {limit} KiB."
+        "As an argument, {names} would stop the start with \"Argument list too long\": the limit is {kib} KiB."
     );
     Ok(Finding::warn(message).advice("pass prompts on standard input, or in a file"))
 }

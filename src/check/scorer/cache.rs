@@ -32,10 +32,8 @@ fn observe(cx: &Context, file: &Path) -> Result<Finding> {
     let locate = |path: &Path| cx.launch.workspace.join(cx.launch.user.expand(path));
     let Some(content) = fs::read_text(&locate(file))? else { return Ok(Finding::skip("It is not written yet.")) };
     let predictions = parse(&content).map_err(|error| error.at(file.display()))?;
-    let (logs, run_id) = (
-        locate(&cx.profile.setting(&settings::scorer_cache::LOGS)?),
-        cx.profile.stated(&settings::scorer_cache::RUN_ID)?,
-    );
+    let logs = locate(&cx.profile.setting(&settings::scorer_cache::LOGS)?);
+    let run_id = cx.profile.stated(&settings::scorer_cache::RUN_ID)?;
     let runs = run_id.as_ref().map_or_else(|| fs::list(&logs), |id| Ok(vec![logs.join(id)]))?;
     let mut stale = BTreeMap::<_, Vec<_>>::new();
     for run in &runs {
@@ -49,7 +47,8 @@ fn observe(cx: &Context, file: &Path) -> Result<Finding> {
         return Ok(Finding::pass("No verdict on another patch would be reused."));
     };
     let ids: Vec<_> = stale.keys().map(|id| format!("`{}`", id.display())).collect();
-    let (ids, tasks) = (text::some_of(&ids, 3), text::some_of(tasks, 3));
+    let ids = text::some_of(&ids, 3);
+    let tasks = text::some_of(tasks, 3);
     let message = format!("Graded as {ids}, new patches would get the verdicts of old ones, as for {tasks}.");
     let fresh =
         format!("grade under a new run id, such as {:.8} from the file's hash", text::sha256(content.as_bytes()));

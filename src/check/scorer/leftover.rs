@@ -36,8 +36,8 @@ impl VerdictPaths {
         }))
     }
 
-    /// Says so, if a rehearsal has not put everything back. A real run may have written the file since, so only a
-    /// person can tell which verdict to keep.
+    /// Returns the error to report if a rehearsal has not put everything back. A real run may have written the file
+    /// since, so only a person can tell which verdict to keep.
     pub fn unfinished(&self) -> Result<Option<Error>> {
         let [file, earlier, record] =
             [&self.file, &self.earlier, &self.record].map(|path| shell_word(&path.to_string_lossy()).into_owned());

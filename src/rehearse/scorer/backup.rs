@@ -35,7 +35,7 @@ pub struct Backup {
     pub paths: VerdictPaths,
     /// The content and mode of the earlier verdict.
     earlier: Option<(Vec<u8>, u32)>,
-    /// `None` once the file has been dealt with.
+    /// Puts off a shutdown until the file is restored, and is `None` after that.
     delay: Option<Delay>,
 }
 
@@ -83,7 +83,7 @@ impl Backup {
 }
 
 impl Drop for Backup {
-    /// Another error is on its way. If this fails too, the record stays, and tells of it.
+    /// This runs only while another error is returned. If it fails too, the record stays, and `scorer.cache` reports it.
     fn drop(&mut self) {
         let _ = self.restore();
     }

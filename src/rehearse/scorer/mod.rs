@@ -12,7 +12,7 @@ use backup::Backup;
 use crate::{
     Result, bail,
     check::{
-        CheckId, Context, Finding, Status,
+        CheckId, Context, Finding,
         scorer::{REHEARSING, VerdictPaths},
     },
     engine::shutdown,
@@ -20,9 +20,7 @@ use crate::{
     profile::Scorer,
 };
 
-const EXIT_CODE: CheckId = CheckId::SCORER_EXIT_CODE;
-const ORACLE: CheckId = CheckId::SCORER_ORACLE;
-pub const IDS: [CheckId; 2] = [EXIT_CODE, ORACLE];
+pub const IDS: [CheckId; 2] = [CheckId::SCORER_EXIT_CODE, CheckId::SCORER_ORACLE];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Case {
@@ -41,19 +39,20 @@ impl Case {
     }
 }
 
-/// One run of the scorer.
-struct Grade {
+/// How one run of the scorer went.
+struct CaseResult {
     ending: Ending,
-    words: String,
+    output_tail: String,
     /// Whether the tree passed, or why that is not known. `None` if the profile does not say where to look.
     verdict: Option<Result<bool>>,
 }
 
-fn cases(scorer: &Scorer) -> impl Iterator<Item = (Case, &String)> {
-    let alternatives =
-        scorer.alternatives.iter().zip(1..).map(|(command, number)| (Case::Alternative(number), command));
-    let baseline = scorer.baseline.iter().map(|command| (Case::Baseline, command));
-    baseline.chain(scorer.reference.iter().map(|command| (Case::Reference, command))).chain(alternatives)
+fn cases(scorer: &Scorer) -> Vec<(Case, &str)> {
+    let mut cases = Vec::new();
+    cases.extend(scorer.baseline.as_deref().map(|command| (Case::Baseline, command)));
+    cases.extend(scorer.reference.as_deref().map(|command| (Case::Reference, command)));
+    cases.extend(scorer.alternatives.iter().zip(1..).map(|(command, number)| (Case::Alternative(number), &**command)));
+    cases
 }
 
 pub fn rehearse(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
@@ -68,13 +67,15 @@ pub fn rehearse(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
     if let Some(backup) = &mut backup {
         backup.restore()?;
     }
-    let mut findings: Vec<_> = grades.iter().map(|(case, grade)| judge_ending(*case, grade)).collect();
+    let mut findings: Vec<_> =
+        grades.iter().map(|(case, grade)| judge_exit(grade).of(CheckId::SCORER_EXIT_CODE, case.name())).collect();
     findings.extend(judge_verdicts(&grades));
-    findings.extend(sources::review(scorer, cx)?);
+    let commands: Vec<_> = cases(scorer).into_iter().map(|(_, command)| command).collect();
+    findings.extend(sources::review(scorer, &commands.join(" "), cx)?);
     Ok(findings)
 }
 
-fn grade(scorer: &Scorer, command: &str, backup: Option<&Backup>, cx: &Context) -> Result<Grade> {
+fn grade(scorer: &Scorer, command: &str, backup: Option<&Backup>, cx: &Context) -> Result<CaseResult> {
     let file = backup.map(|backup| backup.paths.file.as_path());
     let before = file.map(verdict::settled_stamp).transpose()?.flatten();
     let timeout = scorer.timeout.map_or(Duration::from_secs(600), |timeout| timeout.0);
@@ -93,10 +94,10 @@ fn grade(scorer: &Scorer, command: &str, backup: Option<&Backup>, cx: &Context) 
         Ending::Exited(status @ 129..=159) => Ending::Signalled(status - 128),
         ending => ending,
     };
-    Ok(Grade { ending, words: output.last_words(), verdict })
+    Ok(CaseResult { ending, output_tail: output.last_words(), verdict })
 }
 
-impl Grade {
+impl CaseResult {
     fn passed(&self) -> Option<bool> {
         match (&self.verdict, self.ending) {
             (Some(verdict), Ending::Exited(_)) => verdict.clone().ok(),
@@ -107,49 +108,47 @@ impl Grade {
     }
 }
 
-fn judge_ending(case: Case, grade: &Grade) -> Finding {
-    let Grade { ending, words, .. } = grade;
-    let fail = |message: String| Finding::fail(message.trim_end()).of(EXIT_CODE, case.name());
+fn judge_exit(grade: &CaseResult) -> Finding {
+    let ending = grade.ending;
+    let fail = |message: String| Finding::fail(message).append(&grade.output_tail);
     match (grade.passed(), &grade.verdict) {
-        (Some(_), _) if *ending == Ending::Exited(0) => {
-            Finding::pass("The grade finished, and exited 0.").of(EXIT_CODE, case.name())
-        }
+        (Some(_), _) if ending == Ending::Exited(0) => Finding::pass("The grade finished, and exited 0."),
         (Some(_), _) => fail(format!(
-            "The scorer {ending} after a finished grade, so a harness takes it for a crash and may retry it.\n{words}"
+            "The scorer {ending} after a finished grade, so a harness takes it for a crash and may retry it."
         ))
         .advice("exit 0 whenever the grade is finished, write the verdict as data, and name it in scorer.verdict"),
         (None, Some(Err(why))) if matches!(ending, Ending::Exited(_)) => {
-            fail(format!("The scorer {ending} and left no fresh verdict: {why}.\n{words}"))
+            fail(format!("The scorer {ending} and left no fresh verdict: {why}."))
                 .advice("write a new verdict for every finished grade, pass or fail; `set -e` often skips that")
         }
-        _ => fail(format!("The scorer {ending}.\n{words}"))
+        _ => fail(format!("The scorer {ending}."))
             .advice("make the command run to its end on this host, or raise scorer.timeout"),
     }
 }
 
-fn judge_verdicts(grades: &[(Case, Grade)]) -> Vec<Finding> {
+fn judge_verdicts(grades: &[(Case, CaseResult)]) -> Vec<Finding> {
     let reference_fails = grades.iter().any(|(case, grade)| *case == Case::Reference && grade.passed() == Some(false));
     let undeclared = grades.iter().all(|(_, grade)| grade.verdict.is_none() && grade.passed() == Some(true));
     if undeclared {
         let message = "Every case exited 0, and the profile does not say where the verdict is.";
         let advice = r#"set scorer.verdict, as in { file = "result.json", pointer = "/passed" }"#;
-        return vec![Finding::unknown(message).of(ORACLE, "verdict").advice(advice)];
+        return vec![Finding::unknown(message).of(CheckId::SCORER_ORACLE, "verdict").advice(advice)];
     }
-    let judge = |(case, grade): &(Case, Grade)| {
-        let finding = |status, message: &str| Finding::new(status, message).of(ORACLE, case.name());
-        let fail = |message: &str| finding(Status::Fail, format!("{message}\n{}", grade.words).trim_end());
-        match (case, grade.passed()) {
-            (_, None) => finding(Status::Skip, "There is no verdict to judge."),
-            (Case::Baseline, Some(false)) => finding(Status::Pass, "It fails, as it must."),
+    let judge = |(case, grade): &(Case, CaseResult)| {
+        let fail = |message: &str| Finding::fail(message).append(&grade.output_tail);
+        let finding = match (case, grade.passed()) {
+            (_, None) => Finding::skip("There is no verdict to judge."),
+            (Case::Baseline, Some(false)) => Finding::pass("It fails, as it must."),
             (Case::Baseline, Some(true)) => fail("The untouched tree passes, so a model that does nothing would too.")
                 .advice("add a test that fails without the fix, and see that the scorer collects it"),
-            (_, Some(true)) => finding(Status::Pass, "It passes, as it must."),
+            (_, Some(true)) => Finding::pass("It passes, as it must."),
             (Case::Reference, _) => fail("The known fix fails here, so every model would too.")
                 .advice("install what the tests need beforehand, and run the command by hand until it passes"),
-            _ if reference_fails => finding(Status::Skip, "The reference fails too."),
+            _ if reference_fails => Finding::skip("The reference fails too."),
             _ => fail("A correct fix in other words fails, so the tests demand more than the behaviour.")
                 .advice("test what the fix does, not how the reference words it"),
-        }
+        };
+        finding.of(CheckId::SCORER_ORACLE, case.name())
     };
     grades.iter().map(judge).collect()
 }

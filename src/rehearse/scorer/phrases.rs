@@ -6,7 +6,7 @@ use regex::Regex;
 
 /// What stands before and after a demanded string, such as `Contains(err.Error(), ` and nothing. A string in any other
 /// place, such as an assertion's own message, is not demanded.
-const PLACES: [(&str, &str); 8] = [
+const CONTEXTS: [(&str, &str); 8] = [
     (
         concat!(
             r"(?i:contains?(?:string)?|includes?\??|starts?_?with|ends?_?with|has(?:prefix|suffix|message\w*)|",
@@ -24,12 +24,12 @@ const PLACES: [(&str, &str); 8] = [
     (r"\b[ef]?grep\s+(?:-[-\w]+\s+)*|[ (]\*", ""),
 ];
 
-/// Each phrase, with its offset in `source`.
+/// Returns each phrase, with its offset in `source`.
 pub fn demanded(source: &str) -> Vec<(usize, &str)> {
     static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         let string = r#"[rb]?(?:"((?:[^"\\\n]|\\.)+)"|'((?:[^'\\\n]|\\.)+)'|`([^`\n]+)`|/(\w[\w ]+)/)"#;
         let pattern = |(before, after)| Regex::new(&format!("(?:{before}){string}{after}"));
-        PLACES.into_iter().map(pattern).collect::<Result<_, _>>().expect("the patterns are constant")
+        CONTEXTS.into_iter().map(pattern).collect::<Result<_, _>>().expect("the patterns are constant")
     });
     static NOT_A_DEMAND: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"^\s*(?:#|//)|(?i:not_?contain|\.not\.|not_to|assert_?(?:false|not)|assert!\(!|! *grep|grep +-\w*v)|assert .* not in ";
@@ -46,7 +46,7 @@ pub fn demanded(source: &str) -> Vec<(usize, &str)> {
     phrases
 }
 
-/// Only so much of it that a minified file takes no longer than any other.
+/// Returns the line at `offset`, but at most 200 bytes to each side, so that a minified file is not slow.
 fn line_around(source: &str, offset: usize) -> &str {
     let before = &source[source.floor_char_boundary(offset.saturating_sub(200))..offset];
     let after = &source[offset..source.floor_char_boundary(offset + 200)];
@@ -54,14 +54,14 @@ fn line_around(source: &str, offset: usize) -> &str {
     &source[start..offset + after.split('\n').next().map_or(0, str::len)]
 }
 
-/// Wording that a fix could choose differently, as opposed to a name or a value.
+/// Whether a string is wording that a fix could choose differently, as opposed to a name or a value.
 fn is_prose(string: &str) -> bool {
     let words = string.split_whitespace().map(|word| word.trim_matches(|c: char| c.is_ascii_punctuation()));
     let words: Vec<_> = words.filter(|word| !word.is_empty() && word.chars().all(char::is_alphabetic)).collect();
     words.len() >= 3 || words.len() == 2 && words.concat().len() >= 12
 }
 
-/// The words alone, in lower case, so that a phrase is found across line ends and Markdown.
+/// Returns the words alone, in lower case, so that a phrase is found across line ends and Markdown.
 pub fn words(text: &str) -> String {
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     words.fold(" ".to_owned(), |all, word| all + &word.to_lowercase() + " ")

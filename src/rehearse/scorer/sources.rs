@@ -10,9 +10,9 @@ use std::{
 use aho_corasick::AhoCorasick;
 use regex::Regex;
 
-use super::{ORACLE, cases, phrases};
+use super::phrases;
 use crate::{
-    Error, Result,
+    Result, bail,
     check::{CheckId, Context, Finding},
     error::Doing,
     host::fs,
@@ -21,15 +21,15 @@ use crate::{
 };
 
 /// A larger file is data, not a test.
-const LARGEST: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 4 << 20;
 /// More findings than this about one file say nothing new.
-const MOST_PER_FILE: usize = 5;
+const MAX_PER_FILE: usize = 5;
 
 type Files = BTreeMap<PathBuf, String>;
 
-pub fn review(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
-    let commands: Vec<_> = cases(scorer).map(|(_, command)| command.as_str()).collect();
-    let scripts = named_in(&commands.join(" "), &cx.launch.workspace, cx);
+/// `commands` is the text of all the scorer's commands.
+pub fn review(scorer: &Scorer, commands: &str, cx: &Context) -> Result<Vec<Finding>> {
+    let scripts = named_in(commands, &cx.launch.workspace, cx);
     let mut tests = matching(&scorer.tests, cx)?;
     if scorer.tests.is_empty() {
         tests.clone_from(&scripts);
@@ -39,7 +39,7 @@ pub fn review(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
             }
         }
     } else if tests.is_empty() {
-        return Err(Error::new(format!("scorer.tests matches no file in {}", cx.launch.workspace.display())));
+        bail!("scorer.tests matches no file in {}", cx.launch.workspace.display());
     }
     let demands = |source| {
         let demanded = phrases::demanded(source).into_iter();
@@ -55,24 +55,23 @@ pub fn review(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
         let prompt_with = |phrase| given_away.get(&phrases::words(phrase)).map(String::as_str);
         let mut judged: Vec<_> = demanded.iter().map(|&(at, phrase)| (prompt_with(phrase), at, phrase)).collect();
         judged.sort_by_key(|(prompt, ..)| prompt.is_none());
-        judged.truncate(MOST_PER_FILE);
+        judged.truncate(MAX_PER_FILE);
         findings.extend(
             judged.into_iter().map(|(prompt, at, phrase)| judge_phrase(place(path, source, at), phrase, prompt)),
         );
     }
     for (path, script) in &scripts {
-        findings.extend(download(script).map(|(at, command)| {
+        if let Some((at, command)) = download(script) {
             let message =
                 format!("The scorer runs `{command}` as it grades. Whenever that download fails, so does the fix.");
-            Finding::warn(message)
-                .of(ORACLE, place(path, script, at))
-                .advice("install it beforehand, and leave no verdict when the scorer itself is broken")
-        }));
+            let advice = "install it beforehand, and leave no verdict when the scorer itself is broken";
+            findings.push(Finding::warn(message).of(CheckId::SCORER_ORACLE, place(path, script, at)).advice(advice));
+        }
     }
     Ok(findings)
 }
 
-/// The first prompt that holds each of these runs of words, where one does.
+/// Maps each of `phrases` that a prompt holds to the first such prompt.
 fn given_away(phrases: BTreeSet<String>, prompts: &Files, cx: &Context) -> Result<BTreeMap<String, String>> {
     let finder = AhoCorasick::new(&phrases).doing(|| "cannot look for the tests' phrases")?;
     let mut holders = BTreeMap::new();
@@ -91,11 +90,12 @@ fn judge_phrase(place: String, phrase: &str, prompt: Option<&str>) -> Finding {
         Some(prompt) => format!("{demand}, and {prompt} gives them away: it grades copying, not the fix."),
         None => format!("{demand}, so a correct fix in other words would fail."),
     };
-    Finding::warn(message).of(ORACLE, place)
+    Finding::warn(message)
+        .of(CheckId::SCORER_ORACLE, place)
         .advice("test the behaviour; if the wording is the task, list it in scorer.allowed_phrases")
 }
 
-/// The first command that fetches something.
+/// Returns the first command that fetches something, and its offset.
 fn download(script: &str) -> Option<(usize, &str)> {
     static FETCHES: LazyLock<Regex> = LazyLock::new(|| {
         let installer = r"(?:apt(?:-get)?|pip3?|npm|apk|dnf|yum) (?:-\S+ )*(?:install|add|ci)|uvx";
@@ -104,7 +104,8 @@ fn download(script: &str) -> Option<(usize, &str)> {
     });
     FETCHES.captures_iter(script).find_map(|found| {
         let mut parts = found.iter().skip(1).flatten();
-        let (command, rest) = (parts.next()?, parts.next()?.as_str());
+        let command = parts.next()?;
+        let rest = parts.next()?.as_str();
         let local = ["localhost", "127.0.0.1", "--no-index", "--offline", "--no-deps"];
         (!local.iter().any(|word| rest.contains(word))).then(|| (command.start(), command.as_str()))
     })
@@ -114,13 +115,13 @@ fn shown(path: &Path, cx: &Context) -> String {
     path.strip_prefix(&cx.launch.workspace).unwrap_or(path).display().to_string()
 }
 
-/// A script also names the code under test, whose strings are its own business.
+/// Tells a test from the code under test, which a script may name too.
 fn is_test(path: &Path, cx: &Context) -> bool {
     let name = shown(path, cx).to_lowercase();
     ["test", "spec", "oracle", "grad", "verif", "check"].iter().any(|word| name.contains(word))
 }
 
-/// The text files that words of `script` name.
+/// Reads the text files that words of `script` name.
 fn named_in(script: &str, folder: &Path, cx: &Context) -> Files {
     let words = script.split(|c: char| c.is_whitespace() || "\"'`;&|()<>=:,".contains(c));
     let quoted = shlex::split(script).unwrap_or_default();
@@ -144,7 +145,7 @@ fn matching(globs: &BTreeSet<String>, cx: &Context) -> Result<Files> {
 }
 
 fn read(path: PathBuf) -> Option<(PathBuf, String)> {
-    fs::metadata(&path).ok()?.filter(|found| found.is_file() && found.len() <= LARGEST)?;
+    fs::metadata(&path).ok()?.filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
     let bytes = fs::read(&path).ok()?.filter(|bytes| !bytes.contains(&0))?;
     Some((path.components().collect(), String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -16,14 +16,14 @@ use crate::{
 };
 
 /// The inode and the time of its last change, which no `touch` or `cp -p` can keep.
-pub type Stamp = (u64, i64, i64);
+pub type ChangeStamp = (u64, i64, i64);
 
-fn stamp(file: &Path) -> Result<Option<Stamp>> {
+fn stamp(file: &Path) -> Result<Option<ChangeStamp>> {
     Ok(fs::metadata(file)?.map(|found| (found.ino(), found.ctime(), found.ctime_nsec())))
 }
 
 /// Returns once the file system's clock has moved on, so that any later write changes the stamp.
-pub fn settled_stamp(file: &Path) -> Result<Option<Stamp>> {
+pub fn settled_stamp(file: &Path) -> Result<Option<ChangeStamp>> {
     let stamp = stamp(file)?;
     if let Some((.., nanoseconds)) = stamp {
         std::thread::sleep(Duration::from_millis(if nanoseconds == 0 { 1010 } else { 12 }));
@@ -31,7 +31,7 @@ pub fn settled_stamp(file: &Path) -> Result<Option<Stamp>> {
     Ok(stamp)
 }
 
-pub fn from_file(verdict: &Verdict, file: &Path, before: Option<Stamp>) -> Result<bool> {
+pub fn from_file(verdict: &Verdict, file: &Path, before: Option<ChangeStamp>) -> Result<bool> {
     let Some(content) = fs::read_text(file)? else { bail!("{} was not written", file.display()) };
     if stamp(file)? == before {
         bail!("{} is still that of the case before", file.display());
