@@ -50,19 +50,6 @@ pub fn dollars(text: &str, mut value: impl FnMut(&Reference) -> Option<String>) 
     done + rest
 }
 
-/// Replaces each `{KIND:argument}`, as opencode writes them. `opening` is `{env:` or `{file:`.
-pub fn braces(text: &str, opening: &str, mut value: impl FnMut(&str) -> String) -> String {
-    let (mut done, mut rest) = (String::new(), text);
-    while let Some((before, (argument, after))) =
-        rest.split_once(opening).and_then(|(before, after)| Some((before, after.split_once('}')?)))
-    {
-        done += before;
-        done += &value(argument);
-        rest = after;
-    }
-    done + rest
-}
-
 /// The first reference in a value that its writer plainly meant to be replaced, for an agent that replaces none.
 /// A dollar sign in a password or a pattern is no such thing.
 pub fn meant(value: &str) -> Option<String> {
@@ -92,7 +79,6 @@ mod tests {
         let env = Env::default().with("A", "1");
         let expanded = dollars("$A ${A} ${B:-é} ${B} $B $ $é ${A", |reference| reference.value_in(&env));
         assert_eq!(expanded, "1 1 é ${B} $B $ $é ${A");
-        assert_eq!(braces("x{env:A}y{env:", "{env:", str::to_lowercase), "xay{env:");
     }
 
     #[test]

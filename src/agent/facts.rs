@@ -1,9 +1,29 @@
-//! What an agent's model tells the checks that go on to observe the host.
+//! What an [`Agent`](super::Agent) answers. A value that a check may have to change comes with its fix.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use super::{Origin, Problem, Sourced};
 use crate::change::Fix;
+
+/// Makes the fix that gives a setting a new value.
+pub type Setter<'a, T> = Box<dyn Fn(T) -> Fix + Send + Sync + 'a>;
+
+#[derive(Default)]
+pub struct Trust {
+    /// The user has told the agent to trust the workspace, and so to run that directory's code.
+    pub granted: bool,
+    /// What it would refuse or ignore because it does not trust the workspace.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Default)]
+pub struct Permissions {
+    /// What keeps its own tools from running commands or editing files.
+    pub refusal: Option<Problem>,
+    /// What it allows depends on policies that preflight does not read.
+    pub has_unread_rules: bool,
+    pub root_guard: Option<RootGuard>,
+}
 
 /// A sandbox around the model's commands.
 pub struct Sandbox {
@@ -15,7 +35,7 @@ pub struct Sandbox {
     /// Where a program is missing, the agent goes on without a sandbox.
     pub optional: bool,
     pub turn_off: Fix,
-    /// The work that it forbids when it runs as it should.
+    /// The work that it forbids even when it starts.
     pub forbids: Option<Problem>,
 }
 
@@ -29,62 +49,138 @@ pub enum Requirement {
     Landlock,
 }
 
-/// A place that an agent writes to, and makes if it is missing.
-pub struct Written {
+/// Where an agent writes while it runs.
+pub struct Storage<'a> {
+    pub dirs: Vec<PathBuf>,
+    pub databases: Option<Databases<'a>>,
+}
+
+/// Where it keeps SQLite databases.
+pub struct Databases<'a> {
+    pub dir: PathBuf,
+    pub move_to: Setter<'a, PathBuf>,
+}
+
+/// A path that an agent writes to, and creates if it is missing.
+pub struct StatePath {
     pub path: PathBuf,
-    /// It cannot run without. Otherwise it only loses its record of the run.
-    pub vital: bool,
-    /// For a folder under a shared one, which must be its user's own: how to put it elsewhere.
+    /// The agent fails if it cannot write there. Otherwise it only loses its record of the run.
+    pub required: bool,
+    /// For a directory that lies in a shared one and must belong to the user, the fix that puts it elsewhere.
     pub relocate: Option<Fix>,
 }
 
-impl Written {
-    /// A folder, and those things in it, parted by spaces, that a run under `sudo` may have left behind.
-    pub(super) fn within(folder: PathBuf, names: &str, vital: bool) -> Vec<Self> {
-        let inside: Vec<_> = names.split_whitespace().map(|name| folder.join(name)).collect();
-        [folder].into_iter().chain(inside).map(|path| Self { path, vital, relocate: None }).collect()
+impl StatePath {
+    /// A directory, and the entries in it that a run under `sudo` may have left behind.
+    pub(super) fn within(dir: PathBuf, entries: &[&str], required: bool) -> Vec<Self> {
+        let inside: Vec<_> = entries.iter().map(|name| dir.join(name)).collect();
+        [dir].into_iter().chain(inside).map(|path| Self { path, required, relocate: None }).collect()
     }
 }
 
+/// The model that an agent is told to use.
+pub struct Model<'a> {
+    /// `None` if the agent is left to choose.
+    pub name: Option<Sourced<String>>,
+    /// How hard the model is told to reason, if it is told.
+    pub effort: Option<Sourced<String>>,
+    /// `None` if the agent is left to choose a model, or has no setting for the size of its context.
+    pub window: Option<Window<'a>>,
+}
+
 /// The model's context, in tokens, as an agent sees it.
-pub struct Window {
-    /// By the name that its provider knows.
+pub struct Window<'a> {
+    /// The model's name, as its provider knows it.
     pub model: String,
-    pub size: Belief,
-    /// About how much its own instructions and tools take.
+    pub size: WindowSource,
+    pub set_size: Setter<'a, u64>,
+    /// About how many tokens the agent's own instructions and tools take.
     pub first_request: u64,
     /// The provider's address, if it is not the maker's own.
     pub base_url: Option<String>,
 }
 
-pub enum Belief {
+/// How an agent comes by the size of the context.
+pub enum WindowSource {
     /// It has the model in its own tables.
     Known,
-    Told(Sourced<u64>),
-    /// `None` if it assumes no limit.
-    Guessed(Option<u64>),
+    Configured(Sourced<u64>),
+    /// It does not know the model. `None` if it assumes no limit.
+    Assumed(Option<u64>),
 }
 
-impl Belief {
-    pub(super) fn of(told: Option<Sourced<u64>>, knows_the_model: bool, guess: Option<u64>) -> Self {
-        told.map_or(if knows_the_model { Self::Known } else { Self::Guessed(guess) }, Self::Told)
+impl WindowSource {
+    pub(super) fn of(configured: Option<Sourced<u64>>, knows_the_model: bool, assumed: Option<u64>) -> Self {
+        match configured {
+            Some(size) => Self::Configured(size),
+            None if knows_the_model => Self::Known,
+            None => Self::Assumed(assumed),
+        }
     }
 }
 
+/// The most tokens that a request lets the model write.
+pub struct OutputCap<'a> {
+    pub tokens: Sourced<u64>,
+    pub raise: RaiseCap<'a>,
+}
+
+type RaiseCap<'a> = Box<dyn Fn(u64, Export) -> Fix + 'a>;
+
+/// Gives a variable a value in the environment that an agent is started in, be that a shell's or a server's.
+pub type Export<'a> = &'a dyn Fn(&str, &str) -> Fix;
+
+pub struct Timer<'a> {
+    pub kind: TimerKind,
+    pub limit: Sourced<Duration>,
+    pub raise: Setter<'a, Duration>,
+}
+
+impl<'a> Timer<'a> {
+    pub(super) fn new(
+        kind: TimerKind,
+        limit: Sourced<Duration>,
+        raise: impl Fn(Duration) -> Fix + Send + Sync + 'a,
+    ) -> Self {
+        Self { kind, limit, raise: Box::new(raise) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TimerKind {
+    /// Until the provider's first byte.
+    Request,
+    /// Between two pieces of a streamed reply.
+    StreamIdle,
+    /// One shell command.
+    Command,
+}
+
+impl TimerKind {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Request => "API request",
+            Self::StreamIdle => "stream idle",
+            Self::Command => "shell command",
+        }
+    }
+}
+
+/// A variable that an agent demands before it skips permissions as root.
 pub struct RootGuard {
     pub variable: &'static str,
-    /// The one value that opens it.
-    pub key: &'static str,
+    /// The only value that it accepts.
+    pub value: &'static str,
     pub found: Option<Sourced<String>>,
-    /// A place that holds the right value, and is not read in time.
+    /// A place that holds the right value, but is read after the guard has run.
     pub too_late: Option<Origin>,
     /// What asks to skip permissions.
-    pub provoked_by: Option<Origin>,
+    pub bypass: Option<Origin>,
     pub fix: Fix,
 }
 
 impl RootGuard {
-    pub fn is_open(&self) -> bool {
-        self.found.as_ref().is_some_and(|found| found.value == self.key)
+    pub fn is_satisfied(&self) -> bool {
+        self.found.as_ref().is_some_and(|found| found.value == self.value)
     }
 }

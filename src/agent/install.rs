@@ -3,13 +3,12 @@
 use std::{
     path::{Path, PathBuf},
     sync::OnceLock,
-    time::Duration,
 };
 
 use semver::Version;
 use serde::Deserialize;
 
-use super::{Launch, Origin, Sourced};
+use super::Launch;
 use crate::{
     host::{Command, fs},
     profile::AgentName,
@@ -71,15 +70,6 @@ impl Install {
     /// Whether it is this `major.minor` or later. An unknown version is taken for the newest.
     pub fn is_at_least(&self, major: u64, minor: u64) -> bool {
         self.version().is_none_or(|version| (version.major, version.minor) >= (major, minor))
-    }
-
-    /// Marks a value as this version's default.
-    pub fn by_default<T>(&'static self, value: T) -> Sourced<T> {
-        Sourced { value, origin: Origin::Default(self) }
-    }
-
-    pub fn default_seconds(&'static self, seconds: u64) -> Sourced<Duration> {
-        self.by_default(Duration::from_secs(seconds))
     }
 }
 

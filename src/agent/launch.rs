@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Origin, Owner, workspace};
+use super::workspace;
 use crate::{
     Result,
     change::{Fix, Format, format::PATH_PREFIX, shell},
@@ -179,16 +179,6 @@ impl Launch {
             true => Fix::advice(format!("name the folder in run.workspace and apply, or {}", fix.summary)),
             false => fix.disposable(),
         }
-    }
-
-    /// Whether a value may decide where a key is sent. A workspace is other people's code until the profile names it.
-    pub fn vouches_for(&self, origin: &Origin) -> bool {
-        self.workspace_named || !matches!(origin, Origin::Key(layer, _) if layer.owner == Owner::Project)
-    }
-
-    /// The top of the work tree that holds `folder`.
-    pub fn repository_around(folder: &Path) -> Option<&Path> {
-        folder.ancestors().find(|folder| fs::is_visible(&folder.join(".git")))
     }
 
     /// A folder of the system, such as `usr/local/bin`. They lie beside `/etc`, wherever that is.

@@ -1,4 +1,4 @@
-//! What an agent would refuse, ignore or forbid, in its own model's words.
+//! Something that an agent would refuse, ignore or forbid.
 
 use std::fmt;
 
@@ -10,43 +10,43 @@ use crate::{
     profile::Work,
 };
 
-/// How sure it is that a problem spoils the run, which depends on what the profile says about that run.
+/// When a problem is a failure, by what the profile says of the run. Otherwise it is at most a warning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Risk {
-    Certain,
-    /// Certain, if the run uses this agent at all.
+pub enum Fails {
+    Always,
+    /// If the run uses this agent at all.
     IfUsed,
-    /// Certain, unless the launcher passes a flag that the profile does not give.
+    /// Unless the launcher passes a flag that cures it. That is ruled out once the profile gives the flags.
     UnlessFlagged,
-    /// Certain, if the run has this work to do.
-    Blocks(Work),
-    Slight,
+    /// If the run has this work to do.
+    IfWork(Work),
+    Never,
 }
 
 #[derive(Clone)]
 pub struct Problem {
-    pub risk: Risk,
+    pub fails: Fails,
     pub message: String,
     pub fix: Fix,
 }
 
 impl Problem {
-    pub fn new(risk: Risk, message: impl Into<String>, fix: Fix) -> Self {
-        Self { risk, message: message.into(), fix }
+    pub fn new(fails: Fails, message: impl Into<String>, fix: Fix) -> Self {
+        Self { fails, message: message.into(), fix }
     }
 
     /// The agent stops, or loses a whole file or server. `effect` says which, as in "codex will not start".
     pub fn serious(effect: &str, origin: &Origin, cause: impl fmt::Display) -> Self {
-        Self::new(Risk::Certain, format!("{effect}: {cause} ({origin})."), Fix::advice(format!("correct {origin}")))
+        Self::new(Fails::Always, format!("{effect}: {cause} ({origin})."), Fix::advice(format!("correct {origin}")))
     }
 
     pub fn minor(effect: &str, origin: &Origin, cause: impl fmt::Display) -> Self {
-        Self { risk: Risk::Slight, ..Self::serious(effect, origin, cause) }
+        Self { fails: Fails::Never, ..Self::serious(effect, origin, cause) }
     }
 
     pub fn in_file(effect: &str, layer: &Layer, cause: impl fmt::Display) -> Self {
         let fix = Fix::advice(format!("correct {}", layer.label));
-        Self::new(Risk::Certain, format!("{effect}: {}: {cause}.", layer.label), fix)
+        Self::new(Fails::Always, format!("{effect}: {}: {cause}.", layer.label), fix)
     }
 
     pub fn unreadable(effect: &str, layer: &Layer) -> Option<Self> {

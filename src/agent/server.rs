@@ -18,7 +18,7 @@ pub struct Server {
     /// The environment that arrives at a stdio server.
     pub env: Env,
     /// Variables that do not arrive as their writer plainly meant, each with the reason.
-    pub garbled: Vec<Garbled>,
+    pub unexpanded: Vec<UnexpandedVar>,
     /// The limit on one tool call.
     pub tool_timeout: Sourced<Duration>,
     /// The limit on the handshake.
@@ -62,7 +62,7 @@ impl Transport {
     }
 }
 
-pub struct Garbled {
+pub struct UnexpandedVar {
     pub variable: String,
     /// Completes a sentence that starts with the variable's name.
     pub reason: String,
@@ -72,7 +72,7 @@ pub struct Garbled {
     pub certain: bool,
 }
 
-impl Garbled {
+impl UnexpandedVar {
     /// The configuration refers to a variable that has no value, and the server gets `instead`.
     pub(super) fn unset(variable: &str, instead: &str) -> Self {
         let advice = Some(format!("give {variable} a value, as a secret in the profile or under [env]"));
@@ -161,16 +161,3 @@ pub enum Adjustment<'a> {
     /// Keep these of its tools from the model.
     Hide(&'a [&'a str]),
 }
-
-/// A number of seconds or milliseconds from a configuration. One too large for a clock is as good as no limit.
-pub(super) fn duration(number: f64, unit: Duration) -> Duration {
-    unit.mul_f64(number.clamp(0.0, 1e12)).min(Duration::from_secs(10 * 365 * 24 * 3600))
-}
-
-/// Rounded up, so that a limit is never set below the need.
-pub(super) fn whole(duration: Duration, unit: Duration) -> u64 {
-    duration.as_nanos().div_ceil(unit.as_nanos()) as u64
-}
-
-pub(super) const SECOND: Duration = Duration::from_secs(1);
-pub(super) const MILLISECOND: Duration = Duration::from_millis(1);

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Layer, Problem, layers::entries};
+use super::{Layer, Problem, tree::entries};
 use crate::{
     change::format::{dotted, lookup},
     text,

@@ -8,6 +8,8 @@ use super::{Agent, CommandLine, Flags, Install, InstructionFiles, Launch, driver
 
 /// An agent's facts. Each agent's `spec.rs` gives every field, so the compiler names any that a new agent lacks.
 pub struct Spec {
+    /// Its makers' name for it, where a message means the product and not the command.
+    pub product: &'static str,
     /// The npm package that installs it.
     pub npm_package: &'static str,
     /// Reads its configuration. It need not be installed.

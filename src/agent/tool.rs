@@ -12,31 +12,36 @@ pub struct Tool {
     pub annotations: Value,
 }
 
-/// Each reason completes a sentence that starts with the tool's name.
-pub enum Offer {
+/// What an agent does with a tool. Each reason completes a sentence that starts with the tool's name.
+pub enum ToolStatus {
     /// The configuration leaves it out.
     Hidden,
-    /// `doubt` is what some providers reject in the tool as it is sent.
-    Sent { doubt: Option<String> },
-    /// The agent leaves it out without a word.
+    /// The agent offers it to the model.
+    Sent {
+        /// Why some providers reject the tool as it is sent.
+        warning: Option<String>,
+        /// A person would have to approve each call, and a headless run has nobody to ask.
+        needs_approval: bool,
+    },
+    /// The agent silently leaves it out.
     Dropped(String),
     /// The agent takes the whole list for malformed, and goes without any of the server's tools.
-    Spoils(String),
+    RejectsAll(String),
 }
 
 impl Tool {
-    /// The protocol demands a schema of this type.
+    /// MCP demands a schema of type `object`.
     pub(super) fn untyped(&self) -> Option<String> {
         (self.input_schema["type"] != "object").then(|| "has no input schema of type \"object\"".into())
     }
 
-    /// The APIs of Anthropic and OpenAI take these only below the top.
+    /// The APIs of Anthropic and OpenAI reject these at the top of a schema.
     pub(super) fn combined(&self) -> Option<String> {
         let word = ["oneOf", "anyOf", "allOf"].into_iter().find(|word| self.input_schema.get(word).is_some())?;
         Some(format!("has {word} at the top of its schema"))
     }
 
-    /// Anthropic's rule.
+    /// Anthropic's API limits the names of properties.
     pub(super) fn odd_property(&self) -> Option<String> {
         let is_plain = |name: &str| {
             (1..=64).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
@@ -50,7 +55,7 @@ pub(super) fn too_long(full_name: &str, limit: usize) -> Option<String> {
     (full_name.len() > limit).then(|| format!("has a full name of {} characters, over {limit}", full_name.len()))
 }
 
-/// With an underscore for each character that providers do not take in a name.
+/// Puts an underscore for each character that providers reject in a name.
 pub(super) fn plain_name(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }

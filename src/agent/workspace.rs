@@ -1,12 +1,37 @@
-//! Which folder a run works in, when the repository that the profile names has several work trees.
+//! The git work tree around a folder, and which of a repository's work trees a run is in.
 
 use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use super::Repository;
 use crate::host::fs;
+
+/// A git work tree, as the agents find it: by its files alone.
+pub(super) struct WorkTree {
+    pub top: PathBuf,
+    /// Where its index is.
+    pub own: PathBuf,
+    /// Where its objects are, which for a linked worktree is the main checkout's `.git`.
+    pub common: PathBuf,
+}
+
+impl WorkTree {
+    pub fn around(folder: &Path) -> Option<Self> {
+        let top = repository_around(folder)?;
+        let follow = |folder: &Path, file: &str| {
+            let text = fs::read_text(&folder.join(file)).ok()??;
+            Some(fs::canonical(&folder.join(text.trim().trim_start_matches("gitdir: "))))
+        };
+        let own = follow(top, ".git").unwrap_or_else(|| fs::canonical(&top.join(".git")));
+        Some(Self { top: top.into(), common: follow(&own, "commondir").unwrap_or_else(|| own.clone()), own })
+    }
+}
+
+/// Returns the nearest folder at or above `folder` that has a `.git`, whatever that holds.
+pub fn repository_around(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|folder| fs::is_visible(&folder.join(".git")))
+}
 
 /// Returns the workspace of a run that is started in `here`. That is `named`, unless `here` is in a linked worktree of
 /// the same repository: then it is the folder that corresponds to `named` in that worktree.
@@ -40,29 +65,37 @@ pub fn choose(named: PathBuf, here: &Path) -> PathBuf {
 pub fn top_of(folder: &Path) -> PathBuf {
     let folder = fs::canonical(folder);
     let innermost = work_trees_around(&folder).next();
-    innermost.map_or(folder, |repository| repository.top)
+    innermost.map_or(folder, |tree| tree.top)
 }
 
 /// Whether `folder` is the top of a work tree.
 pub fn is_work_tree(folder: &Path) -> bool {
-    work_trees_around(folder).next().is_some_and(|repository| repository.top == folder)
+    work_trees_around(folder).next().is_some_and(|tree| tree.top == folder)
 }
 
-/// Returns the folder by which the agents know the project that holds `folder`.
+/// Returns the folder by which the agents know the project that holds `folder`. A linked worktree goes by its main
+/// checkout.
 pub fn project_of(folder: &Path) -> PathBuf {
-    Repository::project_of(folder)
+    let folder = fs::canonical(folder);
+    match WorkTree::around(&folder) {
+        Some(linked) if linked.own != linked.common && linked.common.ends_with(".git") => {
+            fs::folder_of(&linked.common).into()
+        }
+        Some(tree) => tree.top,
+        None => folder,
+    }
 }
 
 /// Lists the work trees that hold `folder`, the innermost first. As in git, a `.git` with no `HEAD` does not count.
-fn work_trees_around(folder: &Path) -> impl Iterator<Item = Repository> {
-    let outer = |inner: &Repository| Repository::around(inner.top.parent()?);
-    let has_head = |repository: &Repository| matches!(fs::metadata(&repository.own.join("HEAD")), Ok(Some(_)));
-    std::iter::successors(Repository::around(folder), outer).filter(has_head)
+fn work_trees_around(folder: &Path) -> impl Iterator<Item = WorkTree> {
+    let outer = |inner: &WorkTree| WorkTree::around(inner.top.parent()?);
+    let has_head = |tree: &WorkTree| matches!(fs::metadata(&tree.own.join("HEAD")), Ok(Some(_)));
+    std::iter::successors(WorkTree::around(folder), outer).filter(has_head)
 }
 
 /// Whether this is a worktree that its repository lists. Any folder can hold a `.git` file that claims as much, and in
 /// a shared folder such as `/tmp`, anybody can put one.
-fn is_linked(Repository { top, own, common }: &Repository) -> bool {
+fn is_linked(WorkTree { top, own, common }: &WorkTree) -> bool {
     let link = top.join(".git");
     let owner = |path: &Path| Some(fs::metadata(path).ok()??.uid());
     let Ok(Some(listed)) = fs::read_text(&own.join("gitdir")) else { return false };

@@ -34,6 +34,11 @@ pub struct PartRecord {
 }
 
 impl Part {
+    /// The names that agents give to their table of MCP servers.
+    pub const SERVER_TABLES: [&str; 3] = ["mcp_servers", "mcpServers", "mcp"];
+    /// The keys of a server's table that say how to reach it.
+    pub const TRANSPORTS: [&str; 3] = ["command", "url", "httpUrl"];
+
     pub fn key(format: Format, key: &[impl AsRef<str>]) -> Self {
         Self { format, key: key.iter().map(|name| name.as_ref().to_owned()).collect(), item: None }
     }
@@ -62,7 +67,7 @@ impl Part {
     /// Whether it is an MCP server's command or URL. A table that is left without one can stop an agent from loading.
     pub fn is_vital(&self) -> bool {
         matches!(&self.key[..], [.., table, _, field]
-            if ["mcp_servers", "mcpServers", "mcp"].contains(&table.as_str()) && ["command", "url", "httpUrl"].contains(&field.as_str()))
+            if Self::SERVER_TABLES.contains(&table.as_str()) && Self::TRANSPORTS.contains(&field.as_str()))
     }
 
     /// Whether it is vital, and somebody else's keys rest on it.
@@ -82,7 +87,7 @@ impl Part {
     }
 
     /// Removes it, and then the parents that this leaves empty, except the first `keep`. An empty table is not always
-    /// harmless: one under `mcp_servers` stops codex from loading.
+    /// harmless: one under `mcp_servers` stops an agent from loading.
     pub fn remove(&self, text: &str, keep: usize) -> Result<String> {
         let mut text =
             self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Remove, Operation::RemoveItem))?;

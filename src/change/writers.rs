@@ -17,8 +17,12 @@ use crate::{
     },
 };
 
-/// How long a lock is waited for. claude-code then goes on without its own, whose holder has probably died.
+/// How long a lock is waited for. The holder of a lock directory has then probably died, and other writers go on too.
 const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Files whose writers hold a directory `NAME.lock` while they rewrite them. The rule
+/// goes by the file's name, since a rollback knows no more than that.
+const LOCKED_BY_DIR: [&str; 1] = [".claude.json"];
 
 /// Our lock on a git file is a symlink to this. It is made in one step, so one that a crash leaves is known for ours.
 const OURS: &str = "held-by-preflight";
@@ -54,8 +58,7 @@ pub(super) struct WriterLocks {
 
 enum Beside {
     Git(PathBuf),
-    /// claude-code rewrites `.claude.json` while it holds a folder beside it.
-    Claude(PathBuf),
+    Dir(PathBuf),
 }
 
 impl WriterLocks {
@@ -70,8 +73,10 @@ impl WriterLocks {
                     Ok(false) => return Ok(None),
                     Err(_) => None,
                 }
-            } else if path.ends_with(".claude.json") && retry(|| fs::create_folder(&lock, 0o755)) == Ok(true) {
-                Some(Beside::Claude(lock))
+            } else if LOCKED_BY_DIR.iter().any(|name| path.ends_with(name))
+                && retry(|| fs::create_folder(&lock, 0o755)) == Ok(true)
+            {
+                Some(Beside::Dir(lock))
             } else {
                 None
             };
@@ -110,7 +115,7 @@ impl Drop for WriterLocks {
     fn drop(&mut self) {
         let _ = self.actor.act(|| match &self.beside {
             Some(Beside::Git(lock)) => fs::remove(lock),
-            Some(Beside::Claude(lock)) => fs::remove_folder(lock),
+            Some(Beside::Dir(lock)) => fs::remove_folder(lock),
             None => Ok(()),
         });
     }

@@ -7,7 +7,7 @@ mod agent;
 pub mod apt;
 mod auth;
 mod cache;
-mod claude;
+
 mod context;
 mod declared;
 mod docker;

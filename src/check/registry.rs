@@ -1,8 +1,8 @@
 //! The list of all checks.
 
 use super::{
-    CheckId, Context, Probe, agent, apt, auth, claude, declared, docker, fs, git, host, mcp, model, net, process,
-    prompt, provider, quota, run, scorer, shell,
+    CheckId, Context, Probe, agent, apt, auth, declared, docker, fs, git, host, mcp, model, net, process, prompt,
+    provider, quota, run, scorer, shell,
 };
 use crate::Result;
 
@@ -60,7 +60,7 @@ const CHECKS: &[Check] = &[
     Check::new(CheckId::AGENT_VERSION, agent::version::probes),
     Check::new(CheckId::AUTH_CREDENTIALS, auth::credentials::probes),
     Check::new(CheckId::AUTH_EXPIRY, auth::expiry::probes).of_machine(),
-    Check::new(CheckId::CLAUDE_ROOT_SANDBOX, claude::root_sandbox::probes),
+    Check::new(CheckId::CLAUDE_ROOT_SANDBOX, agent::root_guard::probes),
     Check::new(CheckId::MODEL_OUTPUT_CAP, model::output_cap::probes),
     Check::new(CheckId::MODEL_CONTEXT, model::context::probes),
     Check::new(CheckId::RUN_EXCLUSIVE, run::exclusive::probes),

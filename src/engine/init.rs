@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{Answer, Nothing, Request, Session, Task};
 use crate::{
     Error, Result,
-    agent::{Launch, find_version},
+    agent::{find_version, workspace::repository_around},
     change::format::{dotted, toml_value},
     error::Doing,
     host::{Command, command::GuardedGit, fs},
@@ -48,7 +48,7 @@ impl Task for Init {
             cx.servers().map(|(_, server)| dotted(&["mcp", &server.name])).collect();
         let facts = json!({
             "agents": cx.agents().map(|agent| agent.name()).collect::<Vec<_>>(),
-            "workspace": Launch::repository_around(workspace).map(|top| cx.show(top)),
+            "workspace": repository_around(workspace).map(|top| cx.show(top)),
             "name": setting("user.name"),
             "email": setting("user.email"),
             "programs": programs,

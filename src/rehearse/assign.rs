@@ -54,7 +54,7 @@ pub fn role(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, Str
     }
     override_settings(agent, &redirect, &output.settings, overrides)?;
     overrides.extend(output.logins.into_iter().filter(|(path, _)| fs::is_visible(path)));
-    overrides.extend(agent.state_folders().into_iter().filter_map(|dir| withhold::file(dir.join(".env"))));
+    overrides.extend(agent.storage().dirs.into_iter().filter_map(|dir| withhold::file(dir.join(".env"))));
     let dir = input.flags.value(spec.command_line.dir_options).unwrap_or_default();
     Ok(Role {
         agent: name,
@@ -83,7 +83,7 @@ fn override_settings(
     let layers = agent.settings().iter().chain(agent.server_layers());
     let files: BTreeMap<_, _> = layers.filter_map(|layer| Some((layer.path.clone()?, layer.format))).collect();
     for (path, format) in files {
-        let added = if agent.settings().home().path.as_ref() == Some(&path) { added } else { &[] };
+        let added = if agent.settings().user().path.as_ref() == Some(&path) { added } else { &[] };
         // A file that cannot be read is left for the agent to fail on.
         let Ok(real) = fs::read_text(&path) else { continue };
         if real.is_none() && added.is_empty() {

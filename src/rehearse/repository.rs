@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::job::FILE_PREFIX;
 use crate::{
-    agent::Launch,
+    agent::{Launch, workspace::repository_around},
     check::{CheckId, Finding, Status},
     host::{Command, Env, fs},
 };
@@ -29,7 +29,7 @@ pub fn silenced_hooks(workspace: &Path, env: &Env) -> Vec<(PathBuf, String)> {
 
 /// Makes a repository, inside the sandbox, of a folder that is in none. If that fails, the commit will say why.
 pub fn ensure(folder: &Path, env: &Env) {
-    if Launch::repository_around(folder).is_none() {
+    if repository_around(folder).is_none() {
         let _ = Command::new("git", env).args(["init", "--quiet"]).folder(folder).run();
         // The folder may be a whole home, of which an agent would take a snapshot.
         let _ = fs::replace(&folder.join(".git/info/exclude"), format!("/*\n!/{FILE_PREFIX}*\n").as_bytes(), None);

@@ -144,9 +144,9 @@ impl AgentConditions {
     /// other agent takes part in the run.
     fn of(cx: &Context, agent: &dyn Agent, is_alone: bool, variables: &mut BTreeSet<String>) -> Self {
         let mut origins = Vec::new();
-        let output_cap = noted(agent.output_cap(&cx.launch.env), &mut origins);
-        let model = noted(agent.model(), &mut origins);
-        let effort = noted(agent.effort(), &mut origins);
+        let output_cap = noted(agent.output_cap(&cx.launch.env).map(|cap| cap.tokens), &mut origins);
+        let model = noted(agent.model().name, &mut origins);
+        let effort = noted(agent.model().effort, &mut origins);
         let endpoint = noted(agent.account().endpoint.map(|endpoint| endpoint.base), &mut origins);
         for origin in &origins {
             if let Origin::Variable(name) = origin {
@@ -154,7 +154,8 @@ impl AgentConditions {
             }
         }
         let hosts = cx.servers().filter(|(_, server)| !is_alone && server.is_stdio() && server.agent != agent.name());
-        let behind = hosts.filter_map(|(_, server)| Some((server.subject(), agent.output_cap(&server.env)?.value)));
+        let behind =
+            hosts.filter_map(|(_, server)| Some((server.subject(), agent.output_cap(&server.env)?.tokens.value)));
         let timers = agent.timers().into_iter();
         Self {
             version: cx.install(agent.name()).version().cloned(),
@@ -167,7 +168,7 @@ impl AgentConditions {
             output_cap,
             output_cap_behind: behind.filter(|(_, cap)| Some(*cap) != output_cap).collect(),
             timeouts: timers
-                .map(|(timer, limit)| (timer.label().to_lowercase().replace(' ', "_"), Period(limit.value)))
+                .map(|timer| (timer.kind.label().to_lowercase().replace(' ', "_"), Period(timer.limit.value)))
                 .collect(),
             tool_timeouts: agent
                 .servers()

@@ -82,7 +82,7 @@ fn default_paths(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(Stri
     };
     let renamed = spec.renamed_by.and_then(|pointer| agent.settings().merged.pointer(pointer));
     let renamed = renamed.into_iter().flat_map(strings).collect::<Vec<_>>().join(" ");
-    for dir in [agent.state_folders(), (spec.more_user_dirs)(launch)].concat() {
+    for dir in [agent.storage().dirs, (spec.more_user_dirs)(launch)].concat() {
         add("user/", &dir, spec.own);
         add("user/", &dir, &renamed);
         if let Some(memory) = spec.project_memory {

@@ -2,7 +2,7 @@
 
 use super::Claude;
 use crate::agent::{
-    Account, Credential, Endpoint, Protocol, Sourced,
+    Account, Credential, Endpoint, Protocol,
     account::{BEARER, stored, text},
 };
 
@@ -11,7 +11,7 @@ const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", 
 impl Claude {
     pub(super) fn find_account(&self) -> Account {
         let variable = |name| self.variable(name).filter(|found| !found.value.is_empty());
-        if CLOUDS.iter().any(|name| variable(name).is_some_and(|on| !matches!(on.value.as_str(), "0" | "false"))) {
+        if CLOUDS.iter().any(|name| self.is_on(name)) {
             let credential = Credential::Unseen("uses its cloud's own credentials");
             return Account { endpoint: None, credential, displaced: None };
         }
@@ -51,8 +51,7 @@ impl Claude {
         let second = variable("ANTHROPIC_AUTH_TOKEN").and(self.env.non_empty("ANTHROPIC_API_KEY"));
         let headers = custom.chain(second.map(|key| ("x-api-key", key)));
         let endpoint = Endpoint {
-            base: base
-                .unwrap_or_else(|| -> Sourced<String> { self.install.by_default("https://api.anthropic.com".into()) }),
+            base: base.unwrap_or_else(|| self.install.by_default("https://api.anthropic.com".into())),
             protocol: Protocol::Messages,
             headers: headers.map(|(name, value)| (name.trim().into(), value.trim().into())).collect(),
             authority_variables: &["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"],

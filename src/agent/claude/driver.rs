@@ -31,7 +31,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
         let servers = json!({"mcpServers": {ADDED_SERVER: server}}).to_string();
         arguments.extend(["--mcp-config".into(), servers, "--allowedTools".into(), format!("mcp__{ADDED_SERVER}")]);
     }
-    let logins = input.agent.state_folders().into_iter().map(|home| (home.join(".credentials.json"), "{}".into()));
+    let logins = input.agent.storage().dirs.into_iter().map(|home| (home.join(".credentials.json"), "{}".into()));
     DriverOutput {
         arguments,
         env: variables([("ANTHROPIC_BASE_URL", input.url), ("ANTHROPIC_API_KEY", DUMMY_KEY)]),

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Claude, as_text};
+use super::config::{Claude, as_text};
 use crate::{
-    agent::{Agent, Layer, Origin, Owner, Problem, Requirement, Risk, RootGuard, Sandbox, Sourced, layers::strings},
+    agent::{Fails, Layer, Origin, Owner, Problem, Requirement, RootGuard, Sandbox, Sourced, tree::strings},
     change::Fix,
     profile::Work,
     text,
@@ -77,7 +77,7 @@ impl Claude {
     }
 
     pub(super) fn allow(&self, rules: &[&str]) -> Fix {
-        let home = self.settings.home();
+        let home = self.settings.user();
         match rules.iter().find(|rule| self.rules("ask").any(|asked| asked.starts_with(**rule))) {
             Some(rule) if self.bypasses() || self.has_rule("ask", rule) || self.has_rule("allow", rule) => {
                 Fix::advice(format!("take {rule} out of permissions.ask"))
@@ -93,7 +93,7 @@ impl Claude {
             let origin = mode?.origin;
             let message = format!("claude-code will only plan, and change nothing ({origin}).");
             return Some(Problem::new(
-                Risk::Blocks(Work::Edit),
+                Fails::IfWork(Work::Edit),
                 message,
                 Fix::advice(format!("choose another mode at {origin}")),
             ));
@@ -108,24 +108,24 @@ impl Claude {
         let is_refused = |tool: &&str| self.would_ask(tool) && (self.has_rule("ask", tool) || !is_granted(tool));
         let refused: Vec<_> = ["Bash", "Edit", "Write"].into_iter().filter(is_refused).collect();
         let ignored = self.settings.string(MODE).filter(|set| set.value == BYPASS);
-        let (risk, why) = match (self.bypass(), self.bypass_ban(), ignored) {
+        let (fails, why) = match (self.bypass(), self.bypass_ban(), ignored) {
             _ if refused.is_empty() => return None,
             (Some(asked), Some(ban), _) => {
-                (Risk::Certain, format!("{asked} skips permissions, but {ban} forbids that"))
+                (Fails::Always, format!("{asked} skips permissions, but {ban} forbids that"))
             }
-            (Some(_), None, _) => (Risk::Certain, "permissions.ask holds even where permissions are skipped".into()),
+            (Some(_), None, _) => (Fails::Always, "permissions.ask holds even where permissions are skipped".into()),
             (None, _, Some(set)) if mode.is_none() => {
-                (Risk::UnlessFlagged, format!("a project cannot ask to skip permissions ({})", set.origin))
+                (Fails::UnlessFlagged, format!("a project cannot ask to skip permissions ({})", set.origin))
             }
             // With a shell it can still edit, if clumsily.
-            _ if !refused.contains(&"Bash") => (Risk::Slight, "no rule allows them".into()),
+            _ if !refused.contains(&"Bash") => (Fails::Never, "no rule allows them".into()),
             _ => {
                 let work = if refused.len() == 3 { Work::Edit } else { Work::Commit };
-                (Risk::Blocks(work), "a headless run has nobody to ask".into())
+                (Fails::IfWork(work), "a headless run has nobody to ask".into())
             }
         };
         let message = format!("Calls of {} will be refused, and claude-code will exit 0: {why}.", text::list(&refused));
-        Some(Problem::new(risk, message, self.allow(&refused)))
+        Some(Problem::new(fails, message, self.allow(&refused)))
     }
 
     pub(super) fn trust_problem(&self) -> Option<Problem> {
@@ -140,7 +140,7 @@ impl Claude {
             layer.tree.get("env").is_some() || self.server_layers.iter().any(|servers| Arc::ptr_eq(servers, layer))
         });
         let fix = self.state.set(&["projects", &self.project, "hasTrustDialogAccepted"], true);
-        Some(Problem::new(Risk::Slight, message, self.launch.trusting(fix, runs_code)))
+        Some(Problem::new(Fails::Never, message, self.launch.trusting(fix, runs_code)))
     }
 
     pub(super) fn find_sandbox(&self) -> Option<Sandbox> {
@@ -154,13 +154,14 @@ impl Claude {
                 Requirement::Namespaces { bundled: None },
             ],
             optional: !self.settings.is_true(&["sandbox", "failIfUnavailable"]),
-            turn_off: self.set(&key, false.into()).disposable(),
+            turn_off: self.settings.set(&key, false).disposable(),
             forbids: None,
         })
     }
 
-    pub(super) fn guard(&self) -> RootGuard {
-        let (variable, key) = ("IS_SANDBOX", "1");
+    pub(super) fn root_guard(&self) -> RootGuard {
+        let variable = "IS_SANDBOX";
+        let value = "1";
         // The guard runs before a project's settings are applied.
         let set_in = |project: bool| {
             let mut layers = self.settings.iter().rev().filter(|layer| (layer.owner == Owner::Project) == project);
@@ -177,11 +178,11 @@ impl Claude {
         let flag = "--allow-dangerously-skip-permissions";
         RootGuard {
             variable,
-            key,
+            value,
             found: set_in(false).or(inherited),
-            too_late: set_in(true).filter(|set| set.value == key).map(|set| set.origin),
-            provoked_by: self.bypass().or_else(|| self.flags.has(&[flag]).then(|| Origin::Flag(flag.into()))),
-            fix: holder.unwrap_or(self.settings.home()).set(&["env", variable], key).disposable(),
+            too_late: set_in(true).filter(|set| set.value == value).map(|set| set.origin),
+            bypass: self.bypass().or_else(|| self.flags.has(&[flag]).then(|| Origin::Flag(flag.into()))),
+            fix: holder.unwrap_or(self.settings.user()).set(&["env", variable], value).disposable(),
         }
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Claude;
 use crate::{
-    agent::{Owner, Problem, Server, Transport, layers::strings},
+    agent::{Owner, Problem, Server, Transport, tree::strings},
     change::Fix,
 };
 

@@ -4,52 +4,66 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{Claude, inline_or_file, reads, validate};
+use super::{config::Claude, schema};
 use crate::{
     agent::{
-        Adjustment, Flags, Launch, Layer, Owner, Problem, Server, Sourced, Transport, expand,
-        layers::{entries, string_table, strings},
-        server::{Garbled, MILLISECOND, duration, whole},
-        tool::plain_name,
+        Adjustment, Layer, McpClient, Owner, Server, Sourced, Tool, ToolStatus, Transport, UnexpandedVar, expand,
+        tool::{plain_name, too_long},
+        tree::{entries, string_table, strings},
+        units::{MILLISECOND, duration, whole},
     },
-    change::{Fix, Format},
-    host::fs,
+    change::Fix,
     profile::{AgentName, Mcp},
 };
 
 const IDLE: &str = "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT";
 
-/// The tables of servers, the weakest first. The first is where a new server goes.
-pub fn layers(
-    launch: &Launch,
-    flags: &Flags,
-    state: &Layer,
-    project: &str,
-    dropped: &mut Vec<Problem>,
-) -> Vec<Arc<Layer>> {
-    let mut table_in = |file: Layer, effect| {
-        dropped.extend(Problem::unreadable(effect, &file));
-        file.part(&["mcpServers"])
-    };
-    let managed = launch.sysconf.join("claude-code/managed-mcp.json");
-    if fs::is_visible(&managed) {
-        return vec![
-            table_in(Layer::file(launch, &managed, Format::Json, Owner::Administrator), validate::REFUSES).into(),
-        ];
+impl McpClient for Claude {
+    fn servers(&self) -> &[Server] {
+        self.servers.get_or_init(|| self.wanted_servers().filter(|server| self.unlisted(server).is_none()).collect())
     }
-    let is_bare = flags.has(&["--strict-mcp-config", "--bare", "--safe-mode"])
-        || launch.env.get("CLAUDE_CODE_SIMPLE") == Some("1");
-    let reads = |source| !is_bare && reads(flags, source);
-    let nowhere = || Layer::given("the launcher's --mcp-config".into(), Value::Null);
-    let mut layers = vec![if reads("user") { state.part(&["mcpServers"]) } else { nowhere() }];
-    let files = launch.workspace.ancestors().filter(|_| reads("project")).map(|folder| folder.join(".mcp.json"));
-    let files: Vec<_> = files.filter(|file| fs::is_visible(file)).collect();
-    let files = files.iter().rev().map(|file| Layer::file(launch, file, Format::Json, Owner::Project));
-    layers.extend(files.map(|file| table_in(file, validate::DROPS)));
-    layers.extend(reads("local").then(|| state.part(&["projects", project, "mcpServers"])));
-    let given = flags.lists(&["--mcp-config"]).into_iter().map(|given| inline_or_file(launch, "--mcp-config", given));
-    layers.extend(given.map(|file| table_in(file, validate::REFUSES)));
-    layers.into_iter().map(Arc::new).collect()
+
+    fn server_layers(&self) -> &[Arc<Layer>] {
+        &self.server_layers
+    }
+
+    fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
+        let layer = self.layer_of(server);
+        match adjustment {
+            Adjustment::Define(declared) => define(layer, server, declared),
+            Adjustment::Set { variable, value } => {
+                layer.set(&[server, "env", variable], value.replace("${", &format!("{}{{", expand::DOLLAR)))
+            }
+            Adjustment::Forward(variable) => layer.set(&[server, "env", variable], format!("${{{variable}}}")),
+            Adjustment::ToolTimeout(limit) => {
+                let ((total, idle), milliseconds) =
+                    (self.tool_limits(server, layer), whole(limit, MILLISECOND).max(1000));
+                let total = (total.value < limit).then(|| match layer.tree[server].get("timeout") {
+                    Some(_) => layer.set(&[server, "timeout"], milliseconds),
+                    None => self.set_variable("MCP_TOOL_TIMEOUT", milliseconds),
+                });
+                Fix::all(total.into_iter().chain((idle.value < limit).then(|| self.set_variable(IDLE, milliseconds))))
+            }
+            Adjustment::StartTimeout(limit) => self.set_variable("MCP_TIMEOUT", whole(limit, MILLISECOND)),
+            Adjustment::Await => layer.set(&[server, "alwaysLoad"], true),
+            Adjustment::Approve => self.allow(&[qualified(server, "").trim_end_matches("__")]),
+            Adjustment::Hide(tools) => {
+                let names: Vec<_> = tools.iter().map(|tool| qualified(server, tool)).collect();
+                let names: Vec<_> = names.iter().map(String::as_str).collect();
+                self.settings.user().add(&["permissions", "deny"], &names).disposable()
+            }
+        }
+    }
+
+    /// It repairs a schema that has `anyOf` at the top, and leaves out whatever else Anthropic's API would reject.
+    fn tool_status(&self, server: &Server, tool: &Tool) -> ToolStatus {
+        let name = qualified(&server.name, &tool.name);
+        match tool.untyped().or_else(|| tool.odd_property()).or_else(|| too_long(&name, 128)) {
+            _ if self.has_rule("deny", &name) => ToolStatus::Hidden,
+            Some(reason) => ToolStatus::Dropped(reason),
+            None => ToolStatus::Sent { warning: too_long(&name, 64), needs_approval: self.would_ask(&name) },
+        }
+    }
 }
 
 impl Claude {
@@ -68,7 +82,9 @@ impl Claude {
                 let mut trees = self.settings.iter().map(|layer| &layer.tree).chain([project]);
                 let rejected =
                     layer.owner == Owner::Project && trees.any(|tree| lists(tree, "disabledMcpjsonServers", name));
-                if !rejected && !lists(project, "disabledMcpServers", name) && validate::server(layer, name).is_empty()
+                if !rejected
+                    && !lists(project, "disabledMcpServers", name)
+                    && schema::server_problems(layer, name).is_empty()
                 {
                     winners.insert(name, layer);
                 }
@@ -82,8 +98,8 @@ impl Claude {
 
     fn server(&self, name: &str, layer: &Arc<Layer>) -> Option<Server> {
         let table = &layer.tree[name];
-        let mut garbled = Vec::new();
-        let mut expand = |text: &str| self.expand(text, &mut garbled);
+        let mut unexpanded = Vec::new();
+        let mut expand = |text: &str| self.expand(text, &mut unexpanded);
         let transport =
             match table["command"].as_str().filter(|_| table["type"].as_str().is_none_or(|kind| kind == "stdio")) {
                 Some(command) => Transport::Stdio {
@@ -98,16 +114,16 @@ impl Claude {
                 ),
             };
         // A shell sees to what is left, as its own start-up files have it.
-        garbled.retain(|_| !transport.runs_a_script());
-        let mut expand = |text: &str| self.expand(text, &mut garbled);
+        unexpanded.retain(|_| !transport.runs_a_script());
+        let mut expand = |text: &str| self.expand(text, &mut unexpanded);
         let bare = self.env.get("CLAUDE_CODE_MCP_ALLOWLIST_ENV") == Some("1");
         let mut env = self.env.filtered(|variable| !bare || matches!(variable, "HOME" | "PATH"));
         env = env.with("CLAUDECODE", "1").with("CLAUDE_PROJECT_DIR", &self.launch.workspace);
         env.extend(string_table(&table["env"]).map(|(variable, value)| (variable, expand(value))));
         let written = string_table(&table["env"]).chain(string_table(&table["headers"]));
         let unbraced = written.filter(|(_, value)| !value.contains("${"));
-        garbled.extend(
-            unbraced.filter_map(|(name, value)| Garbled::literal(name, value, "claude-code expands only ${…}")),
+        unexpanded.extend(
+            unbraced.filter_map(|(name, value)| UnexpandedVar::literal(name, value, "claude-code expands only ${…}")),
         );
 
         let (total, idle) = self.tool_limits(name, layer);
@@ -117,7 +133,7 @@ impl Claude {
             name: name.into(),
             transport,
             env,
-            garbled,
+            unexpanded,
             tool_timeout: if idle.value < total.value { idle } else { total },
             start_timeout: self.limit("MCP_TIMEOUT", 30),
             grace: (!awaited).then(|| self.limit("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", 2)),
@@ -143,41 +159,13 @@ impl Claude {
     }
 
     /// Replaces `${NAME}` and `${NAME:-default}`. One that is not set stays as it is written.
-    pub(super) fn expand(&self, text: &str, garbled: &mut Vec<Garbled>) -> String {
+    pub(super) fn expand(&self, text: &str, unexpanded: &mut Vec<UnexpandedVar>) -> String {
         expand::dollars(text, |reference| {
             let value = Some(reference).filter(|reference| reference.is_braced())?.value_in(&self.env);
-            let literally = || Garbled::unset(reference.variable, &format!("the text {:?}", reference.written));
-            garbled.extend(value.is_none().then(literally));
+            let literally = || UnexpandedVar::unset(reference.variable, &format!("the text {:?}", reference.written));
+            unexpanded.extend(value.is_none().then(literally));
             value
         })
-    }
-
-    pub(super) fn adjust_server(&self, server: &str, adjustment: Adjustment) -> Fix {
-        let layer = self.layer_of(server);
-        match adjustment {
-            Adjustment::Define(declared) => define(layer, server, declared),
-            Adjustment::Set { variable, value } => {
-                layer.set(&[server, "env", variable], value.replace("${", &format!("{}{{", expand::DOLLAR)))
-            }
-            Adjustment::Forward(variable) => layer.set(&[server, "env", variable], format!("${{{variable}}}")),
-            Adjustment::ToolTimeout(limit) => {
-                let ((total, idle), milliseconds) =
-                    (self.tool_limits(server, layer), whole(limit, MILLISECOND).max(1000));
-                let total = (total.value < limit).then(|| match layer.tree[server].get("timeout") {
-                    Some(_) => layer.set(&[server, "timeout"], milliseconds),
-                    None => self.set_variable("MCP_TOOL_TIMEOUT", milliseconds),
-                });
-                Fix::all(total.into_iter().chain((idle.value < limit).then(|| self.set_variable(IDLE, milliseconds))))
-            }
-            Adjustment::StartTimeout(limit) => self.set_variable("MCP_TIMEOUT", whole(limit, MILLISECOND)),
-            Adjustment::Await => layer.set(&[server, "alwaysLoad"], true),
-            Adjustment::Approve => self.allow(&[qualified(server, "").trim_end_matches("__")]),
-            Adjustment::Hide(tools) => {
-                let names: Vec<_> = tools.iter().map(|tool| qualified(server, tool)).collect();
-                let names: Vec<_> = names.iter().map(String::as_str).collect();
-                self.settings.home().add(&["permissions", "deny"], &names).disposable()
-            }
-        }
     }
 }
 

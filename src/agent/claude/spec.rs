@@ -6,6 +6,7 @@ use super::Claude;
 use crate::agent::{CommandLine, InstructionFiles, Nesting, Spec, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
+    product: "claude-code",
     npm_package: "@anthropic-ai/claude-code",
     load: |install, launch, flags| Box::new(Claude::load(install, launch, flags)),
     settings_file: "claude-code's settings.json",

@@ -7,7 +7,7 @@ use crate::{
     agent::{
         Account, Credential, Endpoint, Key, Owner, Protocol, Sourced,
         account::{BEARER, stored, text, token_expiry},
-        layers::string_table,
+        tree::string_table,
     },
     text::Secret,
 };

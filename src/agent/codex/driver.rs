@@ -53,7 +53,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
 
     let mut overrides = input.flag_edits.clone();
     // Making a $CODEX_HOME that is missing would hide that fault.
-    if !layers.home().path.as_deref().is_some_and(|file| fs::is_visible(fs::folder_of(file))) {
+    if !layers.user().path.as_deref().is_some_and(|file| fs::is_visible(fs::folder_of(file))) {
         overrides.append(&mut settings);
     }
     let mut arguments = input.with_subcommand("exec");
@@ -68,7 +68,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     arguments.push(PROMPT.into());
 
     let login = json!({"OPENAI_API_KEY": DUMMY_KEY}).to_string();
-    let homes = input.agent.state_folders().into_iter();
+    let homes = input.agent.storage().dirs.into_iter();
     let logins =
         homes.flat_map(|home| [(home.join("auth.json"), login.clone()), (home.join(".credentials.json"), "{}".into())]);
     let unsupported = if input.flags.mentions(&["--cloud", "--remote"]) {

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{BYPASS, Codex};
+use super::config::{BYPASS, Codex};
 use crate::{
-    agent::{Agent, Origin, Problem, Repository, Requirement, Risk, Sandbox, Sourced, layers::strings},
+    agent::{Fails, Origin, Problem, Requirement, Sandbox, Sourced, tree::strings, workspace::WorkTree},
     change::Fix,
     host::fs,
     profile::Work,
@@ -53,12 +53,12 @@ impl Codex {
                 let message =
                     format!("No edit will be made, and codex will exit 0: its sandbox is read-only ({}).", mode.origin);
                 let fix = Fix::all([self.change_mode(&mode, WORKSPACE)].into_iter().chain(open_git));
-                Some(Problem::new(Risk::Blocks(Work::Edit), message, fix))
+                Some(Problem::new(Fails::IfWork(Work::Edit), message, fix))
             }
             WORKSPACE => open_git.map(|fix| {
                 let message =
                     format!("`git add` and `git commit` will fail: {WORKSPACE} ({}) protects .git.", mode.origin);
-                Problem::new(Risk::Blocks(Work::Commit), message, fix)
+                Problem::new(Fails::IfWork(Work::Commit), message, fix)
             }),
             _ => None,
         };
@@ -71,7 +71,7 @@ impl Codex {
             Origin::Flag(flag) => Fix::advice(format!("pass --sandbox {to} in place of the launcher's {flag}")),
             _ if !self.permits(to) => Fix::advice(format!("have {to:?} allowed in {}", self.requirements.label)),
             _ if self.settings.get(NAMED).is_some() => Fix::advice(format!("pass --sandbox {to}")),
-            _ => Fix::all([self.set(&["sandbox_mode"], to.into()).disposable()].into_iter().chain(self.own_trust())),
+            _ => Fix::all([self.settings.set(&["sandbox_mode"], to).disposable()].into_iter().chain(self.own_trust())),
         }
     }
 
@@ -82,7 +82,7 @@ impl Codex {
 
     /// `None` if git can write already. A root above `.git` does not open it, and a linked worktree needs both its own.
     fn open_git(&self) -> Option<Fix> {
-        let Repository { own, common, .. } = Repository::around(&self.folder)?;
+        let WorkTree { own, common, .. } = WorkTree::around(&self.folder)?;
         let is_named = self.settings.get(NAMED).is_some() && self.flags.value(&["-s", "--sandbox"]).is_none();
         let listed = self.settings.get(ROOTS).filter(|_| !is_named).into_iter().flat_map(|roots| strings(roots.value));
         let roots = listed.chain(self.flags.values(&["--add-dir"]));
@@ -114,8 +114,8 @@ impl Codex {
             Some(self.mode()).filter(|mode| MODES.contains(&mode.value.as_str()) && !self.permits(&mode.value))?;
         let (list, is_chosen) = (&self.requirements.label, !matches!(mode.origin, Origin::Default(_)));
         let message = format!("codex will not run with {} ({}): {list} forbids it.", mode.value, mode.origin);
-        let risk = if self.flags.has(BYPASS) { Risk::Certain } else { Risk::Slight };
+        let fails = if self.flags.has(BYPASS) { Fails::Always } else { Fails::Never };
         is_chosen
-            .then(|| Problem::new(risk, message, Fix::advice(format!("use one of allowed_sandbox_modes in {list}"))))
+            .then(|| Problem::new(fails, message, Fix::advice(format!("use one of allowed_sandbox_modes in {list}"))))
     }
 }

@@ -4,12 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{BYPASS, Codex, sandbox::FULL_ACCESS};
+use super::{
+    config::{BYPASS, Codex},
+    sandbox::FULL_ACCESS,
+};
 use crate::{
     agent::{
-        Adjustment, Layer, Owner, Server, Sourced, Tool, Transport,
-        layers::{string_table, strings},
-        server::{Garbled, MILLISECOND, SECOND, whole},
+        Adjustment, Layer, McpClient, Owner, Server, Sourced, Tool, ToolStatus, Transport, UnexpandedVar,
+        tree::{string_table, strings},
+        units::{MILLISECOND, SECOND, whole},
     },
     change::{Fix, format::lookup},
     profile::{AgentName, Mcp},
@@ -47,6 +50,53 @@ fn forwarded(table: &Value) -> impl Iterator<Item = &str> {
     table["env_vars"].as_array().into_iter().flatten().filter_map(|entry| entry.as_str().or(entry["name"].as_str()))
 }
 
+impl McpClient for Codex {
+    fn servers(&self) -> &[Server] {
+        self.servers
+            .get_or_init(|| self.settings.names(&["mcp_servers"]).filter_map(|name| self.server(name)).collect())
+    }
+
+    fn server_layers(&self) -> &[Arc<Layer>] {
+        std::slice::from_ref(&self.requirements)
+    }
+
+    fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
+        let set = |field: &[&str], value: Value| self.place_in(server, field).set(&key(server, field), value);
+        let extend =
+            |list, items: &[&str]| self.settings.extend(self.place_in(server, &[list]), &key(server, &[list]), items);
+        match adjustment {
+            Adjustment::Define(declared) => self.define(server, declared),
+            Adjustment::Set { variable, value } => set(&["env", variable], value.into()),
+            Adjustment::Forward(variable) => {
+                // `env` beats `env_vars`.
+                Fix::all(self.unset(server, &["env", variable]).into_iter().chain([extend("env_vars", &[variable])]))
+            }
+            Adjustment::ToolTimeout(limit) => set(&["tool_timeout_sec"], whole(limit, SECOND).into()),
+            Adjustment::StartTimeout(limit) => set(&["startup_timeout_sec"], whole(limit, SECOND).into()),
+            Adjustment::Await => set(&["required"], true.into()),
+            Adjustment::Hide(tools) => extend("disabled_tools", tools).disposable(),
+            Adjustment::Approve => {
+                let tools = self.settings.names(&key(server, &["tools"]));
+                let asking = tools.filter(|tool| self.table(server)["tools"][tool]["approval_mode"].is_string());
+                let each = asking.map(|tool| set(&["tools", tool, "approval_mode"], "approve".into()));
+                Fix::all([set(&["default_tools_approval_mode"], "approve".into())].into_iter().chain(each)).disposable()
+            }
+        }
+    }
+
+    /// It shortens long names, and repairs most schemas.
+    fn tool_status(&self, server: &Server, tool: &Tool) -> ToolStatus {
+        let table = self.table(&server.name);
+        let listed = |list: &str| strings(&table[list]).any(|name| name == tool.name);
+        let is_enabled = !listed("disabled_tools") && (table["enabled_tools"].is_null() || listed("enabled_tools"));
+        match tool.untyped() {
+            Some(reason) if !tool.input_schema.is_object() => ToolStatus::RejectsAll(reason),
+            _ if !is_enabled => ToolStatus::Hidden,
+            _ => ToolStatus::Sent { warning: tool.combined(), needs_approval: self.would_ask(&server.name, tool) },
+        }
+    }
+}
+
 impl Codex {
     pub(super) fn table(&self, server: &str) -> &Value {
         &self.settings.merged["mcp_servers"][server]
@@ -67,7 +117,7 @@ impl Codex {
         allowed.get(server).is_some_and(|entry| string_table(&entry["identity"]).all(fits))
     }
 
-    pub(super) fn server(&self, name: &str) -> Option<Server> {
+    fn server(&self, name: &str) -> Option<Server> {
         let table = self.table(name);
         let transport = self.transport(table).filter(|_| self.is_enabled(name) && self.is_allowed(name))?;
         let certificates = self.install.is_at_least(0, 177);
@@ -86,7 +136,7 @@ impl Codex {
         Some(Server {
             agent: AgentName::Codex,
             name: name.into(),
-            garbled: self.garbled(table).chain(Garbled::in_arguments(&transport, &env, LITERAL)).collect(),
+            unexpanded: self.unexpanded(table).chain(UnexpandedVar::in_arguments(&transport, &env, LITERAL)).collect(),
             transport,
             env,
             tool_timeout: own("tool_timeout_sec", SECOND)
@@ -125,13 +175,13 @@ impl Codex {
         })
     }
 
-    fn garbled(&self, table: &Value) -> impl Iterator<Item = Garbled> {
+    fn unexpanded(&self, table: &Value) -> impl Iterator<Item = UnexpandedVar> {
         let written = string_table(&table["env"]).chain(string_table(&table["http_headers"]));
-        let literal = written.filter_map(|(name, value)| Garbled::literal(name, value, LITERAL));
+        let literal = written.filter_map(|(name, value)| UnexpandedVar::literal(name, value, LITERAL));
         let token = table["bearer_token_env_var"].as_str().filter(|variable| self.env.non_empty(variable).is_none());
-        let unset = token.map(|variable| Garbled {
+        let unset = token.map(|variable| UnexpandedVar {
             reason: "is not set, and codex will not connect without it".into(),
-            ..Garbled::unset(variable, "")
+            ..UnexpandedVar::unset(variable, "")
         });
         literal.chain(unset)
     }
@@ -140,30 +190,6 @@ impl Codex {
     /// be read without the one that has the command.
     pub(super) fn place_in(&self, server: &str, field: &[&str]) -> &Arc<Layer> {
         self.settings.place_beside(&key(server, field), |tree| defines(tree, server))
-    }
-
-    pub(super) fn adjust_server(&self, server: &str, adjustment: Adjustment) -> Fix {
-        let set = |field: &[&str], value: Value| self.place_in(server, field).set(&key(server, field), value);
-        let extend =
-            |list, items: &[&str]| self.settings.extend(self.place_in(server, &[list]), &key(server, &[list]), items);
-        match adjustment {
-            Adjustment::Define(declared) => self.define(server, declared),
-            Adjustment::Set { variable, value } => set(&["env", variable], value.into()),
-            Adjustment::Forward(variable) => {
-                // `env` beats `env_vars`.
-                Fix::all(self.unset(server, &["env", variable]).into_iter().chain([extend("env_vars", &[variable])]))
-            }
-            Adjustment::ToolTimeout(limit) => set(&["tool_timeout_sec"], whole(limit, SECOND).into()),
-            Adjustment::StartTimeout(limit) => set(&["startup_timeout_sec"], whole(limit, SECOND).into()),
-            Adjustment::Await => set(&["required"], true.into()),
-            Adjustment::Hide(tools) => extend("disabled_tools", tools).disposable(),
-            Adjustment::Approve => {
-                let tools = self.settings.names(&key(server, &["tools"]));
-                let asking = tools.filter(|tool| self.table(server)["tools"][tool]["approval_mode"].is_string());
-                let each = asking.map(|tool| set(&["tools", tool, "approval_mode"], "approve".into()));
-                Fix::all([set(&["default_tools_approval_mode"], "approve".into())].into_iter().chain(each)).disposable()
-            }
-        }
     }
 
     fn unset(&self, server: &str, field: &[&str]) -> Vec<Fix> {
@@ -183,7 +209,7 @@ impl Codex {
     }
 
     /// Since 0.115, `codex exec` cancels a call that it would have asked about.
-    pub(super) fn would_ask(&self, server: &str, tool: &Tool) -> bool {
+    fn would_ask(&self, server: &str, tool: &Tool) -> bool {
         let table = self.table(server);
         let never = self.settings.text(&["approval_policy"]) == Some("never") || !self.install.is_at_least(0, 143);
         let unguarded = self.flags.has(BYPASS) || (never && self.mode().value == FULL_ACCESS);

@@ -4,6 +4,7 @@ use super::Codex;
 use crate::agent::{CommandLine, InstructionFiles, Spec, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
+    product: "codex",
     npm_package: "@openai/codex",
     load: |install, launch, flags| Box::new(Codex::load(install, launch, flags)),
     settings_file: "codex's config.toml",

@@ -1,7 +1,7 @@
 //! gemini-cli's provider and credentials.
 
 use super::Gemini;
-use crate::agent::{Account, Agent, Credential, Endpoint, Protocol, Sourced, account::stored};
+use crate::agent::{Account, Credential, Endpoint, Protocol, Sourced, account::stored};
 
 const METHOD: &[&str] = &["security", "auth", "selectedType"];
 const BY_KEY: &str = "gemini-api-key";
@@ -18,7 +18,7 @@ impl Gemini {
             (None, Some(_)) if base.is_some() => Credential::Missing {
                 reason: "with $GOOGLE_GEMINI_BASE_URL set, it uses its key only when told to".into(),
                 asked_for: true,
-                fix: self.set(METHOD, BY_KEY.into()),
+                fix: self.settings.set(METHOD, BY_KEY),
             },
             (None | Some(BY_KEY), Some(key)) => Credential::key(key, "x-goog-api-key"),
             (None, None) => Credential::missing(

@@ -38,7 +38,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
         arguments.extend(input.unless_given(&["--output-format", "stream-json"]));
     }
     arguments.extend(["-p".into(), PROMPT.into()]);
-    let logins = input.agent.state_folders().into_iter().flat_map(|home| {
+    let logins = input.agent.storage().dirs.into_iter().flat_map(|home| {
         [(home.join("oauth_creds.json"), "{}".into()), (home.join("mcp-oauth-tokens.json"), "[]".into())]
     });
     let env = variables([(ENDPOINT, input.url), ("GEMINI_API_KEY", DUMMY_KEY)]);

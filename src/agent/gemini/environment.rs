@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::{
-    agent::{Launch, Layers, dotenv, layers::strings},
+    agent::{Launch, Layers, dotenv, tree::strings},
     host::{Env, fs},
 };
 

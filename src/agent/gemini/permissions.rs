@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Gemini;
 use crate::{
-    agent::{Agent, Origin, Problem, Requirement, Risk, Sandbox, Sourced, layers::strings},
+    agent::{Fails, Origin, Problem, Requirement, Sandbox, Sourced, tree::strings},
     change::Fix,
     host::fs,
     profile::Work,
@@ -77,7 +77,7 @@ impl Gemini {
             false => Fix::advice("pass --yolo, or add them to --allowed-tools"),
         };
         let work = if missing.len() == 3 { Work::Edit } else { Work::Commit };
-        Some(Problem::new(if missing.contains(&SHELL) { Risk::Blocks(work) } else { Risk::Slight }, message, fix))
+        Some(Problem::new(if missing.contains(&SHELL) { Fails::IfWork(work) } else { Fails::Never }, message, fix))
     }
 
     /// It can put itself in a container, or else each tool under bwrap.
@@ -103,7 +103,7 @@ impl Gemini {
         let each = || set(&["security", "toolSandboxing"])?.and_then(|on| (on == true).then(bwrap));
         // Inside its container, it has this variable.
         let Sourced { value: needs, origin } =
-            container.filter(|_| self.env().non_empty("SANDBOX").is_none()).or_else(each)?;
+            container.filter(|_| self.env.non_empty("SANDBOX").is_none()).or_else(each)?;
         let mode = match needs.first() {
             Some(Requirement::Program(programs)) => programs.join(" or "),
             _ => "on".into(),

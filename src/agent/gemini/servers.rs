@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::{Gemini, environment};
 use crate::{
     agent::{
-        Adjustment, Garbled, Layer, Server, Transport, expand,
-        layers::{string_table, strings},
+        Adjustment, Layer, McpClient, Server, Tool, ToolStatus, Transport, UnexpandedVar, expand,
         problem::is_comment,
-        server::{MILLISECOND, duration, whole},
+        tree::{string_table, strings},
+        units::{MILLISECOND, duration, whole},
     },
     change::Fix,
     host::Env,
@@ -19,10 +19,53 @@ use crate::{
 
 const TABLE: &str = "mcpServers";
 
+impl McpClient for Gemini {
+    fn servers(&self) -> &[Server] {
+        self.servers.get_or_init(|| self.settings.names(&[TABLE]).filter_map(|name| self.server(name)).collect())
+    }
+
+    fn server_layers(&self) -> &[Arc<Layer>] {
+        &[]
+    }
+
+    fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
+        let layer = self.layer_of(server);
+        match adjustment {
+            Adjustment::Define(declared) => self.define(server, declared),
+            Adjustment::Set { variable, .. } if environment::is_unsettable(variable) => {
+                Fix::advice(format!("set {variable} under [env], or in a wrapper script: gemini-cli would not keep it"))
+            }
+            Adjustment::Set { variable, value } => {
+                // The first pass leaves `\$`, which the second takes for a dollar sign.
+                layer.set(&[TABLE, server, "env", variable], value.replace('$', &format!("\\{}", expand::DOLLAR)))
+            }
+            Adjustment::Forward(variable) => layer.set(&[TABLE, server, "env", variable], format!("${{{variable}}}")),
+            Adjustment::ToolTimeout(limit) | Adjustment::StartTimeout(limit) => {
+                layer.set(&[TABLE, server, "timeout"], whole(limit, MILLISECOND))
+            }
+            Adjustment::Await => Fix::all([]),
+            Adjustment::Hide(tools) => layer.add(&[TABLE, server, "excludeTools"], tools).disposable(),
+            Adjustment::Approve => layer.set(&[TABLE, server, "trust"], true).disposable(),
+        }
+    }
+
+    /// It shortens long names.
+    fn tool_status(&self, server: &Server, tool: &Tool) -> ToolStatus {
+        let table = self.table(&server.name);
+        let listed = |list: &str| strings(&table[list]).any(|name| name.split('(').next() == Some(&tool.name));
+        let is_enabled = !listed("excludeTools") && (table["includeTools"].is_null() || listed("includeTools"));
+        match tool.untyped() {
+            Some(reason) => ToolStatus::RejectsAll(reason),
+            None if !is_enabled => ToolStatus::Hidden,
+            None => ToolStatus::Sent { warning: None, needs_approval: self.would_ask(&server.name, &tool.name) },
+        }
+    }
+}
+
 impl Gemini {
     /// A server is taken whole from the strongest layer that names it.
     pub(super) fn layer_of(&self, server: &str) -> &Arc<Layer> {
-        self.settings.iter().rfind(|layer| layer.tree[TABLE].get(server).is_some()).unwrap_or(self.settings.home())
+        self.settings.iter().rfind(|layer| layer.tree[TABLE].get(server).is_some()).unwrap_or(self.settings.user())
     }
 
     pub(super) fn table(&self, server: &str) -> &Value {
@@ -45,12 +88,12 @@ impl Gemini {
         })
     }
 
-    pub(super) fn server(&self, name: &str) -> Option<Server> {
+    fn server(&self, name: &str) -> Option<Server> {
         let table = Some(self.table(name)).filter(|_| self.is_enabled(name))?;
-        let (mut env, mut garbled) = (environment::for_servers(&self.env, &self.settings), Vec::new());
+        let (mut env, mut unexpanded) = (environment::for_servers(&self.env, &self.settings), Vec::new());
         let transport = match table["httpUrl"].as_str().or(table["url"].as_str()) {
             Some(url) => {
-                let header = |(name, value): (&str, _)| (name.into(), self.expand_fully(value, &mut garbled));
+                let header = |(name, value): (&str, _)| (name.into(), self.expand_fully(value, &mut unexpanded));
                 let headers = string_table(&table["headers"]).map(header).collect();
                 let is_sse = table["type"] == "sse" && table["httpUrl"].is_null();
                 Transport::remote(is_sse, self.expand(url), headers)
@@ -61,7 +104,7 @@ impl Gemini {
                 folder: self.launch.workspace.join(self.expand(table["cwd"].as_str().unwrap_or_default())),
             },
         };
-        self.add_own(table, &mut env, &mut garbled);
+        self.add_own(table, &mut env, &mut unexpanded);
         // One limit serves for the handshake and for each call. A number in quotes is taken too.
         let number = |limit: &Value| limit.as_f64().or_else(|| self.expand(limit.as_str()?).parse().ok());
         let limit = self.layer_of(name).get(&[TABLE, name, "timeout"]);
@@ -72,7 +115,7 @@ impl Gemini {
             name: name.into(),
             transport,
             env,
-            garbled,
+            unexpanded,
             tool_timeout: limit.clone(),
             start_timeout: limit,
             grace: None,
@@ -81,15 +124,15 @@ impl Gemini {
         })
     }
 
-    fn add_own(&self, table: &Value, env: &mut Env, garbled: &mut Vec<Garbled>) {
+    fn add_own(&self, table: &Value, env: &mut Env, unexpanded: &mut Vec<UnexpandedVar>) {
         for (variable, value) in string_table(&table["env"]) {
-            let value = self.expand_fully(value, garbled);
+            let value = self.expand_fully(value, unexpanded);
             if !environment::is_unsettable(variable) {
                 env.set(variable, value);
             } else if env.get(variable) != Some(&value) {
                 let reason = "is passed over, since gemini-cli lets a server only inherit it".into();
                 let cure = format!("export {variable} for gemini-cli itself, or set it in a wrapper script");
-                garbled.push(Garbled { variable: variable.into(), reason, advice: Some(cure), certain: true });
+                unexpanded.push(UnexpandedVar { variable: variable.into(), reason, advice: Some(cure), certain: true });
             }
         }
     }
@@ -100,36 +143,15 @@ impl Gemini {
     }
 
     /// In `env` and `headers`, a second pass empties those that were left. It spares `$1`, and takes `\$` for `$`.
-    fn expand_fully(&self, text: &str, garbled: &mut Vec<Garbled>) -> String {
+    fn expand_fully(&self, text: &str, unexpanded: &mut Vec<UnexpandedVar>) -> String {
         let mut empty = |reference: &expand::Reference| {
             if !reference.is_braced() && reference.variable.starts_with(|c: char| c.is_ascii_digit()) {
                 return None;
             }
-            garbled.push(Garbled::unset(reference.variable, "nothing in its place"));
+            unexpanded.push(UnexpandedVar::unset(reference.variable, "nothing in its place"));
             Some(String::new())
         };
         self.expand(text).split("\\$").map(|piece| expand::dollars(piece, &mut empty)).collect::<Vec<_>>().join("$")
-    }
-
-    pub(super) fn adjust_server(&self, server: &str, adjustment: Adjustment) -> Fix {
-        let layer = self.layer_of(server);
-        match adjustment {
-            Adjustment::Define(declared) => self.define(server, declared),
-            Adjustment::Set { variable, .. } if environment::is_unsettable(variable) => {
-                Fix::advice(format!("set {variable} under [env], or in a wrapper script: gemini-cli would not keep it"))
-            }
-            Adjustment::Set { variable, value } => {
-                // The first pass leaves `\$`, which the second takes for a dollar sign.
-                layer.set(&[TABLE, server, "env", variable], value.replace('$', &format!("\\{}", expand::DOLLAR)))
-            }
-            Adjustment::Forward(variable) => layer.set(&[TABLE, server, "env", variable], format!("${{{variable}}}")),
-            Adjustment::ToolTimeout(limit) | Adjustment::StartTimeout(limit) => {
-                layer.set(&[TABLE, server, "timeout"], whole(limit, MILLISECOND))
-            }
-            Adjustment::Await => Fix::all([]),
-            Adjustment::Hide(tools) => layer.add(&[TABLE, server, "excludeTools"], tools).disposable(),
-            Adjustment::Approve => layer.set(&[TABLE, server, "trust"], true).disposable(),
-        }
     }
 
     fn define(&self, server: &str, declared: &Mcp) -> Fix {

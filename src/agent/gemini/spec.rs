@@ -4,6 +4,7 @@ use super::Gemini;
 use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
+    product: "gemini-cli",
     npm_package: "@google/gemini-cli",
     load: |install, launch, flags| Box::new(Gemini::load(install, launch, flags)),
     settings_file: "gemini-cli's settings.json",

@@ -61,7 +61,7 @@ impl Opencode {
         // A project's headers could name any file of the user's.
         let headers = headers
             .into_iter()
-            .filter(|(_, value)| self.launch.vouches_for(&value.origin))
+            .filter(|(_, value)| value.origin.is_trusted(self.launch))
             .map(|(name, value)| (name, value.value));
         let endpoint =
             option("baseURL").and_then(|base| self.filled(base)).zip(protocol).and_then(|(base, protocol)| {

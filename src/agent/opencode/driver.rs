@@ -34,7 +34,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     let data = env.xdg("DATA", &input.launch.user.home, ".local/share").join("opencode");
     let stored = fs::read(&data.join("auth.json")).ok().flatten().unwrap_or_default();
     let stored: Map<String, Value> = serde_json::from_slice(&stored).unwrap_or_default();
-    let model = input.agent.model().map(|model| model.value).unwrap_or_default();
+    let model = input.agent.model().name.map(|model| model.value).unwrap_or_default();
 
     // Naming a provider turns it on, so only those are named that it could have chosen anyway.
     let mut providers: BTreeSet<_> = input.agent.settings().names(&["provider"]).collect();

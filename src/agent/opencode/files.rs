@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{
     Result,
-    agent::{Launch, Layer, Layers, Owner, expand},
+    agent::{Launch, Layer, Layers, Owner, workspace},
     change::{Format, format::nest},
     host::{Env, fs},
     text::Secret,
@@ -27,7 +27,7 @@ pub fn layers(launch: &Launch, folder: &Path) -> Layers {
     let named = |path: &Path| if launch.is_in_work_tree(path) { Owner::Launcher } else { Owner::User };
     let mut above = Vec::from_iter(launch.named_path("OPENCODE_CONFIG").map(|path| file(launch, &path, named(&path))));
     // Outside a repository it looks all the way up.
-    let top = Launch::repository_around(folder).unwrap_or(Path::new("/"));
+    let top = workspace::repository_around(folder).unwrap_or(Path::new("/"));
     let looks = !is_on(&launch.env, "OPENCODE_DISABLE_PROJECT_CONFIG");
     let upward: Vec<_> = folder.ancestors().take_while(|folder| looks && folder.starts_with(top)).collect();
     above.extend(upward.iter().rev().flat_map(|folder| present(folder.into(), Owner::Project)));
@@ -64,8 +64,21 @@ fn file(launch: &Launch, path: &Path, owner: Owner) -> Layer {
     filled
 }
 
+/// Replaces each `{KIND:argument}`. `opening` is `{env:` or `{file:`.
+pub fn expand(text: &str, opening: &str, mut value: impl FnMut(&str) -> String) -> String {
+    let (mut done, mut rest) = (String::new(), text);
+    while let Some((before, (argument, after))) =
+        rest.split_once(opening).and_then(|(before, after)| Some((before, after.split_once('}')?)))
+    {
+        done += before;
+        done += &value(argument);
+        rest = after;
+    }
+    done + rest
+}
+
 pub fn with_variables(text: &str, env: &Env) -> String {
-    expand::braces(text, "{env:", |variable| env.get(variable).unwrap_or_default().into())
+    expand(text, "{env:", |variable| env.get(variable).unwrap_or_default().into())
 }
 
 /// Text that opencode turns into `value`. It has no escape, so a reference is split by one to an empty file, which is
@@ -85,5 +98,13 @@ pub fn referred(launch: &Launch, layer: &Layer, name: &str) -> Result<Secret> {
     match fs::read_text(&path)? {
         Some(text) => Ok(text.trim().to_owned().into()),
         None => crate::bail!("{} does not exist", launch.user.shorten(&path)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn keeps_a_reference_that_is_not_closed() {
+        assert_eq!(super::expand("x{env:A}y{env:", "{env:", str::to_lowercase), "xay{env:");
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Opencode;
 use crate::{
-    agent::{Problem, Risk, Sourced, tool::plain_name},
+    agent::{Fails, Problem, Sourced, tool::plain_name},
     change::Fix,
     profile::Work,
     text,
@@ -48,15 +48,15 @@ impl Opencode {
             );
             // Whoever lists some commands or paths has thought about the rest.
             let is_listed = |tool: &&str| self.settings.names(&["permission", tool]).count() > 1;
-            let risk = if asked.iter().all(is_listed) { Risk::Slight } else { Risk::UnlessFlagged };
-            return Some(Problem::new(risk, message, Fix::all(asked.iter().map(|tool| self.rule(tool, "allow")))));
+            let fails = if asked.iter().all(is_listed) { Fails::Never } else { Fails::UnlessFlagged };
+            return Some(Problem::new(fails, message, Fix::all(asked.iter().map(|tool| self.rule(tool, "allow")))));
         }
         let denied = ["bash", "edit"].map(|tool| self.rule_for(tool).filter(|rule| rule.value == "deny"));
         let [Some(bash), Some(edit)] = denied else { return None };
         let mut places = vec![bash.origin.to_string(), edit.origin.to_string()];
         places.dedup();
         let message = format!("opencode will change nothing: bash and edit are denied ({}).", text::list(places));
-        Some(Problem::new(Risk::Blocks(Work::Edit), message, Fix::advice("allow one of them")))
+        Some(Problem::new(Fails::IfWork(Work::Edit), message, Fix::advice("allow one of them")))
     }
 
     /// A new rule comes last, and so wins. One that stands for all tools has to become a table first.

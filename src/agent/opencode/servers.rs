@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use super::{Opencode, files, permissions};
 use crate::{
     agent::{
-        Adjustment, Garbled, Layer, Owner, Server, Sourced, Transport, expand,
-        layers::{string_table, strings},
-        server::{MILLISECOND, whole},
+        Adjustment, Layer, McpClient, Owner, Server, Sourced, Tool, ToolStatus, Transport, UnexpandedVar,
+        tool::too_long,
+        tree::{string_table, strings},
+        units::{MILLISECOND, whole},
     },
     change::{Fix, format::lookup},
     profile::{AgentName, Mcp},
@@ -17,83 +18,16 @@ use crate::{
 
 const LITERAL: &str = "opencode expands only {env:…}";
 
-impl Opencode {
-    /// Where each server's table is. 1.19 also reads the next version's `mcp.servers.NAME`.
-    pub(super) fn server_keys(&self) -> Vec<Vec<&str>> {
-        let mcp = &self.settings.merged["mcp"];
-        let is_server = |name: &&str| !matches!(*name, "servers" | "timeout") || mcp[name]["type"].is_string();
-        let plain = self.settings.names(&["mcp"]).filter(is_server).map(|name| vec!["mcp", name]);
-        let nested =
-            self.settings.names(&["mcp", "servers"]).filter(|name| !is_server(&"servers") && mcp[name].is_null());
-        plain.chain(nested.map(|name| vec!["mcp", "servers", name])).collect()
+impl McpClient for Opencode {
+    fn servers(&self) -> &[Server] {
+        self.servers.get_or_init(|| self.server_keys().iter().filter_map(|key| self.server(key)).collect())
     }
 
-    /// Each file is checked alone, so a server's keys count only beside its `type`.
-    pub(super) fn layer_of(&self, server: &[&str]) -> &Arc<Layer> {
-        let defines = |layer: &&Arc<Layer>| lookup(&layer.tree, server).is_some_and(|table| table["type"].is_string());
-        self.settings.iter().rfind(defines).unwrap_or(self.settings.home())
+    fn server_layers(&self) -> &[Arc<Layer>] {
+        &[]
     }
 
-    pub(super) fn server(&self, key: &[&str]) -> Option<Server> {
-        let table = self.settings.get(key)?.value;
-        if !table["enabled"].as_bool().unwrap_or(table["disabled"] != true) {
-            return None;
-        }
-        let (mut env, mut garbled) = (self.launch.env.clone(), Vec::new());
-        let mut expand = |text: &str| self.expand(text, self.layer_of(key), &mut garbled);
-        env.extend(string_table(&table["environment"]).map(|(variable, value)| (variable, expand(value))));
-        let transport = match table["type"].as_str()? {
-            "local" => {
-                let folder = self.folder.join(expand(table["cwd"].as_str().unwrap_or_default()));
-                let mut words = strings(&table["command"]).map(expand);
-                Transport::Stdio { command: words.next()?, args: words.collect(), folder }
-            }
-            _ => {
-                let headers =
-                    string_table(&table["headers"]).map(|(name, value)| (name.into(), expand(value))).collect();
-                Transport::Http { url: expand(table["url"].as_str()?), headers }
-            }
-        };
-        let literal = string_table(&table["environment"]).chain(string_table(&table["headers"]));
-        garbled.extend(literal.filter_map(|(name, value)| Garbled::literal(name, value, LITERAL)));
-        garbled.extend(Garbled::in_arguments(&transport, &env, LITERAL));
-
-        let own = self.own_limit(key);
-        let shared = self.settings.duration(&["experimental", "mcp_timeout"], MILLISECOND);
-        let mut speakers = self.settings.iter().filter(|layer| lookup(&layer.tree, key).is_some());
-        Some(Server {
-            agent: AgentName::Opencode,
-            name: key[key.len() - 1].into(),
-            transport,
-            env,
-            garbled,
-            tool_timeout: own.clone().or(shared).unwrap_or_else(|| self.install.default_seconds(60)),
-            start_timeout: own.unwrap_or_else(|| self.install.default_seconds(30)),
-            grace: None,
-            // opencode has no notion of trust.
-            trusted: self.launch.workspace_named || speakers.all(|layer| layer.owner != Owner::Project),
-        })
-    }
-
-    /// It serves for the handshake and for each call.
-    fn own_limit(&self, server: &[&str]) -> Option<Sourced<Duration>> {
-        let limit = |field: &[&str]| self.settings.duration(&[server, field].concat(), MILLISECOND);
-        limit(&["timeout"]).or_else(|| limit(&["timeout", "execution"]))
-    }
-
-    pub(super) fn expand(&self, text: &str, layer: &Layer, garbled: &mut Vec<Garbled>) -> String {
-        let text = expand::braces(text, "{env:", |variable| {
-            let value = self.launch.env.get(variable);
-            garbled.extend(value.is_none().then(|| Garbled::unset(variable, "nothing in its place")));
-            value.unwrap_or_default().into()
-        });
-        // A file that is missing is a problem of the whole configuration.
-        expand::braces(&text, "{file:", |name| {
-            files::referred(self.launch, layer, name).map_or(String::new(), |content| content.expose().into())
-        })
-    }
-
-    pub(super) fn adjust_server(&self, server: &str, adjustment: Adjustment) -> Fix {
+    fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
         let key = self.server_keys().into_iter().find(|key| key.last() == Some(&server));
         let key = key.unwrap_or_else(|| vec!["mcp", server]);
         let set = |field: &[&str], value: Value| self.layer_of(&key).set(&[&key, field].concat(), value);
@@ -117,6 +51,96 @@ impl Opencode {
                 Fix::all(tools.iter().map(|tool| self.rule(&permissions::qualified(server, tool), "deny")))
             }
         }
+    }
+
+    /// It sends names and schemas as they come.
+    fn tool_status(&self, server: &Server, tool: &Tool) -> ToolStatus {
+        let name = permissions::qualified(&server.name, &tool.name);
+        match tool.untyped() {
+            Some(reason) => ToolStatus::RejectsAll(reason),
+            None if self.rule_for(&name).is_some_and(|rule| rule.value == "deny") => ToolStatus::Hidden,
+            None => ToolStatus::Sent {
+                warning: too_long(&name, 64).or_else(|| tool.combined()).or_else(|| tool.odd_property()),
+                needs_approval: self.would_ask(&name),
+            },
+        }
+    }
+}
+
+impl Opencode {
+    /// Where each server's table is. 1.19 also reads the next version's `mcp.servers.NAME`.
+    pub(super) fn server_keys(&self) -> Vec<Vec<&str>> {
+        let mcp = &self.settings.merged["mcp"];
+        let is_server = |name: &&str| !matches!(*name, "servers" | "timeout") || mcp[name]["type"].is_string();
+        let plain = self.settings.names(&["mcp"]).filter(is_server).map(|name| vec!["mcp", name]);
+        let nested =
+            self.settings.names(&["mcp", "servers"]).filter(|name| !is_server(&"servers") && mcp[name].is_null());
+        plain.chain(nested.map(|name| vec!["mcp", "servers", name])).collect()
+    }
+
+    /// Each file is checked alone, so a server's keys count only beside its `type`.
+    pub(super) fn layer_of(&self, server: &[&str]) -> &Arc<Layer> {
+        let defines = |layer: &&Arc<Layer>| lookup(&layer.tree, server).is_some_and(|table| table["type"].is_string());
+        self.settings.iter().rfind(defines).unwrap_or(self.settings.user())
+    }
+
+    fn server(&self, key: &[&str]) -> Option<Server> {
+        let table = self.settings.get(key)?.value;
+        if !table["enabled"].as_bool().unwrap_or(table["disabled"] != true) {
+            return None;
+        }
+        let (mut env, mut unexpanded) = (self.launch.env.clone(), Vec::new());
+        let mut expand = |text: &str| self.expand(text, self.layer_of(key), &mut unexpanded);
+        env.extend(string_table(&table["environment"]).map(|(variable, value)| (variable, expand(value))));
+        let transport = match table["type"].as_str()? {
+            "local" => {
+                let folder = self.folder.join(expand(table["cwd"].as_str().unwrap_or_default()));
+                let mut words = strings(&table["command"]).map(expand);
+                Transport::Stdio { command: words.next()?, args: words.collect(), folder }
+            }
+            _ => {
+                let headers =
+                    string_table(&table["headers"]).map(|(name, value)| (name.into(), expand(value))).collect();
+                Transport::Http { url: expand(table["url"].as_str()?), headers }
+            }
+        };
+        let literal = string_table(&table["environment"]).chain(string_table(&table["headers"]));
+        unexpanded.extend(literal.filter_map(|(name, value)| UnexpandedVar::literal(name, value, LITERAL)));
+        unexpanded.extend(UnexpandedVar::in_arguments(&transport, &env, LITERAL));
+
+        let own = self.own_limit(key);
+        let shared = self.settings.duration(&["experimental", "mcp_timeout"], MILLISECOND);
+        let mut speakers = self.settings.iter().filter(|layer| lookup(&layer.tree, key).is_some());
+        Some(Server {
+            agent: AgentName::Opencode,
+            name: key[key.len() - 1].into(),
+            transport,
+            env,
+            unexpanded,
+            tool_timeout: own.clone().or(shared).unwrap_or_else(|| self.install.default_seconds(60)),
+            start_timeout: own.unwrap_or_else(|| self.install.default_seconds(30)),
+            grace: None,
+            // opencode has no notion of trust.
+            trusted: self.launch.workspace_named || speakers.all(|layer| layer.owner != Owner::Project),
+        })
+    }
+
+    /// It serves for the handshake and for each call.
+    fn own_limit(&self, server: &[&str]) -> Option<Sourced<Duration>> {
+        let limit = |field: &[&str]| self.settings.duration(&[server, field].concat(), MILLISECOND);
+        limit(&["timeout"]).or_else(|| limit(&["timeout", "execution"]))
+    }
+
+    pub(super) fn expand(&self, text: &str, layer: &Layer, unexpanded: &mut Vec<UnexpandedVar>) -> String {
+        let text = files::expand(text, "{env:", |variable| {
+            let value = self.launch.env.get(variable);
+            unexpanded.extend(value.is_none().then(|| UnexpandedVar::unset(variable, "nothing in its place")));
+            value.unwrap_or_default().into()
+        });
+        // A file that is missing is a problem of the whole configuration.
+        files::expand(&text, "{file:", |name| {
+            files::referred(self.launch, layer, name).map_or(String::new(), |content| content.expose().into())
+        })
     }
 
     fn define(&self, key: &[&str], declared: &Mcp) -> Fix {

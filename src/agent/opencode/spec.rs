@@ -4,6 +4,7 @@ use super::Opencode;
 use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit};
 
 pub static SPEC: Spec = Spec {
+    product: "opencode",
     npm_package: "opencode-ai",
     load: |install, launch, flags| Box::new(Opencode::load(install, launch, flags)),
     settings_file: "opencode.json",

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Opencode, files};
 use crate::{
-    agent::{Layer, Problem, Shape, Spelling, expand, layers::entries},
+    agent::{Layer, Problem, Shape, Spelling, tree::entries},
     change::format::{dotted, lookup},
 };
 
@@ -54,7 +54,7 @@ impl Opencode {
         let mut problems = Vec::new();
         let lines = layer.text().lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with("//"));
         for (line, number) in lines.filter(|(line, _)| line.contains("{file:")) {
-            expand::braces(&files::with_variables(line, &self.launch.env), "{file:", |name| {
+            files::expand(&files::with_variables(line, &self.launch.env), "{file:", |name| {
                 let error = files::referred(self.launch, layer, name).err();
                 problems.extend(error.map(|error| Problem::in_file(REFUSES, layer, format!("line {number}: {error}"))));
                 String::new()

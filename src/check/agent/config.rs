@@ -1,8 +1,9 @@
 //! A configuration that the agent would refuse, or drop in silence.
 
+use super::problems::probes_for;
 use crate::{
     Result,
-    agent::{Agent, Problem, Risk},
+    agent::{Agent, Fails, Problem},
     change::Fix,
     check::{Context, Probe, mcp::MOST_SERVERS},
     profile::AgentName,
@@ -16,7 +17,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         used.contains(name) || has_server || cx.relies_on(*name) || !cx.profile.settings_of(*name).is_empty()
     };
     let agents = AgentName::ALL.into_iter().filter(configured);
-    Ok(agents.flat_map(|name| super::findings(cx, name, problems(cx.agent(name)), "It loads.")).collect())
+    Ok(agents.flat_map(|name| probes_for(cx, name, problems(cx.agent(name)), "It loads.")).collect())
 }
 
 fn problems(agent: &dyn Agent) -> Vec<Problem> {
@@ -24,7 +25,7 @@ fn problems(agent: &dyn Agent) -> Vec<Problem> {
     let servers = agent.servers().len();
     if servers > MOST_SERVERS {
         let message = format!("{} has {servers} MCP servers, and the limit is {MOST_SERVERS}.", agent.name());
-        problems.push(Problem::new(Risk::Certain, message, Fix::advice("keep only the servers that the run needs")));
+        problems.push(Problem::new(Fails::Always, message, Fix::advice("keep only the servers that the run needs")));
     }
     problems
 }

@@ -1,8 +1,9 @@
 //! The agent's sandbox cannot start on this host, or forbids the work.
 
+use super::problems;
 use crate::{
     Result,
-    agent::{Agent, Origin, Problem, Requirement, Risk, Sandbox},
+    agent::{Agent, Fails, Origin, Problem, Requirement, Sandbox},
     change::Fix,
     check::{Cache, Context, Finding, Probe},
     host::confinement,
@@ -13,7 +14,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let observe = move || {
             let Some(sandbox) = agent.sandbox() else { return Ok(Finding::pass("It runs without one.")) };
             let problem = unmet(cx, agent, &sandbox)?.or(sandbox.forbids);
-            let finding = problem.and_then(|problem| super::weigh(cx, agent.name(), problem));
+            let finding = problem.and_then(|problem| problems::judge(cx, agent.name(), problem));
             Ok(finding
                 .unwrap_or_else(|| Finding::pass("It starts, and forbids nothing that the run is known to need.")))
         };
@@ -22,23 +23,25 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.agents().map(probe).collect())
 }
 
+/// The first thing that the sandbox needs and this host lacks.
 fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Problem>> {
-    let (name, origin, on_path) =
-        (agent.name(), &sandbox.origin, |program| agent.env().which(program, &cx.launch.workspace));
-    let risk = if matches!(origin, Origin::Default(_)) { Risk::UnlessFlagged } else { Risk::IfUsed };
+    let name = agent.name();
+    let origin = &sandbox.origin;
+    let on_path = |program| agent.env().which(program, &cx.launch.workspace);
+    let fails = if matches!(origin, Origin::Default(_)) { Fails::UnlessFlagged } else { Fails::IfUsed };
     let broken = |why: &str| {
         let message = format!("Every command will fail, since {name}'s sandbox ({origin}) cannot start.\n{why}");
-        Problem::new(risk, message, sandbox.turn_off.clone())
+        Problem::new(fails, message, sandbox.turn_off.clone())
     };
     for need in &sandbox.needs {
         let problem = match need {
             Requirement::Program(any) => any.iter().all(|program| on_path(program).is_none()).then(|| {
                 let missing = any.join(" or ");
-                let (risk, effect) =
-                    if sandbox.optional { (Risk::Slight, "go without a sandbox") } else { (risk, "fail") };
+                let (fails, effect) =
+                    if sandbox.optional { (Fails::Never, "go without a sandbox") } else { (fails, "fail") };
                 let message =
                     format!("{name} will {effect}: its sandbox ({origin}) needs {missing}, which is not on PATH.");
-                Problem::new(risk, message, Fix::advice(format!("install {missing}, or turn the sandbox off")))
+                Problem::new(fails, message, Fix::advice(format!("install {missing}, or turn the sandbox off")))
             }),
             Requirement::Namespaces { bundled } => {
                 // It is run, so a relative entry of PATH must not find it in the workspace.

@@ -9,7 +9,7 @@ use nix::{
 
 use crate::{
     Result,
-    agent::{Agent, Written},
+    agent::{Agent, StatePath},
     check::{CheckId, Context, Finding, Probe},
     host::{fs, watch},
     text::shell_word,
@@ -18,7 +18,7 @@ use crate::{
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |agent: &'static dyn Agent| {
         let observe = move || {
-            let findings = agent.written().into_iter().filter_map(|place| judge(cx, agent, place));
+            let findings = agent.state_paths().into_iter().filter_map(|state| judge(cx, agent, state));
             Ok(findings
                 .min_by_key(|finding| finding.status)
                 .unwrap_or_else(|| Finding::pass("It can write its state.")))
@@ -28,25 +28,27 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.agents().map(probe).collect())
 }
 
-fn judge(cx: &Context, agent: &dyn Agent, place: Written) -> Option<Finding> {
-    let (user, name) = (&cx.launch.user, agent.name());
+fn judge(cx: &Context, agent: &dyn Agent, state: StatePath) -> Option<Finding> {
+    let user = &cx.launch.user;
+    let name = agent.name();
     let look = |path: &Path| watch::on("a look-up", path, || path.symlink_metadata()).ok();
-    // It makes what is missing, so the first thing that is there must let it.
-    let (there, found) = place.path.ancestors().find_map(|path| Some((path, look(path)?)))?;
-    let shown = cx.show(there);
-    if let Some(fix) =
-        place.relocate.clone().filter(|_| there == place.path && (found.uid() != user.uid || !found.is_dir()))
+    // The agent creates what is missing, so the nearest ancestor that exists must be writable.
+    let (existing, found) = state.path.ancestors().find_map(|path| Some((path, look(path)?)))?;
+    let shown = cx.show(existing);
+    if let Some(fix) = &state.relocate
+        && existing == state.path
+        && (found.uid() != user.uid || !found.is_dir())
     {
         let message =
             format!("{name} will not start: it refuses {shown}, which is not a folder of {}'s own.", user.name);
-        return Some(Finding::fail(message).fix(fix));
+        return Some(Finding::fail(message).fix(fix.clone()));
     }
-    let is_folder = matches!(fs::metadata(there), Ok(Some(target)) if target.is_dir());
+    let is_folder = matches!(fs::metadata(existing), Ok(Some(target)) if target.is_dir());
     let wanted = if is_folder { AccessFlags::W_OK | AccessFlags::X_OK } else { AccessFlags::W_OK };
     // Only the few files among these places have an extension.
-    let is_in_the_way = !is_folder && (there != place.path || there.extension().is_none());
-    let word = shell_word(&there.to_string_lossy()).into_owned();
-    let (why, advice) = match watch::on("a look-up", there, || access(there, wanted)) {
+    let is_in_the_way = !is_folder && (existing != state.path || existing.extension().is_none());
+    let word = shell_word(&existing.to_string_lossy()).into_owned();
+    let (why, advice) = match watch::on("a look-up", existing, || access(existing, wanted)) {
         Err(Errno::ENOENT) => ("is a link to nothing".into(), format!("remove {shown}, or make what it points to")),
         _ if is_in_the_way => ("is not a folder".into(), format!("move {shown} out of the way")),
         Ok(()) => return None,
@@ -55,19 +57,19 @@ fn judge(cx: &Context, agent: &dyn Agent, place: Written) -> Option<Finding> {
         }
         Err(_) if found.uid() == user.uid => ("is not writable".into(), format!("chmod u+rwX {word}")),
         Err(_) => {
-            let (owner, wanted) =
-                (shell_word(&user.name).into_owned(), shell_word(&place.path.to_string_lossy()).into_owned());
-            let cure = if there == place.path {
+            let owner = shell_word(&user.name);
+            let wanted = shell_word(&state.path.to_string_lossy()).into_owned();
+            let command = if existing == state.path {
                 format!("chown -R {owner}: {word}")
             } else {
                 format!("install -d -o {owner} {wanted}")
             };
-            (format!("belongs to uid {}", found.uid()), format!("sudo {cure}"))
+            (format!("belongs to uid {}", found.uid()), format!("sudo {command}"))
         }
     };
-    let effect = if place.vital { "fail" } else { "keep no record of the run" };
-    let finding = Finding::fail_if(place.vital, format!("{name} will {effect}: {shown} {why}."));
-    Some(match place.relocate {
+    let effect = if state.required { "fail" } else { "keep no record of the run" };
+    let finding = Finding::fail_if(state.required, format!("{name} will {effect}: {shown} {why}."));
+    Some(match state.relocate {
         Some(fix) => finding.fix(fix),
         None => finding.advice(advice),
     })

@@ -1,5 +1,6 @@
 //! The agent does not trust the workspace, and so refuses it or ignores its settings.
 
+use super::problems::probes_for;
 use crate::{
     Result,
     agent::Agent,
@@ -8,9 +9,9 @@ use crate::{
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let of = |agent: &dyn Agent| {
-        let (name, otherwise) = (agent.name(), "It loses nothing for want of trust.");
-        let probes = super::findings(cx, name, agent.distrust(), otherwise).into_iter();
-        probes.map(move |probe| probe.of_agent(name).in_workspace(cx))
+        let name = agent.name();
+        let probes = probes_for(cx, name, agent.trust().problems, "It loses nothing for want of trust.");
+        probes.into_iter().map(move |probe| probe.of_agent(name).in_workspace(cx))
     };
     Ok(cx.agents().flat_map(of).collect())
 }

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::problems::probes_for;
 use crate::{
     Result,
-    agent::{Agent, Install, Problem, Risk},
+    agent::{Agent, Fails, Install, Problem},
     change::Fix,
     check::{Context, Probe},
     host::fs,
@@ -13,21 +14,25 @@ use crate::{
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let of = |agent: &dyn Agent| {
-        let (name, install) = (agent.name(), cx.install(agent.name()));
-        let updating = agent.stop_updates().filter(|_| cx.relies_on(name)).map(|fix| {
+        let name = agent.name();
+        let mut problems = Vec::from_iter(shadowing(cx, cx.install(name)));
+        if cx.relies_on(name)
+            && let Some(fix) = agent.auto_update()
+        {
             let message = format!("Any interactive session may update {name}, even in the middle of a run.");
-            Problem::new(Risk::Slight, message, fix)
-        });
-        super::findings(cx, name, shadowing(cx, install).into_iter().chain(updating), "No other version is in the way.")
+            problems.push(Problem::new(Fails::Never, message, fix));
+        }
+        probes_for(cx, name, problems, "No other version is in the way.")
     };
     Ok(cx.agents().flat_map(of).collect())
 }
 
-/// Only their files are asked, so an install that does not state its version is suspect too.
+/// A newer install that comes later on PATH. No program is started, so one whose files state no version counts too.
 fn shadowing(cx: &Context, install: &Install) -> Option<Problem> {
     let mut programs = cx.launch.env.which_all(install.agent.as_str(), Path::new("/"));
     let first = programs.next()?;
-    let (real, version) = (fs::canonical(&first), install.stated_version(&first));
+    let real = fs::canonical(&first);
+    let version = install.stated_version(&first);
     let others =
         programs.filter(|other| fs::canonical(other) != real).map(|other| (install.stated_version(&other), other));
     let (newest, other) =
@@ -39,5 +44,5 @@ fn shadowing(cx: &Context, install: &Install) -> Option<Problem> {
     let message =
         format!("The run gets {}, which comes before {} on PATH.", describe(&first, version), describe(&other, newest));
     let folder = shell_word(&fs::folder_of(&other).to_string_lossy()).into_owned();
-    Some(Problem::new(Risk::Slight, message, Fix::advice(format!("remove one of them, or put {folder} in run.path"))))
+    Some(Problem::new(Fails::Never, message, Fix::advice(format!("remove one of them, or put {folder} in run.path"))))
 }

@@ -1,4 +1,4 @@
-//! The agent finds no key, a spoilt one, or not the one that was meant.
+//! The agent finds no key, a damaged one, or not the one that was meant.
 
 use crate::{
     Result,
@@ -20,7 +20,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         Probe::judged(agent.name(), finding).of_agent(agent.name()).explained_by_any(CheckId::SECRET)
     };
     let mut probes: Vec<_> = cx.agents().map(probe).collect();
-    // A harness reads keys of its own.
+    // A harness may read other keys than the agents do.
     let is_an_agents = |value: &str| {
         let mut credentials = cx.agents().map(|agent| &super::account(cx, agent).credential);
         credentials.any(|credential| matches!(credential, Credential::Key(key) if key.secret.value.expose() == value))
@@ -28,7 +28,9 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     for (name, value) in
         cx.launch.env.iter().filter(|(name, _)| name.ends_with("_API_KEY") || name.ends_with("_AUTH_TOKEN"))
     {
-        if let Some(flaw) = flaw(value).filter(|_| !is_an_agents(value)) {
+        if let Some(flaw) = flaw(value)
+            && !is_an_agents(value)
+        {
             let finding = Finding::warn(format!("It {flaw}, which many clients report as a connection error."));
             probes.push(Probe::judged(format!("${name}"), finding.advice("take that character out")));
         }
@@ -58,10 +60,11 @@ fn judge(cx: &Context, agent: &dyn Agent, account: &Account, billing: Billing) -
 }
 
 fn judge_key(cx: &Context, key: &Key, account: &Account, billing: Billing) -> Finding {
-    let (text, origin) = (key.secret.value.expose(), &key.secret.origin);
+    let text = key.secret.value.expose();
+    let origin = &key.secret.origin;
     if let Some(flaw) = flaw(text) {
-        let is_sendable =
-            if key.trimmed { text.trim() } else { text.trim_matches(' ') }.bytes().all(|byte| byte.is_ascii_graphic());
+        let sent = if key.trimmed { text.trim() } else { text.trim_matches(' ') };
+        let is_sendable = sent.bytes().all(|byte| byte.is_ascii_graphic());
         return Finding::fail_if(!is_sendable, format!("The key in {origin} {flaw}, and may not reach the provider."))
             .advice("take that character out; a file saved with CRLF is the usual cause");
     }
@@ -75,7 +78,7 @@ fn judge_key(cx: &Context, key: &Key, account: &Account, billing: Billing) -> Fi
     }
 }
 
-/// The kind and place of the first character that no key has, and nothing of the key itself.
+/// Describes the first character that no valid key has, without quoting any of the key.
 fn flaw(key: &str) -> Option<String> {
     let (index, found) = key.chars().enumerate().find(|(_, c)| !c.is_ascii_graphic())?;
     let kind = match found {
@@ -95,7 +98,12 @@ fn flaw(key: &str) -> Option<String> {
 fn supplier(cx: &Context, agent: &dyn Agent) -> Option<String> {
     let mut others = cx.servers().map(|(_, server)| server).filter(|server| server.agent != agent.name());
     let supplies = |env: &crate::host::Env| {
-        agent.key_variables().iter().any(|name| env.non_empty(name).is_some() && cx.launch.env.get(name).is_none())
+        agent
+            .name()
+            .spec()
+            .key_variables
+            .iter()
+            .any(|name| env.non_empty(name).is_some() && cx.launch.env.get(name).is_none())
     };
     others.find(|server| supplies(&server.env)).map(|server| server.subject())
 }

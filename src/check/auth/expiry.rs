@@ -16,13 +16,16 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
+    if !cx.launch.user_exists {
+        return Ok(Vec::new());
+    }
     let run = &cx.profile.run;
     let span = run.timeout.or(run.longest_turn).map_or(Duration::ZERO, |span| span.0);
     let probe = |agent: &dyn Agent| {
         let Credential::Login(login) = &super::account(cx, agent).credential else { return None };
         Some(Probe::new(agent.name(), move || Ok(judge(login, Timestamp::now(), span, other_holder(cx, login)))))
     };
-    Ok(cx.agents().filter(|_| cx.launch.user_exists).filter_map(probe).collect())
+    Ok(cx.agents().filter_map(probe).collect())
 }
 
 /// Who else has this refresh token: another home, another state folder in this one, or every host of this profile.
@@ -32,7 +35,8 @@ fn other_holder(cx: &Context, login: &Login) -> Option<String> {
     if cx.profile.files.values().any(|file| file.content.as_ref().is_some_and(|content| holds(&content.bytes))) {
         return Some("each host that this profile copies it to".into());
     }
-    let (home, folder) = (&cx.launch.user.home, fs::folder_of(&login.file));
+    let home = &cx.launch.user.home;
+    let folder = fs::folder_of(&login.file);
     let list = |folder: &Path| fs::list(folder).unwrap_or_default();
     let siblings = list(fs::folder_of(folder)).into_iter().filter(|sibling| is_variant(sibling, folder));
     let siblings = siblings.filter_map(|sibling| Some(sibling.join(login.file.file_name()?)));
@@ -51,7 +55,7 @@ fn other_holder(cx: &Context, login: &Login) -> Option<String> {
     copies.find(|file| fs::canonical(file) != own).map(|file| cx.show(&file))
 }
 
-/// Such as `.codex-2` beside `.codex`, or `worker-2` beside `worker-1`.
+/// Whether two names start with the same word, as with `.agent-2` beside `.agent`, or `worker-2` beside `worker-1`.
 fn is_variant(sibling: &Path, folder: &Path) -> bool {
     let stem = |path: &Path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -1,4 +1,4 @@
-//! `[codex]` and its kin, and the servers that `[mcp]` defines.
+//! Each agent's table of settings, and the servers that `[mcp]` defines.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use crate::{
     Result,
     agent::{Adjustment, Agent},
     change::{
-        Edit,
+        Edit, Part,
         format::{dotted, same},
     },
     check::{Context, Finding, Probe},
@@ -46,7 +46,7 @@ fn setting(cx: &Context, agent: &dyn Agent, key: &[&str], wanted: &Value) -> Pro
     };
     // A key of a server that nothing defines would leave a table that stops the agent from loading.
     let finding = match key {
-        [table @ ("mcp_servers" | "mcpServers" | "mcp"), name, _, ..] if !is_defined(cx, agent, table, name) => {
+        [table, name, _, ..] if Part::SERVER_TABLES.contains(table) && !is_defined(cx, agent, table, name) => {
             Finding::fail(format!("{} has no server named {name:?}.", agent.name()))
                 .advice("give the server a command under [mcp]")
         }
@@ -60,15 +60,15 @@ fn setting(cx: &Context, agent: &dyn Agent, key: &[&str], wanted: &Value) -> Pro
 
 fn is_defined(cx: &Context, agent: &dyn Agent, table: &str, name: &str) -> bool {
     let declared = cx.profile.settings_of(agent.name()).get(table).unwrap_or(&Value::Null);
-    let has_transport =
-        |servers: &Value| ["command", "url", "httpUrl"].iter().any(|field| servers[name].get(field).is_some());
+    let has_transport = |servers: &Value| Part::TRANSPORTS.iter().any(|field| servers[name].get(field).is_some());
     has_transport(declared)
         || has_transport(&agent.settings().merged[table])
         || cx.profile.declares(&Declaration::Server(agent.name(), name.into()))
 }
 
 fn server(cx: &'static Context, agent: &dyn Agent, name: &str, declared: &Mcp, exists: bool) -> Probe {
-    let (agent_name, subject) = (agent.name(), format!("{}/{name}", agent.name()));
+    let agent_name = agent.name();
+    let subject = format!("{agent_name}/{name}");
     let absent = Finding::fail(format!("{agent_name} would run without this server."));
     if !declared.is_definition() {
         let advice = format!("give [mcp.{}] a command or a url, or enable the server", text::printable(name));

@@ -31,7 +31,7 @@ fn places(cx: &Context) -> Result<&'static [PathBuf]> {
         let launch = cx.launch;
         let folders = [launch.workspace.clone(), launch.temp_folder(), launch.user.home.clone()];
         let (mut devices, mut places) = (Vec::new(), Vec::new());
-        for folder in folders.into_iter().chain(cx.agents().flat_map(|agent| agent.state_folders())) {
+        for folder in folders.into_iter().chain(cx.agents().flat_map(|agent| agent.storage().dirs)) {
             let Some(found) = fs::metadata(&folder)? else { continue };
             let writable = || watch::on("a look-up", &folder, || access(&folder, AccessFlags::W_OK).is_ok());
             if found.is_dir() && !devices.contains(&found.dev()) && writable() {

@@ -1,10 +1,13 @@
 //! An agent's SQLite databases lie on a file system that other machines share.
 
-use std::{os::unix::fs::MetadataExt, path::Path};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     Result,
-    agent::Agent,
+    agent::{Agent, Databases, Setter},
     change::{Edit, Fix, Want},
     check::{Context, Finding, Probe},
     host::{
@@ -19,7 +22,7 @@ const SHARED: &str = "nfs nfs4 cifs smb3 afs ceph ceph-fuse lustre gpfs beegfs g
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |agent: &'static dyn Agent| {
-        let folder = agent.database_folder()?;
+        let Databases { dir: folder, move_to } = agent.storage().databases?;
         let observe = move || {
             let (name, shown) = (agent.name(), cx.show(&folder));
             let (mounts, real) = (mounts::all()?, fs::real_path(&folder)?);
@@ -33,7 +36,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
                     "{name} keeps SQLite databases in {shown}, on {mount}. Their locks and shared memory do not reach \
                      other machines, so sessions can end in \"database disk image is malformed\"."
                 ))
-                .fix(move_away(cx, agent)?),
+                .fix(move_away(cx, agent, move_to)?),
             })
         };
         Some(Probe::new(agent.name(), observe).of_agent(agent.name()))
@@ -48,14 +51,15 @@ fn shared_mount<'a>(mounts: &'a [Mount], folder: &Path) -> Option<&'a Mount> {
 }
 
 /// The old databases stay behind, and with them what the agent remembers.
-fn move_away(cx: &Context, agent: &dyn Agent) -> Result<Fix> {
+fn move_away(cx: &Context, agent: &dyn Agent, move_to: Setter<PathBuf>) -> Result<Fix> {
     let uid = cx.launch.user.uid;
     let folder = cx.launch.system_folder("var/tmp").join(format!("{}-{uid}", agent.name()));
+    let moved = move_to(folder.clone());
     let is_anothers = folder.symlink_metadata().is_ok_and(|found| !found.is_dir() || found.uid() != uid);
     if is_anothers || shared_mount(&mounts::all()?, &fs::real_path(&folder)?).is_some() {
-        return Ok(Fix::advice(format!("{}, or another local folder", agent.move_databases(&folder).summary)));
+        return Ok(Fix::advice(format!("{}, or another local folder", moved.summary)));
     }
-    let moved = agent.move_databases(&folder);
+
     if moved.changes.is_empty() {
         return Ok(moved);
     }
@@ -72,11 +76,11 @@ mod tests {
         let mounts = mounts::parse(
             "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n\
              2 1 0:52 / /home rw,relatime - nfs4 files:/home rw,vers=4.2,hard\n\
-             3 2 0:53 / /home/a/.codex rw - tmpfs none rw\n\
+             3 2 0:53 / /home/a/.agent rw - tmpfs none rw\n\
              4 1 0:54 / /mnt/c rw - 9p C:\\134 rw,aname=drvfs\n",
         );
         for (folder, shared) in
-            [("/home/b/.codex", true), ("/home/a/.codex", false), ("/mnt/c/x", true), ("/root", false)]
+            [("/home/b/.agent", true), ("/home/a/.agent", false), ("/mnt/c/x", true), ("/root", false)]
         {
             assert_eq!(shared_mount(&mounts, Path::new(folder)).is_some(), shared, "{folder}");
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{ask, repository::Repository};
 use crate::{
     Result,
-    agent::Launch,
+    agent::workspace::repository_around,
     change::{Edit, Fix, Format, Part, Want},
     check::{Cache, Context},
     host::fs,
@@ -28,7 +28,7 @@ impl Config {
         let read = || -> Result<Self> {
             let listing = ask(cx, &cx.launch.env, &["config", "--list", "--null", "--show-origin"])?.success()?;
             let workspace = fs::canonical(&cx.launch.workspace);
-            Ok(Self::parse(&listing, Launch::repository_around(&workspace).unwrap_or(&workspace)))
+            Ok(Self::parse(&listing, repository_around(&workspace).unwrap_or(&workspace)))
         };
         cx.try_cached(&CONFIG, (), read)
     }

@@ -7,7 +7,7 @@ use nix::unistd::{AccessFlags, access};
 use super::{ask, has_git, in_repository, repository::Repository};
 use crate::{
     Result,
-    agent::Launch,
+    agent::workspace::repository_around,
     change::{Edit, Fix, Format},
     check::{CheckId, Context, Finding, Probe},
     host::{fs, watch},
@@ -46,7 +46,7 @@ fn other_owner(cx: &Context) -> Option<u32> {
 
 fn top(cx: &Context) -> PathBuf {
     let workspace = fs::canonical(&cx.launch.workspace);
-    Launch::repository_around(&workspace).unwrap_or(&workspace).into()
+    repository_around(&workspace).unwrap_or(&workspace).into()
 }
 
 /// Under sudo git also accepts the caller's repositories, but a server or a service has no such variable.

@@ -3,8 +3,8 @@
 use super::handshake::Handshake;
 use crate::{
     Result,
-    agent::{Adjustment, Agent, Offer, Server},
-    check::{Context, Finding, Probe, agent::unread_rules},
+    agent::{Adjustment, Agent, Server, Tool, ToolStatus},
+    check::{Context, Finding, Probe, agent::problems::unread_rules},
     text,
 };
 
@@ -15,9 +15,10 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
     // Unless the profile gives the launcher's flags, they may well skip every approval.
     let certain = cx.profile.run.flags.contains_key(&server.agent);
-    let offered = handshake.tools.iter().filter(|tool| matches!(agent.offer(server, tool), Offer::Sent { .. }));
-    let refused: Vec<_> = offered.filter(|tool| agent.needs_approval(server, tool)).map(|tool| &tool.name).collect();
-    if refused.is_empty() && agent.has_unread_rules() {
+    let needs_approval =
+        |tool: &&Tool| matches!(agent.tool_status(server, tool), ToolStatus::Sent { needs_approval: true, .. });
+    let refused: Vec<_> = handshake.tools.iter().filter(needs_approval).map(|tool| &tool.name).collect();
+    if refused.is_empty() && agent.permissions().has_unread_rules {
         return unread_rules(agent);
     } else if refused.is_empty() {
         return Finding::pass("Its tools run unasked.");

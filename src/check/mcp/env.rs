@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     Result,
-    agent::{Adjustment, Agent, Garbled, Server},
+    agent::{Adjustment, Agent, Server, UnexpandedVar},
     change::Fix,
     check::{Context, Finding, Probe},
     profile::Declaration,
@@ -25,7 +25,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let mut needs = declared(cx, agent, server);
         let others = sandbox(cx, agent, server)
             .into_iter()
-            .chain(server.garbled.iter().map(|garbled| repair(agent, server, garbled)));
+            .chain(server.unexpanded.iter().map(|unexpanded| repair(agent, server, unexpanded)));
         for need in others {
             if needs.iter().all(|known| known.variable != need.variable) {
                 needs.push(need);
@@ -40,7 +40,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         }
         probe
     };
-    Ok(cx.servers().filter(|(_, server)| server.is_stdio() || !server.garbled.is_empty()).map(probe).collect())
+    Ok(cx.servers().filter(|(_, server)| server.is_stdio() || !server.unexpanded.is_empty()).map(probe).collect())
 }
 
 /// `[env]`, and the server's own `env` and `secrets`, for a server that the profile names.
@@ -80,13 +80,16 @@ fn dropped(agent: &dyn Agent, variable: &str) -> String {
 
 /// As root, any server may start a worker that needs its root guard opened.
 fn sandbox(cx: &Context, agent: &dyn Agent, server: &Server) -> Option<Need> {
-    let (worker, guard) = cx.agents().find_map(|worker| Some((worker.name(), worker.root_guard()?)))?;
-    // The worker's own servers inherit it once `claude.root-sandbox` is cured.
-    if !cx.launch.user.is_root() || !server.is_stdio() || (worker == server.agent && !guard.is_open()) {
+    if !cx.launch.user.is_root() || !server.is_stdio() {
         return None;
     }
-    let (variable, value) = (guard.variable, guard.key);
-    let only_exported = guard.found.as_ref().is_some_and(|found| found.is_inherited()) && guard.is_open();
+    let (worker, guard) = cx.agents().find_map(|worker| Some((worker.name(), worker.permissions().root_guard?)))?;
+    // The worker's own servers inherit the variable once the worker itself has it.
+    if worker == server.agent && !guard.is_satisfied() {
+        return None;
+    }
+    let (variable, value) = (guard.variable, guard.value);
+    let only_exported = guard.found.as_ref().is_some_and(|found| found.is_inherited()) && guard.is_satisfied();
     let trouble = format!("{}, so {worker} may refuse to run as this server's worker", dropped(agent, variable));
     Some(Need {
         variable: format!("{variable}={value}"),
@@ -103,14 +106,14 @@ fn sandbox(cx: &Context, agent: &dyn Agent, server: &Server) -> Option<Need> {
     })
 }
 
-fn repair(agent: &dyn Agent, server: &Server, garbled: &Garbled) -> Need {
-    let variable = &garbled.variable;
+fn repair(agent: &dyn Agent, server: &Server, unexpanded: &UnexpandedVar) -> Need {
+    let variable = &unexpanded.variable;
     Need {
         variable: variable.clone(),
-        trouble: Some(garbled.reason.clone()),
-        certain: garbled.certain,
+        trouble: Some(unexpanded.reason.clone()),
+        certain: unexpanded.certain,
         declared: false,
-        fix: match &garbled.advice {
+        fix: match &unexpanded.advice {
             Some(advice) => Fix::advice(advice),
             None => agent.adjust(&server.name, Adjustment::Forward(variable)),
         },

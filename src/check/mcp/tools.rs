@@ -3,7 +3,7 @@
 use super::handshake::{self, Handshake};
 use crate::{
     Result,
-    agent::{Adjustment, Agent, Offer, Risk, Server},
+    agent::{Adjustment, Agent, Server, ToolLimit, ToolStatus},
     check::{Context, Finding, Probe},
     text,
 };
@@ -13,8 +13,8 @@ const MOST_NAMED: usize = 5;
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let each = cx.servers().map(|(agent, server)| super::once_greeted(cx, agent, server, judge));
     let all = cx.agents().filter(|agent| !agent.servers().is_empty()).filter_map(|agent| {
-        let (most, risk) = agent.most_tools()?;
-        Some(Probe::new(agent.name(), move || count(cx, agent, most, risk)).of_agent(agent.name()))
+        let limit = agent.name().spec().tool_limit.as_ref()?;
+        Some(Probe::new(agent.name(), move || count(cx, agent, limit)).of_agent(agent.name()))
     });
     Ok(each.chain(all).collect())
 }
@@ -22,14 +22,14 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
     let (name, mut dropped, mut doubtful) = (agent.name(), Vec::new(), Vec::new());
     for tool in &handshake.tools {
-        match agent.offer(server, tool) {
-            Offer::Spoils(reason) => {
+        match agent.tool_status(server, tool) {
+            ToolStatus::RejectsAll(reason) => {
                 let message = format!("{name} would run without any of its tools, since {} {reason}.", tool.name);
                 return Finding::fail(message).advice("update or mend the server");
             }
-            Offer::Dropped(reason) => dropped.push((tool.name.as_str(), reason)),
-            Offer::Sent { doubt: Some(reason) } => doubtful.push((tool.name.as_str(), reason)),
-            Offer::Sent { doubt: None } | Offer::Hidden => {}
+            ToolStatus::Dropped(reason) => dropped.push((tool.name.as_str(), reason)),
+            ToolStatus::Sent { warning: Some(reason), .. } => doubtful.push((tool.name.as_str(), reason)),
+            ToolStatus::Sent { warning: None, .. } | ToolStatus::Hidden => {}
         }
     }
     let list = |tools: &[(&str, String)]| {
@@ -50,18 +50,18 @@ fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake)
     }
 }
 
-fn count(cx: &Context, agent: &'static dyn Agent, most: usize, risk: Risk) -> Result<Finding> {
+fn count(cx: &Context, agent: &'static dyn Agent, &ToolLimit { max, certain }: &ToolLimit) -> Result<Finding> {
     let mut total = 0;
     for server in agent.servers() {
         let tools = handshake::of(cx, server)?.result.iter().flat_map(|handshake| &handshake.tools);
-        total += tools.filter(|tool| matches!(agent.offer(server, tool), Offer::Sent { .. })).count();
+        total += tools.filter(|tool| matches!(agent.tool_status(server, tool), ToolStatus::Sent { .. })).count();
     }
-    if total <= most {
+    if total <= max {
         return Ok(Finding::pass(format!("The servers that answered offer {}.", text::count(total, "tool"))));
     }
-    let (certain, name) = (risk == Risk::Certain, agent.name());
+    let name = agent.name();
     let who = if certain { "Its provider" } else { "Some providers" };
     let message =
-        format!("{who} will reject every request: {name}'s servers offer {total} tools, and there is room for {most}.");
+        format!("{who} will reject every request: {name}'s servers offer {total} tools, and there is room for {max}.");
     Ok(Finding::fail_if(certain, message).advice("keep only the servers and tools that the run needs"))
 }

@@ -7,7 +7,7 @@ use crate::{
     check::{Context, Finding, Probe},
 };
 
-/// With no word from the profile, a cap below this is worth a warning.
+/// Unless the profile says what the run needs, a cap below this is worth a warning.
 const USUAL: u64 = 32_000;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -20,9 +20,10 @@ fn judge(cx: &Context, agent: &dyn Agent) -> Finding {
     let places = [None].into_iter().chain(behind.map(Some));
     let env = |place: Option<(_, &'static Server)>| place.map_or(&cx.launch.env, |(_, server)| &server.env);
     let caps: Vec<_> = places.filter_map(|place| Some((place, agent.output_cap(env(place))?))).collect();
-    let Some((place, cap)) = caps.iter().min_by_key(|(_, cap)| cap.value) else {
+    let Some((place, cap)) = caps.iter().min_by_key(|(_, cap)| cap.tokens.value) else {
         return Finding::pass("Its requests carry no cap.");
     };
+    let cap = &cap.tokens;
     let stated = cx.profile.run.output_tokens;
     let least = stated.unwrap_or(USUAL);
     if cap.value >= least {
@@ -31,8 +32,8 @@ fn judge(cx: &Context, agent: &dyn Agent) -> Finding {
     let need = stated.map_or("a long tool call needs more".into(), |stated| format!("the run needs {stated}"));
     let place = place.map(|(_, server)| format!(" from a worker behind {}", server.subject())).unwrap_or_default();
     let message = format!("Replies{place} are cut off at {} tokens ({}), and {need}.", cap.value, cap.origin);
-    let fixes = caps.iter().filter(|(_, cap)| cap.value < least).map(|&(place, _)| {
-        agent.raise_output_cap(least, env(place), &|variable, value| match place {
+    let fixes = caps.iter().filter(|(_, cap)| cap.tokens.value < least).map(|(place, cap)| {
+        (cap.raise)(least, &|variable, value| match place {
             Some((parent, server)) => parent.adjust(&server.name, Adjustment::Set { variable, value }),
             None => cx.launch.export(variable, value),
         })

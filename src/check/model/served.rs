@@ -10,17 +10,17 @@ use url::Host;
 use crate::host::{Env, http::Request};
 
 #[derive(Clone, Copy)]
-pub struct Served {
+pub struct ServedContext {
     pub server: &'static str,
-    /// `None` if it will not say yet.
+    /// `None` if the server tells only once the model is loaded.
     pub tokens: Option<u64>,
-    pub cure: &'static str,
+    pub advice: &'static str,
 }
 
 /// `None` for a hosted provider, and for a server that does not tell or cannot be reached.
-pub fn ask(base_url: &str, model: &str, env: &Env) -> Option<Served> {
+pub fn ask(base_url: &str, model: &str, env: &Env) -> Option<ServedContext> {
     let root = Request::new(base_url, env).ok().filter(is_self_hosted)?.timeout(Duration::from_secs(2));
-    // The outer `None` is for no answer, after which nothing more is asked.
+    // `None` if the server does not answer, and then nothing more is asked. An answer that is not JSON is null.
     let fetch = |path: &str, body: Option<Value>| {
         let mut request = root.clone();
         request.url.set_path(&format!("{}{path}", root.url.path().trim_end_matches('/').trim_end_matches("/v1")));
@@ -39,21 +39,31 @@ pub fn ask(base_url: &str, model: &str, env: &Env) -> Option<Served> {
             Some(loaded) => loaded["context_length"].as_u64(),
             None => {
                 let shown = fetch("/api/show", Some(json!({"model": model})))?;
-                // One that it does not have, or hands on to its cloud, is not served here.
-                Some(&shown).filter(|shown| shown["error"].is_null() && shown["remote_host"].is_null())?;
+                // A model that Ollama does not have, or hands on to its cloud, is not served here.
+                if !shown["error"].is_null() || !shown["remote_host"].is_null() {
+                    return None;
+                }
                 let mut lines = shown["parameters"].as_str().unwrap_or_default().lines();
                 lines.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok())
             }
         };
-        let cure = "raise num_ctx in the model's Modelfile, or OLLAMA_CONTEXT_LENGTH for the server";
-        return Some(Served { server: "Ollama", tokens, cure });
+        let advice = "raise num_ctx in the model's Modelfile, or OLLAMA_CONTEXT_LENGTH for the server";
+        return Some(ServedContext { server: "Ollama", tokens, advice });
     }
     if let Some(tokens) = entry(&fetch("/v1/models", None)?["data"], "id").and_then(|it| it["max_model_len"].as_u64()) {
-        return Some(Served { server: "The server", tokens: Some(tokens), cure: "raise the server's --max-model-len" });
+        return Some(ServedContext {
+            server: "The server",
+            tokens: Some(tokens),
+            advice: "raise the server's --max-model-len",
+        });
     }
     let tokens =
         fetch("/props", None)?["default_generation_settings"]["n_ctx"].as_u64().filter(|tokens| *tokens > 0)?;
-    Some(Served { server: "llama.cpp", tokens: Some(tokens), cure: "raise --ctx-size, which its slots may share" })
+    Some(ServedContext {
+        server: "llama.cpp",
+        tokens: Some(tokens),
+        advice: "raise --ctx-size, which its slots may share",
+    })
 }
 
 fn is_self_hosted(request: &Request) -> bool {

@@ -81,7 +81,7 @@ pub fn endpoint(cx: &Context, agent: &dyn Agent) -> Result<&'static Endpoint, &'
         _ if cx.terms.offline => Err("--offline was given."),
         Origin::Default(_) if !may_guess => Err("No configuration names its provider's address."),
         // Otherwise a repository could have the user's key sent wherever it liked.
-        origin if ![origin].into_iter().chain(key).all(|origin| cx.launch.vouches_for(origin)) => {
+        origin if ![origin].into_iter().chain(key).all(|origin| origin.is_trusted(cx.launch)) => {
             Err("This folder's own settings choose the provider, and run.workspace does not name the folder.")
         }
         _ => Ok(endpoint),

@@ -7,13 +7,8 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let readers = cx.agents().map(|agent| agent.name()).filter(|&name| waits_for_the_end(cx, name));
+    let readers = cx.agents().map(|agent| agent.name()).filter(|&name| (name.spec().waits_on_stdin)(cx.install(name)));
     Ok(readers.map(|name| Probe::judged(name, judge(name, cx.terms.idle_stdin))).collect())
-}
-
-/// codex 0.117 did not, and 0.140 did. claude-code gives up after 3 s.
-fn waits_for_the_end(cx: &Context, agent: AgentName) -> bool {
-    agent == AgentName::Opencode || agent == AgentName::Codex && cx.install(agent).is_at_least(0, 118)
 }
 
 /// Never a failure: a producer that is only slow looks the same.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{
     Result,
-    agent::{Agent, Sourced, Timer},
+    agent::{Agent, Timer, TimerKind},
     change::Fix,
     check::{
         Context, Finding, Probe,
@@ -16,13 +16,11 @@ use crate::{
 };
 
 /// One timer, and the longest wait inside it.
-struct Rung {
-    name: String,
-    limit: Sourced<Duration>,
+struct Rung<'a> {
+    timer: Timer<'a>,
     wait: Duration,
     /// The profile gives the wait.
     stated: bool,
-    timer: Timer,
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -42,28 +40,33 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(probes)
 }
 
-fn rungs(cx: &Context, agent: &dyn Agent) -> Result<Vec<Rung>> {
-    let rung = |(timer, limit): (Timer, _)| {
-        let setting = if timer == Timer::Command { &LONGEST_COMMAND } else { &LONGEST_REQUEST };
+fn rungs<'a>(cx: &Context, agent: &'a dyn Agent) -> Result<Vec<Rung<'a>>> {
+    let rung = |timer: Timer<'a>| {
+        let setting = if timer.kind == TimerKind::Command { &LONGEST_COMMAND } else { &LONGEST_REQUEST };
         let Period(wait) = cx.profile.setting(setting)?;
-        Ok(Rung { name: timer.label().into(), limit, wait, stated: cx.profile.states(setting), timer })
+        Ok(Rung { wait, stated: cx.profile.states(setting), timer })
     };
     agent.timers().into_iter().map(rung).collect()
 }
 
 fn judge(cx: &Context, agent: &dyn Agent, rungs: &[Rung]) -> Finding {
-    let short: Vec<_> = rungs.iter().filter(|rung| rung.limit.value < rung.wait).collect();
+    let short: Vec<_> = rungs.iter().filter(|rung| rung.timer.limit.value < rung.wait).collect();
     let ladder = ladder(cx, agent, rungs);
     if short.is_empty() {
         return Finding::pass(format!("Each timer outlasts the wait inside it.\n{ladder}"));
     }
     let lines = short.iter().map(|rung| {
-        format!("The {} timer fires after {}, in a wait of up to {}.\n", rung.name, rung.limit, human(rung.wait))
+        format!(
+            "The {} timer fires after {}, in a wait of up to {}.\n",
+            rung.timer.kind.label(),
+            rung.timer.limit,
+            human(rung.wait)
+        )
     });
-    let certain = short.iter().any(|rung| rung.stated || rung.limit.value.is_zero());
+    let certain = short.iter().any(|rung| rung.stated || rung.timer.limit.value.is_zero());
     // With no wait stated, a bare minimum would be a poor limit.
     let ample = |rung: &Rung| if rung.stated { rung.wait } else { rung.wait * 10 };
-    let fixes = short.iter().map(|rung| agent.raise_timer(rung.timer, ample(rung)));
+    let fixes = short.iter().map(|rung| (rung.timer.raise)(ample(rung)));
     Finding::fail_if(certain, lines.collect::<String>() + &ladder).fix(Fix::all(fixes))
 }
 
@@ -76,7 +79,7 @@ fn ladder(cx: &Context, agent: &dyn Agent, rungs: &[Rung]) -> String {
     let outer = outer.into_iter().filter_map(|(name, limit)| Some((name, limit?, turn.clone())));
     let inner = rungs
         .iter()
-        .map(|rung| (rung.name.as_str(), rung.limit.value, Some(format!("a wait of {}", human(rung.wait)))));
+        .map(|rung| (rung.timer.kind.label(), rung.timer.limit.value, Some(format!("a wait of {}", human(rung.wait)))));
     let line = |(name, limit, inside): (&str, Duration, Option<String>)| {
         format!(
             "  {name:<13} {:>6}{}",

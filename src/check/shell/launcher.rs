@@ -32,13 +32,13 @@ impl Launcher {
     /// Whether it reads a file to which `change::shell::hooks` adds its line.
     pub fn reads_snippet(self, cx: &Context) -> bool {
         match family(cx) {
-            Some(Family::Bash | Family::Zsh) => self != Self::Service,
-            Some(Family::Posix) => self == Self::Login,
-            Some(Family::Fish) | None => false,
+            Some(ShellFamily::Bash | ShellFamily::Zsh) => self != Self::Service,
+            Some(ShellFamily::Posix) => self == Self::Login,
+            Some(ShellFamily::Fish) | None => false,
         }
     }
 
-    /// An environment with its PATH.
+    /// An environment whose PATH is the one that this launcher gives.
     pub fn env(self, cx: &Context) -> Result<&'static Env> {
         static ENVS: Cache<Result<Env>, Launcher> = Cache::new();
         let ask = || match self {
@@ -52,27 +52,30 @@ impl Launcher {
 
     /// `env`, with the PATH that the user's shell ends up with when it is started this way.
     pub fn start(self, cx: &Context, env: &Env) -> Result<Env> {
-        let (Some(family), home) = (family(cx), &cx.launch.user.home) else { return Ok(env.clone()) };
-        let moved = cx.launch.sysconf != Path::new("/etc") && matches!(family, Family::Bash | Family::Posix);
+        let Some(family) = family(cx) else { return Ok(env.clone()) };
+        let home = &cx.launch.user.home;
+        let moved = cx.launch.sysconf != Path::new("/etc") && matches!(family, ShellFamily::Bash | ShellFamily::Posix);
         let (flags, files): (&[&str], Vec<PathBuf>) = match (self, family) {
             // A shell cannot be told of another /etc, so it is handed the files that it would read.
             (Self::Login, _) if moved => {
                 let own = [".bash_profile", ".bash_login", ".profile"].map(|name| home.join(name));
-                let own =
-                    own.into_iter().skip(if family == Family::Bash { 0 } else { 2 }).find(|own| fs::is_visible(own));
+                let own = own
+                    .into_iter()
+                    .skip(if family == ShellFamily::Bash { 0 } else { 2 })
+                    .find(|own| fs::is_visible(own));
                 (&[], [cx.launch.sysconf.join("profile")].into_iter().chain(own).collect())
             }
-            (Self::Terminal, Family::Bash) if !fs::is_visible(&home.join(".bashrc")) => (&[], Vec::new()),
-            (Self::Terminal, Family::Bash) if moved => (&["--norc", "-i"], vec![home.join(".bashrc")]),
+            (Self::Terminal, ShellFamily::Bash) if !fs::is_visible(&home.join(".bashrc")) => (&[], Vec::new()),
+            (Self::Terminal, ShellFamily::Bash) if moved => (&["--norc", "-i"], vec![home.join(".bashrc")]),
             (Self::Login, _) => (&["-l"], Vec::new()),
             (Self::Terminal, _) => (&["-i"], Vec::new()),
             // bash reads it when it sees that sshd started it, though it is not interactive.
-            (_, Family::Bash) => (&[], vec![home.join(".bashrc")]),
+            (_, ShellFamily::Bash) => (&[], vec![home.join(".bashrc")]),
             _ => (&[], Vec::new()),
         };
         let files = files.iter().filter(|file| fs::is_visible(file));
         let reads: String = files.map(|file| format!(". {}\n", text::shell_word(&file.to_string_lossy()))).collect();
-        if flags.is_empty() && reads.is_empty() && matches!(family, Family::Bash | Family::Posix) {
+        if flags.is_empty() && reads.is_empty() && matches!(family, ShellFamily::Bash | ShellFamily::Posix) {
             return Ok(env.clone());
         }
         // Start-up files may print anything, before and after.
@@ -81,8 +84,8 @@ impl Launcher {
         match output.text().split('\0').find_map(|field| field.strip_prefix("PATH=")) {
             Some(path) => Ok(env.clone().with("PATH", path)),
             None => {
-                let (shell, place, ending) = (shell(cx).display(), self.place(), output.ending);
-                Err(Error::new(format!("{shell} never gets to its command {place}: it {ending}"))
+                let shell = shell(cx).display();
+                Err(Error::new(format!("{shell} never gets to its command {}: it {}", self.place(), output.ending))
                     .hint("keep whatever waits, exits or starts another shell out of its start-up files"))
             }
         }
@@ -90,7 +93,7 @@ impl Launcher {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Family {
+enum ShellFamily {
     Bash,
     Zsh,
     Fish,
@@ -102,12 +105,12 @@ fn shell(cx: &Context) -> &Path {
 }
 
 /// `None` for `nologin`, and for a shell whose flags we do not know.
-fn family(cx: &Context) -> Option<Family> {
+fn family(cx: &Context) -> Option<ShellFamily> {
     let family = match shell(cx).file_name()?.to_str()? {
-        "bash" => Family::Bash,
-        "zsh" => Family::Zsh,
-        "fish" => Family::Fish,
-        "sh" | "dash" | "ash" | "ksh" | "mksh" => Family::Posix,
+        "bash" => ShellFamily::Bash,
+        "zsh" => ShellFamily::Zsh,
+        "fish" => ShellFamily::Fish,
+        "sh" | "dash" | "ash" | "ksh" | "mksh" => ShellFamily::Posix,
         _ => return None,
     };
     fs::is_visible(shell(cx)).then_some(family)

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::programs::{Gap, Step, gaps, needed, steps};
+use super::programs::{Lookup, Mismatch, lookups, mismatches, needed};
 use crate::{
     Result,
     agent::Agent,
@@ -35,12 +35,16 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         return Ok(probes);
     }
     probes.push(Probe::new("launchers", || launchers(cx)).explained_by_any(CheckId::ENV));
-    for agent in cx.agents().filter(|agent| agent.uses_login_shell() && Launcher::Login.is_present(cx)) {
-        let subject = format!("{}'s commands", agent.name());
-        probes.push(Probe::new(subject, move || Ok(commands_of(cx, agent))).of_agent(agent.name()));
+    for agent in cx.agents() {
+        if let Some(fix) = agent.login_shell()
+            && Launcher::Login.is_present(cx)
+        {
+            let subject = format!("{}'s commands", agent.name());
+            probes.push(Probe::new(subject, move || Ok(commands_of(cx, agent, fix))).of_agent(agent.name()));
+        }
     }
     for program in needed(cx) {
-        let finding = stranded(cx, program)?;
+        let finding = unstartable(cx, program)?;
         probes.extend(finding.map(|finding| Probe::judged(program, finding).explained_by_any(CheckId::PACKAGE)));
     }
     Ok(probes)
@@ -49,19 +53,19 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 /// The first shell that can start `program`, with the folders of its PATH that the run lacks for that.
 fn found_elsewhere(cx: &Context, program: &str) -> Option<(Launcher, Vec<PathBuf>)> {
     [Launcher::Login, Launcher::Terminal].into_iter().find_map(|launcher| {
-        let steps = steps(launcher.env(cx).ok()?, program);
-        let lacking = steps.iter().filter(|step| Step::on(&cx.launch.env, &step.name).file.is_none());
-        let folders: Vec<_> = lacking.filter_map(|step| step.folder().map(Path::to_owned)).collect();
-        (steps.iter().all(|step| step.file.is_some()) && !folders.is_empty()).then_some((launcher, folders))
+        let lookups = lookups(launcher.env(cx).ok()?, program);
+        let lacking = lookups.iter().filter(|lookup| Lookup::on(&cx.launch.env, &lookup.name).file.is_none());
+        let folders: Vec<_> = lacking.filter_map(|lookup| lookup.folder().map(Path::to_owned)).collect();
+        (lookups.iter().all(|lookup| lookup.file.is_some()) && !folders.is_empty()).then_some((launcher, folders))
     })
 }
 
-/// The verdict on a program that the run cannot start. One that is nowhere is left to the check that asks for it.
-fn stranded(cx: &Context, program: &str) -> Result<Option<Finding>> {
-    let steps = steps(&cx.launch.env, program);
-    let Some(missing) = steps.iter().find(|step| step.file.is_none()) else { return Ok(None) };
+/// The finding on a program that the run cannot start. One that no shell finds is left to the check that asks for it.
+fn unstartable(cx: &Context, program: &str) -> Result<Option<Finding>> {
+    let lookups = lookups(&cx.launch.env, program);
+    let Some(missing) = lookups.iter().find(|lookup| lookup.file.is_none()) else { return Ok(None) };
     let name = missing.name.escape_debug();
-    let problem = match &steps[0].file {
+    let problem = match &lookups[0].file {
         Some(script) => {
             format!("{} cannot start: its first line asks for `{name}`, which is not found", cx.show(script))
         }
@@ -71,9 +75,9 @@ fn stranded(cx: &Context, program: &str) -> Result<Option<Finding>> {
     Ok(match found_elsewhere(cx, program) {
         Some((launcher, folders)) => Some(
             Finding::fail(format!("{problem}. It is in {}, but only {}.", cx.show(&folders[0]), launcher.place()))
-                .fix(lead_path(cx, folders)?),
+                .fix(prepend_to_path(cx, folders)?),
         ),
-        None if steps[0].file.is_some() && (is_agent || cx.profile.programs.contains_key(program)) => {
+        None if lookups[0].file.is_some() && (is_agent || cx.profile.programs.contains_key(program)) => {
             Some(Finding::fail(format!("{problem}.")).advice(match missing.name.ends_with('\r') {
                 true => "save the script with LF line ends".into(),
                 false => format!("install {name}, or name its folder in run.path"),
@@ -83,7 +87,7 @@ fn stranded(cx: &Context, program: &str) -> Result<Option<Finding>> {
     })
 }
 
-/// With no agent in sight nothing about one is checked, and the host would look ready.
+/// Looks for agents that only other shells find. With none on the run's PATH, none is checked and the host looks ready.
 fn hidden_agents(cx: &Context) -> Result<Finding> {
     let found = AgentName::ALL.into_iter().filter_map(|agent| Some((agent, found_elsewhere(cx, agent.as_str())?)));
     let found: Vec<_> = found.collect();
@@ -93,12 +97,13 @@ fn hidden_agents(cx: &Context) -> Result<Finding> {
             Err(error) => Finding::of_error(Status::Warn, error),
         });
     };
-    let (agents, place) = (text::list(found.iter().map(|(agent, _)| agent)), launcher.place());
+    let agents = text::list(found.iter().map(|(agent, _)| agent));
+    let place = launcher.place();
     let message = format!("No agent is on the run's PATH, so none was checked. You would find {agents} {place}.");
-    Ok(Finding::warn(message).fix(lead_path(cx, found.into_iter().flat_map(|(_, (_, folders))| folders))?))
+    Ok(Finding::warn(message).fix(prepend_to_path(cx, found.into_iter().flat_map(|(_, (_, folders))| folders))?))
 }
 
-/// One finding for all of them, since one misplaced folder is usually missing under each.
+/// Gives one finding for all launchers, since one misplaced folder is usually missing under each.
 fn launchers(cx: &Context) -> Result<Finding> {
     let stated = cx.profile.states(&settings::shell_path::LAUNCHERS);
     let mut launchers = cx.profile.setting(&settings::shell_path::LAUNCHERS)?;
@@ -106,11 +111,13 @@ fn launchers(cx: &Context) -> Result<Finding> {
     let mut differing = Vec::new();
     for &launcher in &launchers {
         match launcher.env(cx) {
-            Ok(there) => differing.push((launcher, gaps(needed(cx).iter().map(String::as_str), &cx.launch.env, there))),
+            Ok(there) => {
+                differing.push((launcher, mismatches(needed(cx).iter().map(String::as_str), &cx.launch.env, there)))
+            }
             Err(error) => return Ok(Finding::of_error(if stated { Status::Fail } else { Status::Warn }, error)),
         }
     }
-    differing.retain(|(_, gaps)| !gaps.is_empty());
+    differing.retain(|(_, mismatches)| !mismatches.is_empty());
     if differing.is_empty() {
         let places = text::list(launchers.iter().map(|launcher| launcher.place()));
         return Ok(Finding::pass(format!("The run's programs are the same {places}.")));
@@ -121,36 +128,43 @@ fn launchers(cx: &Context) -> Result<Finding> {
     });
     let finding = Finding::fail_if(stated, sentences.collect::<Vec<_>>().join("\n"));
     // The shells come first, since their fix is safe. What is left for services shows in the next round.
-    let of_shells = differing.iter().filter(|(launcher, _)| launcher.reads_snippet(cx)).flat_map(|(_, gaps)| gaps);
-    let mut folders: Vec<_> = of_shells.map(|gap| gap.folder().to_owned()).collect();
+    let of_shells =
+        differing.iter().filter(|(launcher, _)| launcher.reads_snippet(cx)).flat_map(|(_, mismatches)| mismatches);
+    let mut folders: Vec<_> = of_shells.map(|mismatch| mismatch.folder().to_owned()).collect();
     let order = cx.launch.env.path();
     folders.sort_by_key(|folder| order.iter().position(|listed| listed == folder));
-    Ok(finding.fix(if folders.is_empty() { forward(cx, &differing[0].1) } else { lead_path(cx, folders)? }))
+    let fix = if folders.is_empty() { forward(cx, &differing[0].1) } else { prepend_to_path(cx, folders)? };
+    Ok(finding.fix(fix))
 }
 
-fn commands_of(cx: &Context, agent: &dyn Agent) -> Finding {
+/// Compares the run's tools with those of the login shell in which an agent runs its commands.
+fn commands_of(cx: &Context, agent: &dyn Agent, fix: Fix) -> Finding {
     let there = match Launcher::Login.start(cx, agent.env()) {
         Ok(there) => there,
-        Err(error) => return Finding::of_error(Status::Warn, error).fix(agent.avoid_login_shell()),
+        Err(error) => return Finding::of_error(Status::Warn, error).fix(fix),
     };
     let declared = cx.profile.programs.keys().map(String::as_str);
-    let gaps = gaps(declared.chain(TOOLS), agent.env(), &there);
-    if gaps.is_empty() {
+    let mismatches = mismatches(declared.chain(TOOLS), agent.env(), &there);
+    if mismatches.is_empty() {
         return Finding::pass("Their login shell finds the same tools as the run.");
     }
-    let message = format!("They run in a login shell, where {}.", describe(cx, &gaps));
-    Finding::fail_if(gaps.iter().any(|gap| cx.profile.programs.contains_key(&gap.name)), message)
-        .fix(agent.avoid_login_shell())
+    let message = format!("They run in a login shell, where {}.", describe(cx, &mismatches));
+    Finding::fail_if(mismatches.iter().any(|mismatch| cx.profile.programs.contains_key(&mismatch.name)), message)
+        .fix(fix)
 }
 
-fn describe(cx: &Context, gaps: &[Gap]) -> String {
-    let (mut missing, mut clauses) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for gap in gaps {
-        match &gap.there {
-            Some(there) => {
-                clauses.push(format!("`{}` is {} in place of {}", gap.name, cx.show(there), cx.show(&gap.here)))
-            }
-            None => missing.entry(gap.folder()).or_default().push(format!("`{}`", gap.name)),
+fn describe(cx: &Context, mismatches: &[Mismatch]) -> String {
+    let mut missing = BTreeMap::<_, Vec<_>>::new();
+    let mut clauses = Vec::new();
+    for mismatch in mismatches {
+        match &mismatch.there {
+            Some(there) => clauses.push(format!(
+                "`{}` is {} in place of {}",
+                mismatch.name,
+                cx.show(there),
+                cx.show(&mismatch.here)
+            )),
+            None => missing.entry(mismatch.folder()).or_default().push(format!("`{}`", mismatch.name)),
         }
     }
     let lacks = |(folder, names): (&&Path, &Vec<_>)| {
@@ -160,7 +174,7 @@ fn describe(cx: &Context, gaps: &[Gap]) -> String {
 }
 
 /// Puts folders at the front of PATH for the user's shells and `preflight run`, behind those that are there already.
-fn lead_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> Result<Fix> {
+fn prepend_to_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> Result<Fix> {
     let user = &cx.launch.user;
     let exports = Format::Exports.parse(&fs::read_text(&shell::snippet(user))?.unwrap_or_default())?;
     let mut all: Vec<_> = exports[PATH_PREFIX].as_str().into_iter().flat_map(std::env::split_paths).collect();
@@ -171,7 +185,9 @@ fn lead_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> Result
         return Ok(Fix::advice("start it by its full path, or set PATH where the run is started"));
     }
     for folder in folders {
-        all.extend((!all.contains(&folder)).then_some(folder));
+        if !all.contains(&folder) {
+            all.push(folder);
+        }
     }
     let shown = text::list(all.iter().map(|folder| cx.show(folder)));
     if !cx.profile.run.path.is_empty() {
@@ -182,17 +198,19 @@ fn lead_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> Result
     Ok(Fix::safe(format!("put {shown} first on PATH in {}", shell::SNIPPET), edits))
 }
 
-/// Every user of the host then gets these programs. None that is there already is hidden or replaced.
-fn forward(cx: &Context, gaps: &[Gap]) -> Fix {
+/// Puts scripts on the system's PATH that start these programs. No program that is there already is hidden or replaced.
+fn forward(cx: &Context, mismatches: &[Mismatch]) -> Fix {
     let folder = cx.launch.system_folder(forwarder::FOLDER);
-    if gaps.iter().any(|gap| {
-        gap.there.is_some() || fs::exists(&folder.join(&gap.name)) != Ok(false) || folder.join(&gap.name).is_symlink()
+    if mismatches.iter().any(|mismatch| {
+        mismatch.there.is_some()
+            || fs::exists(&folder.join(&mismatch.name)) != Ok(false)
+            || folder.join(&mismatch.name).is_symlink()
     }) {
         return Fix::advice("set PATH in the unit or the crontab, or start the run with `preflight run` and run.path");
     }
-    let script = |gap: &Gap| forwarding(cx, folder.join(&gap.name), &gap.here);
-    let names = text::list(gaps.iter().map(|gap| &gap.name));
-    Fix::safe(format!("forward {names} from {}", folder.display()), gaps.iter().map(script)).disposable()
+    let script = |mismatch: &Mismatch| forwarding(cx, folder.join(&mismatch.name), &mismatch.here);
+    let names = text::list(mismatches.iter().map(|mismatch| &mismatch.name));
+    Fix::safe(format!("forward {names} from {}", folder.display()), mismatches.iter().map(script)).disposable()
 }
 
 fn forwarding(cx: &Context, path: PathBuf, program: &Path) -> Edit {
@@ -201,9 +219,11 @@ fn forwarding(cx: &Context, path: PathBuf, program: &Path) -> Edit {
     Edit::declared(path, want, user)
 }
 
-/// Those that were made before the program became the run's user's, or by a release that made no guard.
+/// Reports forwarding scripts that let any user start a program which the run's user can change. They were made before
+/// the program became that user's, or by a release that made no guard.
 fn unguarded_forwarders(cx: &Context) -> Result<Vec<Probe>> {
-    let (user, folder) = (&cx.launch.user.name, cx.launch.system_folder(forwarder::FOLDER));
+    let user = &cx.launch.user.name;
+    let folder = cx.launch.system_folder(forwarder::FOLDER);
     let probe = |(path, program): (PathBuf, PathBuf)| {
         let message = format!("For anybody, root included, it starts {}, which {user} can change.", cx.show(&program));
         let fix = Fix::safe(

@@ -1,4 +1,4 @@
-//! The programs that a run needs, and what their names come to on a given PATH.
+//! The programs that a run needs, and which files their names resolve to on a given PATH.
 
 use std::{
     collections::BTreeSet,
@@ -29,13 +29,13 @@ pub fn needed(cx: &Context) -> &'static BTreeSet<String> {
     cx.cached(&NEEDED, (), find)
 }
 
-/// A name, and the file that it comes to.
-pub struct Step {
+/// A name, and the file that it resolves to.
+pub struct Lookup {
     pub name: String,
     pub file: Option<PathBuf>,
 }
 
-impl Step {
+impl Lookup {
     pub fn on(env: &Env, name: &str) -> Self {
         Self { name: name.into(), file: env.which(name, Path::new("/")) }
     }
@@ -47,38 +47,43 @@ impl Step {
 }
 
 /// What starting `program` looks up: itself, then its interpreter, if it is a script.
-pub fn steps(env: &Env, program: &str) -> Vec<Step> {
-    let first = Step::on(env, program);
+pub fn lookups(env: &Env, program: &str) -> Vec<Lookup> {
+    let first = Lookup::on(env, program);
     let interpreters = first.file.as_deref().map(shebang::interpreters).unwrap_or_default();
-    [first].into_iter().chain(interpreters.iter().map(|name| Step::on(env, name))).collect()
+    [first].into_iter().chain(interpreters.iter().map(|name| Lookup::on(env, name))).collect()
 }
 
-/// A name that the run finds, and that comes to nothing or to another file elsewhere.
+/// A name that the run finds, and that another PATH does not find, or resolves to another file.
 #[derive(PartialEq)]
-pub struct Gap {
+pub struct Mismatch {
     pub name: String,
     pub here: PathBuf,
     pub there: Option<PathBuf>,
 }
 
-impl Gap {
+impl Mismatch {
     /// The folder of the run's PATH that has it.
     pub fn folder(&self) -> &Path {
         fs::folder_of(&self.here)
     }
 }
 
-pub fn gaps<'a>(programs: impl IntoIterator<Item = &'a str>, here: &Env, there: &Env) -> Vec<Gap> {
+pub fn mismatches<'a>(programs: impl IntoIterator<Item = &'a str>, here: &Env, there: &Env) -> Vec<Mismatch> {
     if here.path() == there.path() {
         return Vec::new();
     }
-    let (mut seen, user) = (BTreeSet::new(), here.actor());
-    let steps = programs.into_iter().flat_map(|program| steps(here, program));
-    let gap = |Step { name, file }| {
-        let (here, there) = (file?, Step::on(there, &name).file);
-        (!there.as_deref().is_some_and(|there| is_same(&here, there, user))).then_some(Gap { name, here, there })
+    let mut seen = BTreeSet::new();
+    let user = here.actor();
+    let lookups = programs.into_iter().flat_map(|program| lookups(here, program));
+    let mismatch = |Lookup { name, file }| {
+        let here = file?;
+        let there = Lookup::on(there, &name).file;
+        (!there.as_deref().is_some_and(|there| is_same(&here, there, user))).then_some(Mismatch { name, here, there })
     };
-    steps.filter(|step| !step.name.contains('/') && seen.insert(step.name.clone())).filter_map(gap).collect()
+    lookups
+        .filter(|lookup| !lookup.name.contains('/') && seen.insert(lookup.name.clone()))
+        .filter_map(mismatch)
+        .collect()
 }
 
 fn is_same(here: &Path, there: &Path, user: &Actor) -> bool {

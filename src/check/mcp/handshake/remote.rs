@@ -53,7 +53,7 @@ pub fn greet(
         let _ = link.request.clone().timeout(Duration::from_secs(1)).send("DELETE", None);
     }
     match greeted {
-        Err(refusal) if agent.tries_older_transport() && (400..500).contains(&link.status) => {
+        Err(refusal) if agent.name().spec().falls_back_to_sse && (400..500).contains(&link.status) => {
             link.over_one_stream().or(Err(refusal))
         }
         greeted => greeted,

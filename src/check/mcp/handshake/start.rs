@@ -73,11 +73,13 @@ impl Start {
             self.misses_files |= new != *arg;
             *arg = new;
         }
+        let names_workspace =
+            |name: &str| AgentName::ALL.iter().any(|agent| agent.spec().workspace_variable == Some(name));
         for (name, value) in self.env.clone().iter() {
             // What the agent merely passes on, such as the PATH of an active venv, was the user's choice too.
             if name == "PWD" {
                 self.env.set(name, scratch.path());
-            } else if agent.env().get(name) != Some(value) || name == "CLAUDE_PROJECT_DIR" {
+            } else if agent.env().get(name) != Some(value) || names_workspace(name) {
                 self.env.set(name, moved(value));
             }
         }
@@ -107,7 +109,7 @@ fn may_run_workspace_code(cx: &Context, agent: &dyn Agent) -> bool {
         workspace == home || home.starts_with(workspace) && matches!(fs::metadata(&workspace.join(".git")), Ok(None))
     };
     // `run` is about to start the agent there.
-    cx.launch.workspace_named || cx.terms.hands_over_env || agent.trusts_workspace() || is_own()
+    cx.launch.workspace_named || cx.terms.hands_over_env || agent.trust().granted || is_own()
 }
 
 /// The values in the user's own configuration that hold the workspace's path, before any variable is expanded.

@@ -1,0 +1,92 @@
+//! What claude-code demands of a settings file and of a server. It drops either one whole if that is not met.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::agent::{Layer, Owner, Problem, Shape};
+
+pub const REFUSES: &str = "claude-code will not start";
+pub const DROPS: &str = "claude-code will ignore a whole file, without a word";
+
+const MODES: &[&str] = &["default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions", "manual"];
+
+/// Keys that 2.1 is strict about. It passes over a bad `theme`, `effortLevel` or value under `env`.
+const SETTINGS: &[(&str, Shape)] = &[
+    ("$schema agent apiKeyHelper awsAuthRefresh language model outputStyle statusLine.command", Shape::Text),
+    (
+        "availableModels companyAnnouncements disabledMcpjsonServers enabledMcpjsonServers permissions.additionalDirectories",
+        Shape::Texts,
+    ),
+    (
+        "alwaysThinkingEnabled autoCompactEnabled autoMemoryEnabled disableAllHooks enableAllProjectMcpServers fastMode \
+         includeCoAuthoredBy includeGitInstructions respectGitignore sandbox.enabled skipDangerousModePermissionPrompt \
+         spinnerTipsEnabled verbose",
+        Shape::Switch,
+    ),
+    ("enabledPlugins env modelOverrides permissions sandbox statusLine", Shape::Table),
+    ("permissions.allow permissions.ask permissions.deny", Shape::List),
+    ("cleanupPeriodDays", Shape::Whole),
+    ("autoUpdatesChannel", Shape::OneOf(&["latest", "stable", "rc"])),
+    ("permissions.defaultMode", Shape::OneOf(MODES)),
+    ("permissions.disableBypassPermissionsMode", Shape::OneOf(&["disable"])),
+];
+
+const SERVER: &[(&str, Shape)] = &[
+    ("", Shape::Table),
+    ("env headers", Shape::Table),
+    ("command url env.* headers.*", Shape::Text),
+    ("type", Shape::OneOf(&["stdio", "http", "streamable-http", "sse", "ws", "sdk"])),
+    ("args", Shape::Texts),
+    ("timeout", Shape::Whole),
+    ("alwaysLoad", Shape::Switch),
+];
+
+/// A settings file as claude-code takes it: one bad value empties all of it.
+pub fn accept(layer: Layer, dropped: &mut Vec<Problem>) -> Layer {
+    let layer = Arc::new(layer);
+    let mut problems = Shape::misfits(SETTINGS, &layer, &[], DROPS);
+    problems.extend(incomplete(&layer));
+    let tolerated = matches!(layer.owner, Owner::User | Owner::Project);
+    problems.extend(Problem::unreadable(if tolerated { DROPS } else { REFUSES }, &layer));
+    let mut layer = Arc::unwrap_or_clone(layer);
+    if !problems.is_empty() {
+        layer.tree = Value::Null;
+    }
+    dropped.extend(problems);
+    layer
+}
+
+/// Tables that lack a key. A broken hook is passed over, unless it is one that guards the tools.
+fn incomplete(layer: &Arc<Layer>) -> Vec<Problem> {
+    let (line, guards) = (&layer.tree["statusLine"], layer.tree["hooks"]["PreToolUse"].as_array());
+    let untyped = (line.is_object() && line["type"].is_null()).then(|| {
+        Problem::serious(DROPS, &layer.origin(&["statusLine"]), "statusLine has no type")
+            .fix(layer.set(&["statusLine", "type"], "command"))
+    });
+    let bare = guards.is_some_and(|guards| guards.iter().any(|guard| !guard["hooks"].is_array())).then(|| {
+        Problem::serious(
+            DROPS,
+            &layer.origin(&["hooks", "PreToolUse"]),
+            "each entry of hooks.PreToolUse needs a list of hooks",
+        )
+    });
+    untyped.into_iter().chain(bare).collect()
+}
+
+/// Why a server would vanish.
+pub fn server_problems(layer: &Arc<Layer>, name: &str) -> Vec<Problem> {
+    let effect = format!("claude-code will leave out the server {name:?}, without a word");
+    let (mut problems, table) = (Shape::misfits(SERVER, layer, &[name], &effect), &layer.tree[name]);
+    let problem = |cause| Problem::serious(&effect, &layer.origin(&[name]), cause);
+    match (table.get("command"), table.get("url"), table["type"].as_str()) {
+        _ if !table.is_object() => {}
+        (None, Some(_), None) => {
+            problems.push(problem("it has a url and no type").fix(layer.set(&[name, "type"], "http")))
+        }
+        (None, _, None | Some("stdio")) => problems.push(problem("it has no command")),
+        (_, None, Some("http" | "streamable-http" | "sse" | "ws")) => problems.push(problem("it has no url")),
+        _ => {}
+    }
+    problems
+}

@@ -1,0 +1,135 @@
+//! Which files codex reads, and in what order.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use serde_json::Value;
+
+use crate::{
+    agent::{Flags, Install, Launch, Layer, Layers, Owner, Server, dotenv, workspace},
+    change::{
+        Format,
+        format::{lookup, nest},
+    },
+    host::{Env, fs},
+};
+
+pub const BYPASS: &[&str] = &["--dangerously-bypass-approvals-and-sandbox", "--yolo"];
+
+pub struct Codex {
+    pub install: &'static Install,
+    pub launch: &'static Launch,
+    pub flags: Flags,
+    pub home: PathBuf,
+    /// The session's folder, which `-C` moves.
+    pub folder: PathBuf,
+
+    pub entry: TrustEntry,
+    pub env: Env,
+    pub settings: Layers,
+    /// What the administrator allows.
+    pub requirements: Arc<Layer>,
+    pub servers: OnceLock<Vec<Server>>,
+}
+
+impl Codex {
+    pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Self {
+        let home = launch.named_path("CODEX_HOME").unwrap_or_else(|| launch.user.home.join(".codex"));
+        let folder: PathBuf = launch.workspace.join(flags.value(&["-C", "--cd"]).unwrap_or("")).components().collect();
+        let file = |path: PathBuf, owner| Layer::file(launch, &path, Format::Toml, owner);
+        let etc = |name: &str| file(launch.sysconf.join("codex").join(name), Owner::Administrator);
+
+        let system = etc("config.toml");
+        let user = match flags.has(&["--ignore-user-config"]) {
+            true => Layer::given("the launcher's -c flags, since it passes --ignore-user-config".into(), Value::Null),
+            false => file(home.join("config.toml"), Owner::User),
+        };
+        let profile = flags.value(&["-p", "--profile"]).map(|name| home.join(format!("{name}.config.toml")));
+        let mut above: Vec<_> = profile.map(|path| file(path, Owner::User)).into_iter().collect();
+        let given = flag_layers(&flags);
+        let entry = TrustEntry::of(&folder, [&system, &user].into_iter().chain(&above).chain(&given));
+        if entry.will_be_trusted(install, &flags) {
+            above.extend(project_files(&folder, &home).into_iter().map(|path| file(path, Owner::Project)));
+        }
+        above.extend(given);
+        above.push(etc("managed_config.toml"));
+
+        let env = with_dotenv(launch, &home);
+        let settings = Layers::new(vec![system], user, above);
+        let requirements = Arc::new(etc("requirements.toml"));
+        Self { install, launch, flags, home, folder, entry, env, settings, requirements, servers: OnceLock::new() }
+    }
+
+    pub fn provider(&self) -> &str {
+        let local = || self.flags.value(&["--local-provider"]).or(self.settings.text(&["oss_provider"]));
+        let chosen = if self.flags.has(&["--oss"]) { local() } else { None };
+        chosen.or(self.settings.text(&["model_provider"])).unwrap_or("openai")
+    }
+}
+
+fn flag_layers(flags: &Flags) -> Vec<Layer> {
+    let overrides = flags.values(&["-c", "--config"]).into_iter().filter_map(|given| {
+        let (key, text) = given.split_once('=')?;
+        // What is not TOML is taken for a string, and every dot splits the key, quoted or not.
+        let parsed = Format::Toml.parse(&format!("value = {text}")).map(|mut tree| tree["value"].take());
+        let value = parsed.unwrap_or_else(|_| text.trim().trim_matches(['"', '\'']).into());
+        Some(Layer::given("the launcher's -c flags".into(), nest(&key.trim().split('.').collect::<Vec<_>>(), value)))
+    });
+    let shorthands = [(["-m", "--model"], "model"), (["-s", "--sandbox"], "sandbox_mode")].map(|(names, key)| {
+        Some(Layer::given(format!("the launcher's {}", names[1]), nest(&[key], flags.value(&names)?.into())))
+    });
+    overrides.chain(shorthands.into_iter().flatten()).collect()
+}
+
+/// `.env` overrides the shell's values, but may not set codex's own variables.
+fn with_dotenv(launch: &Launch, home: &Path) -> Env {
+    let mut env = launch.env.clone();
+    let variables = dotenv::read_as_rust(launch, &home.join(".env")).into_iter();
+    env.extend(variables.filter(|(name, _)| !name.to_ascii_uppercase().starts_with("CODEX_")));
+    env
+}
+
+/// The entry under `projects` that counts for a folder.
+pub struct TrustEntry {
+    pub project: String,
+    pub level: Option<String>,
+}
+
+impl TrustEntry {
+    /// A parent folder's entry does not count. `layers` are those outside the project, the weakest first.
+    pub fn of<'a>(folder: &Path, layers: impl DoubleEndedIterator<Item = &'a Layer> + Clone) -> Self {
+        let top = workspace::repository_around(folder);
+        let main = workspace::project_of(folder);
+        let names = [folder].into_iter().chain(top).flat_map(|name| [fs::canonical(name), name.into()]);
+        let entry = |name: PathBuf| {
+            let project = name.to_str()?;
+            let level =
+                layers.clone().rev().find_map(|layer| lookup(&layer.tree, &["projects", project, "trust_level"]));
+            Some(Self { project: project.into(), level: Some(level?.as_str()?.into()) })
+        };
+        let found = names.chain([main.clone()]).find_map(entry);
+        found.unwrap_or_else(|| Self { project: main.to_string_lossy().into(), level: None })
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.level.as_deref() == Some("trusted")
+    }
+
+    /// 0.142 trusts an unknown project by itself, once it may write there.
+    pub fn will_be_trusted(&self, install: &Install, flags: &Flags) -> bool {
+        let writes = flags.has(BYPASS) || flags.value(&["-s", "--sandbox"]).is_some_and(|mode| mode != "read-only");
+        self.is_trusted() || flags.has(&["--trust"]) || (self.level.is_none() && writes && !install.is_at_least(0, 143))
+    }
+}
+
+/// The project's configuration files, from the top of the repository down to `folder`.
+pub fn project_files(folder: &Path, home: &Path) -> Vec<PathBuf> {
+    let top = workspace::repository_around(folder).unwrap_or(folder);
+    let folders = folder.ancestors().take_while(|folder| folder.starts_with(top)).map(|folder| folder.join(".codex"));
+    let files = folders.filter(|folder| folder != home).map(|folder| folder.join("config.toml"));
+    let mut files: Vec<_> = files.filter(|file| fs::is_visible(file)).collect();
+    files.reverse();
+    files
+}

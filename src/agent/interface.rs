@@ -1,0 +1,68 @@
+//! What the checks can ask of an agent's configuration on this host.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    Account, Adjustment, Layer, Layers, Model, OutputCap, Permissions, Problem, Sandbox, Server, StatePath, Storage,
+    Timer, Tool, ToolStatus, Trust,
+};
+use crate::{change::Fix, host::Env, profile::AgentName};
+
+/// An agent with its configuration loaded. No method has a default, so the compiler names any that a new agent lacks.
+pub trait Agent: McpClient + Send + Sync {
+    fn name(&self) -> AgentName;
+
+    /// Its settings, with the launcher's flags applied.
+    fn settings(&self) -> &Layers;
+
+    /// Gives one of its settings a value that no other layer overrides.
+    fn set(&self, key: &[&str], value: Value) -> Fix;
+
+    /// Its environment once it has read its own files, which is what its shell commands get.
+    fn env(&self) -> &Env;
+
+    /// What it would refuse, or silently ignore, in its configuration.
+    fn problems(&self) -> Vec<Problem>;
+
+    fn trust(&self) -> Trust;
+
+    fn permissions(&self) -> Permissions;
+
+    fn sandbox(&self) -> Option<Sandbox>;
+
+    /// If it may update itself, the fix that stops that.
+    fn auto_update(&self) -> Option<Fix>;
+
+    /// If it runs commands in a login shell, which makes a PATH of its own, the fix that stops that.
+    fn login_shell(&self) -> Option<Fix>;
+
+    fn storage(&self) -> Storage<'_>;
+
+    /// Each path that it must be able to write. Unlike [`storage`](Self::storage), this looks at the disk.
+    fn state_paths(&self) -> Vec<StatePath>;
+
+    fn account(&self) -> Account;
+
+    fn model(&self) -> Model<'_>;
+
+    /// The cap that its requests carry, if any, when it is started in `env`.
+    fn output_cap<'a>(&'a self, env: &'a Env) -> Option<OutputCap<'a>>;
+
+    /// Its timers, besides those on MCP servers.
+    fn timers(&self) -> Vec<Timer<'_>>;
+}
+
+/// How an agent runs its MCP servers.
+pub trait McpClient {
+    /// The servers that it would use.
+    fn servers(&self) -> &[Server];
+
+    /// The layers that define or allow servers, and are not among its settings.
+    fn server_layers(&self) -> &[Arc<Layer>];
+
+    fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix;
+
+    fn tool_status(&self, server: &Server, tool: &Tool) -> ToolStatus;
+}

@@ -1,0 +1,53 @@
+//! opencode's configuration, and the model that it chooses.
+
+use std::{path::PathBuf, sync::OnceLock};
+
+use super::files;
+use crate::agent::{Flags, Install, Launch, Layers, Server, Sourced};
+
+pub struct Opencode {
+    pub install: &'static Install,
+    pub launch: &'static Launch,
+    pub flags: Flags,
+    /// The session's folder, which `--dir` moves.
+    pub folder: PathBuf,
+    pub settings: Layers,
+    pub servers: OnceLock<Vec<Server>>,
+}
+
+impl Opencode {
+    pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Self {
+        let folder: PathBuf = launch.workspace.join(flags.value(&["--dir"]).unwrap_or("")).components().collect();
+        let settings = files::layers(launch, &folder);
+        Self { install, launch, flags, folder, settings, servers: OnceLock::new() }
+    }
+
+    /// Its directories for data, configuration, state and caches.
+    pub fn folders(&self) -> [PathBuf; 4] {
+        let places = [("DATA", ".local/share"), ("CONFIG", ".config"), ("STATE", ".local/state"), ("CACHE", ".cache")];
+        places.map(|(kind, default)| self.launch.env.xdg(kind, &self.launch.user.home, default).join("opencode"))
+    }
+
+    /// The agent, in opencode's sense, that takes the prompt.
+    pub fn role(&self) -> &str {
+        self.flags.value(&["--agent"]).or(self.settings.text(&["default_agent"])).unwrap_or("build")
+    }
+
+    pub fn model_name(&self) -> Option<Sourced<String>> {
+        let set =
+            || self.settings.string(&["agent", self.role(), "model"]).or_else(|| self.settings.string(&["model"]));
+        let chosen = self.flags.sourced(&["-m", "--model"]).or_else(set)?;
+        Some(chosen.map(|model| files::with_variables(&model, &self.launch.env)))
+    }
+
+    /// The provider and its model. With no model named, a lone configured provider is the one.
+    pub fn choice(&self) -> Option<(String, String)> {
+        if let Some(model) = self.model_name() {
+            return model.value.split_once('/').map(|(provider, model)| (provider.into(), model.into()));
+        }
+        let providers: Vec<_> = self.settings.names(&["provider"]).collect();
+        let [provider] = providers[..] else { return None };
+        let model = self.settings.names(&["provider", provider, "models"]).next();
+        Some((provider.into(), model.unwrap_or_default().into()))
+    }
+}

@@ -1,3 +1,0 @@
-//! Faults that claude-code alone has.
-
-pub mod root_sandbox;
