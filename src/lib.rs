@@ -3,6 +3,7 @@
 //! [`quota`] is the supported library interface. The other modules serve the `preflight` command and may change in
 //! any release; `docs/architecture.md` shows how they fit together.
 
+#![deny(unsafe_code)]
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
 #[cfg(not(target_os = "linux"))]
@@ -19,6 +20,7 @@ pub mod diagnose;
 pub mod engine;
 pub mod error;
 pub mod fleet;
+#[allow(unsafe_code)]
 pub mod host;
 pub mod kitsoki;
 pub mod meter;

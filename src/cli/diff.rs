@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Format, Options};
 use crate::{
     Result, bail,
-    run::diff::{Comparison, Difference, Recorded},
+    run::diff::{Comparison, Difference, StoredReceipt},
     text,
 };
 
@@ -21,7 +21,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
-        let comparison = Recorded::read(&self.a)?.compare(&Recorded::read(&self.b)?);
+        let comparison = StoredReceipt::read(&self.a)?.compare(&StoredReceipt::read(&self.b)?);
         let same = comparison.is_same();
         let Comparison { conditions, other, unknown, understood } = &comparison;
         super::print(&match options.format {
@@ -58,11 +58,11 @@ fn as_text(Comparison { conditions, other, unknown, understood }: &Comparison) -
         }
         number => format!("The runs differ in {}: do not pool their results.", text::count(number, "condition")),
     };
-    let hint = match conditions.iter().any(|difference| difference.name == "program.arguments") && !understood {
-        true => {
-            "Any argument of a harness may be a condition. Name one that is not with `preflight run --task WORD`.\n"
-        }
-        false => "",
+    let arguments_differ = conditions.iter().any(|difference| difference.name == "program.arguments");
+    let hint = if arguments_differ && !understood {
+        "Any argument of a harness may be a condition. Name one that is not with `preflight run --task WORD`.\n"
+    } else {
+        ""
     };
     text::printable(&format!(
         "{}{}{hint}{verdict}\n",

@@ -104,5 +104,6 @@ fn report(answer: Answer, started: Instant, options: &Options) {
 
 /// timeout(1) takes 0 for no limit, so it must not pass for a limit that has already run out.
 fn limit(text: &str) -> Result<Period, String> {
-    Some(text.parse::<Period>()?).filter(|limit| !limit.0.is_zero()).ok_or("for no limit, leave the option out".into())
+    let limit: Period = text.parse()?;
+    if limit.0.is_zero() { Err("for no limit, leave the option out".into()) } else { Ok(limit) }
 }

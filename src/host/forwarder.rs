@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use super::{Actor, fs};
 use crate::{Result, text::shell_word};
 
-/// Where they are, from the folder that holds `/etc`.
+/// Where they are, relative to the folder that holds `/etc`.
 pub const FOLDER: &str = "usr/local/bin";
 
-const HEAD: &str = "#!/bin/sh\n# Added by preflight.\n";
+const HEADER: &str = "#!/bin/sh\n# Added by preflight.\n";
 
-/// No forwarder is longer, since no path is.
-const LONGEST: u64 = 20_000;
+/// A longer file is no forwarder, since no path is that long.
+const MAX_LENGTH: u64 = 20_000;
 
 /// A script that starts `program` from where it is, so that it still finds the files beside it. Root has that folder on
 /// its PATH too, so if the run's `user` can change the program, the script starts it for them alone.
@@ -22,14 +22,14 @@ pub fn script(program: &Path, user: &Actor) -> String {
         }
         _ => String::new(),
     };
-    format!("{HEAD}{guard}exec {} \"$@\"\n", shell_word(&program.to_string_lossy()))
+    format!("{HEADER}{guard}exec {} \"$@\"\n", shell_word(&program.to_string_lossy()))
 }
 
 /// The forwarders in `folder` that would start a program of the user's for anybody, each with that program.
 pub fn unguarded(folder: &Path, user: &Actor) -> Result<Vec<(PathBuf, PathBuf)>> {
     let mut found = Vec::new();
     for path in fs::list(folder)? {
-        if let Some(program) = target(&path)
+        if let Some(program) = unguarded_target(&path)
             && user.controls(&program)
         {
             found.push((path, program));
@@ -39,12 +39,9 @@ pub fn unguarded(folder: &Path, user: &Actor) -> Result<Vec<(PathBuf, PathBuf)>>
 }
 
 /// Returns the program to which a script, ours or anybody's, hands its arguments, if it does nothing else.
-pub fn handed_to(path: &Path) -> Option<PathBuf> {
-    if fs::metadata(path).ok()??.len() > LONGEST {
-        return None;
-    }
-    let text = fs::read_text(path).ok()??;
-    let is_guard = |line: &str| text.starts_with(HEAD) && line.ends_with(" alone\" >&2; exit 126; }");
+pub fn target(path: &Path) -> Option<PathBuf> {
+    let text = read_script(path)?;
+    let is_guard = |line: &str| text.starts_with(HEADER) && line.ends_with(" alone\" >&2; exit 126; }");
     let mut commands =
         text.lines().map(str::trim).filter(|line| !(line.is_empty() || line.starts_with('#') || is_guard(line)));
     let program = commands.next()?.strip_prefix("exec ")?.strip_suffix(r#" "$@""#)?;
@@ -55,12 +52,16 @@ pub fn handed_to(path: &Path) -> Option<PathBuf> {
     program.starts_with('/').then(|| program.into())
 }
 
-/// `None` unless it is a forwarder with no guard.
-fn target(path: &Path) -> Option<PathBuf> {
-    if fs::metadata(path).ok()??.len() > LONGEST {
+/// Returns the program that one of our forwarders starts, unless it is guarded.
+fn unguarded_target(path: &Path) -> Option<PathBuf> {
+    let text = read_script(path)?;
+    let words = shlex::split(text.strip_prefix(HEADER)?.strip_prefix("exec ")?)?;
+    words.into_iter().next().map(PathBuf::from)
+}
+
+fn read_script(path: &Path) -> Option<String> {
+    if fs::metadata(path).ok()??.len() > MAX_LENGTH {
         return None;
     }
-    let text = fs::read_text(path).ok()??;
-    let words = shlex::split(text.strip_prefix(HEAD)?.strip_prefix("exec ")?)?;
-    words.into_iter().next().map(PathBuf::from)
+    fs::read_text(path).ok()?
 }

@@ -14,7 +14,7 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{SigHandler, Signal, kill},
+    sys::signal::{Signal, kill},
     time::{ClockId, clock_gettime},
     unistd::{Pid, getpid},
 };
@@ -23,9 +23,6 @@ use procfs::{
     net::TcpState,
     process::{FDInfo, FDPermissions, Io, Schedstat, Stat, StatFlags, Status, Syscall},
 };
-
-/// How long [`orphan`] waits for this process's commands, each of which has a deadline of its own.
-const LONGEST_COMMAND: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Process {
@@ -257,41 +254,6 @@ pub fn kill_tree(pid: i32) {
     signal(pid, Signal::SIGSTOP);
     kill_descendants(pid);
     signal(pid, Signal::SIGKILL);
-}
-
-/// Leaves behind a process that ends at once and has no parent to collect it, and returns its id.
-pub fn orphan() -> crate::Result<i32> {
-    use std::io::Read;
-
-    use nix::{libc::_exit, sys::wait::waitpid, unistd};
-
-    let make = || {
-        let (mut reader, writer) = std::io::pipe()?;
-        // SAFETY: the children make only system calls, which are safe after a fork, and never return.
-        let parent = unsafe {
-            let unistd::ForkResult::Parent { child } = unistd::fork()? else {
-                if let Ok(unistd::ForkResult::Parent { child }) = unistd::fork() {
-                    let _ = unistd::write(&writer, &child.as_raw().to_ne_bytes());
-                }
-                _exit(0)
-            };
-            child
-        };
-        drop(writer);
-        waitpid(parent, None)?;
-        let mut pid = [0; 4];
-        reader.read_exact(&mut pid).map(|()| i32::from_ne_bytes(pid))
-    };
-    let Some(made) = super::command::orphans::without_adopting(LONGEST_COMMAND, make) else {
-        crate::bail!("other checks are still running their programs");
-    };
-    crate::error::Doing::doing(made, || "cannot start a process")
-}
-
-/// An ignored SIGCHLD is inherited, and has the kernel throw away the exit status of every child.
-pub fn restore_child_signal() {
-    // SAFETY: the default action is no handler.
-    let _ = unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }
 
 /// Sends a signal to a process that may have gone already.

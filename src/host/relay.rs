@@ -31,7 +31,7 @@ const BLOCK: usize = 64 << 10;
 
 pub struct Relay {
     threads: Vec<Background<io::Result<()>>>,
-    sources: Vec<Arc<Mutex<Source>>>,
+    inputs: Vec<Arc<Mutex<RelayInput>>>,
     /// Closing it wakes the threads, to deliver what is left and end.
     open: Option<PipeWriter>,
     /// The child's pipes, once the relay is closed.
@@ -50,18 +50,18 @@ impl Relay {
         let failed = || "cannot pass the output on";
         let (closed, open) = io::pipe().doing(failed)?;
         let mut relay =
-            Self { threads: Vec::new(), sources: Vec::new(), open: Some(open), pipes: Vec::new(), failure: None };
+            Self { threads: Vec::new(), inputs: Vec::new(), open: Some(open), pipes: Vec::new(), failure: None };
         for &stream in streams {
             let (pipe, writer) = io::pipe().doing(failed)?;
             let awaited = [pipe.try_clone().doing(failed)?, closed.try_clone().doing(failed)?];
-            let source =
-                Arc::new(Mutex::new(Source { pipe: Some(pipe), tap: Box::new(tap.clone()), unsent: Vec::new() }));
-            relay.sources.push(source.clone());
+            let input =
+                Arc::new(Mutex::new(RelayInput { pipe: Some(pipe), tap: Box::new(tap.clone()), unsent: Vec::new() }));
+            relay.inputs.push(input.clone());
             let destination = stream.duplicate().doing(failed)?;
             relay.threads.push(Background::spawn(move || {
-                let copied = copy(&source, &awaited, &destination);
+                let copied = copy(&input, &awaited, &destination);
                 // The command gets the SIGPIPE that it would have had without us.
-                lock(&source).pipe = None;
+                lock(&input).pipe = None;
                 copied
             })?);
             match stream {
@@ -78,15 +78,15 @@ impl Relay {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sources.is_empty()
+        self.inputs.is_empty()
     }
 
     /// Takes what the child has written so far, and no more. The tap has then seen it all, however slow the reader is.
     pub fn close(&mut self) {
-        for source in &self.sources {
-            let mut source = lock(source);
-            source.read(usize::MAX);
-            self.pipes.extend(source.pipe.take());
+        for input in &self.inputs {
+            let mut input = lock(input);
+            input.read(usize::MAX);
+            self.pipes.extend(input.pipe.take());
         }
         self.open = None;
     }
@@ -118,13 +118,13 @@ impl Relay {
 type Tap = Box<dyn Fn(&[u8]) + Send>;
 
 /// The reading side of one stream. It is never locked during a write, which may block for ever.
-struct Source {
+struct RelayInput {
     pipe: Option<PipeReader>,
     tap: Tap,
     unsent: Vec<u8>,
 }
 
-impl Source {
+impl RelayInput {
     /// Reads up to `most` of the bytes that are waiting, without blocking.
     fn read(&mut self, most: usize) {
         let Some(pipe) = &mut self.pipe else { return };
@@ -136,12 +136,12 @@ impl Source {
     }
 }
 
-fn lock(source: &Mutex<Source>) -> MutexGuard<'_, Source> {
-    source.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(input: &Mutex<RelayInput>) -> MutexGuard<'_, RelayInput> {
+    input.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Copies until the child's pipe ends, the relay is closed, or the reader goes away. `awaited` shows the first two.
-fn copy(source: &Mutex<Source>, awaited: &[PipeReader; 2], destination: &File) -> io::Result<()> {
+fn copy(input: &Mutex<RelayInput>, awaited: &[PipeReader; 2], destination: &File) -> io::Result<()> {
     let is_pipe = destination.metadata()?.file_type().is_fifo();
     loop {
         let mut awaited = awaited.each_ref().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN));
@@ -151,9 +151,9 @@ fn copy(source: &Mutex<Source>, awaited: &[PipeReader; 2], destination: &File) -
         // Small pieces let the tap see that output still moves, while a slow reader is behind.
         let backlog = if is_pipe { unread(destination) } else { 0 };
         let bytes = {
-            let mut source = lock(source);
-            source.read(BLOCK.saturating_sub(backlog).max(PIPE_BUF));
-            std::mem::take(&mut source.unsent)
+            let mut input = lock(input);
+            input.read(BLOCK.saturating_sub(backlog).max(PIPE_BUF));
+            std::mem::take(&mut input.unsent)
         };
         if bytes.is_empty() {
             return Ok(());

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     sync::mpsc::{self, Receiver},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde_json::Value;
@@ -18,7 +18,7 @@ use crate::{
     error::Doing,
     host::{
         Command,
-        command::Ending,
+        command::{Child, Ending},
         process::{self, Process},
     },
     text::{self, human},
@@ -32,15 +32,13 @@ const KEPT_OUTPUT: usize = 256 << 10;
 
 enum Event {
     Asked(Box<PendingRequest>),
-    Exited(Ending, Vec<u8>, Vec<u8>),
+    Ended(Ended),
 }
 
 pub struct Conversation {
     _listeners: Vec<ModelServer>,
     events: Receiver<Event>,
     pid: i32,
-    timeout: Duration,
-    deadline: Instant,
     /// Those that have been answered.
     pub requests: Vec<ModelRequest>,
     dismissed: usize,
@@ -76,6 +74,20 @@ impl std::fmt::Display for How {
 }
 
 impl Ended {
+    /// Waits until `child` exits, or kills it at its deadline.
+    fn of(mut child: Child) -> Self {
+        let how = match child.wait() {
+            Ending::TimedOut(timeout) => {
+                let left = process::descendants(child.pid()).into_iter().filter_map(Process::find);
+                let left = left.map(|process| text::printable(&process.name)).filter(|name| name != "preflight");
+                How::Hung(timeout, left.take(8).collect())
+            }
+            ending => How::Itself(ending),
+        };
+        let output = child.finish();
+        Self { how, stdout: tail(&output.stdout), stderr: tail(&output.stderr) }
+    }
+
     /// The end of its standard error and of its output. Of a stream of events, only a closing error is worth quoting.
     pub fn last_words(&self) -> String {
         let last = self.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
@@ -102,32 +114,27 @@ impl Conversation {
         };
         let _listeners =
             ports.iter().map(listen).collect::<std::io::Result<_>>().doing(|| "cannot start the scripted model")?;
-        let child = command.enclosed().timeout(timeout * 2).start()?;
+        let child = command.enclosed().timeout(timeout).start()?;
         let pid = child.pid();
-        super::in_background(move || {
-            let output = child.finish();
-            let _ = sender.send(Event::Exited(output.ending, tail(&output.stdout), tail(&output.stderr)));
-        })?;
-        let deadline = Instant::now() + timeout;
-        Ok(Self { _listeners, events, pid, timeout, deadline, requests: Vec::new(), dismissed: 0, ended: None })
+        super::in_background(move || drop(sender.send(Event::Ended(Ended::of(child)))))?;
+        Ok(Self { _listeners, events, pid, requests: Vec::new(), dismissed: 0, ended: None })
     }
 
     /// The next request that offers tools, or `None` once the program has ended. Those for a title, a route or a
     /// summary are answered on the way.
     pub fn next(&mut self) -> Option<PendingRequest> {
+        let mut looped = false;
         while self.ended.is_none() {
-            match self.events.recv_timeout(self.deadline.saturating_duration_since(Instant::now())) {
-                Ok(Event::Exited(ending, stdout, stderr)) => {
-                    self.ended = Some(Ended { how: How::Itself(ending), stdout, stderr });
+            // The child's own deadline ends this wait.
+            match self.events.recv().ok()? {
+                Event::Ended(ended) if looped => self.ended = Some(Ended { how: How::Looped, ..ended }),
+                Event::Ended(ended) => self.ended = Some(ended),
+                Event::Asked(_) if self.dismissed >= MOST_IDLE_REQUESTS => {
+                    looped = true;
+                    process::kill_tree(self.pid);
                 }
-                Ok(Event::Asked(_)) if self.dismissed >= MOST_IDLE_REQUESTS => self.stop(How::Looped),
-                Ok(Event::Asked(turn)) if turn.request.tools.is_empty() => self.dismiss(*turn),
-                Ok(Event::Asked(turn)) => return Some(*turn),
-                Err(_) => {
-                    let left = process::descendants(self.pid).into_iter().filter_map(Process::find);
-                    let left = left.map(|process| text::printable(&process.name)).filter(|name| name != "preflight");
-                    self.stop(How::Hung(self.timeout, left.take(8).collect()));
-                }
+                Event::Asked(turn) if turn.request.tools.is_empty() => self.dismiss(*turn),
+                Event::Asked(turn) => return Some(*turn),
             }
         }
         None
@@ -158,15 +165,6 @@ impl Conversation {
                 return (self.requests, ended);
             }
         }
-    }
-
-    fn stop(&mut self, how: How) {
-        process::kill_tree(self.pid);
-        let mut late = std::iter::from_fn(|| self.events.recv_timeout(Duration::from_secs(1)).ok());
-        let output =
-            late.find_map(|event| if let Event::Exited(_, out, err) = event { Some((out, err)) } else { None });
-        let (stdout, stderr) = output.unwrap_or_default();
-        self.ended = Some(Ended { how, stdout, stderr });
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How many folders below the run's are looked at.
-const MOST_FOLDERS: usize = 1000;
+const MAX_DIRS: usize = 1000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Commits {
@@ -30,12 +30,14 @@ impl Commits {
         let top = workspace::top_of(folder);
         let mut others = BTreeMap::new();
         let outer = workspace::top_of(&launch.workspace);
-        if outer != top {
-            others.extend(head(&outer, launch, unknown).map(|id| ("{workspace}".into(), id)));
+        if outer != top
+            && let Some(id) = head(&outer, launch, unknown)
+        {
+            others.insert("{workspace}".into(), id);
         }
         // A folder that is in no repository may hold several, side by side.
         let mut below = VecDeque::from(if is_checkout(&top) { submodules(&top) } else { subfolders(&top) });
-        for _ in 0..MOST_FOLDERS {
+        for _ in 0..MAX_DIRS {
             let Some(checkout) = below.pop_front() else { break };
             if let Some(id) = head(&checkout, launch, unknown) {
                 others.insert(text::safe(&checkout.strip_prefix(&top).unwrap_or(&checkout).to_string_lossy()), id);
@@ -43,7 +45,7 @@ impl Commits {
             }
         }
         if !below.is_empty() {
-            unknown.push(format!("the commits in more than {MOST_FOLDERS} folders below the run's"));
+            unknown.push(format!("the commits in more than {MAX_DIRS} folders below the run's"));
         }
         Self { commit: head(&top, launch, unknown), other_commits: others }
     }
@@ -62,7 +64,7 @@ fn subfolders(folder: &Path) -> Vec<PathBuf> {
 fn submodules(checkout: &Path) -> Vec<PathBuf> {
     let listing = fs::read_text(&checkout.join(".gitmodules")).ok().flatten().unwrap_or_default();
     let paths = listing.lines().filter_map(|line| line.split_once('=')).filter(|(key, _)| key.trim() == "path");
-    paths.take(MOST_FOLDERS + 1).map(|(_, path)| checkout.join(path.trim().trim_matches('"'))).collect()
+    paths.take(MAX_DIRS + 1).map(|(_, path)| checkout.join(path.trim().trim_matches('"'))).collect()
 }
 
 /// Returns `None` if `checkout` is not the top of a work tree, or has no commit yet.

@@ -98,7 +98,7 @@ impl Found {
                 Provenance::Wrapper(digest) => {
                     conditions.digest = digest;
                     if is_command {
-                        conditions.withdraw_claims();
+                        conditions.forget_overridable();
                         unknown.push(format!("what the wrapper named {} passes to the agent", agent.name()));
                     }
                 }
@@ -120,7 +120,7 @@ pub struct AgentConditions {
     version: Option<Version>,
     /// An agent may update itself while it runs.
     pub version_after: Option<Version>,
-    /// Of its program, where that is not the agent's own installation.
+    /// A digest of its program, where that is not the agent's own installation.
     digest: Option<String>,
     model: Option<String>,
     effort: Option<String>,
@@ -128,10 +128,10 @@ pub struct AgentConditions {
     endpoint: Option<String>,
     sandbox: Option<String>,
     output_cap: Option<u64>,
-    /// By MCP server, where a worker that the server starts would have another cap.
+    /// The cap of a worker that an MCP server starts, by server, where it would be another.
     output_cap_behind: BTreeMap<String, u64>,
     timeouts: BTreeMap<String, Period>,
-    /// By MCP server.
+    /// The timeout of a tool call, by MCP server.
     tool_timeouts: BTreeMap<String, Period>,
     /// A digest of each of its other settings.
     settings: BTreeMap<String, String>,
@@ -144,10 +144,10 @@ impl AgentConditions {
     /// other agent takes part in the run.
     fn of(cx: &Context, agent: &dyn Agent, is_alone: bool, variables: &mut BTreeSet<String>) -> Self {
         let mut origins = Vec::new();
-        let output_cap = noted(agent.output_cap(&cx.launch.env).map(|cap| cap.tokens), &mut origins);
-        let model = noted(agent.model().name, &mut origins);
-        let effort = noted(agent.model().effort, &mut origins);
-        let endpoint = noted(agent.account().endpoint.map(|endpoint| endpoint.base), &mut origins);
+        let output_cap = record_origin(agent.output_cap(&cx.launch.env).map(|cap| cap.tokens), &mut origins);
+        let model = record_origin(agent.model().name, &mut origins);
+        let effort = record_origin(agent.model().effort, &mut origins);
+        let endpoint = record_origin(agent.account().endpoint.map(|endpoint| endpoint.base), &mut origins);
         for origin in &origins {
             if let Origin::Variable(name) = origin {
                 variables.insert(name.clone());
@@ -181,7 +181,7 @@ impl AgentConditions {
     }
 
     /// Forgets the values that a wrapper may have overridden.
-    fn withdraw_claims(&mut self) {
+    fn forget_overridable(&mut self) {
         for value in [&mut self.model, &mut self.effort, &mut self.endpoint, &mut self.sandbox] {
             *value = None;
         }
@@ -192,7 +192,7 @@ impl AgentConditions {
 }
 
 /// Returns the value, and adds its origin to `origins`.
-fn noted<T>(found: Option<Sourced<T>>, origins: &mut Vec<Origin>) -> Option<T> {
+fn record_origin<T>(found: Option<Sourced<T>>, origins: &mut Vec<Origin>) -> Option<T> {
     let Sourced { value, origin } = found?;
     origins.push(origin);
     Some(value)
@@ -209,7 +209,7 @@ fn without_credentials(base: &str) -> String {
     }
 }
 
-/// Looked up afresh.
+/// Looks the agent's version up again, since it may have updated itself.
 pub fn version(agent: AgentName, launch: &'static Launch) -> Option<Version> {
     launch.actor.act(|| Ok(Install::find(agent, launch).version().cloned())).ok()?
 }

@@ -17,7 +17,7 @@ use crate::{
 
 /// A receipt, read loosely: a condition that a later release has added still counts.
 #[derive(Deserialize)]
-pub struct Recorded {
+pub struct StoredReceipt {
     ending: Map<String, Value>,
     conditions: Option<Map<String, Value>>,
     #[serde(flatten)]
@@ -26,7 +26,7 @@ pub struct Recorded {
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Difference {
-    /// Such as `agents.codex.output_cap`.
+    /// Such as `agents.NAME.output_cap`.
     pub name: String,
     pub a: Value,
     pub b: Value,
@@ -53,7 +53,7 @@ impl Comparison {
     }
 }
 
-impl Recorded {
+impl StoredReceipt {
     pub fn read(path: &Path) -> Result<Self> {
         let hinted = |error: Error| match error.hint {
             Some(_) => error,
@@ -71,8 +71,8 @@ impl Recorded {
     pub fn compare(&self, other: &Self) -> Comparison {
         let between = |part: fn(&Self) -> Value| differences(&part(self), &part(other));
         let both_name_programs = self.program().is_some() && other.program().is_some();
-        let mut unknown: Vec<_> = [self, other].into_iter().filter_map(Self::gap).collect();
-        unknown.extend([self, other].into_iter().flat_map(Self::admitted_gaps));
+        let mut unknown: Vec<_> = [self, other].into_iter().filter_map(Self::program_gap).collect();
+        unknown.extend([self, other].into_iter().flat_map(Self::stated_gaps));
         unknown.sort();
         unknown.dedup();
         // A run is like itself, whatever its receipt leaves out.
@@ -82,7 +82,11 @@ impl Recorded {
         Comparison {
             unknown,
             understood: self.agent().is_some() && other.agent().is_some(),
-            conditions: between(if both_name_programs { Self::all_conditions } else { Self::first_conditions }),
+            conditions: between(if both_name_programs {
+                Self::all_conditions
+            } else {
+                Self::conditions_of_first_release
+            }),
             other: between(Self::circumstances).into_iter().filter(|difference| !difference.masked).collect(),
         }
     }
@@ -96,11 +100,10 @@ impl Recorded {
     }
 
     /// What this receipt fails to say of the program that ran.
-    fn gap(&self) -> Option<String> {
+    fn program_gap(&self) -> Option<String> {
         let Some(program) = self.program() else {
-            return Some(
-                "the program that ran, with its endpoint, sandbox and limits, which 0.1.0 did not record".into(),
-            );
+            let gap = "the program that ran, with its endpoint, sandbox and limits, which 0.1.0 did not record";
+            return Some(gap.into());
         };
         match self.agent() {
             Some(agent) if self.all_conditions()["agents"][agent]["version"].is_null() => {
@@ -112,7 +115,7 @@ impl Recorded {
     }
 
     /// What the run itself said that it could not record.
-    fn admitted_gaps(&self) -> impl Iterator<Item = String> {
+    fn stated_gaps(&self) -> impl Iterator<Item = String> {
         let listed = self.conditions.as_ref().and_then(|conditions| conditions.get("unknown")?.as_array());
         listed.into_iter().flatten().filter_map(Value::as_str).map(text::safe)
     }
@@ -124,7 +127,7 @@ impl Recorded {
     }
 
     /// The conditions that 0.1.0 recorded too. One that it left out is not known to differ.
-    fn first_conditions(&self) -> Value {
+    fn conditions_of_first_release(&self) -> Value {
         let mut conditions = self.conditions.clone().unwrap_or_default();
         conditions.retain(|name, _| !matches!(name.as_str(), "other_commits" | "program" | "unknown" | "variables"));
         let agents = conditions.get_mut("agents").and_then(Value::as_object_mut).into_iter().flatten();

@@ -11,7 +11,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{config::RunConfig, progress::Progress, traces, workdir};
+use super::{config::RunConfig, progress::RunProgress, traces, workdir};
 use crate::{
     Result,
     agent::Launch,
@@ -29,7 +29,12 @@ use crate::{
 /// The command inherits `leases`, so that they outlast even a kill of the supervisor.
 ///
 /// It must be called as the run's user, who must own the pipes to reopen them as `/dev/stdout`.
-pub fn start(config: &RunConfig, launch: &Launch, leases: Vec<OwnedFd>, progress: &Progress) -> Result<(Child, Relay)> {
+pub fn start(
+    config: &RunConfig,
+    launch: &Launch,
+    leases: Vec<OwnedFd>,
+    progress: &RunProgress,
+) -> Result<(Child, Relay)> {
     let [name, arguments @ ..] = &config.command[..] else { bail!("there is no command to run") };
     let current_dir = workdir::current();
     let program = find(name, &launch.env, &current_dir)?;
@@ -60,7 +65,7 @@ pub fn start(config: &RunConfig, launch: &Launch, leases: Vec<OwnedFd>, progress
 
 /// A terminal or a file is handed to the command as it is, and a pipe or a socket is relayed. If the output is
 /// `watched` for a stall, a file is relayed too, since its size and time do not say who wrote to it.
-fn connect_output(command: &mut Command, progress: &Progress, watched: bool) -> Result<Relay> {
+fn connect_output(command: &mut Command, progress: &RunProgress, watched: bool) -> Result<Relay> {
     let failed = || "cannot pass the output on";
     let mut relayed = Vec::new();
     for stream in [Stream::Stdout, Stream::Stderr] {

@@ -10,10 +10,16 @@ use crate::{
     host::lease::{Claim, Lease},
 };
 
-/// Locks `names`, or the workspace if there are none. A lock that another run holds gives a finding.
+pub enum Locking {
+    Taken(Vec<Lease>),
+    /// Another run holds one of the locks, and the finding says which.
+    Refused(Finding),
+}
+
+/// Locks `names`, or the workspace if there are none.
 ///
 /// It acts as the run's user: the command inherits the descriptors, and that user's files say where a work tree ends.
-pub fn take(names: BTreeSet<String>, site: &Site, launch: &Launch) -> Result<Result<Vec<Lease>, Finding>> {
+pub fn take(names: BTreeSet<String>, site: &Site, launch: &Launch) -> Result<Locking> {
     launch.actor.act(|| {
         let mut leases = Vec::new();
         for claim in claims(&names, site)? {
@@ -21,11 +27,12 @@ pub fn take(names: BTreeSet<String>, site: &Site, launch: &Launch) -> Result<Res
                 Ok(lease) => leases.push(lease),
                 Err(holder) => {
                     let subject = launch.user.shorten(&site.workspace);
-                    return Ok(Err(exclusive::taken(&claim, &holder).of(CheckId::RUN_EXCLUSIVE, subject).masked()));
+                    let finding = exclusive::taken(&claim, &holder).of(CheckId::RUN_EXCLUSIVE, subject).masked();
+                    return Ok(Locking::Refused(finding));
                 }
             }
         }
-        Ok(Ok(leases))
+        Ok(Locking::Taken(leases))
     })
 }
 

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use crate::host::{cgroup::Cgroups, process::Process, supervisor::ProcessTree};
 
 /// How long after a kill a shell may take to exit with the status of its dead child.
-const AFTERMATH: Duration = Duration::from_secs(1);
+const KILL_WINDOW: Duration = Duration::from_secs(1);
 
 pub struct MemoryKills {
     cgroups: Cgroups,
@@ -24,7 +24,7 @@ impl MemoryKills {
         Self { at_start: cgroups.memory_kills(), cgroups, count: 0, latest: None }
     }
 
-    /// Reads the count. It must be called more often than once in [`AFTERMATH`].
+    /// Reads the count. It must be called more often than once in [`KILL_WINDOW`].
     pub fn update(&mut self) {
         let (Some(now), Some(at_start)) = (self.cgroups.memory_kills(), self.at_start) else { return };
         let count = now.saturating_sub(at_start);
@@ -37,7 +37,7 @@ impl MemoryKills {
 
     /// Whether a kill has only just happened.
     pub fn is_recent(&self) -> bool {
-        self.latest.is_some_and(|latest| latest.elapsed() < AFTERMATH)
+        self.latest.is_some_and(|latest| latest.elapsed() < KILL_WINDOW)
     }
 }
 

@@ -25,12 +25,12 @@ pub struct Program {
     /// The wrappers that limit it, such as `timeout 1h`.
     limits: Vec<String>,
     #[serde(flatten)]
-    kind: Kind,
+    kind: ProgramKind,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Kind {
+enum ProgramKind {
     Agent {
         agent: AgentName,
         /// All but the task and the form of the output. A file stands as a digest of its content.
@@ -41,7 +41,7 @@ enum Kind {
         arguments: Vec<String>,
         /// What wrappers do to its environment.
         env: Vec<String>,
-        /// Of its file, or of its script if it is an interpreter. `None` if that cannot be read.
+        /// A digest of its file, or of its script if it is an interpreter. `None` if that cannot be read.
         digest: Option<String>,
     },
 }
@@ -58,15 +58,15 @@ impl Program {
             Some(agent) => {
                 let mut options = agent.flags(&recorded(&invocation.arguments)).recorded();
                 for value in options.values_mut().flatten().filter(|value| value.contains(['/', '.'])) {
-                    if let Some(digest) = digest_of_file(&start.join(restored(value, launch))) {
+                    if let Some(digest) = digest_of_file(&start.join(expand_placeholders(value, launch))) {
                         *value = format!("file:{digest}");
                     }
                 }
-                Kind::Agent { agent, options }
+                ProgramKind::Agent { agent, options }
             }
-            None => Kind::Other {
+            None => ProgramKind::Other {
                 arguments: recorded(&invocation.arguments),
-                env: recorded(&invocation.env().filter_map(as_word).collect::<Vec<_>>()),
+                env: recorded(&invocation.env().filter_map(env_word).collect::<Vec<_>>()),
                 digest: digest_of_code(invocation, start, launch),
             },
         };
@@ -85,7 +85,7 @@ fn without_task(word: &str, tasks: &[String]) -> String {
 }
 
 /// Returns `None` for a key, which is no condition.
-fn as_word(change: &EnvChange) -> Option<String> {
+fn env_word(change: &EnvChange) -> Option<String> {
     match change {
         EnvChange::Clear => Some("--ignore-environment".into()),
         EnvChange::Unset(name) => Some(format!("--unset={name}")),
@@ -95,24 +95,24 @@ fn as_word(change: &EnvChange) -> Option<String> {
 }
 
 /// The folders whose paths differ between machines and worktrees, and what stands for each.
-fn places(launch: &Launch) -> [(&'static str, &Path); 2] {
+fn placeholders(launch: &Launch) -> [(&'static str, &Path); 2] {
     [("{workspace}", &launch.workspace), ("{home}", &launch.user.home)]
 }
 
 /// Takes the paths of the workspace and the home out of `text`.
 pub fn portable(text: &str, launch: &Launch) -> String {
     let mut text = text.to_owned();
-    for (name, folder) in places(launch).into_iter().filter(|(_, folder)| folder.parent().is_some()) {
+    for (name, folder) in placeholders(launch).into_iter().filter(|(_, folder)| folder.parent().is_some()) {
         text = text.replace(&*folder.to_string_lossy(), name);
     }
     text
 }
 
-fn restored(text: &str, launch: &Launch) -> String {
-    places(launch).iter().fold(text.into(), |text, (name, folder)| text.replace(name, &folder.to_string_lossy()))
+fn expand_placeholders(text: &str, launch: &Launch) -> String {
+    placeholders(launch).iter().fold(text.into(), |text, (name, folder)| text.replace(name, &folder.to_string_lossy()))
 }
 
-/// Long enough to tell two values apart, and too short to confirm a guess at one among many.
+/// Returns a hash that is long enough to tell two values apart, and too short to confirm a guess at one among many.
 pub fn digest(bytes: &[u8]) -> String {
     text::sha256(bytes)[..8].into()
 }
@@ -138,7 +138,8 @@ fn digest_of_code(invocation: &Invocation, start: &Path, launch: &Launch) -> Opt
     digest_of_executable(&launch.env.which(&invocation.program, &workdir::of_program(invocation, start))?)
 }
 
-/// Hashing a large executable would take longer than all the checks, and its size changes with nearly every build.
+/// A large executable is known by its size, which changes with nearly every build. Hashing it would take longer than
+/// all the checks.
 pub fn digest_of_executable(file: &Path) -> Option<String> {
     match fs::metadata(file).ok()??.len() {
         size if size > LARGE => Some(format!("{size} bytes")),

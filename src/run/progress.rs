@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::traces::{Snapshot, Stamp};
+use super::traces::{Snapshot, WriteStamp};
 use crate::{
     Result,
     host::{Actor, background::Background, supervisor::ProcessTree},
@@ -17,16 +17,16 @@ use crate::{
 };
 
 /// Linux moves a terminal's time of last write at most once in this long, so as not to give keystrokes away.
-const TERMINAL_GRAIN: Duration = Duration::from_secs(8);
+const TERMINAL_MTIME_STEP: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
-pub struct Progress {
+pub struct RunProgress {
     last: Arc<Mutex<Instant>>,
     /// How often a file is looked at.
     interval: Duration,
 }
 
-impl Progress {
+impl RunProgress {
     pub fn new(stall: Option<Duration>) -> Self {
         let interval = (stall.unwrap_or(Duration::MAX) / 10).clamp(Duration::from_millis(10), Duration::from_secs(2));
         Self { last: Arc::new(Mutex::new(Instant::now())), interval }
@@ -40,7 +40,7 @@ impl Progress {
         self.last().elapsed()
     }
 
-    /// When a silence will have lasted `stall` for certain, given that sources are looked at only now and then.
+    /// Returns when a silence will have lasted `stall` for certain, given that sources are looked at only now and then.
     pub fn stalls_at(&self, stall: Duration) -> Instant {
         *self.last() + stall + self.interval
     }
@@ -48,16 +48,18 @@ impl Progress {
     /// Follows a terminal that the command writes to directly. Others may write to it too, so its time of last write
     /// counts only when the run's own processes have written something.
     pub fn watch_terminal(&self, terminal: File) -> Result<()> {
-        let stamp = move || terminal.metadata().ok().map(Stamp::from);
+        let stamp = move || terminal.metadata().ok().map(WriteStamp::from);
         let mut last_written = bytes_written();
         let mut last_stamp = stamp();
         let mut stamped = Instant::now();
-        let unseen = TERMINAL_GRAIN + self.interval;
+        let unseen = TERMINAL_MTIME_STEP + self.interval;
         self.watch(move || {
             let written = bytes_written();
             let run_wrote = written.is_none() || written != last_written;
             last_written = written;
-            if std::mem::replace(&mut last_stamp, stamp()) != last_stamp {
+            let new_stamp = stamp();
+            if new_stamp != last_stamp {
+                last_stamp = new_stamp;
                 stamped = Instant::now();
             }
             run_wrote && stamped.elapsed() <= unseen
@@ -67,7 +69,12 @@ impl Progress {
     /// Follows a file, or a folder of them. It need not exist yet.
     pub fn watch_trace(&self, locations: Vec<PathBuf>) -> Result<()> {
         let mut last = None;
-        self.watch(move || last.replace(Snapshot::of(&locations, &Actor::Caller)) != last)
+        self.watch(move || {
+            let now = Some(Snapshot::of(&locations, &Actor::Caller));
+            let has_changed = now != last;
+            last = now;
+            has_changed
+        })
     }
 
     /// Counts a wait on a quota as progress. That wait has a deadline of its own.
@@ -75,7 +82,7 @@ impl Progress {
         self.watch(awaits_its_turn)
     }
 
-    /// Each source has a thread to itself: one on a hung disk just shows no progress.
+    /// Polls `has_moved` on a thread of its own, so that a source on a hung disk only shows no progress.
     fn watch(&self, mut has_moved: impl FnMut() -> bool + Send + 'static) -> Result<()> {
         let progress = self.clone();
         let look = move || {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// How many scripts in a row are followed.
-const MOST_FORWARDERS: usize = 4;
+const MAX_FORWARDERS: usize = 4;
 
 pub enum Provenance {
     /// It is the agent's own installation, which its version describes.
@@ -23,11 +23,11 @@ pub enum Provenance {
 impl Provenance {
     pub fn of(install: &Install) -> Self {
         let Some(mut program) = install.program.clone() else { return Self::Installed };
-        for _ in 0..MOST_FORWARDERS {
+        for _ in 0..MAX_FORWARDERS {
             if install.stated_version(&program).is_some() {
                 return Self::Installed;
             }
-            let Some(target) = forwarder::handed_to(&program) else { break };
+            let Some(target) = forwarder::target(&program) else { break };
             program = target;
         }
         // A version manager's shim is a link to the manager, which has another name.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{activity::Activity, conditions::Conditions};
+use super::{activity::ProcessActivity, conditions::Conditions};
 use crate::{
     check::Finding,
     diagnose::Survey,
@@ -17,7 +17,7 @@ pub const FORMAT: u32 = 1;
 
 #[derive(Debug, Serialize)]
 pub struct Receipt {
-    /// Its version.
+    /// The version of preflight that wrote it.
     pub preflight: &'static str,
     pub command: Vec<String>,
     pub host: String,
@@ -27,19 +27,19 @@ pub struct Receipt {
     pub ended: Option<Timestamp>,
     pub ending: Ending,
     #[serde(flatten)]
-    pub observed: Observed,
+    pub observed: Observations,
     /// Missing if the checks could not be run.
     pub conditions: Option<Conditions>,
-    /// Those that did not pass.
+    /// The checks that did not pass.
     pub findings: Vec<Finding>,
-    /// Of the traces named, as `preflight diagnose` gives it.
+    /// What `preflight diagnose` says of the traces that `--trace` names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diagnosis: Option<Survey>,
 }
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Ending {
-    pub kind: End,
+    pub kind: EndingKind,
     /// What `run` exited with.
     pub status: Option<u8>,
     /// Completes a sentence whose subject is the command.
@@ -48,7 +48,7 @@ pub struct Ending {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum End {
+pub enum EndingKind {
     Exited,
     Signalled,
     OutOfMemory,
@@ -63,7 +63,7 @@ pub enum End {
     Unfinished,
 }
 
-impl End {
+impl EndingKind {
     /// Whether the command was cut short.
     pub fn is_forced(self) -> bool {
         matches!(self, Self::Timeout | Self::Stall | Self::Interrupted | Self::OutOfMemory)
@@ -74,18 +74,18 @@ impl Ending {
     pub const DEADLINE: u8 = 124;
     pub const NOT_STARTED: u8 = 125;
 
-    pub fn new(kind: End, status: u8, reason: impl Into<String>) -> Self {
+    pub fn new(kind: EndingKind, status: u8, reason: impl Into<String>) -> Self {
         Self { kind, status: Some(status), reason: reason.into() }
     }
 }
 
 /// What the supervisor saw.
 #[derive(Debug, Default, Serialize)]
-pub struct Observed {
+pub struct Observations {
     /// What each process was doing before `run` ended it.
-    pub processes: Vec<Activity>,
-    /// Those that could not be killed.
-    pub survivors: Vec<Activity>,
+    pub processes: Vec<ProcessActivity>,
+    /// The processes that could not be killed.
+    pub survivors: Vec<ProcessActivity>,
     /// Processes that the kernel killed for memory, in the run's control group.
     pub memory_kills: u64,
     pub waited_on_stdin: bool,
@@ -101,8 +101,8 @@ impl Receipt {
             workspace: None,
             started: Timestamp::now(),
             ended: None,
-            ending: Ending { kind: End::Unfinished, status: None, reason: "has not been seen to end".into() },
-            observed: Observed::default(),
+            ending: Ending { kind: EndingKind::Unfinished, status: None, reason: "has not been seen to end".into() },
+            observed: Observations::default(),
             conditions: None,
             findings: Vec::new(),
             diagnosis: None,
@@ -110,7 +110,7 @@ impl Receipt {
     }
 }
 
-/// The command line, fit to keep.
+/// Returns the command line as a receipt holds it, with its secrets masked.
 pub fn recorded(command: &[OsString]) -> Vec<String> {
     let words: Vec<_> = command.iter().map(|word| text::printable(&word.to_string_lossy())).collect();
     secret::redact_command(&words)

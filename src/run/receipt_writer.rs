@@ -18,11 +18,13 @@ use crate::{
 
 pub struct ReceiptWriter {
     /// From `--receipt`.
-    pub wanted: Option<ReceiptFile>,
+    pub requested: Option<ReceiptFile>,
     /// In the state folder.
-    usual: ReceiptFile,
-    last_resort: ReceiptFile,
-    opening: Option<Background<Result<()>>>,
+    default: ReceiptFile,
+    /// In memory, for when the others are on a disk that is full or hung.
+    fallback: ReceiptFile,
+    /// The write of the unfinished receipt.
+    first_write: Option<Background<Result<()>>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -44,41 +46,46 @@ enum FileKind {
 }
 
 impl ReceiptWriter {
-    pub fn new(receipt: &Receipt, wanted: Option<PathBuf>, state: &Path) -> Self {
+    pub fn new(receipt: &Receipt, requested: Option<PathBuf>, state: &Path) -> Self {
         let name = format!("{}-{:08x}.json", receipt.started.strftime("%Y%m%dT%H%M%SZ"), fastrand::u32(..));
         let private = |path| ReceiptFile { path, kind: FileKind::File { mode: Some(0o600) } };
         Self {
-            wanted: wanted.map(|path| ReceiptFile { path, kind: FileKind::Unknown }),
-            last_resort: private(format!("/dev/shm/preflight-{name}").into()),
-            usual: private(state.join("receipts").join(name)),
-            opening: None,
+            requested: requested.map(|path| ReceiptFile { path, kind: FileKind::Unknown }),
+            fallback: private(format!("/dev/shm/preflight-{name}").into()),
+            default: private(state.join("receipts").join(name)),
+            first_write: None,
         }
     }
 
     /// Leaves a record in case `run` never gets to finish it. That goes in the state folder even under `--receipt`,
     /// which may name a file in the workspace, where an agent would commit it.
-    pub fn open(&mut self, receipt: &Receipt) {
-        let (file, bytes) = (self.usual.clone(), stored::encode(receipt, FORMAT));
-        self.opening = Background::spawn(move || file.write(&bytes)).ok();
+    pub fn begin(&mut self, receipt: &Receipt) {
+        let file = self.default.clone();
+        let bytes = stored::encode(receipt, FORMAT);
+        self.first_write = Background::spawn(move || file.write(&bytes)).ok();
     }
 
     /// Saves the finished receipt in the first place that takes it, and returns its path.
-    pub fn close(self, receipt: &Receipt) -> Option<PathBuf> {
+    pub fn finish(self, receipt: &Receipt) -> Option<PathBuf> {
         let bytes = stored::encode(receipt, FORMAT);
-        let opened = self.opening.map(|write| write.wait(watch::PATIENCE));
         // If the first write is still stuck, it could land on top of this one.
-        let usual = Some(&self.usual).filter(|_| !matches!(opened, Some(Err(_))));
-        let saved = self.wanted.iter().chain(usual).chain([&self.last_resort]).find(|&file| {
-            let (file, bytes) = (file.clone(), bytes.clone());
+        let (default, has_unfinished) = match self.first_write.map(|write| write.wait(watch::PATIENCE)) {
+            Some(Err(_)) => (None, false),
+            Some(Ok(written)) => (Some(&self.default), written.is_ok()),
+            None => (Some(&self.default), false),
+        };
+        let saved = self.requested.iter().chain(default).chain([&self.fallback]).find(|&file| {
+            let file = file.clone();
+            let bytes = bytes.clone();
             let written = with_timeout(move || file.write(&bytes));
             written.inspect_err(|error| say(&format!("cannot save the receipt: {error}"))).is_ok()
         })?;
-        let intended = self.wanted.as_ref().unwrap_or(&self.usual);
+        let intended = self.requested.as_ref().unwrap_or(&self.default);
         if saved != intended {
             say(&format!("the receipt is in {}, in place of {}", saved.path.display(), intended.path.display()));
         }
-        if *saved != self.usual && matches!(opened, Some(Ok(Ok(())))) {
-            let unfinished = self.usual.path.clone();
+        if *saved != self.default && has_unfinished {
+            let unfinished = self.default.path.clone();
             let _ = with_timeout(move || fs::remove(&unfinished));
         }
         Some(saved.path.clone())
@@ -105,7 +112,7 @@ impl ReceiptFile {
         Ok(Self { path: target, kind: FileKind::File { mode: None } })
     }
 
-    /// Atomic, but not synced: that would cost more than all the rest of `run`, and the command's own results are not.
+    /// Replaces the file atomically. It is not synced, since the command's own results are not either.
     fn write(&self, bytes: &[u8]) -> Result<()> {
         let path = &self.path;
         match self.kind {

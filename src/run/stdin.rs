@@ -1,4 +1,4 @@
-//! A command that waits on an open pipe which nobody writes to. codex and opencode do so for ever, but a slow producer
+//! A command that waits on an open pipe which nobody writes to. Some agents do so for ever, but a slow producer
 //! looks the same, so it is only reported.
 
 use std::{
@@ -16,13 +16,13 @@ use nix::{
 };
 use rustix::fs::{FileType, fstat};
 
-use super::progress::Progress;
+use super::progress::RunProgress;
 use crate::host::{
     process::{Process, descendants},
     supervisor::ProcessTree,
 };
 
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const REPORT_AFTER: Duration = Duration::from_secs(10);
 
 /// Our standard input, while it is a pipe or socket with nothing to read.
 pub struct IdleInput {
@@ -30,41 +30,45 @@ pub struct IdleInput {
     inode: u64,
 }
 
-pub enum Waiting {
+pub enum StdinWait {
     InRead,
-    /// Among other things, so the process may well be busy.
+    /// It is one of several things that an event loop waits for, so the process may well be busy.
     InEventLoop,
 }
 
 /// The inode of our standard input, if it is a pipe or socket.
-fn pipe() -> Option<u64> {
+fn pipe_inode() -> Option<u64> {
     let stat = fstat(io::stdin()).ok()?;
     matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket).then_some(stat.st_ino)
 }
 
 impl IdleInput {
     pub fn find() -> Option<Self> {
-        let (inode, link) = (pipe()?, std::fs::read_link("/proc/self/fd/0").ok()?);
+        let inode = pipe_inode()?;
+        let link = std::fs::read_link("/proc/self/fd/0").ok()?;
         let ready = poll(&mut [PollFd::new(io::stdin().as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO);
         (ready == Ok(0)).then_some(Self { link, inode })
     }
 
-    pub fn wait_of(&self, task: &Process) -> Option<Waiting> {
+    /// Returns how the thread `task` is waiting on this input, if it is.
+    pub fn wait_of(&self, task: &Process) -> Option<StdinWait> {
         let (call, arguments) = task.system_call()?;
         let descriptor = arguments.first()?;
         let file = task.link(&format!("fd/{descriptor}"))?;
         let reads = [libc::SYS_read, libc::SYS_readv, libc::SYS_splice, libc::SYS_recvfrom, libc::SYS_recvmsg];
         if file == self.link && reads.contains(&(call as libc::c_long)) {
-            return Some(Waiting::InRead);
+            return Some(StdinWait::InRead);
         }
-        let polled = || task.entry(&format!("fdinfo/{descriptor}"));
-        (file.as_os_str() == "anon_inode:[eventpoll]" && polled()?.contains(&format!(" ino:{:x} ", self.inode)))
-            .then_some(Waiting::InEventLoop)
+        if file.as_os_str() != "anon_inode:[eventpoll]" {
+            return None;
+        }
+        let polled = task.entry(&format!("fdinfo/{descriptor}"))?;
+        polled.contains(&format!(" ino:{:x} ", self.inode)).then_some(StdinWait::InEventLoop)
     }
 }
 
-/// Returns the first process to wait on standard input for [`PATIENCE`], and otherwise never returns.
-pub fn await_blocked_reader(progress: &Progress) -> Process {
+/// Returns the first process to wait on standard input for [`REPORT_AFTER`], and otherwise never returns.
+pub fn await_blocked_reader(progress: &RunProgress) -> Process {
     let mut since = HashMap::new();
     loop {
         thread::sleep(Duration::from_millis(500));
@@ -76,12 +80,12 @@ pub fn await_blocked_reader(progress: &Progress) -> Process {
             for task in process.tasks() {
                 // The clock starts again when a slow producer delivers. An event loop's reads say nothing of that.
                 let wait = match input.wait_of(&task) {
-                    Some(Waiting::InRead) => (task.pid, task.thread_io().map(|io| io.rchar)),
-                    Some(Waiting::InEventLoop) if has_nothing_else_to_await(&process) => (task.pid, None),
+                    Some(StdinWait::InRead) => (task.pid, task.thread_io().map(|io| io.rchar)),
+                    Some(StdinWait::InEventLoop) if has_nothing_else_to_await(&process) => (task.pid, None),
                     _ => continue,
                 };
                 let started = *since.entry(wait).or_insert(before.get(&wait).copied().unwrap_or_else(Instant::now));
-                if started.elapsed() >= PATIENCE && (wait.1.is_some() || progress.quiet_for() >= PATIENCE) {
+                if started.elapsed() >= REPORT_AFTER && (wait.1.is_some() || progress.quiet_for() >= REPORT_AFTER) {
                     return process;
                 }
             }

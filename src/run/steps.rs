@@ -15,10 +15,11 @@ use nix::unistd::getpid;
 use super::{
     conditions::{self, Conditions},
     config::RunConfig,
-    launch, lock,
-    progress::Progress,
+    launch,
+    lock::{self, Locking},
+    progress::RunProgress,
     readiness::{self, Ready},
-    receipt::{self, End, Ending, Receipt},
+    receipt::{self, Ending, EndingKind, Receipt},
     receipt_writer::{ReceiptFile, ReceiptWriter},
     traces::{self, Snapshot},
     watchdog::{RunLimits, Watchdog},
@@ -78,19 +79,20 @@ pub fn run(config: RunConfig, report: &dyn Fn(Answer)) -> Result<u8> {
 }
 
 impl<'a> SupervisedRun<'a> {
-    /// Checks, and then locks. A lock that is held is one more finding.
+    /// Runs the checks, and then takes the locks. A lock that another run holds is reported as one more finding.
     fn admit(&mut self, report: &dyn Fn(Answer)) -> Result<(Ready, Vec<Lease>), Ending> {
         let config = self.config.clone();
         let (mut answer, ready) = self.step(move || readiness::assess(&config))?;
         self.receipt.user = answer.user.clone();
         let mut admitted = None;
         if let Some(ready) = ready {
-            let (names, launch) = (self.config.locks.clone(), ready.launch);
+            let names = self.config.locks.clone();
+            let launch = ready.launch;
             let site = ready.site.clone();
             self.receipt.workspace = Some(site.workspace.display().to_string());
             match self.step(move || lock::take(names, &site, launch))? {
-                Ok(leases) => admitted = Some((ready, leases)),
-                Err(refusal) => {
+                Locking::Taken(leases) => admitted = Some((ready, leases)),
+                Locking::Refused(refusal) => {
                     answer.findings.retain(|finding| finding.id != refusal.id);
                     answer.findings.insert(0, refusal);
                 }
@@ -101,17 +103,18 @@ impl<'a> SupervisedRun<'a> {
         admitted.ok_or_else(|| {
             let blocking = self.receipt.findings.iter().filter(|finding| finding.status.blocks());
             let ids: BTreeSet<_> = blocking.map(|finding| finding.id).collect();
-            let kind = if ids.contains(&CheckId::RUN_EXCLUSIVE) { End::Locked } else { End::NotReady };
+            let kind = if ids.contains(&CheckId::RUN_EXCLUSIVE) { EndingKind::Locked } else { EndingKind::NotReady };
             let ending = Ending::new(kind, Ending::NOT_STARTED, format!("was not started, because of {}", list(ids)));
             say(&format!("{} {}", self.program(), ending.reason));
             ending
         })
     }
 
+    /// Starts the command, supervises it to its end, and fills in the receipt.
     fn execute(&mut self, ready: Ready, mut leases: Vec<Lease>) -> Result<Leftovers<'a>, Ending> {
         let Ready { resolved, launch, found, .. } = ready;
         let config = self.config.clone();
-        self.writer.wanted = self.step(move || config.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
+        self.writer.requested = self.step(move || config.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
         let config = self.config.clone();
         let (before, traces) = self.step(move || {
             let traces: Vec<_> = config.traces.iter().map(|trace| traces::locations(trace, launch)).collect();
@@ -121,12 +124,12 @@ impl<'a> SupervisedRun<'a> {
         let conditions = self.receipt.conditions.insert(Conditions::of(&self.config, resolved, found, &cgroups));
         let [timeout, stall] = [conditions.timeout, conditions.stall].map(|limit| limit.map(|limit| limit.0));
         let limits = RunLimits { timeout, stall, grace: self.config.grace.0 };
-        let progress = Progress::new(stall);
+        let progress = RunProgress::new(stall);
         let watchdog = Watchdog::new(self.supervisor, limits, progress.clone(), cgroups);
 
         let (mut tree, mut relay) = self.start(launch, &leases, progress).map_err(not_started)?;
         self.receipt.command = receipt::recorded(&self.config.command);
-        self.writer.open(&self.receipt);
+        self.writer.begin(&self.receipt);
         (self.receipt.ending, self.receipt.observed) = watchdog.supervise(&self.program(), &mut tree);
         self.receipt.ended = Some(Timestamp::now());
         if tree.is_empty() {
@@ -151,8 +154,8 @@ impl<'a> SupervisedRun<'a> {
     }
 
     fn diagnose(&mut self, launch: &'static Launch, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool) {
-        let after = if piped { Snapshot::once_still } else { Snapshot::of };
-        let stalled = self.receipt.ending.kind == End::Stall;
+        let after = if piped { Snapshot::once_settled } else { Snapshot::of };
+        let stalled = self.receipt.ending.kind == EndingKind::Stall;
         let survey = self.supervisor.wait_for_disk(move || {
             // The worker knew the keys in the agents' files, but this process has not read them.
             agent::remember_keys(launch);
@@ -170,8 +173,8 @@ impl<'a> SupervisedRun<'a> {
             Ok(survey) => {
                 let unfair = survey.runs.iter().filter(|run| run.verdict == Verdict::Infra);
                 if let Some(first) = unfair.clone().next() {
-                    let (number, path, summary) = (count(unfair.count(), "trace"), &first.path, &first.summary);
-                    say(&format!("the model had no fair turn in {number}\n  {path}: {summary}"));
+                    let traces = count(unfair.count(), "trace");
+                    say(&format!("the model had no fair turn in {traces}\n  {}: {}", first.path, first.summary));
                 }
                 self.receipt.diagnosis = Some(survey);
             }
@@ -180,7 +183,12 @@ impl<'a> SupervisedRun<'a> {
         }
     }
 
-    fn start(&self, launch: &'static Launch, leases: &[Lease], progress: Progress) -> Result<(ProcessTree<'a>, Relay)> {
+    fn start(
+        &self,
+        launch: &'static Launch,
+        leases: &[Lease],
+        progress: RunProgress,
+    ) -> Result<(ProcessTree<'a>, Relay)> {
         let leases = leases.iter().map(|lease| lease.as_fd().try_clone_to_owned()).collect::<io::Result<_>>();
         let leases = leases.doing(|| "cannot pass the locks on")?;
         let config = self.config.clone();
@@ -192,23 +200,28 @@ impl<'a> SupervisedRun<'a> {
     fn step<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, Ending> {
         self.supervisor.wait_for_disk(work).map_err(|abort| match abort {
             Abort::Error(error) => not_started(error),
-            Abort::Signal(signal) => {
-                Ending::new(End::Interrupted, 128 + signal as u8, format!("was not started, because of {signal}"))
-            }
+            Abort::Signal(signal) => Ending::new(
+                EndingKind::Interrupted,
+                128 + signal as u8,
+                format!("was not started, because of {signal}"),
+            ),
         })
     }
 
+    /// Records a run whose command was never started, and kills the worker if it is still there.
     fn abandon(&mut self, ending: Ending) {
         process::kill_descendants(getpid().as_raw());
-        // Without the arguments, since the secrets to hide in them may not be known yet.
+        // The arguments are left out, since the secrets to hide in them may not be known yet.
         self.receipt.command = receipt::recorded(&self.config.command[..1]);
-        (self.receipt.ending, self.receipt.ended) = (ending, Some(Timestamp::now()));
+        self.receipt.ending = ending;
+        self.receipt.ended = Some(Timestamp::now());
     }
 
+    /// Saves the receipt, and returns the status to exit with.
     fn conclude(self) -> u8 {
         let Ending { kind, status, .. } = self.receipt.ending;
         let is_worth_naming = self.config.verbose || kind.is_forced() && self.config.receipt.is_none();
-        if let Some(path) = self.writer.close(&self.receipt)
+        if let Some(path) = self.writer.finish(&self.receipt)
             && is_worth_naming
         {
             say(&format!("the receipt is in {}", path.display()));
@@ -225,5 +238,5 @@ impl<'a> SupervisedRun<'a> {
 fn not_started(error: Error) -> Ending {
     let hints: String = error.hint.iter().flat_map(|hint| hint.lines()).map(|line| format!("\n  {line}")).collect();
     say(&format!("{error}{hints}"));
-    Ending::new(End::NotStarted, Ending::NOT_STARTED, safe(&format!("was not started: {error}")))
+    Ending::new(EndingKind::NotStarted, Ending::NOT_STARTED, safe(&format!("was not started: {error}")))
 }

@@ -21,8 +21,10 @@ use crate::{
 
 /// Where a trace may be. A relative path is the caller's if it comes from `>`, and the command's if that writes it.
 pub fn locations(trace: &Path, launch: &Launch) -> Vec<PathBuf> {
-    let moved = workdir::moves_to(launch).filter(|_| trace.is_relative());
-    [trace.to_owned()].into_iter().chain(moved.map(|folder| folder.join(trace))).collect()
+    match workdir::moves_to(launch) {
+        Some(workspace) if trace.is_relative() => vec![trace.into(), workspace.join(trace)],
+        _ => vec![trace.into()],
+    }
 }
 
 /// A receipt quotes the traces, so what the run's user could have put there is read with their rights.
@@ -36,13 +38,13 @@ fn rights_to_read(location: &Path, user: &Actor) -> Rights {
 
 /// Changes with every write to a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp {
+pub struct WriteStamp {
     inode: u64,
     length: u64,
     modified: (i64, i64),
 }
 
-impl From<Metadata> for Stamp {
+impl From<Metadata> for WriteStamp {
     fn from(file: Metadata) -> Self {
         Self { inode: file.ino(), length: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
     }
@@ -50,10 +52,10 @@ impl From<Metadata> for Stamp {
 
 /// Every file at or below some paths, at one moment.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Snapshot(BTreeMap<PathBuf, Stamp>);
+pub struct Snapshot(BTreeMap<PathBuf, WriteStamp>);
 
 impl Snapshot {
-    /// `user` acts as the run's user.
+    /// `user` is the run's user, who reads whatever they could have put there.
     pub fn of(paths: &[PathBuf], user: &Actor) -> Result<Self> {
         let mut files = BTreeMap::new();
         for path in paths {
@@ -62,25 +64,30 @@ impl Snapshot {
         Ok(Self(files))
     }
 
-    fn below(path: &Path) -> BTreeMap<PathBuf, Stamp> {
+    fn below(path: &Path) -> BTreeMap<PathBuf, WriteStamp> {
         let mut files = BTreeMap::new();
         let mut entries = watch::on("a look-up", path, || WalkDir::new(path).follow_links(true).into_iter());
         while let Some(entry) = watch::on("a listing", path, || entries.next()) {
             let Some(file) = entry.ok().filter(|entry| entry.file_type().is_file()) else { continue };
             let metadata = watch::on("a look-up", file.path(), || file.path().metadata());
-            files.extend(metadata.map(|metadata| (file.into_path(), metadata.into())));
+            if let Ok(metadata) = metadata {
+                files.insert(file.into_path(), metadata.into());
+            }
         }
         files
     }
 
-    /// For when the command's output is piped: a `tee` at the far end may not have written the last of it yet.
-    pub fn once_still(paths: &[PathBuf], user: &Actor) -> Result<Self> {
+    /// Waits up to a second for the files to stop changing. If the command's output is piped, a `tee` at the far end
+    /// may not have written the last of it yet.
+    pub fn once_settled(paths: &[PathBuf], user: &Actor) -> Result<Self> {
         let mut last = Self::of(paths, user)?;
         for _ in 0..10 {
             std::thread::sleep(Duration::from_millis(100));
-            if std::mem::replace(&mut last, Self::of(paths, user)?) == last {
+            let now = Self::of(paths, user)?;
+            if now == last {
                 break;
             }
+            last = now;
         }
         Ok(last)
     }
@@ -90,7 +97,7 @@ impl Snapshot {
         let paths = traces.concat();
         // A shell makes the file for `>` before we start, so one that stays empty is still this run's.
         let is_new = |file: &Path| {
-            let is_empty_output = |stamp: &Stamp| stamp.length == 0 && paths.iter().any(|path| path == file);
+            let is_empty_output = |stamp: &WriteStamp| stamp.length == 0 && paths.iter().any(|path| path == file);
             self.0.get(file).is_some_and(|stamp| before.0.get(file) != Some(stamp) || is_empty_output(stamp))
         };
         let is_written = |path: &PathBuf| self.0.keys().any(|file| file.starts_with(path) && is_new(file));

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::{
-    activity::Activity,
+    activity::ProcessActivity,
     memory::MemoryKills,
-    progress::Progress,
-    receipt::{End, Ending, Observed},
+    progress::RunProgress,
+    receipt::{Ending, EndingKind, Observations},
     stdin::{self, IdleInput},
 };
 use crate::{
@@ -23,61 +23,63 @@ use crate::{
 };
 
 /// How long what the command leaves behind, such as a `tee`, has to finish unasked.
-const SETTLING: Duration = Duration::from_millis(250);
+const SETTLE_TIME: Duration = Duration::from_millis(250);
 /// How many processes are listed on standard error. The receipt has them all.
-const LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct RunLimits {
     pub timeout: Option<Duration>,
     pub stall: Option<Duration>,
-    /// Between SIGTERM and SIGKILL.
+    /// The time between SIGTERM and SIGKILL.
     pub grace: Duration,
 }
 
 pub struct Watchdog<'a> {
     supervisor: &'a Supervisor,
     limits: RunLimits,
-    progress: Progress,
+    progress: RunProgress,
     memory_kills: MemoryKills,
-    observed: Observed,
+    observed: Observations,
 }
 
 impl<'a> Watchdog<'a> {
-    /// To be made before the command starts.
-    pub fn new(supervisor: &'a Supervisor, limits: RunLimits, progress: Progress, cgroups: Cgroups) -> Self {
+    /// It must be made before the command starts, since it counts kills for memory from now on.
+    pub fn new(supervisor: &'a Supervisor, limits: RunLimits, progress: RunProgress, cgroups: Cgroups) -> Self {
         Self {
             supervisor,
             limits,
             progress,
             memory_kills: MemoryKills::from_now(cgroups),
-            observed: Observed::default(),
+            observed: Observations::default(),
         }
     }
 
-    pub fn supervise(mut self, program: &str, tree: &mut ProcessTree) -> (Ending, Observed) {
-        let overrun = self.watch(tree);
+    /// Watches the command until it ends or must be ended, and then ends every process that is left.
+    pub fn supervise(mut self, program: &str, tree: &mut ProcessTree) -> (Ending, Observations) {
+        let exceeded = self.watch(tree);
         let ended_with_a_kill = self.memory_kills.is_recent();
         let grace = self.limits.grace;
-        if let Some(ending) = &overrun {
+        if let Some(ending) = &exceeded {
             self.observed.processes = self.describe(&format!("{program} {}; ending it", ending.reason));
-        } else if let Some(signal) = tree.interrupted.filter(|_| tree.must_stop)
+        } else if let Some(signal) = tree.interrupted
+            && tree.must_stop
             && !tree.poll_until(grace, |tree| tree.ending.is_some())
         {
             let heading = format!("{program} is still running {} after {signal}; killing it", human(grace));
             self.observed.processes = self.describe(&heading);
-        } else if !tree.poll_until(SETTLING, ProcessTree::is_empty) {
+        } else if !tree.poll_until(SETTLE_TIME, ProcessTree::is_empty) {
             self.observed.processes = self.describe(&format!("{program} left processes running; ending them"));
         }
         let interrupted = tree.interrupted;
-        let grace_is_spent = overrun.is_none() && tree.ending.is_none();
+        let grace_is_spent = exceeded.is_none() && tree.ending.is_none();
         if !tree.is_empty() && !tree.end(if grace_is_spent { Duration::ZERO } else { grace }) {
             self.observed.survivors = self.describe("these cannot be killed; the lock is held until they end");
         }
         self.memory_kills.update();
         self.observed.memory_kills = self.memory_kills.count;
-        let ending = overrun.unwrap_or_else(|| explain(tree.ending, interrupted, ended_with_a_kill));
-        if ending.kind == End::OutOfMemory {
+        let ending = exceeded.unwrap_or_else(|| classify(tree.ending, interrupted, ended_with_a_kill));
+        if ending.kind == EndingKind::OutOfMemory {
             say(&format!("{program} {}", ending.reason));
         } else if self.observed.memory_kills > 0 {
             let kills = count(self.observed.memory_kills as usize, "kill");
@@ -86,7 +88,7 @@ impl<'a> Watchdog<'a> {
         (ending, self.observed)
     }
 
-    /// Returns when the command ends or is asked to, or else with the limit that it overran.
+    /// Returns `None` when the command ends or is asked to, and an ending if it exceeds a limit first.
     fn watch(&mut self, tree: &mut ProcessTree) -> Option<Ending> {
         let started = Instant::now();
         let progress = self.progress.clone();
@@ -104,19 +106,20 @@ impl<'a> Watchdog<'a> {
                 say(&format!(
                     "{reader} has waited {} on stdin, an open pipe with nothing in it (run.stdin); \
                      if no input is coming, use --stdin null",
-                    human(stdin::PATIENCE)
+                    human(stdin::REPORT_AFTER)
                 ));
-                (blocked_reader, self.observed.waited_on_stdin) = (None, true);
+                self.observed.waited_on_stdin = true;
+                blocked_reader = None;
             }
             if self.limits.stall.is_some() && self.supervisor.is_suspended() {
                 self.progress.record();
             }
-            let timeout = self.limits.timeout.map(|limit| (started + limit, End::Timeout, limit));
-            let stall = self.limits.stall.map(|limit| (self.progress.stalls_at(limit), End::Stall, limit));
+            let timeout = self.limits.timeout.map(|limit| (started + limit, EndingKind::Timeout, limit));
+            let stall = self.limits.stall.map(|limit| (self.progress.stalls_at(limit), EndingKind::Stall, limit));
             pause = Duration::from_millis(500);
             for (deadline, kind, limit) in timeout.into_iter().chain(stall) {
                 let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-                    let failing = if kind == End::Stall { "made no progress for" } else { "did not finish in" };
+                    let failing = if kind == EndingKind::Stall { "made no progress for" } else { "did not finish in" };
                     return Some(Ending::new(kind, Ending::DEADLINE, format!("{failing} {}", human(limit))));
                 };
                 pause = pause.min(left);
@@ -125,35 +128,41 @@ impl<'a> Watchdog<'a> {
     }
 
     /// Says what each process is doing. Even `/proc` can keep a reader waiting on a process that is stuck.
-    fn describe(&self, heading: &str) -> Vec<Activity> {
-        let patience = Duration::from_secs(2);
+    fn describe(&self, heading: &str) -> Vec<ProcessActivity> {
+        let timeout = Duration::from_secs(2);
         let observe = || {
             let input = IdleInput::find();
-            ProcessTree::members().iter().map(|process| Activity::of(process, input.as_ref())).collect::<Vec<_>>()
+            ProcessTree::members()
+                .iter()
+                .map(|process| ProcessActivity::of(process, input.as_ref()))
+                .collect::<Vec<_>>()
         };
-        let activities = Background::spawn(observe).and_then(|observing| observing.wait(patience));
+        let activities = Background::spawn(observe).and_then(|observing| observing.wait(timeout));
         let activities =
-            activities.unwrap_or_else(|_| ProcessTree::members().iter().map(Activity::at_a_glance).collect());
+            activities.unwrap_or_else(|_| ProcessTree::members().iter().map(ProcessActivity::from_state).collect());
         let mut listed: Vec<_> = activities.iter().collect();
         listed.sort_by_key(|activity| activity.wait);
-        let mut lines: Vec<_> = listed.iter().take(LISTED).map(|activity| format!("\n  {activity}")).collect();
-        lines.extend((listed.len() > LISTED).then(|| format!("\n  and {} more", listed.len() - LISTED)));
+        let mut lines: Vec<_> = listed.iter().take(MAX_LISTED).map(|activity| format!("\n  {activity}")).collect();
+        if listed.len() > MAX_LISTED {
+            lines.push(format!("\n  and {} more", listed.len() - MAX_LISTED));
+        }
         say(&format!("{heading}{}", lines.concat()));
         activities
     }
 }
 
-/// The ending of a command that overran no limit. `own` is missing if it could not be killed.
-fn explain(own: Option<command::Ending>, interrupted: Option<Signal>, ended_with_a_kill: bool) -> Ending {
+/// Returns the ending of a command that exceeded no limit. `exit` is missing if it could not be killed.
+fn classify(exit: Option<command::Ending>, interrupted: Option<Signal>, ended_with_a_kill: bool) -> Ending {
     const KILLED: u8 = 128 + Signal::SIGKILL as u8;
-    let status = own.and_then(command::Ending::status).unwrap_or(KILLED);
-    let kind = if matches!(own, Some(command::Ending::Exited(_))) { End::Exited } else { End::Signalled };
-    let how = own.map_or_else(|| "could not be killed".into(), |own| own.to_string());
+    let status = exit.and_then(command::Ending::status).unwrap_or(KILLED);
+    let kind =
+        if matches!(exit, Some(command::Ending::Exited(_))) { EndingKind::Exited } else { EndingKind::Signalled };
+    let how = exit.map_or_else(|| "could not be killed".into(), |exit| exit.to_string());
     match interrupted {
-        Some(signal) => Ending::new(End::Interrupted, status, format!("was sent {signal}, and {how}")),
+        Some(signal) => Ending::new(EndingKind::Interrupted, status, format!("was sent {signal}, and {how}")),
         // A shell gives the same status when the victim is its child.
         None if status == KILLED && ended_with_a_kill => {
-            Ending::new(End::OutOfMemory, status, "was killed by the kernel for lack of memory")
+            Ending::new(EndingKind::OutOfMemory, status, "was killed by the kernel for lack of memory")
         }
         None => Ending::new(kind, status, how),
     }
@@ -166,14 +175,14 @@ mod tests {
 
     #[test]
     fn only_a_kill_that_the_kernel_counted_is_put_down_to_memory() {
-        for (own, interrupted, kills, expected) in [
-            (Signalled(9), None, true, (End::OutOfMemory, 137)),
-            (Exited(137), None, true, (End::OutOfMemory, 137)),
-            (Signalled(9), None, false, (End::Signalled, 137)),
-            (Exited(1), None, true, (End::Exited, 1)),
-            (Signalled(9), Some(Signal::SIGTERM), true, (End::Interrupted, 137)),
+        for (exit, interrupted, kills, expected) in [
+            (Signalled(9), None, true, (EndingKind::OutOfMemory, 137)),
+            (Exited(137), None, true, (EndingKind::OutOfMemory, 137)),
+            (Signalled(9), None, false, (EndingKind::Signalled, 137)),
+            (Exited(1), None, true, (EndingKind::Exited, 1)),
+            (Signalled(9), Some(Signal::SIGTERM), true, (EndingKind::Interrupted, 137)),
         ] {
-            let ending = explain(Some(own), interrupted, kills);
+            let ending = classify(Some(exit), interrupted, kills);
             assert_eq!((ending.kind, ending.status.unwrap()), expected);
         }
     }

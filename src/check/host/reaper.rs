@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::{
     Result,
     check::{Context, Finding, Probe},
-    host::process::{self, Process},
+    host::{command::orphans, process::Process},
     text,
 };
 
@@ -29,7 +29,7 @@ fn observe(cx: &Context) -> Result<Finding> {
         _ if zombies >= HEAP => Duration::from_secs(3),
         _ => return Ok(Finding::pass(format!("It is {}, and no zombies pile up under it.", init.name))),
     };
-    let (orphan, started) = (process::orphan()?, Instant::now());
+    let (orphan, started) = (orphans::make_one()?, Instant::now());
     // Under a subreaper, such as `preflight run`, the orphan never gets to process 1.
     while Process::find(orphan).is_some_and(|orphan| orphan.parent == 1) {
         if started.elapsed() > patience {

@@ -48,22 +48,29 @@ impl Args {
     }
 }
 
-/// The parent of `this` command, unless that ends when it does, and would take the lease with it. timeout(1) does, and so does the subshell
-/// of `$(… | jq)` or `$(… 2>log)`.
+/// Returns the process that the lease should follow: the parent of `this` command, unless that ends with the command
+/// and would take the lease with it. timeout(1) does, and so does the subshell of `$(… | jq)` or `$(… 2>log)`.
 fn caller(this: &Process) -> i32 {
-    let line: Vec<_> = this.clone().ancestors().take(16).collect();
-    let caller = line.array_windows().find(|[child, process, parent]| {
-        let is_substitution = process.is_bare_fork() && reads(parent, process);
-        // One that reads the lease itself is a function that makes the call.
-        process.name != "timeout" && (!is_substitution || reads(process, child))
-    });
-    caller.map(|[_, process, _]| process).or(line.iter().skip(1).next_back()).map_or(this.parent, |process| process.pid)
+    let ancestors: Vec<_> = this.clone().ancestors().take(16).collect();
+    for [child, process, parent] in ancestors.array_windows() {
+        let is_substitution = process.is_bare_fork() && reads_output(parent, process);
+        // A subshell that reads the lease itself is a function that makes the call.
+        if process.name != "timeout" && (!is_substitution || reads_output(process, child)) {
+            return process.pid;
+        }
+    }
+    ancestors[1..].last().map_or(this.parent, |outermost| outermost.pid)
 }
 
-/// Whether `shell` takes the output of `child`. Until it sleeps, it may hold that pipe only to pass it along a pipeline.
-fn reads(shell: &Process, child: &Process) -> bool {
-    let is_busy = || Process::find(shell.pid).is_some_and(|now| now.state == 'R');
-    (0..1000).take_while(|_| is_busy()).for_each(|_| std::thread::sleep(Duration::from_millis(1)));
+/// Whether `shell` takes the output of `child`.
+fn reads_output(shell: &Process, child: &Process) -> bool {
+    // Until the shell sleeps, it may hold that pipe only to pass it along a pipeline.
+    for _ in 0..1000 {
+        if Process::find(shell.pid).is_none_or(|now| now.state != 'R') {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
     child.link("fd/1").is_some_and(|pipe| shell.reads(&pipe))
 }
 

@@ -31,11 +31,13 @@ fn describe(status: &Status) -> String {
         _ => format!("{available} of {limit} free"),
     };
     for (label, budget) in [("tokens", status.tokens), ("requests", status.requests)] {
-        budget
-            .into_iter()
-            .for_each(|budget| row(label, format!("{}, refilled in {}", free(budget), human(status.window))));
+        if let Some(budget) = budget {
+            row(label, format!("{}, refilled in {}", free(budget), human(status.window)));
+        }
     }
-    status.concurrency.into_iter().for_each(|slots| row("slots", free(slots)));
+    if let Some(slots) = status.concurrency {
+        row("slots", free(slots));
+    }
     if status.estimate > 0 {
         let cold = if status.cold { ", one call at a time until real usage is seen" } else { "" };
         row("estimate", format!("{} tokens{cold}", status.estimate));

@@ -87,7 +87,7 @@ impl<'a> Command<'a> {
         Self { timeout, ..self }
     }
 
-    /// Leaves its orphans to process 1, as in a real run, and out of a kill's reach. For use in a sandbox, which
+    /// Leaves its orphans to process 1, as in a real run, and out of a kill's reach. This is for a sandbox, which
     /// ends them. Otherwise they stay below it, as zombies if it does not reap them.
     pub fn enclosed(self) -> Self {
         Self { subreaper: false, ..self }.spare_daemons()
@@ -105,7 +105,7 @@ impl<'a> Command<'a> {
         Ok(self.start()?.finish())
     }
 
-    /// Starts it for a conversation, which must end within the timeout.
+    /// Starts it, so that the caller can exchange lines with it until the timeout.
     pub fn start(self) -> Result<Child> {
         self.env.actor().clone().act(|| self.spawn())
     }
@@ -158,7 +158,8 @@ mod tests {
 
     #[test]
     fn a_program_that_cannot_start_is_an_error_and_one_without_a_shebang_runs() {
-        let (folder, env) = (tempfile::tempdir().unwrap(), Env::default());
+        let folder = tempfile::tempdir().unwrap();
+        let env = Env::default();
         let make = "echo '#!/no/such/shell' >broken; echo 'echo $1' >plain; chmod +x broken plain";
         assert!(Command::shell(make, &env).folder(folder.path()).run().unwrap().ok());
         let run = |name| Command::new(name, &env).arg("a b").folder(folder.path()).run();

@@ -66,7 +66,7 @@ impl Output {
         matches!(self.ending, Ending::TimedOut(_))
     }
 
-    /// An error unless it exited by itself. Whoever reads a refusal from its status must not take silence for one.
+    /// Returns an error unless it exited by itself, so that a timeout is not mistaken for a failing status.
     pub fn in_time(self) -> Result<Self> {
         match self.ending {
             Ending::Exited(_) => Ok(self),
@@ -86,9 +86,9 @@ impl Output {
 
     /// Its [`text`](Self::text), or an error that quotes it.
     pub fn success(self) -> Result<String> {
-        match self.ok() {
-            true => Ok(self.text()),
-            false => Err(Error::new(format!("{} {}\n{}", self.program, self.ending, self.last_words()).trim_end())),
+        if self.ok() {
+            return Ok(self.text());
         }
+        Err(Error::new(format!("{} {}\n{}", self.program, self.ending, self.last_words()).trim_end()))
     }
 }

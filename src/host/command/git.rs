@@ -50,11 +50,10 @@ pub struct GuardedGit<'a> {
 
 impl<'a> GuardedGit<'a> {
     pub fn new(program: impl Into<PathBuf>, env: &'a Env, folder: &Path) -> Self {
-        let (program, folder) = (program.into(), folder.into());
         Self {
-            program,
+            program: program.into(),
             env,
-            folder,
+            folder: folder.into(),
             timeout: DEFAULT_TIMEOUT,
             keeps_users_filters: false,
             filters_off: OnceCell::new(),
@@ -98,7 +97,7 @@ impl<'a> GuardedGit<'a> {
             .variable("PATH", path.unwrap_or_default())
             // A partial clone fetches what it lacks, through a program that it may name. This allows no transport.
             .variable("GIT_ALLOW_PROTOCOL", "")
-            // What it says is matched.
+            // Its messages are matched as text.
             .variable("LANGUAGE", "en")
     }
 
@@ -124,7 +123,7 @@ impl<'a> GuardedGit<'a> {
     }
 }
 
-/// Each is a key, a line end and a value.
+/// Lists the settings that make filters, each as a key, a line end and a value.
 fn filter_settings(git: Command) -> Result<Vec<Vec<u8>>> {
     // `git config` would read only the file that GIT_CONFIG names, which the other subcommands ignore.
     let mut output =

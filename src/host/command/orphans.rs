@@ -6,19 +6,32 @@
 
 use std::{
     collections::BTreeSet,
+    io::{self, Read},
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use nix::sys::{prctl::set_child_subreaper, signal::Signal};
+use nix::{
+    sys::{prctl::set_child_subreaper, signal::Signal, wait::waitpid},
+    unistd::{ForkResult, fork, write},
+};
 use rustix::process::{WaitOptions, wait};
 
-use crate::host::process::{Process, descendants, kill_descendants, signal};
+use crate::{
+    Result, bail,
+    error::Doing,
+    host::{
+        process::{Process, descendants, kill_descendants, signal},
+        sys,
+    },
+};
 
 /// How long the daemons get to obey each signal.
 const GRACE: Duration = Duration::from_millis(200);
+/// How long [`make_one`] waits for the commands, each of which has a deadline of its own.
+const LONGEST_COMMAND: Duration = Duration::from_secs(3600);
 
-struct State {
+struct Adoption {
     adopting: bool,
     /// How many commands have been started, and not yet dropped.
     running: usize,
@@ -26,10 +39,10 @@ struct State {
     survivors: BTreeSet<i32>,
 }
 
-static STATE: Mutex<State> = Mutex::new(State { adopting: false, running: 0, survivors: BTreeSet::new() });
+static STATE: Mutex<Adoption> = Mutex::new(Adoption { adopting: false, running: 0, survivors: BTreeSet::new() });
 static IDLE: Condvar = Condvar::new();
 
-fn state() -> MutexGuard<'static, State> {
+fn state() -> MutexGuard<'static, Adoption> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -39,24 +52,55 @@ pub fn adopt() {
     state().adopting = true;
 }
 
-/// Runs `work` while no command runs, so that an orphan which it makes goes where it would in a real run.
-/// `None` if commands are still running after `timeout`.
-pub fn without_adopting<T>(timeout: Duration, work: impl FnOnce() -> T) -> Option<T> {
-    let waited = IDLE.wait_timeout_while(state(), timeout, |state| state.running > 0);
+/// Leaves behind a process that ends at once and has no parent to collect it, and returns its id. That is done while
+/// no command runs, so that it goes where an orphan of a real run would.
+pub fn make_one() -> Result<i32> {
+    let waited = IDLE.wait_timeout_while(state(), LONGEST_COMMAND, |state| state.running > 0);
     let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-    (state.running == 0).then(work)
+    if state.running > 0 {
+        bail!("other checks are still running their programs");
+    }
+    fork_twice().doing(|| "cannot start a process")
 }
 
-/// For a process that is about to kill all that it has started: lets them clear up first, as [`Running`] does.
+fn fork_twice() -> io::Result<i32> {
+    let (mut reader, writer) = io::pipe()?;
+    // SAFETY: the children make only system calls, which are safe after a fork, and never return.
+    let parent = unsafe {
+        let ForkResult::Parent { child } = fork()? else {
+            if let Ok(ForkResult::Parent { child }) = fork() {
+                let _ = write(&writer, &child.as_raw().to_ne_bytes());
+            }
+            sys::exit_now(0)
+        };
+        child
+    };
+    drop(writer);
+    waitpid(parent, None)?;
+    let mut pid = [0; 4];
+    reader.read_exact(&mut pid)?;
+    Ok(i32::from_ne_bytes(pid))
+}
+
+/// Sends SIGTERM to every process below this one, and gives them a moment to clear up before the caller kills them.
 pub fn ask_all_to_end() {
-    let (started, pids) = (Instant::now(), descendants(std::process::id() as i32));
+    let pids = descendants(std::process::id() as i32);
     for &pid in &pids {
         signal(pid, Signal::SIGTERM);
     }
     let runs = |&pid: &i32| Process::find(pid).is_some_and(|process| process.state != 'Z');
-    while pids.iter().any(runs) && started.elapsed() < GRACE {
+    holds_within_grace(|| !pids.iter().any(runs));
+}
+
+fn holds_within_grace(condition: impl Fn() -> bool) -> bool {
+    let started = Instant::now();
+    while !condition() {
+        if started.elapsed() > GRACE {
+            return false;
+        }
         std::thread::sleep(Duration::from_millis(1));
     }
+    true
 }
 
 /// Held from before a command, or any other child, starts until after it has ended.
@@ -92,38 +136,27 @@ impl Drop for Running {
     }
 }
 
-impl State {
+impl Adoption {
     /// SIGTERM comes first, since it lets a daemon such as ssh-agent remove its socket.
     fn end_children(&mut self) {
-        let left = self.left();
-        if left.is_empty() {
+        let remaining = self.remaining();
+        if remaining.is_empty() {
             return;
         }
-        for pid in left {
+        for pid in remaining {
             signal(pid, Signal::SIGTERM);
         }
-        if self.all_end_in_time() {
+        if holds_within_grace(|| self.remaining().is_empty()) {
             return;
         }
         kill_descendants(std::process::id() as i32);
-        if !self.all_end_in_time() {
-            self.survivors.extend(self.left());
+        if !holds_within_grace(|| self.remaining().is_empty()) {
+            self.survivors.extend(self.remaining());
         }
-    }
-
-    fn all_end_in_time(&self) -> bool {
-        let started = Instant::now();
-        while !self.left().is_empty() {
-            if started.elapsed() > GRACE {
-                return false;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        true
     }
 
     /// Reaps the children that have ended, and lists what is still below this process.
-    fn left(&self) -> Vec<i32> {
+    fn remaining(&self) -> Vec<i32> {
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some(_)) => {}
@@ -132,8 +165,8 @@ impl State {
                 Err(_) => return Vec::new(),
             }
         }
-        let mut left = descendants(std::process::id() as i32);
-        left.retain(|pid| !self.survivors.contains(pid));
-        left
+        let mut remaining = descendants(std::process::id() as i32);
+        remaining.retain(|pid| !self.survivors.contains(pid));
+        remaining
     }
 }

@@ -1,9 +1,10 @@
 //! The real server behind a probe, and whether the sandbox is what keeps it from starting.
 
 use std::{
-    io::{self, Read, Write},
+    fmt::Display,
+    io::{self, PipeWriter, Write},
     path::Path,
-    process::{Child, Command, Stdio},
+    process::Command,
     sync::{Arc, Mutex, PoisonError, mpsc::SyncSender},
     time::{Duration, Instant},
 };
@@ -11,16 +12,27 @@ use std::{
 use super::{Event, Trouble, forward};
 use crate::{
     agent::driver::DUMMY_KEY,
-    host::{Env, command::Ending, process::kill_tree, sandbox::PrivateNetwork},
+    host::{
+        Env,
+        command::{Child, ChildSetup, Ending},
+        process::kill_tree,
+        relay::Relay,
+        sandbox::PrivateNetwork,
+        stdio::Stream,
+    },
     text,
 };
 
 /// How long a server may go on starting after it has reached for the network in vain. npm retries for over a minute.
-const PATIENCE: Duration = Duration::from_millis(500);
-const KEPT_OF_STDERR: usize = 16 << 10;
+const NETWORK_GRACE: Duration = Duration::from_millis(500);
+const STDERR_LIMIT: usize = 16 << 10;
 
 pub(super) struct Upstream {
     child: Child,
+    stdin: PipeWriter,
+    /// Copies its standard error to ours.
+    relay: Relay,
+    /// The end of its standard error.
     stderr: Arc<Mutex<Vec<u8>>>,
     /// `None` where it cannot have one, and its attempts cannot be told from the agent's.
     network: Option<PrivateNetwork>,
@@ -32,73 +44,73 @@ impl Upstream {
     pub fn start(program: &str, arguments: &[String], env: &Env, events: SyncSender<Event>) -> Result<Self, Trouble> {
         let network = PrivateNetwork::enter();
         let mut command = Command::new(program);
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().map_err(|cause| {
+        let unrelayed = |error: &dyn Display| Trouble::Failed(format!("cannot be relayed: {error}."));
+        let (its_stdin, stdin) = io::pipe().map_err(|error| unrelayed(&error))?;
+        let (stdout, its_stdout) = io::pipe().map_err(|error| unrelayed(&error))?;
+        command.args(arguments).stdin(its_stdin).stdout(its_stdout);
+        let stderr = Arc::default();
+        let kept = Arc::clone(&stderr);
+        let tap = move |bytes: &[u8]| keep_end(&kept, bytes);
+        let relay = Relay::connect(&mut command, &[Stream::Stderr], tap).map_err(|error| unrelayed(&error))?;
+        let child = Child::spawn(command, ChildSetup::default()).map_err(|cause| {
             Trouble::Failed(match env.which(program, Path::new(".")) {
                 None if !program.contains('/') => format!("cannot start: `{program}` is not on the PATH that it gets."),
                 _ => format!("cannot start: {program}: {cause}."),
             })
         })?;
-        let stderr = Arc::default();
-        if let (Some(output), Some(errors)) = (child.stdout.take(), child.stderr.take()) {
-            let kept = Arc::clone(&stderr);
-            let relayed = forward(output, Event::FromServer, events)
-                .and_then(|()| crate::rehearse::in_background(move || pass_on(errors, &kept)));
-            if let Err(error) = relayed {
-                kill_tree(child.id() as i32);
-                return Err(Trouble::Failed(format!("cannot be relayed: {error}.")));
-            }
+        if let Err(error) = forward(stdout, Event::FromServer, events) {
+            kill_tree(child.pid());
+            return Err(unrelayed(&error));
         }
-        Ok(Self { child, stderr, network, reached_out: None })
+        Ok(Self { child, stdin, relay, stderr, network, reached_out: None })
     }
 
-    /// If it has gone, the end of its output tells.
+    /// A failed write is ignored: if the server has gone, the end of its output shows that.
     pub fn send(&mut self, line: &[u8]) {
-        let _ = self.child.stdin.as_mut().map(|input| input.write_all(line));
+        let _ = self.stdin.write_all(line);
     }
 
     pub fn awaits_network(&mut self) -> bool {
         if self.reached_out.is_none() && self.network.as_ref().is_some_and(PrivateNetwork::was_missed) {
             self.reached_out = Some(Instant::now());
         }
-        self.reached_out.is_some_and(|since| since.elapsed() >= PATIENCE)
+        self.reached_out.is_some_and(|since| since.elapsed() >= NETWORK_GRACE)
     }
 
     /// Ends it, and says what went wrong.
     pub fn end(mut self, was_ready: bool, env: &Env) -> Trouble {
-        // Its output closes just before it exits, and its last words may still be on their way.
-        std::thread::sleep(Duration::from_millis(30));
-        let ending = self.child.try_wait().ok().flatten().map(Ending::from);
-        if ending.is_none() {
-            kill_tree(self.child.id() as i32);
-        }
-        let words = text::excerpt(&self.stderr.lock().unwrap_or_else(PoisonError::into_inner), 6);
+        // Its output closes just before it exits.
+        self.child.allow(Duration::from_millis(30));
+        let ending = match self.child.wait() {
+            Ending::TimedOut(_) => {
+                kill_tree(self.child.pid());
+                "closed its output".into()
+            }
+            ending => ending.to_string(),
+        };
+        self.relay.flush(Duration::from_millis(30));
+        let stderr = text::excerpt(&self.stderr.lock().unwrap_or_else(PoisonError::into_inner), 6);
         let missed_network = match &self.network {
             Some(network) => network.was_missed(),
-            None => ["EAI_AGAIN", "ECONNREFUSED", "name resolution", "unreachable"].iter().any(|w| words.contains(w)),
+            None => {
+                ["EAI_AGAIN", "ECONNREFUSED", "name resolution", "unreachable"].iter().any(|sign| stderr.contains(sign))
+            }
         };
         if missed_network && !was_ready {
             Trouble::Enclosed("it needs the network".into())
-        } else if words.contains(".sock") {
+        } else if stderr.contains(".sock") {
             Trouble::Enclosed("it needs a service's socket".into())
-        } else if let Some((name, _)) = env.iter().find(|(name, value)| *value == DUMMY_KEY && words.contains(name)) {
+        } else if let Some((name, _)) = env.iter().find(|(name, value)| *value == DUMMY_KEY && stderr.contains(name)) {
             Trouble::Enclosed(format!("it needs the real {name}"))
         } else {
-            let ending = ending.map_or("closed its output".into(), |ending| ending.to_string());
-            Trouble::Failed(format!("{ending}.\n{words}").trim_end().into())
+            Trouble::Failed(format!("{ending}.\n{stderr}").trim_end().into())
         }
     }
 }
 
-/// Copies its standard error to ours, and keeps the end.
-fn pass_on(mut errors: impl Read, kept: &Mutex<Vec<u8>>) {
-    let mut chunk = [0; 4096];
-    while let Ok(read @ 1..) = errors.read(&mut chunk) {
-        let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
-        kept.extend(&chunk[..read]);
-        let excess = kept.len().saturating_sub(KEPT_OF_STDERR);
-        kept.drain(..excess);
-        drop(kept);
-        let _ = io::stderr().write_all(&chunk[..read]);
-    }
+fn keep_end(kept: &Mutex<Vec<u8>>, bytes: &[u8]) {
+    let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+    kept.extend(bytes);
+    let excess = kept.len().saturating_sub(STDERR_LIMIT);
+    kept.drain(..excess);
 }
