@@ -30,6 +30,7 @@ pub mod rehearse;
 pub mod report;
 pub mod run;
 pub mod text;
+pub mod trace;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use semver::Version;
 
 use super::{Agent, CommandLine, Flags, Install, InstructionFiles, Launch, driver::Driver};
+use crate::trace::{TraceReader, TraceSource};
 
 /// An agent's facts. Each agent's `spec.rs` gives every field, so the compiler names any that a new agent lacks.
 pub struct Spec {
@@ -45,6 +46,11 @@ pub struct Spec {
     /// The top-level settings that it writes for itself as it is used, and that a receipt therefore leaves out.
     pub bookkeeping: &'static [&'static str],
     pub driver: Driver,
+
+    /// How `diagnose` reads its traces. With `None`, its runs are `unknown`.
+    pub trace_source: Option<&'static TraceSource>,
+    /// The reader of what it prints, from which `quota run` takes its usage. With `None`, it reports none.
+    pub usage_reader: Option<fn() -> Box<dyn TraceReader>>,
 }
 
 /// How an agent knows that it was started inside another of its sessions.

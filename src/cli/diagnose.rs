@@ -68,7 +68,7 @@ impl Args {
     }
 }
 
-/// How the runs were started, which says whose transcripts are theirs: the run's user's, or failing that the caller's.
+/// Returns how the runs were started, which says whose transcripts are theirs: the run's user's, or failing that the caller's.
 fn launch(selection: &Selection) -> Option<Launch> {
     let env = Env::current();
     let selected = selection.resolve(&env.state_folder(&User::current(&env).home));
@@ -79,5 +79,5 @@ fn launch(selection: &Selection) -> Option<Launch> {
 fn nothing_to_diagnose(survey: &Survey) -> Error {
     let named: Vec<_> = survey.skipped.iter().take(10).map(|file| format!("{}: {}", file.path, file.reason)).collect();
     Error::new(if named.is_empty() { "there is no file to diagnose".into() } else { named.join("\n") })
-        .hint("record a trace with `codex exec --json` or `claude -p --output-format stream-json --verbose`")
+        .hint(diagnose::recording_hint())
 }

@@ -5,12 +5,12 @@ use std::sync::{LazyLock, OnceLock};
 use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use serde::Deserialize;
 
-use crate::catalogue::Page;
+use crate::catalogue::{CheckId, Page};
 
 /// Where words must stand to count. The same words anywhere else are only being read or talked about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Source {
+pub enum TextOrigin {
     /// The agent's own error, in the trace or on the standard error of a run that failed.
     Error,
     /// A warning that counts even if the run ends well.
@@ -37,9 +37,9 @@ pub enum Source {
 #[serde(deny_unknown_fields)]
 pub struct Signature {
     #[serde(skip)]
-    pub id: &'static str,
+    pub id: CheckId,
     #[serde(rename = "in")]
-    sources: Vec<Source>,
+    origins: Vec<TextOrigin>,
     #[serde(rename = "match")]
     words: Pattern,
     /// The commands that run into the fault. Their output counts whatever their status, which a pipe may hide, and only
@@ -55,7 +55,7 @@ pub struct Signature {
     /// When several match, the narrowest wins.
     #[serde(default)]
     breadth: u8,
-    /// If not, the words fit a fair run too, and the verdict is `unknown`.
+    /// False if the words fit a fair run too. The verdict is then `unknown`.
     #[serde(default = "yes")]
     pub sure: bool,
 }
@@ -66,7 +66,7 @@ fn yes() -> bool {
 
 /// Regular expressions on bytes, any of which may match; `^` and `$` are those of a line. Compiled on first use.
 #[derive(Debug, Deserialize)]
-#[serde(from = "Written")]
+#[serde(from = "PatternText")]
 pub struct Pattern {
     text: String,
     compiled: OnceLock<Regex>,
@@ -74,16 +74,16 @@ pub struct Pattern {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Written {
+enum PatternText {
     One(String),
     Any(Vec<String>),
 }
 
-impl From<Written> for Pattern {
-    fn from(written: Written) -> Self {
+impl From<PatternText> for Pattern {
+    fn from(written: PatternText) -> Self {
         let text = match written {
-            Written::One(text) => text,
-            Written::Any(texts) => format!("(?:{})", texts.join(")|(?:")),
+            PatternText::One(text) => text,
+            PatternText::Any(texts) => format!("(?:{})", texts.join(")|(?:")),
         };
         Self { text: format!("(?m){text}"), compiled: OnceLock::new() }
     }
@@ -107,21 +107,21 @@ impl Pattern {
 
 /// A signature, and the line of text that it matched.
 #[derive(Clone, Copy)]
-pub struct Match<'a> {
+pub struct SignatureMatch<'a> {
     pub signature: &'static Signature,
     pub line: &'a str,
     pub opens_line: bool,
 }
 
 impl Signature {
-    fn find<'a>(&'static self, text: &'a str) -> Option<Match<'a>> {
+    fn find<'a>(&'static self, text: &'a str) -> Option<SignatureMatch<'a>> {
         let found = self.words.regex().find(text.as_bytes())?;
         let (start, end) = (text.floor_char_boundary(found.start()), text.ceil_char_boundary(found.end()));
         let line_start = text[..start].rfind('\n').map_or(0, |at| at + 1);
         let line_end = text[end..].find('\n').map_or(text.len(), |at| end + at);
         // In a long line, begin at the match: a cut anywhere before it could fall inside a secret and unmask the rest.
         let from = if start - line_start > 160 { start } else { line_start };
-        Some(Match { signature: self, line: &text[from..line_end], opens_line: start == line_start })
+        Some(SignatureMatch { signature: self, line: &text[from..line_end], opens_line: start == line_start })
     }
 }
 
@@ -131,38 +131,40 @@ static ALL: LazyLock<Vec<Signature>> = LazyLock::new(|| {
         #[serde(default)]
         trace: Vec<Signature>,
     }
-    let of = |page: Page| {
-        page.front_matter::<FrontMatter>().trace.into_iter().map(move |s| Signature { id: page.id.as_str(), ..s })
-    };
+    let of =
+        |page: Page| page.front_matter::<FrontMatter>().trace.into_iter().map(move |s| Signature { id: page.id, ..s });
     let mut all: Vec<_> = Page::all().flat_map(of).collect();
     all.sort_by_key(|signature| signature.breadth);
     all
 });
 
-/// One source's signatures, and one automaton for them all.
+/// One origin's signatures, and one automaton for them all.
 #[derive(Default)]
-struct Group {
+struct SignatureSet {
     signatures: OnceLock<Vec<&'static Signature>>,
     set: OnceLock<RegexSet>,
 }
 
-impl Source {
-    fn group(self) -> &'static Group {
-        static GROUPS: LazyLock<[Group; Source::Reply as usize + 1]> = LazyLock::new(Default::default);
+impl TextOrigin {
+    fn signature_set(self) -> &'static SignatureSet {
+        static GROUPS: LazyLock<[SignatureSet; TextOrigin::Reply as usize + 1]> = LazyLock::new(Default::default);
         &GROUPS[self as usize]
     }
 
-    /// The narrowest first.
+    /// Returns the signatures that count here, the narrowest first.
     pub fn signatures(self) -> &'static [&'static Signature] {
-        self.group().signatures.get_or_init(|| ALL.iter().filter(|s| s.sources.contains(&self)).collect())
+        self.signature_set().signatures.get_or_init(|| ALL.iter().filter(|s| s.origins.contains(&self)).collect())
     }
 
-    pub fn find(self, text: &str) -> Option<Match<'_>> {
-        let set = self.group().set.get_or_init(|| {
+    pub fn find(self, text: &str) -> Option<SignatureMatch<'_>> {
+        let set = self.signature_set().set.get_or_init(|| {
             let patterns = self.signatures().iter().map(|signature| &signature.words.text);
             RegexSetBuilder::new(patterns).unicode(false).build().expect("tested patterns")
         });
-        let first = set.is_match(text.as_bytes()).then(|| set.matches(text.as_bytes()).into_iter().next())??;
+        if !set.is_match(text.as_bytes()) {
+            return None;
+        }
+        let first = set.matches(text.as_bytes()).into_iter().next()?;
         self.signatures()[first].find(text)
     }
 }
@@ -187,16 +189,16 @@ mod tests {
     #[test]
     fn the_narrowest_signature_names_an_error() {
         for (error, id) in [
-            ("stream disconnected before completion: reason: max_output_tokens", Some("model.output-cap")),
-            ("API Error: 401 OAuth token has expired", Some("auth.expiry")),
-            ("unexpected status 400 Bad Request: prompt is too long", Some("model.context")),
-            ("API Error: 400 tools.12.custom.input_schema: oneOf is not supported", Some("mcp.tools")),
-            ("error sending request: invalid peer certificate: UnknownIssuer", Some("net.certificates")),
-            ("API Error: 529 Overloaded", Some("provider.reachable")),
-            ("/usr/bin/env: ‘node’: No such file or directory", Some("shell.path")),
+            ("stream disconnected before completion: reason: max_output_tokens", Some(CheckId::MODEL_OUTPUT_CAP)),
+            ("API Error: 401 OAuth token has expired", Some(CheckId::AUTH_EXPIRY)),
+            ("unexpected status 400 Bad Request: prompt is too long", Some(CheckId::MODEL_CONTEXT)),
+            ("API Error: 400 tools.12.custom.input_schema: oneOf is not supported", Some(CheckId::MCP_TOOLS)),
+            ("error sending request: invalid peer certificate: UnknownIssuer", Some(CheckId::NET_CERTIFICATES)),
+            ("API Error: 529 Overloaded", Some(CheckId::PROVIDER_REACHABLE)),
+            ("/usr/bin/env: ‘node’: No such file or directory", Some(CheckId::SHELL_PATH)),
             ("panicked at src/main.rs:429:5, after 401 ms", None),
         ] {
-            assert_eq!(Source::Error.find(error).map(|found| found.signature.id), id, "{error}");
+            assert_eq!(TextOrigin::Error.find(error).map(|found| found.signature.id), id, "{error}");
         }
     }
 }

@@ -5,8 +5,8 @@ use std::{collections::VecDeque, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    Moment,
-    sign::{clip, shown},
+    diagnosis::TimelineEntry,
+    symptom::{clip, safe_line},
 };
 
 const FIRST: usize = 5;
@@ -22,13 +22,13 @@ pub struct Timeline {
     /// The longest silence since the last entry.
     silence: Duration,
     count: u64,
-    first: Vec<Entry>,
-    last: VecDeque<Entry>,
-    gaps: Vec<Entry>,
+    first: Vec<TimedEvent>,
+    last: VecDeque<TimedEvent>,
+    gaps: Vec<TimedEvent>,
 }
 
 #[derive(Clone, Default)]
-struct Entry {
+struct TimedEvent {
     index: u64,
     line: u64,
     at: Option<Timestamp>,
@@ -51,7 +51,7 @@ impl Timeline {
         let mut event = reused.unwrap_or_default().event;
         event.clear();
         event.extend(words.iter().flat_map(|word| [clip(word), " "]));
-        let entry = Entry { index: self.count, line, at: self.now, gap: std::mem::take(&mut self.silence), event };
+        let entry = TimedEvent { index: self.count, line, at: self.now, gap: std::mem::take(&mut self.silence), event };
         self.count += 1;
         if entry.gap >= GAP && self.gaps.get(GAPS - 1).is_none_or(|least| entry.gap > least.gap) {
             self.gaps.insert(self.gaps.partition_point(|longer| longer.gap >= entry.gap), entry.clone());
@@ -68,18 +68,18 @@ impl Timeline {
         Some(time?.duration_since(self.began?).as_millis() as f64 / 1000.0)
     }
 
-    pub fn moments(&self) -> Vec<Moment> {
+    pub fn entries(&self) -> Vec<TimelineEntry> {
         let mut entries: Vec<_> = self.first.iter().chain(&self.gaps).chain(&self.last).collect();
         entries.sort_by_key(|entry| entry.index);
         entries.dedup_by_key(|entry| entry.index);
         let mut next = 0;
-        let moment = |entry: &Entry| Moment {
+        let entry = |entry: &TimedEvent| TimelineEntry {
             line: entry.line,
             at: self.since_start(entry.at),
             gap: self.gaps.iter().any(|long| long.index == entry.index).then(|| entry.gap.as_millis() as f64 / 1000.0),
             omitted: entry.index - std::mem::replace(&mut next, entry.index + 1),
-            event: shown(&entry.event, 88),
+            event: safe_line(&entry.event, 88),
         };
-        entries.into_iter().map(moment).collect()
+        entries.into_iter().map(entry).collect()
     }
 }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::*;
@@ -44,7 +46,7 @@ fn read_with(output: &str, records: &[(impl AsRef<std::path::Path>, Vec<serde_js
 
 fn count(time: &str, total: u64) -> serde_json::Value {
     let info = json!({"total_token_usage": {"input_tokens": total}, "last_token_usage": {"input_tokens": 100}});
-    json!({"timestamp": time, "payload": {"type": "token_count", "info": info}})
+    json!({"timestamp": time, "type": "event_msg", "payload": {"type": "token_count", "info": info}})
 }
 
 fn read(output: &str, count_cached: bool, piece: usize) -> (Used, Option<RateLimited>) {

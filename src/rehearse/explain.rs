@@ -2,9 +2,9 @@
 
 use super::conversation::Ended;
 use crate::{
-    catalogue::{Grade, Page},
+    catalogue::Grade,
     check::{CheckId, Finding, Status},
-    diagnose::{self, Source},
+    diagnose::{self, TextOrigin},
 };
 
 /// Gives causes to the failures of one program. One cause is one failure: later steps that it also broke are skipped.
@@ -26,20 +26,19 @@ fn cause(finding: &Finding, ended: &Ended) -> Option<CheckId> {
     if [CheckId::REHEARSE_START, CheckId::REHEARSE_FINISH].contains(&finding.id) {
         let mut diagnosis = diagnose::output(&ended.stdout, &ended.stderr);
         // Without a trace, an error is only a suspect since the run may have gone well. This one did not.
-        if diagnosis.format == diagnose::Format::Stderr {
+        if diagnosis.is_from_stderr() {
             diagnosis.causes.append(&mut diagnosis.suspects);
         }
         let mut causes = diagnosis.causes.into_iter().map(|cause| cause.id);
         // The other `run` ids say only how it ended, as the finding does.
-        let named = causes.find(|id| !id.starts_with("run."));
-        let named = named.or_else(|| Some(Source::Error.find(&finding.message)?.signature.id.into()));
-        return Some(Page::find(&named?)?.id);
+        let named = causes.find(|id| !id.is_in("run"));
+        return named.or_else(|| Some(TextOrigin::Error.find(&finding.message)?.signature.id));
     }
-    let sources = [Source::Refusal, Source::Mcp, Source::Command, Source::Error];
+    let sources = [TextOrigin::Refusal, TextOrigin::Mcp, TextOrigin::Command, TextOrigin::Error];
     let mut matches = sources
         .into_iter()
         .flat_map(|source| finding.message.lines().skip(1).filter_map(move |line| source.find(line)));
-    matches.find(|found| found.signature.sure).and_then(|found| Some(Page::find(found.signature.id)?.id))
+    matches.find(|found| found.signature.sure).map(|found| found.signature.id)
 }
 
 /// Turns a failure into a skip, since it follows from that of `step`.

@@ -1,4 +1,4 @@
-//! Diagnoses: one run's story, or many runs by cause.
+//! Diagnoses: one run's one_run, or many runs by cause.
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
@@ -7,34 +7,33 @@ use anstyle::{AnsiColor, Style};
 use super::{Format, Suite, github, junit};
 use crate::{
     check::{CheckId, Finding},
-    diagnose::{Activity, Cause, Diagnosis, Moment, Survey, Verdict},
+    diagnose::{Cause, Diagnosis, RunActivity, Survey, TimelineEntry, Verdict},
     host::stored,
     text,
 };
 
 const DIM: Style = Style::new().dimmed();
 /// How many runs of each cause are named, unless all are asked for.
-const NAMED: usize = 10;
+const MAX_NAMED: usize = 10;
 
 pub fn render(survey: &Survey, format: Format, verbose: bool) -> String {
     match format {
-        Format::Text => prose(survey, verbose),
+        Format::Text => as_text(survey, verbose),
         Format::Json => String::from_utf8_lossy(&stored::encode(survey, 1)).into_owned(),
         Format::Junit => junit::render(&[suite(survey)]),
         Format::Github => github::render(&[suite(survey)]),
     }
 }
 
-/// A finding for each run, under its first cause, so that the counts are counts of runs.
+/// Makes a finding for each run, under its first cause, so that the counts are counts of runs.
 fn suite(survey: &Survey) -> Suite {
     let unknown = CheckId::unlisted("unknown");
     let finding = |run: &Diagnosis| {
-        let signs = run.causes.iter().chain(&run.suspects).map(|cause| format!("\n{}, {}", cause.id, evidence(cause)));
-        let message = run.summary.clone() + &signs.collect::<String>();
+        let symptoms =
+            run.causes.iter().chain(&run.suspects).map(|cause| format!("\n{}, {}", cause.id, evidence(cause)));
+        let message = run.summary.clone() + &symptoms.collect::<String>();
         match (run.causes.first(), run.verdict) {
-            (Some(cause), _) => {
-                Finding::fail(message).of(CheckId::unlisted(cause.id.clone().leak()), &run.path).advice(cause.fix())
-            }
+            (Some(cause), _) => Finding::fail(message).of(cause.id, &run.path).advice(cause.fix()),
             (None, Verdict::Fair) => Finding::pass(message).of(CheckId::unlisted("fair"), &run.path),
             (None, _) => Finding::unknown(message).of(unknown, &run.path),
         }
@@ -44,9 +43,9 @@ fn suite(survey: &Survey) -> Suite {
     Suite { name: "diagnose".into(), findings: survey.runs.iter().map(finding).chain(unread).collect() }
 }
 
-fn prose(survey: &Survey, verbose: bool) -> String {
+fn as_text(survey: &Survey, verbose: bool) -> String {
     let mut out = match survey.runs.as_slice() {
-        [run] => story(run),
+        [run] => one_run(run),
         runs => table(runs, verbose),
     };
     let (named, others): (Vec<_>, Vec<_>) = survey.skipped.iter().partition(|file| verbose || file.matters);
@@ -76,8 +75,8 @@ fn label(verdict: Verdict) -> String {
     format!("{style}{:7}{style:#}", verdict.as_str().to_uppercase())
 }
 
-fn story(run: &Diagnosis) -> String {
-    let mut out = format!("{} ({})\n\n", run.path, run.format.describe());
+fn one_run(run: &Diagnosis) -> String {
+    let mut out = format!("{} ({})\n\n", run.path, run.format.title);
     let indent = " ".repeat(9);
     for cause in &run.causes {
         let _ = writeln!(out, "{}  {}  {}.", label(run.verdict), cause.id, cause.title());
@@ -95,7 +94,7 @@ fn story(run: &Diagnosis) -> String {
         let width = last.line.to_string().len().max(4);
         let _ =
             writeln!(out, "{DIM}{:>width$}{}  event{DIM:#}", "line", if last.at.is_some() { "    time" } else { "" });
-        run.activity.timeline.iter().for_each(|moment| out += &row(moment, width, last.at.is_some()));
+        run.activity.timeline.iter().for_each(|entry| out += &row(entry, width, last.at.is_some()));
         let _ = writeln!(out, "\n{}", totals(&run.activity));
     }
     format!("{}\n", out.trim_end())
@@ -110,11 +109,11 @@ fn human(seconds: f64) -> String {
     text::human(Duration::from_secs_f64(seconds))
 }
 
-fn row(moment: &Moment, width: usize, timed: bool) -> String {
+fn row(entry: &TimelineEntry, width: usize, timed: bool) -> String {
     let time_width = if timed { 8 } else { 0 };
-    let omitted = (moment.omitted > 0).then(|| text::count(moment.omitted as usize, "more event"));
+    let omitted = (entry.omitted > 0).then(|| text::count(entry.omitted as usize, "more event"));
     let between: Vec<_> =
-        omitted.into_iter().chain(moment.gap.map(|gap| format!("silent for {}", human(gap)))).collect();
+        omitted.into_iter().chain(entry.gap.map(|gap| format!("silent for {}", human(gap)))).collect();
     let mut out = String::new();
     if !between.is_empty() {
         let _ = writeln!(out, "{:1$}  {DIM}… {2}{DIM:#}", "", width + time_width, between.join(", "));
@@ -122,14 +121,14 @@ fn row(moment: &Moment, width: usize, timed: bool) -> String {
     let _ = writeln!(
         out,
         "{:>width$}{:>time_width$}  {}",
-        moment.line,
-        moment.at.map(human).unwrap_or_default(),
-        moment.event
+        entry.line,
+        entry.at.map(human).unwrap_or_default(),
+        entry.event
     );
     out
 }
 
-fn totals(activity: &Activity) -> String {
+fn totals(activity: &RunActivity) -> String {
     let parts = [
         activity.model_calls.map(|calls| text::count(calls as usize, "model call")),
         (activity.tool_calls > 0).then(|| text::count(activity.tool_calls as usize, "tool call")),
@@ -157,7 +156,7 @@ fn table(runs: &[Diagnosis], verbose: bool) -> String {
     for ((verdict, id), runs) in &groups {
         let meaning = match runs[0].causes.first() {
             Some(cause) => cause.title(),
-            None if *verdict == Verdict::Fair => "The finding is the model's own".into(),
+            None if *verdict == Verdict::Fair => "The outcome is the model's own".into(),
             None => "The trace does not settle it".into(),
         };
         let _ = writeln!(out, "{:6}  {}  {id:width$}  {meaning}", runs.len(), label(*verdict));
@@ -168,7 +167,7 @@ fn table(runs: &[Diagnosis], verbose: bool) -> String {
             Verdict::Infra => writeln!(out, "\nRun again after `preflight explain {id}`:"),
             Verdict::Unknown => writeln!(out, "\nLook at:"),
         };
-        let named = if verbose { runs.len() } else { runs.len().min(NAMED) };
+        let named = if verbose { runs.len() } else { runs.len().min(MAX_NAMED) };
         for run in &runs[..named] {
             let why = run.causes.first().or(run.suspects.first()).map_or_else(|| run.summary.clone(), evidence);
             let _ = writeln!(out, "  {}  {DIM}{}{DIM:#}", run.path, text::shorten(&why, 100));

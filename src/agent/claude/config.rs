@@ -46,7 +46,7 @@ impl Claude {
         let project = workspace::project_of(&launch.workspace).to_string_lossy().into_owned();
         let parse = |text: &str| state::parse(text, &project);
         let state = Arc::new(Layer::file_parsed_by(launch, &state, Format::Json, Owner::User, parse));
-        let home = moved.unwrap_or_else(|| launch.user.home.join(".claude"));
+        let home = launch.workspace.join(super::home::home(&launch.env, &launch.user.home));
 
         let mut dropped = Vec::new();
         let mut accept = |layer| schema::accept(layer, &mut dropped);

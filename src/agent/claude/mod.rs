@@ -3,6 +3,7 @@
 mod account;
 mod config;
 mod driver;
+mod home;
 mod model;
 mod permissions;
 mod policy;
@@ -10,6 +11,7 @@ mod schema;
 mod servers;
 pub(super) mod spec;
 mod state;
+mod trace;
 mod validate;
 
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use semver::Version;
 
-use super::Claude;
+use super::{Claude, trace};
 use crate::agent::{CommandLine, InstructionFiles, Nesting, Spec, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
@@ -61,4 +61,7 @@ pub static SPEC: Spec = Spec {
     },
     bookkeeping: &["feedbackSurveyState"],
     driver: super::driver::DRIVER,
+
+    trace_source: Some(&trace::SOURCE),
+    usage_reader: Some(trace::output_reader),
 };

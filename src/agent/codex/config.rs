@@ -36,7 +36,7 @@ pub struct Codex {
 
 impl Codex {
     pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Self {
-        let home = launch.named_path("CODEX_HOME").unwrap_or_else(|| launch.user.home.join(".codex"));
+        let home = launch.workspace.join(super::home::home(&launch.env, &launch.user.home));
         let folder: PathBuf = launch.workspace.join(flags.value(&["-C", "--cd"]).unwrap_or("")).components().collect();
         let file = |path: PathBuf, owner| Layer::file(launch, &path, Format::Toml, owner);
         let etc = |name: &str| file(launch.sysconf.join("codex").join(name), Owner::Administrator);

@@ -4,9 +4,11 @@ mod account;
 mod config;
 mod driver;
 mod duplicates;
+mod home;
 mod sandbox;
 mod servers;
 pub(super) mod spec;
+mod trace;
 mod trust;
 mod validate;
 

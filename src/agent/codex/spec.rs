@@ -1,6 +1,6 @@
 //! What is true of codex on every host.
 
-use super::Codex;
+use super::{Codex, trace};
 use crate::agent::{CommandLine, InstructionFiles, Spec, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
@@ -55,4 +55,7 @@ pub static SPEC: Spec = Spec {
     },
     bookkeeping: &["notice", "projects"],
     driver: super::driver::DRIVER,
+
+    trace_source: Some(&trace::SOURCE),
+    usage_reader: Some(|| Box::new(trace::ExecReader::default())),
 };

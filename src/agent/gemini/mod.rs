@@ -7,6 +7,7 @@ mod environment;
 mod permissions;
 mod servers;
 pub(super) mod spec;
+mod trace;
 mod trust;
 mod validate;
 

@@ -1,6 +1,6 @@
 //! What is true of gemini-cli on every host.
 
-use super::Gemini;
+use super::{Gemini, trace};
 use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
@@ -50,4 +50,7 @@ pub static SPEC: Spec = Spec {
     },
     bookkeeping: &[],
     driver: super::driver::DRIVER,
+
+    trace_source: None,
+    usage_reader: Some(|| Box::new(trace::GeminiReader)),
 };

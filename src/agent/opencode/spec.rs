@@ -52,4 +52,7 @@ pub static SPEC: Spec = Spec {
     },
     bookkeeping: &[],
     driver: super::driver::DRIVER,
+
+    trace_source: None,
+    usage_reader: None,
 };

@@ -1,62 +1,156 @@
 //! The rules, written once for every format. A fault counts only if the run never got past it.
 
+mod call;
+mod command;
+mod failure;
 mod log;
 mod repetition;
-mod setback;
-mod staging;
+mod self_inflicted;
 mod tools;
 mod verdict;
 
-pub use self::log::Stdout;
-use self::{log::Log, repetition::Repetition, tools::Tools};
+pub use self::log::UntracedOutput;
+use self::{log::TextLog, repetition::Repetition, tools::ToolTracker};
 use super::{
-    Activity,
-    event::{Call, Ending, Event, Severity},
-    json::{Escaped, Json},
-    sign::{CLIP, Sign, clip, remember},
-    signature::Source,
+    diagnosis::RunActivity,
+    signature::TextOrigin,
+    symptom::{MAX_EVIDENCE, Symptom, clip, remember},
     timeline::Timeline,
-    work::Work,
+};
+use crate::{
+    catalogue::CheckId,
+    trace::{CallKind, Escaped, Event, EventSink, Json, Severity, ToolCall, TurnEnd},
 };
 
 /// All that is remembered of a run. Its size does not depend on the trace's.
 #[derive(Default)]
-pub struct Run {
+pub struct RunState {
     line: u64,
-    activity: Activity,
+    activity: RunActivity,
     timeline: Timeline,
-    tools: Tools,
+    tools: ToolTracker,
     repetition: Repetition,
-    log: Log,
-    /// The last line that held an event.
+    log: TextLog,
+    /// The last line that held a step of the run.
     last_line: u64,
     /// Whether the model has produced anything at all.
     answered: bool,
     /// Whether it has since the latest prompt.
     answered_prompt: bool,
     /// What it has produced since its turn last came.
-    spoke: Spoke,
+    output: ModelOutput,
     /// Its last reply, if that may tell of a denial that the format hides.
     last_reply: Option<(u64, String)>,
     hides_denials: bool,
     /// The agent's latest error since the model last produced anything, and the latest that has a known cause.
-    error: Option<(Severity, Sign)>,
-    explained: Option<(Severity, Sign)>,
+    error: Option<(Severity, Symptom)>,
+    explained: Option<(Severity, Symptom)>,
     usage_line: u64,
-    ending: Option<Ending>,
-    doubts: Vec<Sign>,
-    recovered: Vec<Sign>,
+    turn_end: Option<TurnEnd>,
+    suspects: Vec<Symptom>,
+    recovered: Vec<Symptom>,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, PartialOrd)]
-enum Spoke {
+enum ModelOutput {
     #[default]
     Nothing,
     Reasoning,
-    Words,
+    TextOrCall,
 }
 
-impl Run {
+impl EventSink for RunState {
+    fn emit(&mut self, event: Event) {
+        let line = self.line;
+        let is_step = matches!(
+            event,
+            Event::Prompt(_)
+                | Event::Reply(_)
+                | Event::Progress
+                | Event::Command { .. }
+                | Event::Call(_)
+                | Event::Result { .. }
+                | Event::Denied { .. }
+                | Event::Truncated(_)
+                | Event::Server { .. }
+                | Event::Error(..)
+                | Event::Stage(_)
+                | Event::End(_)
+        );
+        if is_step {
+            self.last_line = line;
+        }
+        match event {
+            Event::Time(Some(time)) => self.timeline.tick(time),
+            Event::Session(id) if self.activity.session.is_none() && !id.is_empty() => {
+                self.activity.session = Some(clip(id).into())
+            }
+            Event::Prompt(words) => {
+                self.start_turn();
+                self.answered_prompt = false;
+                self.repetition.prompt(words);
+                self.timeline.add(line, &[if words.is_empty() { "start" } else { "prompt" }, words]);
+            }
+            Event::ModelCall => *self.activity.model_calls.get_or_insert(0) += 1,
+            Event::Reply(words) => self.reply(words),
+            Event::Progress => self.produced(ModelOutput::Reasoning),
+            Event::Command { id, tool, line: input } => {
+                self.call(&ToolCall { id, tool, kind: command::classify(input), input })
+            }
+            Event::Call(call) => self.call(&call),
+            Event::Result { id, failed, output } => self.result(id, failed, output),
+            Event::UnmarkedResult(text) => {
+                if let Some(found) = TextOrigin::Relayed.find(text) {
+                    remember(&mut self.suspects, Symptom::matched(found, line).sure_if(false));
+                }
+            }
+            Event::MissingTool(error) => self.missing_at(line, error, false),
+            Event::Denied { id, tool } => self.tools.denied(id, tool, line),
+            Event::MayHideDenials => self.hides_denials = true,
+            Event::Truncated(how) => {
+                let symptom = Symptom::new(CheckId::MODEL_OUTPUT_CAP, line, how);
+                self.timeline.add(line, &["cut off:", how]);
+                if !self.tools.truncated(&symptom) {
+                    self.explained = Some((Severity::Fatal, symptom));
+                }
+            }
+            Event::Tokens(tokens) => {
+                self.activity.tokens = Some(self.activity.tokens.unwrap_or_default() + tokens);
+                self.usage_line = line;
+            }
+            Event::Server { name, state, detail } => self.tools.server(name, state, detail, line, &mut self.recovered),
+            Event::Error(severity, words) => self.error(severity, words),
+            Event::Fault { id, evidence } => self.explained = Some((Severity::Fatal, Symptom::new(id, line, evidence))),
+            Event::Suspect { id, line, evidence } => {
+                remember(&mut self.suspects, Symptom::new(id, line, evidence).sure_if(false))
+            }
+            Event::Stage(name) => {
+                self.activity.stage = Some(clip(name).into());
+                self.timeline.add(line, &["entered", name]);
+            }
+            Event::End(turn_end) => self.end(turn_end),
+            Event::Time(None) | Event::Session(_) | Event::Usage(_) | Event::RateLimited(_) => {}
+        }
+    }
+
+    fn open_call(&self, id: &str) -> Option<CallKind> {
+        self.tools.open_call(id)
+    }
+
+    fn turn_end(&self) -> Option<TurnEnd> {
+        self.turn_end
+    }
+
+    fn model_spoke(&self) -> bool {
+        self.output != ModelOutput::Nothing
+    }
+
+    fn line(&self) -> u64 {
+        self.line
+    }
+}
+
+impl RunState {
     pub fn at_line(&mut self, line: u64) {
         self.line = line;
         if self.last_line == 0 {
@@ -64,135 +158,47 @@ impl Run {
         }
     }
 
-    pub fn clock(&mut self, time: Json) {
-        if let Some(Ok(time)) = time.is_some().then(|| time.word().parse()) {
-            self.timeline.tick(time);
-        }
-    }
-
-    pub fn session(&mut self, id: &str) {
-        if self.activity.session.is_none() && !id.is_empty() {
-            self.activity.session = Some(clip(id).into());
-        }
-    }
-
-    pub fn model_call(&mut self) {
-        *self.activity.model_calls.get_or_insert(0) += 1;
-    }
-
-    pub fn may_hide_denials(&mut self) {
-        self.hides_denials = true;
-    }
-
-    /// What a call sets out to do, if it is still open.
-    pub fn open_work(&self, call: &str) -> Option<Work> {
-        self.tools.open_work(call)
-    }
-
-    pub fn ending(&self) -> Option<Ending> {
-        self.ending
-    }
-
-    pub fn line(&self) -> u64 {
-        self.line
-    }
-
-    /// Whether the model has produced anything since its turn last came.
-    pub fn model_spoke(&self) -> bool {
-        self.spoke != Spoke::Nothing
-    }
-
-    /// A lost turn whose cause shows in fields that only one format has.
-    pub fn structural(&mut self, id: &'static str, evidence: &str) {
-        self.explained = Some((Severity::Fatal, Sign::new(id, self.line, evidence)));
-    }
-
-    /// Something that only one format can show, and that fits a fair run too.
-    pub fn doubt(&mut self, id: &'static str, line: u64, evidence: &str) {
-        remember(&mut self.doubts, Sign::new(id, line, evidence).sure_if(false));
-    }
-
-    /// A tool's result that the format marks neither as a success nor as an error.
-    pub fn unmarked_result(&mut self, text: &str) {
-        if let Some(found) = Source::Relayed.find(text) {
-            self.doubt(found.signature.id, self.line, found.line);
-        }
-    }
-
     pub fn torn_record(&mut self) {
         self.activity.damaged_lines += 1;
     }
 
-    /// A line of plain text, on standard error or astray in the trace.
+    /// Reads a line of plain text, on standard error or astray in the trace.
     pub fn log(&mut self, line: u64, text: &str, in_stderr: bool) {
         self.log.read(line, text, in_stderr);
         self.missing_at(line, text, in_stderr);
     }
 
-    /// codex records no call of a tool that it does not have. It only complains, in its log or in a script's error.
-    pub fn missing_tool(&mut self, complaint: &str) {
-        self.missing_at(self.line, complaint, false);
-    }
-
+    /// Some agents record no call of a tool that they do not have, and only complain of it in words.
     fn missing_at(&mut self, line: u64, text: &str, in_stderr: bool) {
         if let Some((_, tool)) = text.split_once("mcp__")
-            && let Some(found) = Source::Missing.find(text)
+            && let Some(found) = TextOrigin::Missing.find(text)
         {
-            self.tools
-                .missing(tool.split("__").next().unwrap_or(tool), Sign { in_stderr, ..Sign::matched(found, line) });
+            self.tools.missing(
+                tool.split("__").next().unwrap_or(tool),
+                Symptom { in_stderr, ..Symptom::matched(found, line) },
+            );
         }
     }
 
-    pub fn see(&mut self, event: Event) {
-        let line = self.line;
-        if !matches!(event, Event::Usage(_)) {
-            self.last_line = line;
-        }
-        match event {
-            Event::Prompt(words) => {
-                (self.spoke, self.ending) = (Spoke::Nothing, None);
-                self.answered_prompt = false;
-                self.repetition.prompt(words);
-                self.timeline.add(line, &[if words.is_empty() { "start" } else { "prompt" }, words]);
-            }
-            Event::Reply(words) => self.reply(words),
-            Event::Progress => self.produced(Spoke::Reasoning),
-            Event::Call(call) => self.call(&call),
-            Event::Result { id, failed, output } => self.result(id, failed, output),
-            Event::Denied { id, tool } => self.tools.denied(id, tool, line),
-            Event::Cut(how) => {
-                let sign = Sign::new("model.output-cap", line, how);
-                self.timeline.add(line, &["cut off:", how]);
-                if !self.tools.cut(&sign) {
-                    self.explained = Some((Severity::Fatal, sign));
-                }
-            }
-            Event::Usage(tokens) => {
-                *self.activity.tokens.get_or_insert_default() += tokens;
-                self.usage_line = line;
-            }
-            Event::Server { name, state, detail } => self.tools.server(name, state, detail, line, &mut self.recovered),
-            Event::Error(severity, words) => self.error(severity, words),
-            Event::Stage(name) => {
-                clip(name).clone_into(self.activity.stage.get_or_insert_default());
-                self.timeline.add(line, &["entered", name]);
-            }
-            Event::End(ending) => self.end(ending),
-        }
+    fn start_turn(&mut self) {
+        self.output = ModelOutput::Nothing;
+        self.turn_end = None;
     }
 
-    /// The provider works, so whatever went wrong with it before is over.
-    fn produced(&mut self, what: Spoke) {
-        (self.answered, self.ending, self.error) = (true, None, None);
+    /// Notes output from the model. The provider works, so whatever went wrong with it before is over.
+    fn produced(&mut self, what: ModelOutput) {
+        self.answered = true;
+        self.turn_end = None;
+        self.error = None;
         if !std::mem::replace(&mut self.answered_prompt, true) {
             self.activity.turns += 1;
         }
         self.log.forget_errors();
-        if what > self.spoke {
-            self.spoke = what;
+        if what > self.output {
+            self.output = what;
         }
-        if let Some((_, sign)) = self.explained.take() {
-            remember(&mut self.recovered, sign);
+        if let Some((_, symptom)) = self.explained.take() {
+            remember(&mut self.recovered, symptom);
         }
     }
 
@@ -202,7 +208,7 @@ impl Run {
         if text.is_empty() {
             return;
         }
-        self.produced(Spoke::Words);
+        self.produced(ModelOutput::TextOrCall);
         self.tools.replied();
         self.repetition.reply(text, self.line);
         self.timeline.add(self.line, &["reply", text]);
@@ -211,16 +217,16 @@ impl Run {
         }
     }
 
-    fn call(&mut self, call: &Call) {
-        match call.work {
-            Work::Step => {}
-            Work::Worker => (self.spoke, self.ending) = (Spoke::Nothing, None),
+    fn call(&mut self, call: &ToolCall) {
+        match call.kind {
+            CallKind::Step => {}
+            CallKind::Worker => self.start_turn(),
             _ => {
-                self.produced(Spoke::Words);
+                self.produced(ModelOutput::TextOrCall);
                 self.activity.tool_calls += 1;
             }
         }
-        if call.work != Work::Step {
+        if call.kind != CallKind::Step {
             self.timeline.add(self.line, &["call", call.tool, call.input]);
         }
         self.tools.call(call, self.line);
@@ -229,19 +235,19 @@ impl Run {
     fn result(&mut self, id: &str, failed: bool, output: Escaped) {
         let Some(call) = self.tools.close(id) else { return };
         // What a command that only reads goes on to print is no evidence.
-        let reads_both_ends = call.work != Work::Look || call.input.contains("git ");
-        let text = failed.then(|| if reads_both_ends { output.ends() } else { output.head(CLIP) });
-        match (&text, call.work) {
-            (None, Work::Step) | (Some(_), Work::Worker) => {}
-            (Some(_), Work::Step) if call.tool.is_empty() => {}
+        let reads_both_ends = call.kind != CallKind::Read || call.input.contains("git ");
+        let text = failed.then(|| if reads_both_ends { output.ends() } else { output.head(MAX_EVIDENCE) });
+        match (&text, call.kind) {
+            (None, CallKind::Step) | (Some(_), CallKind::Worker) => {}
+            (Some(_), CallKind::Step) if call.tool.is_empty() => {}
             (Some(text), _) => self.timeline.add(self.line, &[&call.tool, "failed:", text]),
             (None, _) => self.timeline.add(self.line, &[&call.tool, "done"]),
         }
-        if !matches!(call.work, Work::Step | Work::Worker) {
-            self.spoke = Spoke::Nothing;
+        if !matches!(call.kind, CallKind::Step | CallKind::Worker) {
+            self.output = ModelOutput::Nothing;
             self.repetition.call(&call, failed, output.0, self.line);
         }
-        self.tools.staging.read(output.0);
+        self.tools.self_inflicted.read(output.0);
         if self.hides_denials {
             self.tools.shown_to_model(output.0);
         }
@@ -253,47 +259,47 @@ impl Run {
 
     fn error(&mut self, severity: Severity, words: &str) {
         self.log.notice(self.line, words, false);
-        // After a signal, claude-code reports an error of its own that says nothing more.
-        if severity == Severity::Warning || self.ending == Some(Ending::Interrupted) {
+        // After a signal, an agent may report an error of its own that says nothing more.
+        if severity == Severity::Warning || self.turn_end == Some(TurnEnd::Interrupted) {
             return;
         }
-        if severity != Severity::Passing {
+        if severity != Severity::NonFatal {
             self.timeline.add(self.line, &["error:", words]);
             self.repetition.interrupt();
         }
         let line = self.line;
-        let note = |latest: &mut Option<(Severity, Sign)>, sign| {
-            if severity != Severity::Passing || latest.as_ref().is_none_or(|(old, _)| *old == severity) {
-                *latest = Some((severity, sign));
+        let note = |latest: &mut Option<(Severity, Symptom)>, symptom| {
+            if severity != Severity::NonFatal || latest.as_ref().is_none_or(|(old, _)| *old == severity) {
+                *latest = Some((severity, symptom));
             }
         };
-        note(&mut self.error, Sign::new("", line, words));
-        if let Some(sign) = Source::Error.find(words).map(|found| Sign::matched(found, line)) {
+        note(&mut self.error, Symptom::new(CheckId::default(), line, words));
+        if let Some(symptom) = TextOrigin::Error.find(words).map(|found| Symptom::matched(found, line)) {
             // Words that come after a call that was cut off do not make up for it.
-            if sign.id == "model.output-cap" && severity == Severity::Fatal {
-                self.tools.cut(&sign);
+            if symptom.id == CheckId::MODEL_OUTPUT_CAP && severity == Severity::Fatal {
+                self.tools.truncated(&symptom);
             }
-            note(&mut self.explained, sign);
+            note(&mut self.explained, symptom);
         }
     }
 
-    fn end(&mut self, ending: Ending) {
-        if (self.ending, ending) == (Some(Ending::Interrupted), Ending::Failed) {
+    fn end(&mut self, turn_end: TurnEnd) {
+        if (self.turn_end, turn_end) == (Some(TurnEnd::Interrupted), TurnEnd::Failed) {
             return;
         }
-        let name = match ending {
-            Ending::Completed | Ending::Concluded => "finished",
-            Ending::Exhausted => "reached its limit",
-            Ending::Failed => "gave up",
-            Ending::Interrupted => "interrupted",
-            Ending::Unrecorded => "",
+        let name = match turn_end {
+            TurnEnd::Completed | TurnEnd::Concluded => "finished",
+            TurnEnd::Exhausted => "reached its limit",
+            TurnEnd::Failed => "gave up",
+            TurnEnd::Interrupted => "interrupted",
+            TurnEnd::Unrecorded => "",
         };
-        if !name.is_empty() && self.ending != Some(ending) {
+        if !name.is_empty() && self.turn_end != Some(turn_end) {
             self.timeline.add(self.line, &[name]);
         }
-        if ending == Ending::Completed {
+        if turn_end == TurnEnd::Completed {
             self.tools.abandon();
         }
-        self.ending = Some(ending);
+        self.turn_end = Some(turn_end);
     }
 }

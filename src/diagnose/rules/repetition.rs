@@ -1,34 +1,35 @@
-//! A model that goes round in a circle to the end of its run, or only says back what it was told.
+//! A model that repeats a cycle of steps to the end of its run, or only says back what it was told.
 
 use std::collections::VecDeque;
 
-use super::tools::Open;
-use crate::diagnose::{
-    sign::{Sign, clip},
-    work::Work,
+use super::call::{OpenCall, fingerprint};
+use crate::{
+    catalogue::CheckId,
+    diagnose::symptom::{Symptom, clip},
+    trace::CallKind,
 };
 
-/// The longest circle that is looked for, in replies and calls.
-const PERIODS: usize = 4;
+/// The longest cycle that is looked for, in replies and calls.
+const MAX_PERIOD: usize = 4;
 /// Fewer identical calls may be a check for a flaky test.
-const ROUNDS: usize = 5;
-const ROUNDS_OF_TALK: usize = 3;
+const MIN_REPEATS: usize = 5;
+const MIN_REPLY_REPEATS: usize = 3;
 /// A shorter reply, such as "Done.", is rightly said more than once.
-const SENTENCE: usize = 16;
+const MIN_SENTENCE: usize = 16;
 
 #[derive(Default)]
 pub struct Repetition {
     /// The latest steps, the newest first.
     recent: VecDeque<u64>,
     /// For each period, how many steps in a row have equalled the one that far back.
-    streaks: [usize; PERIODS],
+    streaks: [usize; MAX_PERIOD],
     steps_since_call: usize,
     prompt: Option<u64>,
-    circle: Option<Circle>,
+    cycle: Option<Cycle>,
 }
 
-struct Circle {
-    sign: Sign,
+struct Cycle {
+    symptom: Symptom,
     has_calls: bool,
     has_tests: bool,
     /// Whether it keeps asking for what it was told is not there.
@@ -37,16 +38,9 @@ struct Circle {
     was_left: bool,
 }
 
-/// Enough to tell whether two texts are the same, at the speed of memory.
-pub fn fingerprint(parts: &[&str]) -> u64 {
-    let mut checksum = flate2::Crc::new();
-    parts.iter().for_each(|part| checksum.update(part.as_bytes()));
-    u64::from(checksum.amount()) << 32 | u64::from(checksum.sum())
-}
-
 impl Repetition {
     pub fn prompt(&mut self, words: &str) {
-        self.prompt = (words.trim().len() >= SENTENCE).then(|| fingerprint(&[words.trim()]));
+        self.prompt = (words.trim().len() >= MIN_SENTENCE).then(|| fingerprint(&[words.trim()]));
     }
 
     /// After a failed request, the same words are a retry.
@@ -57,55 +51,56 @@ impl Repetition {
     pub fn reply(&mut self, words: &str, line: u64) {
         let step = fingerprint(&[words]);
         self.steps_since_call += 1;
-        let (rounds, has_calls) = self.step(step);
+        let (repeats, has_calls) = self.step(step);
+        let needed = if has_calls || words.len() < MIN_SENTENCE { MIN_REPEATS } else { MIN_REPLY_REPEATS };
         if self.prompt == Some(step) {
             self.found(line, false, || format!("the reply only repeats the prompt: {}", clip(words)));
-        } else if rounds >= if has_calls || words.len() < SENTENCE { ROUNDS } else { ROUNDS_OF_TALK } {
+        } else if repeats >= needed {
             self.found(line, has_calls, || format!("the same reply, again and again: {}", clip(words)));
         } else {
             // To run tests many times and then report on them is a check for a flaky one.
-            self.circle.take_if(|circle| !circle.has_calls || circle.has_tests);
-            if let Some(circle) = &mut self.circle {
-                circle.was_left = true;
+            self.cycle.take_if(|cycle| !cycle.has_calls || cycle.has_tests);
+            if let Some(cycle) = &mut self.cycle {
+                cycle.was_left = true;
             }
         }
     }
 
-    pub fn call(&mut self, call: &Open, failed: bool, output: &str, line: u64) {
+    pub fn call(&mut self, call: &OpenCall, failed: bool, output: &str, line: u64) {
         self.steps_since_call = 0;
-        if call.work == Work::Wait {
+        if call.kind == CallKind::Wait {
             return self.interrupt();
         }
-        if self.step(call.fingerprint.rotate_left(16) ^ fingerprint(&[output])).0 >= ROUNDS {
-            let circle = self.found(line, true, || {
+        if self.step(call.fingerprint.rotate_left(16) ^ fingerprint(&[output])).0 >= MIN_REPEATS {
+            let cycle = self.found(line, true, || {
                 format!("the same call and result, again and again: {} {}", call.tool, call.input)
             });
-            circle.has_tests |= call.work == Work::Test;
-            circle.is_futile |= failed && call.work != Work::Command;
+            cycle.has_tests |= call.kind == CallKind::Test;
+            cycle.is_futile |= failed && call.kind != CallKind::Command;
         } else {
-            self.circle = None;
+            self.cycle = None;
         }
     }
 
-    /// How many times the latest steps have gone round, and whether there is a call among them.
+    /// Adds a step. Returns how many times the latest steps have been repeated, and whether there is a call among them.
     fn step(&mut self, step: u64) -> (usize, bool) {
         let mut most = (1, false);
         for (back, streak) in self.streaks.iter_mut().enumerate() {
             *streak = if self.recent.get(back) == Some(&step) { *streak + 1 } else { 0 };
-            let rounds = *streak / (back + 1) + 1;
-            if rounds > most.0 {
-                most = (rounds, self.steps_since_call <= back);
+            let repeats = *streak / (back + 1) + 1;
+            if repeats > most.0 {
+                most = (repeats, self.steps_since_call <= back);
             }
         }
-        self.recent.truncate(PERIODS - 1);
+        self.recent.truncate(MAX_PERIOD - 1);
         self.recent.push_front(step);
         most
     }
 
-    fn found(&mut self, line: u64, has_calls: bool, evidence: impl FnOnce() -> String) -> &mut Circle {
-        let sign = || Sign::new("run.loop", line, &evidence());
-        self.circle.get_or_insert_with(|| Circle {
-            sign: sign(),
+    fn found(&mut self, line: u64, has_calls: bool, evidence: impl FnOnce() -> String) -> &mut Cycle {
+        let symptom = || Symptom::new(CheckId::RUN_LOOP, line, &evidence());
+        self.cycle.get_or_insert_with(|| Cycle {
+            symptom: symptom(),
             has_calls,
             has_tests: false,
             is_futile: false,
@@ -113,8 +108,8 @@ impl Repetition {
         })
     }
 
-    /// A model that left its circle by itself may have been polling.
-    pub fn sign(&self) -> Option<Sign> {
-        self.circle.as_ref().map(|circle| circle.sign.clone().sure_if(!circle.was_left || circle.is_futile))
+    /// A model that left its cycle by itself may have been polling.
+    pub fn symptom(&self) -> Option<Symptom> {
+        self.cycle.as_ref().map(|cycle| cycle.symptom.clone().sure_if(!cycle.was_left || cycle.is_futile))
     }
 }

@@ -1,9 +1,8 @@
 //! `infra` needs evidence against the machine, and `fair` needs a trace that could have shown it.
 
-use preflight::diagnose::{self, Verdict};
 use serde_json::{Value, json};
 
-use super::{answer, fixture, labelled};
+use super::{answer, diagnose, diagnose_all, fixture, labelled};
 use crate::support::Machine;
 
 const RETRIED: &str =
@@ -18,9 +17,11 @@ fn a_healthy_run_that_is_cut_short_anywhere_is_not_the_machines_fault() {
         for file in ["stream.jsonl", "transcript.jsonl"] {
             let bytes = fixture(&format!("{run}/{file}"));
             let line_ends = bytes.iter().enumerate().filter(|(_, byte)| **byte == b'\n').map(|(at, _)| at + 1);
-            for end in line_ends.flat_map(|end| [end, end.saturating_sub(9)]) {
-                let found = diagnose::output(&bytes[..end], b"");
-                assert_ne!(found.verdict, Verdict::Infra, "{run}/{file} to byte {end}: {:?}", found.causes);
+            let cuts: Vec<_> =
+                line_ends.flat_map(|end| [end, end.saturating_sub(9)]).map(|end| (&bytes[..end], "")).collect();
+            for (found, (cut, _)) in diagnose_all(&cuts).iter().zip(&cuts) {
+                let end = cut.len();
+                assert_ne!(found.verdict, "infra", "{run}/{file} to byte {end}: {:?}", found.causes);
             }
         }
     }
@@ -44,7 +45,7 @@ fn an_error_that_may_have_been_got_past_is_only_a_suspect() {
         (&format!("{busy}Error: status 429\n"), "", "provider.rate-limit"),
         (busy, "Error: No space left on device\n", "fs.space"),
     ] {
-        let found = diagnose::output(stdout.as_bytes(), stderr.as_bytes());
+        let found = diagnose(stdout.as_bytes(), stderr.as_bytes());
         assert_eq!(answer(&found), expected, "{stdout:?} {stderr:?}");
         assert_eq!(found.suspects.is_empty(), expected != "unknown", "{stdout:?} {stderr:?}");
     }
@@ -79,7 +80,7 @@ fn the_rollout_in_codexs_home_settles_what_the_stream_hides() {
         let file = |name| fixture(&format!("codex-0.177.4/{run}/{name}.jsonl"));
         machine.write("a.jsonl", file("stream"));
         machine.write("a.stderr", &sandboxed);
-        let session = diagnose::output(&file("stream"), b"").activity.session.unwrap();
+        let session = diagnose(&file("stream"), b"").session.unwrap();
         let rollout = format!("~/.codex/sessions/2027/01/01/rollout-2027-01-01T00-00-00-{session}.jsonl");
         machine.write(rollout, file("transcript").repeat(copies));
         assert_eq!(first_run(&machine, &["a.jsonl"])["verdict"], json!(expected), "{run}, {copies}");

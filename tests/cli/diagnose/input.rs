@@ -2,11 +2,10 @@
 
 use std::io::Write;
 
-use preflight::diagnose;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{answer, fixture, jsonl, labelled};
+use super::{answer, diagnose, diagnose_all, fixture, jsonl, labelled};
 use crate::support::Machine;
 
 const FAULTY: &str = "codex-0.159.1/identity-piped/stream.jsonl";
@@ -28,7 +27,7 @@ fn the_way_a_trace_was_saved_changes_nothing() {
         let each_line = |change: &dyn Fn(&str) -> String| text.lines().map(change).collect::<String>().into_bytes();
         let pretty = |line: &str| format!("{:#}\n", serde_json::from_str::<Value>(line).unwrap());
         let (zipped, (front, back)) = (gzip(&clean), clean.split_at(clean.len() / 2));
-        for (variant, bytes) in [
+        let variants = [
             ("CRLF, blank lines", each_line(&|line| format!("\r\n{line}\r\n"))),
             ("progress bars", each_line(&|line| format!("50%\r{line}\r"))),
             ("BOM", [b"\xef\xbb\xbf", &clean[..]].concat()),
@@ -41,8 +40,10 @@ fn the_way_a_trace_was_saved_changes_nothing() {
             ("laid out", each_line(&pretty)),
             ("gzip cut short", zipped[..zipped.len() - 6].to_vec()),
             ("gzip in two members", [gzip(front), gzip(back)].concat()),
-        ] {
-            assert_eq!(answer(&diagnose::output(&bytes, &stderr)), expected, "{run}, {variant}");
+        ];
+        let runs: Vec<_> = variants.iter().map(|(_, bytes)| (bytes, &stderr)).collect();
+        for ((variant, _), found) in variants.iter().zip(diagnose_all(&runs)) {
+            assert_eq!(answer(&found), expected, "{run}, {variant}");
         }
     }
 }
@@ -53,14 +54,14 @@ fn a_huge_damaged_line_still_gives_its_evidence() {
     let (before, after) = text.split_once("Author identity").unwrap();
     let bytes =
         [before.as_bytes(), &b"\xff\\ud83d noise\\n".repeat(200_000), b"Author identity", after.as_bytes()].concat();
-    let run = diagnose::output(&bytes, b"");
+    let run = diagnose(&bytes, b"");
     assert_eq!((run.causes[0].line, run.causes[0].evidence.as_str()), (5, "Author identity unknown"));
 }
 
 #[test]
 fn a_run_whose_last_line_is_torn_did_not_stall() {
     let healthy = fixture("claude-2.1.358/healthy/stream.jsonl");
-    assert_eq!(answer(&diagnose::output(&healthy[..healthy.len() - 40], b"")), "unknown");
+    assert_eq!(answer(&diagnose(&healthy[..healthy.len() - 40], b"")), "unknown");
 }
 
 #[test]
@@ -129,24 +130,33 @@ fn no_report_holds_a_secret_or_an_escape() {
     }
 }
 
+/// A labelled run, texts to insert into one of its files, and where to cut that file.
+fn damage() -> impl Strategy<Value = ([String; 3], Vec<(Index, String)>, Index)> {
+    let edits = prop::collection::vec((any::<Index>(), "[\"\\\\{}\\[\\]\n:é€9-]|null"), 0..8);
+    (prop::sample::select(labelled()), edits, any::<Index>())
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn damage_anywhere_gives_a_consistent_answer(
-        run in prop::sample::select(labelled()),
         file in prop::sample::select(&["stream.jsonl", "transcript.jsonl", "stderr.txt"][..]),
-        edits in prop::collection::vec((any::<prop::sample::Index>(), "[\"\\\\{}\\[\\]\n:é€9-]|null"), 0..8),
-        end in any::<prop::sample::Index>(),
+        damages in prop::collection::vec(damage(), 16),
     ) {
-        let mut bytes = fixture(&format!("{}/{file}", run[0]));
-        for (at, text) in edits {
-            let at = at.index(bytes.len() + 1);
-            bytes.splice(at..at, text.bytes());
+        let mut runs = Vec::new();
+        for ([run, ..], edits, end) in damages {
+            let mut bytes = fixture(&format!("{run}/{file}"));
+            for (at, text) in edits {
+                let at = at.index(bytes.len() + 1);
+                bytes.splice(at..at, text.bytes());
+            }
+            bytes.truncate(end.index(bytes.len() + 1));
+            runs.push((bytes.clone(), bytes));
         }
-        bytes.truncate(end.index(bytes.len() + 1));
-        let found = diagnose::output(&bytes, &bytes);
-        let lines = bytes.split(|&byte| byte == b'\n').count() as u64;
-        prop_assert!(!answer(&found).is_empty() && found.causes.iter().all(|cause| (1..=lines).contains(&cause.line)));
+        for (found, (bytes, _)) in diagnose_all(&runs).iter().zip(&runs) {
+            let lines = bytes.split(|&byte| byte == b'\n').count() as u64;
+            prop_assert!(!answer(found).is_empty() && found.causes.iter().all(|cause| (1..=lines).contains(&cause.line)));
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! The runs of a bake-off on a fresh root VM, told in Kitsoki's trace format.
 
-use preflight::diagnose::Diagnosis;
 use serde_json::{Value, json};
 
-use super::{answer, diagnosed};
+use super::{Diagnosis, answer, diagnosed};
 
 const ROOT: &str = "--dangerously-skip-permissions cannot be used with root/sudo privileges for security reasons";
 
@@ -76,7 +75,7 @@ impl Trace {
 #[test]
 fn a_finished_run_is_fair_with_no_cost_and_a_harmless_error() {
     let run = Trace::new().call().enters("finished").step("host.ticket", Some("bug1 not found")).expect("fair");
-    assert_eq!(run.activity.tokens.map(|tokens| tokens.total()), Some(1_414_000));
+    assert_eq!(run.tokens, json!({"input": 1_400_000, "cached": 700_000, "output": 14_000}));
 }
 
 #[test]
@@ -106,7 +105,7 @@ fn a_turn_that_the_orchestrator_cut_off() {
 #[test]
 fn a_call_that_the_limiter_never_let_through() {
     let run = Trace::new().call().enters("bf.implementing").start().expect("unknown");
-    assert_eq!((run.suspects[0].line, run.activity.stage.as_deref()), (6, Some("bf.implementing")));
+    assert_eq!((run.suspects[0].line, run.stage.as_deref()), (6, Some("bf.implementing")));
     let noticed = Trace::new().start().process("start", json!({})).works().completes(900, Value::Null);
     assert_eq!(noticed.clone().start().suspects(), ["quota.state", "run.stall"]);
     assert_eq!(noticed.start().process("start", json!({})).suspects(), ["run.stall"]);
@@ -132,7 +131,7 @@ fn a_providers_error_counts_unless_a_later_call_works() {
 #[test]
 fn how_far_it_got_comes_from_the_states_entered() {
     let run = Trace::new().call().enters("bf.testing").expect("unknown");
-    assert_eq!(run.activity.stage.as_deref(), Some("bf.testing"));
+    assert_eq!(run.stage.as_deref(), Some("bf.testing"));
 }
 
 #[test]

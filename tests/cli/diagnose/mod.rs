@@ -8,8 +8,59 @@ mod rules;
 
 use std::{fs, path::PathBuf};
 
-use preflight::diagnose::{self, Diagnosis, Verdict};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::support::Machine;
+
+/// A run in the JSON report.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Diagnosis {
+    verdict: String,
+    causes: Vec<Cause>,
+    suspects: Vec<Cause>,
+    recovered: Vec<Cause>,
+    session: Option<String>,
+    stage: Option<String>,
+    tokens: Value,
+    damaged_lines: u64,
+}
+
+#[derive(Debug, Deserialize)]
+struct Cause {
+    id: String,
+    file: Option<String>,
+    line: u64,
+    evidence: String,
+}
+
+/// Diagnoses runs from their standard output and error, as `0.jsonl`, `0.stderr` and so on. One that is skipped as no
+/// trace is `unknown`.
+fn diagnose_all(runs: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)]) -> Vec<Diagnosis> {
+    let machine = Machine::new();
+    // A report needs at least one run.
+    machine.write("empty", "");
+    let names: Vec<_> = (0..runs.len()).map(|index| format!("{index}.jsonl")).collect();
+    for (name, (stdout, stderr)) in names.iter().zip(runs) {
+        machine.write(name, stdout);
+        machine.write(name.replace("jsonl", "stderr"), stderr);
+    }
+    let report = machine.sh(&format!("preflight diagnose --format=json empty {}", names.join(" "))).expect(0).json();
+    let find = |list: &str, name: &String| report[list].as_array()?.iter().find(|entry| entry["path"] == *name);
+    let diagnosis = |name| match find("runs", name) {
+        Some(run) => Diagnosis::deserialize(run).unwrap(),
+        None => {
+            assert!(find("skipped", name).unwrap()["reason"].as_str().unwrap().starts_with("not a trace"));
+            Diagnosis { verdict: "unknown".into(), ..Diagnosis::default() }
+        }
+    };
+    names.iter().map(diagnosis).collect()
+}
+
+fn diagnose(stdout: &[u8], stderr: &[u8]) -> Diagnosis {
+    diagnose_all(&[(stdout, stderr)]).remove(0)
+}
 
 fn fixtures() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/traces")
@@ -29,9 +80,9 @@ fn labelled() -> Vec<[String; 3]> {
 
 /// The causes' ids, or else the verdict.
 fn answer(run: &Diagnosis) -> String {
-    assert_eq!(run.verdict == Verdict::Infra, !run.causes.is_empty());
+    assert_eq!(run.verdict == "infra", !run.causes.is_empty());
     if run.causes.is_empty() {
-        return run.verdict.as_str().into();
+        return run.verdict.clone();
     }
     run.causes.iter().map(|cause| cause.id.as_str()).collect::<Vec<_>>().join(" ")
 }
@@ -41,7 +92,7 @@ fn jsonl(records: &[Value]) -> String {
 }
 
 fn diagnosed(records: &[Value]) -> Diagnosis {
-    diagnose::output(jsonl(records).as_bytes(), b"")
+    diagnose(jsonl(records).as_bytes(), b"")
 }
 
 #[test]
@@ -50,10 +101,10 @@ fn real_runs_get_their_labels() {
     assert!(runs.len() > 40);
     for [run, from_stream, from_transcript] in runs {
         let file = |name| fixture(&format!("{run}/{name}"));
-        assert_eq!(answer(&diagnose::output(&file("stream.jsonl"), &file("stderr.txt"))), from_stream, "{run}");
+        assert_eq!(answer(&diagnose(&file("stream.jsonl"), &file("stderr.txt"))), from_stream, "{run}");
         if from_transcript != "-" {
-            let found = diagnose::output(&file("transcript.jsonl"), b"");
-            assert_eq!((answer(&found), found.activity.damaged_lines), (from_transcript, 0), "{run}");
+            let found = diagnose(&file("transcript.jsonl"), b"");
+            assert_eq!((answer(&found), found.damaged_lines), (from_transcript, 0), "{run}");
         }
     }
 }
@@ -68,7 +119,7 @@ fn tokens_are_counted_once() {
         ("codex-0.50.0/failing-test/transcript.jsonl", 360, 60, 90),
         ("codex-0.159.1/resume/stream.jsonl", 240, 40, 60),
     ] {
-        let tokens = diagnose::output(&fixture(file), b"").activity.tokens;
-        assert_eq!(tokens, Some(diagnose::Tokens { input, cached, output }), "{file}");
+        let tokens = diagnose(&fixture(file), b"").tokens;
+        assert_eq!(tokens, json!({"input": input, "cached": cached, "output": output}), "{file}");
     }
 }

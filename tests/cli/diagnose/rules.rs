@@ -1,10 +1,9 @@
 //! What is a fault and what is not. Most cases are told in both agents' streams, and must come out alike.
 
-use preflight::diagnose::{self, Tokens};
 use serde_json::{Value, json};
 
 use self::Step::{Mcp, Retry, Say, Shell};
-use super::{answer, diagnosed, jsonl};
+use super::{answer, diagnose, diagnosed, jsonl};
 
 #[derive(Clone, Copy)]
 enum Step<'a> {
@@ -165,17 +164,14 @@ fn a_retry_counts_only_if_no_answer_follows() {
 #[test]
 fn standard_error_explains_a_failure_but_proves_none() {
     let logged = b"2027-01-01T06:57:11Z ERROR codex_api: error=http 401 Unauthorized\nWARNING: status 429\n";
-    assert_eq!(answer(&diagnose::output(jsonl(&codex(&[DONE])).as_bytes(), logged)), "fair");
+    assert_eq!(answer(&diagnose(jsonl(&codex(&[DONE])).as_bytes(), logged)), "fair");
     let started = json!({"type": "turn.started"});
-    assert_eq!(answer(&diagnose::output(jsonl(std::slice::from_ref(&started)).as_bytes(), logged)), "unknown");
+    assert_eq!(answer(&diagnose(jsonl(std::slice::from_ref(&started)).as_bytes(), logged)), "unknown");
     let retrying = jsonl(&[started, json!({"type": "error", "message": "Reconnecting... 1/5"})]);
-    let cause = diagnose::output(retrying.as_bytes(), logged).causes.remove(0);
-    assert_eq!((cause.id.as_str(), cause.file.as_deref(), cause.line), ("auth.credentials", Some("stderr"), 1));
-    assert_eq!(
-        answer(&diagnose::output(b"", b"error: unexpected argument '--full-auto' found\n")),
-        "run.never-started"
-    );
-    assert_eq!(answer(&diagnose::output(b"", b"")), "unknown");
+    let cause = diagnose(retrying.as_bytes(), logged).causes.remove(0);
+    assert_eq!((cause.id.as_str(), cause.file.as_deref(), cause.line), ("auth.credentials", Some("0.stderr"), 1));
+    assert_eq!(answer(&diagnose(b"", b"error: unexpected argument '--full-auto' found\n")), "run.never-started");
+    assert_eq!(answer(&diagnose(b"", b"")), "unknown");
 }
 
 #[test]
@@ -272,5 +268,5 @@ fn output_that_equals_the_cap_was_cut_off_whatever_the_stop_reason() {
     assert_eq!(answer(&transcript(4096)), "model.output-cap");
     let below = transcript(4095);
     assert_eq!(answer(&below), "fair");
-    assert_eq!(below.activity.tokens, Some(Tokens { input: 100, cached: 70, output: 4095 }));
+    assert_eq!(below.tokens, json!({"input": 100, "cached": 70, "output": 4095}));
 }

@@ -1,14 +1,14 @@
 //! Faults that the model may have brought about itself, as when it reproduces a bug. Their words are then no evidence
 //! against the machine.
 
-use crate::diagnose::signature::{Pattern, Signature, Source};
+use crate::diagnose::signature::{Pattern, Signature, TextOrigin};
 
 #[derive(Default)]
-pub struct Staging {
-    doubted: Vec<&'static Signature>,
+pub struct SelfInflicted {
+    signatures: Vec<&'static Signature>,
 }
 
-impl Staging {
+impl SelfInflicted {
     /// Notes a command or an edit that the model asked for.
     pub fn called(&mut self, input: &str) {
         self.note(input, |signature| &signature.unless_ran);
@@ -24,14 +24,14 @@ impl Staging {
         self.note(command, |signature| &signature.unless_worked);
     }
 
-    pub fn doubts(&self, signature: &Signature) -> bool {
-        self.doubted.iter().any(|doubted| std::ptr::eq(*doubted, signature))
+    pub fn covers(&self, signature: &Signature) -> bool {
+        self.signatures.iter().any(|known| std::ptr::eq(*known, signature))
     }
 
     fn note(&mut self, text: &str, pattern: fn(&Signature) -> &Option<Pattern>) {
-        for &signature in Source::Command.signatures() {
-            if !self.doubts(signature) && pattern(signature).as_ref().is_some_and(|pattern| pattern.is_match(text)) {
-                self.doubted.push(signature);
+        for &signature in TextOrigin::Command.signatures() {
+            if !self.covers(signature) && pattern(signature).as_ref().is_some_and(|pattern| pattern.is_match(text)) {
+                self.signatures.push(signature);
             }
         }
     }

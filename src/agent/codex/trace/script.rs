@@ -3,13 +3,8 @@
 
 use std::collections::HashMap;
 
-use super::codex_exec::has_failed;
-use crate::diagnose::{
-    event::{Call, Event},
-    json::{Escaped, Index, Json},
-    rules::Run,
-    work::Work,
-};
+use super::item::has_failed;
+use crate::trace::{CallKind, Escaped, Event, EventSink, Json, JsonObject, ToolCall};
 
 #[derive(Default)]
 pub struct Scripts {
@@ -20,27 +15,26 @@ pub struct Scripts {
     /// The latest script, and how many of its commands were recorded as failed.
     source: String,
     failures: usize,
-    printed: Index,
 }
 
 impl Scripts {
-    pub fn start(&mut self, source: &str) -> Work {
+    pub fn start(&mut self, source: &str) -> CallKind {
         source.clone_into(&mut self.source);
         self.failures = 0;
-        if source.contains("tools.mcp__") { Work::Mcp } else { Work::Other }
+        if source.contains("tools.mcp__") { CallKind::Mcp } else { CallKind::Other }
     }
 
-    pub fn wait(&mut self, id: &str, cell: Json) -> Work {
-        self.waiting = Some((id.into(), cell.json().trim_matches('"').into()));
-        Work::Wait
+    pub fn wait(&mut self, id: &str, cell: Json) -> CallKind {
+        self.waiting = Some((id.into(), cell.raw().trim_matches('"').into()));
+        CallKind::Wait
     }
 
-    pub fn item(&mut self, item: Json) {
+    pub fn item(&mut self, item: &JsonObject) {
         self.failures += usize::from(has_failed(item));
     }
 
     /// Reads the output of the call `id`, and says whether that call is over.
-    pub fn output(&mut self, id: &str, output: Json, escaped: &str, run: &mut Run) -> bool {
+    pub fn output(&mut self, id: &str, output: Json, escaped: &str, sink: &mut dyn EventSink) -> bool {
         let cell = self.waiting.take_if(|(call, _)| call == id).map(|(_, cell)| cell);
         if let Some(rest) = escaped.strip_prefix("Script running with cell ID ") {
             if cell.is_none() {
@@ -49,25 +43,28 @@ impl Scripts {
             return cell.is_some();
         }
         if let Some(script) = cell.and_then(|cell| self.running.remove(&cell)) {
-            run.see(Event::Result { id: &script, failed: false, output: Escaped::default() });
+            sink.emit(Event::Result { id: &script, failed: false, output: Escaped::default() });
         }
         if escaped.starts_with("Script failed") {
-            run.missing_tool(&output.items().last().unwrap_or_default().text());
+            // codex records no call of a tool that it does not have, but the script's error names it.
+            sink.emit(Event::MissingTool(&output.items().pop().unwrap_or_default().text()));
         }
         if escaped.starts_with("Script ") {
-            output.items().for_each(|block| self.denied_command(&block.text(), run));
+            for block in output.items() {
+                self.denied_command(&block.text(), sink);
+            }
         }
         true
     }
 
-    /// A command that the sandbox denies gets no item (0.177), so it shows as a failure too many.
-    fn denied_command(&mut self, printed: &str, run: &mut Run) {
-        let Some(result) = self.printed.of(printed).filter(|result| has_failed(*result)) else { return };
+    /// A command that the sandbox denies gets no item (0.177), so it shows only as a failure that no item records.
+    fn denied_command(&mut self, printed: &str, sink: &mut dyn EventSink) {
+        let Some(result) = JsonObject::parse(printed).filter(has_failed) else { return };
         if let Some(fewer) = self.failures.checked_sub(1) {
             self.failures = fewer;
             return;
         }
-        run.see(Event::Call(Call { id: "", tool: "shell", work: Work::Command, input: &self.source }));
-        run.see(Event::Result { id: "", failed: true, output: Escaped(result.get("output").word()) });
+        sink.emit(Event::Call(ToolCall { id: "", tool: "shell", kind: CallKind::Command, input: &self.source }));
+        sink.emit(Event::Result { id: "", failed: true, output: Escaped(result.get("output").word()) });
     }
 }

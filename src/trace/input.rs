@@ -1,8 +1,8 @@
-//! From a file, a pipe or gzip to records, in memory that does not grow with the trace.
+//! Cuts a file, a pipe or a gzip stream into records, in memory that does not grow with the trace.
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, ErrorKind, Read},
+    io::{self, BufRead, BufReader, Read},
     path::Path,
 };
 
@@ -11,14 +11,14 @@ use serde_json::value::RawValue;
 
 use super::json::lossy;
 use crate::{
-    Result, bail,
-    error::Doing,
+    Error, Result, bail,
+    error::{Doing, ErrorKind},
     host::{fs, watch},
     text,
 };
 
 /// The longest line, and the largest JSON document that is not one record to a line.
-const LONGEST: u64 = 256 << 20;
+const MAX_RECORD: u64 = 256 << 20;
 const BUFFER: usize = 64 << 10;
 
 /// Opens a file, or standard input for `-`. A pipe may be silent for as long as its writer likes; a disk may not.
@@ -44,21 +44,21 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + '_>> {
 pub fn records(input: impl Read, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
     let mut input = BufReader::with_capacity(BUFFER, input);
     if peek(&mut input)?.starts_with(&[0x1f, 0x8b]) {
-        return plain(&mut BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input)), each);
+        return uncompressed(&mut BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input)), each);
     }
-    plain(&mut input, each)
+    uncompressed(&mut input, each)
 }
 
-fn plain(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
+fn uncompressed(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
     if peek(input)?.starts_with("\u{feff}".as_bytes()) {
         input.consume(3);
     }
     let start = peek(input)?;
     if start.get(257..262) == Some(b"ustar") {
-        bail!("not a trace: it is a tar archive; unpack it, and give the folder");
+        return Err(not_a_trace("it is a tar archive; unpack it, and give the folder"));
     }
     if start[..start.len().min(4096)].contains(&0) && memchr::memmem::find(start, b"{\"").is_none() {
-        bail!("not a trace: it is binary, UTF-16, or compressed with something other than gzip");
+        return Err(not_a_trace("it is binary, UTF-16, or compressed with something other than gzip"));
     }
     let start = start.trim_ascii_start();
     let is_list = start.strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"));
@@ -69,17 +69,22 @@ fn plain(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Re
     }
 }
 
-/// What is buffered, or nothing at the end. A gzip stream that a kill cut short just ends there.
+fn not_a_trace(why: &str) -> Error {
+    Error::new(format!("not a trace: {why}")).with_kind(ErrorKind::NotATrace)
+}
+
+/// Returns what is buffered, or nothing at the end. A gzip stream that a kill cut short just ends there.
 fn peek(input: &mut dyn BufRead) -> Result<&[u8]> {
     match input.fill_buf() {
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(&[]),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(&[]),
         filled => filled.doing(|| "cannot read it"),
     }
 }
 
 fn lines(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
     let mut give = |number, line: &[u8]| line.trim_ascii().is_empty() || each(number, &lossy(line.trim_ascii()));
-    let (mut number, mut unfinished) = (1, Vec::new());
+    let mut number = 1;
+    let mut unfinished = Vec::new();
     loop {
         let block = peek(input)?;
         if block.is_empty() {
@@ -98,29 +103,31 @@ fn lines(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Re
                 return Ok(());
             }
             unfinished.clear();
-            (number, start) = (number + u64::from(block[end] == b'\n'), end + 1);
+            number += u64::from(block[end] == b'\n');
+            start = end + 1;
         }
         unfinished.extend_from_slice(&block[start..]);
-        if unfinished.len() as u64 > LONGEST {
-            bail!("line {number} is longer than {} MiB", LONGEST >> 20);
+        if unfinished.len() as u64 > MAX_RECORD {
+            bail!("line {number} is longer than {} MiB", MAX_RECORD >> 20);
         }
         let used = block.len();
         input.consume(used);
     }
 }
 
-/// The list that `claude --output-format json --verbose` prints, or records that were laid out for reading.
+/// Reads one list of all records, or records that were laid out for reading.
 fn document(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
     let mut bytes = Vec::new();
-    match input.take(LONGEST + 1).read_to_end(&mut bytes) {
-        Err(error) if error.kind() != ErrorKind::UnexpectedEof => bail!("cannot read it: {error}"),
-        _ if bytes.len() as u64 > LONGEST => {
-            bail!("a JSON document of over {} MiB must be one record to a line", LONGEST >> 20)
+    match input.take(MAX_RECORD + 1).read_to_end(&mut bytes) {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => bail!("cannot read it: {error}"),
+        _ if bytes.len() as u64 > MAX_RECORD => {
+            bail!("a JSON document of over {} MiB must be one record to a line", MAX_RECORD >> 20)
         }
         _ => {}
     }
     let whole = lossy(&bytes);
-    let (mut rest, mut number) = (&*whole, 1);
+    let mut rest = &*whole;
+    let mut number = 1;
     loop {
         let next = rest.trim_start_matches(|c: char| c.is_ascii_whitespace() || matches!(c, '[' | ',' | ']'));
         number += text::line_at(rest.as_bytes(), rest.len() - next.len()) as u64 - 1;

@@ -1,0 +1,144 @@
+//! Reads the files of one run, and has the rules judge it.
+
+use std::{io::Read, path::Path};
+
+use super::{
+    diagnosis::{Diagnosis, NO_TRACE},
+    rules::{RunState, UntracedOutput},
+    sources,
+};
+use crate::{
+    Result, text,
+    trace::{JsonObject, TraceReader, input},
+};
+
+/// After so many records of no known format, a file is some other data.
+const MAX_UNKNOWN_RECORDS: u64 = 10_000;
+
+/// Diagnoses one run from its trace (`-` is standard input) and its standard error. A file that is no trace gets
+/// [`NO_TRACE`] and the verdict `unknown`; one that cannot be read is an error.
+pub fn file(trace: &Path, stderr: Option<&Path>) -> Result<Diagnosis> {
+    let mut reading = Reading::default();
+    reading.trace(input::open(trace)?, false).map_err(|error| error.at(trace.display()))?;
+    if let Some(stderr) = stderr {
+        reading.stderr(input::open(stderr)?).map_err(|error| error.at(stderr.display()))?;
+    }
+    Ok(reading.judge(&name(trace), &stderr.map(name).unwrap_or_default()))
+}
+
+/// Diagnoses one run from what it printed. Its `path` is `stdout`, and a cause's `file` may be `stderr`.
+pub fn output(stdout: &[u8], stderr: &[u8]) -> Diagnosis {
+    let mut reading = Reading::default();
+    // Output that is not text holds no evidence, and the other stream still may.
+    if reading.trace(stdout, false).is_err() {
+        reading.stdout = UntracedOutput::Unread;
+    }
+    let _ = reading.stderr(stderr);
+    reading.judge("stdout", "stderr")
+}
+
+/// Diagnoses a run of which only standard error is left.
+pub fn stderr(path: &Path) -> Result<Diagnosis> {
+    let mut reading = Reading { stdout: UntracedOutput::Missing, has_stderr: true, ..Reading::default() };
+    reading.trace(input::open(path)?, true).map_err(|error| error.at(path.display()))?;
+    Ok(reading.judge(&name(path), &name(path)))
+}
+
+/// Returns a path as one printable line.
+pub fn name(path: &Path) -> String {
+    text::printable(&path.to_string_lossy()).replace(['\n', '\t'], " ")
+}
+
+#[derive(Default)]
+struct Reading {
+    run: RunState,
+    reader: Option<Box<dyn TraceReader>>,
+    /// What the trace holds, if no reader knows it.
+    stdout: UntracedOutput,
+    has_stderr: bool,
+}
+
+enum LineKind {
+    Record,
+    OtherJson,
+    Text,
+}
+
+impl Reading {
+    /// Reads a trace. `is_stderr` says that any plain text in it is standard error.
+    fn trace(&mut self, input: impl Read, is_stderr: bool) -> Result<()> {
+        let mut other_records = 0;
+        input::records(input, &mut |number, line| {
+            // JSON that is damaged, or of no known format, may hold anybody's words.
+            match self.record(number, line) {
+                LineKind::Record => {}
+                _ if is_stderr => self.run.log(number, line, true),
+                _ if !line.starts_with(['{', '"']) => {
+                    self.stdout = self.stdout.max(UntracedOutput::Text);
+                    self.run.log(number, line, false);
+                }
+                LineKind::OtherJson => {
+                    self.stdout = UntracedOutput::Unread;
+                    other_records += 1;
+                }
+                LineKind::Text => {
+                    self.stdout = UntracedOutput::Unread;
+                    self.run.torn_record();
+                }
+            }
+            self.reader.is_some() || other_records < MAX_UNKNOWN_RECORDS
+        })
+    }
+
+    /// A record may follow other text on its line: a logger's time stamp, or half a line of standard error.
+    fn record(&mut self, number: u64, line: &str) -> LineKind {
+        let start = match line.as_bytes() {
+            [b'{', ..] => Some(0),
+            [.., b'}'] => line.find("{\""),
+            _ => None,
+        };
+        let Some((before, json)) = start.map(|start| line.split_at(start)) else { return LineKind::Text };
+        let reader = match &mut self.reader {
+            Some(reader) if !before.contains(char::is_lowercase) => reader,
+            // After words, JSON may be no more than the body of an error.
+            known => {
+                let Some(record) = JsonObject::parse(json) else { return LineKind::Text };
+                let Some(reader) = sources::all().find_map(|source| (source.recognise)(&record)) else {
+                    return LineKind::OtherJson;
+                };
+                known.get_or_insert(reader)
+            }
+        };
+        let Some((record, body)) = JsonObject::parse_with_body(json, reader.body_key()) else { return LineKind::Text };
+        self.run.at_line(number);
+        reader.read(&record, &body, &mut self.run);
+        LineKind::Record
+    }
+
+    fn stderr(&mut self, input: impl Read) -> Result<()> {
+        input::records(input, &mut |number, line| {
+            self.has_stderr = true;
+            self.run.log(number, line, true);
+            true
+        })
+    }
+
+    fn judge(mut self, path: &str, stderr: &str) -> Diagnosis {
+        let mut diagnosis = match self.reader {
+            Some(mut reader) => {
+                reader.finish(&mut self.run);
+                self.run.judge(reader.format(), stderr)
+            }
+            None => self.run.judge_log(self.stdout, stderr),
+        };
+        let found_nothing = diagnosis.causes.is_empty() && diagnosis.suspects.is_empty();
+        if diagnosis.is_from_stderr() && found_nothing && !self.has_stderr {
+            diagnosis.format = &NO_TRACE;
+            diagnosis.summary = sources::not_a_trace();
+        }
+        for cause in diagnosis.causes.iter_mut().chain(&mut diagnosis.suspects) {
+            cause.file.take_if(|file| file == path);
+        }
+        Diagnosis { path: path.into(), ..diagnosis }
+    }
+}

@@ -1,0 +1,179 @@
+//! Many runs at once: finds them under the given paths, and works out which files belong together.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use super::{
+    diagnosis::{Diagnosis, NO_TRACE, Verdict},
+    listing::{Listing, is_log, is_stderr},
+    reading::{self, name},
+    transcript,
+};
+use crate::{
+    Result,
+    catalogue::CheckId,
+    error::ErrorKind,
+    host::{Env, fs, parallel},
+    trace::FormatKind,
+};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Survey {
+    pub runs: Vec<Diagnosis>,
+    /// The files that are no traces, or could not be read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<Skipped>,
+}
+
+impl Survey {
+    /// Completes each run whose output hides faults with the transcript in its agent's home, if that is there.
+    pub fn consult_transcripts(&mut self, env: &Env, home: &Path) {
+        self.runs.iter_mut().for_each(|run| transcript::consult(run, env, home));
+    }
+
+    /// Records that the run was seen to make no progress, which no trace can show by itself. Of several traces that
+    /// break off, nothing says which one stalled.
+    pub fn confirm_stall(&mut self) {
+        let stall = |run: &Diagnosis| run.suspects.iter().position(|suspect| suspect.id == CheckId::RUN_STALL);
+        let mut broken_off = self.runs.iter_mut().filter_map(|run| Some((stall(run)?, run)));
+        let (Some((index, run)), None) = (broken_off.next(), broken_off.next()) else { return };
+        run.causes.push(run.suspects.remove(index));
+        run.verdict = Verdict::Infra;
+        run.summary = format!("{}.", run.causes[0].title());
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Skipped {
+    pub path: String,
+    pub reason: String,
+    /// Whether it may be a run all the same: it was asked for by name, or could not be read.
+    #[serde(skip)]
+    pub matters: bool,
+}
+
+/// A file that may be the trace of a run.
+struct Candidate {
+    path: PathBuf,
+    stderr: Option<PathBuf>,
+    /// Whether the user gave this very file.
+    named: bool,
+}
+
+/// Diagnoses every run in these files and folders, on all cores. `stderr` replaces what lies beside a file.
+pub fn survey(paths: &[PathBuf], stderr: Option<&Path>) -> Result<Survey> {
+    survey_only(paths, stderr, |_| true)
+}
+
+/// As [`survey`], but reads only the traces that are `wanted`.
+pub fn survey_only(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Path) -> bool) -> Result<Survey> {
+    let mut survey = Survey::default();
+    let mut candidates = Vec::new();
+    let mut listings = HashMap::new();
+    for path in paths {
+        if path != "-" && fs::stat(path)?.is_dir() {
+            walk(path, &mut candidates, &mut survey.skipped);
+            continue;
+        }
+        let stderr = match (stderr, path.parent()) {
+            (Some(stderr), _) => Some(stderr.to_owned()),
+            (None, Some(folder)) if path != "-" => {
+                listings.entry(folder).or_insert_with(|| Listing::of(folder).unwrap_or_default()).stderr_of(path)
+            }
+            (None, _) => None,
+        };
+        candidates.push(Candidate { path: path.clone(), stderr, named: true });
+    }
+    candidates.retain(|candidate| wanted(&candidate.path));
+    let claimed: HashSet<_> = candidates.iter().filter_map(|candidate| candidate.stderr.clone()).collect();
+    candidates
+        .retain(|candidate| !claimed.contains(&candidate.path) || candidate.stderr.as_ref() == Some(&candidate.path));
+
+    let mut runs = Vec::new();
+    for (candidate, result) in candidates.iter().zip(parallel::map(&candidates, parallel::cores(), Candidate::diagnose))
+    {
+        let skip = |reason, matters| Skipped { path: name(&candidate.path), reason, matters };
+        match result {
+            Ok(run) if candidate.is_run(&run) => runs.push((candidate, run)),
+            Ok(run) if *run.format == NO_TRACE => survey.skipped.push(skip(run.summary, candidate.named)),
+            Ok(_) => survey.skipped.push(skip("not a trace, nor named like standard error".into(), false)),
+            Err(error) => {
+                let reason = error.message.trim_start_matches(&format!("{}: ", candidate.path.display()));
+                let matters = candidate.named || error.kind != ErrorKind::NotATrace;
+                survey.skipped.push(skip(crate::text::printable(reason), matters));
+            }
+        }
+    }
+    survey.runs = merge(runs);
+    Ok(survey)
+}
+
+impl Candidate {
+    fn diagnose(&self) -> Result<Diagnosis> {
+        match &self.stderr {
+            None if is_stderr(&self.path) => reading::stderr(&self.path),
+            stderr => reading::file(&self.path, stderr.as_deref()),
+        }
+    }
+
+    /// A folder also holds notes and sources, which may mention any error.
+    fn is_run(&self, run: &Diagnosis) -> bool {
+        let is_output = self.named || self.stderr.is_some() || is_stderr(&self.path) || is_log(&self.path);
+        *run.format != NO_TRACE && (is_output || !run.is_from_stderr())
+    }
+}
+
+fn walk(folder: &Path, candidates: &mut Vec<Candidate>, skipped: &mut Vec<Skipped>) {
+    match Listing::of(folder) {
+        Ok(listing) => {
+            let candidate =
+                |path: &PathBuf| Candidate { path: path.clone(), stderr: listing.stderr_of(path), named: false };
+            candidates.extend(listing.files.iter().map(candidate));
+            listing.folders.iter().for_each(|inner| walk(inner, candidates, skipped));
+        }
+        Err(error) => skipped.push(Skipped { path: name(folder), reason: name(error.message.as_ref()), matters: true }),
+    }
+}
+
+/// Counts each run once, however many files record it.
+fn merge(found: Vec<(&Candidate, Diagnosis)>) -> Vec<Diagnosis> {
+    let mut workers_dirs = HashSet::new();
+    let mut traced_stderrs = HashSet::new();
+    for (candidate, run) in &found {
+        if let FormatKind::Pipeline { workers_dir } = run.format.kind {
+            workers_dirs.insert(candidate.path.with_file_name(workers_dir));
+        }
+        if !run.is_from_stderr() {
+            traced_stderrs.extend(&candidate.stderr);
+        }
+    }
+    let is_part = |candidate: &Candidate, run: &Diagnosis| {
+        let folder = candidate.path.parent().unwrap_or(&candidate.path);
+        let shares_stderr =
+            run.is_from_stderr() && candidate.stderr.as_ref().is_some_and(|path| traced_stderrs.contains(path));
+        let of_subagent = matches!(run.format.kind, FormatKind::Transcript { subagents_dir: Some(name), .. } if folder.ends_with(name));
+        !candidate.named && (workers_dirs.contains(folder) || shares_stderr || of_subagent)
+    };
+    let (transcripts, mut runs): (Vec<_>, Vec<_>) = found
+        .into_iter()
+        .filter(|(candidate, run)| !is_part(candidate, run))
+        .partition(|(_, run)| run.format.is_transcript());
+
+    let mut streams: HashMap<_, Vec<_>> = HashMap::new();
+    for (index, (_, run)) in runs.iter().enumerate().rev() {
+        streams.entry(run.activity.session.clone()).or_default().push(index);
+    }
+    streams.remove(&None);
+    for (candidate, transcript) in transcripts {
+        match streams.get_mut(&transcript.activity.session).and_then(Vec::pop) {
+            Some(index) => transcript::supplement(&mut runs[index].1, transcript),
+            None => runs.push((candidate, transcript)),
+        }
+    }
+    runs.sort_by_key(|(candidate, _)| std::ptr::from_ref(*candidate));
+    runs.into_iter().map(|(_, run)| run).collect()
+}

@@ -1,0 +1,13 @@
+//! One model of a trace, whoever wrote it. [`input`] cuts a file into records, and a [`TraceReader`] turns them into
+//! [`Event`]s for `diagnose` or the meter. The readers are in the folders of the agents and harnesses.
+
+mod event;
+mod format;
+pub mod input;
+mod json;
+mod tokens;
+
+pub use event::{CallKind, Event, EventSink, ServerState, Severity, ToolCall, TurnEnd, Usage, mcp_tool, with_codes};
+pub use format::{FormatKind, TraceFormat, TraceReader, TraceSource, Transcripts};
+pub use json::{Escaped, Json, JsonObject};
+pub use tokens::Tokens;
