@@ -49,7 +49,7 @@ pub use problem::{Fails, Problem};
 pub use server::{Adjustment, Server, Transport, UnexpandedVar};
 use shape::Shape;
 pub use sourced::{Origin, Sourced};
-pub use spec::{Nesting, Spec, ToolLimit};
+pub use spec::{Nesting, Spec, ToolLimit, ca_variables};
 pub use tool::{Tool, ToolStatus};
 
 use crate::profile::AgentName;

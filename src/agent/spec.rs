@@ -28,6 +28,8 @@ pub struct Spec {
     pub key_variables: &'static [&'static str],
     /// The variables from which it takes a key only when it is told to use a cloud's service.
     pub cloud_key_variables: &'static [&'static str],
+    /// The variable for more certificate authorities that it alone reads.
+    pub ca_variable: Option<&'static str>,
     /// `None` if every version starts inside another of its sessions.
     pub nesting: Option<Nesting>,
     /// Whether it reads standard input to the end before it starts, even when its prompt is an argument.
@@ -51,6 +53,11 @@ pub struct Spec {
     pub trace_source: Option<&'static TraceSource>,
     /// The reader of what it prints, from which `quota run` takes its usage. With `None`, it reports none.
     pub usage_reader: Option<fn() -> Box<dyn TraceReader>>,
+}
+
+/// Every agent's [`Spec::ca_variable`], for preflight's own requests.
+pub fn ca_variables() -> Vec<&'static str> {
+    crate::profile::AgentName::ALL.iter().filter_map(|name| name.spec().ca_variable).collect()
 }
 
 /// How an agent knows that it was started inside another of its sessions.

@@ -17,7 +17,7 @@ use crate::{
     catalogue::CheckId,
     host::{
         fs,
-        stored::{self, Blobs, Found},
+        stored::{self, Blobs, Stored},
     },
     profile::Declaration,
 };
@@ -114,26 +114,26 @@ impl Journal {
     }
 
     /// Reads a generation. One that is merely damaged is no error, since later work can go on without it.
-    pub fn find(&self, number: u32) -> Result<Found<Generation>> {
+    pub fn find(&self, number: u32) -> Result<Stored<Generation>> {
         if number == 0 {
-            return Ok(Found::Whole(Generation::default()));
+            return Ok(Stored::Whole(Generation::default()));
         }
         // In this order, one that is being closed at this moment is still found.
         for extension in ["pending", "json", "cut"] {
             match stored::read_state(&self.path(number, extension), FORMAT)? {
-                Found::Missing => {}
-                Found::Whole(generation) => return Ok(Found::Whole(Generation { number, ..generation })),
+                Stored::Missing => {}
+                Stored::Whole(generation) => return Ok(Stored::Whole(Generation { number, ..generation })),
                 damaged => return Ok(damaged),
             }
         }
-        Ok(Found::Missing)
+        Ok(Stored::Missing)
     }
 
     pub fn generation(&self, number: u32) -> Result<Generation> {
         let cause = match self.find(number)? {
-            Found::Whole(generation) => return Ok(generation),
-            Found::Missing => Error::new(format!("the record of generation {number} is missing")),
-            Found::Damaged(error) => error,
+            Stored::Whole(generation) => return Ok(generation),
+            Stored::Missing => Error::new(format!("the record of generation {number} is missing")),
+            Stored::Damaged(error) => error,
         };
         Err(cause.hint(format!("without it, a rollback goes no further back than `preflight rollback {number}`")))
     }
@@ -142,13 +142,13 @@ impl Journal {
         let mut notes = Vec::new();
         for &number in self.numbers()?.range(..=up_to).rev() {
             match self.find(number)? {
-                Found::Whole(generation) => return self.with_unfinished_rollback(Latest { generation, notes }),
-                Found::Damaged(error) => {
+                Stored::Whole(generation) => return self.with_unfinished_rollback(Latest { generation, notes }),
+                Stored::Damaged(error) => {
                     notes.push(format!(
                         "Generation {number} is damaged, so what it changed cannot be put back: {error}."
                     ));
                 }
-                Found::Missing => {}
+                Stored::Missing => {}
             }
         }
         Ok(Latest { notes, ..Latest::default() })

@@ -7,7 +7,7 @@ use crate::{
     Result,
     host::{
         Env, User,
-        fs::{self, Ties},
+        fs::{self, RenameObstacles},
     },
     text::shell_word,
 };
@@ -23,20 +23,20 @@ pub fn obstacle(path: &Path, mode: Option<u32>, format: Option<Format>) -> Optio
 
 fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option<String>> {
     let real = names::real_path(path)?;
-    let (found, ties, shown) = (fs::metadata(&real)?, Ties::of(&real)?, real.display());
+    let (found, obstacles, shown) = (fs::metadata(&real)?, RenameObstacles::of(&real)?, real.display());
     let folder = fs::folder_of(&real);
     let word = shell_word(&real.to_string_lossy()).into_owned();
     let is_folder = found.as_ref().is_some_and(|found| found.is_dir());
-    if ties.immutable {
+    if obstacles.immutable {
         return Ok(Some(format!("{shown} is immutable, so first `chattr -ia {word}`")));
     }
     if !is_folder && is_in_store(path, &real, mode)? {
         return Ok(Some(format!("{shown} is in a read-only store, so change what generates it")));
     }
-    if ties.hold_in_place() && !is_folder {
+    if obstacles.need_overwrite() && !is_folder {
         return Ok((!fs::may_write_under(&real)).then(|| format!("preflight may not write {shown}")));
     }
-    if fs::is_anothers(&real)? {
+    if fs::belongs_to_another(&real)? {
         // A symlink may lead anywhere, and nobody should be told to give away what it leads to.
         if !real.ends_with(path) && !fs::may_write_under(folder) {
             return Ok(Some(format!("it leads to {shown}, which belongs to somebody else")));

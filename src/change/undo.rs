@@ -28,7 +28,8 @@ impl Draft {
                 bail!("{obstacle}");
             }
             let is_linked = record.before == Fingerprint::Absent
-                && actor.act(|| Ok(fs::read_link(&record.path).is_some() || fs::Ties::of(&path)?.mounted))?;
+                && actor
+                    .act(|| Ok(fs::read_link(&record.path).is_some() || fs::RenameObstacles::of(&path)?.mounted))?;
             Ok((path, is_linked))
         });
         match reopened {

@@ -9,7 +9,7 @@ use super::{Draft, Node, entry::Entry, in_place, writers::WriterLocks};
 use crate::{
     Result,
     host::{
-        fs::{self, Staged, Ties},
+        fs::{self, RenameObstacles, Staged},
         parallel,
     },
 };
@@ -32,7 +32,7 @@ impl Draft {
         }
         let staged = in_parallel(&changed, |(path, entry)| {
             let Node::File { content, mode } = &entry.new else { return Ok(None) };
-            entry.actor.act(|| match Ties::of(path)?.hold_in_place() {
+            entry.actor.act(|| match RenameObstacles::of(path)?.need_overwrite() {
                 true => Ok(None),
                 false => Staged::write_as(state, path, content, Some(*mode)).map(Some),
             })

@@ -7,7 +7,7 @@ use crate::{
     Error, Result, bail,
     fleet::{
         Binary,
-        user_data::{Download, SMALL, UserData},
+        user_data::{BinarySource, SMALL, UserData},
     },
     host::{Env, User},
     text,
@@ -52,23 +52,21 @@ impl Args {
         print(&yaml)?;
 
         let secrets = &resolved.profile.secrets;
-        let notes = [
-            self.url.is_none().then(|| "the VM's image must have preflight; to have it downloaded, add --url".into()),
-            (!secrets.is_empty()).then(|| {
-                let (names, apply) = (text::list(secrets.keys()), options.apply_command());
-                format!("the VM will lack {names} until you run: {apply} -H HOST")
-            }),
-            (yaml.len() > SMALL).then(|| {
-                format!("this is {} bytes, and EC2 takes {SMALL}; give large files a url and a sha256", yaml.len())
-            }),
-        ];
-        for note in notes.into_iter().flatten() {
-            let _ = writeln!(std::io::stderr(), "note: {}", text::printable(&note));
+        let note = |note: &str| drop(writeln!(std::io::stderr(), "note: {}", text::printable(note)));
+        if self.url.is_none() {
+            note("the VM's image must have preflight; to have it downloaded, add --url");
+        }
+        if !secrets.is_empty() {
+            let names = text::list(secrets.keys());
+            note(&format!("the VM will lack {names} until you run: {} -H HOST", options.apply_command()));
+        }
+        if yaml.len() > SMALL {
+            note(&format!("this is {} bytes, and EC2 takes {SMALL}; give large files a url and a sha256", yaml.len()));
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    fn download(&self, options: &Options) -> Result<Option<Download>> {
+    fn download(&self, options: &Options) -> Result<Option<BinarySource>> {
         let Some(url) = self.url.clone() else { return Ok(None) };
         let sha256 = match (&self.sha256, &options.hosts.binaries[..]) {
             (Some(given), []) => given.clone(),
@@ -76,6 +74,6 @@ impl Args {
             (None, [path]) => Binary::open(path)?.sha256()?.into(),
             _ => bail!("--url serves one binary: give --sha256, or one --binary"),
         };
-        Ok(Some(Download { url, sha256 }))
+        Ok(Some(BinarySource { url, sha256 }))
     }
 }

@@ -8,7 +8,7 @@ use super::{Options, hosts, print};
 use crate::{
     Error, Result,
     change::FileDiff,
-    engine::{Answer, Pin, ProfileName},
+    engine::{Pin, ProfileName, WorkerResponse},
     fleet::{self, HostResult},
     host::fs,
     profile::{Lock, Pins, Profile, Resolved},
@@ -35,47 +35,51 @@ impl Args {
             );
         }
         let resolved = Resolved::load(reference, &selection.vars)?;
-        let (path, old) = (Lock::path_for(&resolved), resolved.pins.clone().unwrap_or_default());
-        let (kept, here) = (self.kept(&old, &resolved.profile)?, !options.is_remote());
+        let path = Lock::path_for(&resolved);
+        let kept = self.pins_to_keep(&resolved.pins.clone().unwrap_or_default(), &resolved.profile)?;
+        let here = !options.is_remote();
 
         let report = hosts::perform(&Pin { kept: kept.clone(), apt: true, others: here }, Effect::Applied, options)?;
         if report.status() != 0 {
             return print(&report.render(options.format)).map(|()| report.status().into());
         }
-        let mut answers: Vec<_> = report.hosts.into_iter().filter_map(|host| host.response.ok()).collect();
+        let mut responses: Vec<_> = report.hosts.into_iter().filter_map(|host| host.response.ok()).collect();
         if !here {
-            answers.push(fleet::local(&options.request()?, &Pin { kept, apt: false, others: true })?);
+            responses.push(fleet::local(&options.request()?, &Pin { kept, apt: false, others: true })?);
         }
         // Another `lock` may have written since the profile was loaded, so the file is read again under the guard.
         let guard = Lock::guard(&path)?;
         let lock = Lock::read(&path)?;
-        let (declared, mut pins) = (&resolved.profile.packages.apt, Pins::default());
+        let declared = &resolved.profile.packages.apt;
+        let mut pins = Pins::default();
         if let Some(earlier) = lock.profiles.get(&resolved.name)
             && !declared.is_empty()
         {
             // The platforms that were not reached this time keep what they had.
             pins.apt = earlier.apt.clone();
         }
-        for Answer { detail, .. } in answers {
+        for WorkerResponse { detail, .. } in responses {
             pins.apt.extend(detail.apt);
             pins.npm.extend(detail.npm);
             pins.repos.extend(detail.repos);
         }
 
         let name = ProfileName { name: resolved.name.clone(), hash: resolved.hash.clone(), source_changed: false };
-        let mut answer = Answer { profile: Some(name), ..Answer::new(pins.clone()) };
-        answer.changes.files.extend(write(&path, lock, &resolved.name, &pins)?);
+        let mut response = WorkerResponse { profile: Some(name), ..WorkerResponse::new(pins.clone()) };
+        response.changes.files.extend(write(&path, lock, &resolved.name, &pins)?);
         drop(guard);
         let behind = pins.apt.iter().filter(|(_, pins)| pins.declared != *declared);
-        answer.changes.notes = behind
+        response.changes.notes = behind
             .map(|(platform, _)| format!("The pins for {platform} are stale: lock again with such a machine in -H."))
-            .chain((pins == Pins::default()).then(|| "It declares no package or repository to pin.".into()))
             .collect();
-        let report = Report { hosts: vec![HostResult { host: fleet::LOCAL.into(), response: Ok(answer) }], ..report };
+        if pins == Pins::default() {
+            response.changes.notes.push("It declares no package or repository to pin.".into());
+        }
+        let report = Report { hosts: vec![HostResult { host: fleet::LOCAL.into(), response: Ok(response) }], ..report };
         print(&report.render(options.format)).map(|()| ExitCode::SUCCESS)
     }
 
-    fn kept(&self, old: &Pins, profile: &Profile) -> Result<Pins> {
+    fn pins_to_keep(&self, old: &Pins, profile: &Profile) -> Result<Pins> {
         let mut kept = if self.update.as_ref().is_some_and(Vec::is_empty) { Pins::default() } else { old.clone() };
         for name in self.update.iter().flatten() {
             if name == "apt" {

@@ -89,7 +89,7 @@ pub fn main() -> ExitCode {
     panic::install_hook();
     // An ignored SIGCHLD is inherited, and has the kernel throw away the exit status of every child.
     crate::host::sys::reset_signal(nix::sys::signal::Signal::SIGCHLD);
-    crate::host::keep_off_nss_modules();
+    crate::host::disable_nss_modules();
     let is_internal = |word: OsString| word.to_str().is_some_and(InternalCommand::has_subcommand);
     let result = if std::env::args_os().nth(1).is_some_and(is_internal) {
         InternalCommand::parse().run()

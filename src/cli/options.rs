@@ -2,7 +2,9 @@
 
 use clap::Args;
 
-use crate::{Result, catalogue, check::Terms, engine::Request, profile::Selection, report::Format, text::shell_word};
+use crate::{
+    Result, catalogue, check::Terms, engine::WorkerRequest, profile::Selection, report::Format, text::shell_word,
+};
 
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Shared options")]
@@ -39,7 +41,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn request(&self) -> Result<Request> {
+    pub fn request(&self) -> Result<WorkerRequest> {
         self.only.iter().chain(&self.skip).try_for_each(|name| catalogue::known(name))?;
         let idle_stdin = !self.is_remote() && crate::run::IdleInput::find().is_some();
         let terms = Terms {
@@ -49,12 +51,12 @@ impl Options {
             idle_stdin,
             ..Terms::default()
         };
-        Ok(Request {
+        Ok(WorkerRequest {
             selection: self.selection(),
             only: self.only.clone(),
             skip: self.skip.clone(),
             terms,
-            ..Request::default()
+            ..WorkerRequest::default()
         })
     }
 

@@ -8,7 +8,7 @@ use super::{Options, options::assignment};
 use crate::{
     Error, Result,
     check::Status,
-    engine::Answer,
+    engine::WorkerResponse,
     fleet::{HostResult, LOCAL},
     host::stdio::Stream,
     report::{Effect, Format, Report},
@@ -86,7 +86,7 @@ impl Args {
 }
 
 /// The streams are the command's, so a ready machine gets a report only if somebody is likely to want it.
-fn report(answer: Answer, started: Instant, options: &Options) {
+fn report(answer: WorkerResponse, started: Instant, options: &Options) {
     let ready = answer.is_ready();
     let warned = answer.findings.iter().any(|finding| finding.status == Status::Warn);
     if !ready || options.verbose || warned && std::io::stderr().is_terminal() {

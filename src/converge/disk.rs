@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     Result,
-    host::sandbox::{self, Stamp},
+    host::sandbox::{self, PathVersion},
 };
 
 /// Each path that has been written so far.
@@ -16,7 +16,7 @@ pub struct DiskSnapshot(BTreeMap<PathBuf, PathState>);
 #[derive(PartialEq)]
 struct PathState {
     /// `None` if it has been removed.
-    stamp: Option<Stamp>,
+    version: Option<PathVersion>,
     existed_at_first: bool,
 }
 
@@ -35,7 +35,7 @@ impl DiskSnapshot {
         let mut paths = BTreeMap::new();
         for (path, written) in sandbox::written()? {
             let existed_at_first = written.original.symlink_metadata().is_ok();
-            paths.insert(path, PathState { stamp: written.stamp, existed_at_first });
+            paths.insert(path, PathState { version: written.version, existed_at_first });
         }
         Ok(Self(paths))
     }
@@ -47,7 +47,7 @@ impl DiskSnapshot {
                 return None;
             }
             let at_first = then.or(now)?.existed_at_first;
-            let exists = |state: Option<&PathState>| state.map_or(at_first, |state| state.stamp.is_some());
+            let exists = |state: Option<&PathState>| state.map_or(at_first, |state| state.version.is_some());
             let how = match (exists(then), exists(now)) {
                 (false, false) => return None,
                 (false, true) => PathChange::Created,
@@ -61,13 +61,13 @@ impl DiskSnapshot {
 }
 
 /// The changes that merely checking makes, such as to a server's log or a type checker's cache.
-pub struct Noise {
+pub struct CheckSideEffects {
     paths: BTreeSet<PathBuf>,
     /// The folders in which it makes entries, whose names may differ each time.
     folders: BTreeSet<PathBuf>,
 }
 
-impl Noise {
+impl CheckSideEffects {
     pub fn of(check: &PathChanges) -> Self {
         let made = check.iter().filter(|(_, how)| **how == PathChange::Created);
         let folders = made.filter_map(|(path, _)| Some(outermost(check, path).parent()?.to_owned()));
@@ -96,7 +96,8 @@ mod tests {
     fn noise_is_the_same_paths_and_new_names_in_the_same_folders() {
         let changes =
             |all: &[(&str, PathChange)]| all.iter().map(|(path, how)| (path.into(), *how)).collect::<PathChanges>();
-        let noise = Noise::of(&changes(&[("/h/log", Wrote), ("/t/run1", Created), ("/t/run1/out", Created)]));
+        let noise =
+            CheckSideEffects::of(&changes(&[("/h/log", Wrote), ("/t/run1", Created), ("/t/run1/out", Created)]));
         let real = [("/h/new", Created), ("/t/old", Wrote), ("/t/deep/new", Created)];
         let more = [("/h/log", Wrote), ("/t/run2", Created), ("/t/run2/out", Created), ("/t/run1", Removed)];
         assert_eq!(noise.leave_out(&changes(&[&real[..], &more].concat())), changes(&real));

@@ -12,14 +12,14 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct History {
+pub struct JournalledWrites {
     /// By real path, the oldest first.
     pub records: BTreeMap<PathBuf, Vec<Record>>,
     /// The actions of the last apply that had any.
     pub actions: Vec<String>,
 }
 
-impl History {
+impl JournalledWrites {
     pub fn after(generation: u32, journal: &Journal) -> Result<Self> {
         let mut history = Self::default();
         for number in generation + 1..=journal.newest()? {

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    disk::{DiskSnapshot, Noise, PathChange, PathChanges},
-    history::History,
+    disk::{CheckSideEffects, DiskSnapshot, PathChange, PathChanges},
+    history::JournalledWrites,
 };
 use crate::{
     Result,
     catalogue::Grade,
     change::journal::Journal,
     check::{CheckId, Finding, Status},
-    engine::{Answer, Apply, Changes, Inspect, Nothing, Request, Rollback, Task},
+    engine::{Apply, Changes, Inspect, Nothing, Rollback, Task, WorkerRequest, WorkerResponse},
     fleet,
     host::{Env, User, progress},
     text::{self, count},
@@ -30,12 +30,12 @@ impl Task for Trial {
     const NAME: &'static str = "trial";
     type Detail = Nothing;
 
-    fn perform(self, request: Request) -> Result<Answer> {
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         run(&request)
     }
 }
 
-fn run(request: &Request) -> Result<Answer> {
+fn run(request: &WorkerRequest) -> Result<WorkerResponse> {
     let env = Env::current();
     let state = crate::host::fs::real_path(&env.state_folder(&User::current(&env).home))?;
     let journal = Journal::under(&state);
@@ -53,8 +53,8 @@ fn run(request: &Request) -> Result<Answer> {
     fleet::local(request, &Apply)?;
     let settled = DiskSnapshot::now()?;
 
-    let noise = Noise::of(&checked.since(&applied));
-    let history = History::after(as_found, &journal)?;
+    let noise = CheckSideEffects::of(&checked.since(&applied));
+    let history = JournalledWrites::after(as_found, &journal)?;
     let mut findings = unmet(&first, &check);
     findings.extend(second_apply(noise.leave_out(&settled.since(&checked)), &state, &history));
     let undoable: Vec<_> = history.records.keys().filter(|path| history.can_undo(path)).collect();
@@ -67,11 +67,11 @@ fn run(request: &Request) -> Result<Answer> {
 
     Finding::sort(&mut findings);
     let notes = rollback.changes.notes.iter().map(|note| format!("In the rollback: {note}")).collect();
-    Ok(Answer { findings, changes: Changes { notes, ..Changes::default() }, ..check })
+    Ok(WorkerResponse { findings, changes: Changes { notes, ..Changes::default() }, ..check })
 }
 
 /// What the first apply left wrong. Only what it was to fix counts against the profile.
-fn unmet(first: &Answer, check: &Answer) -> Vec<Finding> {
+fn unmet(first: &WorkerResponse, check: &WorkerResponse) -> Vec<Finding> {
     let is_due = |finding: &Finding| finding.due_fix().is_some();
     let judge = |finding: &Finding| {
         let is_advice = finding.fix.as_ref().is_some_and(|fix| fix.grade == Grade::Advice);
@@ -96,7 +96,7 @@ fn unmet(first: &Answer, check: &Answer) -> Vec<Finding> {
     findings
 }
 
-fn second_apply(mut changed: PathChanges, state: &Path, history: &History) -> Vec<Finding> {
+fn second_apply(mut changed: PathChanges, state: &Path, history: &JournalledWrites) -> Vec<Finding> {
     let ran = match &history.actions[..] {
         [] => String::new(),
         actions => format!("\nThe last fixes besides edits: {}.", text::some_of(actions, 5)),
@@ -115,7 +115,7 @@ fn second_apply(mut changed: PathChanges, state: &Path, history: &History) -> Ve
     })
 }
 
-fn after_rollback(undoable: &[&PathBuf], strays: &PathChanges, history: &History) -> Vec<Finding> {
+fn after_rollback(undoable: &[&PathBuf], strays: &PathChanges, history: &JournalledWrites) -> Vec<Finding> {
     let left =
         undoable.iter().filter(|path| !history.is_as_found(path)).map(|path| ((*path).clone(), PathChange::Wrote));
     let mut findings =

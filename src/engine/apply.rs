@@ -7,7 +7,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Changes, Nothing, Request, Round, Session, Task, Verdict, owned, vet, withheld::Kept};
+use super::{
+    Changes, Nothing, Round, Session, Task, Verdict, WorkerRequest, WorkerResponse, owned, vet, withheld::Kept,
+};
 use crate::{
     Error, Result,
     change::{
@@ -97,7 +99,7 @@ impl Task for Plan {
     const NAME: &'static str = "plan";
     type Detail = Nothing;
 
-    fn perform(self, request: Request) -> Result<Answer> {
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         let session = Session::open(request)?;
         let (round, journal) = (session.inspect()?, session.journal());
         vet::claims(&round)?;
@@ -131,7 +133,7 @@ impl Task for Plan {
             notes.push("What these bring is checked in turn, and may call for more changes.".into());
         }
         let actions = work.actions.keys().map(|(_, summary)| text::safe(summary)).collect();
-        Ok(Answer {
+        Ok(WorkerResponse {
             changes: Changes { files: draft.diffs(&secrets)?, actions, notes, ..Changes::default() },
             ..answer
         })
@@ -146,7 +148,7 @@ impl Task for Apply {
     const CHANGES_HOST: bool = true;
     type Detail = Nothing;
 
-    fn perform(self, request: Request) -> Result<Answer> {
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         let session = Session::open(request)?;
         let journal = session.journal();
         let mut transaction = journal.begin(LOCK_PATIENCE)?;
@@ -266,7 +268,7 @@ impl Applier<'_> {
         self.transaction.commit(draft, records, companions)
     }
 
-    fn finish(mut self, mut round: Round) -> Result<Answer> {
+    fn finish(mut self, mut round: Round) -> Result<WorkerResponse> {
         // A rollback that was cut short is overtaken by this apply, and must not be listed as finished.
         if self.transaction.generation.restores.is_some() {
             self.commit(&Draft::default(), &Work::default())?;
@@ -295,6 +297,6 @@ impl Applier<'_> {
                 None => "\nThe fix was made, and did not cure it.".into(),
             };
         }
-        Ok(Answer { changes: self.changes, ..self.session.answer(&round, Nothing {}) })
+        Ok(WorkerResponse { changes: self.changes, ..self.session.answer(&round, Nothing {}) })
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, Changes, Nothing, Request, Supplied, Task,
+    Changes, Nothing, Supplied, Task, WorkerRequest, WorkerResponse,
     apply::LOCK_PATIENCE,
     session::state_folder,
     withheld::{add_declared, add_readable},
@@ -20,7 +20,7 @@ use crate::{
         Companions, Draft, Secrets,
         journal::{Generation, Journal, ProfileRecord},
     },
-    host::{Env, stored::Found},
+    host::{Env, stored::Stored},
     profile::{Applied, Resolved},
     text,
 };
@@ -55,16 +55,16 @@ impl Task for Generations {
     const NAME: &'static str = "generations";
     type Detail = History;
 
-    fn perform(self, _: Request) -> Result<Answer<History>> {
+    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<History>> {
         let journal = Journal::under(&state_folder(&Env::current()));
         let entry = |number| {
             let finished = journal.is_finished(number)?;
             let generation = match journal.find(number)? {
-                Found::Whole(generation) => generation,
-                Found::Damaged(error) => {
+                Stored::Whole(generation) => generation,
+                Stored::Damaged(error) => {
                     return Ok(Entry { number, finished, damaged: Some(error.message), ..Entry::default() });
                 }
-                Found::Missing => Generation::default(),
+                Stored::Missing => Generation::default(),
             };
             let (profile, hash) = generation.profile.map(|profile| (profile.name, profile.hash)).unzip();
             let files: BTreeSet<_> = generation.files.into_iter().map(|record| record.path).collect();
@@ -72,7 +72,9 @@ impl Task for Generations {
             let files = files.into_iter().collect();
             Ok(Entry { number, time, profile, hash, restores, finished, damaged: None, files, actions })
         };
-        Ok(Answer::new(History { generations: journal.numbers()?.into_iter().map(entry).collect::<Result<_>>()? }))
+        Ok(WorkerResponse::new(History {
+            generations: journal.numbers()?.into_iter().map(entry).collect::<Result<_>>()?,
+        }))
     }
 }
 
@@ -87,7 +89,7 @@ impl Task for Rollback {
     const CHANGES_HOST: bool = true;
     type Detail = Nothing;
 
-    fn perform(self, request: Request) -> Result<Answer> {
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         // The diff may show what a secret replaced, or was replaced by.
         super::remember_secrets(&Default::default())?;
         let state = state_folder(&Env::current());
@@ -145,13 +147,13 @@ impl Task for Rollback {
             applied.remove()?;
         }
         changes.generation = transaction.finish()?;
-        Ok(Answer { changes, ..Answer::new(Nothing {}) })
+        Ok(WorkerResponse { changes, ..WorkerResponse::new(Nothing {}) })
     }
 }
 
 impl Rollback {
     /// The secrets of the profiles on either side of the rollback, as far as they can be read.
-    fn secrets(&self, request: &Request, state: &Path) -> Result<Secrets> {
+    fn secrets(&self, request: &WorkerRequest, state: &Path) -> Result<Secrets> {
         let (journal, env) = (Journal::under(state), Env::current());
         let mut secrets = Secrets::default();
         if let Some(Supplied { resolved, secrets: values }) = &request.supplied {
@@ -160,7 +162,7 @@ impl Rollback {
         let newest = journal.newest()?;
         let mut profiles: Vec<_> = Applied::under(state).as_recorded().unwrap_or_default().into_iter().collect();
         for number in BTreeSet::from([newest, newest.saturating_sub(1), self.to.unwrap_or(0)]) {
-            if let Found::Whole(Generation { profile: Some(profile), .. }) = journal.find(number)?
+            if let Stored::Whole(Generation { profile: Some(profile), .. }) = journal.find(number)?
                 && let Ok(record) = journal.blob(&profile.blob)
             {
                 profiles.extend(Applied::decode(&record));
@@ -178,7 +180,7 @@ impl Rollback {
 /// profile is taken for it.
 fn profile_at(journal: &Journal, number: u32, notes: &mut Vec<String>) -> Result<Option<(ProfileRecord, Vec<u8>)>> {
     let mut profile = ProfileRecord::default();
-    if let Found::Whole(generation) = journal.find(number)? {
+    if let Stored::Whole(generation) = journal.find(number)? {
         let Some(known) = generation.profile else { return Ok(None) };
         if let Ok(record) = journal.blob(&known.blob) {
             return Ok(Some((known, record)));
@@ -193,7 +195,7 @@ fn profile_at(journal: &Journal, number: u32, notes: &mut Vec<String>) -> Result
 
 /// The apply whose result a generation is, so that each plain `rollback` goes one further back.
 fn position(journal: &Journal, mut number: u32) -> Result<u32> {
-    while let Found::Whole(Generation { restores: Some(earlier), .. }) = journal.find(number)?
+    while let Stored::Whole(Generation { restores: Some(earlier), .. }) = journal.find(number)?
         && earlier < number
         && journal.is_finished(number)?
     {

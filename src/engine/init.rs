@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Answer, Nothing, Request, Session, Task};
+use super::{Nothing, Session, Task, WorkerRequest, WorkerResponse};
 use crate::{
     Error, Result,
     agent::{find_version, workspace::repository_around},
@@ -30,9 +30,9 @@ impl Task for Init {
     const NAME: &'static str = "init";
     type Detail = FirstProfile;
 
-    fn perform(self, request: Request) -> Result<Answer<FirstProfile>> {
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse<FirstProfile>> {
         let selection = Selection { reference: Some("auto".into()), ..Selection::default() };
-        let session = Session::open(Request { selection, ..request })?;
+        let session = Session::open(WorkerRequest { selection, ..request })?;
         let cx = session.context(session.launch()?);
         let (env, workspace) = (&cx.launch.env, &cx.launch.workspace);
         let answer = |command: Result<Command>| cx.launch.actor.act(|| command?.run()?.success()).ok();
@@ -60,7 +60,7 @@ impl Task for Init {
             .add_filter("toml", |value: minijinja::Value| toml_value(&serde_json::to_value(value).unwrap_or_default()));
         let text =
             engine.render_str(include_str!("../../templates/first-profile.toml.j2"), minijinja::value::Serde(facts));
-        Ok(Answer::new(FirstProfile { text: text.doing(|| "cannot make the profile")? + "\n" }))
+        Ok(WorkerResponse::new(FirstProfile { text: text.doing(|| "cannot make the profile")? + "\n" }))
     }
 }
 
@@ -75,7 +75,7 @@ impl Task for SaveProfile {
     const NAME: &'static str = "save-profile";
     type Detail = Nothing;
 
-    fn perform(self, _: Request) -> Result<Answer> {
+    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse> {
         let Self { file, text } = self;
         let absolute = std::path::absolute(&file).doing(|| format!("cannot write {}", file.display()))?;
         if fs::metadata(&absolute)?.is_some() {
@@ -85,6 +85,6 @@ impl Task for SaveProfile {
         // A file with no name comes first: if the disk hangs here, its thaw leaves no empty profile behind.
         let _ = fs::attempt("write", "a write", &absolute, || tempfile::tempfile_in(fs::folder_of(&absolute)));
         fs::write_new(&absolute, text.as_bytes(), 0o644)?;
-        Ok(Answer::new(Nothing {}))
+        Ok(WorkerResponse::new(Nothing {}))
     }
 }

@@ -21,5 +21,4 @@ pub use masking::remember_secrets;
 pub use pin::Pin;
 pub use round::{Round, Verdict};
 pub use session::Session;
-pub use task::{Answer, Changes, EnvChange, Inspect, Nothing, ProfileName, Request, Supplied, Task};
-pub use task::{Answer as WorkerResponse, Request as WorkerRequest};
+pub use task::{Changes, EnvChange, Inspect, Nothing, ProfileName, Supplied, Task, WorkerRequest, WorkerResponse};

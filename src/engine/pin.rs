@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Request, Session, Task};
+use super::{Session, Task, WorkerRequest, WorkerResponse};
 use crate::{
     Error, Result,
     check::apt::patience,
@@ -11,7 +11,7 @@ use crate::{
     host::{
         Actor, User,
         apt::{Apt, dpkg::Database},
-        clone::Git,
+        clone::Cloner,
         credentials,
         npm::Npm,
         progress,
@@ -33,7 +33,7 @@ impl Task for Pin {
     const NAME: &'static str = "lock";
     type Detail = Pins;
 
-    fn perform(self, request: Request) -> Result<Answer<Pins>> {
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse<Pins>> {
         let (mut session, mut pins) = (Session::open(request)?, Pins::default());
         // The profile's proxy is for its hosts, and may be out of reach of the machine that directs them.
         if self.apt {
@@ -55,14 +55,14 @@ impl Task for Pin {
             for (path, repo) in &session.profile.repos {
                 let resolve = || {
                     go_online(&session, repo.url())?;
-                    let commit = Git::new(&session.env).resolve(repo.url(), repo.rev.as_deref())?;
+                    let commit = Cloner::new(&session.env).resolve(repo.url(), repo.rev.as_deref())?;
                     Ok(RepoPin { url: repo.url().into(), rev: repo.rev.clone(), commit })
                 };
                 let pin: Result<_> = self.kept.of_repo(path, repo).cloned().map_or_else(resolve, Ok);
                 pins.repos.insert(path.clone(), pin.map_err(|error| error.at(path.display()))?);
             }
         }
-        Ok(Answer::new(pins))
+        Ok(WorkerResponse::new(pins))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Runs probes in parallel, and gives up on them when a disk hangs.
 //!
-//! Most probes take microseconds and a few wait for seconds, so the pool starts small and grows while it stands still.
+//! Most probes take microseconds and a few wait for seconds, so the pool starts small and grows while no probe starts.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -15,73 +15,77 @@ use crate::{
     Error, Result,
     check::{Check, CheckId, Context, Dependency, Finding, Probe, Scope, Status},
     host::{
+        background::Background,
         command::offline,
         process::kill_descendants,
         progress,
-        watch::{self, Wait},
+        watch::{self, PendingCall},
     },
     text,
 };
 
-const FEWEST_THREADS: usize = 4;
-const MOST_THREADS: usize = 128;
+const MIN_THREADS: usize = 4;
+const MAX_THREADS: usize = 128;
 /// How long the other probes still get, once a disk has hung.
-const LAST_CALL: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(1);
 
 struct Job {
     check: &'static Check,
-    /// As it stands if the job never finishes.
+    /// What is reported if the job never finishes.
     verdict: Verdict,
-    /// `None` lists the check's probes.
+    /// `None` for the job that lists the check's probes.
     run: Option<Box<dyn FnOnce() -> Result<Finding> + Send>>,
 }
 
 #[derive(Default)]
-struct State {
+struct Queue {
     waiting: VecDeque<Job>,
     running: HashMap<ThreadId, Verdict>,
     finished: Vec<Verdict>,
     threads: usize,
+    /// How many jobs have been started.
     taken: usize,
 }
 
 #[derive(Default)]
 struct Pool {
-    state: Mutex<State>,
+    queue: Mutex<Queue>,
     changed: Condvar,
 }
 
 /// The verdicts, and the waits that made the pool give up, if it did.
-pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> (Vec<Verdict>, Vec<Wait>) {
+pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> (Vec<Verdict>, Vec<PendingCall>) {
     let pool = Arc::new(Pool::default());
-    let mut state = pool.lock();
-    state.waiting.extend(checks.map(|check| Job { check, verdict: unfinished(check, "all"), run: None }));
-    let (started, mut stood_still) = (Instant::now(), false);
-    while !(state.waiting.is_empty() && state.running.is_empty()) {
-        let wanted = if stood_still { state.threads + FEWEST_THREADS } else { 0 }.clamp(FEWEST_THREADS, MOST_THREADS);
-        for _ in 0..wanted.saturating_sub(state.threads).min(state.waiting.len()) {
+    let mut queue = pool.lock();
+    queue.waiting.extend(checks.map(|check| Job { check, verdict: unfinished(check, "all"), run: None }));
+    let started = Instant::now();
+    let mut stalled = false;
+    while !(queue.waiting.is_empty() && queue.running.is_empty()) {
+        let wanted = if stalled { (queue.threads + MIN_THREADS).min(MAX_THREADS) } else { MIN_THREADS };
+        for _ in 0..wanted.saturating_sub(queue.threads).min(queue.waiting.len()) {
             let pool = pool.clone();
-            state.threads += usize::from(thread::Builder::new().spawn(move || pool.work(cx)).is_ok());
+            queue.threads += usize::from(Background::spawn(move || pool.work(cx)).is_ok());
         }
-        if state.threads == 0 {
+        if queue.threads == 0 {
             // A machine at its limit of processes still deserves a report.
-            state.threads += 1;
-            drop(state);
+            queue.threads += 1;
+            drop(queue);
             pool.work(cx);
-            state = pool.lock();
+            queue = pool.lock();
             continue;
         }
-        let (taken, nap) = (state.taken, Duration::from_millis(if state.waiting.is_empty() { 50 } else { 1 }));
-        let (guard, nap) = pool.changed.wait_timeout(state, nap).unwrap_or_else(PoisonError::into_inner);
-        state = guard;
-        stood_still = nap.timed_out() && state.taken == taken;
+        let taken = queue.taken;
+        let interval = Duration::from_millis(if queue.waiting.is_empty() { 50 } else { 1 });
+        let (guard, waited) = pool.changed.wait_timeout(queue, interval).unwrap_or_else(PoisonError::into_inner);
+        queue = guard;
+        stalled = waited.timed_out() && queue.taken == taken;
         if started.elapsed() > Duration::from_millis(250) {
             let hung = watch::overdue(Duration::ZERO);
-            let nothing_else = state.waiting.is_empty() && hung.len() >= state.running.len();
-            if !hung.is_empty() && (nothing_else || !watch::overdue(LAST_CALL).is_empty()) {
-                return (state.give_up(&hung), hung);
+            let nothing_else = queue.waiting.is_empty() && hung.len() >= queue.running.len();
+            if !hung.is_empty() && (nothing_else || !watch::overdue(GRACE).is_empty()) {
+                return (queue.give_up(&hung), hung);
             }
-            let mut names: Vec<_> = state
+            let mut names: Vec<_> = queue
                 .running
                 .values()
                 .map(|verdict| format!("{} {}", verdict.finding.id, verdict.finding.subject))
@@ -90,7 +94,7 @@ pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -
             progress::say(format!("checking {}", text::some_of(&names, 1)));
         }
     }
-    (std::mem::take(&mut state.finished), Vec::new())
+    (std::mem::take(&mut queue.finished), Vec::new())
 }
 
 /// A bug in one probe must not cost the whole report. What it was observing for others through `Context::cached` stays
@@ -107,8 +111,8 @@ fn unfinished(check: &Check, subject: impl ToString) -> Verdict {
     Finding::unknown("It was cut short, since a disk does not answer.").of(check.id, subject).into()
 }
 
-impl State {
-    fn give_up(&mut self, hung: &[Wait]) -> Vec<Verdict> {
+impl Queue {
+    fn give_up(&mut self, hung: &[PendingCall]) -> Vec<Verdict> {
         watch::abandon(self.running.keys().copied());
         kill_descendants(std::process::id() as i32);
         // The waits themselves are reported in place of the probes of `fs.latency` that they hold.
@@ -126,16 +130,17 @@ impl State {
 }
 
 impl Pool {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn work(&self, cx: &'static Context) {
-        let (me, mut state) = (thread::current().id(), self.lock());
-        while let Some(Job { check, verdict, run }) = state.waiting.pop_front() {
-            state.taken += 1;
-            state.running.insert(me, verdict);
-            drop(state);
+        let me = thread::current().id();
+        let mut queue = self.lock();
+        while let Some(Job { check, verdict, run }) = queue.waiting.pop_front() {
+            queue.taken += 1;
+            queue.running.insert(me, verdict);
+            drop(queue);
             let observe = || match run {
                 Some(run) => Ok((Some(run()?), Vec::new())),
                 None => Ok((None, (check.probes)(cx)?)),
@@ -144,23 +149,23 @@ impl Pool {
             let result = if check.scope == Scope::User { cx.launch.actor.act(perform) } else { perform() };
             let (finding, probes) =
                 result.unwrap_or_else(|error| (Some(Finding::of_error(Status::Unknown, error)), Vec::new()));
-            state = self.lock();
-            let Some(verdict) = state.running.remove(&me) else { return };
-            state.finished.extend(
-                finding.map(|finding| Verdict { finding: finding.of(check.id, &verdict.finding.subject), ..verdict }),
-            );
+            queue = self.lock();
+            let Some(verdict) = queue.running.remove(&me) else { return };
+            if let Some(finding) = finding {
+                queue.finished.push(Verdict { finding: finding.of(check.id, &verdict.finding.subject), ..verdict });
+            }
             // At the front, so that slow probes, which are listed first, start first.
-            let was_empty = state.waiting.is_empty();
+            let was_empty = queue.waiting.is_empty();
             for Probe { subject, dependencies, claims, part_of, run } in probes.into_iter().rev() {
                 let verdict = Verdict { dependencies, claims, part_of, ..unfinished(check, subject) };
-                state.waiting.push_front(Job { check, verdict, run: Some(run) });
+                queue.waiting.push_front(Job { check, verdict, run: Some(run) });
             }
-            if was_empty && state.waiting.len() > 1 {
+            if was_empty && queue.waiting.len() > 1 {
                 self.changed.notify_one();
             }
         }
-        state.threads -= 1;
-        if state.running.is_empty() {
+        queue.threads -= 1;
+        if queue.running.is_empty() {
             self.changed.notify_one();
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::{Answer, Changes, ProfileName, Request, Round, Supplied, Verdict, owned, vet, withheld};
+use super::{Changes, ProfileName, Round, Supplied, Verdict, WorkerRequest, WorkerResponse, owned, vet, withheld};
 use crate::{
     Error, Result,
     agent::Launch,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub struct Session {
-    pub request: Request,
+    pub request: WorkerRequest,
     /// The profile as it is hashed and recorded.
     pub resolved: Resolved,
     /// The profile as the checks see it: templates filled in, and the launcher's real flags.
@@ -31,7 +31,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(mut request: Request) -> Result<Self> {
+    pub fn open(mut request: WorkerRequest) -> Result<Self> {
         let env = Env::current();
         let state = state_folder(&env);
         let (Selected { resolved, source_changed }, secrets) = match request.supplied.take() {
@@ -64,9 +64,9 @@ impl Session {
     }
 
     /// The same request, for a machine that has neither the profile's files nor the secrets' sources.
-    pub fn self_contained(&self) -> Request {
+    pub fn self_contained(&self) -> WorkerRequest {
         let supplied = Supplied { resolved: self.resolved.clone(), secrets: self.secrets.clone() };
-        Request { supplied: Some(supplied), ..self.request.clone() }
+        WorkerRequest { supplied: Some(supplied), ..self.request.clone() }
     }
 
     /// The journal, knowing this profile's secrets, and those of the last one, which this one may have dropped.
@@ -117,7 +117,7 @@ impl Session {
 
     /// Whether `--only`, `--skip` and `[checks]` let a check run.
     pub fn selects(&self, id: CheckId) -> bool {
-        let Request { only, skip, .. } = &self.request;
+        let WorkerRequest { only, skip, .. } = &self.request;
         (only.is_empty() || self.names(id))
             && !skip.iter().any(|name| id.is_in(name))
             && self.profile.level(id) != Some(Level::Off)
@@ -175,18 +175,22 @@ impl Session {
         lost.map(|(path, _)| finding.clone().of(CheckId::FILE, cx.show(&cx.launch.user.expand(path)))).collect()
     }
 
-    pub fn answer<D: Default>(&self, round: &Round, detail: D) -> Answer<D> {
+    pub fn answer<D: Default>(&self, round: &Round, detail: D) -> WorkerResponse<D> {
         let mut findings: Vec<_> = round.verdicts.iter().map(|verdict| verdict.finding.clone().masked()).collect();
         Finding::sort(&mut findings);
         let changes = Changes { notes: round.notes.clone(), ..Changes::default() };
-        Answer { findings, changes, ..self.blank_answer(round.cx, detail) }
+        WorkerResponse { findings, changes, ..self.blank_answer(round.cx, detail) }
     }
 
     /// An answer that names the profile and the user, and has no findings yet.
-    pub fn blank_answer<D: Default>(&self, cx: &Context, detail: D) -> Answer<D> {
+    pub fn blank_answer<D: Default>(&self, cx: &Context, detail: D) -> WorkerResponse<D> {
         let Resolved { name, hash, .. } = &self.resolved;
         let profile = ProfileName { name: name.clone(), hash: hash.clone(), source_changed: self.source_changed };
-        Answer { user: Some(cx.launch.user.name.clone()), profile: Some(profile), ..Answer::new(detail) }
+        WorkerResponse {
+            user: Some(cx.launch.user.name.clone()),
+            profile: Some(profile),
+            ..WorkerResponse::new(detail)
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a worker is asked, and what it answers. Both cross a pipe or an ssh session.
+//! What a worker is asked, and what it responds. Both cross a pipe or an ssh session.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -10,27 +10,27 @@ use crate::{
     change::FileDiff,
     check::{CheckId, Finding, Terms, fs::latency},
     error::PARTLY_CHANGED,
-    host::{self, Env, watch::Wait},
+    host::{self, Env, watch::PendingCall},
     profile::{AgentName, Resolved, Selection},
     text::{Secret, secret},
 };
 
-/// A job for a worker. `cli/worker.rs` lists them.
+/// A job for a worker. `cli/internal.rs` lists them.
 pub trait Task: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
 
-    /// Whether the host may be left partly changed if its worker never answers.
+    /// Whether the host may be left partly changed if its worker never responds.
     const CHANGES_HOST: bool = false;
 
-    /// What it adds to an answer. The fields join the host's in a JSON report.
+    /// What it adds to a response. The fields join the host's in a JSON report.
     type Detail: Serialize + DeserializeOwned + Default + Send + 'static;
 
     /// It may take any time, as long as each of its own waits has a deadline or is [watched](host::watch).
-    fn perform(self, request: Request) -> Result<Answer<Self::Detail>>;
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse<Self::Detail>>;
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Request {
+pub struct WorkerRequest {
     pub selection: Selection,
     /// Takes the selection's place, for a host that has neither the profile's files nor the secrets' sources.
     pub supplied: Option<Supplied>,
@@ -44,7 +44,7 @@ pub struct Request {
     /// What a wrapper such as `env` does to that agent's environment, in order.
     #[serde(default)]
     pub env: Vec<EnvChange>,
-    /// The folder to which the command's own words send it, as `codex -C` does.
+    /// The folder that the agent's own flags move it to.
     #[serde(default)]
     pub folder: Option<PathBuf>,
 }
@@ -71,7 +71,7 @@ impl EnvChange {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Supplied {
-    /// It is serialised without its large contents, which follow an order as plain bytes.
+    /// It is serialised without its large contents, which follow the request as plain bytes.
     #[serde(serialize_with = "detached")]
     pub resolved: Resolved,
     pub secrets: BTreeMap<String, Secret>,
@@ -82,7 +82,7 @@ fn detached<S: serde::Serializer>(resolved: &Resolved, serializer: S) -> Result<
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Answer<D = Nothing> {
+pub struct WorkerResponse<D = Nothing> {
     /// The host's own name for itself.
     pub machine: String,
     pub user: Option<String>,
@@ -129,13 +129,13 @@ impl Changes {
     }
 }
 
-impl<D: Default> Answer<D> {
+impl<D: Default> WorkerResponse<D> {
     pub fn new(detail: D) -> Self {
         Self { machine: host::name(), detail, ..Self::default() }
     }
 
-    /// The answer of a task that never came back from a disk.
-    pub fn hung(wait: &Wait, cut_short: bool) -> Self {
+    /// The response for a task that is stuck on a disk.
+    pub fn hung(wait: &PendingCall, cut_short: bool) -> Self {
         let mut finding = latency::hung(wait).of(CheckId::FS_LATENCY, wait.path.display()).masked();
         if cut_short {
             finding = finding.append(PARTLY_CHANGED);
@@ -145,7 +145,7 @@ impl<D: Default> Answer<D> {
     }
 }
 
-impl<D> Answer<D> {
+impl<D> WorkerResponse<D> {
     pub fn is_ready(&self) -> bool {
         !self.findings.iter().any(|finding| finding.status.blocks())
     }
@@ -159,7 +159,7 @@ impl Task for Inspect {
     const NAME: &'static str = "check";
     type Detail = Nothing;
 
-    fn perform(self, request: Request) -> Result<Answer> {
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         let session = Session::open(request)?;
         Ok(session.answer(&session.inspect()?, Nothing {}))
     }

@@ -13,7 +13,7 @@ use std::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{
-    progress::Progress,
+    progress::ProgressLine,
     protocol::{ExchangeError, exchange},
     request::EncodedRequest,
 };
@@ -38,7 +38,7 @@ pub fn local<T: Task>(request: &WorkerRequest, task: &T) -> Result<WorkerRespons
         let mut socket = tokio::net::UnixStream::from_std(socket).doing(failed)?;
         let (output, mut input) = socket.split();
         let mut output = BufReader::new(output);
-        let mut progress = Progress::default();
+        let mut progress = ProgressLine::default();
         let response = exchange(&mut input, &mut output, &request, PATIENCE, |activity| progress.show(activity)).await;
         // A worker with a thread stuck on a disk never closes its end, and cannot be waited for.
         let _ = input.shutdown().await;

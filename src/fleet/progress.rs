@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::text::printable;
 
 /// A spinner on a terminal. Elsewhere, a new line at most every few seconds, so that a quick run leaves none.
-pub struct Progress {
+pub struct ProgressLine {
     spinner: Option<ProgressBar>,
     last_line: String,
     written: Instant,
@@ -19,13 +19,13 @@ pub struct Progress {
 
 const BETWEEN_LINES: Duration = Duration::from_secs(3);
 
-impl Default for Progress {
+impl Default for ProgressLine {
     fn default() -> Self {
         Self { spinner: None, last_line: String::new(), written: Instant::now() }
     }
 }
 
-impl Progress {
+impl ProgressLine {
     pub fn show(&mut self, activity: &str) {
         let activity = activity.lines().next().unwrap_or_default();
         if stderr().is_terminal() {
@@ -45,7 +45,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         if let Some(spinner) = &self.spinner {
             spinner.finish_and_clear();
@@ -55,7 +55,7 @@ impl Drop for Progress {
 
 /// The same for many hosts: how many are done, and what one of the others is busy with.
 pub struct FleetProgress {
-    progress: Progress,
+    progress: ProgressLine,
     busy: BTreeMap<String, String>,
     done: usize,
     total: usize,
@@ -63,7 +63,7 @@ pub struct FleetProgress {
 
 impl FleetProgress {
     pub fn new(total: usize) -> Self {
-        Self { progress: Progress::default(), busy: BTreeMap::new(), done: 0, total }
+        Self { progress: ProgressLine::default(), busy: BTreeMap::new(), done: 0, total }
     }
 
     pub fn show(&mut self, host: &str, activity: &str) {

@@ -15,7 +15,7 @@ use super::{
     hosts::{Host, HostResult},
     progress::FleetProgress,
     request::EncodedRequest,
-    ssh::{Client, SshOptions, run_on_host},
+    ssh::{SshClient, SshOptions, run_on_host},
 };
 use crate::{
     Error, Result,
@@ -40,7 +40,7 @@ pub fn remote<T: Task>(
         request: EncodedRequest::new(&self_contained(request)?, task)?,
         in_flight: vec![Cell::new(false); hosts.len()],
         progress: RefCell::new(FleetProgress::new(hosts.len())),
-        client: Client::new(options)?,
+        client: SshClient::new(options)?,
     });
     let interrupted = Error::new("interrupted before this host was done").hint("run the same command again");
     let mut results: Vec<_> = hosts
@@ -95,7 +95,7 @@ struct Fanout {
     request: EncodedRequest,
     /// For each host, whether a worker there may have taken the request and has not responded.
     in_flight: Vec<Cell<bool>>,
-    client: Client,
+    client: SshClient,
     progress: RefCell<FleetProgress>,
 }
 

@@ -26,26 +26,26 @@ pub const SMALL: usize = 16 << 10;
 pub struct UserData<'a> {
     pub resolved: &'a Resolved,
     /// Where a new machine gets preflight, unless its image has it.
-    pub download: Option<Download>,
+    pub download: Option<BinarySource>,
     /// For `apply`.
     pub flags: Vec<String>,
     /// Keys whose values only look like secrets.
     pub not_secret: &'a [String],
 }
 
-pub struct Download {
+pub struct BinarySource {
     pub url: String,
     pub sha256: String,
 }
 
 #[derive(Serialize)]
 struct CloudConfig<'a> {
-    write_files: [File; 2],
+    write_files: [WriteFile; 2],
     runcmd: [Vec<&'a str>; 1],
 }
 
 #[derive(Serialize)]
-struct File {
+struct WriteFile {
     path: &'static str,
     permissions: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,8 +71,8 @@ impl UserData<'_> {
         let (url, sha256) = self.download.as_ref().map_or(("", ""), |from| (&from.url, &from.sha256));
         let config = CloudConfig {
             write_files: [
-                File { path: SCRIPT_PATH, permissions: "0755", encoding: None, content: SCRIPT.into() },
-                File { path: PROFILE_PATH, permissions: "0600", encoding, content },
+                WriteFile { path: SCRIPT_PATH, permissions: "0755", encoding: None, content: SCRIPT.into() },
+                WriteFile { path: PROFILE_PATH, permissions: "0600", encoding, content },
             ],
             runcmd: [["sh", SCRIPT_PATH, url, sha256]
                 .into_iter()

@@ -6,22 +6,20 @@ use std::{
     sync::Arc,
 };
 
-use nix::unistd::geteuid;
+use super::{credentials::Credentials, fs};
+use crate::{Result, error::Doing};
 
-use super::{Command, Env, User, credentials::Credentials, fs};
-use crate::{Error, Result, error::Doing};
-
-/// Somebody to do work as.
+/// The user as whom work is done. `user.rs` looks one up by name.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Actor {
     /// Whoever runs preflight. It is the run's user too, unless `run.user` names another.
     #[default]
     Caller,
-    User(Arc<Account>),
+    User(Arc<Identity>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Account {
+pub struct Identity {
     name: String,
     home: Option<PathBuf>,
     credentials: Credentials,
@@ -37,24 +35,13 @@ pub enum Rights {
 }
 
 impl Actor {
-    pub fn of(user: &User) -> Result<Self> {
-        if user.uid == geteuid().as_raw() {
-            return Ok(Self::Caller);
-        }
-        let listed = Command::new("id", &Env::default()).args(["-G", "--", &user.name]).run()?.success()?;
-        let groups = listed.split_whitespace().filter_map(|gid| gid.parse().ok());
-        let credentials = Credentials::new(user.uid, user.gid, groups);
-        Ok(Self::User(Arc::new(Account { name: user.name.clone(), home: Some(user.home.clone()), credentials })))
-    }
-
-    pub fn named(name: &str) -> Result<Self> {
-        Self::of(&User::named(name).ok_or_else(|| Error::new(format!("the user {name} no longer exists")))?)
+    pub(super) fn new(name: String, home: Option<PathBuf>, credentials: Credentials) -> Self {
+        Self::User(Arc::new(Identity { name, home, credentials }))
     }
 
     /// The user with this id, in no group.
     pub fn with_id(uid: u32) -> Self {
-        let credentials = Credentials::without_groups(uid);
-        Self::User(Arc::new(Account { name: uid.to_string(), home: None, credentials }))
+        Self::new(uid.to_string(), None, Credentials::without_groups(uid))
     }
 
     /// `None` for the caller.
@@ -82,7 +69,7 @@ impl Actor {
     }
 
     /// Runs `work` on this thread with this actor's rights. Threads and processes that it starts have them too.
-    /// Rights are never raised: within a user's work, the caller's is done as that user.
+    /// Rights are never raised: `Caller.act` inside a user's `act` still runs as that user.
     pub fn act<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let Self::User(account) = self else { return work() };
         account.credentials.run(work).doing(|| format!("cannot act as user {}", account.name))?
@@ -104,7 +91,7 @@ impl Actor {
         self.rights_at(path) == Rights::User || owns() || self.act(|| Ok(fs::may_write_under(path))).unwrap_or(true)
     }
 
-    fn could_redirect(&self, account: &Account, path: &Path) -> Result<bool> {
+    fn could_redirect(&self, account: &Identity, path: &Path) -> Result<bool> {
         let uid = account.credentials.uid();
         // A system account may have `/` for a home.
         if account.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home)) {
@@ -113,7 +100,8 @@ impl Actor {
         if let Some(placer) = fs::link_placer(path)? {
             return Ok(placer == uid);
         }
-        let (given, real) = (std::path::absolute(path).doing(|| path.display())?, fs::real_path(path)?);
+        let given = std::path::absolute(path).doing(|| path.display())?;
+        let real = fs::real_path(path)?;
         let mut folders: Vec<_> = given.ancestors().skip(1).chain(real.ancestors().skip(1)).collect();
         folders.sort();
         folders.dedup();

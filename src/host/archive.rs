@@ -14,23 +14,23 @@ use tar::{Entry, EntryType};
 use super::fs;
 use crate::{Error, Result, bail, error::Doing};
 
-const MOST_ENTRIES: usize = 2_000_000;
-const LARGEST: u64 = 32 << 30;
+const MAX_ENTRIES: usize = 2_000_000;
+const MAX_SIZE: u64 = 32 << 30;
 
 /// Makes `folder` and fills it, without the first `strip` parts of each path. After an error it is half full.
 pub fn unpack(archive: File, folder: &Path, strip: usize) -> Result<()> {
     let damaged = || "the archive is damaged, or not a tar file";
     let mut archive = tar::Archive::new(decompress(archive)?);
-    let mut tree = Tree { root: folder, strip, folders: HashSet::new(), size: 0 };
-    tree.make_folder(Path::new(""))?;
+    let mut extraction = Extraction { root: folder, strip, folders: HashSet::new(), size: 0 };
+    extraction.make_folder(Path::new(""))?;
     for (index, entry) in archive.entries().doing(damaged)?.enumerate() {
         let mut entry = entry.doing(damaged)?;
         let name = entry.path().doing(damaged)?.into_owned();
-        tree.size = tree.size.saturating_add(entry.size());
-        if index >= MOST_ENTRIES || tree.size > LARGEST {
-            bail!("the archive holds more than the limit of {MOST_ENTRIES} entries or {} GiB", LARGEST >> 30);
+        extraction.size = extraction.size.saturating_add(entry.size());
+        if index >= MAX_ENTRIES || extraction.size > MAX_SIZE {
+            bail!("the archive holds more than the limit of {MAX_ENTRIES} entries or {} GiB", MAX_SIZE >> 30);
         }
-        tree.add(&name, &mut entry).map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
+        extraction.add(&name, &mut entry).map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
     }
     if fs::list(folder)?.is_empty() {
         bail!("the archive holds nothing, once {strip} parts are stripped from each path");
@@ -51,17 +51,17 @@ fn decompress(archive: File) -> Result<Box<dyn Read>> {
     })
 }
 
-struct Tree<'a> {
+struct Extraction<'a> {
     root: &'a Path,
     strip: usize,
-    /// Those that we made, which are therefore not symlinks.
+    /// The folders that we made, which are therefore not symlinks.
     folders: HashSet<PathBuf>,
     size: u64,
 }
 
-impl Tree<'_> {
+impl Extraction<'_> {
     /// An entry's path from the root.
-    fn place(&self, name: &Path) -> Result<PathBuf> {
+    fn relative_path(&self, name: &Path) -> Result<PathBuf> {
         if name.components().any(|part| matches!(part, Component::RootDir | Component::ParentDir)) {
             bail!("it leads outside the folder");
         }
@@ -69,8 +69,8 @@ impl Tree<'_> {
         Ok(name.components().skip(self.strip).filter(|part| *part != Component::CurDir).collect())
     }
 
-    fn make_folder(&mut self, place: &Path) -> Result<()> {
-        let missing: Vec<_> = place.ancestors().take_while(|folder| !self.folders.contains(*folder)).collect();
+    fn make_folder(&mut self, relative: &Path) -> Result<()> {
+        let missing: Vec<_> = relative.ancestors().take_while(|folder| !self.folders.contains(*folder)).collect();
         for folder in missing.into_iter().rev() {
             let path = self.root.join(folder);
             // This fails where a symlink has the name, so nothing is ever written through one.
@@ -89,13 +89,13 @@ impl Tree<'_> {
         if kind == EntryType::XGlobalHeader {
             return Ok(());
         }
-        let place = self.place(name)?;
-        let Some(parent) = place.parent() else { return Ok(()) };
+        let relative = self.relative_path(name)?;
+        let Some(parent) = relative.parent() else { return Ok(()) };
         if kind.is_dir() {
-            return self.make_folder(&place);
+            return self.make_folder(&relative);
         }
         self.make_folder(parent)?;
-        let path = self.root.join(&place);
+        let path = self.root.join(&relative);
         // A later entry replaces an earlier one of the same name.
         fs::remove(&path)?;
         let target = entry.link_name().doing(|| "its target is damaged")?.unwrap_or_default().into_owned();
@@ -104,7 +104,7 @@ impl Tree<'_> {
             EntryType::Symlink if stays_inside(&target, parent) => fs::symlink(&target, &path).map(drop),
             EntryType::Symlink => bail!("it points outside the folder, at {target:?}"),
             EntryType::Link => {
-                let original = self.place(&target)?;
+                let original = self.relative_path(&target)?;
                 let is_ours = original.parent().is_some_and(|folder| self.folders.contains(folder));
                 let original = self.root.join(original);
                 if !is_ours || fs::read_link(&original).is_some() {
@@ -130,7 +130,7 @@ fn write(entry: &mut Entry<impl Read>, path: &Path) -> Result<()> {
     let time =
         entry.header().mtime().ok().and_then(|time| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(time)));
     let mut file = fs::create_new(path, 0o600)?;
-    fs::pour(entry, &mut file, path)?;
+    fs::copy(entry, &mut file, path)?;
     fs::attempt("write", "a write", path, || {
         file.set_permissions(Permissions::from_mode(mode))?;
         time.map_or(Ok(()), |time| file.set_modified(time))

@@ -39,7 +39,7 @@ impl Cgroups {
 
     /// Whether this controller's limits can be seen at all. A sandbox may leave `/sys/fs/cgroup` out.
     pub fn is_mounted(&self, controller: &str) -> bool {
-        self.lineage(controller).is_ok_and(|groups| !groups.is_empty())
+        self.groups_of(controller).is_ok_and(|groups| !groups.is_empty())
     }
 
     /// In bytes. `used` leaves out the page cache, which the kernel drops before it kills.
@@ -76,7 +76,7 @@ impl Cgroups {
 
     /// How many processes the kernel has killed for memory: in this group, or where that is not counted, on the host.
     pub fn memory_kills(&self) -> Option<u64> {
-        let groups = self.lineage("memory").ok()?;
+        let groups = self.groups_of("memory").ok()?;
         let files = groups.iter().flat_map(|group| [group.join("memory.events"), group.join("memory.oom_control")]);
         files.chain(["/proc/vmstat".into()]).find_map(|file| counter(&file, "oom_kill"))
     }
@@ -96,7 +96,7 @@ impl Cgroups {
         limit: impl Fn(&Path) -> Result<Option<u64>>,
     ) -> Result<Option<(u64, PathBuf)>> {
         let mut limits = Vec::new();
-        for group in self.lineage(controller)? {
+        for group in self.groups_of(controller)? {
             match limit(&group)? {
                 Some(limit) if limit < UNLIMITED => limits.push((limit, group)),
                 _ => {}
@@ -106,7 +106,7 @@ impl Cgroups {
     }
 
     /// The folder of this process's group under `controller`, then those above it. The formats are in cgroups(7).
-    fn lineage(&self, controller: &str) -> Result<Vec<PathBuf>> {
+    fn groups_of(&self, controller: &str) -> Result<Vec<PathBuf>> {
         let Tables { membership, mounts } = self.0.as_ref().map_err(Clone::clone)?;
         let under = |name: &str, holds: &dyn Fn(&Mount) -> bool| {
             let mut lines = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));

@@ -15,16 +15,16 @@ pub const FETCHED: &str = "refs/preflight";
 /// Where in its folder a clone is made, so that one which is cut off is never taken for a repository.
 const STAGING: &str = ".preflight-clone.tmp";
 
-const LONGEST_COMMAND: Duration = Duration::from_secs(1800);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(1800);
 
-pub struct Git(Env);
+pub struct Cloner(Env);
 
 pub fn is_commit_id(rev: &str) -> bool {
     matches!(rev.len(), 40 | 64) && rev.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// What a profile's `rev` may mean in a clone, in order.
-pub fn meanings(rev: &str) -> Vec<String> {
+/// The names under which to look for a profile's `rev` in a clone, in order.
+pub fn ref_candidates(rev: &str) -> Vec<String> {
     let id = rev.bytes().all(|byte| byte.is_ascii_hexdigit()).then(|| rev.to_owned());
     [origin_branch(rev), format!("refs/tags/{rev}")].into_iter().chain(id).collect()
 }
@@ -33,7 +33,7 @@ pub fn origin_branch(name: &str) -> String {
     format!("refs/remotes/origin/{name}")
 }
 
-/// A repository, to read its state with no process. Whether git itself accepts it is for `git.ownership` to say.
+/// Opens a repository, to read its state without starting git. Whether git itself accepts it is for `git.ownership` to say.
 pub fn open(folder: &Path) -> Result<Repository> {
     static SET_UP: Once = Once::new();
     // libgit2 would read the configuration in this process's home, which is closed to the run's user. It could not
@@ -53,7 +53,7 @@ pub fn is_vacant(folder: &Path) -> Result<bool> {
     Ok(fs::list(folder)?.iter().all(|entry| entry.ends_with(STAGING)))
 }
 
-impl Git {
+impl Cloner {
     pub fn new(env: &Env) -> Self {
         let redirects = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
         Self(env.filtered(|name| !redirects.contains(&name)).with("GIT_TERMINAL_PROMPT", "0"))
@@ -64,7 +64,7 @@ impl Git {
         let stall = ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"];
         let git = Command::new("git", &self.0).args(stall).args(words).folder(folder);
         // A fetch may leave `git gc` at work, whose locks would stay if it were killed.
-        git.timeout(LONGEST_COMMAND).spare_daemons().run()?.success()
+        git.timeout(COMMAND_TIMEOUT).spare_daemons().run()?.success()
     }
 
     /// The commit that `rev`, or else the default branch, means at `url` now.
@@ -103,7 +103,7 @@ impl Git {
 
     /// Whether a tracked file has changes. libgit2 cannot say with a split or sparse index.
     pub fn has_changes(&self, folder: &Path) -> Result<bool> {
-        let git = GuardedGit::new("git", &self.0, folder).keep_users_filters(true).timeout(LONGEST_COMMAND);
+        let git = GuardedGit::new("git", &self.0, folder).keep_users_filters(true).timeout(COMMAND_TIMEOUT);
         let status = git.command(&["status", "--porcelain", "--no-renames", "--untracked-files=no"])?;
         Ok(!status.run()?.success()?.is_empty())
     }
@@ -116,7 +116,7 @@ impl Git {
         let Some(wanted) = pin.or(rev) else { return Ok(()) };
         let git = |words: &[&str]| self.run(folder, words);
         let commit = |name: &String| git(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]).ok();
-        let target = match meanings(wanted).iter().find_map(commit) {
+        let target = match ref_candidates(wanted).iter().find_map(commit) {
             Some(target) => target,
             None if is_commit_id(wanted) => {
                 git(&["fetch", "--quiet", "origin", &format!("{wanted}:{FETCHED}/{wanted}")])?;

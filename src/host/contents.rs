@@ -40,7 +40,7 @@ pub fn record(folder: &Path) -> Result<()> {
     fs::replace(&folder.join(RECORD), &stored::encode(&Contents { files }, FORMAT), Some(0o644))
 }
 
-/// The recorded files that are missing or altered. One is read only if its time has moved, as it does in a copy.
+/// The recorded files that are missing or altered. A file is hashed only if its time has changed, as a copy's does.
 /// Empty if there is no record.
 pub fn changed(folder: &Path) -> Result<Vec<PathBuf>> {
     let Some(Contents { files }) = stored::read(&folder.join(RECORD), FORMAT)? else { return Ok(Vec::new()) };

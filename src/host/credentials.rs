@@ -1,4 +1,4 @@
-//! A thread's user and groups.
+//! A thread's user, groups and capabilities.
 //!
 //! Linux keeps credentials by thread, so root can work as another user with no second process: files are opened, and
 //! commands started, with that user's rights alone.
@@ -82,6 +82,17 @@ pub fn is_other_user(uid: u32) -> bool {
 
 /// Whether this thread could act as another user. Root cannot in a container that has dropped its capabilities.
 pub fn can_become(uid: u32) -> bool {
-    let needed = CapabilitySet::SETUID | CapabilitySet::SETGID;
-    is_other_user(uid) && capabilities(None).is_ok_and(|held| held.effective.contains(needed))
+    is_other_user(uid) && has(CapabilitySet::SETUID | CapabilitySet::SETGID)
+}
+
+pub fn may_raise_limits() -> bool {
+    has(CapabilitySet::SYS_RESOURCE)
+}
+
+pub fn has_sys_admin() -> bool {
+    has(CapabilitySet::SYS_ADMIN)
+}
+
+fn has(needed: CapabilitySet) -> bool {
+    capabilities(None).is_ok_and(|held| held.effective.contains(needed))
 }

@@ -6,14 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Actor, User, forwarder, watch, xdg};
+use super::{Actor, watch, xdg};
 use crate::text::secret;
 
 /// It may hold secrets, so it cannot be printed.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Env {
-    variables: BTreeMap<OsString, OsString>,
-    /// Who had a say in it. A [`Command`](super::Command) that is given it is found and run with their rights.
+    pub(super) variables: BTreeMap<OsString, OsString>,
+    /// The user who could have chosen its values. A [`Command`](super::Command) that is given it is found and run with their rights.
     actor: Actor,
 }
 
@@ -61,31 +61,6 @@ impl Env {
 
     pub fn actor(&self) -> &Actor {
         &self.actor
-    }
-
-    /// A copy for root's own programs, in which neither PATH nor any other variable leads to what `user` controls.
-    /// `sudo -E`, or a profile's `[env]`, may well name that user's folders.
-    pub fn out_of_reach_of(&self, user: &Actor) -> Self {
-        let mut copy = self.clone();
-        if *user == Actor::Caller {
-            return copy;
-        }
-        copy.variables.retain(|_, value| !paths_in(&value.to_string_lossy()).any(|path| user.controls(path)));
-        if copy.get("HOME").is_none() {
-            copy.set("HOME", User::current(&copy).home);
-        }
-        let forwards = |folder: &Path| {
-            folder.ends_with(forwarder::FOLDER)
-                && !forwarder::unguarded(folder, user).is_ok_and(|found| found.is_empty())
-        };
-        let mut folders = self.path();
-        folders.retain(|folder| folder.is_absolute() && !user.controls(folder) && !forwards(folder));
-        match std::env::join_paths(folders) {
-            Ok(path) if !path.is_empty() => copy.set("PATH", path),
-            // An empty PATH would mean the current folder.
-            _ => copy.remove("PATH"),
-        }
-        copy
     }
 
     /// The variables that are text.
@@ -137,11 +112,6 @@ impl Env {
         xdg::base_dir(self.get(&format!("XDG_{kind}_HOME")), home, default)
     }
 
-    /// `$HOME`, or else the account's home. The account is looked up only then, since that can take a process.
-    pub fn home(&self) -> PathBuf {
-        self.non_empty("HOME").map_or_else(|| User::current(self).home, PathBuf::from)
-    }
-
     pub fn temp_folder(&self) -> PathBuf {
         self.non_empty("TMPDIR").unwrap_or("/tmp").into()
     }
@@ -152,17 +122,8 @@ impl Env {
     }
 }
 
-/// The absolute paths in a variable's value, which may be one, a list of them, or options such as `--require=/a.js`.
-fn paths_in(value: &str) -> impl Iterator<Item = &Path> {
-    let words = value.split(|letter: char| letter.is_whitespace() || ":=,;'\"".contains(letter));
-    // An option's letter may come first, as in `-I/include`.
-    let words = words.map(|word| if word.starts_with('-') { &word[word.find('/').unwrap_or(0)..] } else { word });
-    // Everybody may write to /dev/null, and nobody decides what it holds.
-    value.split(':').chain(words).filter(|word| word.starts_with('/') && *word != "/dev/null").map(Path::new)
-}
-
 impl<N: Into<OsString>, V: Into<OsString>> Extend<(N, V)> for Env {
     fn extend<I: IntoIterator<Item = (N, V)>>(&mut self, variables: I) {
-        variables.into_iter().for_each(|(name, value)| self.set(name, value));
+        self.variables.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
     }
 }

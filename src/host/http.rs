@@ -27,7 +27,7 @@ pub const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
-/// How a request leaves the machine, and whom it believes.
+/// How a request leaves the machine, and which certificate authorities it trusts.
 #[derive(Clone, Default)]
 pub struct Route {
     pub proxy: Option<Proxy>,
@@ -43,8 +43,9 @@ pub struct Proxy {
 }
 
 impl Route {
-    /// The proxy variables in either case, and the system's authorities with those that OpenSSL, node or codex adds.
-    pub fn to(url: &Url, env: &Env) -> Self {
+    /// Takes the proxy from its variables in either case. The authorities are the system's, and those in OpenSSL's
+    /// variables, node's and `ca_variables`.
+    pub fn to(url: &Url, env: &Env, ca_variables: &[&str]) -> Self {
         let either_case = |name: &str| {
             [name.to_owned(), name.to_ascii_uppercase()]
                 .into_iter()
@@ -52,12 +53,12 @@ impl Route {
         };
         let exempt = either_case("no_proxy").is_some_and(|(_, list)| is_exempt(url, &list));
         let proxy = either_case(&format!("{}_proxy", url.scheme())).or_else(|| either_case("all_proxy"));
-        let named = |variable| env.non_empty(variable).into_iter().flat_map(std::env::split_paths);
+        let named = |variable: &str| env.non_empty(variable).into_iter().flat_map(std::env::split_paths);
         let system = || SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|bundle| fs::is_visible(bundle));
         let bundle = named("SSL_CERT_FILE").next().or_else(system);
-        let added = ["SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"].into_iter().flat_map(named);
+        let added = ["SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"].iter().chain(ca_variables).copied().flat_map(named);
         Self {
-            proxy: proxy.filter(|_| !exempt).map(|(variable, url)| Proxy { variable, url }),
+            proxy: if exempt { None } else { proxy.map(|(variable, url)| Proxy { variable, url }) },
             authorities: bundle.into_iter().chain(added).collect(),
         }
     }
@@ -66,9 +67,11 @@ impl Route {
         let files = |path: &Path| fs::list(path).ok().filter(|files| !files.is_empty()).unwrap_or(vec![path.into()]);
         let mut roots = Vec::new();
         for pem in self.authorities.iter().flat_map(|path| files(path)).filter_map(|file| fs::read(&file).ok()?) {
-            let items = parse_pem(&pem).map_while(Result::ok);
-            roots
-                .extend(items.filter_map(|item| if let PemItem::Certificate(root) = item { Some(root) } else { None }));
+            for item in parse_pem(&pem).map_while(Result::ok) {
+                if let PemItem::Certificate(root) = item {
+                    roots.push(root);
+                }
+            }
         }
         if roots.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&roots) }
     }
@@ -98,7 +101,7 @@ fn is_in_network(host: &str, network: &str) -> Option<bool> {
 
 /// Why there was no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum HttpErrorKind {
     /// The address or a header cannot be sent.
     Malformed,
     Lookup,
@@ -110,20 +113,20 @@ pub enum Cause {
 
 /// Its message names the host, and no path, query or header, since those may hold a key.
 #[derive(Debug, Clone)]
-pub struct Failure {
-    pub cause: Cause,
+pub struct HttpError {
+    pub cause: HttpErrorKind,
     pub message: String,
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<HttpError> for Error {
+    fn from(failure: HttpError) -> Self {
         Self::new(failure.message)
     }
 }
 
-/// It gets ten seconds, body included, and follows no redirect, unless told otherwise.
+/// A request gets ten seconds, body included, and follows no redirect, unless told otherwise.
 #[derive(Clone)]
-pub struct Request {
+pub struct HttpRequest {
     pub url: Url,
     pub route: Route,
     headers: Vec<(String, String)>,
@@ -131,17 +134,17 @@ pub struct Request {
     redirects: u32,
 }
 
-impl Request {
-    pub fn new(url: &str, env: &Env) -> Result<Self, Failure> {
+impl HttpRequest {
+    pub fn new(url: &str, env: &Env, ca_variables: &[&str]) -> Result<Self, HttpError> {
         let Some(url) = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https")) else {
             let shown = secret::redact(url.split('?').next().unwrap_or_default());
-            return Err(Failure {
-                cause: Cause::Malformed,
+            return Err(HttpError {
+                cause: HttpErrorKind::Malformed,
                 message: format!("{shown:?} is not an http or https address"),
             });
         };
         Ok(Self {
-            route: Route::to(&url, env),
+            route: Route::to(&url, env, ca_variables),
             url,
             headers: Vec::new(),
             timeout: Duration::from_secs(10),
@@ -166,18 +169,16 @@ impl Request {
         Self { redirects: 10, ..self }
     }
 
-    pub fn get(&self) -> Result<Response, Failure> {
+    pub fn get(&self) -> Result<HttpResponse, HttpError> {
         self.send("GET", None)
     }
 
-    /// Any status is an answer.
-    pub fn send(&self, method: &str, body: Option<&[u8]>) -> Result<Response, Failure> {
+    /// No HTTP status counts as an error.
+    pub fn send(&self, method: &str, body: Option<&[u8]>) -> Result<HttpResponse, HttpError> {
         let attempt = || {
             let proxy = self.route.proxy.as_ref().map(|proxy| ureq::Proxy::new(&proxy.url)).transpose()?;
-            if proxy
-                .as_ref()
-                .is_some_and(|proxy| proxy.uri().scheme_str().is_some_and(|kind| kind.starts_with("socks")))
-            {
+            let scheme = proxy.as_ref().and_then(|proxy| proxy.uri().scheme_str());
+            if scheme.is_some_and(|scheme| scheme.starts_with("socks")) {
                 return Err(ureq::Error::ConnectProxyFailed("preflight does not speak SOCKS".into()));
             }
             let may_need_tls = self.url.scheme() == "https" || self.redirects > 0 || proxy.is_some();
@@ -202,7 +203,7 @@ impl Request {
         };
         let (head, body) = attempt().map_err(|error| self.failure(error))?.into_parts();
         let body = Box::new(BufReader::new(body.into_reader()));
-        Ok(Response { status: head.status.as_u16(), headers: head.headers, body })
+        Ok(HttpResponse { status: head.status.as_u16(), headers: head.headers, body })
     }
 
     /// Such as `https://example.com:8443`.
@@ -210,27 +211,27 @@ impl Request {
         self.url.origin().ascii_serialization()
     }
 
-    /// Describes an error in reading a [`Response`]'s body.
-    pub fn read_failure(&self, error: io::Error) -> Failure {
+    /// Describes an error in reading a [`HttpResponse`]'s body.
+    pub fn read_failure(&self, error: io::Error) -> HttpError {
         self.failure(error.into())
     }
 
-    fn failure(&self, error: ureq::Error) -> Failure {
+    fn failure(&self, error: ureq::Error) -> HttpError {
         use ureq::Error::*;
-        let unreached = if self.route.proxy.is_some() { Cause::Proxy } else { Cause::Connection };
+        let unreached = if self.route.proxy.is_some() { HttpErrorKind::Proxy } else { HttpErrorKind::Connection };
         let (cause, why) = match &error {
-            Timeout(_) => (Cause::TimedOut, format!("no answer within {}", human(self.timeout))),
+            Timeout(_) => (HttpErrorKind::TimedOut, format!("no answer within {}", human(self.timeout))),
             Http(_) | BadUri(_) => {
-                (Cause::Malformed, "the address or a header holds a character that HTTP forbids".into())
+                (HttpErrorKind::Malformed, "the address or a header holds a character that HTTP forbids".into())
             }
-            InvalidProxyUrl | ConnectProxyFailed(_) => (Cause::Proxy, error.to_string()),
-            Rustls(error) => (Cause::Certificate, error.to_string()),
+            InvalidProxyUrl | ConnectProxyFailed(_) => (HttpErrorKind::Proxy, error.to_string()),
+            Rustls(error) => (HttpErrorKind::Certificate, error.to_string()),
             Io(error) if error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
-                (Cause::Certificate, error.to_string())
+                (HttpErrorKind::Certificate, error.to_string())
             }
             // The standard library gives a failed look-up no kind of its own.
-            Io(error) if error.to_string().contains("lookup address") && unreached != Cause::Proxy => {
-                (Cause::Lookup, "its name does not resolve".into())
+            Io(error) if error.to_string().contains("lookup address") && unreached != HttpErrorKind::Proxy => {
+                (HttpErrorKind::Lookup, "its name does not resolve".into())
             }
             Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 (unreached, "the connection was refused".into())
@@ -240,18 +241,18 @@ impl Request {
         };
         let through = self.route.proxy.as_ref().map(|proxy| format!(" through the proxy in ${}", proxy.variable));
         let message = format!("cannot reach {}{}: {why}", self.origin(), through.unwrap_or_default());
-        Failure { cause, message: secret::redact(&message) }
+        HttpError { cause, message: secret::redact(&message) }
     }
 }
 
-pub struct Response {
+pub struct HttpResponse {
     pub status: u16,
     headers: http::HeaderMap,
     /// Reads fail once the request's deadline has passed.
     pub body: Box<dyn BufRead + Send>,
 }
 
-impl Response {
+impl HttpResponse {
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
@@ -296,12 +297,13 @@ mod tests {
             stream.write_all(b"HTTP/1.1 502 No\r\ncontent-length: 0\r\n\r\n").unwrap();
             (first, listener)
         });
-        let _ = Request::new("http://127.0.0.1:9/", &Env::default().with("HTTP_PROXY", &address)).unwrap().get();
+        let _ =
+            HttpRequest::new("http://127.0.0.1:9/", &Env::default().with("HTTP_PROXY", &address), &[]).unwrap().get();
         let (first, _still_listening) = proxy.join().unwrap();
         assert!(first.contains("127.0.0.1:9"), "{first}");
 
-        let request = Request::new(&format!("{address}/?key=hush"), &Env::default()).unwrap();
+        let request = HttpRequest::new(&format!("{address}/?key=hush"), &Env::default(), &[]).unwrap();
         let failure = request.timeout(Duration::from_millis(100)).get().err().unwrap();
-        assert!(failure.cause == Cause::TimedOut && !failure.message.contains("hush"), "{failure:?}");
+        assert!(failure.cause == HttpErrorKind::TimedOut && !failure.message.contains("hush"), "{failure:?}");
     }
 }

@@ -40,7 +40,7 @@ pub struct Archive {
 }
 
 impl Npm {
-    /// The first on this PATH.
+    /// Finds the first npm on this PATH.
     pub fn find(env: &Env) -> Result<Option<Self>> {
         let Some(program) = env.which("npm", Path::new("/")) else { return Ok(None) };
         let mut env = env.clone();
@@ -56,9 +56,13 @@ impl Npm {
     /// Follows npm's layers: variables, then the user's, the global and the built-in npmrc, then node's own place.
     /// `None` where only npm can say, as behind a version manager's shim.
     fn configured_prefix(&self) -> Option<PathBuf> {
-        let (script, node) = (fs::canonical(&self.program), fs::canonical(&self.env.which("node", Path::new("/"))?));
-        let own_folder = script.ancestors().nth(2).filter(|_| script.ends_with("bin/npm-cli.js"))?;
-        let beside_node = node.ancestors().nth(2).filter(|_| node.ends_with("bin/node"))?;
+        let script = fs::canonical(&self.program);
+        let node = fs::canonical(&self.env.which("node", Path::new("/"))?);
+        if !script.ends_with("bin/npm-cli.js") || !node.ends_with("bin/node") {
+            return None;
+        }
+        let own_folder = script.ancestors().nth(2)?;
+        let beside_node = node.ancestors().nth(2)?;
         let variable = |key: &str| {
             let name = format!("npm_config_{key}");
             let found = self.env.iter().filter(|(known, value)| known.eq_ignore_ascii_case(&name) && !value.is_empty());
@@ -76,8 +80,8 @@ impl Npm {
         })?;
         let prefix = prefix.replace("${HOME}", home.to_str()?);
         let is_plain = !prefix.contains(['$', '\\', ';', '#']);
-        Some(prefix.strip_prefix("~/").map_or(PathBuf::from(&prefix), |rest| home.join(rest)))
-            .filter(|prefix| is_plain && prefix.is_absolute())
+        let prefix = prefix.strip_prefix("~/").map_or(PathBuf::from(&prefix), |rest| home.join(rest));
+        (is_plain && prefix.is_absolute()).then_some(prefix)
     }
 
     fn command(&self, words: &[&str]) -> Command<'_> {
@@ -93,7 +97,7 @@ impl Npm {
     /// `None` unless it is installed whole.
     pub fn version(&self, name: &str) -> Result<Option<String>> {
         #[derive(Deserialize)]
-        struct Manifest {
+        struct PackageJson {
             version: String,
             #[serde(default)]
             bin: Value,
@@ -101,7 +105,7 @@ impl Npm {
             optional: BTreeMap<String, Value>,
         }
         let manifest = fs::read_text(&self.folder().join(name).join("package.json"))?;
-        let Some(Ok(Manifest { version, bin, optional })) = manifest.map(|text| serde_json::from_str(&text)) else {
+        let Some(Ok(PackageJson { version, bin, optional })) = manifest.map(|text| serde_json::from_str(&text)) else {
             return Ok(None);
         };
         let programs = match &bin {
@@ -131,8 +135,8 @@ impl Npm {
     pub fn fetch(&self, name: &str, range: &str, folder: &Path) -> Result<Archive> {
         fs::create_private_folder(folder)?;
         let pack = self.command(&["pack", "--json", "--ignore-scripts", "--loglevel=error", "--"]);
-        let said = success(pack.arg(format!("{name}@{range}")).folder(folder).run()?)?;
-        let listed: Vec<Archive> = serde_json::from_slice(&said).doing(|| "cannot understand `npm pack`")?;
+        let printed = success(pack.arg(format!("{name}@{range}")).folder(folder).run()?)?;
+        let listed: Vec<Archive> = serde_json::from_slice(&printed).doing(|| "cannot understand `npm pack`")?;
         // npm 8 reports a scoped package's file under a name that it does not have.
         let found = listed.into_iter().next().zip(fs::list(folder)?.pop());
         found.map(|(archive, path)| Archive { path, ..archive }).ok_or_else(|| Error::new("`npm pack` wrote nothing"))
@@ -140,10 +144,11 @@ impl Npm {
 
     /// Installs each package from its `name@range` or its archive, with no dependency that is newer than `before`.
     pub fn install(&self, packages: &BTreeMap<String, String>, before: Option<Timestamp>) -> Result<()> {
-        let (folder, unfinished) = (self.folder(), self.unfinished()?);
+        let folder = self.folder();
+        let unfinished = self.unfinished()?;
         fs::create_open_folder(&folder)?;
         for name in packages.keys().filter(|name| unfinished.lines().any(|line| line == *name)) {
-            clear_remains(&folder.join(name))?;
+            remove_leftovers(&folder.join(name))?;
         }
         let names: String = packages.keys().map(|name| format!("{name}\n")).collect();
         fs::replace(&folder.join(UNFINISHED), names.as_bytes(), Some(0o644))?;
@@ -163,13 +168,13 @@ fn success(output: Output) -> Result<Vec<u8>> {
     if output.ok() {
         return Ok(output.stdout);
     }
-    let said = String::from_utf8_lossy(&output.stderr);
-    let first: Vec<_> = said.lines().filter(|line| !line.to_lowercase().starts_with("npm warn")).take(8).collect();
+    let printed = String::from_utf8_lossy(&output.stderr);
+    let first: Vec<_> = printed.lines().filter(|line| !line.to_lowercase().starts_with("npm warn")).take(8).collect();
     Err(Error::new(format!("npm {}\n{}", output.ending, text::excerpt(first.join("\n").as_bytes(), 8))))
 }
 
 /// npm would take a half-installed package for done, and stops with ENOTEMPTY at the `.NAME-HASH` that it set aside.
-fn clear_remains(package: &Path) -> Result<()> {
+fn remove_leftovers(package: &Path) -> Result<()> {
     let set_aside = format!(".{}-", package.file_name().unwrap_or_default().display());
     let is_remnant = |path: &&PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

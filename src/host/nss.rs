@@ -2,7 +2,7 @@
 
 /// A static glibc (2.36) crashes when it loads a module that nsswitch.conf names, such as `systemd` or `myhostname`.
 /// This leaves it the sources that are built in, and a debug build behaves alike. Call it before any look-up.
-pub fn keep_off_nss_modules() {
+pub fn disable_nss_modules() {
     #[cfg(target_env = "gnu")]
     for (database, sources) in
         [(c"passwd", c"files"), (c"group", c"files"), (c"initgroups", c"files"), (c"hosts", c"files dns")]

@@ -5,14 +5,14 @@ use std::{io::Read, path::Path};
 use super::fs;
 
 /// The kernel reads no more of a first line (`BINPRM_BUF_SIZE`, since Linux 5.1).
-const LONGEST: u64 = 256;
+const MAX_LINE: u64 = 256;
 
 /// The programs that a script's `#!` line names: `/usr/bin/env` and `node`, say. Empty for a binary.
 pub fn interpreters(script: &Path) -> Vec<String> {
     let mut start = Vec::new();
     // A program that may be run but not read cannot be a script that works.
     let _ = fs::attempt("read", "a read", script, || {
-        fs::open(script, fs::OFlags::RDONLY)?.take(LONGEST).read_to_end(&mut start)
+        fs::open(script, fs::OFlags::RDONLY)?.take(MAX_LINE).read_to_end(&mut start)
     });
     parse(&String::from_utf8_lossy(&start))
 }

@@ -24,8 +24,8 @@ pub fn encode(record: &impl Serialize, schema: u32) -> Vec<u8> {
     bytes
 }
 
-/// What was found in a record's place.
-pub enum Found<T> {
+/// The result of reading a record.
+pub enum Stored<T> {
     Missing,
     Damaged(Error),
     Whole(T),
@@ -35,34 +35,34 @@ pub enum Found<T> {
 pub fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
     let Some(text) = fs::read_text(path)? else { return Ok(None) };
     match decode(text.as_bytes(), path, newest)? {
-        Found::Missing => Ok(None),
-        Found::Damaged(error) => Err(error),
-        Found::Whole(record) => Ok(Some(record)),
+        Stored::Missing => Ok(None),
+        Stored::Damaged(error) => Err(error),
+        Stored::Whole(record) => Ok(Some(record)),
     }
 }
 
 /// Reads a record from the state folder. It is an error if the record must be left alone: it is from a newer release,
 /// or root cannot [trust](require_trusted) it.
-pub fn read_state<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Found<T>> {
+pub fn read_state<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Stored<T>> {
     require_trusted(fs::folder_of(path))?;
     match read_any_size(path) {
         Ok(Some((bytes, metadata))) => {
-            require_roots(path, &metadata)?;
+            require_owned_by_root(path, &metadata)?;
             decode(&bytes, path, newest)
         }
-        Ok(None) => Ok(Found::Missing),
-        Err(error) => Ok(Found::Damaged(error)),
+        Ok(None) => Ok(Stored::Missing),
+        Err(error) => Ok(Stored::Damaged(error)),
     }
 }
 
 /// A format above `newest` is refused, since we would misread it.
-fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result<Found<T>> {
+fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result<Stored<T>> {
     #[derive(Deserialize)]
-    struct Version {
+    struct Header {
         schema: u32,
     }
     let record = match serde_json::from_slice(bytes) {
-        Ok(Version { schema }) if schema > newest => {
+        Ok(Header { schema }) if schema > newest => {
             let path = path.display();
             let message = format!("{path} has format {schema}, from a newer preflight; this one reads up to {newest}");
             return Err(Error::new(message).hint("upgrade preflight"));
@@ -70,7 +70,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result
         Ok(_) => serde_json::from_slice(bytes),
         Err(error) => Err(error),
     };
-    Ok(record.doing(|| format!("cannot understand {}", path.display())).map_or_else(Found::Damaged, Found::Whole))
+    Ok(record.doing(|| format!("cannot understand {}", path.display())).map_or_else(Stored::Damaged, Stored::Whole))
 }
 
 /// Whatever preflight could write it must be able to read back, so the limit on other files does not hold here.
@@ -92,7 +92,7 @@ fn read_any_size(path: &Path) -> Result<Option<(Vec<u8>, Metadata)>> {
 
 /// Whether a file in the state folder holds exactly these bytes, and could be read as a record.
 pub fn holds(path: &Path, bytes: &[u8]) -> bool {
-    let fits = |found: Metadata| found.len() == bytes.len() as u64 && require_roots(path, &found).is_ok();
+    let fits = |found: Metadata| found.len() == bytes.len() as u64 && require_owned_by_root(path, &found).is_ok();
     fs::metadata(path).is_ok_and(|found| found.is_some_and(fits))
         && read_any_size(path).is_ok_and(|found| found.is_some_and(|(found, _)| found == bytes))
 }
@@ -102,10 +102,10 @@ pub fn require_trusted(folder: &Path) -> Result<()> {
     if !nix::unistd::geteuid().is_root() {
         return Ok(());
     }
-    fs::metadata(folder)?.map_or(Ok(()), |found| require_roots(folder, &found))
+    fs::metadata(folder)?.map_or(Ok(()), |found| require_owned_by_root(folder, &found))
 }
 
-fn require_roots(path: &Path, found: &Metadata) -> Result<()> {
+fn require_owned_by_root(path: &Path, found: &Metadata) -> Result<()> {
     if !nix::unistd::geteuid().is_root() {
         return Ok(());
     }

@@ -1,10 +1,15 @@
-//! Accounts.
+//! Accounts, and what actors and environments take from them. Looking one up may need a [`Command`].
 
 use std::path::{Path, PathBuf};
 
-use rustix::process::{getegid, geteuid};
+use nix::unistd::{getegid, geteuid};
 
-use super::{Command, Env, credentials::NOBODY, fs};
+use super::{
+    Actor, Command, Env,
+    credentials::{Credentials, NOBODY},
+    forwarder, fs,
+};
+use crate::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct User {
@@ -80,4 +85,60 @@ impl User {
             _ => path.display().to_string(),
         }
     }
+}
+
+impl Actor {
+    pub fn of(user: &User) -> Result<Self> {
+        if user.uid == geteuid().as_raw() {
+            return Ok(Self::Caller);
+        }
+        let listed = Command::new("id", &Env::default()).args(["-G", "--", &user.name]).run()?.success()?;
+        let groups = listed.split_whitespace().filter_map(|gid| gid.parse().ok());
+        Ok(Self::new(user.name.clone(), Some(user.home.clone()), Credentials::new(user.uid, user.gid, groups)))
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        Self::of(&User::named(name).ok_or_else(|| Error::new(format!("the user {name} no longer exists")))?)
+    }
+}
+
+impl Env {
+    /// `$HOME`, or else the account's home. The account is looked up only then, since that can take a process.
+    pub fn home(&self) -> PathBuf {
+        self.non_empty("HOME").map_or_else(|| User::current(self).home, PathBuf::from)
+    }
+
+    /// A copy for root's own programs, in which neither PATH nor any other variable leads to what `user` controls.
+    /// `sudo -E`, or a profile's `[env]`, may well name that user's folders.
+    pub fn out_of_reach_of(&self, user: &Actor) -> Self {
+        let mut copy = self.clone();
+        if *user == Actor::Caller {
+            return copy;
+        }
+        copy.variables.retain(|_, value| !paths_in(&value.to_string_lossy()).any(|path| user.controls(path)));
+        if copy.get("HOME").is_none() {
+            copy.set("HOME", User::current(&copy).home);
+        }
+        let forwards = |folder: &Path| {
+            folder.ends_with(forwarder::FOLDER)
+                && !forwarder::unguarded(folder, user).is_ok_and(|found| found.is_empty())
+        };
+        let mut folders = self.path();
+        folders.retain(|folder| folder.is_absolute() && !user.controls(folder) && !forwards(folder));
+        match std::env::join_paths(folders) {
+            Ok(path) if !path.is_empty() => copy.set("PATH", path),
+            // An empty PATH would mean the current folder.
+            _ => copy.remove("PATH"),
+        }
+        copy
+    }
+}
+
+/// The absolute paths in a variable's value, which may be one, a list of them, or options such as `--require=/a.js`.
+fn paths_in(value: &str) -> impl Iterator<Item = &Path> {
+    let words = value.split(|letter: char| letter.is_whitespace() || ":=,;'\"".contains(letter));
+    // An option's letter may come first, as in `-I/include`.
+    let words = words.map(|word| if word.starts_with('-') { &word[word.find('/').unwrap_or(0)..] } else { word });
+    // Everybody may write to /dev/null, and nobody decides what it holds.
+    value.split(':').chain(words).filter(|word| word.starts_with('/') && *word != "/dev/null").map(Path::new)
 }

@@ -1,11 +1,13 @@
 //! Which thread is waiting on which path.
 //!
 //! A system call on a hung disk cannot be interrupted, so it cannot have a timeout of its own. Instead each call is
-//! announced here, and a thread that never touches a disk looks for those that have been gone too long.
+//! announced here, and a thread that never touches a disk looks for those that have lasted too long.
 
 use std::{
     collections::{HashMap, HashSet},
     fmt,
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
     thread::{self, ThreadId},
@@ -17,18 +19,19 @@ use super::mounts;
 /// How long one file operation may take before its disk counts as hung, unless [`set_patience`] says otherwise.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The same, on a file system that still holds a thread which was given up on.
+/// The shorter timeout on a file system that already holds an abandoned thread.
 const PATIENCE_ONCE_HUNG: Duration = Duration::from_millis(300);
 
+/// A file operation that has not returned yet.
 #[derive(Debug, Clone)]
-pub struct Wait {
+pub struct PendingCall {
     pub thread: ThreadId,
     pub operation: &'static str,
     pub path: PathBuf,
     pub since: Instant,
 }
 
-impl fmt::Display for Wait {
+impl fmt::Display for PendingCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let waited = crate::text::human(Duration::from_secs(self.since.elapsed().as_secs().max(1)));
         write!(f, "{} does not answer: no reply to {} in {waited}", self.path.display(), self.operation)
@@ -37,7 +40,7 @@ impl fmt::Display for Wait {
 
 #[derive(Default)]
 struct Table {
-    waits: HashMap<ThreadId, Wait>,
+    waits: HashMap<ThreadId, PendingCall>,
     abandoned: HashSet<ThreadId>,
     patience: Option<Duration>,
 }
@@ -50,7 +53,7 @@ fn table() -> MutexGuard<'static, Table> {
 /// Runs `call`, which may block on `path`. `operation` completes "no reply to …", as in "a read".
 pub fn on<T>(operation: &'static str, path: &Path, call: impl FnOnce() -> T) -> T {
     let thread = thread::current().id();
-    let wait = Wait { thread, operation, path: path.into(), since: Instant::now() };
+    let wait = PendingCall { thread, operation, path: path.into(), since: Instant::now() };
     let outer = table().waits.insert(thread, wait);
     let result = call();
     match outer {
@@ -60,8 +63,17 @@ pub fn on<T>(operation: &'static str, path: &Path, call: impl FnOnce() -> T) -> 
     result
 }
 
+/// An open file whose every read is watched on its own.
+pub struct WatchedFile(pub File, pub PathBuf);
+
+impl Read for WatchedFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        on("a read", &self.1, || self.0.read(buffer))
+    }
+}
+
 /// The waits that have lasted `patience` or more, the longest first.
-pub fn longer_than(patience: Duration) -> Vec<Wait> {
+pub fn longer_than(patience: Duration) -> Vec<PendingCall> {
     let mut stalled: Vec<_> = table().waits.values().filter(|wait| wait.since.elapsed() >= patience).cloned().collect();
     stalled.sort_by_key(|wait| wait.since);
     stalled
@@ -77,16 +89,17 @@ pub fn abandon(threads: impl IntoIterator<Item = ThreadId>) {
 }
 
 /// The waits that have outlasted our patience by `margin`, the longest first.
-pub fn overdue(margin: Duration) -> Vec<Wait> {
-    let long = longer_than(PATIENCE_ONCE_HUNG);
-    let (patience, (old, mut new)): (_, (Vec<_>, Vec<_>)) = {
-        let table = table();
-        (table.patience.unwrap_or(PATIENCE), long.into_iter().partition(|wait| table.abandoned.contains(&wait.thread)))
-    };
-    let mounts = if old.is_empty() { Vec::new() } else { mounts::all().unwrap_or_default() };
-    new.retain(|wait| {
-        let beside = |old: &Wait| mounts::holding(&mounts, &old.path) == mounts::holding(&mounts, &wait.path);
-        wait.since.elapsed() >= margin + if old.iter().any(beside) { PATIENCE_ONCE_HUNG } else { patience }
+pub fn overdue(margin: Duration) -> Vec<PendingCall> {
+    let mut waits = longer_than(PATIENCE_ONCE_HUNG);
+    let table = table();
+    let timeout = table.patience.unwrap_or(PATIENCE);
+    let abandoned: Vec<_> = waits.extract_if(.., |wait| table.abandoned.contains(&wait.thread)).collect();
+    drop(table);
+    let mounts = if abandoned.is_empty() { Vec::new() } else { mounts::all().unwrap_or_default() };
+    let mount_of = |wait: &PendingCall| mounts::holding(&mounts, &wait.path);
+    waits.retain(|wait| {
+        let is_on_hung_mount = abandoned.iter().any(|old| mount_of(old) == mount_of(wait));
+        wait.since.elapsed() >= margin + if is_on_hung_mount { PATIENCE_ONCE_HUNG } else { timeout }
     });
-    new
+    waits
 }

@@ -13,7 +13,7 @@ use crate::{
     Error, Result,
     host::{
         Env, fs,
-        stored::{self, Blobs, Found},
+        stored::{self, Blobs, Stored},
     },
 };
 
@@ -119,13 +119,13 @@ impl Applied {
 
     fn record(&self) -> Result<Option<Record>> {
         let damage = match stored::read_state(&self.path, FORMAT)? {
-            Found::Missing => return Ok(None),
-            Found::Whole(record) => return Ok(Some(record)),
-            Found::Damaged(damage) => damage,
+            Stored::Missing => return Ok(None),
+            Stored::Whole(record) => return Ok(Some(record)),
+            Stored::Damaged(damage) => damage,
         };
         match stored::read_state(&self.spare, FORMAT)? {
-            Found::Whole(record) => Ok(Some(record)),
-            Found::Missing | Found::Damaged(_) => Err(damage.hint(WAY_OUT)),
+            Stored::Whole(record) => Ok(Some(record)),
+            Stored::Missing | Stored::Damaged(_) => Err(damage.hint(WAY_OUT)),
         }
     }
 

@@ -98,8 +98,8 @@ fn render(template: &str, vars: &Map<String, Value>) -> Result<String> {
             _ => Error::new(message),
         }
     })?;
-    match text.len() as u64 > fs::LARGEST {
-        true => Err(Error::new(format!("its template gives more than the limit of {} MiB", fs::LARGEST >> 20))),
+    match text.len() as u64 > fs::MAX_FILE_SIZE {
+        true => Err(Error::new(format!("its template gives more than the limit of {} MiB", fs::MAX_FILE_SIZE >> 20))),
         false => Ok(text),
     }
 }

@@ -33,7 +33,7 @@ use stage::Stage;
 use crate::{
     Error, Result, bail,
     check::{CheckId, Context, Finding, Status, run::exclusive},
-    engine::{Answer, Nothing, Request, Session, Task},
+    engine::{Nothing, Session, Task, WorkerRequest, WorkerResponse},
     error::Doing,
     host::{fs, parallel, progress},
     profile::AgentName,
@@ -69,7 +69,7 @@ impl Task for Rehearse {
     const NAME: &'static str = "rehearse";
     type Detail = Nothing;
 
-    fn perform(self, request: Request) -> Result<Answer> {
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         let session = Session::open(request)?;
         let cx = session.context(session.launch()?);
         if !cx.launch.user_exists {

@@ -7,24 +7,19 @@ use super::job::FILE_PREFIX;
 use crate::{
     agent::{Launch, workspace::repository_around},
     check::{CheckId, Finding, Status},
-    host::{Command, Env, fs},
+    host::{Command, Env, fs, git_dirs::GitDirs},
 };
 
 /// Covers for the repository's own hooks. They judge the project's work, not the machine, and may run its whole suite.
 pub fn silenced_hooks(workspace: &Path, env: &Env) -> Vec<(PathBuf, String)> {
-    let ask =
-        Command::new("git", env).args(["rev-parse", "--git-path", "hooks", "--git-common-dir", "--show-toplevel"]);
-    let answer = ask.folder(workspace).run().and_then(|output| output.success()).unwrap_or_default();
-    let paths: Vec<_> = answer.lines().map(|line| fs::canonical(&workspace.join(line))).collect();
-    match paths.split_first() {
-        Some((hooks, own)) if own.iter().any(|folder| hooks.starts_with(folder)) => {
-            // The name of a hook has no dot, unlike those of the samples and of helpers.
-            let is_hook = |path: &PathBuf| path.extension().is_none() && path.is_file();
-            let hooks = fs::list(hooks).unwrap_or_default().into_iter().filter(is_hook);
-            hooks.map(|hook| (hook, "#!/bin/sh\n".into())).collect()
-        }
-        _ => Vec::new(),
+    let Ok(dirs) = GitDirs::find(Path::new("git"), env, workspace) else { return Vec::new() };
+    if !dirs.holds(&dirs.hooks) {
+        return Vec::new();
     }
+    // The name of a hook has no dot, unlike those of the samples and of helpers.
+    let is_hook = |path: &PathBuf| path.extension().is_none() && path.is_file();
+    let hooks = fs::list(&dirs.hooks).unwrap_or_default().into_iter().filter(is_hook);
+    hooks.map(|hook| (hook, "#!/bin/sh\n".into())).collect()
 }
 
 /// Makes a repository, inside the sandbox, of a folder that is in none. If that fails, the commit will say why.

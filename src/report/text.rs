@@ -12,7 +12,7 @@ use crate::{
     catalogue::Grade,
     change::Fix,
     check::{Finding, Status},
-    engine::{Answer, Changes},
+    engine::{Changes, WorkerResponse},
     fleet::HostResult,
     text::{count, human, printable},
 };
@@ -142,7 +142,7 @@ fn summary<D>(report: &Report<D>) -> String {
             count(unknown, "host"),
             count(changed, "change")
         )),
-        (_, [Answer { changes: Changes { generation: Some(number), .. }, .. }]) => {
+        (_, [WorkerResponse { changes: Changes { generation: Some(number), .. }, .. }]) => {
             Some(format!("Made {}, as generation {number}.", count(changed, "change")))
         }
         _ if changed == 0 => Some("Changed nothing.".into()),

@@ -6,13 +6,13 @@ use std::{
     path::PathBuf,
 };
 
-use crate::{engine::Request, text::Period};
+use crate::{engine::WorkerRequest, text::Period};
 
 pub struct RunConfig {
     /// The program and its arguments. It is never empty.
     pub command: Vec<OsString>,
     /// What the worker is asked to check.
-    pub request: Request,
+    pub request: WorkerRequest,
     /// Overrides `run.timeout`.
     pub timeout: Option<Period>,
     pub stall: Option<Period>,

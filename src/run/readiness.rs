@@ -8,7 +8,7 @@ use super::{conditions::Found, config::RunConfig, destination::Destination, invo
 use crate::{
     Error, Result,
     agent::Launch,
-    engine::{Answer, Nothing, Request, Session, Supplied, Task},
+    engine::{Nothing, Session, Supplied, Task, WorkerRequest, WorkerResponse},
     fleet,
     host::Env,
     profile::{AgentName, Resolved},
@@ -44,7 +44,7 @@ impl Task for Assess {
     /// Missing unless the host is ready.
     type Detail = Option<Briefing>;
 
-    fn perform(self, mut request: Request) -> Result<Answer<Self::Detail>> {
+    fn perform(self, mut request: WorkerRequest) -> Result<WorkerResponse<Self::Detail>> {
         let Self { invocation, tasks } = &self;
         if let Some(agent) = invocation.agent() {
             request.flags = Some((agent, invocation.arguments.clone()));
@@ -63,7 +63,7 @@ impl Task for Assess {
             }
             if destination.is_moved || destination.folder != launch.workspace {
                 let flags = Some((agent, destination.flags(agent, &invocation.arguments)));
-                session = Session::open(Request { flags, ..session.self_contained() })?;
+                session = Session::open(WorkerRequest { flags, ..session.self_contained() })?;
             }
         }
         let round = session.inspect()?;
@@ -89,13 +89,13 @@ pub struct Ready {
     pub found: Found,
 }
 
-pub fn assess(config: &RunConfig) -> Result<(Answer, Option<Ready>)> {
+pub fn assess(config: &RunConfig) -> Result<(WorkerResponse, Option<Ready>)> {
     let mut request = config.request.clone();
     request.terms.hands_over_env = true;
     // The command itself is watched for that, which raises no alarm over a slow producer.
     request.terms.idle_stdin = false;
     let assess = Assess { invocation: Invocation::of(&config.command), tasks: config.tasks.clone() };
-    let Answer { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
+    let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
     let ready = |Briefing { supplied: Supplied { resolved, secrets }, programs, site, found }| {
         let launch = Launch { programs, ..Launch::new(&resolved.profile, &Env::current(), secrets)? };
         // With its check skipped, the command would otherwise run with our own rights.
@@ -105,5 +105,8 @@ pub fn assess(config: &RunConfig) -> Result<(Answer, Option<Ready>)> {
         }
         Ok(Ready { resolved, launch: Box::leak(Box::new(launch)), site, found })
     };
-    Ok((Answer { machine, user, profile, findings, changes, detail: Nothing {} }, detail.map(ready).transpose()?))
+    Ok((
+        WorkerResponse { machine, user, profile, findings, changes, detail: Nothing {} },
+        detail.map(ready).transpose()?,
+    ))
 }

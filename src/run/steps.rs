@@ -29,15 +29,15 @@ use crate::{
     agent::{self, Launch},
     check::{CheckId, Status},
     diagnose::Verdict,
-    engine::Answer,
+    engine::WorkerResponse,
     error::Doing,
     host::{
         Env, User,
         background::with_timeout,
         cgroup::Cgroups,
-        lease::Lease,
         process,
         relay::Relay,
+        run_lock::RunLock,
         stdio::say,
         supervisor::{Abort, ProcessTree, Supervisor},
     },
@@ -51,28 +51,28 @@ struct SupervisedRun<'a> {
     writer: ReceiptWriter,
 }
 
-/// What may outlast the command: processes that cannot be killed, their leases, and output that nobody has read yet.
+/// What may outlast the command: processes that cannot be killed, their locks, and output that nobody has read yet.
 struct Leftovers<'a> {
     tree: ProcessTree<'a>,
-    leases: Vec<Lease>,
+    locks: Vec<RunLock>,
     relay: Relay,
 }
 
 /// Carries out the run, and returns the status to exit with. `report` is given the results of the checks before the
 /// command starts, or in its place. There must be no other thread yet.
-pub fn run(config: RunConfig, report: &dyn Fn(Answer)) -> Result<u8> {
+pub fn run(config: RunConfig, report: &dyn Fn(WorkerResponse)) -> Result<u8> {
     Supervisor::fork(|supervisor| {
         let env = Env::current();
         let receipt = Receipt::begin();
         let state_dir = env.state_folder(&User::current(&env).home);
         let writer = ReceiptWriter::new(&receipt, config.receipt.clone(), &state_dir);
         let mut run = SupervisedRun { config: Arc::new(config), supervisor, receipt, writer };
-        let leftovers = run.admit(report).and_then(|(ready, leases)| run.execute(ready, leases));
+        let leftovers = run.admit(report).and_then(|(ready, locks)| run.execute(ready, locks));
         let leftovers = leftovers.map_err(|ending| run.abandon(ending));
         supervisor.release(run.conclude());
-        if let Ok(Leftovers { mut tree, leases, mut relay }) = leftovers {
+        if let Ok(Leftovers { mut tree, locks, mut relay }) = leftovers {
             tree.poll_until(Duration::MAX, ProcessTree::is_empty);
-            drop(leases);
+            drop(locks);
             relay.flush(Duration::MAX);
         }
     })
@@ -80,7 +80,7 @@ pub fn run(config: RunConfig, report: &dyn Fn(Answer)) -> Result<u8> {
 
 impl<'a> SupervisedRun<'a> {
     /// Runs the checks, and then takes the locks. A lock that another run holds is reported as one more finding.
-    fn admit(&mut self, report: &dyn Fn(Answer)) -> Result<(Ready, Vec<Lease>), Ending> {
+    fn admit(&mut self, report: &dyn Fn(WorkerResponse)) -> Result<(Ready, Vec<RunLock>), Ending> {
         let config = self.config.clone();
         let (mut answer, ready) = self.step(move || readiness::assess(&config))?;
         self.receipt.user = answer.user.clone();
@@ -91,7 +91,7 @@ impl<'a> SupervisedRun<'a> {
             let site = ready.site.clone();
             self.receipt.workspace = Some(site.workspace.display().to_string());
             match self.step(move || lock::take(names, &site, launch))? {
-                Locking::Taken(leases) => admitted = Some((ready, leases)),
+                Locking::Taken(locks) => admitted = Some((ready, locks)),
                 Locking::Refused(refusal) => {
                     answer.findings.retain(|finding| finding.id != refusal.id);
                     answer.findings.insert(0, refusal);
@@ -111,7 +111,7 @@ impl<'a> SupervisedRun<'a> {
     }
 
     /// Starts the command, supervises it to its end, and fills in the receipt.
-    fn execute(&mut self, ready: Ready, mut leases: Vec<Lease>) -> Result<Leftovers<'a>, Ending> {
+    fn execute(&mut self, ready: Ready, mut locks: Vec<RunLock>) -> Result<Leftovers<'a>, Ending> {
         let Ready { resolved, launch, found, .. } = ready;
         let config = self.config.clone();
         self.writer.requested = self.step(move || config.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
@@ -127,13 +127,13 @@ impl<'a> SupervisedRun<'a> {
         let progress = RunProgress::new(stall);
         let watchdog = Watchdog::new(self.supervisor, limits, progress.clone(), cgroups);
 
-        let (mut tree, mut relay) = self.start(launch, &leases, progress).map_err(not_started)?;
+        let (mut tree, mut relay) = self.start(launch, &locks, progress).map_err(not_started)?;
         self.receipt.command = receipt::recorded(&self.config.command);
         self.writer.begin(&self.receipt);
         (self.receipt.ending, self.receipt.observed) = watchdog.supervise(&self.program(), &mut tree);
         self.receipt.ended = Some(Timestamp::now());
         if tree.is_empty() {
-            leases.clear();
+            locks.clear();
         }
 
         relay.flush(Duration::from_secs(if self.receipt.ending.kind.is_forced() { 1 } else { 10 }));
@@ -150,7 +150,7 @@ impl<'a> SupervisedRun<'a> {
         if !traces.is_empty() {
             self.diagnose(launch, traces, before, !relay.is_empty());
         }
-        Ok(Leftovers { tree, leases, relay })
+        Ok(Leftovers { tree, locks, relay })
     }
 
     fn diagnose(&mut self, launch: &'static Launch, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool) {
@@ -186,13 +186,13 @@ impl<'a> SupervisedRun<'a> {
     fn start(
         &self,
         launch: &'static Launch,
-        leases: &[Lease],
+        locks: &[RunLock],
         progress: RunProgress,
     ) -> Result<(ProcessTree<'a>, Relay)> {
-        let leases = leases.iter().map(|lease| lease.as_fd().try_clone_to_owned()).collect::<io::Result<_>>();
-        let leases = leases.doing(|| "cannot pass the locks on")?;
+        let locks = locks.iter().map(|lock| lock.as_fd().try_clone_to_owned()).collect::<io::Result<_>>();
+        let locks = locks.doing(|| "cannot pass the locks on")?;
         let config = self.config.clone();
-        let start = move || launch.actor.act(|| launch::start(&config, launch, leases, &progress));
+        let start = move || launch.actor.act(|| launch::start(&config, launch, locks, &progress));
         self.supervisor.start(|| with_timeout(start))
     }
 

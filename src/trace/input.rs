@@ -1,7 +1,6 @@
 //! Cuts a file, a pipe or a gzip stream into records, in memory that does not grow with the trace.
 
 use std::{
-    fs::File,
     io::{self, BufRead, BufReader, Read},
     path::Path,
 };
@@ -13,7 +12,7 @@ use super::json::lossy;
 use crate::{
     Error, Result, bail,
     error::{Doing, ErrorKind},
-    host::{fs, watch},
+    host::{fs, watch::WatchedFile},
     text,
 };
 
@@ -23,21 +22,13 @@ const BUFFER: usize = 64 << 10;
 
 /// Opens a file, or standard input for `-`. A pipe may be silent for as long as its writer likes; a disk may not.
 pub fn open(path: &Path) -> Result<Box<dyn Read + '_>> {
-    struct Watched<'a>(File, &'a Path);
-
-    impl Read for Watched<'_> {
-        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            watch::on("a read", self.1, || self.0.read(buffer))
-        }
-    }
-
     if path == "-" {
         return Ok(Box::new(io::stdin()));
     }
     if !fs::stat(path)?.is_file() {
         return Ok(Box::new(fs::open(path, fs::OFlags::RDONLY).doing(|| format!("cannot read {}", path.display()))?));
     }
-    Ok(Box::new(Watched(fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, path)))
+    Ok(Box::new(WatchedFile(fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, path.into())))
 }
 
 /// Gives `each` every record that is not blank, with its line number, for as long as it returns true.

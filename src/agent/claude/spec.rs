@@ -16,6 +16,7 @@ pub static SPEC: Spec = Spec {
     config_variables: &["CLAUDE_CONFIG_DIR", "ANTHROPIC_BASE_URL"],
     key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
     cloud_key_variables: &[],
+    ca_variable: None,
     nesting: Some(Nesting { variable: "CLAUDECODE", refused_in: Version::new(2, 1, 41)..Version::new(2, 1, 75) }),
     // It gives up after 3 s.
     waits_on_stdin: |_| false,

@@ -15,6 +15,7 @@ pub static SPEC: Spec = Spec {
     config_variables: &["CODEX_HOME"],
     key_variables: &["CODEX_API_KEY"],
     cloud_key_variables: &[],
+    ca_variable: Some("CODEX_CA_CERTIFICATE"),
     nesting: None,
     // 0.117 did not, and 0.140 did.
     waits_on_stdin: |install| install.is_at_least(0, 118),

@@ -14,6 +14,7 @@ pub static SPEC: Spec = Spec {
     config_variables: &["GEMINI_CLI_HOME"],
     key_variables: &["GEMINI_API_KEY"],
     cloud_key_variables: &["GOOGLE_API_KEY"],
+    ca_variable: None,
     nesting: None,
     waits_on_stdin: |_| false,
 

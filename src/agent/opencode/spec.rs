@@ -14,6 +14,7 @@ pub static SPEC: Spec = Spec {
     config_variables: &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG_CONTENT"],
     key_variables: &[],
     cloud_key_variables: &[],
+    ca_variable: None,
     nesting: None,
     waits_on_stdin: |_| true,
 

@@ -50,7 +50,7 @@ impl Pinned {
     /// The pins that an earlier apply found no way to meet, with the same snapshot mirrors.
     pub fn unserved(&self, cx: &Context) -> Versions {
         match stored::read_state::<Unserved>(&Unserved::path(cx), Unserved::FORMAT) {
-            Ok(stored::Found::Whole(record)) if record.snapshot == self.snapshot => record.versions,
+            Ok(stored::Stored::Whole(record)) if record.snapshot == self.snapshot => record.versions,
             // Without a record that can be believed, no pin is excused.
             _ => Versions::default(),
         }

@@ -12,7 +12,9 @@ use std::{
 };
 
 use crate::{
-    Result, bail,
+    Result,
+    agent::ca_variables,
+    bail,
     change::{Edit, Fix, Stage, Want},
     check::{Context, Finding, Probe},
     host::{Command, Rights, archive, contents, download, fs},
@@ -113,7 +115,7 @@ impl Download {
             Some(_) => return Ok(Finding::pass("It is as declared.")),
         };
         let cached = fs::read(&self.cached())?.filter(|content| text::sha256(content) == self.sha256);
-        let fix = match cached.filter(|_| found.is_none_or(|found| found.len() <= fs::LARGEST)) {
+        let fix = match cached.filter(|_| found.is_none_or(|found| found.len() <= fs::MAX_FILE_SIZE)) {
             Some(content) => {
                 let want = Want::File { content: content.into(), mode: self.mode };
                 let edit = Edit::declared(&self.path, want, &self.cx.launch.actor);
@@ -145,7 +147,7 @@ impl Download {
 
     fn keep_file(&self, mut content: File) -> Result<()> {
         let old = self.acting(|| fs::metadata(&self.path))?;
-        if content.metadata().iter().chain(&old).all(|found| found.len() <= fs::LARGEST) {
+        if content.metadata().iter().chain(&old).all(|found| found.len() <= fs::MAX_FILE_SIZE) {
             let (cached, mut bytes) = (self.cached(), Vec::new());
             fs::attempt("read", "a read", &cached, || content.read_to_end(&mut bytes))?;
             fs::create_private_folder(fs::folder_of(&cached))?;
@@ -156,14 +158,14 @@ impl Download {
             self.place(|staging| {
                 let mut file = fs::create_new(staging, 0o600)?;
                 fs::attempt("set the mode of", "a mode change", staging, || file.set_permissions(mode))?;
-                fs::pour(&mut content, &mut file, staging).map(drop)
+                fs::copy(&mut content, &mut file, staging).map(drop)
             })
         })
     }
 
     fn perform(&self) -> Result<()> {
         let env = self.cx.fetching_env();
-        let content = download::fetch(self.url, &self.sha256, &env, &self.cx.state)?;
+        let content = download::fetch(self.url, &self.sha256, &env, &ca_variables(), &self.cx.state)?;
         let Some(strip) = self.unpack else { return self.keep_file(content) };
         self.acting(|| {
             self.place(|staging| {

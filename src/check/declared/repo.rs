@@ -11,7 +11,7 @@ use crate::{
     error::Doing,
     host::{
         Actor, Rights,
-        clone::{self, Git},
+        clone::{self, Cloner},
         fs, watch,
     },
     profile::Repo,
@@ -87,7 +87,7 @@ impl Wanted {
         let commit = |name: &str| Some(repository.revparse_single(name).ok()?.peel_to_commit().ok()?.id());
         let head = commit("HEAD");
         let Some(revision) = self.revision() else { return Position { head, target: head, follows_branch: true } };
-        let found = clone::meanings(revision).into_iter().find_map(|name| Some((commit(&name)?, name)));
+        let found = clone::ref_candidates(revision).into_iter().find_map(|name| Some((commit(&name)?, name)));
         let follows_branch = found.as_ref().is_some_and(|(_, name)| *name == clone::origin_branch(revision));
         Position { head, target: found.map(|(target, _)| target), follows_branch }
     }
@@ -102,7 +102,7 @@ impl Wanted {
         let Some(revision) = self.revision() else { return Ok(Finding::pass(format!("It is at {at}."))) };
         if head.is_some() && (head == target || follows_branch && on_top()) {
             // Looking at every file costs more than the rest of a check, so it is done only when exactness is asked for.
-            return Ok(match self.cx.terms.locked && Git::new(&self.cx.launch.env).has_changes(&self.path)? {
+            return Ok(match self.cx.terms.locked && Cloner::new(&self.cx.launch.env).has_changes(&self.path)? {
                 true => Finding::warn(format!("It is at {at}, with changes that are not committed.")).advice(PUT_ASIDE),
                 false => Finding::pass(format!("It is at {at}.")),
             });
@@ -139,31 +139,31 @@ impl Wanted {
         } else if watch::on("a read", &self.path, own_commits).doing(|| "cannot read its history")? {
             return Ok(Some("commits that the origin lacks"));
         }
-        let changed = Git::new(&self.cx.launch.env).has_changes(&self.path)?;
+        let changed = Cloner::new(&self.cx.launch.env).has_changes(&self.path)?;
         Ok(changed.then_some("changes that are not committed"))
     }
 
     /// Root only makes the folder. git has the run's environment, and so runs as its user.
-    fn fix(&self, summary: String, step: fn(&Self, &Git) -> Result<()>) -> Fix {
+    fn fix(&self, summary: String, step: fn(&Self, &Cloner) -> Result<()>) -> Fix {
         let wanted = self.clone();
         Fix::perform(summary, Stage::Clones, Rights::Caller, move || {
             if !wanted.cx.launch.user_exists {
                 bail!("its user does not exist");
             }
-            step(&wanted, &Git::new(&wanted.cx.launch.env))
+            step(&wanted, &Cloner::new(&wanted.cx.launch.env))
         })
     }
 
-    fn update(&self, git: &Git) -> Result<()> {
+    fn update(&self, git: &Cloner) -> Result<()> {
         self.cx.launch.actor.act(|| git.update(&self.path, self.repo.rev.as_deref(), self.pin))
     }
 
-    fn set_origin(&self, git: &Git) -> Result<()> {
+    fn set_origin(&self, git: &Cloner) -> Result<()> {
         self.cx.launch.actor.act(|| git.set_origin(&self.path, self.repo.url()))
     }
 
     /// The clone is the run's user's, even in a folder where only root may put it.
-    fn clone_anew(&self, git: &Git) -> Result<()> {
+    fn clone_anew(&self, git: &Cloner) -> Result<()> {
         let (launch, path) = (self.cx.launch, &self.path);
         let maker = self.cx.actor_at(path);
         let made = maker.act(|| {

@@ -33,7 +33,7 @@ fn look(cx: &'static Context) -> Result<Finding> {
 
 fn create(cx: &Context) -> Result<()> {
     // cloud-init may be about to make this very user.
-    Busy::outwait(apt::patience(cx.profile)?, Busy::booting)?;
+    Busy::wait_until_free(apt::patience(cx.profile)?, Busy::booting)?;
     let future = &cx.launch.user;
     if let Some(user) = User::named(&future.name) {
         fs::create_open_folder(fs::folder_of(&user.home))?;

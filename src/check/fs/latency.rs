@@ -12,7 +12,7 @@ use crate::{
     host::{
         fs,
         mounts::{self, Mount},
-        watch::Wait,
+        watch::PendingCall,
     },
     text::{self, human},
 };
@@ -109,7 +109,7 @@ fn is_spinning(mount: &Mount) -> bool {
 }
 
 /// The verdict on a path that hung, in this check or in any other work.
-pub fn hung(wait: &Wait) -> Finding {
+pub fn hung(wait: &PendingCall) -> Finding {
     let mounts = mounts::all().unwrap_or_default();
     let on = mounts::holding(&mounts, &wait.path).map(|mount| format!(" It is on {mount}.")).unwrap_or_default();
     Finding::fail(format!("{wait}.{on}")).advice("thaw or remount the file system, or move the run off it")

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{ask, repository::Repository};
+use super::ask;
 use crate::{
     Result,
     agent::workspace::repository_around,
     change::{Edit, Fix, Format, Part, Want},
     check::{Cache, Context},
-    host::fs,
+    host::{fs, git_dirs::GitDirs},
 };
 
 /// In the order in which git reads them, includes followed.
@@ -49,7 +49,7 @@ impl Config {
     }
 
     /// Whether a setting is the repository's: in one of its own files, or in any file that those include.
-    pub fn is_of(&self, repository: &Repository, setting: &Setting) -> bool {
+    pub fn is_of(&self, repository: &GitDirs, setting: &Setting) -> bool {
         let own_files = [repository.common.join("config"), repository.own.join("config.worktree")];
         let own_files = own_files.map(|file| fs::canonical(&file));
         let is_in_own_file =

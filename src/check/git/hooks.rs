@@ -6,15 +6,14 @@ use nix::unistd::{AccessFlags, access};
 
 use super::{
     config::Config,
-    of_repository,
-    repository::Repository,
+    git_dirs, of_repository,
     script::{self, Need},
 };
 use crate::{
     Result,
     change::{Edit, Fix, Format},
     check::{Context, Finding, Probe},
-    host::{Env, fs, shebang},
+    host::{Env, fs, git_dirs::GitDirs, shebang},
     text,
 };
 
@@ -41,7 +40,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
-    let (repository, mut active, mut lacks) = (Repository::of(cx)?, Vec::new(), Vec::new());
+    let (repository, mut active, mut lacks) = (git_dirs(cx)?, Vec::new(), Vec::new());
     for (name, command) in GATES {
         // git passes over a hook that is not executable.
         let Some(hook) = cx.launch.env.which(&repository.hooks.join(name).to_string_lossy(), &repository.top) else {
@@ -129,7 +128,7 @@ fn not_found(program: &str) -> Lack {
 }
 
 /// For this repository alone. Hooks may be policy, so only on a disposable host.
-fn turn_off(cx: &Context, repository: &Repository) -> Result<Fix> {
+fn turn_off(cx: &Context, repository: &GitDirs) -> Result<Fix> {
     let set = Config::of(cx)?.get("core.hookspath");
     if let Some(set) = set.filter(|set| set.file.as_ref().is_none_or(|file| repository.holds(file))) {
         return Ok(set.change(cx, Some("/dev/null")));

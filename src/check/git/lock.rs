@@ -6,13 +6,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{of_repository, repository::Repository};
+use super::{git_dirs, of_repository};
 use crate::{
     Result, bail,
     change::{Fix, Stage},
     check::{Context, Finding, Probe, settings},
     error::Doing,
-    host::{Rights, fs, process::Process, watch},
+    host::{Rights, fs, git_dirs::GitDirs, process::Process, watch},
     text::{self, human},
 };
 
@@ -47,7 +47,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
-    let repository = Repository::of(cx)?;
+    let repository = git_dirs(cx)?;
     let mut locks = locks(repository)?;
     std::thread::sleep(locks.iter().map(|lock| MOMENT.saturating_sub(lock.age())).max().unwrap_or_default());
     locks.retain(Lock::stands);
@@ -66,7 +66,7 @@ fn observe(cx: &Context) -> Result<Finding> {
 }
 
 /// Only git's own, since other tools keep theirs in the same folder.
-fn locks(Repository { own, common, .. }: &Repository) -> Result<Vec<Lock>> {
+fn locks(GitDirs { own, common, .. }: &GitDirs) -> Result<Vec<Lock>> {
     let of_work_tree = ["index", "HEAD", "ORIG_HEAD", "reftable/tables.list"].map(|name| own.join(name));
     let shared =
         ["config", "packed-refs", "shallow", "refs/stash", "reftable/tables.list"].map(|name| common.join(name));
@@ -82,7 +82,7 @@ fn locks(Repository { own, common, .. }: &Repository) -> Result<Vec<Lock>> {
 }
 
 /// git closes a lock that it still holds while a hook or an editor runs, so any git at work here counts.
-fn holder(repository: &Repository, locks: &[Lock]) -> Option<Process> {
+fn holder(repository: &GitDirs, locks: &[Lock]) -> Option<Process> {
     // A branch can be locked from any of the repository's work trees.
     let linked = fs::list(&repository.common.join("worktrees")).unwrap_or_default().into_iter();
     let linked =
@@ -105,7 +105,7 @@ fn is_a_stranger(process: &Process) -> bool {
     current.is_some_and(|current| current.ancestors().all(|process| process.pid as u32 != std::process::id()))
 }
 
-fn remove(repository: &Repository, locks: &[Lock]) -> Result<()> {
+fn remove(repository: &GitDirs, locks: &[Lock]) -> Result<()> {
     if let Some(holder) = holder(repository, locks) {
         bail!("{holder} has begun to use the repository");
     }

@@ -7,7 +7,6 @@ pub mod identity;
 pub mod lock;
 pub mod ownership;
 pub mod prompts;
-mod repository;
 pub mod responsive;
 mod script;
 pub mod signing;
@@ -21,7 +20,7 @@ use crate::{
     host::{
         Env,
         command::{GuardedGit, Output},
-        fs,
+        git_dirs::GitDirs,
     },
 };
 
@@ -50,20 +49,16 @@ fn ask(cx: &Context, env: &Env, arguments: &[&str]) -> Result<Output> {
     git(cx, env).command(arguments)?.run()?.in_time()
 }
 
-/// As git sees it: its search passes over an empty `.git`, such as a sandbox leaves, and stops at a mount point.
 fn in_repository(cx: &Context) -> bool {
     static IN_REPOSITORY: Cache<bool> = Cache::new();
-    let find = || {
-        let workspace = fs::canonical(&cx.launch.workspace);
-        let (own, crosses) = (fs::device(&workspace), cx.launch.env.get("GIT_DISCOVERY_ACROSS_FILESYSTEM").is_some());
-        let is_repository = |mark: &Path| match fs::metadata(mark) {
-            Ok(Some(found)) => found.is_file() || !fs::list(mark).is_ok_and(|entries| entries.is_empty()),
-            _ => false,
-        };
-        let mut searched = workspace.ancestors().take_while(|folder| crosses || fs::device(folder) == own);
-        searched.any(|folder| is_repository(&folder.join(".git")))
-    };
-    *cx.cached(&IN_REPOSITORY, (), find)
+    *cx.cached(&IN_REPOSITORY, (), || GitDirs::exist(&cx.launch.env, &cx.launch.workspace))
+}
+
+/// Where git keeps the workspace's repository.
+fn git_dirs(cx: &Context) -> Result<&'static GitDirs> {
+    static DIRS: Cache<Result<GitDirs>> = Cache::new();
+    let git = program(cx).unwrap_or(Path::new("git"));
+    cx.try_cached(&DIRS, (), || GitDirs::find(git, &cx.launch.env, &cx.launch.workspace))
 }
 
 /// A probe of the workspace, which rests on git's being there and answering.

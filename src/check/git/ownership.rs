@@ -4,13 +4,13 @@ use std::{os::unix::fs::MetadataExt, path::PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{ask, has_git, in_repository, repository::Repository};
+use super::{ask, git_dirs, has_git, in_repository};
 use crate::{
     Result,
     agent::workspace::repository_around,
     change::{Edit, Fix, Format},
     check::{CheckId, Context, Finding, Probe},
-    host::{fs, watch},
+    host::{fs, git_dirs::GitDirs, watch},
     text,
 };
 
@@ -21,7 +21,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if !in_repository(cx) || !has_git(cx) {
         return Ok(Vec::new());
     }
-    let observe = || match Repository::of(cx) {
+    let observe = || match git_dirs(cx) {
         Ok(_) if rests_on_sudo(cx)? => refused(cx, true),
         Ok(repository) => writable(cx, repository),
         Err(error) if REFUSALS.iter().any(|words| error.message.contains(words)) => refused(cx, false),
@@ -71,8 +71,8 @@ fn refused(cx: &Context, under_sudo: bool) -> Result<Finding> {
 }
 
 /// One `sudo git commit` is enough to leave a folder of objects that the owner cannot add to.
-fn writable(cx: &Context, repository: &Repository) -> Result<Finding> {
-    let Repository { top, own, common, .. } = repository;
+fn writable(cx: &Context, repository: &GitDirs) -> Result<Finding> {
+    let GitDirs { top, own, common, .. } = repository;
     let mut folders = vec![top.clone(), own.clone(), common.join("objects"), common.join("refs/heads")];
     if !cx.launch.user.is_root() {
         let objects = fs::list(&common.join("objects"))?.into_iter();

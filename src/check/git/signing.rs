@@ -3,8 +3,7 @@
 use super::{
     ask,
     config::{Config, Setting},
-    git, in_repository, of_settings,
-    repository::Repository,
+    git, git_dirs, in_repository, of_settings,
 };
 use crate::{
     Result,
@@ -26,7 +25,7 @@ fn observe(cx: &Context) -> Result<Finding> {
     let demands = ["commit.gpgsign", "tag.gpgsign"].into_iter().filter_map(|key| config.get(key));
     let demands: Vec<&Setting> = demands.filter(|demand| demand.flag() == Some(true)).collect();
     let Some(demand) = demands.first() else { return Ok(Finding::pass("Commits are not signed.")) };
-    let repository = in_repository(cx).then(|| Repository::of(cx)).transpose()?;
+    let repository = in_repository(cx).then(|| git_dirs(cx)).transpose()?;
     let mut commands = config.like("gpg.", "program").chain(config.get("gpg.ssh.defaultkeycommand"));
     let is_its_own = |setting: &Setting| {
         let is_relative = ["./", "../"].iter().any(|start| setting.value.starts_with(start));

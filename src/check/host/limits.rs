@@ -14,7 +14,7 @@ use crate::{
     Result, bail,
     check::{Context, Finding, Probe, settings},
     error::Doing,
-    host::{capability, cgroup::Allowance, process::Process},
+    host::{cgroup::Allowance, credentials, process::Process},
 };
 
 /// Below these, an agent and one command barely start. Each stdio server takes three pipes more.
@@ -32,7 +32,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn open_files(cx: &Context) -> Result<Finding> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).doing(|| "cannot read the limit on open files")?;
     let ceiling = cx.profile.setting(&settings::host_limits::HARD_FILES)?;
-    if hard < ceiling && !capability::may_raise_limits() {
+    if hard < ceiling && !credentials::may_raise_limits() {
         return Ok(Finding::fail(format!(
             "A harness could not raise its limit to {ceiling}: the hard limit is {hard}."
         ))

@@ -7,7 +7,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use url::Host;
 
-use crate::host::{Env, http::Request};
+use crate::{
+    agent::ca_variables,
+    host::{Env, http::HttpRequest},
+};
 
 #[derive(Clone, Copy)]
 pub struct ServedContext {
@@ -19,7 +22,8 @@ pub struct ServedContext {
 
 /// `None` for a hosted provider, and for a server that does not tell or cannot be reached.
 pub fn ask(base_url: &str, model: &str, env: &Env) -> Option<ServedContext> {
-    let root = Request::new(base_url, env).ok().filter(is_self_hosted)?.timeout(Duration::from_secs(2));
+    let root =
+        HttpRequest::new(base_url, env, &ca_variables()).ok().filter(is_self_hosted)?.timeout(Duration::from_secs(2));
     // `None` if the server does not answer, and then nothing more is asked. An answer that is not JSON is null.
     let fetch = |path: &str, body: Option<Value>| {
         let mut request = root.clone();
@@ -66,7 +70,7 @@ pub fn ask(base_url: &str, model: &str, env: &Env) -> Option<ServedContext> {
     })
 }
 
-fn is_self_hosted(request: &Request) -> bool {
+fn is_self_hosted(request: &HttpRequest) -> bool {
     let is_near = match request.url.host() {
         Some(Host::Domain(name)) => !name.contains('.'),
         _ => true,

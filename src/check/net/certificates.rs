@@ -12,7 +12,7 @@ use crate::{
     },
     host::{
         fs,
-        http::{Cause, Failure, SYSTEM_BUNDLES},
+        http::{HttpError, HttpErrorKind, SYSTEM_BUNDLES},
     },
     text,
 };
@@ -47,7 +47,7 @@ fn judge_system(cx: &Context) -> Finding {
 
 fn judge_provider(cx: &Context, agent: &dyn Agent, visit: &Visit) -> Finding {
     let message = match &visit.answer {
-        Err(Failure { cause: Cause::Certificate, message }) => text::sentence(message),
+        Err(HttpError { cause: HttpErrorKind::Certificate, message }) => text::sentence(message),
         Err(_) => return Finding::skip("The provider gave no answer."),
         Ok(_) => return Finding::pass("No certificate stands in the way of its provider."),
     };

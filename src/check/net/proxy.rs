@@ -12,7 +12,7 @@ use crate::{
     },
     host::{
         Env,
-        http::{Cause, Failure, Route},
+        http::{HttpError, HttpErrorKind, Route},
     },
     text,
 };
@@ -62,7 +62,7 @@ fn judge_loopback(cx: &Context, agent: &dyn Agent) -> Option<Finding> {
         .iter()
         .filter_map(|server| if let Transport::Http { url, .. } = &server.transport { Some(url) } else { None });
     let mut local = provider.into_iter().chain(servers).filter_map(|url| Url::parse(url).ok()).filter(is_loopback);
-    let (url, proxy) = local.find_map(|url| Route::to(&url, agent.env()).proxy.map(|proxy| (url, proxy)))?;
+    let (url, proxy) = local.find_map(|url| Route::to(&url, agent.env(), &[]).proxy.map(|proxy| (url, proxy)))?;
     let message = format!(
         "Requests for {} would go to the proxy in ${}, which cannot reach this machine's loopback.",
         url.origin().ascii_serialization(),
@@ -79,7 +79,7 @@ fn judge_loopback(cx: &Context, agent: &dyn Agent) -> Option<Finding> {
 
 fn judge_visit(_: &Context, _: &dyn Agent, visit: &Visit) -> Finding {
     match &visit.answer {
-        Err(Failure { cause: Cause::Proxy, message }) => {
+        Err(HttpError { cause: HttpErrorKind::Proxy, message }) => {
             Finding::fail(text::sentence(message)).advice("start the proxy, or correct the variable")
         }
         _ => Finding::pass("The proxy is not in the way of its provider."),

@@ -6,9 +6,9 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 
 use crate::{
     Result,
-    agent::{Agent, Credential, Endpoint, Origin, Protocol},
+    agent::{Agent, Credential, Endpoint, Origin, Protocol, ca_variables},
     check::{Cache, Context, Finding, Probe, auth, settings},
-    host::http::{Failure, Request, Response},
+    host::http::{HttpError, HttpRequest, HttpResponse},
     profile::AgentName,
     text,
 };
@@ -29,7 +29,7 @@ pub const AUTHORITY_VARIABLES: [&str; 7] = [
 pub struct Visit {
     pub endpoint: &'static Endpoint,
     pub with_key: bool,
-    pub answer: Result<Answer, Failure>,
+    pub answer: Result<Answer, HttpError>,
 }
 
 pub struct Answer {
@@ -89,11 +89,12 @@ pub fn endpoint(cx: &Context, agent: &dyn Agent) -> Result<&'static Endpoint, &'
 }
 
 /// With no key, by the agent's proxy, and believing only the authorities that its runtime does.
-pub fn request(agent: &dyn Agent, endpoint: &Endpoint, path: &str) -> Result<Request, Failure> {
+pub fn request(agent: &dyn Agent, endpoint: &Endpoint, path: &str) -> Result<HttpRequest, HttpError> {
     let is_unread = |name: &str| AUTHORITY_VARIABLES.contains(&name) && !endpoint.authority_variables.contains(&name);
     let env = agent.env().filtered(|name| !is_unread(name));
     let mut request =
-        Request::new(&format!("{}{path}", endpoint.base.value.trim_end_matches('/')), &env)?.timeout(PATIENCE);
+        HttpRequest::new(&format!("{}{path}", endpoint.base.value.trim_end_matches('/')), &env, &ca_variables())?
+            .timeout(PATIENCE);
     if !endpoint.uses_system_authorities
         && endpoint.authority_variables.iter().all(|name| env.non_empty(name).is_none())
     {
@@ -122,7 +123,7 @@ fn visit(cx: &Context, agent: &dyn Agent, endpoint: &'static Endpoint) -> Visit 
     Visit { endpoint, with_key: key.is_some(), answer }
 }
 
-fn read(mut response: Response, to_empty_turn: bool) -> Answer {
+fn read(mut response: HttpResponse, to_empty_turn: bool) -> Answer {
     let theirs = response.header("date").and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
     let clocks = theirs.map(|theirs| (theirs, Timestamp::now()));
     let retry_after =

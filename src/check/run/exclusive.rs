@@ -11,8 +11,8 @@ use crate::{
     check::{Context, Finding, Probe},
     host::{
         clone, fs,
-        lease::{self, Claim, Holder},
         process::Process,
+        run_lock::{self, LockHolder, LockKey},
         watch,
     },
     profile::AgentName,
@@ -24,10 +24,10 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 /// The verdict on a claim that somebody else holds.
-pub fn taken(claim: &Claim, holder: &Holder) -> Finding {
+pub fn taken(claim: &LockKey, holder: &LockHolder) -> Finding {
     let way_out = match claim {
-        Claim::Workspace(_) | Claim::Place { .. } => "give each run a worktree or a clone of its own",
-        Claim::Name(_) => "lock another name",
+        LockKey::Workspace(_) | LockKey::Path { .. } => "give each run a worktree or a clone of its own",
+        LockKey::Name(_) => "lock another name",
     };
     Finding::fail(format!("Two runs would spoil each other's work: {claim} is held by {holder}."))
         .advice(format!("wait for that run to end, or {way_out}"))
@@ -40,14 +40,14 @@ pub fn locked_for(folder: &Path) -> BTreeSet<PathBuf> {
 }
 
 /// The run that has locked a workspace, unless it is the one that is asking.
-pub fn other_run_in(workspace: &Path) -> Result<Option<Holder>> {
+pub fn other_run_in(workspace: &Path) -> Result<Option<LockHolder>> {
     Ok(Others::among(&[]).holding(workspace)?.map(|(_, holder)| holder))
 }
 
 fn examine(cx: &Context) -> Result<Finding> {
     let others = Others::among(cx.processes());
     if let Some((folder, holder)) = others.holding(&cx.launch.workspace)? {
-        return Ok(taken(&Claim::Workspace(folder), &holder));
+        return Ok(taken(&LockKey::Workspace(folder), &holder));
     }
     let checkout = &top_of(&cx.launch.workspace);
     if let Some(other) = others.working_in(checkout) {
@@ -95,7 +95,7 @@ impl Others {
     }
 
     /// Finds a folder that a run in `workspace` would lock, and that somebody else holds.
-    fn holding(&self, workspace: &Path) -> Result<Option<(PathBuf, Holder)>> {
+    fn holding(&self, workspace: &Path) -> Result<Option<(PathBuf, LockHolder)>> {
         for folder in locked_for(workspace) {
             if let Some(holder) = self.holder_of(&folder)? {
                 return Ok(Some((folder, holder)));
@@ -104,16 +104,17 @@ impl Others {
         Ok(None)
     }
 
-    fn holder_of(&self, folder: &Path) -> Result<Option<Holder>> {
-        let is_caller =
-            |Holder(process): &Holder| process.as_ref().is_some_and(|process| self.callers.contains(&process.pid));
-        Ok(lease::holder_of(folder)?.filter(|holder| !is_caller(holder)))
+    fn holder_of(&self, folder: &Path) -> Result<Option<LockHolder>> {
+        let is_caller = |LockHolder(process): &LockHolder| {
+            process.as_ref().is_some_and(|process| self.callers.contains(&process.pid))
+        };
+        Ok(run_lock::holder_of(folder)?.filter(|holder| !is_caller(holder)))
     }
 
-    fn working_in(&self, checkout: &Path) -> Option<Holder> {
+    fn working_in(&self, checkout: &Path) -> Option<LockHolder> {
         let inside = |folder: &Path| folder.starts_with(checkout) && top_of(folder) == checkout;
         let agent =
-            || self.agents.iter().find(|(_, folder)| inside(folder)).map(|(agent, _)| Holder(Some(agent.clone())));
+            || self.agents.iter().find(|(_, folder)| inside(folder)).map(|(agent, _)| LockHolder(Some(agent.clone())));
         self.holder_of(checkout).ok().flatten().or_else(agent)
     }
 }

@@ -22,7 +22,7 @@ pub struct SshOptions {
     pub patience: Duration,
 }
 
-pub struct Client {
+pub struct SshClient {
     pub(super) options: SshOptions,
     pub(super) ssh: PathBuf,
     pub(super) binaries: Binaries,
@@ -30,7 +30,7 @@ pub struct Client {
     pub(super) folder: TempDir,
 }
 
-impl Client {
+impl SshClient {
     pub fn new(options: SshOptions) -> Result<Self> {
         let env = Env::current();
         let missing =

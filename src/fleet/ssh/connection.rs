@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{client::Client, refusal};
+use super::{client::SshClient, refusal};
 use crate::{
     Error, Result,
     error::Doing,
@@ -35,7 +35,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(client: &Client, destination: &str) -> Result<Self> {
+    pub async fn open(client: &SshClient, destination: &str) -> Result<Self> {
         refusal::validate_destination(destination)?;
         let login = async {
             for attempt in 1.. {
@@ -62,12 +62,12 @@ impl Connection {
     }
 
     /// Has the host's login shell run `command`.
-    pub async fn start(&self, command: &str) -> Result<Channel<'_>> {
+    pub async fn start(&self, command: &str) -> Result<RemoteCommand<'_>> {
         let piped = openssh::Stdio::piped;
         let started = self.mux.raw_command(command).stdin(piped()).stdout(piped()).stderr(piped()).spawn().await;
         let mut child = started.doing(|| "the host refused a session")?;
         let expect = "it was asked for as a pipe";
-        Ok(Channel {
+        Ok(RemoteCommand {
             input: child.stdin().take().expect(expect),
             output: BufReader::new(child.stdout().take().expect(expect)),
             stderr: Stderr { text: spawn_local(read_tail(child.stderr().take().expect(expect))), _child: child },
@@ -86,7 +86,7 @@ impl Connection {
 }
 
 /// A running command's streams.
-pub struct Channel<'a> {
+pub struct RemoteCommand<'a> {
     pub input: ChildStdin,
     pub output: BufReader<ChildStdout>,
     pub stderr: Stderr<'a>,
@@ -123,7 +123,7 @@ struct Master {
 }
 
 impl Master {
-    fn start(Client { ssh, options, folder, .. }: &Client, destination: &str) -> Result<Self> {
+    fn start(SshClient { ssh, options, folder, .. }: &SshClient, destination: &str) -> Result<Self> {
         let failed = || "cannot start ssh";
         let folder = tempfile::tempdir_in(folder).doing(failed)?;
         let mut command = Command::new(ssh);

@@ -7,8 +7,8 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     binary::Binary,
-    client::Client,
-    connection::{Channel, Connection, Stderr, read_tail},
+    client::SshClient,
+    connection::{Connection, RemoteCommand, Stderr, read_tail},
     script,
 };
 use crate::{
@@ -25,14 +25,14 @@ use crate::{
 const AGAIN: &str = "run the same command again: it does what is left";
 
 struct RemoteHost<'a> {
-    client: &'a Client,
+    client: &'a SshClient,
     connection: &'a Connection,
     patience: Duration,
     progress: &'a dyn Fn(&str),
     in_flight: &'a Cell<bool>,
 }
 
-enum Attempt<D> {
+enum SessionEnd<D> {
     Responded(Box<WorkerResponse<D>>),
     /// The host has no intact copy of preflight. This is its `uname -s -m`.
     NoBinary(String),
@@ -40,7 +40,7 @@ enum Attempt<D> {
 
 /// `in_flight` is left true if a worker may have taken the request and has not responded, even if this is cancelled.
 pub async fn run_on_host<D: DeserializeOwned>(
-    client: &Client,
+    client: &SshClient,
     destination: &str,
     request: &EncodedRequest,
     progress: &dyn Fn(&str),
@@ -57,25 +57,25 @@ pub async fn run_on_host<D: DeserializeOwned>(
 impl RemoteHost<'_> {
     async fn perform<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<WorkerResponse<D>> {
         match self.attempt(request).await? {
-            Attempt::Responded(response) => return Ok(*response),
-            Attempt::NoBinary(system) => self.upload(self.client.binaries.for_system(&system)?).await?,
+            SessionEnd::Responded(response) => return Ok(*response),
+            SessionEnd::NoBinary(system) => self.upload(self.client.binaries.for_system(&system)?).await?,
         }
         match self.attempt(request).await? {
-            Attempt::Responded(response) => Ok(*response),
-            Attempt::NoBinary(_) => {
+            SessionEnd::Responded(response) => Ok(*response),
+            SessionEnd::NoBinary(_) => {
                 Err(Error::new("the copy of preflight on the host was gone as soon as it was sent"))
             }
         }
     }
 
-    async fn attempt<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<Attempt<D>> {
+    async fn attempt<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<SessionEnd<D>> {
         (self.progress)("working");
         let bridge = bridge::arguments(request.task, self.patience);
         let arguments = ["start", &bridge].into_iter().chain(self.client.binaries.identities()?);
-        let Channel { mut input, mut output, stderr } = self.start(arguments).await?;
+        let RemoteCommand { mut input, mut output, stderr } = self.start(arguments).await?;
         self.in_flight.set(true);
         match exchange(&mut input, &mut output, request, self.patience, self.progress).await {
-            Ok(response) => Ok(Attempt::Responded(Box::new(response))),
+            Ok(response) => Ok(SessionEnd::Responded(Box::new(response))),
             Err(ExchangeError::Failed(error)) => {
                 self.in_flight.set(false);
                 Err(error)
@@ -86,7 +86,7 @@ impl RemoteHost<'_> {
                 match script::status(&noise).unwrap_or_default().strip_prefix("absent ") {
                     Some(system) => {
                         self.in_flight.set(false);
-                        Ok(Attempt::NoBinary(system.into()))
+                        Ok(SessionEnd::NoBinary(system.into()))
                     }
                     None => Err(self.ended(&noise, stderr).await),
                 }
@@ -96,7 +96,7 @@ impl RemoteHost<'_> {
 
     async fn upload(&self, binary: &Binary) -> Result<()> {
         (self.progress)("sending preflight");
-        let Channel { mut input, output, stderr } = self.start(["keep", binary.identity()?]).await?;
+        let RemoteCommand { mut input, output, stderr } = self.start(["keep", binary.identity()?]).await?;
         let started = Instant::now();
         for piece in binary.pieces() {
             if !send(&mut input, &piece?, self.patience).await.map_err(|_| self.silent())? {
@@ -119,7 +119,7 @@ impl RemoteHost<'_> {
         Err(with_excerpt(error, &stderr.tail().await))
     }
 
-    async fn start<'w>(&self, arguments: impl IntoIterator<Item = &'w str>) -> Result<Channel<'_>> {
+    async fn start<'w>(&self, arguments: impl IntoIterator<Item = &'w str>) -> Result<RemoteCommand<'_>> {
         let command = script::command(self.client.options.sudo, arguments);
         match timeout(self.patience, self.connection.start(&command)).await.map_err(|_| self.silent())? {
             Err(_) if self.connection.is_lost().await => Err(lost()),

@@ -8,5 +8,5 @@ mod refusal;
 mod script;
 
 pub use binary::Binary;
-pub use client::{Client, SshOptions};
+pub use client::{SshClient, SshOptions};
 pub use exchange::run_on_host;

@@ -13,10 +13,9 @@ use nix::{
     fcntl::{FcntlArg, fcntl},
     libc,
 };
-
-use super::dpkg;
 use procfs::{LockKind, LockType};
 
+use super::dpkg;
 use crate::{
     Error, Result,
     error::Doing,
@@ -51,14 +50,14 @@ impl Busy {
     pub fn now(env: &Env) -> Result<Option<Self>> {
         let dpkg = dpkg::folder(env);
         let mut locks = vec![dpkg.join("lock-frontend"), dpkg.join("lock")];
-        // apt's guard the machine's own database, and not one that `$DPKG_ADMINDIR` names.
+        // apt's own locks guard the machine's own database, and not one that `$DPKG_ADMINDIR` names.
         if dpkg == dpkg::folder(&Env::default()) {
             locks.extend(["/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"].map(PathBuf::from));
         }
         if let Some(booting) = Self::booting() {
             return Ok(Some(booting));
         }
-        locks.into_iter().find_map(|lock| held(lock).transpose()).transpose()
+        locks.into_iter().find_map(|lock| lock_holder(lock).transpose()).transpose()
     }
 
     /// cloud-init writes `status.json` as each stage starts and ends, and `result.json` after the last.
@@ -73,8 +72,8 @@ impl Busy {
         .then_some(Self::CloudInit)
     }
 
-    /// Waits until `look` finds nobody.
-    pub fn outwait(patience: Duration, look: impl Fn() -> Option<Self>) -> Result<()> {
+    /// Waits until `look` finds nobody installing.
+    pub fn wait_until_free(patience: Duration, look: impl Fn() -> Option<Self>) -> Result<()> {
         let started = Instant::now();
         while let Some(busy) = look() {
             if started.elapsed() >= patience {
@@ -89,10 +88,10 @@ impl Busy {
 }
 
 /// These are `fcntl` locks, which `flock` does not see.
-fn held(path: PathBuf) -> Result<Option<Busy>> {
+fn lock_holder(path: PathBuf) -> Result<Option<Busy>> {
     let file = match watch::on("an open", &path, || fs::open(&path, fs::OFlags::RDONLY)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => return listed(path),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return listed_lock_holder(path),
         opened => opened.doing(|| format!("cannot open {}", path.display()))?,
     };
     let mut lock =
@@ -103,7 +102,7 @@ fn held(path: PathBuf) -> Result<Option<Busy>> {
 
 /// Only root may open the locks, but anybody may read the kernel's list of them. btrfs and overlays show `stat`
 /// another device than the one listed there, so only the inode is compared.
-fn listed(path: PathBuf) -> Result<Option<Busy>> {
+fn listed_lock_holder(path: PathBuf) -> Result<Option<Busy>> {
     let Some(found) = fs::metadata(&path)? else { return Ok(None) };
     let locks = match process::locks() {
         // gVisor has no such list, so there the programs that take these locks are looked for.

@@ -55,10 +55,12 @@ impl Database {
         for stanza in self.all() {
             let known = by_name.entry(stanza.field("Package")).or_default();
             known.retain(|earlier| earlier.field("Architecture") != stanza.field("Architecture"));
-            known.extend(Some(stanza).filter(Stanza::is_usable));
+            if stanza.is_usable() {
+                known.push(stanza);
+            }
         }
         let dpkg = by_name.get("dpkg").and_then(|found| found.first());
-        Installed { processor: dpkg.map_or(std::env::consts::ARCH, |dpkg| dpkg.field("Architecture")), by_name }
+        Installed { architecture: dpkg.map_or(std::env::consts::ARCH, |dpkg| dpkg.field("Architecture")), by_name }
     }
 }
 
@@ -89,7 +91,7 @@ impl<'a> Stanza<'a> {
 /// The packages that are fully installed.
 pub struct Installed<'a> {
     by_name: HashMap<&'a str, Vec<Stanza<'a>>>,
-    processor: &'a str,
+    architecture: &'a str,
 }
 
 impl<'a> Installed<'a> {
@@ -98,20 +100,20 @@ impl<'a> Installed<'a> {
         Some(self.find(name)?.field("Version"))
     }
 
-    /// The others that were built from the same source, and have the same version.
+    /// The other packages that were built from the same source, and have the same version.
     pub fn siblings(&self, name: &str) -> Vec<String> {
         let Some(build) = self.find(name).map(|own| (own.field("Version"), own.source())) else { return Vec::new() };
         let is_sibling = |other: &&Stanza| other.field("Version") == build.0 && other.source() == build.1;
         let full_name = |other: &Stanza| match other.field("Architecture") {
-            processor if [self.processor, "all"].contains(&processor) => other.field("Package").to_owned(),
+            architecture if [self.architecture, "all"].contains(&architecture) => other.field("Package").to_owned(),
             foreign => format!("{}:{foreign}", other.field("Package")),
         };
         self.by_name.values().flatten().filter(is_sibling).map(full_name).filter(|other| other != name).collect()
     }
 
     fn find(&self, name: &str) -> Option<&Stanza<'a>> {
-        let (name, processor) = name.split_once(':').unwrap_or((name, self.processor));
-        let fits = |stanza: &&Stanza| [processor, "all"].contains(&stanza.field("Architecture"));
+        let (name, architecture) = name.split_once(':').unwrap_or((name, self.architecture));
+        let fits = |stanza: &&Stanza| [architecture, "all"].contains(&stanza.field("Architecture"));
         self.by_name.get(name)?.iter().find(fits)
     }
 
@@ -133,12 +135,13 @@ impl<'a> Installed<'a> {
             found.map(|value| text::printable(value.trim().trim_matches(['"', '\''])))
         };
         let codename = value("VERSION_CODENAME").unwrap_or_default();
-        let (id, version) = (value("ID").unwrap_or("linux".into()), value("VERSION_ID").unwrap_or(codename.clone()));
-        Ok(Platform { name: format!("{id}-{version}-{}", self.processor), codename })
+        let id = value("ID").unwrap_or("linux".into());
+        let version = value("VERSION_ID").unwrap_or(codename.clone());
+        Ok(Platform { name: format!("{id}-{version}-{}", self.architecture), codename })
     }
 }
 
-/// This machine's, which is blank without dpkg.
+/// This machine's platform, which is blank without dpkg.
 pub fn platform(env: &Env) -> Result<Platform> {
     Database::read(env)?.map_or(Ok(Platform::default()), |database| database.installed().platform(&env.sysconf()))
 }
@@ -155,9 +158,9 @@ pub struct Platform {
 mod tests {
     use super::*;
 
-    fn stanza(name: &str, state: &str, processor: &str, version: &str) -> String {
+    fn stanza(name: &str, state: &str, architecture: &str, version: &str) -> String {
         format!(
-            "Package: {name}\nStatus: {state}\nArchitecture: {processor}\nVersion: {version}\n\
+            "Package: {name}\nStatus: {state}\nArchitecture: {architecture}\nVersion: {version}\n\
              Provides: {name}-like (= 1), other\nDescription: words\n Version: 0\n .\n Package: decoy\n\n"
         )
     }

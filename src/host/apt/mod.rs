@@ -18,8 +18,8 @@ use crate::{Result, error::Doing};
 /// Versions by package.
 pub type Versions = BTreeMap<String, String>;
 
-const LONGEST_INSTALL: Duration = Duration::from_secs(3600);
-const LONGEST_QUERY: Duration = Duration::from_secs(600);
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(3600);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A configuration file that was changed on this machine is kept.
 const KEEP_CONFIGURATION: [&str; 2] = ["--force-confdef", "--force-confold"];
@@ -61,7 +61,7 @@ impl Apt {
     }
 
     /// Gives apt a file in place of one of its own, with `text` ahead of what that one holds.
-    fn extend(&mut self, option: &'static str, name: &str, text: String) -> Result<()> {
+    fn override_file(&mut self, option: &'static str, name: &str, text: String) -> Result<()> {
         let own = fs::read(&self.env.sysconf().join("apt").join(name))?.unwrap_or_default();
         let path = self.scratch.path().join(name);
         fs::replace(&path, &[text.as_bytes(), b"\n", &own].concat(), Some(0o644))?;
@@ -78,7 +78,7 @@ impl Apt {
             ("Dir::Cache::pkgcache", self.scratch.path().join("pkgcache.bin").display().to_string()),
             ("Dir::Cache::srcpkgcache", String::new()),
         ]);
-        self.extend("Dir::Etc::SourceList", "sources.list", sources.join("\n"))
+        self.override_file("Dir::Etc::SourceList", "sources.list", sources.join("\n"))
     }
 
     /// From here on, acts as if nothing were installed, so that [`plan`](Self::plan) lists every dependency.
@@ -95,17 +95,17 @@ impl Apt {
             let priority = if may_downgrade(name) { 1001 } else { 999 };
             format!("Package: {name}\nPin: version {version}\nPin-Priority: {priority}\n\n")
         };
-        self.extend("Dir::Etc::Preferences", "preferences", versions.iter().map(stanza).collect())
+        self.override_file("Dir::Etc::Preferences", "preferences", versions.iter().map(stanza).collect())
     }
 
     fn command(&self, program: &str, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command<'_> {
         let options = self.options.iter().flat_map(|(name, value)| ["-o".into(), format!("{name}={value}")]);
-        Command::new(program, &self.env).arg("-q").args(options).args(words).timeout(LONGEST_QUERY)
+        Command::new(program, &self.env).arg("-q").args(options).args(words).timeout(QUERY_TIMEOUT)
     }
 
     pub fn wait(&self) -> Result<()> {
         // Where the locks cannot be seen, apt itself waits for them or says why it cannot.
-        Busy::outwait(self.patience, || Busy::now(&self.env).ok().flatten())
+        Busy::wait_until_free(self.patience, || Busy::now(&self.env).ok().flatten())
     }
 
     pub fn update(&self) -> Result<()> {
@@ -123,7 +123,7 @@ impl Apt {
         output.success().map(drop)
     }
 
-    /// Which of these versions a source has.
+    /// Returns the packages that a source has in the given version.
     pub fn served(&self, versions: &Versions) -> Result<BTreeSet<String>> {
         if versions.is_empty() {
             return Ok(BTreeSet::new());
@@ -138,7 +138,7 @@ impl Apt {
         Ok(table.lines().filter_map(served).collect())
     }
 
-    fn installing(&self, flags: &[&str], names: &BTreeSet<String>) -> Command<'_> {
+    fn install_command(&self, flags: &[&str], names: &BTreeSet<String>) -> Command<'_> {
         let keep = KEEP_CONFIGURATION.iter().flat_map(|flag| ["-o".into(), format!("Dpkg::Options::={flag}")]);
         let always = ["install", "--yes", "--no-remove", "--allow-downgrades"];
         // A package may start its service.
@@ -147,7 +147,7 @@ impl Apt {
 
     /// What installing these would install or replace.
     pub fn plan(&self, names: &BTreeSet<String>) -> Result<Versions> {
-        let output = self.installing(&["--simulate"], names).run()?;
+        let output = self.install_command(&["--simulate"], names).run()?;
         let steps = output.text();
         // apt says which dependencies clash on standard output, and only that some do on standard error.
         let clash = steps.split_once("unmet dependencies:").map(|(_, clash)| crate::text::excerpt(clash.as_bytes(), 6));
@@ -164,12 +164,12 @@ impl Apt {
 
     /// apt marks all that it is asked for as wanted for its own sake. The `dependencies` keep the marks they had.
     pub fn install(&self, names: &BTreeSet<String>, dependencies: &BTreeSet<String>) -> Result<()> {
-        let mark = |words: &[&str]| Command::new("apt-mark", &self.env).args(words).arg("--").timeout(LONGEST_QUERY);
+        let mark = |words: &[&str]| Command::new("apt-mark", &self.env).args(words).arg("--").timeout(QUERY_TIMEOUT);
         let automatic = match dependencies.is_empty() {
             true => String::new(),
             false => mark(&["showauto"]).args(dependencies).run()?.success()?,
         };
-        self.installing(&[], names).timeout(LONGEST_INSTALL).run()?.success()?;
+        self.install_command(&[], names).timeout(INSTALL_TIMEOUT).run()?.success()?;
         if !automatic.is_empty() {
             mark(&["auto"]).args(automatic.lines()).run()?.success()?;
         }
@@ -183,11 +183,12 @@ impl Apt {
             progress::say("finishing an interrupted install");
             let configure = Command::new("dpkg", &self.env).args(KEEP_CONFIGURATION).args(["--configure", "--pending"]);
             // It fails where dependencies were not unpacked yet, and only apt can fetch those.
-            configure.timeout(LONGEST_INSTALL).spare_daemons().run()?;
+            configure.timeout(INSTALL_TIMEOUT).spare_daemons().run()?;
         }
         if is_unfinished()? {
             let updated = self.update();
-            let mended = self.installing(&["--fix-broken"], &BTreeSet::new()).timeout(LONGEST_INSTALL).run()?.success();
+            let mended =
+                self.install_command(&["--fix-broken"], &BTreeSet::new()).timeout(INSTALL_TIMEOUT).run()?.success();
             mended.or_else(|error| updated.and(Err(error)))?;
         }
         Ok(())

@@ -17,9 +17,9 @@ use std::{
 };
 
 use nix::unistd::{AccessFlags, access, getegid, geteuid, getgroups};
-pub use replace::{Staged, Ties, is_staging, overwrite, replace, staging_path};
-use resolve::Entry;
-pub use resolve::open;
+pub use replace::{RenameObstacles, Staged, is_staging, overwrite, replace, staging_path};
+use resolve::EntryAt;
+pub use resolve::{folder_of, open};
 pub use rustix::fs::OFlags;
 use rustix::{
     fs::{AtFlags, Dir, FileType, Mode, linkat, mkdirat, readlinkat, renameat, statat, symlinkat, unlinkat},
@@ -30,9 +30,9 @@ use super::watch;
 use crate::{Error, Result, bail, error::Doing, text};
 
 /// The largest file that is read whole.
-pub const LARGEST: u64 = 64 << 20;
+pub const MAX_FILE_SIZE: u64 = 64 << 20;
 
-/// Runs one call on `path` under watch. `verb` completes "cannot …".
+/// Runs one call on `path` under watch. `verb` completes "cannot …", and `operation` is as for [`watch::on`].
 pub fn attempt<T>(verb: &str, operation: &'static str, path: &Path, call: impl FnOnce() -> io::Result<T>) -> Result<T> {
     watch::on(operation, path, call).doing(|| format!("cannot {verb} {}", path.display()))
 }
@@ -51,7 +51,7 @@ pub fn metadata(path: &Path) -> Result<Option<Metadata>> {
     })
 }
 
-/// The same, for a path that must exist.
+/// As [`metadata`], for a path that must exist.
 pub fn stat(path: &Path) -> Result<Metadata> {
     attempt("read", "a look-up", path, || open(path, OFlags::PATH)?.metadata())
 }
@@ -97,12 +97,8 @@ pub fn link_placer(path: &Path) -> Result<Option<u32>> {
 
 /// What the symlink at `path` says. `None` if there is none.
 pub fn read_link(path: &Path) -> Option<PathBuf> {
-    let read = || Entry::at(path).and_then(|entry| Ok(readlinkat(&entry.folder, &entry.name, Vec::new())?));
+    let read = || EntryAt::at(path).and_then(|entry| Ok(readlinkat(&entry.folder, &entry.name, Vec::new())?));
     watch::on("a look-up", path, read).ok().map(|target| OsStr::from_bytes(target.as_bytes()).into())
-}
-
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// A regular file's bytes and metadata. A pipe or device is refused, since reading it might never end.
@@ -111,17 +107,14 @@ pub fn read_with_metadata(path: &Path) -> Result<Option<(Vec<u8>, Metadata)>> {
         let Some(file) = unless_missing(open(path, OFlags::RDONLY | OFlags::NONBLOCK))? else { return Ok(None) };
         let metadata = file.metadata()?;
         if !metadata.is_file() && path != Path::new("/dev/null") {
-            return Err(io::Error::other(if metadata.is_dir() {
-                "it is a folder"
-            } else {
-                "it is not a regular file"
-            }));
+            let what = if metadata.is_dir() { "it is a folder" } else { "it is not a regular file" };
+            return Err(io::Error::other(what));
         }
-        if metadata.len() > LARGEST {
-            return Err(io::Error::other(format!("it is larger than the limit of {} MiB", LARGEST >> 20)));
+        if metadata.len() > MAX_FILE_SIZE {
+            return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MAX_FILE_SIZE >> 20)));
         }
         let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
-        file.take(LARGEST).read_to_end(&mut bytes)?;
+        file.take(MAX_FILE_SIZE).read_to_end(&mut bytes)?;
         Ok(Some((bytes, metadata)))
     })
 }
@@ -149,7 +142,7 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(list_with_types(folder)?.into_iter().map(|(path, _)| path).collect())
 }
 
-/// The same, each with its own type, which for a symlink is not that of its target.
+/// As [`list`], with the type of each, which for a symlink is not that of its target.
 pub fn list_with_types(folder: &Path) -> Result<Vec<(PathBuf, FileType)>> {
     attempt("list", "a listing", folder, || {
         let Some(opened) = unless_missing(open(folder, OFlags::RDONLY | OFlags::DIRECTORY))? else {
@@ -182,7 +175,7 @@ fn entries_of(folder: &File) -> io::Result<Vec<(OsString, FileType)>> {
 /// Makes one folder, with no more than `mode`. False if the name is taken.
 pub fn create_folder(path: &Path, mode: u32) -> Result<bool> {
     attempt("create", "a new folder", path, || {
-        let entry = Entry::at(path)?;
+        let entry = EntryAt::at(path)?;
         unless_taken(mkdirat(&entry.folder, &entry.name, Mode::from_raw_mode(mode)))
     })
 }
@@ -194,7 +187,7 @@ fn unless_taken(result: rustix::io::Result<()>) -> io::Result<bool> {
     }
 }
 
-/// Those of a folder and its parents that do not exist, the outermost first.
+/// Lists the folders that must be made for `path` to exist, the outermost first.
 pub fn missing_folders(path: &Path) -> Result<Vec<&Path>> {
     let mut missing = Vec::new();
     for folder in path.ancestors().filter(|folder| !folder.as_os_str().is_empty()) {
@@ -217,7 +210,7 @@ pub fn create_private_folder(path: &Path) -> Result<()> {
     create_folders(path, 0o700)
 }
 
-/// Makes a folder and its parents, open for everybody to read whatever the umask: they lead to another user's things.
+/// Makes a folder and its parents, open for everybody to read whatever the umask: another user must be able to enter them.
 pub fn create_open_folder(path: &Path) -> Result<()> {
     for folder in missing_folders(path)? {
         if create_folder(folder, 0o755)? {
@@ -229,7 +222,7 @@ pub fn create_open_folder(path: &Path) -> Result<()> {
 
 /// The folder itself, never one that a symlink of that name leads to.
 fn open_folder(path: &Path) -> io::Result<File> {
-    Entry::at(path)?.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)
+    EntryAt::at(path)?.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)
 }
 
 #[expect(clippy::disallowed_methods, reason = "root does not take that branch")]
@@ -248,33 +241,33 @@ pub fn give_folder(path: &Path, uid: u32, gid: u32) -> Result<()> {
 /// Makes a file where nothing is, with no more than `mode`.
 pub fn create_new(path: &Path, mode: u32) -> Result<File> {
     attempt("create", "a new file", path, || {
-        Entry::at(path)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)
+        EntryAt::at(path)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)
     })
 }
 
-/// The same, with this content.
+/// As [`create_new`], with this content.
 pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    pour(&mut &*bytes, &mut create_new(path, mode)?, path).map(drop)
+    copy(&mut &*bytes, &mut create_new(path, mode)?, path).map(drop)
 }
 
 /// False if the name is taken.
 pub fn symlink(target: &Path, path: &Path) -> Result<bool> {
     attempt("create", "a new link", path, || {
-        let entry = Entry::at(path)?;
+        let entry = EntryAt::at(path)?;
         unless_taken(symlinkat(target, &entry.folder, &entry.name))
     })
 }
 
 pub fn hard_link(original: &Path, path: &Path) -> Result<()> {
     attempt("create", "a new link", path, || {
-        let (from, to) = (Entry::at(original)?, Entry::at(path)?);
+        let (from, to) = (EntryAt::at(original)?, EntryAt::at(path)?);
         Ok(linkat(&from.folder, &from.name, &to.folder, &to.name, AtFlags::empty())?)
     })
 }
 
 fn unlink(path: &Path, flags: AtFlags) -> Result<()> {
     attempt("remove", "a removal", path, || {
-        unless_missing(Entry::at(path).and_then(|entry| Ok(unlinkat(&entry.folder, &entry.name, flags)?))).map(drop)
+        unless_missing(EntryAt::at(path).and_then(|entry| Ok(unlinkat(&entry.folder, &entry.name, flags)?))).map(drop)
     })
 }
 
@@ -290,14 +283,14 @@ pub fn remove_folder(path: &Path) -> Result<()> {
 
 /// Removes a file, or a folder with all that it holds. It follows no symlink.
 pub fn remove_tree(path: &Path) -> Result<()> {
-    match attempt("remove", "a removal", path, || unless_missing(Entry::at(path)))? {
+    match attempt("remove", "a removal", path, || unless_missing(EntryAt::at(path)))? {
         Some(entry) => remove_entry(&entry, path),
         None => Ok(()),
     }
 }
 
 /// Each step is watched on its own, since a large tree takes longer than a hung disk is given.
-fn remove_entry(entry: &Entry, path: &Path) -> Result<()> {
+fn remove_entry(entry: &EntryAt, path: &Path) -> Result<()> {
     let opened =
         attempt("remove", "a removal", path, || match unlinkat(&entry.folder, &entry.name, AtFlags::empty()) {
             Err(Errno::ISDIR) => {
@@ -308,7 +301,7 @@ fn remove_entry(entry: &Entry, path: &Path) -> Result<()> {
             Err(error) => Err(error.into()),
         })?;
     let Some((names, folder)) = opened else { return Ok(()) };
-    let mut child = Entry { folder: folder.into(), name: Default::default() };
+    let mut child = EntryAt { folder: folder.into(), name: Default::default() };
     for (name, _) in names {
         child.name = name;
         remove_entry(&child, &path.join(&child.name))?;
@@ -318,14 +311,15 @@ fn remove_entry(entry: &Entry, path: &Path) -> Result<()> {
 
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     attempt("move", "a rename", from, || {
-        let (from, to) = (Entry::at(from)?, Entry::at(to)?);
+        let (from, to) = (EntryAt::at(from)?, EntryAt::at(to)?);
         Ok(renameat(&from.folder, &from.name, &to.folder, &to.name)?)
     })
 }
 
-/// Copies a stream of any length to `sink`, which is at `path`, and gives the length.
-pub fn pour(source: &mut impl Read, sink: &mut impl Write, path: &Path) -> Result<u64> {
-    let (mut piece, mut length) = (Vec::with_capacity(128 << 10), 0);
+/// Copies a stream of any length to `sink`, which is at `path`, and returns the length.
+pub fn copy(source: &mut impl Read, sink: &mut impl Write, path: &Path) -> Result<u64> {
+    let mut piece = Vec::with_capacity(128 << 10);
+    let mut length = 0;
     while source.take(128 << 10).read_to_end(&mut piece).doing(|| "cannot read it to its end")? > 0 {
         attempt("write", "a write", path, || sink.write_all(&piece))?;
         length += piece.len() as u64;
@@ -336,14 +330,17 @@ pub fn pour(source: &mut impl Read, sink: &mut impl Write, path: &Path) -> Resul
 
 /// Whether this thread could make `folder`, or something in it.
 pub fn may_write_under(folder: &Path) -> bool {
-    let standing = folder.ancestors().find(|folder| is_visible(folder)).unwrap_or(folder);
-    watch::on("a look-up", standing, || access(standing, AccessFlags::W_OK).is_ok())
+    let nearest = folder.ancestors().find(|folder| is_visible(folder)).unwrap_or(folder);
+    watch::on("a look-up", nearest, || access(nearest, AccessFlags::W_OK).is_ok())
 }
 
 /// Whether this thread could not change `path` and keep its owner and group.
-pub fn is_anothers(path: &Path) -> Result<bool> {
+pub fn belongs_to_another(path: &Path) -> Result<bool> {
     let user = geteuid();
-    let Some(found) = (if user.is_root() { None } else { metadata(path)? }) else { return Ok(false) };
+    if user.is_root() {
+        return Ok(false);
+    }
+    let Some(found) = metadata(path)? else { return Ok(false) };
     let inherited = metadata(folder_of(path))?.filter(|folder| folder.mode() & 0o2000 != 0).map(|folder| folder.gid());
     let groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(|group| group.as_raw());
     Ok(found.uid() != user.as_raw() || found.is_file() && !groups.chain(inherited).any(|group| group == found.gid()))
@@ -356,11 +353,11 @@ pub fn sync_folder(folder: &Path) -> Result<()> {
 
 /// Takes an exclusive `flock` on `path`, which lasts while the file is open. `None` if `patience` runs out.
 pub fn lock(path: &Path, patience: Duration) -> Result<Option<File>> {
-    let open = || Entry::at(path)?.open(OFlags::RDWR | OFlags::APPEND | OFlags::CREATE, 0o644);
+    let open = || EntryAt::at(path)?.open(OFlags::RDWR | OFlags::APPEND | OFlags::CREATE, 0o644);
     lock_file(attempt("open", "an open", path, open)?, path, patience)
 }
 
-/// The same for a file that is open already.
+/// As [`lock`], for a file that is open already.
 pub fn lock_file(file: File, path: &Path, patience: Duration) -> Result<Option<File>> {
     let started = Instant::now();
     loop {

@@ -17,7 +17,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{attempt, folder_of, pour, real_path, remove, resolve::Entry, sync_folder, unless_missing};
+use super::{attempt, copy, folder_of, real_path, remove, resolve::EntryAt, sync_folder, unless_missing};
 use crate::{Result, host::mounts, text};
 
 /// Replaces a file atomically and durably, through symlinks. It keeps its mode too, unless one is given.
@@ -53,29 +53,29 @@ impl Staged {
         Self::write_as(Path::new(""), target, bytes, mode)
     }
 
-    /// The same, under the [`staging_path`] of `writer`.
+    /// As [`write`](Self::write), under the [`staging_path`] of `writer`.
     pub fn write_as(writer: &Path, target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<Self> {
         let (staged, file) = Self::write_unsynced(writer, target, bytes, mode)?;
         attempt("write", "a write", target, || file.sync_all())?;
         Ok(staged)
     }
 
-    /// The same, but it leaves the sync to the caller, who is given the file.
+    /// As [`write_as`](Self::write_as), but leaves the sync to the caller, who is given the file.
     pub fn write_unsynced(writer: &Path, target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<(Self, File)> {
         let staged = Self { target: target.into(), staging: staging_path(target, writer) };
         remove(&staged.staging)?;
         let (mut file, mode, capabilities) = attempt("write", "a write", target, || {
-            let old = unless_missing(Entry::at(target)?.open(OFlags::RDONLY | OFlags::NONBLOCK, 0))?;
-            // It gets its last owner and mode while it is private and empty.
+            let old = unless_missing(EntryAt::at(target)?.open(OFlags::RDONLY | OFlags::NONBLOCK, 0))?;
+            // It gets its final owner and mode while it is private and empty.
             let at_first = if mode.is_some() || old.is_some() { 0o600 } else { 0o644 };
-            let file = Entry::at(&staged.staging)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, at_first)?;
-            let old_mode = old.as_ref().map(|old| take_after(old, &file)).transpose()?;
+            let file = EntryAt::at(&staged.staging)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, at_first)?;
+            let old_mode = old.as_ref().map(|old| copy_attributes(old, &file)).transpose()?;
             if let Some(mode) = mode.or(old_mode) {
                 file.set_permissions(Permissions::from_mode(mode))?;
             }
             Ok((file, mode.or(old_mode), old.and_then(|old| attribute(&old, CAPABILITIES).ok())))
         })?;
-        pour(&mut &*bytes, &mut file, target)?;
+        copy(&mut &*bytes, &mut file, target)?;
         attempt("write", "a write", target, || restore_privileges(&file, mode.unwrap_or(0), capabilities))?;
         Ok((staged, file))
     }
@@ -97,9 +97,9 @@ impl Staged {
         })
     }
 
-    fn rename(mut self, rename: impl FnOnce(&Entry, &Path) -> rustix::io::Result<bool>) -> Result<bool> {
+    fn rename(mut self, rename: impl FnOnce(&EntryAt, &Path) -> rustix::io::Result<bool>) -> Result<bool> {
         let name = Path::new(self.target.file_name().unwrap_or_default());
-        let done = attempt("replace", "a rename", &self.target, || Ok(rename(&Entry::at(&self.staging)?, name)?))?;
+        let done = attempt("replace", "a rename", &self.target, || Ok(rename(&EntryAt::at(&self.staging)?, name)?))?;
         if done {
             self.staging.clear();
         }
@@ -116,7 +116,7 @@ impl Drop for Staged {
 }
 
 /// Gives `new` the owner and extended attributes of `old`, among which is its ACL. Returns the mode of `old`.
-fn take_after(old: &File, new: &File) -> io::Result<u32> {
+fn copy_attributes(old: &File, new: &File) -> io::Result<u32> {
     // The kernel itself drops or renews these at a write.
     const OF_CONTENT: [&[u8]; 3] = [CAPABILITIES, b"security.ima", b"security.evm"];
     const ACL: &[u8] = b"system.posix_acl_access";
@@ -184,18 +184,18 @@ fn attribute(file: &File, name: &[u8]) -> io::Result<Vec<u8>> {
 
 /// What stands in the way of replacing a file or folder by a rename.
 #[derive(Default, Clone, Copy)]
-pub struct Ties {
+pub struct RenameObstacles {
     pub hard_links: bool,
     pub mounted: bool,
     /// By `chattr +i` or `+a`.
     pub immutable: bool,
 }
 
-impl Ties {
-    /// `path` is a real path. What does not exist has none.
+impl RenameObstacles {
+    /// `path` is a real path. A missing file has no obstacles.
     pub fn of(path: &Path) -> Result<Self> {
         let found = attempt("look at", "a look-up", path, || {
-            let Some(entry) = unless_missing(Entry::at(path))? else { return Ok(None) };
+            let Some(entry) = unless_missing(EntryAt::at(path))? else { return Ok(None) };
             match statx(&entry.folder, &entry.name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS) {
                 Err(Errno::NOENT | Errno::NOSYS) => Ok(None),
                 found => Ok(Some(found?)),
@@ -203,7 +203,7 @@ impl Ties {
         })?;
         let Some(found) = found else { return Ok(Self::default()) };
         let is_file = rustix::fs::FileType::from_raw_mode(found.stx_mode.into()).is_file();
-        // Linux says so from 5.8 on.
+        // Linux marks a mount point from 5.8 on.
         let mounted = match found.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) {
             true => found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
             false => is_file && mounts::all()?.iter().any(|mount| mount.point == path),
@@ -213,7 +213,7 @@ impl Ties {
     }
 
     /// Whether only [`overwrite`] can change the file and leave it the same file.
-    pub fn hold_in_place(self) -> bool {
+    pub fn need_overwrite(self) -> bool {
         self.hard_links || self.mounted
     }
 }
@@ -221,7 +221,7 @@ impl Ties {
 /// Writes a file in place, and syncs it. A crash can leave the start of the new content before the end of the old.
 pub fn overwrite(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     attempt("write", "a write", path, || {
-        let entry = Entry::at(path)?;
+        let entry = EntryAt::at(path)?;
         let file = entry.open(OFlags::WRONLY | OFlags::NONBLOCK, 0)?;
         let old = file.metadata()?;
         if old.nlink() > 1 && entry.is_open_to_others()? {

@@ -12,19 +12,22 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use nix::unistd::geteuid;
 use rustix::{
     fs::{CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstat, fstatfs, openat, openat2, readlinkat},
     io::Errno,
-    process::geteuid,
 };
 
-use super::folder_of;
 use crate::host::credentials::{self, Credentials};
 
 /// The kernel's own limit.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
 
 /// Opens what exists at `path`, through symlinks. A file that `TMPFILE` makes there is private.
 pub fn open(path: &Path, flags: OFlags) -> io::Result<File> {
@@ -55,12 +58,12 @@ fn open_without_links(path: &Path, flags: OFlags, mode: Mode) -> Option<io::Resu
 }
 
 /// A name in an open folder. Every change is made through one.
-pub struct Entry {
+pub struct EntryAt {
     pub folder: OwnedFd,
     pub name: OsString,
 }
 
-impl Entry {
+impl EntryAt {
     /// The last name of `path` itself, even if that is a symlink. Its folder must exist.
     pub fn at(path: &Path) -> io::Result<Self> {
         let Some(name) = path.file_name() else { return Walk::along(path, Purpose::Change)?.into_entry() };
@@ -135,8 +138,8 @@ impl Walk {
         };
         let folder = openat(CWD, start, FOLDER, Mode::empty())?;
         let mut walk = Self { folder, reached, names: VecDeque::new(), stop: Stop::Arrived };
-        walk.put_ahead(path);
-        for _ in 0..=MOST_LINKS {
+        walk.prepend(path);
+        for _ in 0..=MAX_LINKS {
             let Some(link) = walk.up_to_link()? else { return Ok(walk) };
             if let Some(placer) = walk.placer(&link, purpose)? {
                 return Ok(Self { stop: Stop::Link { placer }, ..walk });
@@ -147,12 +150,12 @@ impl Walk {
                 walk.reached = "/".into();
             }
             walk.names.pop_front();
-            walk.put_ahead(&target);
+            walk.prepend(&target);
         }
         Err(Errno::LOOP.into())
     }
 
-    fn put_ahead(&mut self, path: &Path) {
+    fn prepend(&mut self, path: &Path) {
         for part in path.components().rev().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir)) {
             self.names.push_front(part.as_os_str().into());
         }
@@ -164,8 +167,8 @@ impl Walk {
     /// Enters folders until the next name is a symlink, which it returns, or the walk is over.
     fn up_to_link(&mut self) -> io::Result<Option<OwnedFd>> {
         loop {
-            let (name, is_last) = (&self.names[0], self.names.len() == 1);
-            if !is_last {
+            let name = &self.names[0];
+            if self.names.len() > 1 {
                 match openat(&self.folder, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()) {
                     Ok(next) => {
                         if name == ".." {
@@ -192,7 +195,9 @@ impl Walk {
 
     /// Who could have put this link in `self.folder`, if that is a reason not to follow it.
     fn placer(&self, link: &OwnedFd, purpose: Purpose) -> io::Result<Option<u32>> {
-        let (owner, folder, me) = (fstat(link)?.st_uid, fstat(&self.folder)?, geteuid());
+        let owner = fstat(link)?.st_uid;
+        let folder = fstat(&self.folder)?;
+        let me = geteuid();
         if !me.is_root() {
             // The kernel's rule for folders like /tmp, which does not apply to a link that is followed by hand.
             let is_shared = folder.st_mode & 0o1002 == 0o1002;
@@ -220,9 +225,9 @@ impl Walk {
         io::Error::new(io::ErrorKind::PermissionDenied, message)
     }
 
-    fn into_entry(mut self) -> io::Result<Entry> {
+    fn into_entry(mut self) -> io::Result<EntryAt> {
         match self.stop {
-            Stop::Arrived => Ok(Entry { name: std::mem::take(&mut self.names[0]), folder: self.folder }),
+            Stop::Arrived => Ok(EntryAt { name: std::mem::take(&mut self.names[0]), folder: self.folder }),
             Stop::Blocked(error) => Err(error.into()),
             Stop::Link { placer } => Err(self.refusal(placer)),
         }

@@ -18,7 +18,7 @@ use nix::{
 };
 
 use super::{
-    layers::Builder,
+    layers::RootBuilder,
     namespaces,
     paths::BINARY,
     spec::{Network, SandboxSpec},
@@ -65,7 +65,7 @@ fn start(program: &str, arguments: &[String]) -> Result<Pid> {
         return Ok(child);
     }
     let _ = set_pdeathsig(Signal::SIGKILL);
-    Builder::build(&spec, &user, privileged)?;
+    RootBuilder::build(&spec, &user, privileged)?;
     // Acting as another user has cleared it.
     let _ = set_pdeathsig(Signal::SIGKILL);
     system::confine(spec.network)?;

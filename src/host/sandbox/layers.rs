@@ -40,7 +40,7 @@ const NOT_COPIED: [&str; 9] =
 /// A file that cannot be overlaid is copied up to this size, and read-only beyond it.
 const LARGEST_COPY: u64 = 1 << 20;
 
-pub(super) struct Builder {
+pub(super) struct RootBuilder {
     /// The root that is copied.
     source: PathBuf,
     /// Where the copy is put together.
@@ -56,7 +56,7 @@ pub(super) struct Builder {
     writable_dirs: Vec<PathBuf>,
 }
 
-impl Builder {
+impl RootBuilder {
     /// Builds the copy and makes it this process's root.
     pub fn build(spec: &SandboxSpec, user: &Actor, privileged: bool) -> Result<()> {
         let source = spec.image.as_deref().unwrap_or(Path::new("/"));

@@ -200,7 +200,7 @@ impl LocalStore {
             return Ok((file, None));
         }
         let mut bytes = Vec::with_capacity(PAGE);
-        (&file).take(host::fs::LARGEST).read_to_end(&mut bytes)?;
+        (&file).take(host::fs::MAX_FILE_SIZE).read_to_end(&mut bytes)?;
         Ok((file, Some(bytes)))
     }
 

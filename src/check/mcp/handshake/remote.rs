@@ -12,10 +12,10 @@ use url::Url;
 
 use super::{Channel, Handshake, Trouble, converse, message_in};
 use crate::{
-    agent::{Agent, Server, Transport},
+    agent::{Agent, Server, Transport, ca_variables},
     host::{
         command::OUTPUT_LIMIT,
-        http::{Cause, Failure, Request, Response},
+        http::{HttpError, HttpErrorKind, HttpRequest, HttpResponse},
     },
     text::{self, secret},
 };
@@ -30,7 +30,8 @@ pub fn greet(
     headers: &[(String, String)],
     wait: Duration,
 ) -> Result<Handshake, Trouble> {
-    let request = Request::new(url, agent.env()).map_err(|failure| Trouble::Broken(failure.message))?;
+    let request =
+        HttpRequest::new(url, agent.env(), &ca_variables()).map_err(|failure| Trouble::Broken(failure.message))?;
     let request =
         request.header("accept", "application/json, text/event-stream").header("content-type", "application/json");
     let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
@@ -61,7 +62,7 @@ pub fn greet(
 }
 
 struct Link {
-    request: Request,
+    request: HttpRequest,
     /// The configuration gives a credential of its own.
     has_key: bool,
     started: Instant,
@@ -98,7 +99,7 @@ impl Link {
         url.ok_or_else(|| Trouble::Skipped("It points to another host, which the configuration does not name.".into()))
     }
 
-    fn exchange(&mut self, message: Option<&Value>, method: &'static str) -> Result<Response, Trouble> {
+    fn exchange(&mut self, message: Option<&Value>, method: &'static str) -> Result<HttpResponse, Trouble> {
         let (verb, body) = (if message.is_some() { "POST" } else { "GET" }, message.map(Value::to_string));
         for _ in 0..5 {
             let request = self.request.clone().timeout(self.wait.saturating_sub(self.started.elapsed()));
@@ -129,10 +130,10 @@ impl Link {
         Err(Trouble::Broken("it redirects without end".into()))
     }
 
-    fn trouble(&self, failure: Failure, method: &'static str) -> Trouble {
+    fn trouble(&self, failure: HttpError, method: &'static str) -> Trouble {
         match failure.cause {
-            Cause::TimedOut if self.status != 0 => Trouble::Silent(method, self.wait, String::new()),
-            Cause::Malformed => Trouble::Broken(failure.message),
+            HttpErrorKind::TimedOut if self.status != 0 => Trouble::Silent(method, self.wait, String::new()),
+            HttpErrorKind::Malformed => Trouble::Broken(failure.message),
             _ => Trouble::Unreached(failure.message),
         }
     }

@@ -1,4 +1,4 @@
-//! The exclusive hold that a run has on its workspace, or on a name.
+//! The exclusive lock that a run has on its workspace, or on a name.
 //!
 //! The kernel keeps both kinds and nothing is written, so none goes stale, and they bind every user whatever their
 //! home. A workspace is held by `flock` on the folder itself, a name by an abstract socket.
@@ -31,11 +31,11 @@ use super::{
 use crate::{Result, error::Doing, text};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Claim {
+pub enum LockKey {
     /// The folder, by whatever path or mount it is reached.
     Workspace(PathBuf),
-    /// Its place, which stays held when a harness deletes the folder and clones it anew.
-    Place {
+    /// The workspace's path, which stays locked when a harness deletes the folder and clones it anew.
+    Path {
         workspace: PathBuf,
         name: String,
     },
@@ -43,61 +43,66 @@ pub enum Claim {
 }
 
 /// Lasts until every copy of its descriptor is closed.
-pub struct Lease(OwnedFd);
+pub struct RunLock(OwnedFd);
 
-impl AsFd for Lease {
+impl AsFd for RunLock {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-/// Whoever has a claim. There is no process if it is out of sight, as in another container.
-pub struct Holder(pub Option<Process>);
+/// Whoever holds a lock. There is no process if it is out of sight, as in another container.
+pub struct LockHolder(pub Option<Process>);
 
-impl Claim {
-    /// Returns the claims on one folder, whose path must have no symlinks.
+pub enum LockAttempt {
+    Taken(RunLock),
+    HeldBy(LockHolder),
+}
+
+impl LockKey {
+    /// Returns the keys of one folder, whose path must have no symlinks.
     pub fn on_workspace(real: PathBuf) -> Result<[Self; 2]> {
         // Containers that share a network may each have a folder of their own at one path.
         let parent = fs::metadata(fs::folder_of(&real))?.map(|parent| (parent.dev(), parent.ino()));
         let name = format!("\0{parent:?}{}", real.display());
-        Ok([Self::Workspace(real.clone()), Self::Place { workspace: real, name }])
+        Ok([Self::Workspace(real.clone()), Self::Path { workspace: real, name }])
     }
 
-    /// Waits a moment, since a check may be looking at the claim, or the last run may be letting go of it.
-    pub fn take(&self) -> Result<Result<Lease, Holder>> {
+    /// Waits a moment, since a check may be looking at the lock, or the last run may be letting go of it.
+    pub fn take(&self) -> Result<LockAttempt> {
         let started = Instant::now();
-        while started.elapsed() < Duration::from_millis(500) {
-            if let Some(lease) = self.try_take()? {
-                return Ok(Ok(lease));
+        loop {
+            match self.try_take()? {
+                Some(lock) => return Ok(LockAttempt::Taken(lock)),
+                None if started.elapsed() < Duration::from_millis(500) => std::thread::sleep(Duration::from_millis(10)),
+                None => return Ok(LockAttempt::HeldBy(self.find_holder())),
             }
-            std::thread::sleep(Duration::from_millis(10));
         }
-        Ok(self.try_take()?.ok_or_else(|| self.find_holder()))
     }
 
-    fn try_take(&self) -> Result<Option<Lease>> {
+    fn try_take(&self) -> Result<Option<RunLock>> {
         match self {
-            Self::Workspace(folder) => Ok(lock(folder, File::try_lock)?.map(|folder| Lease(folder.into()))),
-            Self::Name(name) | Self::Place { name, .. } => match listen(name) {
+            Self::Workspace(folder) => Ok(lock(folder, File::try_lock)?.map(|folder| RunLock(folder.into()))),
+            Self::Name(name) | Self::Path { name, .. } => match listen(name) {
                 Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(None),
-                other => other.map(|socket| Some(Lease(socket))).doing(|| format!("cannot lock {self}")),
+                other => other.map(|socket| Some(RunLock(socket))).doing(|| format!("cannot lock {self}")),
             },
         }
     }
 
-    fn find_holder(&self) -> Holder {
+    fn find_holder(&self) -> LockHolder {
         let pid = match self {
             Self::Workspace(folder) => locker(folder),
-            Self::Name(name) | Self::Place { name, .. } => listener(name),
+            Self::Name(name) | Self::Path { name, .. } => listener(name),
         };
-        Holder(pid.and_then(Process::find).filter(|taker| taker.state != 'Z').or_else(|| self.find_heir()))
+        LockHolder(pid.and_then(Process::find).filter(|taker| taker.state != 'Z').or_else(|| self.find_inheritor()))
     }
 
-    /// The kernel goes on naming the process that took a lease, even when only its children are left to hold it.
-    fn find_heir(&self) -> Option<Process> {
+    /// The kernel goes on naming the process that took a lock, even when only its children are left to hold it.
+    fn find_inheritor(&self) -> Option<Process> {
         let (target, mark) = match self {
             Self::Workspace(folder) => (fs::canonical(folder), "WRITE"),
-            Self::Name(name) | Self::Place { name, .. } => (socket_of(name)?, ""),
+            Self::Name(name) | Self::Path { name, .. } => (socket_of(name)?, ""),
         };
         let holds = |process: &Process| {
             let marked = |number| process.entry(&format!("fdinfo/{number}")).is_some_and(|info| info.contains(mark));
@@ -108,9 +113,9 @@ impl Claim {
 }
 
 /// Who holds `folder`, if anybody does. Any number of callers may ask at once.
-pub fn holder_of(folder: &Path) -> Result<Option<Holder>> {
+pub fn holder_of(folder: &Path) -> Result<Option<LockHolder>> {
     let Some(probe) = lock(folder, File::try_lock_shared)? else {
-        return Ok(Some(Claim::Workspace(folder.into()).find_holder()));
+        return Ok(Some(LockKey::Workspace(folder.into()).find_holder()));
     };
     // Closing is not enough while a child that another thread is starting has a copy of the descriptor.
     let _ = probe.unlock();
@@ -175,10 +180,10 @@ fn listener(name: &str) -> Option<i32> {
     Some(socket::getsockopt(&socket, PeerCredentials).ok()?.pid())
 }
 
-impl fmt::Display for Claim {
+impl fmt::Display for LockKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Workspace(folder) | Self::Place { workspace: folder, .. } => {
+            Self::Workspace(folder) | Self::Path { workspace: folder, .. } => {
                 write!(f, "the workspace {}", folder.display())
             }
             Self::Name(name) => write!(f, "the name `{name}`"),
@@ -186,8 +191,8 @@ impl fmt::Display for Claim {
     }
 }
 
-/// "preflight (pid 40), started 5m ago by uid 0, running codex (pid 41)".
-impl fmt::Display for Holder {
+/// "preflight (pid 40), started 5m ago by uid 0, running node (pid 41)".
+impl fmt::Display for LockHolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(process) = &self.0 else { return f.write_str("a process that cannot be seen from here") };
         write!(f, "{process}")?;
