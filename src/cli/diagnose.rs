@@ -41,7 +41,7 @@ impl Args {
             let mut survey = self.survey()?;
             if let Some(launch) = launch(&selection) {
                 launch.actor.act(|| {
-                    survey.consult_transcripts(&launch.env, &launch.user.home);
+                    survey.consult_transcripts(&launch);
                     Ok(())
                 })?;
             }
@@ -59,11 +59,11 @@ impl Args {
         match (self.paths.as_slice(), self.stderr.as_deref()) {
             ([], Some(stderr)) => Ok(Survey { runs: vec![diagnose::stderr(stderr)?], skipped: Vec::new() }),
             ([], None) if std::io::stdin().is_terminal() => bail!("name a trace or a folder, or pipe a trace in"),
-            ([], None) => diagnose::survey(&["-".into()], None),
+            ([], None) => diagnose::survey(&["-".into()], None, |_| true),
             (paths, Some(_)) if paths.len() > 1 || paths[0].is_dir() => {
                 Err(Error::new("--stderr goes with one trace").hint("beside RUN.jsonl, RUN.stderr is found unasked"))
             }
-            (paths, stderr) => diagnose::survey(paths, stderr),
+            (paths, stderr) => diagnose::survey(paths, stderr, |_| true),
         }
     }
 }

@@ -92,20 +92,10 @@ pub struct TimelineEntry {
     pub event: String,
 }
 
-impl Verdict {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Fair => "fair",
-            Self::Infra => "infra",
-            Self::Unknown => "unknown",
-        }
-    }
-}
-
 impl Diagnosis {
     /// Whether it rests on plain text alone.
     pub fn is_from_stderr(&self) -> bool {
-        *self.format == STDERR
+        self.format.id == STDERR.id
     }
 }
 

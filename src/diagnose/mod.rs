@@ -18,4 +18,4 @@ pub use diagnosis::{Cause, Diagnosis, RunActivity, TimelineEntry, Verdict};
 pub use reading::{output, stderr};
 pub use signature::TextOrigin;
 pub use sources::recording_hint;
-pub use survey::{Skipped, Survey, survey, survey_only};
+pub use survey::{Skipped, Survey, survey};

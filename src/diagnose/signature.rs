@@ -147,8 +147,8 @@ struct SignatureSet {
 
 impl TextOrigin {
     fn signature_set(self) -> &'static SignatureSet {
-        static GROUPS: LazyLock<[SignatureSet; TextOrigin::Reply as usize + 1]> = LazyLock::new(Default::default);
-        &GROUPS[self as usize]
+        static SETS: LazyLock<[SignatureSet; TextOrigin::Reply as usize + 1]> = LazyLock::new(Default::default);
+        &SETS[self as usize]
     }
 
     /// Returns the signatures that count here, the narrowest first.

@@ -15,9 +15,10 @@ use super::{
 };
 use crate::{
     Result,
+    agent::Launch,
     catalogue::CheckId,
     error::ErrorKind,
-    host::{Env, fs, parallel},
+    host::{fs, parallel},
     trace::FormatKind,
 };
 
@@ -31,8 +32,8 @@ pub struct Survey {
 
 impl Survey {
     /// Completes each run whose output hides faults with the transcript in its agent's home, if that is there.
-    pub fn consult_transcripts(&mut self, env: &Env, home: &Path) {
-        self.runs.iter_mut().for_each(|run| transcript::consult(run, env, home));
+    pub fn consult_transcripts(&mut self, launch: &Launch) {
+        self.runs.iter_mut().for_each(|run| transcript::consult(run, launch));
     }
 
     /// Records that the run was seen to make no progress, which no trace can show by itself. Of several traces that
@@ -64,13 +65,8 @@ struct Candidate {
     named: bool,
 }
 
-/// Diagnoses every run in these files and folders, on all cores. `stderr` replaces what lies beside a file.
-pub fn survey(paths: &[PathBuf], stderr: Option<&Path>) -> Result<Survey> {
-    survey_only(paths, stderr, |_| true)
-}
-
-/// As [`survey`], but reads only the traces that are `wanted`.
-pub fn survey_only(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Path) -> bool) -> Result<Survey> {
+/// Diagnoses the `wanted` traces in these files and directories, on all cores. `stderr` replaces what lies beside one.
+pub fn survey(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Path) -> bool) -> Result<Survey> {
     let mut survey = Survey::default();
     let mut candidates = Vec::new();
     let mut listings = HashMap::new();
@@ -99,7 +95,7 @@ pub fn survey_only(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Pa
         let skip = |reason, matters| Skipped { path: name(&candidate.path), reason, matters };
         match result {
             Ok(run) if candidate.is_run(&run) => runs.push((candidate, run)),
-            Ok(run) if *run.format == NO_TRACE => survey.skipped.push(skip(run.summary, candidate.named)),
+            Ok(run) if run.format.id == NO_TRACE.id => survey.skipped.push(skip(run.summary, candidate.named)),
             Ok(_) => survey.skipped.push(skip("not a trace, nor named like standard error".into(), false)),
             Err(error) => {
                 let reason = error.message.trim_start_matches(&format!("{}: ", candidate.path.display()));
@@ -123,7 +119,7 @@ impl Candidate {
     /// A folder also holds notes and sources, which may mention any error.
     fn is_run(&self, run: &Diagnosis) -> bool {
         let is_output = self.named || self.stderr.is_some() || is_stderr(&self.path) || is_log(&self.path);
-        *run.format != NO_TRACE && (is_output || !run.is_from_stderr())
+        run.format.id != NO_TRACE.id && (is_output || !run.is_from_stderr())
     }
 }
 

@@ -9,11 +9,12 @@ use super::{
     symptom::{clip, safe_line},
 };
 
+/// How many of the first events, the last events and the longest gaps are kept.
 const FIRST: usize = 5;
 const LAST: usize = 7;
 const GAPS: usize = 3;
 /// A shorter silence is no gap.
-const GAP: Duration = Duration::from_secs(10);
+const MIN_GAP: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Timeline {
@@ -53,7 +54,7 @@ impl Timeline {
         event.extend(words.iter().flat_map(|word| [clip(word), " "]));
         let entry = TimedEvent { index: self.count, line, at: self.now, gap: std::mem::take(&mut self.silence), event };
         self.count += 1;
-        if entry.gap >= GAP && self.gaps.get(GAPS - 1).is_none_or(|least| entry.gap > least.gap) {
+        if entry.gap >= MIN_GAP && self.gaps.get(GAPS - 1).is_none_or(|least| entry.gap > least.gap) {
             self.gaps.insert(self.gaps.partition_point(|longer| longer.gap >= entry.gap), entry.clone());
             self.gaps.truncate(GAPS);
         }
@@ -73,13 +74,13 @@ impl Timeline {
         entries.sort_by_key(|entry| entry.index);
         entries.dedup_by_key(|entry| entry.index);
         let mut next = 0;
-        let entry = |entry: &TimedEvent| TimelineEntry {
+        let summarise = |entry: &TimedEvent| TimelineEntry {
             line: entry.line,
             at: self.since_start(entry.at),
             gap: self.gaps.iter().any(|long| long.index == entry.index).then(|| entry.gap.as_millis() as f64 / 1000.0),
             omitted: entry.index - std::mem::replace(&mut next, entry.index + 1),
             event: safe_line(&entry.event, 88),
         };
-        entries.into_iter().map(entry).collect()
+        entries.into_iter().map(summarise).collect()
     }
 }

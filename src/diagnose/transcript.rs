@@ -1,20 +1,18 @@
 //! The agent's own record of a session, which shows what its stream leaves out: denied commands, stop reasons and times.
 
-use std::path::Path;
-
 use super::{
     diagnosis::{Diagnosis, Verdict},
     reading,
 };
-use crate::{catalogue::CheckId, host::Env};
+use crate::{agent::Launch, catalogue::CheckId};
 
 /// Supplements a run whose format has a blind spot, if the transcript of its session is in its agent's home.
-pub fn consult(run: &mut Diagnosis, env: &Env, home: &Path) {
+pub fn consult(run: &mut Diagnosis, launch: &Launch) {
     if run.verdict == Verdict::Infra || run.has_transcript || run.format.blind_spot.is_none() {
         return;
     }
     let (Some(transcripts), Some(session)) = (run.format.transcripts(), &run.activity.session) else { return };
-    let home = (transcripts.home)(env, home);
+    let home = launch.workspace.join((transcripts.home)(&launch.env, &launch.user.home));
     let Some(Ok(transcript)) = transcripts.find(&home, session).map(|path| reading::file(&path, None)) else { return };
     // The transcript of a session that was resumed holds other runs too.
     if transcript.format.is_transcript() && transcript.activity.turns <= run.activity.turns {

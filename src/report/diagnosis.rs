@@ -1,10 +1,13 @@
-//! Diagnoses: one run's one_run, or many runs by cause.
+//! Diagnoses: one run in detail, or many runs by cause.
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Format, Suite, github, junit};
+use super::{
+    github, junit,
+    model::{Format, Suite},
+};
 use crate::{
     check::{CheckId, Finding},
     diagnose::{Cause, Diagnosis, RunActivity, Survey, TimelineEntry, Verdict},
@@ -56,23 +59,20 @@ fn as_text(survey: &Survey, verbose: bool) -> String {
         let _ = writeln!(out, "skipped {}: {}", file.path, file.reason);
     }
     if !others.is_empty() {
-        let _ = writeln!(
-            out,
-            "{DIM}Skipped {} that held no trace; -v names them.{DIM:#}",
-            text::count(others.len(), "file")
-        );
+        let files = text::count(others.len(), "file");
+        let _ = writeln!(out, "{DIM}Skipped {files} that held no trace; -v names them.{DIM:#}");
     }
     out
 }
 
 fn label(verdict: Verdict) -> String {
-    let colour = match verdict {
-        Verdict::Fair => AnsiColor::Green,
-        Verdict::Infra => AnsiColor::Red,
-        Verdict::Unknown => AnsiColor::Yellow,
+    let (word, colour) = match verdict {
+        Verdict::Fair => ("FAIR", AnsiColor::Green),
+        Verdict::Infra => ("INFRA", AnsiColor::Red),
+        Verdict::Unknown => ("UNKNOWN", AnsiColor::Yellow),
     };
     let style = colour.on_default().bold();
-    format!("{style}{:7}{style:#}", verdict.as_str().to_uppercase())
+    format!("{style}{word:7}{style:#}")
 }
 
 fn one_run(run: &Diagnosis) -> String {
@@ -92,9 +92,9 @@ fn one_run(run: &Diagnosis) -> String {
     }
     if let Some(last) = run.activity.timeline.last() {
         let width = last.line.to_string().len().max(4);
-        let _ =
-            writeln!(out, "{DIM}{:>width$}{}  event{DIM:#}", "line", if last.at.is_some() { "    time" } else { "" });
-        run.activity.timeline.iter().for_each(|entry| out += &row(entry, width, last.at.is_some()));
+        let timed = last.at.is_some();
+        let _ = writeln!(out, "{DIM}{:>width$}{}  event{DIM:#}", "line", if timed { "    time" } else { "" });
+        out.extend(run.activity.timeline.iter().map(|entry| row(entry, width, timed)));
         let _ = writeln!(out, "\n{}", totals(&run.activity));
     }
     format!("{}\n", out.trim_end())
@@ -118,14 +118,8 @@ fn row(entry: &TimelineEntry, width: usize, timed: bool) -> String {
     if !between.is_empty() {
         let _ = writeln!(out, "{:1$}  {DIM}… {2}{DIM:#}", "", width + time_width, between.join(", "));
     }
-    let _ = writeln!(
-        out,
-        "{:>width$}{:>time_width$}  {}",
-        entry.line,
-        entry.at.map(human).unwrap_or_default(),
-        entry.event
-    );
-    out
+    let at = entry.at.map(human).unwrap_or_default();
+    out + &format!("{:>width$}{at:>time_width$}  {}\n", entry.line, entry.event)
 }
 
 fn totals(activity: &RunActivity) -> String {
@@ -177,11 +171,7 @@ fn table(runs: &[Diagnosis], verbose: bool) -> String {
         }
     }
     let count = |verdict| runs.iter().filter(|run| run.verdict == verdict).count();
-    let (fair, infra, unknown) = (count(Verdict::Fair), count(Verdict::Infra), count(Verdict::Unknown));
-    let _ = writeln!(
-        out,
-        "\nThe model had a fair turn in {fair} of {} runs. {infra} to run again, {unknown} unknown.",
-        runs.len()
-    );
-    out
+    let [fair, infra, unknown] = [Verdict::Fair, Verdict::Infra, Verdict::Unknown].map(count);
+    let total = runs.len();
+    out + &format!("\nThe model had a fair turn in {fair} of {total} runs. {infra} to run again, {unknown} unknown.\n")
 }

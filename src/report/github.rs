@@ -1,6 +1,9 @@
 //! GitHub Actions' workflow commands: an annotation for each problem.
 
-use super::{Suite, details, text::tally};
+use super::{
+    model::{Suite, details},
+    text::tally,
+};
 use crate::{check::Status, fleet::LOCAL};
 
 pub fn render(suites: &[Suite]) -> String {

@@ -19,25 +19,27 @@ pub struct Body {
     pub measured: String,
 }
 
-pub struct Group<'a, D> {
+pub struct HostGroup<'a, D> {
     hosts: Vec<&'a HostResult<D>>,
-    /// That of the first host.
+    /// The first host's text.
     pub body: String,
     figures_differ: bool,
 }
 
-/// In the order of their first hosts.
-pub fn of<'a, D>(bodies: impl ExactSizeIterator<Item = (&'a HostResult<D>, Body)>) -> Vec<Group<'a, D>> {
-    let (mut groups, mut places, alone) = (Vec::new(), HashMap::new(), bodies.len() == 1);
+/// Groups the hosts that would read the same, in the order of their first hosts.
+pub fn of<'a, D>(bodies: impl ExactSizeIterator<Item = (&'a HostResult<D>, Body)>) -> Vec<HostGroup<'a, D>> {
+    let mut groups = Vec::new();
+    let mut places = HashMap::new();
+    let alone = bodies.len() == 1;
     for (host, Body { exact, measured }) in bodies {
         let body = format!("{exact}{measured}");
-        let who = host.response.as_ref().ok().map(|answer| {
-            (&answer.user, answer.profile.as_ref().map(|profile| (&profile.name, profile.source_changed)))
+        let who = host.response.as_ref().ok().map(|response| {
+            (&response.user, response.profile.as_ref().map(|profile| (&profile.name, profile.source_changed)))
         });
         let likeness = (who, exact, if alone || measured.is_empty() { measured } else { without_figures(&measured) });
         let place = *places.entry(likeness).or_insert(groups.len());
         if place == groups.len() {
-            groups.push(Group { hosts: vec![host], body, figures_differ: false });
+            groups.push(HostGroup { hosts: vec![host], body, figures_differ: false });
         } else {
             groups[place].hosts.push(host);
             groups[place].figures_differ |= groups[place].body != body;
@@ -53,19 +55,22 @@ fn without_figures(text: &str) -> String {
     FIGURE.replace_all(text, " #").into_owned()
 }
 
-impl<D> Group<'_, D> {
+impl<D> HostGroup<'_, D> {
     pub fn heading(&self) -> String {
-        let answers = || self.hosts.iter().filter_map(|host| host.response.as_ref().ok());
-        let first = answers().next();
-        let names = (self.hosts.iter())
-            .map(|host| first.filter(|_| host.host == LOCAL).map_or(&host.host, |answer| &answer.machine));
+        let responses = || self.hosts.iter().filter_map(|host| host.response.as_ref().ok());
+        let first = responses().next();
+        let names = self.hosts.iter().map(|host| match first {
+            Some(response) if host.host == LOCAL => &response.machine,
+            _ => &host.host,
+        });
         let mut heading = text::list(names);
-        if let Some(user) = first.and_then(|answer| answer.user.as_ref()) {
+        if let Some(user) = first.and_then(|response| response.user.as_ref()) {
             heading = format!("{heading} as {user}");
         }
-        if let Some(profile) = first.and_then(|answer| answer.profile.as_ref()) {
+        if let Some(profile) = first.and_then(|response| response.profile.as_ref()) {
             // Each host's variables are part of its hash.
-            let hashes: BTreeSet<_> = answers().flat_map(|answer| &answer.profile).map(|each| &each.hash).collect();
+            let hashes: BTreeSet<_> =
+                responses().flat_map(|response| &response.profile).map(|each| &each.hash).collect();
             let hash =
                 if hashes.len() == 1 { format!("{:.8}", profile.hash) } else { text::count(hashes.len(), "variant") };
             let stale = if profile.source_changed { ", as last applied; its source has changed since" } else { "" };
@@ -85,7 +90,7 @@ mod tests {
     #[test]
     fn times_and_sizes_are_figures_and_versions_are_not() {
         assert_eq!(without_figures("takes 38ms (2.5s), 1h30m; 1.5 GiB or 7% free."), "takes # #), #; # or # free.");
-        let kept = "codex 0.177 exited with status 3 in /srv/10s, as 4 services did";
+        let kept = "agent 0.177 exited with status 3 in /srv/10s, as 4 services did";
         assert_eq!(without_figures(kept), kept);
     }
 }

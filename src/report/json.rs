@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Report;
+use super::model::Report;
 use crate::{
     Error,
     check::Finding,
@@ -11,27 +11,27 @@ use crate::{
 };
 
 #[derive(Serialize)]
-struct Document<'a, D> {
+struct JsonReport<'a, D> {
     schema: u32,
     ok: bool,
     profile: Option<&'a ProfileName>,
-    hosts: Vec<Host<'a, D>>,
+    hosts: Vec<JsonHost<'a, D>>,
 }
 
 #[derive(Serialize)]
-struct Host<'a, D> {
+struct JsonHost<'a, D> {
     host: &'a str,
     ok: bool,
     changed: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a Error>,
     #[serde(flatten)]
-    answered: Option<Answered<'a, D>>,
+    response: Option<JsonResponse<'a, D>>,
     findings: &'a [Finding],
 }
 
 #[derive(Serialize)]
-struct Answered<'a, D> {
+struct JsonResponse<'a, D> {
     machine: &'a str,
     user: Option<&'a str>,
     profile: Option<&'a ProfileName>,
@@ -44,24 +44,24 @@ struct Answered<'a, D> {
 pub fn render<D: Serialize>(report: &Report<D>) -> String {
     let profile = report.hosts.iter().find_map(|host| host.response.as_ref().ok()?.profile.as_ref());
     let document =
-        Document { schema: 1, ok: report.status() == 0, profile, hosts: report.hosts.iter().map(host).collect() };
+        JsonReport { schema: 1, ok: report.status() == 0, profile, hosts: report.hosts.iter().map(host).collect() };
     serde_json::to_string_pretty(&document).expect("a report came as JSON") + "\n"
 }
 
-fn host<D>(result: &HostResult<D>) -> Host<'_, D> {
-    let answer = result.response.as_ref().ok();
-    Host {
+fn host<D>(result: &HostResult<D>) -> JsonHost<'_, D> {
+    let response = result.response.as_ref().ok();
+    JsonHost {
         host: &result.host,
-        ok: answer.is_some_and(|answer| answer.is_ready()),
+        ok: response.is_some_and(|response| response.is_ready()),
         changed: result.changed(),
         error: result.response.as_ref().err(),
-        answered: answer.map(|answer| Answered {
-            machine: &answer.machine,
-            user: answer.user.as_deref(),
-            profile: answer.profile.as_ref(),
-            changes: &answer.changes,
-            detail: &answer.detail,
+        response: response.map(|response| JsonResponse {
+            machine: &response.machine,
+            user: response.user.as_deref(),
+            profile: response.profile.as_ref(),
+            changes: &response.changes,
+            detail: &response.detail,
         }),
-        findings: answer.map_or(&[], |answer| &answer.findings),
+        findings: response.map_or(&[], |response| &response.findings),
     }
 }

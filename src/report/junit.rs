@@ -2,7 +2,7 @@
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use super::{Suite, details};
+use super::model::{Suite, details};
 use crate::check::{Finding, Status};
 
 pub fn render(suites: &[Suite]) -> String {

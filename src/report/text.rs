@@ -5,8 +5,8 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 
 use super::{
-    Effect, Report,
-    groups::{self, Body, Group},
+    groups::{self, Body, HostGroup},
+    model::{Effect, Report},
 };
 use crate::{
     catalogue::Grade,
@@ -25,13 +25,13 @@ const CYAN: Style = AnsiColor::Cyan.on_default();
 
 pub(super) fn render<D>(report: &Report<D>) -> String {
     let bodies = report.hosts.iter().map(|host| (host, body(host, report)));
-    let section = |group: &Group<D>| format!("{BOLD}{}{BOLD:#}\n\n{}", group.heading(), group.body);
+    let section = |group: &HostGroup<D>| format!("{BOLD}{}{BOLD:#}\n\n{}", group.heading(), group.body);
     groups::of(bodies).iter().map(section).collect::<String>() + &summary(report)
 }
 
 fn body<D>(host: &HostResult<D>, report: &Report<D>) -> Body {
-    let answer = match &host.response {
-        Ok(answer) => answer,
+    let response = match &host.response {
+        Ok(response) => response,
         Err(error) => {
             let hint = error.hint.as_ref().map(|hint| format!("\n{CYAN}hint:{CYAN:#} {}", printable(hint)));
             let exact = format!("{RED}error:{RED:#} {}{}\n\n", printable(&error.message), hint.unwrap_or_default());
@@ -40,14 +40,14 @@ fn body<D>(host: &HostResult<D>, report: &Report<D>) -> Body {
     };
     // A plan shows what it will fix as changes.
     let is_planned = |finding: &Finding| report.effect == Effect::Planned && finding.due_fix().is_some();
-    let shown = answer
+    let shown = response
         .findings
         .iter()
         .filter(|finding| report.verbose || (finding.status < Status::Skip && !is_planned(finding)));
-    Body { exact: changes(&answer.changes), measured: findings(shown) }
+    Body { exact: changes(&response.changes), measured: findings(shown) }
 }
 
-/// Each as a paragraph. Neighbours that differ only in their subjects share one.
+/// Renders each finding as a paragraph. Neighbours that differ only in their subjects share one.
 pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
     let mut output = String::new();
     let mut findings = findings.into_iter().peekable();
@@ -59,7 +59,8 @@ pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
             Status::Skip => ("skip", DIM),
             Status::Pass => ("pass", GREEN),
         };
-        let (colour, subject) = (colour.bold(), printable(&finding.subject).replace('\n', " "));
+        let colour = colour.bold();
+        let subject = printable(&finding.subject).replace('\n', " ");
         let _ =
             writeln!(output, "{colour}{label}{colour:#}  {BOLD}{}{BOLD:#}  {subject}", printable(finding.id.as_str()));
         let said = |it: &'a Finding| {
@@ -112,10 +113,12 @@ fn changes(changes: &Changes) -> String {
     [output, notes].into_iter().filter(|paragraph| !paragraph.is_empty()).map(|paragraph| paragraph + "\n").collect()
 }
 
-/// "2 failed, 1 warning, 41 passed".
+/// Returns a count such as "2 failed, 1 warning, 41 passed".
 pub fn tally<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
     let mut counts = [0; 5];
-    findings.into_iter().for_each(|finding| counts[finding.status as usize] += 1);
+    for finding in findings {
+        counts[finding.status as usize] += 1;
+    }
     let [failed, unknown, warned, skipped, passed] = counts;
     let problems = [
         (failed, format!("{failed} failed")),
@@ -128,11 +131,11 @@ pub fn tally<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
 }
 
 fn summary<D>(report: &Report<D>) -> String {
-    let answers: Vec<_> = report.hosts.iter().filter_map(|host| host.response.as_ref().ok()).collect();
-    let all = || answers.iter().flat_map(|answer| &answer.findings);
-    let (changed, took) = (answers.iter().map(|answer| answer.changes.count()).sum::<usize>(), human(report.took));
+    let responses: Vec<_> = report.hosts.iter().filter_map(|host| host.response.as_ref().ok()).collect();
+    let all = || responses.iter().flat_map(|response| &response.findings);
+    let changed: usize = responses.iter().map(|response| response.changes.count()).sum();
     let unknown = report.hosts.iter().filter(|host| host.changed().is_none()).count();
-    let changes = match (report.effect, &answers[..]) {
+    let changes = match (report.effect, &responses[..]) {
         (Effect::Checked | Effect::Converged, _) => None,
         (Effect::Planned, _) if changed == 0 => Some("Nothing to change.".into()),
         (Effect::Planned, _) => Some(format!("`{}` would make {}.", report.apply_command, count(changed, "change"))),
@@ -149,22 +152,29 @@ fn summary<D>(report: &Report<D>) -> String {
         _ => Some(format!("Made {}.", count(changed, "change"))),
     };
     let hosts = (report.hosts.len() > 1).then(|| {
-        let (total, ready) = (report.hosts.len(), answers.iter().filter(|answer| answer.is_ready()).count());
-        let trouble = Some(total - answers.len())
-            .filter(|trouble| *trouble > 0)
-            .map(|trouble| format!(", {trouble} with an error"));
+        let total = report.hosts.len();
+        let ready = responses.iter().filter(|response| response.is_ready()).count();
+        let trouble = match total - responses.len() {
+            0 => String::new(),
+            errors => format!(", {errors} with an error"),
+        };
         let state = match report.effect {
             Effect::RolledBack => "hosts done",
             Effect::Converged => "profiles settle",
             _ => "hosts ready",
         };
-        format!("{ready} of {total} {state}{}.", trouble.unwrap_or_default())
+        format!("{ready} of {total} {state}{trouble}.")
     });
-    let tally = all().next().map(|_| format!("{} in {took}.", tally(all())));
-    let remedy = remedy(all().filter(|finding| finding.status.blocks()).collect(), &report.apply_command);
-    let sentences = [hosts, tally, changes, remedy.filter(|_| report.effect == Effect::Checked)];
+    let tally = all().next().map(|_| format!("{} in {}.", tally(all()), human(report.took)));
+    let failures = all().filter(|finding| finding.status.blocks()).collect();
+    let remedy = if report.effect == Effect::Checked { remedy(failures, &report.apply_command) } else { None };
+    let sentences = [hosts, tally, changes, remedy];
     let sentences: Vec<_> = sentences.into_iter().flatten().collect();
-    if sentences.is_empty() && !answers.is_empty() { "Nothing to check.\n".into() } else { sentences.join(" ") + "\n" }
+    if sentences.is_empty() && !responses.is_empty() {
+        "Nothing to check.\n".into()
+    } else {
+        sentences.join(" ") + "\n"
+    }
 }
 
 fn remedy(failures: Vec<&Finding>, apply: &str) -> Option<String> {

@@ -165,7 +165,7 @@ impl<'a> SupervisedRun<'a> {
                 survey.confirm_stall();
             }
             user.act(|| {
-                survey.consult_transcripts(&launch.env, &launch.user.home);
+                survey.consult_transcripts(launch);
                 Ok(survey)
             })
         });

@@ -107,7 +107,7 @@ impl Snapshot {
         for rights in [Rights::User, Rights::Caller] {
             let mut share = written.clone();
             share.retain(|location| rights_to_read(location, user) == rights);
-            let found = user.with(rights).act(|| diagnose::survey_only(&share, None, is_new))?;
+            let found = user.with(rights).act(|| diagnose::survey(&share, None, is_new))?;
             survey.runs.extend(found.runs);
             survey.skipped.extend(found.skipped);
         }

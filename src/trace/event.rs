@@ -38,35 +38,28 @@ pub trait EventSink {
 pub enum Event<'a> {
     /// The time of the record that is being read, if it states one.
     Time(Option<Timestamp>),
+    /// The id of the session.
     Session(&'a str),
     /// A turn begins, with the words of the user or the harness if the format keeps them.
     Prompt(&'a str),
     /// A model answered a request, or a harness called a worker.
     ModelCall,
+    /// The model said something.
     Reply(Json<'a>),
     /// The model is at work, but the trace does not say on what: reasoning, or a worker's own steps.
     Progress,
     /// A call of the shell. Its command line says what kind of call it is.
-    Command {
-        id: &'a str,
-        tool: &'a str,
-        line: &'a str,
-    },
+    Command { id: &'a str, tool: &'a str, line: &'a str },
+    /// A call of any other tool.
     Call(ToolCall<'a>),
-    Result {
-        id: &'a str,
-        failed: bool,
-        output: Escaped<'a>,
-    },
+    /// The call `id` is over.
+    Result { id: &'a str, failed: bool, output: Escaped<'a> },
     /// The start of a tool's result that the format marks neither as a success nor as an error.
     UnmarkedResult(&'a str),
     /// An error that may say that the model called a tool which the agent does not have.
     MissingTool(&'a str),
     /// The agent denied this call for want of a permission. It may say so long after the call's result.
-    Denied {
-        id: &'a str,
-        tool: &'a str,
-    },
+    Denied { id: &'a str, tool: &'a str },
     /// From here on, a command that the sandbox denies may be left out of the trace.
     MayHideDenials,
     /// The model's latest output stopped at the token cap. The text says how that shows.
@@ -77,24 +70,14 @@ pub enum Event<'a> {
     Usage(Usage<'a>),
     /// The provider answered 429, and asked for this delay if the agent says.
     RateLimited(Option<Duration>),
-    Server {
-        name: &'a str,
-        state: ServerState,
-        detail: &'a str,
-    },
+    /// What the agent says of one of its MCP servers.
+    Server { name: &'a str, state: ServerState, detail: &'a str },
     /// The agent's own error, as opposed to a tool's.
     Error(Severity, &'a str),
     /// The turn was lost to a fault that shows in fields which only this format has.
-    Fault {
-        id: CheckId,
-        evidence: &'a str,
-    },
+    Fault { id: CheckId, evidence: &'a str },
     /// A sign of a fault that only this format can show, and that fits a fair run too.
-    Suspect {
-        id: CheckId,
-        line: u64,
-        evidence: &'a str,
-    },
+    Suspect { id: CheckId, line: u64, evidence: &'a str },
     /// The pipeline entered a state.
     Stage(&'a str),
     /// The turn is over. Another may follow.

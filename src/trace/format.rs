@@ -75,12 +75,6 @@ impl TraceFormat {
     }
 }
 
-impl PartialEq for TraceFormat {
-    fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
-    }
-}
-
 impl Serialize for TraceFormat {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.id)

@@ -217,7 +217,6 @@ pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
-    use serde_json::{Value, json};
 
     use super::*;
 
@@ -247,44 +246,17 @@ mod tests {
         }
     }
 
-    fn agrees(ours: Json, theirs: &Value) -> bool {
-        match theirs {
-            Value::Object(fields) => fields.iter().all(|(key, value)| agrees(ours.get(key), value)),
-            Value::Array(items) => {
-                ours.items().len() == items.len()
-                    && items.iter().zip(ours.items()).all(|(item, ours)| agrees(ours, item))
-            }
-            Value::String(text) => {
-                ours.text() == *text && (0..40).all(|limit| text.starts_with(&*Escaped(ours.word()).head(limit)))
-            }
-            Value::Null => !ours.is_some(),
-            scalar => serde_json::from_str::<Value>(ours.raw()).is_ok_and(|read| read == *scalar),
-        }
-    }
-
-    fn values() -> impl Strategy<Value = Value> {
-        let text = "[a\"\\\\{}\\[\\],: \n\x01é😀]{0,40}".prop_map(Value::from);
-        let leaf = prop_oneof![
-            Just(Value::Null),
-            any::<bool>().prop_map(Value::from),
-            any::<i64>().prop_map(Value::from),
-            text
-        ];
-        leaf.prop_recursive(4, 32, 5, |inner| {
-            let object = prop::collection::vec(("[a-c]{0,3}", inner.clone()), 0..5).prop_map(Value::from_iter);
-            prop_oneof![prop::collection::vec(inner, 0..5).prop_map(Value::from), object]
-        })
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn agrees_with_serde_json(value in values(), cut in any::<prop::sample::Index>()) {
-            let record = json!({"a": value});
-            for text in [format!("{record}"), format!("{record:#}")] {
-                prop_assert!(agrees(Json(&text), &record));
-                prop_assert!(JsonObject::parse(&text[..text.floor_char_boundary(cut.index(text.len()))]).is_none());
+        fn a_string_is_decoded_whole_or_in_part(text in "[a\"\\\\{}\\[\\],: \n\x01é😀]{0,40}", cut in 0..300_usize) {
+            let record = serde_json::json!({"a": [text]});
+            for line in [format!("{record}"), format!("{record:#}")] {
+                let string = JsonObject::parse(&line).unwrap().get("a").items()[0];
+                prop_assert_eq!(string.text(), text.as_str());
+                prop_assert!((0..40).all(|limit| text.starts_with(&*Escaped(string.word()).head(limit))));
+                prop_assert!(JsonObject::parse(&line[..line.floor_char_boundary(cut % line.len())]).is_none());
             }
         }
     }

@@ -17,9 +17,10 @@ pub fn probes(cx: &'static Context) -> Vec<Probe> {
         let store =
             Probe::new(name, move || Ok(examine(cx, name).unwrap_or_else(|e| Finding::of_error(Status::Fail, e))));
         probes.push(settings.password.iter().fold(store, |probe, secret| probe.explained_by(CheckId::SECRET, secret)));
-        probes.extend(shortest_timeout(cx).map(|(timer, limit)| {
-            Probe::judged(format!("{name}/max_wait"), judge_wait(name, settings.max_wait(), &timer, limit))
-        }));
+        if let Some((timer, limit)) = shortest_timeout(cx) {
+            probes
+                .push(Probe::judged(format!("{name}/max_wait"), judge_wait(name, settings.max_wait(), &timer, limit)));
+        }
     }
     probes
 }
@@ -54,7 +55,7 @@ fn examine(cx: &Context, name: &str) -> Result<Finding> {
     })
 }
 
-/// Of the timers that a wait may lie inside: the run's, and a tool call's if the caller is a worker behind MCP.
+/// Returns the shortest timer around a wait: the run's, or a tool call's if the caller is a worker behind MCP.
 fn shortest_timeout(cx: &Context) -> Option<(String, Duration)> {
     let run = cx.profile.run.timeout.map(|timeout| ("the run".to_owned(), timeout.0));
     let local = cx.servers().map(|(_, server)| server).filter(|server| server.is_stdio());

@@ -73,6 +73,7 @@ pub fn server_of(tool: &str) -> String {
 
 /// Returns the fault, if any, behind a failed call.
 pub fn explain(call: &OpenCall, output: &str, line: u64, self_inflicted: &SelfInflicted) -> Option<ToolFailure> {
+    let refused = || Recovery::of_refusal(call.kind, &call.tool);
     if output.is_empty() {
         // Some formats give no reason for a failed MCP call or a failed patch.
         let id = match call.kind {
@@ -81,15 +82,12 @@ pub fn explain(call: &OpenCall, output: &str, line: u64, self_inflicted: &SelfIn
             _ => return None,
         };
         let symptom = Symptom::new(id, line, &format!("{} failed, and the trace does not say why", call.tool));
-        return Some(ToolFailure {
-            symptom: symptom.sure_if(false),
-            recovery: Recovery::of_refusal(call.kind, &call.tool),
-        });
+        return Some(ToolFailure { symptom: symptom.sure_if(false), recovery: refused() });
     }
     let failure = |found: SignatureMatch, recovery| ToolFailure::of(found, recovery, line, self_inflicted);
     let tool = || Recovery::Tool(call.tool.clone());
     if let Some(found) = TextOrigin::Refusal.find(clip(output)) {
-        return Some(failure(found, Recovery::of_refusal(call.kind, &call.tool)));
+        return Some(failure(found, refused()));
     }
     match call.kind {
         CallKind::Command | CallKind::Edit => TextOrigin::Command.find(output).map(|found| {
@@ -103,12 +101,9 @@ pub fn explain(call: &OpenCall, output: &str, line: u64, self_inflicted: &SelfIn
             .or_else(|| TextOrigin::Test.find(output).map(|found| failure(found, Recovery::Test))),
         CallKind::Step => TextOrigin::Relayed.find(output).map(|found| failure(found, tool())),
         CallKind::Mcp => {
-            let server = server_of(&call.tool);
             let found = TextOrigin::Mcp.find(clip(output)).or_else(|| TextOrigin::Relayed.find(output))?;
-            Some(failure(
-                found,
-                if found.signature.id == CheckId::MCP_STARTS { Recovery::Server(server) } else { tool() },
-            ))
+            let of_server = found.signature.id == CheckId::MCP_STARTS;
+            Some(failure(found, if of_server { Recovery::Server(server_of(&call.tool)) } else { tool() }))
         }
         CallKind::Wait | CallKind::Other | CallKind::Worker => None,
     }

@@ -48,7 +48,6 @@ pub struct RunState {
     usage_line: u64,
     turn_end: Option<TurnEnd>,
     suspects: Vec<Symptom>,
-    recovered: Vec<Symptom>,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, PartialOrd)]
@@ -118,7 +117,7 @@ impl EventSink for RunState {
                 self.activity.tokens = Some(self.activity.tokens.unwrap_or_default() + tokens);
                 self.usage_line = line;
             }
-            Event::Server { name, state, detail } => self.tools.server(name, state, detail, line, &mut self.recovered),
+            Event::Server { name, state, detail } => self.tools.server(name, state, detail, line),
             Event::Error(severity, words) => self.error(severity, words),
             Event::Fault { id, evidence } => self.explained = Some((Severity::Fatal, Symptom::new(id, line, evidence))),
             Event::Suspect { id, line, evidence } => {
@@ -198,7 +197,7 @@ impl RunState {
             self.output = what;
         }
         if let Some((_, symptom)) = self.explained.take() {
-            remember(&mut self.recovered, symptom);
+            remember(&mut self.tools.recovered, symptom);
         }
     }
 
@@ -252,8 +251,8 @@ impl RunState {
             self.tools.shown_to_model(output.0);
         }
         match text {
-            Some(text) => self.tools.failed(call, &text, self.line, &mut self.recovered),
-            None => self.tools.succeeded(call, output, self.line, &mut self.recovered),
+            Some(text) => self.tools.failed(call, &text, self.line),
+            None => self.tools.succeeded(call, output, self.line),
         }
     }
 

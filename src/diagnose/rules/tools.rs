@@ -30,9 +30,12 @@ pub struct ToolTracker {
     /// The model's latest output, if that was a call.
     latest: Option<(CallKind, String)>,
     any_call: bool,
-    written: bool,
+    /// Whether a call that changes files has succeeded.
+    pub has_written: bool,
     /// Whether a tool has shown the model the words of a denial, which it may then quote.
-    read_of_denial: bool,
+    pub may_quote_denial: bool,
+    /// The faults that the run got past.
+    pub recovered: Vec<Symptom>,
 }
 
 impl ToolTracker {
@@ -42,14 +45,6 @@ impl ToolTracker {
 
     pub fn last_open(&self) -> Option<&OpenCall> {
         self.open.back()
-    }
-
-    pub fn has_written(&self) -> bool {
-        self.written
-    }
-
-    pub fn may_quote_denial(&self) -> bool {
-        self.read_of_denial
     }
 
     pub fn replied(&mut self) {
@@ -92,10 +87,10 @@ impl ToolTracker {
 
     pub fn shown_to_model(&mut self, output: &str) {
         let mut patterns = TextOrigin::Reply.signatures().iter().filter_map(|signature| signature.unless_read.as_ref());
-        self.read_of_denial = self.read_of_denial || patterns.any(|words| words.is_match(output));
+        self.may_quote_denial = self.may_quote_denial || patterns.any(|words| words.is_match(output));
     }
 
-    pub fn succeeded(&mut self, call: OpenCall, output: Escaped, line: u64, recovered: &mut Vec<Symptom>) {
+    pub fn succeeded(&mut self, call: OpenCall, output: Escaped, line: u64) {
         // In `git commit | tail`, the status is that of `tail`.
         if matches!(call.kind, CallKind::Command | CallKind::Test)
             && let Some(found) = of_known_command(&call, || output.ends(), line, &self.self_inflicted)
@@ -105,14 +100,14 @@ impl ToolTracker {
         if matches!(call.kind, CallKind::Command | CallKind::Test) {
             self.self_inflicted.worked(&call.input);
         }
-        self.written |= call.kind.changes_files();
+        self.has_written |= call.kind.changes_files();
         if call.kind == CallKind::Mcp {
             self.note_server(server_of(&call.tool), ServerState::Up);
         }
-        self.recover(|recovery| recovery.is_met_by(&call), recovered);
+        self.recover(|recovery| recovery.is_met_by(&call));
     }
 
-    pub fn failed(&mut self, call: OpenCall, output: &str, line: u64, recovered: &mut Vec<Symptom>) {
+    pub fn failed(&mut self, call: OpenCall, output: &str, line: u64) {
         // An agent may put a command's status on a line before its output.
         let output =
             output.strip_prefix("Exit code ").and_then(|rest| rest.split_once('\n')).map_or(output, |(_, rest)| rest);
@@ -132,13 +127,9 @@ impl ToolTracker {
         }
         // A test that fails has run, and a tool that objects has been reached.
         if matches!(call.kind, CallKind::Test | CallKind::Mcp) {
-            self.recover(
-                |recovery| {
-                    matches!(recovery, Recovery::Shell | Recovery::Test | Recovery::Server(_))
-                        && recovery.is_met_by(&call)
-                },
-                recovered,
-            );
+            self.recover(|recovery| {
+                matches!(recovery, Recovery::Shell | Recovery::Test | Recovery::Server(_)) && recovery.is_met_by(&call)
+            });
         }
         if self.unexplained.len() == MAX_TRACKED {
             self.unexplained.pop_front();
@@ -178,13 +169,12 @@ impl ToolTracker {
         true
     }
 
-    pub fn server(&mut self, name: &str, state: ServerState, detail: &str, line: u64, recovered: &mut Vec<Symptom>) {
+    pub fn server(&mut self, name: &str, state: ServerState, detail: &str, line: u64) {
         let server = server_of(name);
         self.note_server(server.clone(), state);
         let what = match state {
             ServerState::Up => {
-                return self
-                    .recover(|recovery| matches!(recovery, Recovery::Server(name) if *name == server), recovered);
+                return self.recover(|recovery| matches!(recovery, Recovery::Server(name) if *name == server));
             }
             ServerState::Starting => "was still starting when the model was called",
             ServerState::Down => "failed to start",
@@ -216,10 +206,10 @@ impl ToolTracker {
         }
     }
 
-    fn recover(&mut self, recovers: impl Fn(&Recovery) -> bool, recovered: &mut Vec<Symptom>) {
+    fn recover(&mut self, recovers: impl Fn(&Recovery) -> bool) {
         self.unexplained.retain(|(_, failure)| !recovers(&failure.recovery));
         for failure in self.failures.extract_if(.., |failure| recovers(&failure.recovery)) {
-            remember(recovered, failure.symptom);
+            remember(&mut self.recovered, failure.symptom);
         }
     }
 

@@ -130,7 +130,7 @@ impl RunState {
         // A model that has done its work sometimes has nothing to add.
         let symptom =
             Symptom::new(CheckId::RUN_SILENT_TURN, self.last_line, "the turn ended with neither text nor a tool call");
-        Conclusion::Fault(symptom.sure_if(!self.tools.has_written()))
+        Conclusion::Fault(symptom.sure_if(!self.tools.has_written))
     }
 
     /// The trace breaks off. A stall leaves that, but so does a run that is still going or that a deadline ended.
@@ -177,12 +177,12 @@ impl RunState {
 
     /// Returns the model's report of a denied command that the format left out.
     fn hidden_denial(&self) -> Option<Symptom> {
-        if self.tools.may_quote_denial() {
+        if self.tools.may_quote_denial {
             return None;
         }
         let (line, reply) = self.last_reply.as_ref()?;
         let found = TextOrigin::Reply.find(reply)?;
-        (found.signature.command.is_some() || !self.tools.has_written()).then(|| Symptom::matched(found, *line))
+        (found.signature.command.is_some() || !self.tools.has_written).then(|| Symptom::matched(found, *line))
     }
 
     fn conclude(
@@ -208,7 +208,7 @@ impl RunState {
         for symptom in symptoms {
             remember(&mut standing, symptom);
         }
-        self.recovered.retain(|past| standing.iter().all(|symptom| symptom.id != past.id));
+        self.tools.recovered.retain(|past| standing.iter().all(|symptom| symptom.id != past.id));
 
         let cause = |symptom: &Symptom| Cause {
             id: symptom.id,
@@ -233,7 +233,7 @@ impl RunState {
         activity.session = activity.session.map(|session| safe_line(&session, 80));
         activity.stage = activity.stage.map(|stage| safe_line(&stage, 80));
         activity.timeline = self.timeline.entries();
-        let recovered = self.recovered.iter().map(cause).collect();
+        let recovered = self.tools.recovered.iter().map(cause).collect();
         Diagnosis {
             path: String::new(),
             format,

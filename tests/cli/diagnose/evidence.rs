@@ -86,3 +86,16 @@ fn the_rollout_in_codexs_home_settles_what_the_stream_hides() {
         assert_eq!(first_run(&machine, &["a.jsonl"])["verdict"], json!(expected), "{run}, {copies}");
     }
 }
+
+#[test]
+fn a_relative_home_is_found_from_the_workspace() {
+    let mut machine = Machine::new();
+    let file = |name| fixture(&format!("codex-0.177.4/codemode-git-readonly/{name}.jsonl"));
+    machine.write("a.jsonl", file("stream"));
+    let session = diagnose(&file("stream"), b"").session.unwrap();
+    machine.write(format!("repo/moved/sessions/2027/01/01/rollout-T-{session}.jsonl"), file("transcript"));
+    machine.set("CODEX_HOME", "moved");
+    assert_ne!(first_run(&machine, &["a.jsonl"])["verdict"], "infra");
+    machine.profile(&format!("run.workspace = '{}'", machine.path("repo").display()));
+    assert_eq!(first_run(&machine, &["a.jsonl"])["verdict"], "infra");
+}
