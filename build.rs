@@ -79,10 +79,7 @@ fn list_agents(out: &Path) -> io::Result<()> {
         }
     }
     agents.sort();
-    fs::write(out.join("agents.rs"), format!("agents!({});", agents.join(", ")))?;
-    // In the schema and in `applied.json`, codex's table has always come first.
-    agents.sort_by_key(|agent| agent != "Codex codex");
-    fs::write(out.join("agent_tables.rs"), format!("agents!({});", agents.join(", ")))
+    fs::write(out.join("agents.rs"), format!("agents!({});", agents.join(", ")))
 }
 
 /// `-H` sends the binary to hosts with any glibc, so a plain `cargo install` must give one that needs no library.

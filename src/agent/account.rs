@@ -1,4 +1,4 @@
-//! Whom an agent calls, and what it shows them.
+//! The provider that an agent calls, and the credential that it sends.
 
 use std::path::{Path, PathBuf};
 
@@ -53,11 +53,11 @@ pub enum Credential {
     Key(Key),
     Login(Login),
     /// It needs none, or gets it where we do not look. The words complete "It …".
-    Unseen(&'static str),
+    External(&'static str),
     Missing {
         /// Why the agent finds none.
         reason: String,
-        /// The configuration asks for one that is not there, rather than for nothing.
+        /// The configuration names a credential, and that one is not there.
         asked_for: bool,
         fix: Fix,
     },
@@ -96,7 +96,7 @@ impl Credential {
         Self::Missing { reason: reason.into(), asked_for: false, fix: Fix::advice(advice) }
     }
 
-    /// For an agent that has found nothing else, if its file of logins cannot be read.
+    /// The reason why there is no credential, if the agent's file of logins cannot be read.
     pub(super) fn unreadable(saved: &super::Layer) -> Option<Self> {
         let reason = format!("its login cannot be read from {}: {}", saved.label, saved.error.as_ref()?);
         Some(Self::missing(reason, "let the run's user read that file, or remove it and log in again"))
@@ -119,7 +119,7 @@ pub(super) fn text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
-/// A file of credentials. One that is missing or damaged holds none.
+/// Reads a file of credentials. One that is missing or damaged holds none.
 pub(super) fn stored(launch: &Launch, file: &Path) -> std::sync::Arc<super::Layer> {
     super::Layer::file(launch, file, crate::change::Format::Json, super::Owner::User).into()
 }

@@ -1,4 +1,4 @@
-//! `.env` files, each read as its agent reads it. The format has no standard, and the two libraries differ.
+//! `.env` files, each read as its agent's library reads it. The format has no standard, and the two libraries differ.
 
 use std::{path::Path, sync::LazyLock};
 
@@ -9,12 +9,12 @@ use crate::{host::Env, text::secret};
 
 type Variables = Vec<(String, String)>;
 
-/// As npm's `dotenv` reads it, for gemini-cli. Of two lines with one name, the later counts.
+/// As npm's `dotenv` reads it. Of two lines with one name, the later counts.
 pub fn read_as_node(launch: &Launch, path: &Path) -> Variables {
     read(launch, path, parse_as_node)
 }
 
-/// As the `dotenvy` crate reads it, for codex.
+/// As the `dotenvy` crate reads it.
 pub fn read_as_rust(launch: &Launch, path: &Path) -> Variables {
     read(launch, path, |text| parse_as_rust(text, &launch.env))
 }
@@ -23,7 +23,9 @@ pub fn read_as_rust(launch: &Launch, path: &Path) -> Variables {
 fn read(launch: &Launch, path: &Path, parse: impl FnOnce(&str) -> Variables) -> Variables {
     let Ok(Some(bytes)) = launch.read(path) else { return Vec::new() };
     let variables = parse(&String::from_utf8_lossy(&bytes));
-    variables.iter().for_each(|(name, value)| secret::remember_if_named(name, value));
+    for (name, value) in &variables {
+        secret::remember_if_named(name, value);
+    }
     variables
 }
 
@@ -32,7 +34,7 @@ fn is_space(c: char) -> bool {
     c.is_whitespace() || c == '\u{feff}'
 }
 
-/// The pattern is dotenv's own, as gemini-cli 0.72 bundles it. Nothing is expanded, and any other line is skipped.
+/// The pattern is dotenv's own. Nothing is expanded, and any other line is skipped.
 fn parse_as_node(text: &str) -> Variables {
     static LINE: LazyLock<Regex> = LazyLock::new(|| {
         let value = r#"\s*'(?:\\'|[^'])*'|\s*"(?:\\"|[^"])*"|\s*`(?:\\`|[^`])*`|[^#\n]+"#;
@@ -52,8 +54,8 @@ fn parse_as_node(text: &str) -> Variables {
     LINE.captures_iter(&text).map(variable).collect()
 }
 
-/// dotenvy fills in `$NAME` from this process's environment, which may be root's, and is not the run's. So it is only
-/// left to say which dollar signs are references, by putting a mark in their place, and those are filled from `env`.
+/// dotenvy fills in `$NAME` from this process's environment, which may be root's, and is not the run's. So each `$` is
+/// first replaced by a reference to a mark. Where dotenvy expands that, the `$` began a reference, to be filled from `env`.
 fn parse_as_rust(text: &str, env: &Env) -> Variables {
     const MARK: char = '\u{e000}';
     const STAND_IN: &str = "${PREFLIGHT_DOLLAR}";

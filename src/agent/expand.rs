@@ -33,7 +33,7 @@ impl<'a> Reference<'a> {
 /// Expands to a dollar sign. No agent has an escape for one, but each takes the default of a variable that is not set.
 pub const DOLLAR: &str = "${PREFLIGHT_UNSET:-$}";
 
-/// Replaces each shell-style reference for which `value` has an answer.
+/// Replaces each shell-style reference for which `value` returns something.
 pub fn dollars(text: &str, mut value: impl FnMut(&Reference) -> Option<String>) -> String {
     let (mut done, mut rest) = (String::new(), text);
     // Without this, each `${` that is never closed would be a search to the end.

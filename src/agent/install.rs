@@ -14,7 +14,7 @@ use crate::{
     profile::AgentName,
 };
 
-pub struct Install {
+pub struct Installation {
     pub agent: AgentName,
     /// As found on the run's PATH.
     pub program: Option<PathBuf>,
@@ -22,17 +22,13 @@ pub struct Install {
     version: OnceLock<Option<Version>>,
 }
 
-impl Install {
+impl Installation {
     pub fn find(agent: AgentName, launch: &'static Launch) -> Self {
         let program = launch.programs.get(&agent).cloned().or_else(|| launch.env.which(agent.as_str(), Path::new("/")));
         Self { agent, program, launch, version: OnceLock::new() }
     }
 
-    pub fn npm_package(&self) -> &'static str {
-        self.agent.spec().npm_package
-    }
-
-    /// Starting an agent takes far longer than all the checks, so its files are asked first.
+    /// Its files are read first, since starting an agent for `--version` takes far longer than all the checks.
     pub fn version(&self) -> Option<&Version> {
         let find = |program| self.stated_version(program).or_else(|| self.ask(program));
         self.version.get_or_init(|| self.program.as_deref().and_then(find)).as_ref()
@@ -43,22 +39,16 @@ impl Install {
         let real = fs::canonical(program);
         // An agent's own installer may name the program after its version, as in `versions/2.1.358`.
         let named = || Version::parse(real.file_name()?.to_str()?).ok();
-        let beside = || {
-            let manifest = fs::read(&real.parent()?.with_file_name(self.agent.spec().version_manifest?)).ok()??;
-            Version::parse(serde_json::from_slice::<serde_json::Value>(&manifest).ok()?["version"].as_str()?).ok()
-        };
+        let beside =
+            || Some(Manifest::read(&real.parent()?.with_file_name(self.agent.spec().version_manifest?))?.version);
         self.packaged_version(&real).or_else(named).or_else(beside)
     }
 
     fn packaged_version(&self, program: &Path) -> Option<Version> {
-        #[derive(Deserialize)]
-        struct Manifest {
-            name: String,
-            version: Version,
-        }
-        let package = program.ancestors().find(|folder| folder.ends_with(self.npm_package()))?;
-        let manifest: Manifest = serde_json::from_slice(&fs::read(&package.join("package.json")).ok()??).ok()?;
-        (manifest.name == self.npm_package()).then_some(manifest.version)
+        let name = self.agent.spec().npm_package;
+        let package = program.ancestors().find(|folder| folder.ends_with(name))?;
+        let manifest = Manifest::read(&package.join("package.json"))?;
+        (manifest.name == name).then_some(manifest.version)
     }
 
     fn ask(&self, program: &Path) -> Option<Version> {
@@ -70,6 +60,19 @@ impl Install {
     /// Whether it is this `major.minor` or later. An unknown version is taken for the newest.
     pub fn is_at_least(&self, major: u64, minor: u64) -> bool {
         self.version().is_none_or(|version| (version.major, version.minor) >= (major, minor))
+    }
+}
+
+#[derive(Deserialize)]
+struct Manifest {
+    #[serde(default)]
+    name: String,
+    version: Version,
+}
+
+impl Manifest {
+    fn read(path: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(path).ok()??).ok()
     }
 }
 

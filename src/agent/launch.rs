@@ -29,7 +29,7 @@ pub struct Launch {
     /// The profile's secrets, from their sources or else as `apply` stored them.
     pub secrets: BTreeMap<String, Secret>,
     pub workspace: PathBuf,
-    /// The profile names the workspace, and so vouches for what it holds.
+    /// The profile names the workspace, and so trusts what it holds.
     pub workspace_named: bool,
     /// `/etc`, unless `$PREFLIGHT_SYSCONFDIR` moves it.
     pub sysconf: PathBuf,
@@ -40,13 +40,13 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// `own` is this process's environment, and `secrets` are those whose sources were at hand.
+    /// `own` is this process's environment, and `secrets` are those whose sources could be read.
     pub fn new(profile: &Profile, own: &Env, secrets: BTreeMap<String, Secret>) -> Result<Self> {
         Self::working_in(None, profile, own, secrets)
     }
 
-    /// The same, for a command whose own words may send it to `folder`, which is a real path. Unless the profile's
-    /// workspace holds that folder, it is the workspace, and nobody vouches for it.
+    /// Like [`Self::new`], for a command whose arguments may send it to `folder`, which is a real path. Unless the
+    /// profile's workspace holds that folder, the folder becomes the workspace, and is not trusted.
     pub fn working_in(
         folder: Option<&Path>,
         profile: &Profile,
@@ -106,14 +106,14 @@ impl Launch {
         Ok(launch)
     }
 
-    /// What earlier applies gave to this user's shells. A damaged snippet is for the `env` check to report.
+    /// Adds the variables that earlier applies gave to this user's shells. A damaged snippet is for the `env` check to report.
     fn read_snippet(&mut self) {
         let text = fs::read_text(&shell::snippet(&self.user)).ok().flatten().unwrap_or_default();
         let Ok(Value::Object(exports)) = Format::Exports.parse(&text) else { return };
         for (name, value) in exports {
             match value {
                 Value::String(folders) if name == PATH_PREFIX => {
-                    self.lead_path(std::env::split_paths(&folders).collect())
+                    self.prepend_to_path(std::env::split_paths(&folders).collect())
                 }
                 // A shell that has the variable has read the snippet already, or has overridden it on purpose.
                 _ if self.env.get(&name).is_some() => {}
@@ -125,7 +125,7 @@ impl Launch {
 
     fn add(&mut self, profile: &Profile) {
         self.env.extend(&profile.env);
-        self.lead_path(profile.run.path.iter().map(|folder| self.user.expand(folder)).collect());
+        self.prepend_to_path(profile.run.path.iter().map(|folder| self.user.expand(folder)).collect());
         for name in profile.secrets.keys() {
             if let Some(secret) = self.secrets.get(name).cloned().or_else(|| self.stored_secret(name)) {
                 self.env.set(name, secret.expose());
@@ -138,7 +138,7 @@ impl Launch {
         fs::read_text(&stored_secret_path(&self.user.home, name)).ok()?.map(Secret::from)
     }
 
-    fn lead_path(&mut self, mut folders: Vec<PathBuf>) {
+    fn prepend_to_path(&mut self, mut folders: Vec<PathBuf>) {
         if !folders.is_empty() {
             let rest: Vec<_> = self.env.path().into_iter().filter(|folder| !folders.contains(folder)).collect();
             folders.extend(rest);
@@ -146,12 +146,15 @@ impl Launch {
         }
     }
 
-    /// A file that an agent reads.
+    /// Reads one of an agent's files, or the draft of it.
     pub fn read(&self, path: &Path) -> Result<Option<Vec<u8>>> {
-        match self.drafted.first_key_value().and_then(|_| self.drafted.get(&fs::real_path(path).ok()?)) {
-            Some(content) => Ok(Some(content.to_vec())),
-            None => fs::read(path),
+        if !self.drafted.is_empty()
+            && let Ok(real) = fs::real_path(path)
+            && let Some(content) = self.drafted.get(&real)
+        {
+            return Ok(Some(content.to_vec()));
         }
+        fs::read(path)
     }
 
     /// The path that a variable holds, as the run would take it.
@@ -164,7 +167,7 @@ impl Launch {
         path.starts_with(&self.workspace) && !self.user.home.starts_with(&self.workspace)
     }
 
-    /// Gives the run a variable. One that the shell has already would win over ours.
+    /// The fix that exports a variable. It is only advice if the shell has the variable already, since that would win.
     pub fn export(&self, name: &str, value: &str) -> Fix {
         match self.env.get(name) {
             Some(_) => Fix::advice(format!("change {name} to {value} where it is exported")),
@@ -173,7 +176,7 @@ impl Launch {
     }
 
     /// A fix that makes an agent trust the workspace. Where that would start the workspace's own code, as the next
-    /// check would, the profile must vouch for it first.
+    /// check would, the profile must name it first.
     pub fn trusting(&self, fix: Fix, starts_its_code: bool) -> Fix {
         match starts_its_code && !self.workspace_named {
             true => Fix::advice(format!("name the folder in run.workspace and apply, or {}", fix.summary)),

@@ -36,7 +36,7 @@ pub use account::{Account, Credential, Endpoint, Key, Login, Protocol};
 
 pub use facts::*;
 pub use flags::{CommandLine, Flags, last_spelling};
-pub use install::{Install, find_version};
+pub use install::{Installation, find_version};
 pub use instructions::InstructionFiles;
 
 pub use interface::{Agent, McpClient};
@@ -55,7 +55,7 @@ pub use tool::{Tool, ToolStatus};
 use crate::profile::AgentName;
 
 /// Reads an agent's configuration. It need not be installed.
-pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Box<dyn Agent> {
+pub fn load(install: &'static Installation, launch: &'static Launch, flags: Flags) -> Box<dyn Agent> {
     (install.agent.spec().load)(install, launch, flags)
 }
 

@@ -35,7 +35,7 @@ impl Problem {
         Self { fails, message: message.into(), fix }
     }
 
-    /// The agent stops, or loses a whole file or server. `effect` says which, as in "codex will not start".
+    /// The agent stops, or loses a whole file or server. `effect` says which, as in "NAME will not start".
     pub fn serious(effect: &str, origin: &Origin, cause: impl fmt::Display) -> Self {
         Self::new(Fails::Always, format!("{effect}: {cause} ({origin})."), Fix::advice(format!("correct {origin}")))
     }
@@ -66,16 +66,16 @@ pub(super) fn is_comment(name: &str, entry: &Value) -> bool {
 /// The keys of one table that people get wrong. A key that is neither known nor near one is left alone, since a
 /// newer version may know it.
 pub struct Spelling {
-    /// Parted by spaces.
+    /// Separated by spaces.
     pub known: &'static str,
     /// Dotted keys that belong to another program or another table, and what to write instead.
-    pub slips: &'static [(&'static str, &'static str)],
+    pub mistakes: &'static [(&'static str, &'static str)],
 }
 
 impl Spelling {
     pub fn ignored(&self, program: &str, settings: &Layers, within: &[&str]) -> Vec<Problem> {
-        let slip = |(slip, meant): &(&str, &str)| {
-            let key: Vec<_> = within.iter().copied().chain(slip.split('.')).collect();
+        let mistake = |(mistake, meant): &(&str, &str)| {
+            let key: Vec<_> = within.iter().copied().chain(mistake.split('.')).collect();
             let origin = settings.get(&key)?.origin;
             Some(ignored(program, &origin, &key).fix(Fix::advice(format!("write {meant} instead, at {origin}"))))
         };
@@ -83,17 +83,19 @@ impl Spelling {
             let meant = [within, &[self.meant_by(name)?]].concat();
             misplaced(program, settings, &[within, &[name]].concat(), &meant)
         };
-        self.slips.iter().filter_map(slip).chain(settings.names(within).filter_map(near_miss)).collect()
+        self.mistakes.iter().filter_map(mistake).chain(settings.names(within).filter_map(near_miss)).collect()
     }
 
     fn meant_by(&self, name: &str) -> Option<&'static str> {
-        if self.known.split(' ').any(|known| known == name) || self.slips.iter().any(|(slip, _)| *slip == name) {
+        if self.known.split(' ').any(|known| known == name) || self.mistakes.iter().any(|(mistake, _)| *mistake == name)
+        {
             return None;
         }
         let letters = |name: &str| name.replace(['_', '-'], "").to_ascii_lowercase();
         let written = letters(name);
         self.known.split(' ').find(|known| {
-            let (known, slack) = (letters(known), usize::from(known.len() > 6));
+            let slack = usize::from(known.len() > 6);
+            let known = letters(known);
             known.len().abs_diff(written.len()) <= slack && strsim::osa_distance(&known, &written) <= slack
         })
     }
@@ -103,7 +105,8 @@ fn ignored(program: &str, origin: &Origin, key: &[&str]) -> Problem {
     Problem::minor(&format!("{program} ignores a setting"), origin, format!("it knows no {}", dotted(key)))
 }
 
-/// A value at `key` that was meant for `meant`. Moving it puts in force what never was, so that is not `safe`.
+/// A value at `key` that was meant for `meant`. Moving it turns on a setting that was never in force, so the
+/// fix is not `safe`.
 pub(super) fn misplaced(program: &str, settings: &Layers, key: &[&str], meant: &[&str]) -> Option<Problem> {
     let found = settings.get(key)?;
     let fix = match &found.origin {

@@ -17,7 +17,7 @@ pub struct Server {
     pub transport: Transport,
     /// The environment that arrives at a stdio server.
     pub env: Env,
-    /// Variables that do not arrive as their writer plainly meant, each with the reason.
+
     pub unexpanded: Vec<UnexpandedVar>,
     /// The limit on one tool call.
     pub tool_timeout: Sourced<Duration>,
@@ -25,7 +25,7 @@ pub struct Server {
     pub start_timeout: Sourced<Duration>,
     /// How long the agent waits for it before the first request goes out without its tools.
     pub grace: Option<Sourced<Duration>>,
-    /// False for a project's own server in a folder that nobody has vouched for, which must not be started.
+    /// False for a project's own server in a workspace that nobody trusts. Such a server must not be started.
     pub trusted: bool,
 }
 
@@ -62,6 +62,7 @@ impl Transport {
     }
 }
 
+/// A variable or an argument that does not reach a server as its writer meant, usually for want of expansion.
 pub struct UnexpandedVar {
     pub variable: String,
     /// Completes a sentence that starts with the variable's name.
@@ -97,14 +98,18 @@ impl UnexpandedVar {
         })
     }
 
-    /// The same among a server's arguments, unless it has the variable and so may expand it, as a shell does.
+    /// The first such reference in a server's arguments. One is passed over if the server has the variable, and so may
+    /// expand it itself.
     pub(super) fn in_arguments(transport: &Transport, env: &Env, because: &str) -> Option<Self> {
         let Transport::Stdio { args, .. } = transport else { return None };
         let is_unexpanded = |arg: &&String| {
             arg.starts_with("~/")
                 || expand::meant(arg).is_some_and(|variable| variable == "HOME" || env.get(&variable).is_none())
         };
-        let arg = args.iter().find(is_unexpanded).filter(|_| !transport.runs_a_script())?;
+        if transport.runs_a_script() {
+            return None;
+        }
+        let arg = args.iter().find(is_unexpanded)?;
         Some(Self {
             variable: format!("The argument {arg:?}"),
             reason: format!("arrives as it is written, since {because}"),
@@ -137,11 +142,12 @@ impl Server {
 impl Mcp {
     /// The `args` to write in a server's table: the declared ones, or none in place of those that it has.
     pub(super) fn args_over(&self, table: &Value) -> Option<Vec<String>> {
-        self.command.as_ref().and(self.args.clone().or_else(|| table.get("args").map(|_| Vec::new())))
+        self.command.as_ref()?;
+        self.args.clone().or_else(|| table.get("args").map(|_| Vec::new()))
     }
 }
 
-/// A change to a server, in words that every agent can put in its own configuration.
+/// A change to a server, which each agent translates into its own configuration.
 #[derive(Clone, Copy)]
 pub enum Adjustment<'a> {
     /// Give it the profile's command and arguments, or URL. Only this may be asked for a server that does not exist.
@@ -158,6 +164,6 @@ pub enum Adjustment<'a> {
     Await,
     /// Let its tools run unasked.
     Approve,
-    /// Keep these of its tools from the model.
+    /// Hide these tools from the model.
     Hide(&'a [&'a str]),
 }

@@ -11,20 +11,20 @@ use crate::{
 };
 
 /// How many values that break one rule are reported at once. Finding each one's line reads the file again.
-const MOST_NAMED: usize = 20;
+const MAX_REPORTED: usize = 20;
 
 /// What an agent demands of a value.
 #[derive(Clone, Copy)]
 pub enum Shape {
-    Text,
-    Texts,
+    String,
+    Strings,
     /// Zero or more.
     Number,
     /// One or more, with no fraction.
-    Whole,
+    Positive,
     /// Zero or more, with no fraction written.
-    Count,
-    Switch,
+    Unsigned,
+    Bool,
     List,
     Table,
     OneOf(&'static [&'static str]),
@@ -33,12 +33,12 @@ pub enum Shape {
 impl Shape {
     fn fits(self, value: &Value) -> bool {
         match self {
-            Self::Text => value.is_string(),
-            Self::Texts => value.as_array().is_some_and(|items| items.iter().all(Value::is_string)),
+            Self::String => value.is_string(),
+            Self::Strings => value.as_array().is_some_and(|items| items.iter().all(Value::is_string)),
             Self::Number => value.as_f64().is_some_and(|number| number >= 0.0),
-            Self::Whole => value.as_f64().is_some_and(|number| number >= 1.0 && number.fract() == 0.0),
-            Self::Count => value.is_u64(),
-            Self::Switch => value.is_boolean(),
+            Self::Positive => value.as_f64().is_some_and(|number| number >= 1.0 && number.fract() == 0.0),
+            Self::Unsigned => value.is_u64(),
+            Self::Bool => value.is_boolean(),
             Self::List => value.is_array(),
             Self::Table => value.is_object(),
             Self::OneOf(words) => value.as_str().is_some_and(|word| words.contains(&word)),
@@ -48,10 +48,10 @@ impl Shape {
     /// The value that was plainly meant, where only the quotes, the brackets or a fraction are wrong.
     fn meant(self, value: &Value) -> Option<Value> {
         let requoted = match (self, value) {
-            (Self::Whole | Self::Count, Value::Number(number)) => {
+            (Self::Positive | Self::Unsigned, Value::Number(number)) => {
                 (number.as_f64().filter(|n| *n > 0.0)?.ceil() as u64).into()
             }
-            (Self::Texts | Self::List, Value::String(text)) if !text.contains([' ', ',', '[']) => {
+            (Self::Strings | Self::List, Value::String(text)) if !text.contains([' ', ',', '[']) => {
                 [text.as_str()].into()
             }
             (_, Value::String(text)) => serde_json::from_str(text).ok()?,
@@ -61,16 +61,16 @@ impl Shape {
         self.fits(&requoted).then_some(requoted)
     }
 
-    /// Each value under `within` that breaks a rule. A rule has dotted keys, parted by spaces, in which `*` stands
+    /// Each value under `within` that breaks a rule. A rule has dotted keys, separated by spaces, in which `*` stands
     /// for every name.
-    pub fn misfits(rules: &[(&str, Self)], layer: &Arc<Layer>, within: &[&str], effect: &str) -> Vec<Problem> {
+    pub fn mismatches(rules: &[(&str, Self)], layer: &Arc<Layer>, within: &[&str], effect: &str) -> Vec<Problem> {
         let mut problems = Vec::new();
         for (pattern, shape) in rules.iter().flat_map(|&(keys, shape)| keys.split(' ').map(move |key| (key, shape))) {
             let mut found: Vec<_> = lookup(&layer.tree, within).map(|top| (within.to_vec(), top)).into_iter().collect();
             for wanted in pattern.split('.').filter(|name| !name.is_empty()) {
                 found = found.iter().flat_map(|(key, value)| children(key, value, wanted)).collect();
             }
-            for (key, value) in found.into_iter().filter(|(_, value)| !shape.fits(value)).take(MOST_NAMED) {
+            for (key, value) in found.into_iter().filter(|(_, value)| !shape.fits(value)).take(MAX_REPORTED) {
                 let problem =
                     Problem::serious(effect, &layer.origin(&key), format!("{} must be {shape}", dotted(&key)));
                 problems.push(match shape.meant(value) {
@@ -91,12 +91,12 @@ fn children<'a>(key: &[&'a str], table: &'a Value, wanted: &str) -> Vec<(Vec<&'a
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Text => "a string",
-            Self::Texts => "a list of strings",
+            Self::String => "a string",
+            Self::Strings => "a list of strings",
             Self::Number => "a number, zero or more",
-            Self::Whole => "a whole number, one or more",
-            Self::Count => "a whole number",
-            Self::Switch => "true or false",
+            Self::Positive => "a whole number, one or more",
+            Self::Unsigned => "a whole number",
+            Self::Bool => "true or false",
             Self::List => "a list",
             Self::Table => "a table",
             Self::OneOf(words) => {

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    Install, Launch, Layer, Owner,
+    Installation, Launch, Layer, Owner,
     units::{MILLISECOND, duration},
 };
 use crate::{
@@ -60,7 +60,7 @@ impl fmt::Display for Sourced<Duration> {
 
 #[derive(Clone)]
 pub enum Origin {
-    Default(&'static Install),
+    Default(&'static Installation),
     Variable(String),
     Flag(String),
     Key(Arc<Layer>, Vec<String>),
@@ -105,7 +105,7 @@ impl Layer {
     }
 }
 
-impl Install {
+impl Installation {
     /// Marks a value as this version's default.
     pub fn by_default<T>(&'static self, value: T) -> Sourced<T> {
         Sourced { value, origin: Origin::Default(self) }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use semver::Version;
 
-use super::{Agent, CommandLine, Flags, Install, InstructionFiles, Launch, driver::Driver};
+use super::{Agent, CommandLine, Flags, Installation, InstructionFiles, Launch, driver::Driver};
 use crate::trace::{TraceReader, TraceSource};
 
 /// An agent's facts. Each agent's `spec.rs` gives every field, so the compiler names any that a new agent lacks.
@@ -14,7 +14,7 @@ pub struct Spec {
     /// The npm package that installs it.
     pub npm_package: &'static str,
     /// Reads its configuration. It need not be installed.
-    pub load: fn(&'static Install, &'static Launch, Flags) -> Box<dyn Agent>,
+    pub load: fn(&'static Installation, &'static Launch, Flags) -> Box<dyn Agent>,
     /// The file whose keys a profile sets in its table. It completes "Any key of …" in the schema.
     pub settings_file: &'static str,
     /// A JSON file that states its version, beside the directory that holds the program, if it was not installed by npm.
@@ -33,14 +33,14 @@ pub struct Spec {
     /// `None` if every version starts inside another of its sessions.
     pub nesting: Option<Nesting>,
     /// Whether it reads standard input to the end before it starts, even when its prompt is an argument.
-    pub waits_on_stdin: fn(&Install) -> bool,
+    pub waits_on_stdin: fn(&Installation) -> bool,
 
     /// The variable in which it tells its MCP servers where the workspace is.
     pub workspace_variable: Option<&'static str>,
     /// Whether it tries server-sent events at an address that refuses streamable HTTP.
     pub falls_back_to_sse: bool,
     /// Whether it keeps a server that prints a line which is not JSON-RPC. `late` is after the server's first reply.
-    pub tolerates_noise: fn(&Install, late: bool) -> bool,
+    pub tolerates_noise: fn(&Installation, late: bool) -> bool,
     pub tool_limit: Option<ToolLimit>,
 
     pub command_line: CommandLine,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Cache;
 use crate::{
     Result,
-    agent::{self, Agent, Install, Launch, Server},
+    agent::{self, Agent, Installation, Launch, Server},
     change::{Edit, Fix, Format, Node, Want, format::Document, shell},
     host::{Actor, Env, process::Process},
     profile::{AgentName, Pins, Profile},
@@ -95,9 +95,9 @@ impl Context {
         self.cached(&BY_UID, nix::unistd::geteuid().as_raw(), || Process::all().collect()).as_slice()
     }
 
-    pub fn install(&self, name: AgentName) -> &'static Install {
-        static INSTALLS: Cache<Install, AgentName> = Cache::new();
-        self.cached(&INSTALLS, name, || self.as_user(|| Install::find(name, self.launch)))
+    pub fn install(&self, name: AgentName) -> &'static Installation {
+        static INSTALLS: Cache<Installation, AgentName> = Cache::new();
+        self.cached(&INSTALLS, name, || self.as_user(|| Installation::find(name, self.launch)))
     }
 
     /// Any agent, installed or not.

@@ -35,7 +35,7 @@ impl Args {
             );
         }
         let resolved = Resolved::load(reference, &selection.vars)?;
-        let path = Lock::path_for(&resolved);
+        let path = resolved.lock_path();
         let kept = self.pins_to_keep(&resolved.pins.clone().unwrap_or_default(), &resolved.profile)?;
         let here = !options.is_remote();
 

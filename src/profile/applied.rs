@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Content, Profile, Resolved, Run, Selected};
+use super::{Content, Profile, Resolved, Run};
 use crate::{
     Error, Result,
     host::{
@@ -20,7 +20,14 @@ use crate::{
 /// In format 1 a record holds the whole profile. Format 2 may leave large contents in blobs, or omit the profile.
 const FORMAT: u32 = 2;
 
-const WAY_OUT: &str = "name a profile with -p; the next apply rewrites this record";
+const RECOVERY_HINT: &str = "name a profile with -p; the next apply rewrites this record";
+
+/// The profile that a command uses.
+pub struct Selected {
+    pub resolved: Resolved,
+    /// It is the one last applied, and its source now says something else.
+    pub source_changed: bool,
+}
 
 pub struct Applied {
     path: PathBuf,
@@ -30,19 +37,19 @@ pub struct Applied {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct AppliedRecord {
     #[serde(flatten)]
     resolved: Resolved,
     /// Why the profile's declarations are not here. Only a source with the same hash can supply them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     omitted: Option<String>,
-    /// The overrides that held a secret, as JSON with a [`blank`] in its place. `None` where that could not be done.
+    /// The overrides that held a secret, as JSON with a [`placeholder`] in its place. `None` where that could not be done.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     secret_vars: BTreeMap<String, Option<String>>,
 }
 
-/// It holds a control character, which JSON never does.
-fn blank(name: &str) -> String {
+/// What stands in JSON text for the secret `name`. Its NUL cannot occur in JSON itself.
+fn placeholder(name: &str) -> String {
     format!("\0{name}\0")
 }
 
@@ -53,7 +60,7 @@ fn in_json(secret: &[u8]) -> String {
 }
 
 /// Reverses [`Applied::blank_secrets`], from the secrets' sources or else their stored copies.
-fn fill_blanks(json: &str, profile: &Profile) -> Option<Value> {
+fn restore_secrets(json: &str, profile: &Profile) -> Option<Value> {
     let env = Env::current();
     let secrets = profile.read_secrets(&env).ok()?;
     let mut filled = String::new();
@@ -74,10 +81,12 @@ impl Applied {
 
     /// The profile, with these variables on top of those that it was applied with.
     pub fn read(&self, vars: &Map<String, Value>) -> Result<Option<Selected>> {
-        let Some(Record { resolved: mut applied, omitted, secret_vars }) = self.record()? else { return Ok(None) };
+        let Some(AppliedRecord { resolved: mut applied, omitted, secret_vars }) = self.record()? else {
+            return Ok(None);
+        };
         if let Some(reason) = omitted {
             for (name, json) in secret_vars {
-                let value = vars.get(&name).cloned().or_else(|| fill_blanks(&json?, &applied.profile));
+                let value = vars.get(&name).cloned().or_else(|| restore_secrets(&json?, &applied.profile));
                 applied.overrides.extend(value.map(|value| (name, value)));
             }
             return match Resolved::load(&applied.origin, &applied.overrides) {
@@ -85,18 +94,18 @@ impl Applied {
                     let resolved = Resolved { pins: applied.pins, ..now }.with_vars(vars);
                     Ok(Some(Selected { resolved, source_changed: false }))
                 }
-                _ => Err(Error::new(format!("the profile last applied is not at hand: {reason}")).hint(WAY_OUT)),
+                _ => Err(Error::new(format!("the profile last applied is not at hand: {reason}")).hint(RECOVERY_HINT)),
             };
         }
         // A host that was provisioned from elsewhere has no source to compare.
         let has_source = applied.path().is_none_or(fs::is_visible);
         let now = if has_source { Resolved::load(&applied.origin, &applied.overrides).ok() } else { None };
-        let at_hand: HashMap<_, _> = now
+        let in_source: HashMap<_, _> = now
             .iter()
             .flat_map(|now| now.profile.large_contents())
             .map(|content| (content.sha256(), content))
             .collect();
-        applied.profile.attach(|sha256| match at_hand.get(sha256) {
+        applied.profile.attach(|sha256| match in_source.get(sha256) {
             Some(&content) => Some(content.clone()),
             None => self.blobs.read(sha256).ok().map(Content::from),
         });
@@ -107,17 +116,17 @@ impl Applied {
         Ok(Some(Selected { resolved: applied.with_vars(vars), source_changed }))
     }
 
-    /// What the record itself holds, which is enough to know the profile's secrets, and not to check a host.
+    /// The record as it is, without the contents that are kept apart. That is enough to mask secrets, but not to check a host.
     pub fn as_recorded(&self) -> Result<Option<Resolved>> {
         Ok(self.record()?.map(|record| record.resolved))
     }
 
-    /// The same for the bytes of a record, as a generation keeps them.
+    /// Like [`Self::as_recorded`], for the copy of a record that a generation keeps.
     pub fn decode(record: &[u8]) -> Option<Resolved> {
         serde_json::from_slice(record).ok()
     }
 
-    fn record(&self) -> Result<Option<Record>> {
+    fn record(&self) -> Result<Option<AppliedRecord>> {
         let damage = match stored::read_state(&self.path, FORMAT)? {
             Stored::Missing => return Ok(None),
             Stored::Whole(record) => return Ok(Some(record)),
@@ -125,7 +134,7 @@ impl Applied {
         };
         match stored::read_state(&self.spare, FORMAT)? {
             Stored::Whole(record) => Ok(Some(record)),
-            Stored::Missing | Stored::Damaged(_) => Err(damage.hint(WAY_OUT)),
+            Stored::Missing | Stored::Damaged(_) => Err(damage.hint(RECOVERY_HINT)),
         }
     }
 
@@ -144,18 +153,18 @@ impl Applied {
         Ok(())
     }
 
-    /// A record that needs nothing beside it.
+    /// A record that holds the profile, in the oldest format that can.
     pub fn encode(resolved: &Resolved) -> Vec<u8> {
         let is_whole = resolved.profile.files.values().all(|file| file.source.is_none());
         stored::encode(resolved, if is_whole { 1 } else { FORMAT })
     }
 
-    /// A variable's value as JSON, with a blank wherever one of these secrets stood.
+    /// A variable's value as JSON, with a placeholder wherever one of these secrets stood.
     pub fn blank_secrets(value: &Value, secrets: &BTreeMap<&str, &[u8]>) -> String {
-        let mut secrets: Vec<_> = secrets.iter().map(|(name, secret)| (in_json(secret), blank(name))).collect();
+        let mut secrets: Vec<_> = secrets.iter().map(|(name, secret)| (in_json(secret), placeholder(name))).collect();
         // A longer secret may hold a shorter one.
         secrets.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
-        secrets.iter().fold(value.to_string(), |json, (secret, blank)| json.replace(secret, blank))
+        secrets.iter().fold(value.to_string(), |json, (secret, placeholder)| json.replace(secret, placeholder))
     }
 
     /// A record that names a profile, and says why it does not hold it.
@@ -165,6 +174,6 @@ impl Applied {
         files.retain(|_, file| file.secret.is_some());
         let run = Run { user: run.user, ..Run::default() };
         let resolved = Resolved { profile: Profile { secrets, files, run, ..Profile::default() }, ..resolved };
-        stored::encode(&Record { resolved, omitted: Some(reason.into()), secret_vars }, FORMAT)
+        stored::encode(&AppliedRecord { resolved, omitted: Some(reason.into()), secret_vars }, FORMAT)
     }
 }

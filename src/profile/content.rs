@@ -10,10 +10,10 @@ use super::Profile;
 use crate::text;
 
 /// The most bytes of one file that stay inside a detached profile.
-const LARGEST_INLINE: usize = 4 << 10;
+const MAX_INLINE_BYTES: usize = 4 << 10;
 
 /// A file's bytes: a string wherever they are text.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Written")]
 #[schemars(with = "String")]
 pub struct Content {
@@ -27,7 +27,7 @@ impl Content {
     }
 
     fn is_large(&self) -> bool {
-        self.bytes.len() > LARGEST_INLINE
+        self.bytes.len() > MAX_INLINE_BYTES
     }
 }
 
@@ -37,31 +37,25 @@ impl From<Vec<u8>> for Content {
     }
 }
 
-impl PartialEq for Content {
-    fn eq(&self, other: &Self) -> bool {
-        self.sha256 == other.sha256
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string")]
-enum Written {
+enum Encoded {
     Text(String),
     Binary { base64: String },
 }
 
-impl TryFrom<Written> for Content {
+impl TryFrom<Encoded> for Content {
     type Error = base64::DecodeError;
 
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
+    fn try_from(written: Encoded) -> Result<Self, Self::Error> {
         match written {
-            Written::Text(text) => Ok(text.into_bytes().into()),
-            Written::Binary { base64 } => BASE64_STANDARD.decode(base64).map(Self::from),
+            Encoded::Text(text) => Ok(text.into_bytes().into()),
+            Encoded::Binary { base64 } => BASE64_STANDARD.decode(base64).map(Self::from),
         }
     }
 }
 
-/// Writes what [`Written`] reads, without making a copy.
+/// Writes what [`Encoded`] reads, without making a copy.
 impl Serialize for Content {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if let Ok(text) = str::from_utf8(&self.bytes) {

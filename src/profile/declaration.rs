@@ -20,7 +20,7 @@ pub enum Declaration {
     GitName,
     GitEmail,
     Setting(AgentName, Vec<String>),
-    /// A server's command or URL, and all that is of no use without it.
+    /// A server's command or URL, and the keys that are of no use without it.
     Server(AgentName, String),
     ServerVariable(AgentName, String, String),
 }

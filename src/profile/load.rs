@@ -1,4 +1,4 @@
-//! From a name or path to one self-contained profile.
+//! Loads a profile by its name or path, with all that it imports.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Content, Lock, Pins, Profile, SecretSource,
+    Content, LOCK_FILE, Lock, Pins, Profile, SecretSource,
     merge::{self, Module},
-    parse::Source,
+    parse::ProfileFile,
     validate,
 };
 use crate::{Error, Result, bail, host::fs, text};
@@ -19,8 +19,8 @@ use crate::{Error, Result, bail, host::fs, text};
 /// The names and texts of the profiles in `profiles/`.
 pub const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
-const MOST_FILES: usize = 256;
-const LARGEST_PROFILE: usize = 8 << 20;
+const MAX_FILES: usize = 256;
+const MAX_PROFILE_BYTES: usize = 8 << 20;
 
 /// A profile with its imports merged and its files read, which can travel to another host.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,9 +40,9 @@ pub struct Resolved {
 impl Resolved {
     /// `reference` is a built-in name, or a path from the current folder.
     pub fn load(reference: &str, overrides: &Map<String, Value>) -> Result<Self> {
-        let origin = Origin::find(reference, Path::new(""))?;
+        let location = Location::find(reference, Path::new(""))?;
         let mut loader = Loader::default();
-        loader.import(&origin)?;
+        loader.import(&location)?;
         let mut profile = merge::all(&loader.modules)?;
         for content in profile.files.values_mut().filter_map(|file| file.content.as_mut()) {
             *content = loader.contents[&*String::from_utf8_lossy(&content.bytes)].clone();
@@ -54,15 +54,15 @@ impl Resolved {
                 None => error,
             }
         })?;
-        let (name, origin) = match origin {
-            Origin::BuiltIn(name, _) => (name.to_owned(), name.to_owned()),
-            Origin::File(path) => {
+        let (name, origin) = match location {
+            Location::BuiltIn(name, _) => (name.to_owned(), name.to_owned()),
+            Location::File(path) => {
                 (path.file_stem().unwrap_or_default().display().to_string(), path.display().to_string())
             }
         };
         let mut resolved = Self { name, origin, overrides: Map::new(), hash: String::new(), profile, pins: None };
         if resolved.profile.has_anything_to_pin() {
-            resolved.pins = Lock::read(&Lock::path_for(&resolved))?.profiles.remove(&resolved.name);
+            resolved.pins = Lock::read(&resolved.lock_path())?.profiles.remove(&resolved.name);
         }
         Ok(resolved.with_vars(overrides))
     }
@@ -84,6 +84,11 @@ impl Resolved {
         copy
     }
 
+    /// Its lock lies beside its file. A built-in profile has no file, so its lock is in the current folder.
+    pub fn lock_path(&self) -> PathBuf {
+        self.path().map_or(LOCK_FILE.into(), |path| path.with_file_name(LOCK_FILE))
+    }
+
     /// The file that it was loaded from, unless it is built in.
     pub fn path(&self) -> Option<&Path> {
         Some(Path::new(&self.origin)).filter(|path| path.is_absolute())
@@ -91,12 +96,12 @@ impl Resolved {
 }
 
 #[derive(Clone, PartialEq)]
-enum Origin {
+enum Location {
     BuiltIn(&'static str, &'static str),
     File(PathBuf),
 }
 
-impl Origin {
+impl Location {
     /// A bare word is always a built-in name, so that no file in a workspace can take a built-in's place.
     fn find(reference: &str, folder: &Path) -> Result<Self> {
         if reference.contains(['/', '.']) {
@@ -114,15 +119,15 @@ impl Origin {
         })
     }
 
-    fn read(&self) -> Result<Source> {
+    fn read(&self) -> Result<ProfileFile> {
         match self {
-            Self::BuiltIn(name, text) => Ok(Source { label: format!("built-in {name}"), text: (*text).into() }),
+            Self::BuiltIn(name, text) => Ok(ProfileFile { label: format!("built-in {name}"), text: (*text).into() }),
             Self::File(path) => match fs::read_text(path)?.unwrap_or_default() {
-                text if text.len() > LARGEST_PROFILE => {
-                    bail!("{} is larger than the limit of {} MiB", path.display(), LARGEST_PROFILE >> 20)
+                text if text.len() > MAX_PROFILE_BYTES => {
+                    bail!("{} is larger than the limit of {} MiB", path.display(), MAX_PROFILE_BYTES >> 20)
                 }
                 // CRLF inside a multi-line string would otherwise reach the host, and the hash.
-                text => Ok(Source { label: path.display().to_string(), text: text.replace("\r\n", "\n") }),
+                text => Ok(ProfileFile { label: path.display().to_string(), text: text.replace("\r\n", "\n") }),
             },
         }
     }
@@ -137,51 +142,52 @@ impl Origin {
 
 #[derive(Default)]
 struct Loader {
-    /// Each file once, after all that it imports; `origins` runs alongside.
+    /// Each file once, after all that it imports. `locations` is in the same order.
     modules: Vec<Module>,
-    origins: Vec<Origin>,
-    in_progress: Vec<Origin>,
+    locations: Vec<Location>,
+    in_progress: Vec<Location>,
     /// By SHA-256, which is all that a module holds of a file's content.
     contents: HashMap<String, Content>,
 }
 
 impl Loader {
     /// Returns the module's index.
-    fn import(&mut self, origin: &Origin) -> Result<usize> {
-        if let Some(index) = self.origins.iter().position(|known| known == origin) {
+    fn import(&mut self, location: &Location) -> Result<usize> {
+        if let Some(index) = self.locations.iter().position(|known| known == location) {
             return Ok(index);
         }
-        let source = origin.read()?;
+        let source = location.read()?;
         let mut profile = source.parse()?;
-        inline_files(&mut profile, origin.folder(), &source)?;
+        inline_files(&mut profile, location.folder(), &source)?;
         self.contents.extend(profile.contents().map(|content| (content.sha256().to_owned(), content.clone())));
-        self.in_progress.push(origin.clone());
+        self.in_progress.push(location.clone());
         let mut imports = BTreeSet::new();
         for reference in std::mem::take(&mut profile.imports) {
-            let imported =
-                self.next(&reference, origin.folder()).map_err(|error| source.error_at(&["imports"], error))?;
+            let imported = self
+                .locate_import(&reference, location.folder())
+                .map_err(|error| source.error_at(&["imports"], error))?;
             let index = self.import(&imported)?;
             imports.insert(index);
             imports.extend(&self.modules[index].imports);
         }
-        self.origins.extend(self.in_progress.pop());
+        self.locations.extend(self.in_progress.pop());
         self.modules.push(Module { source, value: profile.to_value(), imports });
         Ok(self.modules.len() - 1)
     }
 
-    fn next(&self, reference: &str, folder: &Path) -> Result<Origin> {
-        let origin = Origin::find(reference, folder)?;
-        if self.in_progress.contains(&origin) {
+    fn locate_import(&self, reference: &str, folder: &Path) -> Result<Location> {
+        let location = Location::find(reference, folder)?;
+        if self.in_progress.contains(&location) {
             bail!("importing `{reference}` makes a cycle");
-        } else if self.modules.len() + self.in_progress.len() >= MOST_FILES {
-            bail!("a profile may import at most {MOST_FILES} files");
+        } else if self.modules.len() + self.in_progress.len() >= MAX_FILES {
+            bail!("a profile may import at most {MAX_FILES} files");
         }
-        Ok(origin)
+        Ok(location)
     }
 }
 
 /// Reads what the profile refers to by a path from its own folder.
-fn inline_files(profile: &mut Profile, folder: &Path, source: &Source) -> Result<()> {
+fn inline_files(profile: &mut Profile, folder: &Path, source: &ProfileFile) -> Result<()> {
     for (target, file) in &mut profile.files {
         let target = target.to_string_lossy();
         let at = |key: &str, error| source.error_at(&["files", &target, key], error);

@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Profile, Repo, Resolved, provision};
+use super::{Profile, Repo, provision};
 use crate::{
     Error, Result, bail,
     host::{apt::Versions, clone::is_commit_id, fs, stored},
@@ -67,11 +67,6 @@ pub struct RepoPin {
 }
 
 impl Lock {
-    /// Beside the profile's file. A built-in profile has none, so its lock is in the current folder.
-    pub fn path_for(resolved: &Resolved) -> PathBuf {
-        resolved.path().map_or(LOCK_FILE.into(), |path| path.with_file_name(LOCK_FILE))
-    }
-
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let lock: Self = stored::read(path, FORMAT)?.unwrap_or_default();
@@ -137,7 +132,8 @@ impl Pins {
 
     /// How these pins fail to match the profile on a platform, if they do. It completes "the lock …".
     pub fn staleness(&self, profile: &Profile, platform: &str) -> Option<String> {
-        let (packages, none) = (&profile.packages, BTreeSet::new());
+        let packages = &profile.packages;
+        let none = BTreeSet::new();
         let apt = self.apt.get(platform).map_or(&none, |pins| &pins.declared);
         if apt.is_empty() && !packages.apt.is_empty() {
             return Some(format!("pins no apt package for {platform}"));
@@ -160,7 +156,7 @@ impl Pins {
         }
     }
 
-    /// All of this reaches the arguments or the configuration of a program that runs as root.
+    /// Every pin is checked, since it reaches the arguments or the configuration of a program that runs as root.
     fn validate(&self) -> Result<()> {
         for (name, version) in self.apt.values().flat_map(|pins| &pins.versions) {
             provision::apt_name(name)?;

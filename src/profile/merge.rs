@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Profile, parse::Source};
+use super::{Profile, parse::ProfileFile};
 use crate::{Error, Result, error::Doing};
 
 pub struct Module {
-    pub source: Source,
+    pub source: ProfileFile,
     pub value: Value,
     /// The indexes of all that it imports, directly or not.
     pub imports: BTreeSet<usize>,
@@ -58,23 +58,26 @@ fn merge<'a>(modules: &[Module], key: &mut Vec<&'a str>, definitions: &[Definiti
     if matches!(key[..], ["secrets", _] | ["files", _, "secret"])
         || !definitions.iter().all(|(_, value)| value.is_object())
     {
-        let standing: Vec<_> = definitions.iter().filter(|(index, _)| !overridden(*index, definitions)).collect();
-        let (first, value) = standing[0];
-        return match standing.iter().find(|(_, other)| other != value) {
+        let winners: Vec<_> = definitions.iter().filter(|(index, _)| !overridden(*index, definitions)).collect();
+        let (first, value) = winners[0];
+        return match winners.iter().find(|(_, other)| other != value) {
             None => Ok((*value).clone()),
             Some((second, _)) => Err(conflict(key, &modules[*first], &modules[*second])),
         };
     }
-    let rivals = alternatives(key);
-    let choosing: Vec<_> =
-        definitions.iter().filter(|(_, table)| rivals.iter().any(|name| table.get(name).is_some())).copied().collect();
-    // These say how to take a `url`, and go when a body of another kind overrides it.
+    let alternatives = alternatives(key);
+    let choosers: Vec<_> = definitions
+        .iter()
+        .filter(|(_, table)| alternatives.iter().any(|name| table.get(name).is_some()))
+        .copied()
+        .collect();
+    // These keys only qualify a `url`, so they are dropped when a body of another kind overrides it.
     let is_of_url = |name: &str| matches!(key[..], ["files", _]) && ["sha256", "unpack", "strip"].contains(&name);
-    let local: Vec<_> = choosing.iter().filter(|(_, table)| table.get("url").is_none()).copied().collect();
+    let local: Vec<_> = choosers.iter().filter(|(_, table)| table.get("url").is_none()).copied().collect();
     let mut by_name = BTreeMap::<&str, Vec<Definition>>::new();
     for &(index, table) in definitions {
         for (name, value) in table.as_object().into_iter().flatten() {
-            let is_displaced = rivals.contains(&name.as_str()) && overridden(index, &choosing);
+            let is_displaced = alternatives.contains(&name.as_str()) && overridden(index, &choosers);
             if !(is_displaced || is_of_url(name) && overridden(index, &local)) {
                 by_name.entry(name).or_default().push((index, value));
             }
@@ -90,7 +93,7 @@ fn merge<'a>(modules: &[Module], key: &mut Vec<&'a str>, definitions: &[Definiti
 }
 
 fn conflict(key: &[&str], one: &Module, other: &Module) -> Error {
-    let (one, other) = (one.source.place(key), other.source.place(key));
+    let [one, other] = [one, other].map(|module| module.source.place(key));
     Error::new(format!("two imports set `{}` differently: {one} and {other}", key.join(".")))
         .hint("set it in the file that imports both, which wins")
 }

@@ -24,7 +24,7 @@ use std::{
 };
 
 pub use agent_name::AgentName;
-pub use applied::Applied;
+pub use applied::{Applied, Selected};
 pub use checks::{CheckOptions, CheckSetting, Level};
 pub use content::Content;
 pub use declaration::Declaration;
@@ -35,7 +35,7 @@ pub use provision::*;
 use schemars::JsonSchema;
 pub use scorer::*;
 pub use secrets::{SecretSource, stored_secret_path};
-pub use select::{Selected, Selection};
+pub use select::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -89,7 +89,7 @@ macro_rules! agents {
         }
     };
 }
-include!(concat!(env!("OUT_DIR"), "/agent_tables.rs"));
+include!(concat!(env!("OUT_DIR"), "/agents.rs"));
 
 /// The run that the host must be ready for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -170,6 +170,7 @@ pub struct CommandCheck {
     pub timeout: Option<Period>,
 }
 
+/// Each value under `table` that is not itself a table, with its whole key. `above` is the table's own key.
 fn leaves<'a>(table: &'a Map<String, Value>, above: &[&'a str]) -> Vec<(Vec<&'a str>, &'a Value)> {
     let under = |(name, value): (&'a String, &'a Value)| {
         let key = [above, &[name.as_str()]].concat();

@@ -11,26 +11,27 @@ use crate::{
     text::{self, secret},
 };
 
-/// A profile's text, and what to call it.
-pub struct Source {
+/// A profile's text, and its name in messages.
+pub struct ProfileFile {
     pub label: String,
     pub text: String,
 }
 
-impl Source {
+impl ProfileFile {
     pub fn parse(&self) -> Result<Profile> {
         toml_edit::de::from_str(&self.text)
             .map_err(|error| self.error(error.span().unwrap_or_default(), reword(error.message())))
     }
 
-    /// Where `key` is written, or as much of it as is.
+    /// Where `key` is written, or else the nearest of its parents.
     fn span(&self, key: &[&str]) -> Range<usize> {
         let Ok(document) = Document::parse(self.text.as_str()) else { return 0..0 };
         let mut item: &Item = document.as_item();
         let mut span = 0..0;
         for part in key {
             let Some((key, next)) = item.as_table_like().and_then(|table| table.get_key_value(part)) else { break };
-            (span, item) = (key.span().unwrap_or(span), next);
+            span = key.span().unwrap_or(span);
+            item = next;
         }
         span
     }
@@ -49,9 +50,9 @@ impl Source {
         let line = self.text[start..].lines().next().unwrap_or_default();
         let number = text::line_at(self.text.as_bytes(), start);
         let place = format!("{}:{number}", self.label);
-        // The commonest slip here is a secret's value where its source belongs, and serde's message repeats it.
+        // The commonest mistake here is a secret's value where its source belongs, and serde's message repeats it.
         let table = self.text[..start].lines().rev().find(|line| line.trim_start().starts_with('['));
-        let heading = table.filter(|_| !line.trim_start().starts_with('[')).unwrap_or(line);
+        let heading = if line.trim_start().starts_with('[') { line } else { table.unwrap_or(line) };
         let is_files_secret = line.split([' ', '.', '{', ',', '=']).any(|word| word == "secret");
         if is_files_secret || heading.trim_start_matches([' ', '[', '"', '\'']).starts_with("secrets") {
             return Error::new(format!(
@@ -72,7 +73,7 @@ impl Source {
     }
 }
 
-/// serde lists every known key; the nearest one is more use.
+/// Rewords serde's error for an unknown key, to suggest the nearest known key in place of listing them all.
 fn reword(message: &str) -> Error {
     let Some(rest) = message.strip_prefix("unknown field `") else { return Error::new(message.trim()) };
     let mut names = rest.split('`').step_by(2);

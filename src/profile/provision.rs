@@ -28,7 +28,7 @@ pub struct Repo {
 }
 
 impl Profile {
-    /// `own`, with what `[env]` says of the way to sources: a proxy, certificates and npm's registry.
+    /// `own`, with the variables of `[env]` that say how to reach downloads: a proxy, certificates and npm's registry.
     pub fn fetching_env(&self, own: &Env) -> Env {
         let is_of_route = |name: &str| {
             name.ends_with("_PROXY")
@@ -60,7 +60,7 @@ impl Repo {
     }
 }
 
-/// A URL is shown, journalled and locked, and reaches git's argv.
+/// Refuses a URL that holds a secret, since a URL is shown, journalled and locked, and reaches git's argv.
 pub(super) fn without_password(url: &str) -> Result<()> {
     if url::Url::parse(url).is_ok_and(|url| url.password().is_some() || secret::has_token_as_user(&url)) {
         return Err(Error::new("a URL in a profile cannot hold a password or a token")

@@ -40,8 +40,7 @@ pub struct Verdict {
 }
 
 impl Scorer {
-    /// What only the merged profile can show.
-    pub(super) fn validate(&self, _profile: &super::Profile) -> Result<()> {
+    pub(super) fn validate(&self) -> Result<()> {
         let mut commands = self.baseline.iter().chain(&self.reference).chain(&self.alternatives);
         if self.baseline.is_none() && self.reference.is_none() {
             bail!("a scorer needs a `baseline` or a `reference` to grade");

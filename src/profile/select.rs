@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Applied, Resolved};
+use super::{Applied, Resolved, Selected};
 use crate::{Error, Result, host::fs};
 
 /// What the command line says about the profile.
@@ -16,13 +16,6 @@ pub struct Selection {
     pub vars: Map<String, Value>,
     /// The command was typed on another machine, in a folder that has a preflight.toml.
     pub typed_beside_profile: bool,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Selected {
-    pub resolved: Resolved,
-    /// It is the one last applied, and its source now says something else.
-    pub source_changed: bool,
 }
 
 impl Selection {

@@ -1,17 +1,17 @@
-//! What the types cannot say about a merged profile.
+//! Checks the rules for a merged profile that its types cannot express.
 
 use std::path::{Component, Path};
 
 use super::{AgentName, Profile, provision};
 use crate::{Error, Result, bail};
 
-/// For each table whose keys all go into one file. Every edit parses that file anew.
-const MOST_KEYS: usize = 2000;
+/// The limit for each table whose keys all go into one file, since every edit parses that file again.
+const MAX_KEYS: usize = 2000;
 
 /// An error, and the key that it is about.
-type Refusal = (Vec<String>, Error);
+type KeyError = (Vec<String>, Error);
 
-fn at(key: &[&str], result: Result<()>) -> Result<(), Refusal> {
+fn at(key: &[&str], result: Result<()>) -> Result<(), KeyError> {
     result.map_err(|error| (key.iter().map(|part| (*part).to_owned()).collect(), error))
 }
 
@@ -19,11 +19,11 @@ fn require(holds: bool, message: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::new(message)) }
 }
 
-pub fn whole(profile: &Profile) -> Result<(), Refusal> {
+pub fn whole(profile: &Profile) -> Result<(), KeyError> {
     let settings = AgentName::ALL.map(|agent| (agent.as_str(), profile.keys_of(agent).len()));
     let others = [("env", profile.env.len()), ("secrets", profile.secrets.len()), ("mcp", profile.mcp.len())];
     for (table, keys) in others.into_iter().chain(settings) {
-        at(&[table], require(keys <= MOST_KEYS, &format!("[{table}] has {keys} keys, past the limit of {MOST_KEYS}")))?;
+        at(&[table], require(keys <= MAX_KEYS, &format!("[{table}] has {keys} keys, past the limit of {MAX_KEYS}")))?;
     }
     for (name, value) in &profile.env {
         at(&["env", name], variable(name, value))?;
@@ -35,14 +35,14 @@ pub fn whole(profile: &Profile) -> Result<(), Refusal> {
     for folder in &profile.run.path {
         at(
             &["run", "path"],
-            place(folder).and(require(!folder.to_string_lossy().contains(':'), "PATH cannot hold a colon")),
+            host_path(folder).and(require(!folder.to_string_lossy().contains(':'), "PATH cannot hold a colon")),
         )?;
     }
     for (table, path) in (profile.dirs.keys().map(|path| ("dirs", path)))
         .chain(profile.files.keys().map(|path| ("files", path)))
         .chain(profile.repos.keys().map(|path| ("repos", path)))
     {
-        at(&[table, &path.to_string_lossy()], place(path))?;
+        at(&[table, &path.to_string_lossy()], host_path(path))?;
     }
     for (path, file) in &profile.files {
         let key = ["files", &path.to_string_lossy()];
@@ -89,7 +89,7 @@ pub fn whole(profile: &Profile) -> Result<(), Refusal> {
         at(&["quota", name], profile.validate_quota(name, quota))?;
     }
     if let Some(scorer) = &profile.scorer {
-        at(&["scorer"], scorer.validate(profile))?;
+        at(&["scorer"], scorer.validate())?;
     }
     profile.checks.iter().try_for_each(|(name, options)| at(&["checks", name], options.validate(name)))
 }
@@ -109,7 +109,7 @@ fn variable(name: &str, value: &str) -> Result<()> {
     require(!value.contains('\0'), "a variable cannot hold a NUL")
 }
 
-fn place(path: &Path) -> Result<()> {
+fn host_path(path: &Path) -> Result<()> {
     require(path.is_absolute() || path.starts_with("~"), "a path on the host starts with `/` or `~/`")?;
     require(!path.components().any(|part| part == Component::ParentDir), "a path on the host cannot hold `..`")
 }

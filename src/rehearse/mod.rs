@@ -138,7 +138,7 @@ fn missing(cx: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
     for install in cx.profile.run.agents.iter().flatten().map(|&name| cx.install(name)) {
         let outcome = Finding::fail(format!("`{}` is not on PATH.", install.agent)).cause(CheckId::SHELL_PATH);
-        let advice = format!("install it: npm install --global {}", install.npm_package());
+        let advice = format!("install it: npm install --global {}", install.agent.spec().npm_package);
         findings.extend(
             install
                 .program

@@ -12,7 +12,7 @@ impl Claude {
     pub(super) fn find_account(&self) -> Account {
         let variable = |name| self.variable(name).filter(|found| !found.value.is_empty());
         if CLOUDS.iter().any(|name| self.is_on(name)) {
-            let credential = Credential::Unseen("uses its cloud's own credentials");
+            let credential = Credential::External("uses its cloud's own credentials");
             return Account { endpoint: None, credential, displaced: None };
         }
         let file = self.home.join(".credentials.json");
@@ -23,11 +23,11 @@ impl Claude {
             .filter(|login| login["accessToken"].is_string() && !self.flags.has(&["--bare"]));
         let key = |name, header| variable(name).map(|key| Credential::key(key, header));
         let helper =
-            || self.settings.get(&["apiKeyHelper"]).map(|_| Credential::Unseen("gets its key from apiKeyHelper"));
+            || self.settings.get(&["apiKeyHelper"]).map(|_| Credential::External("gets its key from apiKeyHelper"));
         let console_key = || Some(Credential::key(self.state.get(&["primaryApiKey"])?.and_then(text)?, "x-api-key"));
         let credential = (key("ANTHROPIC_AUTH_TOKEN", BEARER).or_else(|| key("ANTHROPIC_API_KEY", "x-api-key")))
             .or_else(helper)
-            .or_else(|| variable("CLAUDE_CODE_OAUTH_TOKEN").map(|_| Credential::Unseen("has a long-lived token")))
+            .or_else(|| variable("CLAUDE_CODE_OAUTH_TOKEN").map(|_| Credential::External("has a long-lived token")))
             .or_else(|| {
                 login.map(|login| Credential::login(&file, login["expiresAt"].as_i64(), &login["refreshToken"]))
             })

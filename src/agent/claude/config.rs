@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{schema, state};
 use crate::{
     agent::{
-        Flags, Install, Launch, Layer, Layers, Origin, Owner, Problem, Server, Sourced,
+        Flags, Installation, Launch, Layer, Layers, Origin, Owner, Problem, Server, Sourced,
         units::{MILLISECOND, duration},
         workspace,
     },
@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub struct Claude {
-    pub install: &'static Install,
+    pub install: &'static Installation,
     pub launch: &'static Launch,
     pub flags: Flags,
     pub home: PathBuf,
@@ -40,7 +40,7 @@ pub struct Claude {
 }
 
 impl Claude {
-    pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Self {
+    pub fn load(install: &'static Installation, launch: &'static Launch, flags: Flags) -> Self {
         let moved = launch.named_path("CLAUDE_CONFIG_DIR");
         let state = moved.as_ref().unwrap_or(&launch.user.home).join(".claude.json");
         let project = workspace::project_of(&launch.workspace).to_string_lossy().into_owned();

@@ -26,7 +26,7 @@ impl Claude {
         self.flags.sourced(&["--permission-mode"]).or_else(|| self.settings.iter().rev().find_map(set_in))
     }
 
-    /// What asks to skip permissions.
+    /// The flag or setting that asks to skip permissions.
     fn bypass(&self) -> Option<Origin> {
         self.mode().filter(|mode| mode.value == BYPASS).map(|mode| mode.origin)
     }
@@ -100,9 +100,9 @@ impl Claude {
         }
         // Whoever lists some commands or paths has thought about the rest.
         let is_listed = |tool: &str| self.rules("allow").any(|rule| rule.starts_with(&format!("{tool}(")));
-        let boxed = self.settings.is_true(&["sandbox", "enabled"]);
+        let sandboxed = self.settings.is_true(&["sandbox", "enabled"]);
         let is_granted = |tool: &str| match tool {
-            "Bash" => is_listed(tool) || boxed,
+            "Bash" => is_listed(tool) || sandboxed,
             _ => is_listed("Edit") || is_listed(tool) || is_mode("acceptEdits"),
         };
         let is_refused = |tool: &&str| self.would_ask(tool) && (self.has_rule("ask", tool) || !is_granted(tool));
@@ -129,7 +129,10 @@ impl Claude {
     }
 
     pub(super) fn trust_problem(&self) -> Option<Problem> {
-        let layer = self.settings.iter().find(|layer| self.is_distrusted(layer)).filter(|_| !self.bypasses())?;
+        if self.bypasses() {
+            return None;
+        }
+        let layer = self.settings.iter().find(|layer| self.is_distrusted(layer))?;
         let rules = layer.get(&["permissions", "allow"]).filter(|rules| strings(rules.value).next().is_some())?;
         let message = format!(
             "claude-code will ignore permissions.allow ({}), since it does not trust this project.",

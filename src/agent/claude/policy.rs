@@ -17,13 +17,15 @@ impl Claude {
         lists.flatten().any(|entry| entry["serverName"] == server.name || self.describes(entry, server))
     }
 
-    /// `None` if there is no list, or the server is on it. Once any entry describes a server of this one's kind, its
+    /// The problem of a server that the list of allowed servers leaves out.
+    /// Once any entry describes a server of this one's kind, its
     /// name is no longer enough.
     pub(super) fn unlisted(&self, server: &Server) -> Option<Problem> {
         let only_managed = self.settings.is_true(&["allowManagedMcpServersOnly"]);
         let layers = self.settings.iter().filter(|layer| !only_managed || layer.owner == Owner::Administrator);
         let lists: Vec<_> = layers.filter_map(|layer| layer.get(&[ALLOWED])?.and_then(Value::as_array)).collect();
-        let (origin, entries) = (&lists.last()?.origin, || lists.iter().flat_map(|list| list.value));
+        let origin = &lists.last()?.origin;
+        let entries = || lists.iter().flat_map(|list| list.value);
         let field = if server.is_stdio() { "serverCommand" } else { "serverUrl" };
         let (field, is_listed) = match entries().any(|entry| entry.get(field).is_some()) {
             true => (field, entries().any(|entry| self.describes(entry, server))),

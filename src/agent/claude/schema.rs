@@ -13,20 +13,20 @@ const MODES: &[&str] = &["default", "acceptEdits", "plan", "auto", "dontAsk", "b
 
 /// Keys that 2.1 is strict about. It passes over a bad `theme`, `effortLevel` or value under `env`.
 const SETTINGS: &[(&str, Shape)] = &[
-    ("$schema agent apiKeyHelper awsAuthRefresh language model outputStyle statusLine.command", Shape::Text),
+    ("$schema agent apiKeyHelper awsAuthRefresh language model outputStyle statusLine.command", Shape::String),
     (
         "availableModels companyAnnouncements disabledMcpjsonServers enabledMcpjsonServers permissions.additionalDirectories",
-        Shape::Texts,
+        Shape::Strings,
     ),
     (
         "alwaysThinkingEnabled autoCompactEnabled autoMemoryEnabled disableAllHooks enableAllProjectMcpServers fastMode \
          includeCoAuthoredBy includeGitInstructions respectGitignore sandbox.enabled skipDangerousModePermissionPrompt \
          spinnerTipsEnabled verbose",
-        Shape::Switch,
+        Shape::Bool,
     ),
     ("enabledPlugins env modelOverrides permissions sandbox statusLine", Shape::Table),
     ("permissions.allow permissions.ask permissions.deny", Shape::List),
-    ("cleanupPeriodDays", Shape::Whole),
+    ("cleanupPeriodDays", Shape::Positive),
     ("autoUpdatesChannel", Shape::OneOf(&["latest", "stable", "rc"])),
     ("permissions.defaultMode", Shape::OneOf(MODES)),
     ("permissions.disableBypassPermissionsMode", Shape::OneOf(&["disable"])),
@@ -35,17 +35,17 @@ const SETTINGS: &[(&str, Shape)] = &[
 const SERVER: &[(&str, Shape)] = &[
     ("", Shape::Table),
     ("env headers", Shape::Table),
-    ("command url env.* headers.*", Shape::Text),
+    ("command url env.* headers.*", Shape::String),
     ("type", Shape::OneOf(&["stdio", "http", "streamable-http", "sse", "ws", "sdk"])),
-    ("args", Shape::Texts),
-    ("timeout", Shape::Whole),
-    ("alwaysLoad", Shape::Switch),
+    ("args", Shape::Strings),
+    ("timeout", Shape::Positive),
+    ("alwaysLoad", Shape::Bool),
 ];
 
 /// A settings file as claude-code takes it: one bad value empties all of it.
 pub fn accept(layer: Layer, dropped: &mut Vec<Problem>) -> Layer {
     let layer = Arc::new(layer);
-    let mut problems = Shape::misfits(SETTINGS, &layer, &[], DROPS);
+    let mut problems = Shape::mismatches(SETTINGS, &layer, &[], DROPS);
     problems.extend(incomplete(&layer));
     let tolerated = matches!(layer.owner, Owner::User | Owner::Project);
     problems.extend(Problem::unreadable(if tolerated { DROPS } else { REFUSES }, &layer));
@@ -59,7 +59,8 @@ pub fn accept(layer: Layer, dropped: &mut Vec<Problem>) -> Layer {
 
 /// Tables that lack a key. A broken hook is passed over, unless it is one that guards the tools.
 fn incomplete(layer: &Arc<Layer>) -> Vec<Problem> {
-    let (line, guards) = (&layer.tree["statusLine"], layer.tree["hooks"]["PreToolUse"].as_array());
+    let line = &layer.tree["statusLine"];
+    let guards = layer.tree["hooks"]["PreToolUse"].as_array();
     let untyped = (line.is_object() && line["type"].is_null()).then(|| {
         Problem::serious(DROPS, &layer.origin(&["statusLine"]), "statusLine has no type")
             .fix(layer.set(&["statusLine", "type"], "command"))
@@ -74,10 +75,11 @@ fn incomplete(layer: &Arc<Layer>) -> Vec<Problem> {
     untyped.into_iter().chain(bare).collect()
 }
 
-/// Why a server would vanish.
+/// Why claude-code would leave a server out.
 pub fn server_problems(layer: &Arc<Layer>, name: &str) -> Vec<Problem> {
     let effect = format!("claude-code will leave out the server {name:?}, without a word");
-    let (mut problems, table) = (Shape::misfits(SERVER, layer, &[name], &effect), &layer.tree[name]);
+    let table = &layer.tree[name];
+    let mut problems = Shape::mismatches(SERVER, layer, &[name], &effect);
     let problem = |cause| Problem::serious(&effect, &layer.origin(&[name]), cause);
     match (table.get("command"), table.get("url"), table["type"].as_str()) {
         _ if !table.is_object() => {}

@@ -36,13 +36,14 @@ impl McpClient for Claude {
             }
             Adjustment::Forward(variable) => layer.set(&[server, "env", variable], format!("${{{variable}}}")),
             Adjustment::ToolTimeout(limit) => {
-                let ((total, idle), milliseconds) =
-                    (self.tool_limits(server, layer), whole(limit, MILLISECOND).max(1000));
+                let (total, idle) = self.tool_limits(server, layer);
+                let milliseconds = whole(limit, MILLISECOND).max(1000);
                 let total = (total.value < limit).then(|| match layer.tree[server].get("timeout") {
                     Some(_) => layer.set(&[server, "timeout"], milliseconds),
                     None => self.set_variable("MCP_TOOL_TIMEOUT", milliseconds),
                 });
-                Fix::all(total.into_iter().chain((idle.value < limit).then(|| self.set_variable(IDLE, milliseconds))))
+                let idle = (idle.value < limit).then(|| self.set_variable(IDLE, milliseconds));
+                Fix::all(total.into_iter().chain(idle))
             }
             Adjustment::StartTimeout(limit) => self.set_variable("MCP_TIMEOUT", whole(limit, MILLISECOND)),
             Adjustment::Await => layer.set(&[server, "alwaysLoad"], true),
@@ -72,7 +73,7 @@ impl Claude {
         self.server_layers.iter().rfind(|layer| layer.tree.get(server).is_some()).unwrap_or(&self.server_layers[0])
     }
 
-    /// Those that are well formed, and that nobody has turned off.
+    /// The servers that are well formed, and that nobody has turned off.
     pub(super) fn wanted_servers(&self) -> impl Iterator<Item = Server> {
         let project = &self.state.tree["projects"][&self.project];
         let lists = |tree: &Value, list: &str, name: &str| strings(&tree[list]).any(|listed| listed == name);
@@ -113,8 +114,10 @@ impl Claude {
                     string_table(&table["headers"]).map(|(name, value)| (name.into(), expand(value))).collect(),
                 ),
             };
-        // A shell sees to what is left, as its own start-up files have it.
-        unexpanded.retain(|_| !transport.runs_a_script());
+        // A shell expands what is left, with the variables of its own start-up files.
+        if transport.runs_a_script() {
+            unexpanded.clear();
+        }
         let mut expand = |text: &str| self.expand(text, &mut unexpanded);
         let bare = self.env.get("CLAUDE_CODE_MCP_ALLOWLIST_ENV") == Some("1");
         let mut env = self.env.filtered(|variable| !bare || matches!(variable, "HOME" | "PATH"));
@@ -145,7 +148,7 @@ impl Claude {
         layer.owner == Owner::Launcher || (layer.owner == Owner::User && layer.path != self.state.path)
     }
 
-    /// The limit on a whole call, and on one that sends nothing meanwhile, as a worker's turn may not.
+    /// The limit on a whole call, and the limit on silence during one. A worker's turn may be silent throughout.
     fn tool_limits(&self, name: &str, layer: &Arc<Layer>) -> (Sourced<Duration>, Sourced<Duration>) {
         let own =
             layer.get(&[name, "timeout"]).and_then(|own| own.and_then(|own| own.as_f64().filter(|own| *own >= 1000.0)));
@@ -161,9 +164,13 @@ impl Claude {
     /// Replaces `${NAME}` and `${NAME:-default}`. One that is not set stays as it is written.
     pub(super) fn expand(&self, text: &str, unexpanded: &mut Vec<UnexpandedVar>) -> String {
         expand::dollars(text, |reference| {
-            let value = Some(reference).filter(|reference| reference.is_braced())?.value_in(&self.env);
-            let literally = || UnexpandedVar::unset(reference.variable, &format!("the text {:?}", reference.written));
-            unexpanded.extend(value.is_none().then(literally));
+            if !reference.is_braced() {
+                return None;
+            }
+            let value = reference.value_in(&self.env);
+            if value.is_none() {
+                unexpanded.push(UnexpandedVar::unset(reference.variable, &format!("the text {:?}", reference.written)));
+            }
             value
         })
     }
@@ -181,6 +188,8 @@ fn define(layer: &Layer, server: &str, declared: &Mcp) -> Fix {
         None => vec![("type", "http".into()), ("url", declared.url.as_deref().into())],
     };
     fields.extend(declared.args_over(table).map(|args| ("args", args.into())));
-    fields.extend(declared.command.as_ref().and(table.get("type")).map(|_| ("type", "stdio".into())));
+    if declared.command.is_some() && table.get("type").is_some() {
+        fields.push(("type", "stdio".into()));
+    }
     layer.replace(&[server], fields, &["command", "args", "url"])
 }

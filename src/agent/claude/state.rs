@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::{Result, change::Format};
 
-/// The file's meaning, without the projects' histories. Of a project other than `own`, only the servers are taken,
+/// Parses the file, without the projects' histories. Of a project other than `own`, only the servers are taken,
 /// whose keys must be masked wherever they show.
 pub fn parse(text: &str, own: &str) -> Result<Value> {
     let file = Format::Json.open(text)?;

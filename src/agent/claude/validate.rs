@@ -15,9 +15,13 @@ use crate::{
 
 const TOP: Spelling = Spelling {
     known: "permissions apiKeyHelper enableAllProjectMcpServers enabledMcpjsonServers disabledMcpjsonServers sandbox",
-    slips: &[("allowedTools", "permissions.allow"), ("defaultMode", "permissions.defaultMode"), ("environment", "env")],
+    mistakes: &[
+        ("allowedTools", "permissions.allow"),
+        ("defaultMode", "permissions.defaultMode"),
+        ("environment", "env"),
+    ],
 };
-const PERMISSIONS: Spelling = Spelling { known: "allow ask deny defaultMode additionalDirectories", slips: &[] };
+const PERMISSIONS: Spelling = Spelling { known: "allow ask deny defaultMode additionalDirectories", mistakes: &[] };
 
 /// How long a corrupted copy of `.claude.json` is taken for a sign that it will happen again.
 const RECENT: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -46,20 +50,20 @@ impl Claude {
         problems
     }
 
-    /// Workers that share `.claude.json` can tear it. claude-code keeps copies of it, whole and torn.
+    /// Workers that share `.claude.json` can corrupt it. claude-code keeps backups, and each corrupted version.
     fn corruption(&self) -> Option<Problem> {
         let copies = fs::list(&self.home.join("backups")).unwrap_or_default();
         let of_kind = |kind: &'static str| copies.iter().filter(move |copy| copy.to_string_lossy().contains(kind));
         let Some(problem) = Problem::unreadable(REFUSES, &self.state) else {
             let age = |copy: &Path| fs::metadata(copy).ok()??.modified().ok()?.elapsed().ok();
-            let torn = of_kind(".json.corrupted.").filter(|copy| age(copy).is_none_or(|age| age < RECENT)).count();
+            let corrupted = of_kind(".json.corrupted.").filter(|copy| age(copy).is_none_or(|age| age < RECENT)).count();
             let message = format!(
                 "{} was found corrupted {} this week, as happens when workers share it, and claude-code then stops.",
                 self.state.label,
-                text::count(torn, "time")
+                text::count(corrupted, "time")
             );
             let advice = Fix::advice("give each worker a CLAUDE_CONFIG_DIR of its own");
-            return (torn > 0).then(|| Problem::new(Fails::Never, message, advice));
+            return (corrupted > 0).then(|| Problem::new(Fails::Never, message, advice));
         };
         let is_whole = |copy: &Path| Layer::file(self.launch, copy, self.state.format, Owner::User).error.is_none();
         let word = |path: &Path| shell_word(&path.to_string_lossy()).into_owned();

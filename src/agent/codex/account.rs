@@ -12,13 +12,13 @@ use crate::{
     text::Secret,
 };
 
-/// A header with a line end in it is left out, in silence.
+/// codex does not trim a key, and silently leaves out a header that has a line end in it.
 fn bearer(found: Sourced<String>) -> Credential {
     Credential::Key(Key { secret: found.map(Secret::from), header: BEARER, trimmed: false })
 }
 
 impl Codex {
-    /// A project may not choose where the key goes.
+    /// A setting from any layer but the project's, which may not choose where the key goes.
     fn own_setting(&self, key: &[&str]) -> Option<Sourced<&Value>> {
         self.settings.iter().rev().filter(|layer| layer.owner != Owner::Project).find_map(|layer| layer.get(key))
     }
@@ -34,9 +34,9 @@ impl Codex {
                 (found.map_or_else(|| Credential::unset(&named.value, &named.origin), bearer), None)
             }
             (None, Some(token)) => (bearer(token), None),
-            _ if field("auth").is_some() => (Credential::Unseen("gets its key from a command"), None),
+            _ if field("auth").is_some() => (Credential::External("gets its key from a command"), None),
             _ if uses_openai => self.openai_credential(),
-            _ => (Credential::Unseen("sends no key to this provider"), None),
+            _ => (Credential::External("sends no key to this provider"), None),
         };
         let base = match (name, &credential) {
             ("openai", Credential::Login(_)) => None,
@@ -49,7 +49,8 @@ impl Codex {
             table("env_http_headers").filter_map(|(header, variable)| Some((header, self.env.non_empty(variable)?)));
         let headers = table("http_headers").chain(named).map(|(name, value)| (name.into(), value.into())).collect();
         // One that takes parameters in its address, as Azure does, has no list of models to ask for.
-        let endpoint = base.filter(|_| field("query_params").is_none()).map(|base| Endpoint {
+        let base = if field("query_params").is_some() { None } else { base };
+        let endpoint = base.map(|base| Endpoint {
             base,
             protocol: Protocol::Responses,
             headers,
@@ -67,11 +68,11 @@ impl Codex {
             return (bearer(key), tokens.is_object().then_some(file));
         }
         let key = saved.get(&["OPENAI_API_KEY"]).and_then(|key| key.and_then(text));
-        let credential = match (key.filter(|_| saved.tree["auth_mode"] != "chatgpt"), tokens["access_token"].as_str()) {
-            (Some(key), _) => bearer(key),
-            (None, Some(token)) => Credential::login(&file, token_expiry(token), &tokens["refresh_token"]),
+        let credential = match (key, tokens["access_token"].as_str()) {
+            (Some(key), _) if saved.tree["auth_mode"] != "chatgpt" => bearer(key),
+            (_, Some(token)) => Credential::login(&file, token_expiry(token), &tokens["refresh_token"]),
             _ if self.settings.text(&["cli_auth_credentials_store"]).is_some_and(|store| store != "file") => {
-                Credential::Unseen("keeps its login in the keyring")
+                Credential::External("keeps its login in the keyring")
             }
             _ if let Some(unreadable) = Credential::unreadable(&saved) => unreadable,
             _ if self.env.non_empty("OPENAI_API_KEY").is_some() => Credential::Missing {

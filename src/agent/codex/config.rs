@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    agent::{Flags, Install, Launch, Layer, Layers, Owner, Server, dotenv, workspace},
+    agent::{Flags, Installation, Launch, Layer, Layers, Owner, Server, dotenv, workspace},
     change::{
         Format,
         format::{lookup, nest},
@@ -19,7 +19,7 @@ use crate::{
 pub const BYPASS: &[&str] = &["--dangerously-bypass-approvals-and-sandbox", "--yolo"];
 
 pub struct Codex {
-    pub install: &'static Install,
+    pub install: &'static Installation,
     pub launch: &'static Launch,
     pub flags: Flags,
     pub home: PathBuf,
@@ -35,7 +35,7 @@ pub struct Codex {
 }
 
 impl Codex {
-    pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Self {
+    pub fn load(install: &'static Installation, launch: &'static Launch, flags: Flags) -> Self {
         let home = launch.workspace.join(super::home::home(&launch.env, &launch.user.home));
         let folder: PathBuf = launch.workspace.join(flags.value(&["-C", "--cd"]).unwrap_or("")).components().collect();
         let file = |path: PathBuf, owner| Layer::file(launch, &path, Format::Toml, owner);
@@ -118,7 +118,7 @@ impl TrustEntry {
     }
 
     /// 0.142 trusts an unknown project by itself, once it may write there.
-    pub fn will_be_trusted(&self, install: &Install, flags: &Flags) -> bool {
+    pub fn will_be_trusted(&self, install: &Installation, flags: &Flags) -> bool {
         let writes = flags.has(BYPASS) || flags.value(&["-s", "--sandbox"]).is_some_and(|mode| mode != "read-only");
         self.is_trusted() || flags.has(&["--trust"]) || (self.level.is_none() && writes && !install.is_at_least(0, 143))
     }

@@ -12,14 +12,14 @@ use crate::{
     text,
 };
 
-/// Each costs a few readings of the file.
-const MOST_MERGED: usize = 64;
+/// The most duplicates that are merged. Each costs a few readings of the file.
+const MAX_MERGED: usize = 64;
 
 pub struct Duplicate {
     pub key: Vec<String>,
-    /// Of the first and of the second.
+    /// The line of the first definition, and of the second.
     pub lines: [usize; 2],
-    /// The second one's text, and its meaning.
+    /// The second definition's text, and what that parses to.
     span: Range<usize>,
     tree: Value,
 }
@@ -28,7 +28,8 @@ pub struct Duplicate {
 pub fn first_in(text: &str) -> Option<Duplicate> {
     let fault = toml_edit::Document::parse(text).err()?.span()?.start;
     let start = text.get(..fault)?.rfind('\n').map_or(0, |end| end + 1);
-    let (before, mut lines) = (&text[..start], text[start..].split_inclusive('\n'));
+    let before = &text[..start];
+    let mut lines = text[start..].split_inclusive('\n');
     let line = lines.next()?;
     let (header, length) = match is_header(line) {
         true => ("", line.len() + lines.take_while(|line| !is_header(line)).map(str::len).sum::<usize>()),
@@ -36,8 +37,9 @@ pub fn first_in(text: &str) -> Option<Duplicate> {
     };
     let parse = |body: &str| Format::Toml.parse(&[header, body].concat()).ok();
     // The key is the line's own path through the tree, as far as that was there before.
-    let (earlier, own) = (Format::Toml.parse(before).ok()?, parse(line)?);
-    let (mut key, mut inner) = (Vec::new(), &own);
+    let earlier = Format::Toml.parse(before).ok()?;
+    let mut inner = &parse(line)?;
+    let mut key = Vec::new();
     while let Some((name, value)) = inner.as_object().filter(|table| table.len() == 1).and_then(|t| t.iter().next()) {
         if lookup(&earlier, &key)?.get(name).is_none() {
             break;
@@ -55,9 +57,13 @@ fn is_header(line: &str) -> bool {
 
 /// The text with each duplicate folded into the first, and its comments left in place. `None` if two values differ.
 pub fn merged(text: &str) -> Option<String> {
-    let (mut text, mut taken) = (text.to_owned(), Vec::new());
+    let mut text = text.to_owned();
+    let mut taken = Vec::new();
     while Format::Toml.parse(&text).is_err() {
-        let Duplicate { span, tree, .. } = first_in(&text).filter(|_| taken.len() < MOST_MERGED)?;
+        if taken.len() == MAX_MERGED {
+            return None;
+        }
+        let Duplicate { span, tree, .. } = first_in(&text)?;
         let lines = text[span.clone()].split_inclusive('\n');
         let comments: String = lines.filter(|line| line.trim_start().starts_with('#')).collect();
         text.replace_range(span, &comments);

@@ -17,7 +17,7 @@ const READ_ONLY: &str = "read-only";
 pub const MODES: &[&str] = &[READ_ONLY, WORKSPACE, FULL_ACCESS];
 
 const ROOTS: &[&str] = &["sandbox_workspace_write", "writable_roots"];
-/// The newer way to choose, which beats `sandbox_mode` and takes no `writable_roots`.
+/// The newer way to choose, which overrides `sandbox_mode` and takes no `writable_roots`.
 const NAMED: &[&str] = &["default_permissions"];
 
 impl Codex {
@@ -40,7 +40,10 @@ impl Codex {
     }
 
     pub(super) fn find_sandbox(&self) -> Option<Sandbox> {
-        let mode = Some(self.mode()).filter(|mode| mode.value != FULL_ACCESS)?;
+        let mode = self.mode();
+        if mode.value == FULL_ACCESS {
+            return None;
+        }
         // bwrap took over from Landlock in 0.115, and that is when `.git` is known to be protected.
         let has_bwrap = self.install.is_at_least(0, 115);
         let needs = match has_bwrap && !self.settings.is_true(&["features", "use_legacy_landlock"]) {
@@ -80,11 +83,13 @@ impl Codex {
         allowed.is_null() || strings(allowed).any(|allowed| allowed == mode)
     }
 
-    /// `None` if git can write already. A root above `.git` does not open it, and a linked worktree needs both its own.
+    /// The fix that lets git write, unless it can already. A writable root above `.git` is not enough, and a linked
+    /// worktree needs both its own git directory and the common one.
     fn open_git(&self) -> Option<Fix> {
         let WorkTree { own, common, .. } = WorkTree::around(&self.folder)?;
         let is_named = self.settings.get(NAMED).is_some() && self.flags.value(&["-s", "--sandbox"]).is_none();
-        let listed = self.settings.get(ROOTS).filter(|_| !is_named).into_iter().flat_map(|roots| strings(roots.value));
+        let listed = if is_named { None } else { self.settings.get(ROOTS) };
+        let listed = listed.into_iter().flat_map(|roots| strings(roots.value));
         let roots = listed.chain(self.flags.values(&["--add-dir"]));
         let roots: Vec<_> =
             roots.map(|root| fs::canonical(&self.folder.join(self.launch.user.expand(Path::new(root))))).collect();
@@ -98,7 +103,7 @@ impl Codex {
         }
     }
 
-    /// Beside the native program, which npm keeps in a package of its own.
+    /// Its own bwrap lies beside the native program, which npm keeps in a package of its own.
     fn bundled_bwrap(&self) -> Option<PathBuf> {
         let top = fs::canonical(self.install.program.as_ref()?).parent()?.parent()?.to_owned();
         let arch = std::env::consts::ARCH;
@@ -110,12 +115,14 @@ impl Codex {
 
     /// A mode that the administrator forbids.
     pub(super) fn forbidden_mode(&self) -> Option<Problem> {
-        let mode =
-            Some(self.mode()).filter(|mode| MODES.contains(&mode.value.as_str()) && !self.permits(&mode.value))?;
-        let (list, is_chosen) = (&self.requirements.label, !matches!(mode.origin, Origin::Default(_)));
+        let mode = self.mode();
+        let is_chosen = MODES.contains(&mode.value.as_str()) && !matches!(mode.origin, Origin::Default(_));
+        if !is_chosen || self.permits(&mode.value) {
+            return None;
+        }
+        let list = &self.requirements.label;
         let message = format!("codex will not run with {} ({}): {list} forbids it.", mode.value, mode.origin);
         let fails = if self.flags.has(BYPASS) { Fails::Always } else { Fails::Never };
-        is_chosen
-            .then(|| Problem::new(fails, message, Fix::advice(format!("use one of allowed_sandbox_modes in {list}"))))
+        Some(Problem::new(fails, message, Fix::advice(format!("use one of allowed_sandbox_modes in {list}"))))
     }
 }

@@ -68,7 +68,7 @@ impl McpClient for Codex {
             Adjustment::Define(declared) => self.define(server, declared),
             Adjustment::Set { variable, value } => set(&["env", variable], value.into()),
             Adjustment::Forward(variable) => {
-                // `env` beats `env_vars`.
+                // `env` overrides `env_vars`.
                 Fix::all(self.unset(server, &["env", variable]).into_iter().chain([extend("env_vars", &[variable])]))
             }
             Adjustment::ToolTimeout(limit) => set(&["tool_timeout_sec"], whole(limit, SECOND).into()),
@@ -110,7 +110,7 @@ impl Codex {
         self.table(server)["enabled"] != false
     }
 
-    /// An entry holds for the one command or address that it gives. A pattern in its place is taken to match.
+    /// Whether `requirements.toml` allows a server with this very command or address. A pattern there is taken to match.
     pub(super) fn is_allowed(&self, server: &str) -> bool {
         let Some(allowed) = self.requirements.tree["mcp_servers"].as_object() else { return true };
         let fits = |(field, wanted)| self.table(server)[field] == wanted;
@@ -119,7 +119,10 @@ impl Codex {
 
     fn server(&self, name: &str) -> Option<Server> {
         let table = self.table(name);
-        let transport = self.transport(table).filter(|_| self.is_enabled(name) && self.is_allowed(name))?;
+        if !self.is_enabled(name) || !self.is_allowed(name) {
+            return None;
+        }
+        let transport = self.transport(table)?;
         let certificates = self.install.is_at_least(0, 177);
         let mut env = self.env.filtered(|variable| {
             INHERITED.contains(&variable)
@@ -129,9 +132,6 @@ impl Codex {
         env.extend(string_table(&table["env"]));
 
         let own = |field, unit| self.settings.duration(&key(name, &[field]), unit);
-        let grace = self.settings.duration(&["mcp_optional_startup_grace_ms"], MILLISECOND);
-        let grace = grace.filter(|_| self.install.is_at_least(0, 151));
-        let grace = grace.unwrap_or_else(|| self.install.by_default(SECOND));
         let is_projects = |layer: &Arc<Layer>| layer.owner == Owner::Project && layer.get(&key(name, &[])).is_some();
         Some(Server {
             agent: AgentName::Codex,
@@ -144,12 +144,17 @@ impl Codex {
             start_timeout: own("startup_timeout_sec", SECOND)
                 .or_else(|| own("startup_timeout_ms", MILLISECOND))
                 .unwrap_or_else(|| self.default_seconds(&[(118, 30), (0, 10)])),
-            // Since 0.146. A grace of 0 turns it off.
-            grace: Some(grace).filter(|grace| {
-                table["required"] != true && !grace.value.is_zero() && self.install.is_at_least(0, 146)
-            }),
+            grace: if table["required"] == true { None } else { self.grace() },
             trusted: self.entry.is_trusted() || self.launch.workspace_named || !self.settings.iter().any(is_projects),
         })
+    }
+
+    /// The wait for an optional server came in 0.146, and its setting in 0.151. Zero turns it off.
+    fn grace(&self) -> Option<Sourced<Duration>> {
+        match self.settings.duration(&["mcp_optional_startup_grace_ms"], MILLISECOND) {
+            Some(set) if self.install.is_at_least(0, 151) => (!set.value.is_zero()).then_some(set),
+            _ => self.install.is_at_least(0, 146).then(|| self.install.by_default(SECOND)),
+        }
     }
 
     /// `steps` pairs a default with the minor version that brought it, the newest first.

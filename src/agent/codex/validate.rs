@@ -10,21 +10,23 @@ use crate::{
 
 const REFUSES: &str = "codex will not start";
 
+const BUILT_IN: [&str; 5] = ["openai", "ollama", "lmstudio", "amazon-bedrock", "amazon-bedrock-runtime"];
+
 const SHAPES: &[(&str, Shape)] = &[
-    ("model model_provider default_permissions", Shape::Text),
-    ("model_context_window model_auto_compact_token_limit model_providers.*.stream_idle_timeout_ms", Shape::Count),
+    ("model model_provider default_permissions", Shape::String),
+    ("model_context_window model_auto_compact_token_limit model_providers.*.stream_idle_timeout_ms", Shape::Unsigned),
     ("model_providers.* mcp_servers mcp_servers.* mcp_servers.*.env projects.* features", Shape::Table),
-    ("notify sandbox_workspace_write.writable_roots", Shape::Texts),
-    ("sandbox_workspace_write.network_access allow_login_shell check_for_update_on_startup", Shape::Switch),
+    ("notify sandbox_workspace_write.writable_roots", Shape::Strings),
+    ("sandbox_workspace_write.network_access allow_login_shell check_for_update_on_startup", Shape::Bool),
     ("sandbox_mode", Shape::OneOf(sandbox::MODES)),
     ("projects.*.trust_level", Shape::OneOf(&["trusted", "untrusted"])),
     ("shell_environment_policy.inherit", Shape::OneOf(&["core", "all", "none"])),
-    ("mcp_servers.*.command mcp_servers.*.cwd mcp_servers.*.url mcp_servers.*.env.*", Shape::Text),
-    ("mcp_servers.*.args mcp_servers.*.enabled_tools mcp_servers.*.disabled_tools", Shape::Texts),
+    ("mcp_servers.*.command mcp_servers.*.cwd mcp_servers.*.url mcp_servers.*.env.*", Shape::String),
+    ("mcp_servers.*.args mcp_servers.*.enabled_tools mcp_servers.*.disabled_tools", Shape::Strings),
     ("mcp_servers.*.env_vars", Shape::List),
-    ("mcp_servers.*.enabled mcp_servers.*.required", Shape::Switch),
+    ("mcp_servers.*.enabled mcp_servers.*.required", Shape::Bool),
     ("mcp_servers.*.tool_timeout_sec mcp_servers.*.startup_timeout_sec", Shape::Number),
-    ("mcp_servers.*.startup_timeout_ms", Shape::Count),
+    ("mcp_servers.*.startup_timeout_ms", Shape::Unsigned),
     ("mcp_servers.*.default_tools_approval_mode", Shape::OneOf(&["auto", "prompt", "writes", "approve"])),
 ];
 /// For a policy that is not a table.
@@ -35,7 +37,7 @@ const TOP: Spelling = Spelling {
     known: "model model_provider model_reasoning_effort model_context_window approval_policy sandbox_mode notify \
             allow_login_shell check_for_update_on_startup mcp_optional_startup_grace_ms \
             model_providers mcp_servers projects sandbox_workspace_write shell_environment_policy",
-    slips: &[
+    mistakes: &[
         ("mcp.servers", "mcp_servers"),
         ("tool_timeout_sec", "tool_timeout_sec in each server's table"),
         ("startup_timeout_sec", "startup_timeout_sec in each server's table"),
@@ -45,7 +47,7 @@ const SERVER: Spelling = Spelling {
     known: "command args env env_vars cwd url bearer_token_env_var http_headers env_http_headers enabled required \
             tool_timeout_sec startup_timeout_sec startup_timeout_ms enabled_tools disabled_tools \
             default_tools_approval_mode",
-    slips: &[
+    mistakes: &[
         ("tool_timeout_ms", "tool_timeout_sec"),
         ("tool_timeout", "tool_timeout_sec"),
         ("timeout", "tool_timeout_sec"),
@@ -59,18 +61,16 @@ impl Codex {
         let files = self.settings.iter().chain([&self.requirements]).map(|layer| &**layer);
         let mut problems: Vec<_> = files.filter_map(unreadable).collect();
         if !problems.is_empty() {
-            // What remains is only part of the picture.
+            // With a file unread, any other problem could be a false one.
             return problems;
         }
-        problems.extend(self.settings.iter().flat_map(|layer| Shape::misfits(SHAPES, layer, &[], REFUSES)));
+        problems.extend(self.settings.iter().flat_map(|layer| Shape::mismatches(SHAPES, layer, &[], REFUSES)));
         problems.extend(self.settings.names(&["mcp_servers"]).flat_map(|name| self.server_problems(name)));
         problems.extend(self.provider_problems());
         let policy = self.settings.place(&["approval_policy"]);
-        problems.extend(
-            Shape::misfits(POLICY, policy, &[], REFUSES)
-                .into_iter()
-                .filter(|_| !policy.tree["approval_policy"].is_object()),
-        );
+        if !policy.tree["approval_policy"].is_object() {
+            problems.extend(Shape::mismatches(POLICY, policy, &[], REFUSES));
+        }
         problems.extend(TOP.ignored("codex", &self.settings, &[]));
         problems.extend(self.appended());
         if self.flags.has(&["--full-auto"]) && self.install.is_at_least(0, 177) {
@@ -134,7 +134,6 @@ impl Codex {
     }
 
     fn provider_problems(&self) -> Vec<Problem> {
-        const BUILT_IN: [&str; 5] = ["openai", "ollama", "lmstudio", "amazon-bedrock", "amazon-bedrock-runtime"];
         let mut problems = Vec::new();
         for name in self.settings.names(&["model_providers"]).filter(|name| !BUILT_IN.contains(name)) {
             let key = ["model_providers", name, "name"];
@@ -151,21 +150,30 @@ impl Codex {
         {
             problems.extend(self.refused(&["model_provider"], "names a provider that is not under model_providers"));
         }
-        // 0.73 took all of these.
-        let mut retired = vec![(vec!["profile"], "is gone; pass -p NAME, which reads NAME.config.toml")];
-        retired.extend(
-            BUILT_IN[..3].iter().map(|name| (vec!["model_providers", name], "is built in; give yours another name")),
-        );
-        for name in self.settings.names(&["model_providers"]) {
-            let key = vec!["model_providers", name, "wire_api"];
-            retired.extend((self.settings.text(&key) == Some("chat")).then_some((key, "can no longer be \"chat\"")));
+        if self.install.is_at_least(0, 142) {
+            problems.extend(self.retired_keys());
         }
-        let profile = self.flags.value(&["-p", "--profile"]);
-        retired.extend(profile.map(|name| (vec!["profiles", name], "is gone; move its keys to NAME.config.toml")));
-        let retired = retired.into_iter().filter_map(|(key, cause)| self.refused(&key, cause));
-        problems.extend(retired.filter(|_| self.install.is_at_least(0, 142)));
         if self.settings.text(&["approval_policy"]) == Some("untrusted") && self.install.is_at_least(0, 177) {
             problems.extend(self.refused(&["approval_policy"], "can no longer be \"untrusted\""));
+        }
+        problems
+    }
+
+    /// The keys that 0.73 took, and 0.142 refuses.
+    fn retired_keys(&self) -> Vec<Problem> {
+        let mut problems =
+            Vec::from_iter(self.refused(&["profile"], "is gone; pass -p NAME, which reads NAME.config.toml"));
+        for name in &BUILT_IN[..3] {
+            problems.extend(self.refused(&["model_providers", name], "is built in; give yours another name"));
+        }
+        for name in self.settings.names(&["model_providers"]) {
+            let key = ["model_providers", name, "wire_api"];
+            if self.settings.text(&key) == Some("chat") {
+                problems.extend(self.refused(&key, "can no longer be \"chat\""));
+            }
+        }
+        if let Some(name) = self.flags.value(&["-p", "--profile"]) {
+            problems.extend(self.refused(&["profiles", name], "is gone; move its keys to NAME.config.toml"));
         }
         problems
     }
@@ -192,7 +200,8 @@ impl Codex {
 }
 
 fn unreadable(layer: &Layer) -> Option<Problem> {
-    let (problem, body) = (Problem::unreadable(REFUSES, layer)?, text::without_bom(layer.text()));
+    let problem = Problem::unreadable(REFUSES, layer)?;
+    let body = text::without_bom(layer.text());
     let Some(duplicates::Duplicate { key, lines: [first, second], .. }) = duplicates::first_in(body) else {
         return Some(problem);
     };

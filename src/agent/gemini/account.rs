@@ -10,11 +10,11 @@ impl Gemini {
     pub(super) fn find_account(&self) -> Account {
         let variable = |name| Sourced::variable(&self.env, name);
         let is_on = |name| self.env.get(name) == Some("true");
-        let (key, base) = (variable("GEMINI_API_KEY"), variable("GOOGLE_GEMINI_BASE_URL"));
+        let base = variable("GOOGLE_GEMINI_BASE_URL");
         let implied = [("GOOGLE_GENAI_USE_GCA", "oauth-personal"), ("GOOGLE_GENAI_USE_VERTEXAI", "vertex-ai")];
         let method =
             self.settings.text(METHOD).or(implied.into_iter().find(|(name, _)| is_on(name)).map(|(_, method)| method));
-        let credential = match (method, key) {
+        let credential = match (method, variable("GEMINI_API_KEY")) {
             (None, Some(_)) if base.is_some() => Credential::Missing {
                 reason: "with $GOOGLE_GEMINI_BASE_URL set, it uses its key only when told to".into(),
                 asked_for: true,
@@ -34,10 +34,10 @@ impl Gemini {
                         Credential::login(&file, login["expiry_date"].as_i64(), &login["refresh_token"])
                     }
                     _ if let Some(unreadable) = Credential::unreadable(&saved) => unreadable,
-                    _ => Credential::Unseen("keeps its login, if it has one, in the keyring"),
+                    _ => Credential::External("keeps its login, if it has one, in the keyring"),
                 }
             }
-            (Some(_), _) => Credential::Unseen("uses its cloud's own credentials"),
+            (Some(_), _) => Credential::External("uses its cloud's own credentials"),
         };
         let endpoint = matches!(method, None | Some(BY_KEY)).then(|| Endpoint {
             base: base.unwrap_or_else(|| self.install.by_default("https://generativelanguage.googleapis.com".into())),

@@ -7,7 +7,7 @@ use std::{
 
 use super::environment;
 use crate::{
-    agent::{Flags, Install, Launch, Layer, Layers, Owner, Server, tree::string_table},
+    agent::{Flags, Installation, Launch, Layer, Layers, Owner, Server, tree::string_table},
     change::Format,
     host::{Env, fs},
 };
@@ -15,7 +15,7 @@ use crate::{
 const TRUST: &str = "GEMINI_CLI_TRUST_WORKSPACE";
 
 pub struct Gemini {
-    pub install: &'static Install,
+    pub install: &'static Installation,
     pub launch: &'static Launch,
     pub flags: Flags,
     pub home: PathBuf,
@@ -33,7 +33,7 @@ pub struct Gemini {
 }
 
 impl Gemini {
-    pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Self {
+    pub fn load(install: &'static Installation, launch: &'static Launch, flags: Flags) -> Self {
         let base = launch.named_path("GEMINI_CLI_HOME").unwrap_or_else(|| launch.user.home.clone());
         let home = base.join(".gemini");
         let file = |path: &Path, owner| Layer::file(launch, path, Format::CommentedJson, owner);

@@ -20,7 +20,7 @@ const NEVER_PASSED: &str = "CLIENT_ID DB_URI CONNECTION_STRING AWS_DEFAULT_REGIO
     SLACK_WEBHOOK_URL TWILIO_ACCOUNT_SID DATABASE_URL GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_ACCOUNT FIREBASE_PROJECT_ID";
 /// A name that holds one of these anywhere is withheld, as `GIT_AUTHOR_NAME` is.
 const SECRET_WORDS: &str = "TOKEN SECRET PASSWORD PASSWD KEY AUTH CREDENTIAL CREDS PRIVATE CERT";
-/// How the keys start that it knows by their value, in upper case.
+/// The prefixes, in upper case, by which it recognises a value as a key.
 const SECRET_STARTS: &str = "-----BEGIN GHP_ GHO_ GHU_ GHS_ GHR_ GITHUB_PAT_ AIZASY AKIA EYJ SK_LIVE_ SK_TEST_ RK_LIVE_ RK_TEST_ XOXA- XOXB- XOXP- XOXR-";
 /// A server's own `env` may not set these, though it inherits them.
 const UNSETTABLE: &str = "NODE_OPTIONS NODE_CLI_FLAGS _FORCE_NODE_OPTIONS NODE_PATH ELECTRON_RUN_AS_NODE PYTHONPATH \
@@ -36,7 +36,7 @@ pub fn is_unsettable(name: &str) -> bool {
     is_among(UNSETTABLE, name)
 }
 
-/// Only the nearest `.env` is read, and the shell's values beat it.
+/// Only the nearest `.env` is read, by the `dotenv` that 0.72 bundles, and the shell's values override it.
 pub fn with_dotenv(launch: &Launch, home: &Path, trusted: bool, only_home: bool) -> Env {
     let files = launch.workspace.ancestors().chain([home]).flat_map(|folder| {
         [trusted.then(|| folder.join(".gemini/.env")), (!only_home || folder == home).then(|| folder.join(".env"))]
@@ -65,21 +65,23 @@ pub fn for_servers(env: &Env, settings: &Layers) -> Env {
     let passes = |name: &str| {
         let upper = name.to_ascii_uppercase();
         let listed = |list: &str| strings(&lists[list]).any(|listed| listed.eq_ignore_ascii_case(name));
-        match () {
-            _ if upper.starts_with("GEMINI_CLI_") => true,
-            _ if env.get(name).is_some_and(looks_secret) => false,
-            _ if upper.starts_with("GIT_CONFIG_") || listed("allowed") => true,
-            _ if listed("blocked") => false,
-            _ if is_among(ALWAYS_PASSED, name) => true,
-            _ => {
-                !(on_github || is_among(NEVER_PASSED, name) || SECRET_WORDS.split(' ').any(|word| upper.contains(word)))
-            }
+        if upper.starts_with("GEMINI_CLI_") {
+            return true;
         }
+        if env.get(name).is_some_and(looks_secret) {
+            return false;
+        }
+        if upper.starts_with("GIT_CONFIG_") || listed("allowed") {
+            return true;
+        }
+        let is_withheld =
+            on_github || is_among(NEVER_PASSED, name) || SECRET_WORDS.split(' ').any(|word| upper.contains(word));
+        !listed("blocked") && (is_among(ALWAYS_PASSED, name) || !is_withheld)
     };
     env.filtered(passes).with("GEMINI_CLI", "1")
 }
 
-/// A key, or an address with a password in it, such as a proxy's.
+/// Whether a value is a key, or an address with a password in it, such as a proxy's.
 fn looks_secret(value: &str) -> bool {
     let value = value.to_ascii_uppercase();
     let has_login = |rest: &str| rest.split_once('@').is_some_and(|(login, _)| login.contains(':'));

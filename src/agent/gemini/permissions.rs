@@ -52,7 +52,9 @@ impl Gemini {
 
     pub(super) fn permission_problem(&self) -> Option<Problem> {
         let ban = self.settings.get(&["security", "disableYoloMode"]).filter(|ban| *ban.value == true);
-        if let Some(ban) = ban.filter(|_| self.mode() == Some("yolo")) {
+        if let Some(ban) = ban
+            && self.mode() == Some("yolo")
+        {
             return Some(Problem::serious(
                 "gemini-cli will not start",
                 &ban.origin,
@@ -102,8 +104,8 @@ impl Gemini {
         let bwrap = || vec![Requirement::Program(&["bwrap"]), Requirement::Namespaces { bundled: None }];
         let each = || set(&["security", "toolSandboxing"])?.and_then(|on| (on == true).then(bwrap));
         // Inside its container, it has this variable.
-        let Sourced { value: needs, origin } =
-            container.filter(|_| self.env.non_empty("SANDBOX").is_none()).or_else(each)?;
+        let container = if self.env.non_empty("SANDBOX").is_some() { None } else { container };
+        let Sourced { value: needs, origin } = container.or_else(each)?;
         let mode = match needs.first() {
             Some(Requirement::Program(programs)) => programs.join(" or "),
             _ => "on".into(),

@@ -89,8 +89,12 @@ impl Gemini {
     }
 
     fn server(&self, name: &str) -> Option<Server> {
-        let table = Some(self.table(name)).filter(|_| self.is_enabled(name))?;
-        let (mut env, mut unexpanded) = (environment::for_servers(&self.env, &self.settings), Vec::new());
+        if !self.is_enabled(name) {
+            return None;
+        }
+        let table = self.table(name);
+        let mut env = environment::for_servers(&self.env, &self.settings);
+        let mut unexpanded = Vec::new();
         let transport = match table["httpUrl"].as_str().or(table["url"].as_str()) {
             Some(url) => {
                 let header = |(name, value): (&str, _)| (name.into(), self.expand_fully(value, &mut unexpanded));
@@ -104,7 +108,7 @@ impl Gemini {
                 folder: self.launch.workspace.join(self.expand(table["cwd"].as_str().unwrap_or_default())),
             },
         };
-        self.add_own(table, &mut env, &mut unexpanded);
+        self.add_own_env(table, &mut env, &mut unexpanded);
         // One limit serves for the handshake and for each call. A number in quotes is taken too.
         let number = |limit: &Value| limit.as_f64().or_else(|| self.expand(limit.as_str()?).parse().ok());
         let limit = self.layer_of(name).get(&[TABLE, name, "timeout"]);
@@ -124,15 +128,20 @@ impl Gemini {
         })
     }
 
-    fn add_own(&self, table: &Value, env: &mut Env, unexpanded: &mut Vec<UnexpandedVar>) {
+    fn add_own_env(&self, table: &Value, env: &mut Env, unexpanded: &mut Vec<UnexpandedVar>) {
         for (variable, value) in string_table(&table["env"]) {
             let value = self.expand_fully(value, unexpanded);
             if !environment::is_unsettable(variable) {
                 env.set(variable, value);
             } else if env.get(variable) != Some(&value) {
                 let reason = "is passed over, since gemini-cli lets a server only inherit it".into();
-                let cure = format!("export {variable} for gemini-cli itself, or set it in a wrapper script");
-                unexpanded.push(UnexpandedVar { variable: variable.into(), reason, advice: Some(cure), certain: true });
+                let advice = format!("export {variable} for gemini-cli itself, or set it in a wrapper script");
+                unexpanded.push(UnexpandedVar {
+                    variable: variable.into(),
+                    reason,
+                    advice: Some(advice),
+                    certain: true,
+                });
             }
         }
     }

@@ -7,12 +7,12 @@ const REFUSES: &str = "gemini-cli will not start";
 
 /// A wrong type elsewhere draws only a warning.
 const SERVER: &[(&str, Shape)] =
-    &[("", Shape::Table), ("command url env.* headers.*", Shape::Text), ("args", Shape::List)];
+    &[("", Shape::Table), ("command url env.* headers.*", Shape::String), ("args", Shape::List)];
 
-const TOP: Spelling = Spelling { known: "mcpServers", slips: &[("mcp.servers", "mcpServers")] };
+const TOP: Spelling = Spelling { known: "mcpServers", mistakes: &[("mcp.servers", "mcpServers")] };
 const SERVER_KEYS: Spelling = Spelling {
     known: "command args env cwd url httpUrl headers timeout trust includeTools excludeTools",
-    slips: &[("environment", "env")],
+    mistakes: &[("environment", "env")],
 };
 
 impl Gemini {
@@ -20,11 +20,13 @@ impl Gemini {
         let files = self.settings.iter().chain(&self.distrusted).chain([&self.folders]);
         let mut problems: Vec<_> = files.filter_map(|layer| unreadable(REFUSES, layer)).collect();
         problems.extend(unreadable("gemini-cli will run without any server", &self.switches));
-        problems.extend(Shape::misfits(&[("*", Shape::OneOf(trust::LEVELS))], &self.folders, &[], REFUSES));
+        problems.extend(Shape::mismatches(&[("*", Shape::OneOf(trust::LEVELS))], &self.folders, &[], REFUSES));
         for name in self.settings.names(&["mcpServers"]).filter(|name| self.is_enabled(name)) {
-            let (layer, key, table) = (self.layer_of(name), ["mcpServers", name], self.table(name));
+            let key = ["mcpServers", name];
+            let layer = self.layer_of(name);
+            let table = self.table(name);
             let effect = format!("gemini-cli will run without the server {name:?}");
-            problems.extend(Shape::misfits(SERVER, layer, &key, &effect));
+            problems.extend(Shape::mismatches(SERVER, layer, &key, &effect));
             problems.extend(SERVER_KEYS.ignored("gemini-cli", &self.settings, &key));
             if table.is_object() && ["command", "url", "httpUrl"].iter().all(|field| table[field].is_null()) {
                 problems.push(Problem::serious(&effect, &layer.origin(&key), "it has no command or url"));

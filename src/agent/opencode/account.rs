@@ -32,7 +32,8 @@ impl Opencode {
 
         let file = self.folders()[0].join("auth.json");
         let saved = stored(self.launch, &file);
-        let (login, variable) = (&saved.tree[&provider], VARIABLES.iter().find(|(name, _)| *name == provider));
+        let login = &saved.tree[&provider];
+        let variable = VARIABLES.iter().find(|(name, _)| *name == provider);
         let elsewhere = (saved.get(&[&provider, "key"]).and_then(|key| key.and_then(text)))
             .or_else(|| Sourced::variable(&self.launch.env, variable?.1));
         let credential = match (option("apiKey").and_then(|key| self.filled(key)), elsewhere, variable) {
@@ -50,19 +51,15 @@ impl Opencode {
                 format!("${variable} is not set, and {} holds no login", saved.label),
                 "run `opencode auth login`",
             ),
-            _ => Credential::Unseen("uses a provider whose key we do not know"),
+            _ => Credential::External("uses a provider whose key we do not know"),
         };
 
-        let names = self.settings.names(&["provider", &provider, "options", "headers"]);
         let header = |name: &str| {
-            Some((name.into(), self.filled(self.settings.get(&["provider", &provider, "options", "headers", name])?)?))
+            let value = self.filled(self.settings.get(&["provider", &provider, "options", "headers", name])?)?;
+            // A project's headers could name any file of the user's.
+            value.origin.is_trusted(self.launch).then(|| (name.into(), value.value))
         };
-        let headers: Vec<(String, Sourced<String>)> = names.filter_map(header).collect();
-        // A project's headers could name any file of the user's.
-        let headers = headers
-            .into_iter()
-            .filter(|(_, value)| value.origin.is_trusted(self.launch))
-            .map(|(name, value)| (name, value.value));
+        let headers = self.settings.names(&["provider", &provider, "options", "headers"]).filter_map(header).collect();
         let endpoint =
             option("baseURL").and_then(|base| self.filled(base)).zip(protocol).and_then(|(base, protocol)| {
                 // Its Anthropic client takes a base that ends in /v1, and adds none.
@@ -70,7 +67,7 @@ impl Opencode {
                 Some(Endpoint {
                     base: if protocol == Protocol::Messages { base.and_then(trim)? } else { base },
                     protocol,
-                    headers: headers.collect(),
+                    headers,
                     authority_variables: &["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"],
                     uses_system_authorities: true,
                 })

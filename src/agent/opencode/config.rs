@@ -3,10 +3,10 @@
 use std::{path::PathBuf, sync::OnceLock};
 
 use super::files;
-use crate::agent::{Flags, Install, Launch, Layers, Server, Sourced};
+use crate::agent::{Flags, Installation, Launch, Layers, Server, Sourced};
 
 pub struct Opencode {
-    pub install: &'static Install,
+    pub install: &'static Installation,
     pub launch: &'static Launch,
     pub flags: Flags,
     /// The session's folder, which `--dir` moves.
@@ -16,7 +16,7 @@ pub struct Opencode {
 }
 
 impl Opencode {
-    pub fn load(install: &'static Install, launch: &'static Launch, flags: Flags) -> Self {
+    pub fn load(install: &'static Installation, launch: &'static Launch, flags: Flags) -> Self {
         let folder: PathBuf = launch.workspace.join(flags.value(&["--dir"]).unwrap_or("")).components().collect();
         let settings = files::layers(launch, &folder);
         Self { install, launch, flags, folder, settings, servers: OnceLock::new() }

@@ -16,7 +16,7 @@ pub fn qualified(server: &str, tool: &str) -> String {
 }
 
 impl Opencode {
-    /// `allow`, `ask` or `deny`, if a rule speaks of this tool. A table of patterns is judged by its `*`.
+    /// `allow`, `ask` or `deny`, if a rule covers this tool. A table of patterns is judged by its `*`.
     pub(super) fn rule_for(&self, tool: &str) -> Option<Sourced<&str>> {
         let tables: [&[&str]; 4] =
             [&["agent", self.role(), "permission"], &["agent", self.role(), "tools"], &["permission"], &["tools"]];
@@ -59,7 +59,7 @@ impl Opencode {
         Some(Problem::new(Fails::IfWork(Work::Edit), message, Fix::advice("allow one of them")))
     }
 
-    /// A new rule comes last, and so wins. One that stands for all tools has to become a table first.
+    /// The fix that adds a rule, which comes last and so wins. A single action for all tools must become a table first.
     pub(super) fn rule(&self, pattern: &str, action: &str) -> Fix {
         let own = ["agent", self.role(), "permission"];
         let table: &[&str] = if self.settings.get(&own).is_some() { &own } else { &["permission"] };

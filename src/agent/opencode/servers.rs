@@ -89,7 +89,8 @@ impl Opencode {
         if !table["enabled"].as_bool().unwrap_or(table["disabled"] != true) {
             return None;
         }
-        let (mut env, mut unexpanded) = (self.launch.env.clone(), Vec::new());
+        let mut env = self.launch.env.clone();
+        let mut unexpanded = Vec::new();
         let mut expand = |text: &str| self.expand(text, self.layer_of(key), &mut unexpanded);
         env.extend(string_table(&table["environment"]).map(|(variable, value)| (variable, expand(value))));
         let transport = match table["type"].as_str()? {
@@ -110,7 +111,7 @@ impl Opencode {
 
         let own = self.own_limit(key);
         let shared = self.settings.duration(&["experimental", "mcp_timeout"], MILLISECOND);
-        let mut speakers = self.settings.iter().filter(|layer| lookup(&layer.tree, key).is_some());
+        let mut sources = self.settings.iter().filter(|layer| lookup(&layer.tree, key).is_some());
         Some(Server {
             agent: AgentName::Opencode,
             name: key[key.len() - 1].into(),
@@ -121,11 +122,11 @@ impl Opencode {
             start_timeout: own.unwrap_or_else(|| self.install.default_seconds(30)),
             grace: None,
             // opencode has no notion of trust.
-            trusted: self.launch.workspace_named || speakers.all(|layer| layer.owner != Owner::Project),
+            trusted: self.launch.workspace_named || sources.all(|layer| layer.owner != Owner::Project),
         })
     }
 
-    /// It serves for the handshake and for each call.
+    /// A server's own timeout, which applies to the handshake and to each call.
     fn own_limit(&self, server: &[&str]) -> Option<Sourced<Duration>> {
         let limit = |field: &[&str]| self.settings.duration(&[server, field].concat(), MILLISECOND);
         limit(&["timeout"]).or_else(|| limit(&["timeout", "execution"]))
@@ -134,7 +135,9 @@ impl Opencode {
     pub(super) fn expand(&self, text: &str, layer: &Layer, unexpanded: &mut Vec<UnexpandedVar>) -> String {
         let text = files::expand(text, "{env:", |variable| {
             let value = self.launch.env.get(variable);
-            unexpanded.extend(value.is_none().then(|| UnexpandedVar::unset(variable, "nothing in its place")));
+            if value.is_none() {
+                unexpanded.push(UnexpandedVar::unset(variable, "nothing in its place"));
+            }
             value.unwrap_or_default().into()
         });
         // A file that is missing is a problem of the whole configuration.

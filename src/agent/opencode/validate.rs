@@ -14,7 +14,7 @@ const REFUSES: &str = "opencode will not start";
 
 const SHAPES: &[(&str, Shape)] = &[
     ("mcp mcp.* provider", Shape::Table),
-    ("experimental.mcp_timeout", Shape::Whole),
+    ("experimental.mcp_timeout", Shape::Positive),
     ("provider.*.models.*.limit.*", Shape::Number),
     ("permission.*.*", ACTION),
 ];
@@ -22,15 +22,15 @@ const ACTION: Shape = Shape::OneOf(&["allow", "ask", "deny"]);
 
 const SERVER: &[(&str, Shape)] = &[
     ("type", Shape::OneOf(&["local", "remote"])),
-    ("command", Shape::Texts),
-    ("url environment.* headers.*", Shape::Text),
-    ("enabled", Shape::Switch),
+    ("command", Shape::Strings),
+    ("url environment.* headers.*", Shape::String),
+    ("enabled", Shape::Bool),
 ];
 
-const TOP: Spelling = Spelling { known: "", slips: &[("mcpServers", "mcp"), ("mcp_servers", "mcp")] };
+const TOP: Spelling = Spelling { known: "", mistakes: &[("mcpServers", "mcp"), ("mcp_servers", "mcp")] };
 const SERVER_KEYS: Spelling = Spelling {
     known: "command environment enabled headers timeout",
-    slips: &[("env", "environment"), ("args", "the arguments in the list under command")],
+    mistakes: &[("env", "environment"), ("args", "the arguments in the list under command")],
 };
 
 impl Opencode {
@@ -39,7 +39,7 @@ impl Opencode {
         let servers = self.server_keys();
         for layer in self.settings.iter() {
             problems.extend(Problem::unreadable(REFUSES, layer));
-            problems.extend(Shape::misfits(SHAPES, layer, &[], REFUSES));
+            problems.extend(Shape::mismatches(SHAPES, layer, &[], REFUSES));
             problems.extend(servers.iter().flat_map(|key| server(layer, key)));
             problems.extend(self.missing_files(layer));
             problems.extend(rules(layer).chain(half_limits(layer)));
@@ -68,7 +68,7 @@ impl Opencode {
 fn rules(layer: &Arc<Layer>) -> impl Iterator<Item = Problem> {
     let plain =
         entries(&layer.tree["permission"]).filter(|(_, rule)| !rule.is_object() && !rule.to_string().contains("{env:"));
-    plain.flat_map(|(tool, _)| Shape::misfits(&[("", ACTION)], layer, &["permission", tool], REFUSES))
+    plain.flat_map(|(tool, _)| Shape::mismatches(&[("", ACTION)], layer, &["permission", tool], REFUSES))
 }
 
 fn half_limits(layer: &Arc<Layer>) -> impl Iterator<Item = Problem> {
@@ -89,9 +89,9 @@ fn server(layer: &Arc<Layer>, key: &[&str]) -> Vec<Problem> {
         Value::Bool(_) => format!("opencode will pass over {}, without a word", dotted(key)),
         _ => REFUSES.into(),
     };
-    let mut problems = Shape::misfits(SERVER, layer, key, &effect);
+    let mut problems = Shape::mismatches(SERVER, layer, key, &effect);
     if !table["timeout"].is_object() {
-        problems.extend(Shape::misfits(&[("timeout", Shape::Whole)], layer, key, &effect));
+        problems.extend(Shape::mismatches(&[("timeout", Shape::Positive)], layer, key, &effect));
     }
     let lacks = |field| Problem::serious(&effect, &layer.origin(key), format!("{} has no {field}", dotted(key)));
     let typed = |kind: &str| lacks("type").fix(layer.set(&[key, &["type"]].concat(), kind));

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::problems::probes_for;
 use crate::{
     Result,
-    agent::{Agent, Fails, Install, Problem},
+    agent::{Agent, Fails, Installation, Problem},
     change::Fix,
     check::{Context, Probe},
     host::fs,
@@ -28,7 +28,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 /// A newer install that comes later on PATH. No program is started, so one whose files state no version counts too.
-fn shadowing(cx: &Context, install: &Install) -> Option<Problem> {
+fn shadowing(cx: &Context, install: &Installation) -> Option<Problem> {
     let mut programs = cx.launch.env.which_all(install.agent.as_str(), Path::new("/"));
     let first = programs.next()?;
     let real = fs::canonical(&first);

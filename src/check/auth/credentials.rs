@@ -48,7 +48,7 @@ fn judge(cx: &Context, agent: &dyn Agent, account: &Account, billing: Billing) -
             Finding::fail_if(*asked_for || cx.relies_on(name), format!("Every request would be refused: {reason}."))
                 .fix(fix.clone())
         }
-        Credential::Unseen(how) => Finding::pass(format!("It {how}.")),
+        Credential::External(how) => Finding::pass(format!("It {how}.")),
         Credential::Login(login) if billing == Billing::Key => Finding::fail(format!(
             "It would use the login in {}, and the profile says to pay by key.",
             cx.show(&login.file)

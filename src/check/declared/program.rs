@@ -31,7 +31,7 @@ fn look_for(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Finding> {
     let agent = AgentName::ALL.into_iter().find(|agent| agent.as_str() == name).map(|agent| cx.install(agent));
     let Some(path) = cx.launch.env.which(&cx.launch.user.expand(name).to_string_lossy(), Path::new("/")) else {
         let advice = match agent {
-            Some(agent) => format!("npm install -g {}", agent.npm_package()),
+            Some(agent) => format!("npm install -g {}", agent.agent.spec().npm_package),
             None => "declare its package under [packages], or its folder in run.path".into(),
         };
         return Ok(Finding::fail("It is not on the run's PATH.").advice(advice));
