@@ -33,12 +33,10 @@ mod units;
 pub mod workspace;
 
 pub use account::{Account, Credential, Endpoint, Key, Login, Protocol};
-
 pub use facts::*;
 pub use flags::{CommandLine, Flags, last_spelling};
 pub use install::{Installation, find_version};
 pub use instructions::InstructionFiles;
-
 pub use interface::{Agent, McpClient};
 pub use keys::remember_keys;
 pub use launch::Launch;

@@ -17,7 +17,7 @@ pub struct Spec {
     pub load: fn(&'static Installation, &'static Launch, Flags) -> Box<dyn Agent>,
     /// The file whose keys a profile sets in its table. It completes "Any key of …" in the schema.
     pub settings_file: &'static str,
-    /// A JSON file that states its version, beside the directory that holds the program, if it was not installed by npm.
+    /// A JSON file that states its version, beside the program's directory, in an install that is not npm's.
     pub version_manifest: Option<&'static str>,
     /// The variables that keep `--version` from writing anything.
     pub version_env: &'static [(&'static str, &'static str)],
@@ -73,4 +73,18 @@ pub struct ToolLimit {
     pub max: usize,
     /// False if only some of the agent's providers have the limit.
     pub certain: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{change::Part, profile::AgentName};
+
+    /// A rollback knows a server's table only by its name, and must not leave one without its command.
+    #[test]
+    fn each_table_of_servers_is_one_that_a_rollback_knows() {
+        for agent in AgentName::ALL {
+            let table = agent.spec().driver.servers.key;
+            assert!(Part::SERVER_TABLES.contains(&table), "add {agent}'s {table:?} to Part::SERVER_TABLES");
+        }
+    }
 }

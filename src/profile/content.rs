@@ -14,7 +14,7 @@ const MAX_INLINE_BYTES: usize = 4 << 10;
 
 /// A file's bytes: a string wherever they are text.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "Written")]
+#[serde(try_from = "Encoded")]
 #[schemars(with = "String")]
 pub struct Content {
     pub bytes: Arc<[u8]>,

@@ -16,7 +16,7 @@ use super::{
     settings,
 };
 use crate::{
-    agent::{Agent, Install, Launch, Origin, Sourced},
+    agent::{Agent, Installation, Launch, Origin, Sourced},
     check::Context,
     host::{cgroup::Cgroups, hardware},
     profile::{AgentName, Resolved},
@@ -211,7 +211,7 @@ fn without_credentials(base: &str) -> String {
 
 /// Looks the agent's version up again, since it may have updated itself.
 pub fn version(agent: AgentName, launch: &'static Launch) -> Option<Version> {
-    launch.actor.act(|| Ok(Install::find(agent, launch).version().cloned())).ok()?
+    launch.actor.act(|| Ok(Installation::find(agent, launch).version().cloned())).ok()?
 }
 
 /// The cores that the run may use, or its quota if that is less.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::program::{LARGE, digest_of_executable};
 use crate::{
-    agent::Install,
+    agent::Installation,
     host::{forwarder, fs},
 };
 
@@ -21,7 +21,7 @@ pub enum Provenance {
 }
 
 impl Provenance {
-    pub fn of(install: &Install) -> Self {
+    pub fn of(install: &Installation) -> Self {
         let Some(mut program) = install.program.clone() else { return Self::Installed };
         for _ in 0..MAX_FORWARDERS {
             if install.stated_version(&program).is_some() {

@@ -1,5 +1,6 @@
 //! The four agents' configurations, as people write them and as the real programs take them.
 
+mod home;
 mod real;
 
 use serde_json::Value;
