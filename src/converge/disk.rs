@@ -7,18 +7,11 @@ use std::{
 
 use crate::{
     Result,
-    host::sandbox::{self, PathVersion},
+    host::sandbox::{self, WrittenPath},
 };
 
 /// Each path that has been written so far.
-pub struct DiskSnapshot(BTreeMap<PathBuf, PathState>);
-
-#[derive(PartialEq)]
-struct PathState {
-    /// `None` if it has been removed.
-    version: Option<PathVersion>,
-    existed_at_first: bool,
-}
+pub struct DiskSnapshot(BTreeMap<PathBuf, WrittenPath>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PathChange {
@@ -32,12 +25,7 @@ pub type PathChanges = BTreeMap<PathBuf, PathChange>;
 
 impl DiskSnapshot {
     pub fn now() -> Result<Self> {
-        let mut paths = BTreeMap::new();
-        for (path, written) in sandbox::written()? {
-            let existed_at_first = written.original.symlink_metadata().is_ok();
-            paths.insert(path, PathState { version: written.version, existed_at_first });
-        }
-        Ok(Self(paths))
+        sandbox::written().map(Self)
     }
 
     pub fn since(&self, earlier: &Self) -> PathChanges {
@@ -47,7 +35,7 @@ impl DiskSnapshot {
                 return None;
             }
             let at_first = then.or(now)?.existed_at_first;
-            let exists = |state: Option<&PathState>| state.map_or(at_first, |state| state.version.is_some());
+            let exists = |state: Option<&WrittenPath>| state.map_or(at_first, |state| state.version.is_some());
             let how = match (exists(then), exists(now)) {
                 (false, false) => return None,
                 (false, true) => PathChange::Created,

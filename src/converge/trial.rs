@@ -31,43 +31,39 @@ impl Task for Trial {
     type Detail = Nothing;
 
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
-        run(&request)
+        let env = Env::current();
+        let state = crate::host::fs::real_path(&env.state_folder(&User::current(&env).home))?;
+        let journal = Journal::under(&state);
+        // An apply that was cut short on the real machine would be carried on, and could not be told from ours.
+        journal.begin(std::time::Duration::ZERO)?.abandon()?;
+        let as_found = journal.newest()?;
+
+        progress::say("applying");
+        let first = fleet::local(&request, &Apply)?;
+        let applied = DiskSnapshot::now()?;
+        progress::say("checking");
+        let check = fleet::local(&request, &Inspect)?;
+        let checked = DiskSnapshot::now()?;
+        progress::say("applying again");
+        fleet::local(&request, &Apply)?;
+        let settled = DiskSnapshot::now()?;
+
+        let noise = CheckSideEffects::of(&checked.since(&applied));
+        let history = JournalledWrites::after(as_found, &journal)?;
+        let mut findings = unmet(&first, &check);
+        findings.extend(second_apply(noise.leave_out(&settled.since(&checked)), &state, &history));
+        let undoable: Vec<_> = history.records.keys().filter(|path| history.can_undo(path)).collect();
+
+        progress::say("rolling back");
+        let rollback = fleet::local(&request, &Rollback { to: Some(as_found) })?;
+        let mut strays = noise.leave_out(&DiskSnapshot::now()?.since(&settled));
+        strays.retain(|path, _| !path.starts_with(&state) && !history.records.contains_key(path));
+        findings.extend(after_rollback(&undoable, &strays, &history));
+
+        Finding::sort(&mut findings);
+        let notes = rollback.changes.notes.iter().map(|note| format!("In the rollback: {note}")).collect();
+        Ok(WorkerResponse { findings, changes: Changes { notes, ..Changes::default() }, ..check })
     }
-}
-
-fn run(request: &WorkerRequest) -> Result<WorkerResponse> {
-    let env = Env::current();
-    let state = crate::host::fs::real_path(&env.state_folder(&User::current(&env).home))?;
-    let journal = Journal::under(&state);
-    // An apply that was cut short on the real machine would be carried on, and could not be told from ours.
-    journal.begin(std::time::Duration::ZERO)?.abandon()?;
-    let as_found = journal.newest()?;
-
-    progress::say("applying");
-    let first = fleet::local(request, &Apply)?;
-    let applied = DiskSnapshot::now()?;
-    progress::say("checking");
-    let check = fleet::local(request, &Inspect)?;
-    let checked = DiskSnapshot::now()?;
-    progress::say("applying again");
-    fleet::local(request, &Apply)?;
-    let settled = DiskSnapshot::now()?;
-
-    let noise = CheckSideEffects::of(&checked.since(&applied));
-    let history = JournalledWrites::after(as_found, &journal)?;
-    let mut findings = unmet(&first, &check);
-    findings.extend(second_apply(noise.leave_out(&settled.since(&checked)), &state, &history));
-    let undoable: Vec<_> = history.records.keys().filter(|path| history.can_undo(path)).collect();
-
-    progress::say("rolling back");
-    let rollback = fleet::local(request, &Rollback { to: Some(as_found) })?;
-    let mut strays = noise.leave_out(&DiskSnapshot::now()?.since(&settled));
-    strays.retain(|path, _| !path.starts_with(&state) && !history.records.contains_key(path));
-    findings.extend(after_rollback(&undoable, &strays, &history));
-
-    Finding::sort(&mut findings);
-    let notes = rollback.changes.notes.iter().map(|note| format!("In the rollback: {note}")).collect();
-    Ok(WorkerResponse { findings, changes: Changes { notes, ..Changes::default() }, ..check })
 }
 
 /// What the first apply left wrong. Only what it was to fix counts against the profile.

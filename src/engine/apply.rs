@@ -1,4 +1,4 @@
-//! `plan` and `apply`.
+//! `check`, `plan` and `apply`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -90,6 +90,20 @@ fn reads_agents_settings(id: CheckId) -> bool {
         CheckId::CLAUDE_ROOT_SANDBOX,
     ];
     one_of_each.iter().any(|other| other.area() == id.area())
+}
+
+/// `preflight check`.
+#[derive(Serialize, Deserialize)]
+pub struct Inspect;
+
+impl Task for Inspect {
+    const NAME: &'static str = "check";
+    type Detail = Nothing;
+
+    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
+        let session = Session::open(request)?;
+        Ok(session.answer(&session.inspect()?, Nothing {}))
+    }
 }
 
 #[derive(Serialize, Deserialize)]

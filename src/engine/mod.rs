@@ -14,11 +14,11 @@ mod task;
 mod vet;
 mod withheld;
 
-pub use apply::{Apply, Plan};
+pub use apply::{Apply, Inspect, Plan};
 pub use generations::{Generations, History, Rollback};
 pub use init::{FirstProfile, Init, SaveProfile};
 pub use masking::remember_secrets;
 pub use pin::Pin;
 pub use round::{Round, Verdict};
 pub use session::Session;
-pub use task::{Changes, EnvChange, Inspect, Nothing, ProfileName, Supplied, Task, WorkerRequest, WorkerResponse};
+pub use task::{Changes, EnvChange, Nothing, ProfileName, Supplied, Task, WorkerRequest, WorkerResponse};

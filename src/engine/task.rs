@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::Session;
 use crate::{
     Result,
     change::FileDiff,
@@ -42,10 +41,8 @@ pub struct WorkerRequest {
     /// That agent's program, if it is started by its path and not from PATH.
     pub programs: BTreeMap<AgentName, PathBuf>,
     /// What a wrapper such as `env` does to that agent's environment, in order.
-    #[serde(default)]
     pub env: Vec<EnvChange>,
     /// The folder that the agent's own flags move it to.
-    #[serde(default)]
     pub folder: Option<PathBuf>,
 }
 
@@ -148,19 +145,5 @@ impl<D: Default> WorkerResponse<D> {
 impl<D> WorkerResponse<D> {
     pub fn is_ready(&self) -> bool {
         !self.findings.iter().any(|finding| finding.status.blocks())
-    }
-}
-
-/// `preflight check`.
-#[derive(Serialize, Deserialize)]
-pub struct Inspect;
-
-impl Task for Inspect {
-    const NAME: &'static str = "check";
-    type Detail = Nothing;
-
-    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
-        let session = Session::open(request)?;
-        Ok(session.answer(&session.inspect()?, Nothing {}))
     }
 }

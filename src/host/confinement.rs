@@ -52,7 +52,7 @@ fn try_unshare() -> Result<Option<Errno>> {
 }
 
 /// Why the kernel refuses user namespaces. bwrap's own message blames a sysctl, whatever the cause.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Restriction {
     Disabled,
     RootOnly,

@@ -21,7 +21,7 @@ use nix::{
 use procfs::{
     FromRead, Lock, Locks,
     net::TcpState,
-    process::{FDInfo, FDPermissions, Io, Schedstat, Stat, StatFlags, Status, Syscall},
+    process::{FDInfo, FDPermissions, Schedstat, Stat, StatFlags, Status, Syscall},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -104,14 +104,19 @@ impl Process {
         parse(self.pid, "status")
     }
 
-    /// What it has read and written, with all its threads and the children that it has collected.
-    pub fn io(&self) -> Option<Io> {
-        parse(self.pid, "io")
+    /// How much it has written, with all its threads and the children that it has collected.
+    pub fn bytes_written(&self) -> Option<u64> {
+        self.io_counter("io", "wchar: ")
     }
 
-    /// What this one thread has read and written.
-    pub fn thread_io(&self) -> Option<Io> {
-        parse(self.pid, &format!("task/{}/io", self.pid))
+    /// How much this one thread has read.
+    pub fn bytes_read_by_thread(&self) -> Option<u64> {
+        self.io_counter(&format!("task/{}/io", self.pid), "rchar: ")
+    }
+
+    /// procfs refuses gVisor's version of the file, which misspells one counter.
+    fn io_counter(&self, file: &str, label: &str) -> Option<u64> {
+        self.entry(file)?.lines().find_map(|line| line.strip_prefix(label)?.parse().ok())
     }
 
     /// The far ends of its TCP connections, made or being made.
@@ -179,11 +184,7 @@ impl fmt::Display for Process {
 }
 
 fn entry(pid: i32, name: &str) -> Option<String> {
-    use std::io::Read;
-    // Files in /proc claim a size of 0, which makes `fs::read` creep up in small reads.
-    let mut bytes = Vec::with_capacity(1024);
-    fs::File::open(format!("/proc/{pid}/{name}")).ok()?.take(1 << 24).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}")).ok()?).into_owned())
 }
 
 /// procfs's own readers refuse a whole file for one byte that is not UTF-8, and a process may give itself any name.
@@ -208,7 +209,7 @@ fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = i32> {
     fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-pub fn children(pid: i32) -> Vec<i32> {
+fn children(pid: i32) -> Vec<i32> {
     // The list is an option of the kernel's build; without it, every process must be asked for its parent.
     if !Path::new("/proc/thread-self/children").exists() {
         return Process::all().filter(|process| process.parent == pid).map(|process| process.pid).collect();
@@ -244,9 +245,13 @@ pub fn kill_descendants(pid: i32) {
         if new.is_empty() {
             break;
         }
-        new.into_iter().for_each(|pid| signal(pid, Signal::SIGSTOP));
+        for pid in new {
+            signal(pid, Signal::SIGSTOP);
+        }
     }
-    stopped.into_iter().for_each(|pid| signal(pid, Signal::SIGKILL));
+    for pid in stopped {
+        signal(pid, Signal::SIGKILL);
+    }
 }
 
 /// Kills a child of ours that has not been reaped, and all below it.

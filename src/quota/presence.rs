@@ -5,7 +5,7 @@
 
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::LeaseId;
 use crate::host::process::Process;
@@ -38,7 +38,7 @@ impl Presence {
     fn new(state: &str, quota: &str, lease: LeaseId) -> Self {
         // The kernel takes a name of up to 249 bytes.
         let name = format!("{PREFIX} {state} {lease} {}", &quota[..quota.floor_char_boundary(200)]);
-        Self { _file: memfd_create(name, MemfdFlags::CLOEXEC).ok() }
+        Self { _file: memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC).ok() }
     }
 
     /// Lists the calls that `process` shows.

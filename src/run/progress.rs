@@ -104,7 +104,7 @@ impl RunProgress {
 /// Adds up what the run's processes, and the children that they have collected, have written to any descriptor.
 /// Returns `None` if the kernel does not tell that of one of them.
 fn bytes_written() -> Option<u64> {
-    ProcessTree::members().iter().map(|process| Some(process.io()?.wchar)).sum()
+    ProcessTree::members().iter().map(|process| process.bytes_written()).sum()
 }
 
 /// Whether a call of the run is queued on a quota, and none is in flight but those that enclose a queued one. A silent

@@ -14,7 +14,6 @@ use nix::{
     libc,
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
-use rustix::fs::{FileType, fstat};
 
 use super::progress::RunProgress;
 use crate::host::{
@@ -38,8 +37,8 @@ pub enum StdinWait {
 
 /// The inode of our standard input, if it is a pipe or socket.
 fn pipe_inode() -> Option<u64> {
-    let stat = fstat(io::stdin()).ok()?;
-    matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket).then_some(stat.st_ino)
+    let stat = nix::sys::stat::fstat(io::stdin()).ok()?;
+    matches!(stat.st_mode & libc::S_IFMT, libc::S_IFIFO | libc::S_IFSOCK).then_some(stat.st_ino)
 }
 
 impl IdleInput {
@@ -80,7 +79,7 @@ pub fn await_blocked_reader(progress: &RunProgress) -> Process {
             for task in process.tasks() {
                 // The clock starts again when a slow producer delivers. An event loop's reads say nothing of that.
                 let wait = match input.wait_of(&task) {
-                    Some(StdinWait::InRead) => (task.pid, task.thread_io().map(|io| io.rchar)),
+                    Some(StdinWait::InRead) => (task.pid, task.bytes_read_by_thread()),
                     Some(StdinWait::InEventLoop) if has_nothing_else_to_await(&process) => (task.pid, None),
                     _ => continue,
                 };

@@ -88,7 +88,7 @@ impl RootBuilder {
                 .override_file(path, content, user)
                 .doing(|| format!("cannot replace {} in the copy", path.display()))?;
         }
-        written::record_baseline(builder.points)
+        written::record_points(&builder.points)
     }
 
     fn new(source: PathBuf, folder: &Path, privileged: bool) -> Result<Self> {

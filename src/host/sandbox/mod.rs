@@ -20,4 +20,4 @@ mod written;
 pub use network::PrivateNetwork;
 pub use paths::{BINARY, is_inside};
 pub use spec::{Network, SandboxSpec};
-pub use written::{PathVersion, written};
+pub use written::{WrittenPath, written};

@@ -7,7 +7,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::paths::{STORE, under};
@@ -15,7 +14,7 @@ use crate::{Result, error::Doing};
 
 /// Identifies one version of a path. A file's changes with every write, even of the same bytes. A folder's changes only
 /// with its mode or owner.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct PathVersion {
     mode: u32,
     owner: (u32, u32),
@@ -35,51 +34,28 @@ impl PathVersion {
 pub struct WrittenPath {
     /// `None` if it was removed.
     pub version: Option<PathVersion>,
-    /// Where it can be read as it was found, if it was there.
-    pub original: PathBuf,
-}
-
-impl WrittenPath {
-    /// Whether it is a folder that the overlay copied up only because its entries changed.
-    fn is_unchanged_dir(&self) -> bool {
-        let original = fs::symlink_metadata(&self.original);
-        original.is_ok_and(|original| original.is_dir() && self.version == Some(PathVersion::of(&original)))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct LayerIndex {
-    /// The mount point of each layer.
-    points: Vec<PathBuf>,
-    /// What building the copy wrote.
-    baseline: BTreeMap<PathBuf, Option<PathVersion>>,
+    pub existed_at_first: bool,
 }
 
 pub(super) fn layer(store: &Path, index: usize) -> PathBuf {
     store.join("layers").join(index.to_string())
 }
 
-fn manifest_path() -> PathBuf {
-    Path::new(STORE).join("layers/manifest.json")
+fn points_file() -> PathBuf {
+    Path::new(STORE).join("layers/points.json")
 }
 
-pub(super) fn record_baseline(points: Vec<PathBuf>) -> Result<()> {
-    let baseline = scan(&points).into_iter().map(|(path, written)| (path, written.version)).collect();
-    let manifest = serde_json::to_vec(&LayerIndex { points, baseline }).doing(|| "cannot list the copy's mounts")?;
-    fs::write(manifest_path(), manifest).doing(|| "cannot list the copy's mounts")
+/// Records the mount point of each layer, for [`written`].
+pub(super) fn record_points(points: &[PathBuf]) -> Result<()> {
+    let failed = || "cannot list the copy's mounts";
+    fs::write(points_file(), serde_json::to_vec(points).doing(failed)?).doing(failed)
 }
 
 /// Every path written or removed so far in the sandbox that this process is in. A removed folder is one entry, and a
 /// folder is not listed merely because its entries changed.
 pub fn written() -> Result<BTreeMap<PathBuf, WrittenPath>> {
     let failed = || "cannot tell what was written in the throwaway copy";
-    let manifest: LayerIndex = serde_json::from_slice(&fs::read(manifest_path()).doing(failed)?).doing(failed)?;
-    let mut all = scan(&manifest.points);
-    all.retain(|path, written| manifest.baseline.get(path) != Some(&written.version) && !written.is_unchanged_dir());
-    Ok(all)
-}
-
-fn scan(points: &[PathBuf]) -> BTreeMap<PathBuf, WrittenPath> {
+    let points: Vec<PathBuf> = serde_json::from_slice(&fs::read(points_file()).doing(failed)?).doing(failed)?;
     let mut all = BTreeMap::new();
     for (index, point) in points.iter().enumerate() {
         let layer = layer(Path::new(STORE), index);
@@ -89,20 +65,25 @@ fn scan(points: &[PathBuf]) -> BTreeMap<PathBuf, WrittenPath> {
                 continue;
             };
             let (path, original) = (under(point, rest), under(&lower, rest));
-            // A folder that was removed and made again hides its old entries without a mark for each.
-            if found.is_dir() {
-                let old = fs::read_dir(&original).into_iter().flatten().flatten();
-                for old in old {
-                    let current = path.join(old.file_name());
-                    if fs::symlink_metadata(&current).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
-                        all.insert(current, WrittenPath { version: None, original: old.path() });
-                    }
-                }
-            }
+            let before = fs::symlink_metadata(&original).ok().map(|before| PathVersion::of(&before));
             let is_whiteout = found.file_type().is_char_device() && found.rdev() == 0;
             let version = (!is_whiteout).then(|| PathVersion::of(&found));
-            all.insert(path, WrittenPath { version, original });
+            if found.is_dir() {
+                // A folder that was removed and made again hides its old entries without a whiteout for each.
+                for old in fs::read_dir(&original).into_iter().flatten().flatten() {
+                    let current = path.join(old.file_name());
+                    if fs::symlink_metadata(&current).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
+                        all.insert(current, WrittenPath { version: None, existed_at_first: true });
+                    }
+                }
+                if version == before {
+                    // This layer may cover a mount point that an earlier one listed.
+                    all.remove(&path);
+                    continue;
+                }
+            }
+            all.insert(path, WrittenPath { version, existed_at_first: before.is_some() });
         }
     }
-    all
+    Ok(all)
 }
