@@ -2,9 +2,9 @@
 
 use nix::{
     sched::{CpuSet, sched_getaffinity},
-    unistd::Pid,
+    unistd::{Pid, SysconfVar, sysconf},
 };
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::{Result, bail};
 
@@ -23,9 +23,9 @@ pub fn memory() -> Result<Memory> {
     }
 }
 
+/// As many as a program sees that sizes its pool of threads. sysinfo counts those in `/proc/stat`, which may differ.
 pub fn online_cores() -> usize {
-    let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
-    system.map_or(1, |system| system.cpus().len().max(1))
+    sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as usize
 }
 
 /// The cores in this process's affinity mask. Unlike `available_parallelism`, this ignores a quota.

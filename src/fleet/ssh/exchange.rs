@@ -128,7 +128,7 @@ impl RemoteHost<'_> {
     }
 
     fn silent(&self) -> Error {
-        Error::new(format!("the host has stdout nothing for {}", human(self.patience)))
+        Error::new(format!("the host has said nothing for {}", human(self.patience)))
             .hint(format!("{AGAIN}; if the host is only slow, raise --host-timeout"))
     }
 
