@@ -27,6 +27,8 @@ pub enum ErrorKind {
     NotATrace,
     /// A wait for a turn on a quota ran out.
     QuotaTimeout,
+    /// git or Docker refused the run's user, for who owns the repository or the daemon's socket.
+    AccessRefused,
     #[default]
     Other,
 }

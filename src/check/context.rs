@@ -1,4 +1,4 @@
-//! What the checks of one round share.
+//! What the checks of one inspection share.
 
 use std::{
     path::{Path, PathBuf},
@@ -19,8 +19,8 @@ use crate::{
 
 /// What the command line says, beyond the profile.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Terms {
-    /// By the flag, or by the profile.
+pub struct CheckOptions {
+    /// `--disposable` was given, or the profile says so.
     pub disposable: bool,
     pub offline: bool,
     /// Whatever differs from the lock is a failure.
@@ -28,17 +28,18 @@ pub struct Terms {
     /// The caller's standard input is an open pipe with nothing in it.
     pub idle_stdin: bool,
     /// `preflight run` is about to hand over the profile's variables and secrets, so no shell has to.
-    pub hands_over_env: bool,
+    pub run_provides_env: bool,
 }
 
 static NEXT_EPOCH: AtomicU64 = AtomicU64::new(0);
 
-/// It is leaked, since a thread that is stuck on a disk may outlive any scope.
+/// What a check may know of the run and the host. It is leaked, since a thread that is stuck on a disk may outlive any
+/// scope.
 pub struct Context {
     pub profile: &'static Profile,
     pub pins: Option<&'static Pins>,
     pub launch: &'static Launch,
-    pub terms: Terms,
+    pub options: CheckOptions,
     /// The environment of preflight itself, for work that is the machine's and not the run's. Nothing in it leads to
     /// what the run's user controls.
     pub own_env: Env,
@@ -53,14 +54,14 @@ impl Context {
         profile: &'static Profile,
         pins: Option<&'static Pins>,
         launch: Launch,
-        terms: Terms,
+        options: CheckOptions,
         own_env: Env,
         state: PathBuf,
     ) -> &'static Self {
         let own_env = own_env.out_of_reach_of(&launch.actor);
         let launch = Box::leak(Box::new(launch));
         let epoch = NEXT_EPOCH.fetch_add(1, Ordering::Relaxed).into();
-        Box::leak(Box::new(Self { profile, pins, launch, terms, own_env, state, epoch }))
+        Box::leak(Box::new(Self { profile, pins, launch, options, own_env, state, epoch }))
     }
 
     /// Observes something once for all the checks that want it.
@@ -100,12 +101,12 @@ impl Context {
         self.cached(&INSTALLS, name, || self.as_user(|| Installation::find(name, self.launch)))
     }
 
-    /// Any agent, installed or not.
+    /// Reads an agent's configuration, whether or not it is installed.
     pub fn agent(&self, name: AgentName) -> &'static dyn Agent {
         static AGENTS: Cache<Box<dyn Agent>, AgentName> = Cache::new();
         let flags = self.profile.run.flags.get(&name).map(Vec::as_slice).unwrap_or_default();
-        &**self
-            .cached(&AGENTS, name, || self.as_user(|| agent::load(self.install(name), self.launch, name.flags(flags))))
+        let load = || agent::load(self.install(name), self.launch, name.flags(flags));
+        self.cached(&AGENTS, name, || self.as_user(load)).as_ref()
     }
 
     /// The run's agents that are installed.
@@ -126,7 +127,7 @@ impl Context {
     }
 
     /// Whether the host is already as the edit wants. A file that holds many parts is parsed once.
-    pub fn holds(&self, edit: &Edit) -> Result<bool> {
+    pub fn is_met(&self, edit: &Edit) -> Result<bool> {
         static TREES: Cache<Result<Document>, (Format, PathBuf)> = Cache::new();
         let path = &edit.path;
         let actor = self.launch.actor.with(edit.rights);
@@ -136,8 +137,8 @@ impl Context {
         Ok(part.holds(tree, value.as_ref()))
     }
 
-    pub fn holds_all<'a>(&self, edits: impl IntoIterator<Item = &'a Edit>) -> Result<bool> {
-        edits.into_iter().try_fold(true, |all, edit| Ok(all && self.holds(edit)?))
+    pub fn are_met<'a>(&self, edits: impl IntoIterator<Item = &'a Edit>) -> Result<bool> {
+        edits.into_iter().try_fold(true, |all, edit| Ok(all && self.is_met(edit)?))
     }
 
     /// The environment in which root fetches what the profile declares.
@@ -150,10 +151,10 @@ impl Context {
         self.launch.actor.with(self.launch.actor.rights_at(path))
     }
 
-    /// [`shell::give`], or advice if the run is started with another value, which it would keep.
-    pub fn give(&self, variables: &[(&str, &str)]) -> Fix {
-        let inherited = |name| self.own_env.get(name).filter(|_| self.launch.actor == Actor::Caller);
-        if variables.iter().all(|&(name, value)| inherited(name).is_none_or(|set| set == value)) {
+    /// A fix that exports variables in the user's shells. It is only advice if the run would inherit another value.
+    pub fn export(&self, variables: &[(&str, &str)]) -> Fix {
+        let differs = |&(name, value): &(&str, &str)| self.own_env.get(name).is_some_and(|set| set != value);
+        if self.launch.actor != Actor::Caller || !variables.iter().any(differs) {
             return shell::give(&self.launch.user, variables);
         }
         let assignments = variables.iter().map(|(name, value)| format!("{name} = {value:?}"));
@@ -161,8 +162,8 @@ impl Context {
     }
 
     /// A fix that needs the network, which `--offline` leaves to a later apply.
-    pub fn online(&self, fix: Fix) -> Fix {
-        if self.terms.offline { Fix::advice(format!("{}, without --offline", fix.summary)) } else { fix }
+    pub fn if_online(&self, fix: Fix) -> Fix {
+        if self.options.offline { Fix::advice(format!("{}, without --offline", fix.summary)) } else { fix }
     }
 
     /// Whether the path is in the home of a user who does not exist yet.

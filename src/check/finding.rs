@@ -116,6 +116,11 @@ impl Finding {
         Self { message: format!("{}\n{lines}", self.message).trim_end().into(), ..self }
     }
 
+    /// Its id and subject, as a message names it.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.id, self.subject)
+    }
+
     /// Its fix, if `apply` is to make it.
     pub fn due_fix(&self) -> Option<&Fix> {
         self.fix.as_ref().filter(|fix| fix.due)

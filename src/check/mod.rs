@@ -31,9 +31,9 @@ pub mod settings;
 mod shell;
 
 pub(crate) use cache::Cache;
-pub use context::{Context, Terms};
+pub use context::{CheckOptions, Context};
 pub use finding::{Finding, Status};
-pub use probe::{Claim, Dependency, Probe};
+pub use probe::{DeclaredEdit, Dependency, Probe, ProbeResult};
 pub use scratch::Scratch;
 
 pub use registry::{Check, Scope};

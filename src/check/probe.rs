@@ -1,4 +1,4 @@
-//! One subject of a check, and the verdict on it.
+//! One subject of a check, such as one file or one server: the unit that the engine schedules.
 
 use super::{CheckId, Context, Finding};
 use crate::{
@@ -12,8 +12,8 @@ pub struct Probe {
     pub subject: String,
     pub dependencies: Vec<Dependency>,
     /// What the profile says must hold, whether or not it does. No other fix may go against it.
-    pub claims: Vec<Claim>,
-    /// What the rest of its fix belongs to, and is put back with.
+    pub declared_edits: Vec<DeclaredEdit>,
+    /// The declaration to which the other edits of its fix belong. They are undone when the profile drops it.
     pub part_of: Option<Declaration>,
     /// An error is reported as `unknown`.
     pub run: Box<dyn FnOnce() -> Result<Finding> + Send>,
@@ -24,11 +24,12 @@ pub struct Dependency {
     pub id: CheckId,
     /// `None` for any.
     pub subject: Option<String>,
-    /// Even a pass would mean nothing.
-    pub voids_a_pass: bool,
+    /// Whether a pass becomes a skip too, since it would mean nothing.
+    pub even_if_passing: bool,
 }
 
-pub struct Claim {
+/// An edit that the profile asks for, and the declaration that asks for it.
+pub struct DeclaredEdit {
     pub declaration: Declaration,
     pub edit: Edit,
 }
@@ -38,54 +39,69 @@ impl Probe {
         Self {
             subject: subject.to_string(),
             dependencies: Vec::new(),
-            claims: Vec::new(),
+            declared_edits: Vec::new(),
             part_of: None,
             run: Box::new(run),
         }
     }
 
-    /// For a verdict that took no waiting.
+    /// A probe whose finding is known already.
     pub fn judged(subject: impl ToString, finding: Finding) -> Self {
         Self::new(subject, || Ok(finding))
     }
 
     /// It cannot be judged while that finding fails.
     pub fn needs(mut self, id: CheckId, subject: impl ToString) -> Self {
-        self.dependencies.push(Dependency { id, subject: Some(subject.to_string()), voids_a_pass: true });
+        self.dependencies.push(Dependency { id, subject: Some(subject.to_string()), even_if_passing: true });
         self
     }
 
     /// If both fail, that finding is the cause.
     pub fn explained_by(mut self, id: CheckId, subject: impl ToString) -> Self {
-        self.dependencies.push(Dependency { id, subject: Some(subject.to_string()), voids_a_pass: false });
+        self.dependencies.push(Dependency { id, subject: Some(subject.to_string()), even_if_passing: false });
         self
     }
 
     pub fn explained_by_any(mut self, id: CheckId) -> Self {
-        self.dependencies.push(Dependency { id, subject: None, voids_a_pass: false });
+        self.dependencies.push(Dependency { id, subject: None, even_if_passing: false });
         self
     }
 
-    /// It rests on the agent's configuration.
+    /// It needs a sound reading of the agent's configuration.
     pub fn of_agent(self, agent: AgentName) -> Self {
         self.needs(CheckId::AGENT_CONFIG, agent)
     }
 
-    /// It rests on a server's definition.
+    /// It needs the server's definition.
     pub fn of_server(self, cx: &Context, server: &Server) -> Self {
-        let definition = Some(Declaration::Server(server.agent, server.name.clone()));
-        Self { part_of: definition.filter(|definition| cx.profile.declares(definition)), ..self }
-            .of_agent(server.agent)
-            .needs(CheckId::SETTING, server.subject())
+        let definition = Declaration::Server(server.agent, server.name.clone());
+        let part_of = cx.profile.declares(&definition).then_some(definition);
+        Self { part_of, ..self }.of_agent(server.agent).needs(CheckId::SETTING, server.subject())
     }
 
+    /// It needs the workspace to exist.
     pub fn in_workspace(self, cx: &Context) -> Self {
         self.needs(CheckId::DIR, cx.workspace_name()).needs(CheckId::REPO, cx.workspace_name())
     }
 
-    pub fn claims<'a>(mut self, declaration: Declaration, edits: impl IntoIterator<Item = &'a Edit>) -> Self {
-        self.claims
-            .extend(edits.into_iter().map(|edit| Claim { declaration: declaration.clone(), edit: edit.clone() }));
+    pub fn declares<'a>(mut self, declaration: Declaration, edits: impl IntoIterator<Item = &'a Edit>) -> Self {
+        for edit in edits {
+            self.declared_edits.push(DeclaredEdit { declaration: declaration.clone(), edit: edit.clone() });
+        }
         self
+    }
+}
+
+/// A finding, with what its [`Probe`] said of its dependencies and declarations.
+pub struct ProbeResult {
+    pub finding: Finding,
+    pub dependencies: Vec<Dependency>,
+    pub declared_edits: Vec<DeclaredEdit>,
+    pub part_of: Option<Declaration>,
+}
+
+impl From<Finding> for ProbeResult {
+    fn from(finding: Finding) -> Self {
+        Self { finding, dependencies: Vec::new(), declared_edits: Vec::new(), part_of: None }
     }
 }

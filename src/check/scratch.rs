@@ -24,7 +24,7 @@ fn in_use() -> MutexGuard<'static, BTreeSet<PathBuf>> {
 }
 
 impl Scratch {
-    /// A temp folder that cannot be used is for `fs.exec` to report, so the system's others are tried too.
+    /// Makes it in the run's temp folder, or else in one of the system's. A bad temp folder is for `fs.exec` to report.
     pub fn new(cx: &Context) -> Result<Self> {
         let parents = [cx.launch.temp_folder(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
         let mut first_error = None;
@@ -64,8 +64,8 @@ impl Scratch {
         fs::write_new(&file, text.as_bytes(), 0o644)
     }
 
-    /// Removes those that are still in use, for a process that is about to exit in the middle of its checks.
-    /// Another thread does it, since their disk may be the reason.
+    /// Removes the scratch folders that are still in use, for a process that is about to exit in the middle of its
+    /// checks. Another thread does it, since their disk may be the reason.
     pub fn remove_all(timeout: Duration) {
         let folders = in_use().clone();
         if folders.is_empty() {

@@ -5,7 +5,7 @@ use std::{fmt::Write, process::ExitCode};
 use super::{Format, Options, complain, hosts, print};
 use crate::{
     Result,
-    engine::{Generations, History},
+    engine::{GenerationList, Generations},
     report::{self, Effect},
     text::{self, printable},
 };
@@ -26,7 +26,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(report.status().into())
 }
 
-fn table(history: &History, verbose: bool) -> String {
+fn table(history: &GenerationList, verbose: bool) -> String {
     let mut output = String::from("  0  the host as it was found\n");
     for entry in &history.generations {
         if let Some(damage) = &entry.damaged {

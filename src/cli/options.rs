@@ -3,7 +3,7 @@
 use clap::Args;
 
 use crate::{
-    Result, catalogue, check::Terms, engine::WorkerRequest, profile::Selection, report::Format, text::shell_word,
+    Result, catalogue, check::CheckOptions, engine::WorkerRequest, profile::Selection, report::Format, text::shell_word,
 };
 
 #[derive(Debug, Clone, Args)]
@@ -44,18 +44,18 @@ impl Options {
     pub fn request(&self) -> Result<WorkerRequest> {
         self.only.iter().chain(&self.skip).try_for_each(|name| catalogue::known(name))?;
         let idle_stdin = !self.is_remote() && crate::run::IdleInput::find().is_some();
-        let terms = Terms {
+        let options = CheckOptions {
             disposable: self.disposable,
             offline: self.offline,
             locked: self.locked,
             idle_stdin,
-            ..Terms::default()
+            ..CheckOptions::default()
         };
         Ok(WorkerRequest {
             selection: self.selection(),
             only: self.only.clone(),
             skip: self.skip.clone(),
-            terms,
+            options,
             ..WorkerRequest::default()
         })
     }

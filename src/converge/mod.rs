@@ -14,7 +14,7 @@ pub use trial::Trial;
 
 use crate::{
     Error, Result,
-    engine::{Nothing, Session, Task, WorkerRequest, WorkerResponse},
+    engine::{Engine, Nothing, Task, WorkerRequest, WorkerResponse},
     fleet::SandboxedWorker,
     host::{
         self, credentials, progress,
@@ -36,23 +36,23 @@ impl Task for Converge {
     type Detail = Nothing;
 
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
-        let session = Session::open(request)?;
-        refuse_a_copy_without_users(session.profile)?;
+        let engine = Engine::open(request)?;
+        refuse_a_copy_without_users(engine.profile)?;
         let original = self.image.as_ref().map_or_else(host::name, |image| image.display().to_string());
         let sandbox = SandboxSpec {
             image: self.image,
-            network: if session.request.terms.offline { Network::Loopback } else { Network::Host },
+            network: if engine.request.options.offline { Network::Loopback } else { Network::Host },
             dir: std::env::current_dir().unwrap_or_default(),
             ..SandboxSpec::default()
         };
         let step = RefCell::new("starting".to_owned());
         let show_step = |next: &str| {
-            progress::say(format!("{}: {next}", session.resolved.name));
+            progress::say(format!("{}: {next}", engine.resolved.name));
             step.replace(next.into());
         };
         let describe_exit = |exit| format!("the throwaway copy {exit}, while {}", step.borrow());
-        let worker = SandboxedWorker::start(Trial, &sandbox, &session.env, self.timeout.0)?;
-        let response = worker.perform(&session.self_contained(), show_step, describe_exit)?;
+        let worker = SandboxedWorker::start(Trial, &sandbox, &engine.env, self.timeout.0)?;
+        let response = worker.perform(&engine.self_contained(), show_step, describe_exit)?;
         Ok(WorkerResponse { machine: format!("a copy of {original}"), ..response })
     }
 }

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     Changes, Nothing, Supplied, Task, WorkerRequest, WorkerResponse,
     apply::LOCK_PATIENCE,
-    session::state_folder,
-    withheld::{add_declared, add_readable},
+    secrets::{add_declared, add_readable},
+    state_folder,
 };
 use crate::{
     Error, Result,
@@ -29,13 +29,13 @@ use crate::{
 pub struct Generations;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct History {
+pub struct GenerationList {
     /// The oldest first, without generation 0.
-    pub generations: Vec<Entry>,
+    pub generations: Vec<GenerationSummary>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Entry {
+pub struct GenerationSummary {
     pub number: u32,
     pub time: Timestamp,
     pub profile: Option<String>,
@@ -53,26 +53,31 @@ pub struct Entry {
 
 impl Task for Generations {
     const NAME: &'static str = "generations";
-    type Detail = History;
+    type Detail = GenerationList;
 
-    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<History>> {
+    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<GenerationList>> {
         let journal = Journal::under(&state_folder(&Env::current()));
         let entry = |number| {
             let finished = journal.is_finished(number)?;
             let generation = match journal.find(number)? {
                 Stored::Whole(generation) => generation,
                 Stored::Damaged(error) => {
-                    return Ok(Entry { number, finished, damaged: Some(error.message), ..Entry::default() });
+                    return Ok(GenerationSummary {
+                        number,
+                        finished,
+                        damaged: Some(error.message),
+                        ..GenerationSummary::default()
+                    });
                 }
                 Stored::Missing => Generation::default(),
             };
             let (profile, hash) = generation.profile.map(|profile| (profile.name, profile.hash)).unzip();
             let files: BTreeSet<_> = generation.files.into_iter().map(|record| record.path).collect();
-            let (time, restores, actions) = (generation.time, generation.restores, generation.actions);
+            let Generation { time, restores, actions, .. } = generation;
             let files = files.into_iter().collect();
-            Ok(Entry { number, time, profile, hash, restores, finished, damaged: None, files, actions })
+            Ok(GenerationSummary { number, time, profile, hash, restores, finished, damaged: None, files, actions })
         };
-        Ok(WorkerResponse::new(History {
+        Ok(WorkerResponse::new(GenerationList {
             generations: journal.numbers()?.into_iter().map(entry).collect::<Result<_>>()?,
         }))
     }
@@ -106,7 +111,7 @@ impl Task for Rollback {
                 let message = format!("there is no generation {target} to go back to");
                 return Err(Error::new(message).hint("`preflight generations` lists them"));
             }
-            None => position(&journal, newest)?
+            None => restored_apply(&journal, newest)?
                 .checked_sub(1)
                 .ok_or_else(|| Error::new("there is nothing to roll back: the host is as it was found"))?,
         };
@@ -115,22 +120,21 @@ impl Task for Rollback {
         let mut draft = Draft::default();
         transaction.generation.files.iter().rev().try_for_each(|record| draft.undo(record, &journal))?;
         draft.left_alone.clear();
-        let mut lasting = Vec::new();
+        let mut not_undone = Vec::new();
         for number in (target + 1..=newest).rev() {
             let generation = journal.generation(number)?;
             generation.files.iter().rev().try_for_each(|record| draft.undo(record, &journal))?;
-            lasting.splice(
-                ..0,
-                generation.actions.into_iter().filter(|action| !lasting.contains(action)).collect::<Vec<_>>(),
-            );
+            let earlier: Vec<_> =
+                generation.actions.into_iter().filter(|action| !not_undone.contains(action)).collect();
+            not_undone.splice(..0, earlier);
         }
         let mut notes = draft.notes(&transaction.secrets);
-        notes.extend(lasting.iter().map(|action| format!("Not undone: {action}.")));
+        notes.extend(not_undone.iter().map(|action| format!("Not undone: {action}.")));
 
         let applied = Applied::under(&state);
         let (profile, record) = profile_at(&journal, target, &mut notes)?.unzip();
         let mut changes = Changes { files: draft.diffs(&transaction.secrets)?, notes, ..Changes::default() };
-        let moves = position(&journal, newest)? != position(&journal, target)?;
+        let moves = restored_apply(&journal, newest)? != restored_apply(&journal, target)?;
         if moves || unfinished.is_some() || !draft.is_empty() {
             let mut companions = Companions::default();
             if let Some(record) = &record {
@@ -154,7 +158,8 @@ impl Task for Rollback {
 impl Rollback {
     /// The secrets of the profiles on either side of the rollback, as far as they can be read.
     fn secrets(&self, request: &WorkerRequest, state: &Path) -> Result<Secrets> {
-        let (journal, env) = (Journal::under(state), Env::current());
+        let journal = Journal::under(state);
+        let env = Env::current();
         let mut secrets = Secrets::default();
         if let Some(Supplied { resolved, secrets: values }) = &request.supplied {
             add_declared(&mut secrets, &resolved.profile, values, &env);
@@ -193,8 +198,8 @@ fn profile_at(journal: &Journal, number: u32, notes: &mut Vec<String>) -> Result
     Ok(Some((ProfileRecord { blob: text::sha256(&record), ..profile }, record)))
 }
 
-/// The apply whose result a generation is, so that each plain `rollback` goes one further back.
-fn position(journal: &Journal, mut number: u32) -> Result<u32> {
+/// Follows rollbacks to the apply that they restored, so that each plain `rollback` goes one further back.
+fn restored_apply(journal: &Journal, mut number: u32) -> Result<u32> {
     while let Stored::Whole(Generation { restores: Some(earlier), .. }) = journal.find(number)?
         && earlier < number
         && journal.is_finished(number)?

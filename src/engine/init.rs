@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Nothing, Session, Task, WorkerRequest, WorkerResponse};
+use super::{Engine, Nothing, Task, WorkerRequest, WorkerResponse};
 use crate::{
     Error, Result,
     agent::{find_version, workspace::repository_around},
@@ -32,8 +32,8 @@ impl Task for Init {
 
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse<FirstProfile>> {
         let selection = Selection { reference: Some("auto".into()), ..Selection::default() };
-        let session = Session::open(WorkerRequest { selection, ..request })?;
-        let cx = session.context(session.launch()?);
+        let engine = Engine::open(WorkerRequest { selection, ..request })?;
+        let cx = engine.context(engine.launch()?);
         let (env, workspace) = (&cx.launch.env, &cx.launch.workspace);
         let answer = |command: Result<Command>| cx.launch.actor.act(|| command?.run()?.success()).ok();
         // Not in the workspace, where a version manager would do what the checkout's files say.
@@ -53,7 +53,7 @@ impl Task for Init {
             "email": setting("user.email"),
             "programs": programs,
             "servers": servers,
-            "disposable": cx.terms.disposable,
+            "disposable": cx.options.disposable,
         });
         let mut engine = minijinja::Environment::new();
         engine

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Session, Task, WorkerRequest, WorkerResponse};
+use super::{Engine, Task, WorkerRequest, WorkerResponse};
 use crate::{
     Error, Result,
     check::apt::patience,
@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize)]
 pub struct Pin {
-    /// Those that still fit the profile stay as they are.
+    /// The earlier pins. Those that still fit the profile stay as they are.
     pub kept: Pins,
     /// This is one of the profile's hosts: pin apt's packages, for its platform.
     pub apt: bool,
@@ -34,28 +34,29 @@ impl Task for Pin {
     type Detail = Pins;
 
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse<Pins>> {
-        let (mut session, mut pins) = (Session::open(request)?, Pins::default());
+        let mut engine = Engine::open(request)?;
+        let mut pins = Pins::default();
         // The profile's proxy is for its hosts, and may be out of reach of the machine that directs them.
         if self.apt {
-            session.env = session.profile.fetching_env(&session.env);
+            engine.env = engine.profile.fetching_env(&engine.env);
         }
-        if let Some(user) = session.profile.run.user.as_deref().and_then(User::named)
+        if let Some(user) = engine.profile.run.user.as_deref().and_then(User::named)
             && credentials::can_become(user.uid)
         {
-            session.env = session.env.out_of_reach_of(&Actor::of(&user)?);
+            engine.env = engine.env.out_of_reach_of(&Actor::of(&user)?);
         }
-        if self.apt && !session.profile.packages.apt.is_empty() {
-            pins.apt.extend([self.pin_apt(&session)?]);
+        if self.apt && !engine.profile.packages.apt.is_empty() {
+            pins.apt.extend([self.pin_apt(&engine)?]);
         }
         if self.others {
-            for (name, range) in &session.profile.packages.npm {
-                let pin = self.kept.of_npm(name, range).cloned().map_or_else(|| pin_npm(&session, name, range), Ok);
+            for (name, range) in &engine.profile.packages.npm {
+                let pin = self.kept.of_npm(name, range).cloned().map_or_else(|| pin_npm(&engine, name, range), Ok);
                 pins.npm.insert(name.clone(), pin.map_err(|error| error.at(name))?);
             }
-            for (path, repo) in &session.profile.repos {
+            for (path, repo) in &engine.profile.repos {
                 let resolve = || {
-                    go_online(&session, repo.url())?;
-                    let commit = Cloner::new(&session.env).resolve(repo.url(), repo.rev.as_deref())?;
+                    go_online(&engine, repo.url())?;
+                    let commit = Cloner::new(&engine.env).resolve(repo.url(), repo.rev.as_deref())?;
                     Ok(RepoPin { url: repo.url().into(), rev: repo.rev.clone(), commit })
                 };
                 let pin: Result<_> = self.kept.of_repo(path, repo).cloned().map_or_else(resolve, Ok);
@@ -67,19 +68,19 @@ impl Task for Pin {
 }
 
 impl Pin {
-    fn pin_apt(&self, session: &Session) -> Result<(String, AptPins)> {
-        let declared = &session.profile.packages.apt;
-        let database = Database::read(&session.env)?.ok_or_else(|| {
+    fn pin_apt(&self, engine: &Engine) -> Result<(String, AptPins)> {
+        let declared = &engine.profile.packages.apt;
+        let database = Database::read(&engine.env)?.ok_or_else(|| {
             Error::new("this machine has no dpkg, so it cannot pin apt packages")
                 .hint("name a machine of the kind that the profile is for, with -H")
         })?;
-        let platform = database.installed().platform(&session.env.sysconf())?.name;
+        let platform = database.installed().platform(&engine.env.sysconf())?.name;
         let kept = self.kept.apt.get(&platform);
         if let Some(kept) = kept.filter(|kept| kept.declared == *declared) {
             return Ok((platform, kept.clone()));
         }
-        go_online(session, "apt's mirrors")?;
-        let mut apt = Apt::new(&session.env, patience(session.profile)?)?;
+        go_online(engine, "apt's mirrors")?;
+        let mut apt = Apt::new(&engine.env, patience(engine.profile)?)?;
         apt.use_own_lists(&[])?;
         apt.start_from_nothing()?;
         apt.update()?;
@@ -91,18 +92,19 @@ impl Pin {
     }
 }
 
-fn pin_npm(session: &Session, name: &str, range: &str) -> Result<NpmPin> {
-    go_online(session, "npm's registry")?;
-    let npm = Npm::find(&session.env)?.ok_or_else(|| {
+fn pin_npm(engine: &Engine, name: &str, range: &str) -> Result<NpmPin> {
+    go_online(engine, "npm's registry")?;
+    let npm = Npm::find(&engine.env)?.ok_or_else(|| {
         Error::new("`npm` is not on PATH").hint("lock on a machine that has it, and name the bare one with -H")
     })?;
-    let scratch = tempfile::tempdir_in(session.env.temp_folder()).doing(|| "cannot prepare npm")?;
+    let scratch = tempfile::tempdir_in(engine.env.temp_folder()).doing(|| "cannot prepare npm")?;
     let archive = npm.fetch(name, range, scratch.path())?;
     Ok(NpmPin { range: range.into(), version: archive.version, integrity: archive.integrity, time: now() })
 }
 
-fn go_online(session: &Session, whom: &str) -> Result<()> {
-    if session.request.terms.offline {
+/// Says whom it is about to ask, or fails under `--offline`.
+fn go_online(engine: &Engine, whom: &str) -> Result<()> {
+    if engine.request.options.offline {
         return Err(Error::new(format!("pinning it means asking {whom}")).hint("leave out --offline"));
     }
     progress::say(format!("asking {whom}"));

@@ -10,10 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Verdict;
 use crate::{
     Error, Result,
-    check::{Check, CheckId, Context, Dependency, Finding, Probe, Scope, Status},
+    check::{Check, CheckId, Context, Dependency, Finding, Probe, ProbeResult, Scope, Status},
     host::{
         background::Background,
         command::offline,
@@ -32,7 +31,7 @@ const GRACE: Duration = Duration::from_secs(1);
 struct Job {
     check: &'static Check,
     /// What is reported if the job never finishes.
-    verdict: Verdict,
+    result: ProbeResult,
     /// `None` for the job that lists the check's probes.
     run: Option<Box<dyn FnOnce() -> Result<Finding> + Send>>,
 }
@@ -40,8 +39,8 @@ struct Job {
 #[derive(Default)]
 struct Queue {
     waiting: VecDeque<Job>,
-    running: HashMap<ThreadId, Verdict>,
-    finished: Vec<Verdict>,
+    running: HashMap<ThreadId, ProbeResult>,
+    finished: Vec<ProbeResult>,
     threads: usize,
     /// How many jobs have been started.
     taken: usize,
@@ -54,10 +53,10 @@ struct Pool {
 }
 
 /// The verdicts, and the waits that made the pool give up, if it did.
-pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> (Vec<Verdict>, Vec<PendingCall>) {
+pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> (Vec<ProbeResult>, Vec<PendingCall>) {
     let pool = Arc::new(Pool::default());
     let mut queue = pool.lock();
-    queue.waiting.extend(checks.map(|check| Job { check, verdict: unfinished(check, "all"), run: None }));
+    queue.waiting.extend(checks.map(|check| Job { check, result: unfinished(check, "all"), run: None }));
     let started = Instant::now();
     let mut stalled = false;
     while !(queue.waiting.is_empty() && queue.running.is_empty()) {
@@ -85,11 +84,7 @@ pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -
             if !hung.is_empty() && (nothing_else || !watch::overdue(GRACE).is_empty()) {
                 return (queue.give_up(&hung), hung);
             }
-            let mut names: Vec<_> = queue
-                .running
-                .values()
-                .map(|verdict| format!("{} {}", verdict.finding.id, verdict.finding.subject))
-                .collect();
+            let mut names: Vec<_> = queue.running.values().map(|result| result.finding.label()).collect();
             names.sort();
             progress::say(format!("checking {}", text::some_of(&names, 1)));
         }
@@ -107,23 +102,23 @@ fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-fn unfinished(check: &Check, subject: impl ToString) -> Verdict {
+fn unfinished(check: &Check, subject: impl ToString) -> ProbeResult {
     Finding::unknown("It was cut short, since a disk does not answer.").of(check.id, subject).into()
 }
 
 impl Queue {
-    fn give_up(&mut self, hung: &[PendingCall]) -> Vec<Verdict> {
+    fn give_up(&mut self, hung: &[PendingCall]) -> Vec<ProbeResult> {
         watch::abandon(self.running.keys().copied());
         kill_descendants(std::process::id() as i32);
         // The waits themselves are reported in place of the probes of `fs.latency` that they hold.
-        self.running.retain(|thread, verdict| {
-            verdict.finding.id != CheckId::FS_LATENCY || hung.iter().all(|wait| wait.thread != *thread)
+        self.running.retain(|thread, result| {
+            result.finding.id != CheckId::FS_LATENCY || hung.iter().all(|wait| wait.thread != *thread)
         });
         let unfinished =
-            self.running.drain().map(|(_, verdict)| verdict).chain(self.waiting.drain(..).map(|job| job.verdict));
-        self.finished.extend(unfinished.map(|mut verdict| {
-            verdict.dependencies = vec![Dependency { id: CheckId::FS_LATENCY, subject: None, voids_a_pass: true }];
-            verdict
+            self.running.drain().map(|(_, result)| result).chain(self.waiting.drain(..).map(|job| job.result));
+        self.finished.extend(unfinished.map(|mut result| {
+            result.dependencies = vec![Dependency { id: CheckId::FS_LATENCY, subject: None, even_if_passing: true }];
+            result
         }));
         std::mem::take(&mut self.finished)
     }
@@ -137,28 +132,28 @@ impl Pool {
     fn work(&self, cx: &'static Context) {
         let me = thread::current().id();
         let mut queue = self.lock();
-        while let Some(Job { check, verdict, run }) = queue.waiting.pop_front() {
+        while let Some(Job { check, result, run }) = queue.waiting.pop_front() {
             queue.taken += 1;
-            queue.running.insert(me, verdict);
+            queue.running.insert(me, result);
             drop(queue);
             let observe = || match run {
                 Some(run) => Ok((Some(run()?), Vec::new())),
                 None => Ok((None, (check.probes)(cx)?)),
             };
-            let perform = || offline::scope(cx.terms.offline, || catch_panic(observe));
-            let result = if check.scope == Scope::User { cx.launch.actor.act(perform) } else { perform() };
+            let perform = || offline::scope(cx.options.offline, || catch_panic(observe));
+            let observed = if check.scope == Scope::User { cx.launch.actor.act(perform) } else { perform() };
             let (finding, probes) =
-                result.unwrap_or_else(|error| (Some(Finding::of_error(Status::Unknown, error)), Vec::new()));
+                observed.unwrap_or_else(|error| (Some(Finding::of_error(Status::Unknown, error)), Vec::new()));
             queue = self.lock();
-            let Some(verdict) = queue.running.remove(&me) else { return };
+            let Some(result) = queue.running.remove(&me) else { return };
             if let Some(finding) = finding {
-                queue.finished.push(Verdict { finding: finding.of(check.id, &verdict.finding.subject), ..verdict });
+                queue.finished.push(ProbeResult { finding: finding.of(check.id, &result.finding.subject), ..result });
             }
             // At the front, so that slow probes, which are listed first, start first.
             let was_empty = queue.waiting.is_empty();
-            for Probe { subject, dependencies, claims, part_of, run } in probes.into_iter().rev() {
-                let verdict = Verdict { dependencies, claims, part_of, ..unfinished(check, subject) };
-                queue.waiting.push_front(Job { check, verdict, run: Some(run) });
+            for Probe { subject, dependencies, declared_edits, part_of, run } in probes.into_iter().rev() {
+                let result = ProbeResult { dependencies, declared_edits, part_of, ..unfinished(check, subject) };
+                queue.waiting.push_front(Job { check, result, run: Some(run) });
             }
             if was_empty && queue.waiting.len() > 1 {
                 self.changed.notify_one();
@@ -176,7 +171,7 @@ mod tests {
     use super::*;
     use crate::{
         agent::Launch,
-        check::{Cache, Terms},
+        check::{Cache, CheckOptions},
         host::Env,
         profile::Profile,
     };
@@ -197,7 +192,7 @@ mod tests {
         let env = Env::default().with("HOME", home.path());
         let profile = Box::leak(Box::new(Profile::default()));
         let launch = Launch::new(profile, &env, Default::default()).unwrap();
-        let cx = Context::new(profile, None, launch, Terms::default(), env, home.path().into());
+        let cx = Context::new(profile, None, launch, CheckOptions::default(), env, home.path().into());
         let mut found: Vec<_> =
             run(cx, CHECKS.iter()).0.into_iter().map(|it| (it.finding.subject, it.finding.status)).collect();
         found.sort();

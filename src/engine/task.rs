@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     Result,
     change::FileDiff,
-    check::{CheckId, Finding, Terms, fs::latency},
+    check::{CheckId, CheckOptions, Finding, fs::latency},
     error::PARTLY_CHANGED,
     host::{self, Env, watch::PendingCall},
     profile::{AgentName, Resolved, Selection},
@@ -35,7 +35,7 @@ pub struct WorkerRequest {
     pub supplied: Option<Supplied>,
     pub only: Vec<String>,
     pub skip: Vec<String>,
-    pub terms: Terms,
+    pub options: CheckOptions,
     /// The real flags of an agent that is about to be started, in place of its `run.flags`.
     pub flags: Option<(AgentName, Vec<String>)>,
     /// That agent's program, if it is started by its path and not from PATH.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Env, command::GuardedGit, fs};
-use crate::{Result, bail};
+use crate::{Result, bail, error::ErrorKind};
 
 pub struct GitDirs {
     /// The top of the work tree.
@@ -16,13 +16,17 @@ pub struct GitDirs {
 }
 
 impl GitDirs {
-    /// Asks `git` about the repository that holds `dir`. An error quotes git, in English.
+    /// Asks `git` about the repository that holds `dir`. If git refuses it for its owner, the error's kind is
+    /// `AccessRefused`.
     pub fn find(git: &Path, env: &Env, dir: &Path) -> Result<Self> {
         let env = env.clone().with("LC_ALL", "C");
         let question = ["rev-parse", "--show-cdup", "--git-dir", "--git-common-dir", "--git-path", "hooks"];
         let output = GuardedGit::new(git, &env, dir).command(&question)?.run()?.in_time()?;
         let answer = String::from_utf8_lossy(&output.stdout).into_owned();
-        output.success()?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        // Older versions of git use the first phrase.
+        let is_refused = said.contains("unsafe repository") || said.contains("dubious ownership");
+        output.success().map_err(|error| if is_refused { error.with_kind(ErrorKind::AccessRefused) } else { error })?;
         let mut paths = answer.lines().rev().map(|path| fs::canonical(&dir.join(path)));
         let (Some(hooks), Some(common), Some(own)) = (paths.next(), paths.next(), paths.next()) else {
             bail!("`git rev-parse` did not say where the repository is")

@@ -29,7 +29,7 @@ pub enum Level {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(with = "Written")]
-pub struct CheckOptions {
+pub struct CheckConfig {
     pub level: Option<Level>,
     #[serde(flatten)]
     pub settings: BTreeMap<String, Value>,
@@ -44,7 +44,7 @@ enum Written {
     Table(BTreeMap<String, Value>),
 }
 
-impl TryFrom<Value> for CheckOptions {
+impl TryFrom<Value> for CheckConfig {
     type Error = serde_json::Error;
 
     fn try_from(written: Value) -> Result<Self, Self::Error> {
@@ -56,7 +56,7 @@ impl TryFrom<Value> for CheckOptions {
     }
 }
 
-impl CheckOptions {
+impl CheckConfig {
     /// Accepts only the settings on the check's page, each of the same kind as its default there.
     pub(super) fn validate(&self, name: &str) -> Result<()> {
         catalogue::known(name)?;

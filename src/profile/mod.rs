@@ -25,7 +25,7 @@ use std::{
 
 pub use agent_name::AgentName;
 pub use applied::{Applied, Selected};
-pub use checks::{CheckOptions, CheckSetting, Level};
+pub use checks::{CheckConfig, CheckSetting, Level};
 pub use content::Content;
 pub use declaration::Declaration;
 pub use files::{Dir, File, Mode};
@@ -76,7 +76,7 @@ macro_rules! agents {
             pub quota: BTreeMap<String, crate::quota::Settings>,
             pub scorer: Option<Scorer>,
             /// By id or area: "off", "warn", "fail", or a table of that check's settings.
-            pub checks: BTreeMap<String, CheckOptions>,
+            pub checks: BTreeMap<String, CheckConfig>,
         }
 
         impl Profile {

@@ -33,7 +33,7 @@ use stage::Stage;
 use crate::{
     Error, Result, bail,
     check::{CheckId, Context, Finding, Status, run::exclusive},
-    engine::{Nothing, Session, Task, WorkerRequest, WorkerResponse},
+    engine::{Engine, Nothing, Task, WorkerRequest, WorkerResponse},
     error::Doing,
     host::{fs, parallel, progress},
     profile::AgentName,
@@ -70,8 +70,8 @@ impl Task for Rehearse {
     type Detail = Nothing;
 
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
-        let session = Session::open(request)?;
-        let cx = session.context(session.launch()?);
+        let engine = Engine::open(request)?;
+        let cx = engine.context(engine.launch()?);
         if !cx.launch.user_exists {
             let message = format!("the run's user, {}, does not exist", cx.launch.user.name);
             return Err(Error::new(message).hint("`preflight apply` creates it"));
@@ -79,7 +79,7 @@ impl Task for Rehearse {
             bail!("the workspace, {}, does not exist", cx.workspace_name());
         }
         let scorer = cx.profile.scorer.as_ref().filter(|_| self.harness.is_empty());
-        let scorer = scorer.filter(|_| scorer::IDS.into_iter().any(|id| session.selects(id)));
+        let scorer = scorer.filter(|_| scorer::IDS.into_iter().any(|id| engine.selects(id)));
         if scorer.is_some()
             && let Some(holder) = exclusive::other_run_in(&cx.launch.workspace)?
         {
@@ -87,7 +87,7 @@ impl Task for Rehearse {
             return Err(Error::new(message).hint("wait for that run to end, or pass --skip scorer"));
         }
         let mut findings = Vec::new();
-        if STEPS.into_iter().any(|id| session.selects(id)) {
+        if STEPS.into_iter().any(|id| engine.selects(id)) {
             let stage = Stage::set(cx, self.timeout.0)?;
             findings = if self.harness.is_empty() { agents(cx, &stage)? } else { stage.harness(self.harness)? };
         }
@@ -96,14 +96,13 @@ impl Task for Rehearse {
             findings.extend(cx.launch.actor.act(|| scorer::rehearse(scorer, cx))?);
         }
         // No step can be said to pass if the agent did not start.
-        findings.retain(|found| {
-            session.selects(found.id) || (found.id == CheckId::REHEARSE_START && found.status.blocks())
-        });
+        findings
+            .retain(|found| engine.selects(found.id) || (found.id == CheckId::REHEARSE_START && found.status.blocks()));
         if findings.is_empty() {
             let hint = "install an agent, describe a [scorer], or name a harness: preflight rehearse -- CMD";
             return Err(Error::new("there is nothing to rehearse").hint(hint));
         }
-        let mut answer = session.blank_answer(cx, Nothing {});
+        let mut answer = engine.blank_answer(cx, Nothing {});
         answer.findings = findings.into_iter().map(|finding| for_the_report(finding, cx)).collect();
         answer.changes.notes = answer.findings.iter().filter_map(note).collect();
         // The steps keep their order within a status.

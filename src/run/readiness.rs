@@ -8,7 +8,7 @@ use super::{conditions::Found, config::RunConfig, destination::Destination, invo
 use crate::{
     Error, Result,
     agent::Launch,
-    engine::{Nothing, Session, Supplied, Task, WorkerRequest, WorkerResponse},
+    engine::{Engine, Nothing, Supplied, Task, WorkerRequest, WorkerResponse},
     fleet,
     host::Env,
     profile::{AgentName, Resolved},
@@ -49,30 +49,30 @@ impl Task for Assess {
         if let Some(agent) = invocation.agent() {
             request.flags = Some((agent, invocation.arguments.clone()));
         }
-        let mut session = Session::open(request)?;
-        let launch = session.launch()?;
+        let mut engine = Engine::open(request)?;
+        let launch = engine.launch()?;
         let destination = launch.actor.act(|| Ok(Destination::of(invocation, &launch)))?;
         if destination.is_moved {
-            session.request.folder = Some(destination.folder.clone());
+            engine.request.folder = Some(destination.folder.clone());
         }
         if let Some(agent) = invocation.agent() {
-            session.request.env = destination.env.clone();
+            engine.request.env = destination.env.clone();
             if invocation.program.contains('/') {
                 let folder = workdir::of_program(invocation, &destination.start);
-                session.request.programs.insert(agent, folder.join(&invocation.program).components().collect());
+                engine.request.programs.insert(agent, folder.join(&invocation.program).components().collect());
             }
             if destination.is_moved || destination.folder != launch.workspace {
                 let flags = Some((agent, destination.flags(agent, &invocation.arguments)));
-                session = Session::open(WorkerRequest { flags, ..session.self_contained() })?;
+                engine = Engine::open(WorkerRequest { flags, ..engine.self_contained() })?;
             }
         }
-        let round = session.inspect()?;
-        let (mut answer, cx) = (session.answer(&round, None), round.cx);
+        let round = engine.inspect()?;
+        let (mut answer, cx) = (engine.answer(&round, None), round.cx);
         if answer.is_ready() {
             let found = cx.launch.actor.act(|| Ok(Found::of(cx, invocation, tasks, &destination)))?;
             let program = |name| Some((name, cx.install(name).program.clone()?));
             let programs = found.agents.keys().copied().filter_map(program).collect();
-            let supplied = Supplied { resolved: session.resolved, secrets: cx.launch.secrets.clone() };
+            let supplied = Supplied { resolved: engine.resolved, secrets: cx.launch.secrets.clone() };
             let site = Site { workspace: cx.launch.workspace.clone(), folder: destination.folder };
             answer.detail = Some(Briefing { supplied, programs, site, found });
         }
@@ -91,9 +91,9 @@ pub struct Ready {
 
 pub fn assess(config: &RunConfig) -> Result<(WorkerResponse, Option<Ready>)> {
     let mut request = config.request.clone();
-    request.terms.hands_over_env = true;
+    request.options.run_provides_env = true;
     // The command itself is watched for that, which raises no alarm over a slow producer.
-    request.terms.idle_stdin = false;
+    request.options.idle_stdin = false;
     let assess = Assess { invocation: Invocation::of(&config.command), tasks: config.tasks.clone() };
     let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
     let ready = |Briefing { supplied: Supplied { resolved, secrets }, programs, site, found }| {

@@ -5,7 +5,7 @@ use crate::{
     Result,
     agent::{Agent, Fails, Problem},
     change::Fix,
-    check::{Context, Probe, mcp::MOST_SERVERS},
+    check::{Context, Probe, mcp::MAX_SERVERS},
     profile::AgentName,
 };
 
@@ -23,8 +23,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn problems(agent: &dyn Agent) -> Vec<Problem> {
     let mut problems = agent.problems();
     let servers = agent.servers().len();
-    if servers > MOST_SERVERS {
-        let message = format!("{} has {servers} MCP servers, and the limit is {MOST_SERVERS}.", agent.name());
+    if servers > MAX_SERVERS {
+        let message = format!("{} has {servers} MCP servers, and the limit is {MAX_SERVERS}.", agent.name());
         problems.push(Problem::new(Fails::Always, message, Fix::advice("keep only the servers that the run needs")));
     }
     problems

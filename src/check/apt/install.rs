@@ -57,7 +57,8 @@ impl Pinned {
     }
 }
 
-/// Remembered, so that `check` can tell this drift from one that `apply` would mend, and a second apply is idle.
+/// The pins that no mirror served. They are stored so that `check` can tell this drift from one that `apply` would
+/// mend, and a second apply is idle.
 #[derive(Serialize, Deserialize)]
 struct Unserved {
     snapshot: Vec<String>,
@@ -72,7 +73,7 @@ impl Unserved {
     }
 }
 
-pub struct Install {
+pub struct AptInstall {
     pub cx: &'static Context,
     pub pinned: Pinned,
     /// The declared packages that are missing, or at another version than their pins.
@@ -82,26 +83,28 @@ pub struct Install {
 }
 
 /// What apt is to be asked for, and the pins that it would leave unmet.
-struct Attempt {
+struct Simulation {
     names: BTreeSet<String>,
     unmet: Versions,
 }
 
-impl Install {
+impl AptInstall {
     /// Tries it without changing anything, with those of the pins that pass `is_kept`.
-    fn attempt(&self, apt: &mut Apt, installed: &Installed, is_kept: impl Fn(&String) -> bool) -> Result<Attempt> {
+    fn simulate(&self, apt: &mut Apt, installed: &Installed, is_kept: impl Fn(&String) -> bool) -> Result<Simulation> {
         let all = &self.pinned.versions;
         let is_named = |name: &String| self.packages.contains(name) || self.dependencies.contains(name);
         // The parts of one source need each other's exact version, as jq does libjq1's, so they move together.
         // Those in the lock are known by their common version there, and the rest by dpkg's account.
         let builds: BTreeSet<_> = all.iter().filter(|(name, _)| is_named(name)).map(|(_, version)| version).collect();
-        let (mut preferred, mut moving) = (Versions::new(), Versions::new());
+        let mut preferred = Versions::new();
+        let mut moving = Versions::new();
         for (name, version) in all.iter().filter(|(name, _)| is_kept(name)) {
             preferred.insert(name.clone(), version.clone());
             if installed.version(name).is_some_and(|found| found != version) {
                 let siblings = installed.siblings(name).into_iter().filter(|sibling| !all.contains_key(sibling));
                 let family = siblings.chain([name.clone()]).map(|member| (member, version.clone()));
-                if builds.contains(version) { &mut moving } else { &mut preferred }.extend(family);
+                let target = if builds.contains(version) { &mut moving } else { &mut preferred };
+                target.extend(family);
             }
         }
         preferred.extend(moving.clone());
@@ -114,24 +117,26 @@ impl Install {
             Some(planned) => planned != version,
             None => is_named(name) && installed.version(name) != Some(version),
         });
-        Ok(Attempt { names, unmet })
+        Ok(Simulation { names, unmet })
     }
 
-    /// The first way that works: from the mirrors, with the snapshot, and then with ever fewer pins.
-    /// With it comes the failure to read a source's lists, if there was one.
-    fn choose(&self, apt: &mut Apt, installed: &Installed) -> (Result<Attempt>, Result<()>) {
+    /// Returns the first plan that works: from the mirrors, with the snapshot, and then with ever fewer pins. The
+    /// second
+    /// result is that of updating the package lists.
+    fn choose(&self, apt: &mut Apt, installed: &Installed) -> (Result<Simulation>, Result<()>) {
         let mut updated = apt.update();
-        let mut attempt = self.attempt(apt, installed, |_| true);
-        if !self.pinned.snapshot.is_empty() && !attempt.as_ref().is_ok_and(|attempt| attempt.unmet.is_empty()) {
+        let mut simulation = self.simulate(apt, installed, |_| true);
+        if !self.pinned.snapshot.is_empty() && !simulation.as_ref().is_ok_and(|simulation| simulation.unmet.is_empty())
+        {
             updated = apt.use_own_lists(&self.pinned.snapshot).and_then(|()| apt.update());
-            attempt = self.attempt(apt, installed, |_| true);
+            simulation = self.simulate(apt, installed, |_| true);
         }
-        if !self.pinned.versions.is_empty() && !self.cx.terms.locked {
-            attempt = attempt
-                .or_else(|_| self.attempt(apt, installed, |name| self.cx.profile.packages.apt.contains(name)))
-                .or_else(|_| self.attempt(apt, installed, |_| false));
+        if !self.pinned.versions.is_empty() && !self.cx.options.locked {
+            simulation = simulation
+                .or_else(|_| self.simulate(apt, installed, |name| self.cx.profile.packages.apt.contains(name)))
+                .or_else(|_| self.simulate(apt, installed, |_| false));
         }
-        (attempt, updated)
+        (simulation, updated)
     }
 
     fn remember(&self, unmet: Versions) -> Result<()> {
@@ -161,13 +166,13 @@ impl Install {
         apt.finish_interrupted()?;
         let database = Database::read(&self.cx.own_env)?.unwrap_or_default();
         // One broken source need not stop an install from the others, but it may well be the cause if that fails.
-        let (attempt, updated) = self.choose(&mut apt, &database.installed());
+        let (simulation, updated) = self.choose(&mut apt, &database.installed());
         let explain = |error: Error| match &updated {
             Ok(()) => error,
             Err(earlier) => Error { message: format!("{error}\nBefore that, {earlier}"), ..error },
         };
-        let Attempt { names, unmet } = attempt.map_err(explain)?;
-        if self.cx.terms.locked && !unmet.is_empty() {
+        let Simulation { names, unmet } = simulation.map_err(explain)?;
+        if self.cx.options.locked && !unmet.is_empty() {
             let pins: Vec<_> = unmet.iter().map(|(name, version)| format!("{name} {version}")).collect();
             let error = Error::new(format!("no mirror serves {}, so nothing was installed", text::some_of(&pins, 5)));
             return Err(explain(error.hint("name a mirror in packages.snapshot, or run `preflight lock --update`")));

@@ -4,7 +4,7 @@ pub mod install;
 mod questions;
 pub mod ready;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use nix::unistd::geteuid;
 
@@ -28,17 +28,14 @@ pub fn patience(profile: &Profile) -> Result<Duration> {
     profile.setting(&settings::apt_ready::WAIT).map(|Period(patience)| patience)
 }
 
+/// Waits until apt is free.
 fn start(cx: &Context) -> Result<Apt> {
     let apt = Apt::new(&cx.fetching_env(), patience(cx.profile)?)?;
     apt.wait()?;
     Ok(apt)
 }
 
-fn has(cx: &Context, program: &str) -> bool {
-    cx.own_env.which(program, Path::new("/")).is_some()
-}
-
-/// The fix, if this command may make it, and otherwise what it takes.
+/// Turns a fix that needs root into advice, unless preflight runs as root.
 pub fn as_root(fix: Fix) -> Fix {
     if geteuid().is_root() { fix } else { Fix::advice(format!("{}; that takes root, or --sudo over ssh", fix.summary)) }
 }

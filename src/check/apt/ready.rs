@@ -1,6 +1,6 @@
 //! apt cannot install anything: another is at work, or one was cut off.
 
-use super::{as_root, database, has, install, questions};
+use super::{as_root, database, install, questions};
 use crate::{
     Result,
     change::{Fix, Stage},
@@ -9,15 +9,17 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    if !has(cx, "dpkg") {
+    if cx.own_env.which("dpkg", "/".as_ref()).is_none() {
         return Ok(Vec::new());
     }
-    let installs = cx.profile.setting(&settings::apt_ready::INSTALLS)?;
-    let debconf = installs.then(|| Probe::new("debconf", || questions::observe(cx)));
-    Ok([Probe::new("dpkg", move || look(cx))].into_iter().chain(debconf).collect())
+    let mut probes = vec![Probe::new("dpkg", move || observe(cx))];
+    if cx.profile.setting(&settings::apt_ready::INSTALLS)? {
+        probes.push(Probe::new("debconf", || questions::observe(cx)));
+    }
+    Ok(probes)
 }
 
-fn look(cx: &'static Context) -> Result<Finding> {
+fn observe(cx: &'static Context) -> Result<Finding> {
     let is_unfinished = database(cx)?.is_some_and(|database| database.is_unfinished());
     Ok(match Busy::now(&cx.own_env)? {
         Some(busy) => Finding::warn(format!("An install would fail for now: {busy}."))

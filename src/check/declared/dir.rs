@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let (profile, launch) = (cx.profile, cx.launch);
+    let Context { profile, launch, .. } = cx;
     let mut probes = Vec::new();
     for (path, dir) in &profile.dirs {
         let want = Want::Folder { mode: dir.mode.map(|mode| mode.0) };

@@ -22,11 +22,11 @@ use crate::{
     text,
 };
 
-/// In an unpacked folder: which archive it came from.
-const LABEL: &str = ".preflight-unpacked";
+/// The file in an unpacked folder that says which archive it came from.
+const MARKER_FILE: &str = ".preflight-unpacked";
 
 #[derive(Clone)]
-struct Download {
+struct DeclaredDownload {
     cx: &'static Context,
     path: PathBuf,
     url: &'static str,
@@ -37,7 +37,7 @@ struct Download {
 }
 
 pub fn probe(cx: &'static Context, declared: &Path, file: &'static profile::File) -> Option<Probe> {
-    let download = Download {
+    let download = DeclaredDownload {
         cx,
         path: cx.launch.user.expand(declared),
         url: file.url.as_ref()?,
@@ -48,14 +48,14 @@ pub fn probe(cx: &'static Context, declared: &Path, file: &'static profile::File
     let path = download.path.clone();
     let probe = Probe::new(cx.show(&path), move || match download.unpack {
         _ if cx.awaits_user(&download.path) => Ok(Finding::skip("Its user does not exist yet.")),
-        Some(_) => download.acting(|| download.look_at_folder()),
-        None => download.look_at_file(),
+        Some(_) => download.as_owner(|| download.observe_folder()),
+        None => download.observe_file(),
     });
-    Some(super::within_sources(cx, &path, Probe { part_of: Some(Declaration::Path(declared.into())), ..probe }))
+    Some(super::after_enclosing(cx, &path, Probe { part_of: Some(Declaration::Path(declared.into())), ..probe }))
 }
 
-impl Download {
-    fn acting<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+impl DeclaredDownload {
+    fn as_owner<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.cx.actor_at(&self.path).act(work)
     }
 
@@ -68,28 +68,29 @@ impl Download {
     }
 
     fn fix(&self) -> Fix {
-        let (url, path) = (self.url, self.cx.show(&self.path));
+        let url = self.url;
+        let path = self.cx.show(&self.path);
         let summary = if self.unpack.is_some() {
             format!("unpack {url} as {path}")
         } else {
             format!("download {url} for {path}")
         };
         let download = self.clone();
-        // The state folder is the caller's. The path itself is touched only through `acting`.
+        // The state folder is the caller's. The path itself is touched only through `as_owner`.
         let fix = Fix::perform(summary, Stage::Downloads, Rights::Caller, move || download.perform());
-        match self.acting(|| Ok(fs::may_write_under(fs::folder_of(&fs::real_path(&self.path)?)))) {
+        match self.as_owner(|| Ok(fs::may_write_under(fs::folder_of(&fs::real_path(&self.path)?)))) {
             Ok(true) if self.url.starts_with("file:") => fix,
-            Ok(true) => self.cx.online(fix),
+            Ok(true) => self.cx.if_online(fix),
             Ok(false) => Fix::advice(format!("{}; preflight may not write there", fix.summary)),
             Err(error) => Fix::advice(format!("{}; {error}", fix.summary)),
         }
     }
 
-    fn look_at_folder(&self) -> Result<Finding> {
+    fn observe_folder(&self) -> Result<Finding> {
         let is_vacant = || -> Result<_> {
             Ok(fs::metadata(&self.path)?.is_none_or(|found| found.is_dir()) && fs::list(&self.path)?.is_empty())
         };
-        Ok(match fs::read_text(&self.path.join(LABEL))? {
+        Ok(match fs::read_text(&self.path.join(MARKER_FILE))? {
             Some(label) if label == self.label() => {
                 super::unless_altered(self.cx, &self.path, Finding::pass("It was unpacked from the declared archive."))?
             }
@@ -99,14 +100,14 @@ impl Download {
         })
     }
 
-    fn look_at_file(&self) -> Result<Finding> {
-        let found = self.acting(|| fs::metadata(&self.path))?;
+    fn observe_file(&self) -> Result<Finding> {
+        let found = self.as_owner(|| fs::metadata(&self.path))?;
         let message = match &found {
             None => "It does not exist.".into(),
             Some(found) if !found.is_file() => {
                 return Ok(Finding::fail("It is not a file.").advice("move it out of the way"));
             }
-            Some(_) if self.acting(|| download::sha256_of(&self.path))? != self.sha256 => {
+            Some(_) if self.as_owner(|| download::sha256_of(&self.path))? != self.sha256 => {
                 "Its sha256 is not as declared.".into()
             }
             Some(found) if self.mode.is_some_and(|mode| mode != found.mode() & 0o7777) => {
@@ -115,13 +116,13 @@ impl Download {
             Some(_) => return Ok(Finding::pass("It is as declared.")),
         };
         let cached = fs::read(&self.cached())?.filter(|content| text::sha256(content) == self.sha256);
-        let fix = match cached.filter(|_| found.is_none_or(|found| found.len() <= fs::MAX_FILE_SIZE)) {
-            Some(content) => {
+        let fix = match cached {
+            Some(content) if found.is_none_or(|found| found.len() <= fs::MAX_FILE_SIZE) => {
                 let want = Want::File { content: content.into(), mode: self.mode };
                 let edit = Edit::declared(&self.path, want, &self.cx.launch.actor);
                 Fix::safe(format!("write {} as it was downloaded", self.cx.show(&self.path)), [edit])
             }
-            None => self.fix(),
+            _ => self.fix(),
         };
         Ok(Finding::fail(message).fix(fix))
     }
@@ -130,14 +131,14 @@ impl Download {
     fn place(&self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let path = fs::real_path(&self.path)?;
         let folder = fs::folder_of(&path);
-        let standing = fs::missing_folders(folder)?.first().map_or(folder, |first| fs::folder_of(first));
-        let staging = standing.join(fs::staging_path(&path, &self.cx.state).file_name().unwrap_or_default());
+        let existing = fs::missing_folders(folder)?.first().map_or(folder, |first| fs::folder_of(first));
+        let staging = existing.join(fs::staging_path(&path, &self.cx.state).file_name().unwrap_or_default());
         fs::remove_tree(&staging)?;
         let placed = fill(&staging).and_then(|()| {
             let env = self.cx.own_env.with_system_path();
             Command::new("sync", &env).arg("-f").arg(&staging).timeout(Duration::from_secs(600)).run()?.success()?;
             fs::create_open_folder(folder)?;
-            if fs::metadata(&path)?.is_some_and(|old| !old.is_dir()) || fs::exists(&path.join(LABEL))? {
+            if fs::metadata(&path)?.is_some_and(|old| !old.is_dir()) || fs::exists(&path.join(MARKER_FILE))? {
                 fs::rename(&path, &free_name_beside(&path)?)?;
             }
             fs::rename(&staging, &path).and_then(|()| fs::sync_folder(folder))
@@ -146,15 +147,16 @@ impl Download {
     }
 
     fn keep_file(&self, mut content: File) -> Result<()> {
-        let old = self.acting(|| fs::metadata(&self.path))?;
+        let old = self.as_owner(|| fs::metadata(&self.path))?;
         if content.metadata().iter().chain(&old).all(|found| found.len() <= fs::MAX_FILE_SIZE) {
-            let (cached, mut bytes) = (self.cached(), Vec::new());
+            let cached = self.cached();
+            let mut bytes = Vec::new();
             fs::attempt("read", "a read", &cached, || content.read_to_end(&mut bytes))?;
             fs::create_private_folder(fs::folder_of(&cached))?;
             return fs::replace(&cached, &bytes, Some(0o600));
         }
         let mode = Permissions::from_mode(self.mode.or(old.map(|old| old.mode() & 0o7777)).unwrap_or(0o644));
-        self.acting(|| {
+        self.as_owner(|| {
             self.place(|staging| {
                 let mut file = fs::create_new(staging, 0o600)?;
                 fs::attempt("set the mode of", "a mode change", staging, || file.set_permissions(mode))?;
@@ -167,15 +169,15 @@ impl Download {
         let env = self.cx.fetching_env();
         let content = download::fetch(self.url, &self.sha256, &env, &ca_variables(), &self.cx.state)?;
         let Some(strip) = self.unpack else { return self.keep_file(content) };
-        self.acting(|| {
+        self.as_owner(|| {
             self.place(|staging| {
                 archive::unpack(content, staging, strip)?;
                 // The write would follow a symlink of that name.
-                if fs::list(staging)?.iter().any(|entry| entry.ends_with(LABEL)) {
-                    bail!("the archive holds a {LABEL}");
+                if fs::list(staging)?.iter().any(|entry| entry.ends_with(MARKER_FILE)) {
+                    bail!("the archive holds a {MARKER_FILE}");
                 }
                 contents::record(staging)?;
-                fs::replace(&staging.join(LABEL), self.label().as_bytes(), Some(0o644))
+                fs::replace(&staging.join(MARKER_FILE), self.label().as_bytes(), Some(0o644))
             })
         })
     }

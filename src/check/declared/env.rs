@@ -36,14 +36,13 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn probe(cx: &'static Context, subject: &str, declaration: Declaration, fix: Fix, what: &'static str) -> Probe {
     let edits: Vec<Edit> = fix.edits().cloned().collect();
     let judge = move || {
-        Ok(match cx.holds_all(fix.edits())? {
+        Ok(match cx.are_met(fix.edits())? {
             true => Finding::pass(format!("New shells get {what}.")),
-            false => Finding::fail_if(
-                !cx.terms.hands_over_env,
-                format!("Login shells and `ssh host cmd` would not get {what}."),
-            )
-            .fix(fix),
+            false => {
+                let message = format!("Login shells and `ssh host cmd` would not get {what}.");
+                Finding::fail_if(!cx.options.run_provides_env, message).fix(fix)
+            }
         })
     };
-    Probe::new(subject, judge).claims(declaration, &edits)
+    Probe::new(subject, judge).declares(declaration, &edits)
 }

@@ -22,9 +22,9 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(files.collect())
 }
 
-/// For a file or a folder, at a path as the profile writes it.
+/// The probe of a declared file or folder. `declared` is its path as the profile writes it.
 pub fn probe(cx: &'static Context, declared: &Path, edit: Edit) -> Probe {
-    let claimed = edit.clone();
+    let wanted = edit.clone();
     let observe = move || {
         if cx.awaits_user(&edit.path) || edit.for_user && !cx.launch.user_exists {
             return Ok(Finding::skip("Its user does not exist yet."));
@@ -32,8 +32,8 @@ pub fn probe(cx: &'static Context, declared: &Path, edit: Edit) -> Probe {
         let found = cx.launch.actor.with(edit.rights).act(|| Node::read(&edit.path))?;
         Ok(judge(&found, edit, cx))
     };
-    let probe = Probe::new(cx.show(&claimed.path), observe).claims(Declaration::Path(declared.into()), [&claimed]);
-    super::within_sources(cx, &claimed.path, probe)
+    let probe = Probe::new(cx.show(&wanted.path), observe).declares(Declaration::Path(declared.into()), [&wanted]);
+    super::after_enclosing(cx, &wanted.path, probe)
 }
 
 fn judge(found: &Node, edit: Edit, cx: &Context) -> Finding {

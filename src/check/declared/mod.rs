@@ -21,9 +21,9 @@ use crate::{
     text,
 };
 
-/// What lies in a clone or an unpacked archive waits for it, since neither goes into a folder that holds anything.
-/// What lies in a workspace that is yet to be given to the run's user waits too, and is then made by that user.
-fn within_sources(cx: &Context, path: &Path, probe: Probe) -> Probe {
+/// Makes the probe of a path depend on any declared clone or archive around it, since those need an empty folder. It
+/// also depends on a workspace that is yet to be given to the run's user, who then makes the path.
+fn after_enclosing(cx: &Context, path: &Path, probe: Probe) -> Probe {
     static SOURCES: Cache<Vec<(CheckId, PathBuf)>> = Cache::new();
     let sources = cx.cached(&SOURCES, (), || {
         let archives =
@@ -36,7 +36,7 @@ fn within_sources(cx: &Context, path: &Path, probe: Probe) -> Probe {
     around.fold(probe, |probe, (id, folder)| probe.needs(*id, cx.show(folder)))
 }
 
-/// The finding for a folder that preflight has filled: `pass`, unless a file has gone or been altered since. That is only
+/// For a folder that preflight has filled, returns `pass`, unless a file has gone or been altered since. That is only
 /// a warning, since a command may do it on purpose. What the profile itself declares in there does not count.
 fn unless_altered(cx: &Context, folder: &Path, pass: Finding) -> Result<Finding> {
     let declared: Vec<_> = cx.profile.files.keys().map(|path| cx.launch.user.expand(path)).collect();

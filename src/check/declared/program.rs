@@ -19,7 +19,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         agents.chain(cx.profile.programs.iter().map(|(name, wanted)| (name.as_str(), wanted))).collect();
     let downloads = || cx.profile.files.iter().filter(|(_, file)| file.url.is_some()).map(|(path, _)| path);
     let probe = |(name, wanted)| {
-        let probe = Probe::new(name, move || look_for(cx, name, wanted))
+        let probe = Probe::new(name, move || observe(cx, name, wanted))
             .explained_by_any(CheckId::PACKAGE)
             .explained_by(CheckId::SHELL_PATH, name);
         downloads().fold(probe, |probe, path| probe.explained_by(CheckId::FILE, cx.show(&cx.launch.user.expand(path))))
@@ -27,7 +27,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(wanted.into_iter().map(probe).collect())
 }
 
-fn look_for(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Finding> {
+fn observe(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Finding> {
     let agent = AgentName::ALL.into_iter().find(|agent| agent.as_str() == name).map(|agent| cx.install(agent));
     let Some(path) = cx.launch.env.which(&cx.launch.user.expand(name).to_string_lossy(), Path::new("/")) else {
         let advice = match agent {

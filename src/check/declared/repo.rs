@@ -20,7 +20,7 @@ use crate::{
 const PUT_ASIDE: &str = "push, stash or remove that work, and apply again";
 
 #[derive(Clone)]
-struct Wanted {
+struct DeclaredRepo {
     cx: &'static Context,
     path: PathBuf,
     repo: &'static Repo,
@@ -30,18 +30,18 @@ struct Wanted {
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |(declared, repo): (&PathBuf, &'static Repo)| {
         let pin = cx.pins.and_then(|pins| pins.of_repo(declared, repo)).map(|pin| pin.commit.as_str());
-        let wanted = Wanted { cx, path: cx.launch.user.expand(declared), repo, pin };
+        let wanted = DeclaredRepo { cx, path: cx.launch.user.expand(declared), repo, pin };
         let probe = Probe::new(cx.show(&wanted.path), {
             let wanted = wanted.clone();
-            move || cx.launch.actor.act(|| wanted.look())
+            move || cx.launch.actor.act(|| wanted.observe())
         });
-        super::within_sources(cx, &wanted.path, probe)
+        super::after_enclosing(cx, &wanted.path, probe)
     };
     Ok(cx.profile.repos.iter().map(probe).collect())
 }
 
-/// Where HEAD is, beside where it should be.
-struct Position {
+/// Where HEAD is, and where it should be.
+struct HeadPosition {
     head: Option<Oid>,
     /// `None` if it has not been fetched.
     target: Option<Oid>,
@@ -49,23 +49,23 @@ struct Position {
     follows_branch: bool,
 }
 
-impl Wanted {
-    fn look(&self) -> Result<Finding> {
+impl DeclaredRepo {
+    fn observe(&self) -> Result<Finding> {
         let path = &self.path;
-        let (url, shown) = (self.repo.url(), self.cx.show(path));
+        let url = self.repo.url();
+        let shown = self.cx.show(path);
         if !fs::exists(&path.join(".git"))? {
             let summary = format!("clone {url} into {shown}");
             return Ok(match fs::metadata(path)?.is_none_or(|found| found.is_dir()) && clone::is_vacant(path)? {
                 true => {
-                    Finding::fail("It has not been cloned.").fix(self.cx.online(self.fix(summary, Self::clone_anew)))
+                    Finding::fail("It has not been cloned.").fix(self.cx.if_online(self.fix(summary, Self::clone_anew)))
                 }
                 false => Finding::fail("Something that is not a clone is there.").advice("move it out of the way"),
             });
         }
         let repository = clone::open(path)?;
-        let (origin, position) = watch::on("a read", path, || {
-            (repository.config().and_then(|config| config.get_string("remote.origin.url")), self.position(&repository))
-        });
+        let origin = watch::on("a read", path, || repository.config()?.get_string("remote.origin.url"));
+        let position = watch::on("a read", path, || self.position(&repository));
         let plain = |url: &str| url.trim_end_matches('/').trim_end_matches(".git").to_owned();
         if !origin.as_ref().is_ok_and(|origin| plain(origin) == plain(url)) {
             let finding = Finding::fail(format!("Its origin is {}.", origin.as_deref().unwrap_or("not set")));
@@ -83,17 +83,17 @@ impl Wanted {
         self.pin.or(self.repo.rev.as_deref())
     }
 
-    fn position(&self, repository: &Repository) -> Position {
+    fn position(&self, repository: &Repository) -> HeadPosition {
         let commit = |name: &str| Some(repository.revparse_single(name).ok()?.peel_to_commit().ok()?.id());
         let head = commit("HEAD");
-        let Some(revision) = self.revision() else { return Position { head, target: head, follows_branch: true } };
+        let Some(revision) = self.revision() else { return HeadPosition { head, target: head, follows_branch: true } };
         let found = clone::ref_candidates(revision).into_iter().find_map(|name| Some((commit(&name)?, name)));
         let follows_branch = found.as_ref().is_some_and(|(_, name)| *name == clone::origin_branch(revision));
-        Position { head, target: found.map(|(target, _)| target), follows_branch }
+        HeadPosition { head, target: found.map(|(target, _)| target), follows_branch }
     }
 
-    fn judge(&self, repository: &Repository, position: &Position) -> Result<Finding> {
-        let Position { head, target, follows_branch } = *position;
+    fn judge(&self, repository: &Repository, position: &HeadPosition) -> Result<Finding> {
+        let HeadPosition { head, target, follows_branch } = *position;
         let at = head.map_or("no commit".into(), |head| format!("{:.12}", head.to_string()));
         let on_top = || {
             let descends = |(head, target)| repository.graph_descendant_of(head, target) == Ok(true);
@@ -101,8 +101,9 @@ impl Wanted {
         };
         let Some(revision) = self.revision() else { return Ok(Finding::pass(format!("It is at {at}."))) };
         if head.is_some() && (head == target || follows_branch && on_top()) {
-            // Looking at every file costs more than the rest of a check, so it is done only when exactness is asked for.
-            return Ok(match self.cx.terms.locked && Cloner::new(&self.cx.launch.env).has_changes(&self.path)? {
+            // Looking at every file costs more than the rest of a check, so it is done only when exactness is asked
+            // for.
+            return Ok(match self.cx.options.locked && Cloner::new(&self.cx.launch.env).has_changes(&self.path)? {
                 true => Finding::warn(format!("It is at {at}, with changes that are not committed.")).advice(PUT_ASIDE),
                 false => Finding::pass(format!("It is at {at}.")),
             });
@@ -113,12 +114,12 @@ impl Wanted {
         };
         let Some(work) = self.local_work(repository)? else {
             let fix = self.fix(format!("check out {revision} in {}", self.cx.show(&self.path)), Self::update);
-            return Ok(Finding::fail(format!("It is at {at}, and {wanted}.")).fix(self.cx.online(fix)));
+            return Ok(Finding::fail(format!("It is at {at}, and {wanted}.")).fix(self.cx.if_online(fix)));
         };
         // Work on top of the right commit, or on the right branch, is what a run leaves.
         let branch = watch::on("a read", &self.path, || Some(repository.head().ok()?.name_bytes().to_vec()));
         let on_branch = follows_branch && branch == Some(format!("refs/heads/{revision}").into_bytes());
-        let certain = self.cx.terms.locked || !(on_branch || on_top());
+        let certain = self.cx.options.locked || !(on_branch || on_top());
         Ok(Finding::fail_if(certain, format!("It is at {at}, and {wanted}. It has {work}, so it is left alone."))
             .advice(PUT_ASIDE))
     }
@@ -164,7 +165,8 @@ impl Wanted {
 
     /// The clone is the run's user's, even in a folder where only root may put it.
     fn clone_anew(&self, git: &Cloner) -> Result<()> {
-        let (launch, path) = (self.cx.launch, &self.path);
+        let launch = self.cx.launch;
+        let path = &self.path;
         let maker = self.cx.actor_at(path);
         let made = maker.act(|| {
             let real = fs::real_path(path)?;

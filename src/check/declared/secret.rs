@@ -22,39 +22,44 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
     let edits = [Edit::new(path, Want::Secret(secret.bytes().into())), shell::export(&cx.launch.user, name, true)];
     let fix = Fix::safe(summary, edits.clone());
     let judge = move || {
-        Ok(match cx.holds_all(fix.edits())? {
+        Ok(match cx.are_met(fix.edits())? {
             true => Finding::pass("New shells get it."),
-            false => Finding::fail_if(!cx.terms.hands_over_env, "New shells would not get its present value.").fix(fix),
+            false => {
+                Finding::fail_if(!cx.options.run_provides_env, "New shells would not get its present value.").fix(fix)
+            }
         })
     };
-    Probe::new(name, judge).claims(Declaration::Secret(name.into()), &edits)
+    Probe::new(name, judge).declares(Declaration::Secret(name.into()), &edits)
 }
 
-/// For a secret under `[files]`. One that is there stays: an agent renews its login, after which the original is void.
+/// The probe of a secret under `[files]`. An existing file is never replaced: an agent renews its login, after which
+/// the original is void.
 pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static SecretSource) -> Probe {
-    let (path, secret) = (cx.launch.user.expand(declared), cx.launch.secrets.get(&declared.display().to_string()));
-    let want = secret.map(|secret| Want::Secret(secret.bytes().into()));
-    let (subject, edit) = (cx.show(&path), want.map(|want| Edit::declared(&path, want, &cx.launch.actor)));
-    let fix = edit.map(|edit| Fix::safe(format!("create {subject}, mode 0600"), [edit]));
+    let path = cx.launch.user.expand(declared);
+    let subject = cx.show(&path);
+    let fix = cx.launch.secrets.get(&declared.display().to_string()).map(|secret| {
+        let edit = Edit::declared(&path, Want::Secret(secret.bytes().into()), &cx.launch.actor);
+        Fix::safe(format!("create {subject}, mode 0600"), [edit])
+    });
     let judge = {
         let path = path.clone();
         move || {
             let is_there = cx.actor_at(&path).act(|| fs::metadata(&path))?.is_some_and(|found| found.len() > 0);
             Ok(match fix {
                 _ if is_there && cx.launch.user_exists => readable(cx, &path),
-                _ if is_there => Finding::skip("Its user does not exist yet."),
-                _ if cx.awaits_user(&path) => Finding::skip("Its user does not exist yet."),
+                _ if is_there || cx.awaits_user(&path) => Finding::skip("Its user does not exist yet."),
                 Some(fix) => Finding::fail("It is missing or empty.").fix(fix),
                 None => missing(source),
             })
         }
     };
     let probe = Probe { part_of: Some(Declaration::Path(declared.into())), ..Probe::new(subject, judge) };
-    super::within_sources(cx, &path, probe)
+    super::after_enclosing(cx, &path, probe)
 }
 
 fn readable(cx: &Context, path: &Path) -> Finding {
-    let (launch, open) = (cx.launch, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK));
+    let launch = cx.launch;
+    let open = || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK);
     match launch.actor.act(|| fs::attempt("read", "an open", path, open)) {
         Ok(_) => Finding::pass("It is there."),
         Err(error) => Finding::fail(format!("It is there, and {} {error}.", launch.user.name)).advice(format!(

@@ -55,7 +55,7 @@ fn setting(cx: &Context, agent: &dyn Agent, key: &[&str], wanted: &Value) -> Pro
     let declaration = Declaration::Setting(agent.name(), key.iter().map(|&name| name.into()).collect());
     Probe::judged(format!("{}/{}", agent.name(), dotted(key)), finding)
         .of_agent(agent.name())
-        .claims(declaration, &edits)
+        .declares(declaration, &edits)
 }
 
 fn is_defined(cx: &Context, agent: &dyn Agent, table: &str, name: &str) -> bool {
@@ -72,16 +72,14 @@ fn server(cx: &'static Context, agent: &dyn Agent, name: &str, declared: &Mcp, e
     let absent = Finding::fail(format!("{agent_name} would run without this server."));
     if !declared.is_definition() {
         let advice = format!("give [mcp.{}] a command or a url, or enable the server", text::printable(name));
-        return Probe::judged(
-            subject,
-            if exists { Finding::pass("The server exists.") } else { absent.advice(advice) },
-        );
+        let finding = if exists { Finding::pass("The server exists.") } else { absent.advice(advice) };
+        return Probe::judged(subject, finding);
     }
     let fix = agent.adjust(name, Adjustment::Define(declared));
     let edits: Vec<Edit> = fix.edits().cloned().collect();
     let is_as_declared = agent.servers().iter().any(|server| server.name == name && server.is_as_declared(declared));
     let judge = move || {
-        let written = !fix.changes.is_empty() && cx.holds_all(fix.edits())?;
+        let written = !fix.changes.is_empty() && cx.are_met(fix.edits())?;
         Ok(match exists {
             true if written || is_as_declared => Finding::pass("It is as declared."),
             true => Finding::fail("Its command, arguments or URL are not as declared.").fix(fix),
@@ -89,5 +87,5 @@ fn server(cx: &'static Context, agent: &dyn Agent, name: &str, declared: &Mcp, e
             false => absent.fix(fix),
         })
     };
-    Probe::new(subject, judge).claims(Declaration::Server(agent_name, name.into()), &edits)
+    Probe::new(subject, judge).declares(Declaration::Server(agent_name, name.into()), &edits)
 }

@@ -11,10 +11,10 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    Ok(cx.profile.run.user.iter().map(|name| Probe::new(name, move || look(cx))).collect())
+    Ok(cx.profile.run.user.iter().map(|name| Probe::new(name, move || observe(cx))).collect())
 }
 
-fn look(cx: &'static Context) -> Result<Finding> {
+fn observe(cx: &'static Context) -> Result<Finding> {
     let User { name, uid, home, .. } = &cx.launch.user;
     let summary = format!("create the {} {name}", if cx.launch.user_exists { "home of" } else { "user" });
     let fix = apt::as_root(Fix::perform(summary, Stage::System, Rights::Caller, || create(cx)));

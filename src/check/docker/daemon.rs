@@ -4,6 +4,7 @@ use super::{info, probe};
 use crate::{
     Result,
     check::{CheckId, Context, Finding, Probe, settings},
+    error::ErrorKind,
     text,
 };
 
@@ -12,21 +13,23 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let implied = profile.states(&settings::docker_networks::PARALLEL)
         || profile.states(&settings::docker_images::IMAGES)
         || profile.states(&settings::fs_space::DOCKER);
-    let needed = profile.stated(&settings::docker_daemon::NEEDED)?.unwrap_or(implied);
-    Ok(Vec::from_iter(needed.then(|| probe(cx, "daemon", || Ok(judge(cx))).explained_by_any(CheckId::PACKAGE))))
+    if !profile.stated(&settings::docker_daemon::NEEDED)?.unwrap_or(implied) {
+        return Ok(Vec::new());
+    }
+    Ok(vec![probe(cx, "daemon", || Ok(judge(cx))).explained_by_any(CheckId::PACKAGE)])
 }
 
 fn judge(cx: &Context) -> Finding {
     let error = match info(cx) {
         Ok(info) => return Finding::pass(format!("Version {} answers.", info.server_version)),
-        Err(error) => error.message,
+        Err(error) => error,
     };
-    let advice = match () {
-        _ if cx.launch.env.which("docker", "/".as_ref()).is_none() => "install Docker".into(),
-        _ if error.to_lowercase().contains("permission denied") => {
-            format!("sudo usermod -aG docker {}, and log in again", text::shell_word(&cx.launch.user.name))
-        }
-        _ => "sudo systemctl restart docker, or point DOCKER_HOST at a daemon that runs".into(),
+    let advice = if cx.launch.env.which("docker", "/".as_ref()).is_none() {
+        "install Docker".into()
+    } else if error.kind == ErrorKind::AccessRefused {
+        format!("sudo usermod -aG docker {}, and log in again", text::shell_word(&cx.launch.user.name))
+    } else {
+        "sudo systemctl restart docker, or point DOCKER_HOST at a daemon that runs".into()
     };
     Finding::fail(format!("No container could start: {error}")).advice(advice)
 }

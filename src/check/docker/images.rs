@@ -14,8 +14,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let observe = move || {
         let names = "{{.Repository}}:{{.Tag}} {{.Repository}}@{{.Digest}}";
         let listing = docker(cx, &["image", "ls", "--digests", "--format", names])?.success()?;
-        let present: HashSet<_> = listing.split_whitespace().map(familiar).collect();
-        let missing: Vec<_> = images.iter().filter(|image| !present.contains(&familiar(image))).collect();
+        let present: HashSet<_> = listing.split_whitespace().map(normalize).collect();
+        let missing: Vec<_> = images.iter().filter(|image| !present.contains(&normalize(image))).collect();
         let Some(first) = missing.first() else { return Ok(Finding::pass("Each is on the daemon.")) };
         let message =
             format!("A pull in mid-run could meet a rate limit: the daemon lacks {}.", text::some_of(&missing, 3));
@@ -26,7 +26,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 /// The one spelling of a reference that `docker image ls` prints.
-fn familiar(reference: &str) -> String {
+fn normalize(reference: &str) -> String {
     let short = reference
         .trim_start_matches("index.docker.io/")
         .trim_start_matches("docker.io/")
@@ -45,7 +45,7 @@ mod tests {
             ("localhost:5000/task", "localhost:5000/task:latest"),
             ("python:3.12@sha256:ab", "python@sha256:ab"),
         ] {
-            assert_eq!(super::familiar(written), listed);
+            assert_eq!(super::normalize(written), listed);
         }
     }
 }

@@ -10,8 +10,8 @@ use serde::Deserialize;
 
 use super::{Cache, Context, Finding, Probe, settings};
 use crate::{
-    Result,
-    error::Doing,
+    Error, Result,
+    error::{Doing, ErrorKind},
     host::{Command, command::Output},
 };
 
@@ -34,14 +34,14 @@ fn docker(cx: &Context, arguments: &[&str]) -> Result<Output> {
 }
 
 /// Whether asking it would take the network, which `--offline` forbids. Reading a context contacts nothing.
-fn is_out_of_bounds(cx: &Context) -> bool {
+fn needs_forbidden_network(cx: &Context) -> bool {
     static IS_REMOTE: Cache<bool> = Cache::new();
     let is_remote = || {
         let asked = || docker(cx, &["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).ok();
         let address = cx.launch.env.non_empty("DOCKER_HOST").map(str::to_owned).or_else(|| Some(asked()?.text()));
         address.is_some_and(|address| !address.is_empty() && !address.starts_with("unix://"))
     };
-    cx.terms.offline && *cx.cached(&IS_REMOTE, (), is_remote)
+    cx.options.offline && *cx.cached(&IS_REMOTE, (), is_remote)
 }
 
 fn info(cx: &Context) -> Result<&'static Info> {
@@ -49,10 +49,15 @@ fn info(cx: &Context) -> Result<&'static Info> {
     let ask = || -> Result<Info> {
         let answer = docker(cx, &["info", "--format", "{{json .}}"])?;
         let info = serde_json::from_slice::<Info>(&answer.stdout);
-        if let Some(error) = info.as_ref().ok().and_then(|info| info.server_errors.first()) {
-            crate::bail!("{error}");
+        let failure = match info.as_ref().ok().and_then(|info| info.server_errors.first()) {
+            Some(said) => Some(Error::new(said)),
+            None => answer.success().err(),
+        };
+        if let Some(error) = failure {
+            // Docker has no code for it, only these words.
+            let is_refusal = error.message.to_lowercase().contains("permission denied");
+            return Err(if is_refusal { error.with_kind(ErrorKind::AccessRefused) } else { error });
         }
-        answer.success()?;
         info.doing(|| "cannot read what `docker info` says")
     };
     cx.try_cached(&INFO, (), ask)
@@ -60,15 +65,17 @@ fn info(cx: &Context) -> Result<&'static Info> {
 
 /// Where the daemon keeps its images, if that is on this host.
 pub fn store(cx: &Context) -> Result<Option<PathBuf>> {
-    let info = (!is_out_of_bounds(cx)).then(|| info(cx)).transpose()?;
-    Ok(info.filter(|info| info.name == crate::host::name()).map(|info| info.docker_root_dir.clone()))
+    if needs_forbidden_network(cx) {
+        return Ok(None);
+    }
+    let info = info(cx)?;
+    Ok((info.name == crate::host::name()).then(|| info.docker_root_dir.clone()))
 }
 
+/// A probe that is skipped if the daemon may not be asked.
 fn probe(cx: &'static Context, subject: &str, run: impl FnOnce() -> Result<Finding> + Send + 'static) -> Probe {
-    Probe::new(
-        subject,
-        move || if is_out_of_bounds(cx) { Ok(Finding::skip("The daemon is on the network.")) } else { run() },
-    )
+    let skipped = Finding::skip("The daemon is on the network.");
+    Probe::new(subject, move || if needs_forbidden_network(cx) { Ok(skipped) } else { run() })
 }
 
 #[derive(Deserialize)]

@@ -16,7 +16,7 @@ use crate::{
 
 const PRIVATE_TEMP: &str = "~/.cache/preflight/tmp";
 
-enum Folder {
+enum Usability {
     Usable,
     Unwritable(io::Error),
     RunsNoCode,
@@ -32,11 +32,11 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn temp_folder(cx: &Context) -> Result<Finding> {
     let finding = match observe(cx, &cx.launch.temp_folder())? {
-        Folder::Usable => return Ok(usable()),
-        Folder::Unwritable(why) => {
+        Usability::Usable => return Ok(usable()),
+        Usability::Unwritable(why) => {
             Finding::fail(format!("`mktemp`, compilers and test runners would fail: no file can be made in it: {why}."))
         }
-        Folder::RunsNoCode => Finding::warn(
+        Usability::RunsNoCode => Finding::warn(
             "Nothing can be run from it, so a program that unpacks a library there fails with \
              \"failed to map segment from shared object\".",
         ),
@@ -45,22 +45,23 @@ fn temp_folder(cx: &Context) -> Result<Finding> {
 }
 
 fn workspace(cx: &Context) -> Result<Finding> {
-    let (launch, run) = (cx.launch, &cx.profile.run);
+    let launch = cx.launch;
+    let run = &cx.profile.run;
     let mut found = observe(cx, &launch.workspace)?;
-    if run.work == Some(Work::Read) && matches!(found, Folder::Unwritable(_)) {
+    if run.work == Some(Work::Read) && matches!(found, Usability::Unwritable(_)) {
         // Listing it shows that it can at least be read.
         fs::list(&launch.workspace)?;
         if mount_allows_code(&launch.workspace)? {
             return Ok(Finding::pass("It can be read, which is all that run.work asks."));
         }
-        found = Folder::RunsNoCode;
+        found = Usability::RunsNoCode;
     }
     Ok(match found {
-        Folder::Usable => usable(),
-        Folder::Unwritable(why) => {
-            // Otherwise it is only the folder in which somebody happened to check the machine.
+        Usability::Usable => usable(),
+        Usability::Unwritable(why) => {
+            // If none of these holds, it is only the folder from which somebody happened to check the machine.
             let is_for_a_run = launch.workspace_named
-                || cx.terms.hands_over_env
+                || cx.options.run_provides_env
                 || run.work.is_some()
                 || cx.agents().any(|agent| cx.relies_on(agent.name()));
             let user = text::shell_word(&launch.user.name);
@@ -70,7 +71,7 @@ fn workspace(cx: &Context) -> Result<Finding> {
                     text::shell_word(&launch.workspace.to_string_lossy())
                 ))
         }
-        Folder::RunsNoCode => {
+        Usability::RunsNoCode => {
             let message = "Nothing can be run from it, so its scripts and what it builds end in \"Permission denied\".";
             Finding::fail_if(launch.workspace_named, message).advice("move it to a file system without `noexec`")
         }
@@ -81,13 +82,13 @@ fn usable() -> Finding {
     Finding::pass("Files can be made in it, and code run from it.")
 }
 
-fn observe(cx: &Context, folder: &Path) -> Result<Folder> {
+fn observe(cx: &Context, folder: &Path) -> Result<Usability> {
     let runs_code = match watch::on("a write", folder, || unnamed_file(cx, folder)) {
         Ok(Some(file)) => fs::attempt("map a file in", "a read", folder, move || sys::maps_as_code(&file))?,
         Ok(None) => mount_allows_code(folder)?,
-        Err(why) => return Ok(Folder::Unwritable(why)),
+        Err(why) => return Ok(Usability::Unwritable(why)),
     };
-    Ok(if runs_code { Folder::Usable } else { Folder::RunsNoCode })
+    Ok(if runs_code { Usability::Usable } else { Usability::RunsNoCode })
 }
 
 fn mount_allows_code(folder: &Path) -> Result<bool> {
@@ -97,12 +98,12 @@ fn mount_allows_code(folder: &Path) -> Result<bool> {
 
 fn move_temp(cx: &Context) -> Fix {
     let user = &cx.launch.user;
-    if !matches!(observe(cx, &user.home), Ok(Folder::Usable)) {
+    if !matches!(observe(cx, &user.home), Ok(Usability::Usable)) {
         return Fix::advice("point TMPDIR at a writable folder on a file system without `noexec`");
     }
     let folder = user.expand(PRIVATE_TEMP);
     let name = folder.to_string_lossy().into_owned();
     let create = Fix::safe(format!("create {PRIVATE_TEMP}"), [Edit::new(folder, Want::Folder { mode: Some(0o700) })]);
-    // Bun, on which claude-code and opencode are built, has a variable of its own.
-    Fix::all([create, cx.give(&[("TMPDIR", &name), ("BUN_TMPDIR", &name)])])
+    // Bun, on which some agents are built, has a variable of its own.
+    Fix::all([create, cx.export(&[("TMPDIR", &name), ("BUN_TMPDIR", &name)])])
 }

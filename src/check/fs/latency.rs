@@ -25,7 +25,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let stated = cx.profile.states(&settings::fs_latency::SLOW);
     let probe = |folder: &'static std::path::PathBuf| {
         let observe = move || {
-            // One slow round may be another program's burst.
+            // One slow timing may be another program's burst.
             let mut best = time(cx, folder)?;
             for _ in 0..2 {
                 if (slow..slow * 4).contains(&total(&best)) {
@@ -38,7 +38,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         };
         Probe::new(cx.show(folder), observe).explained_by_any(CheckId::FS_SPACE)
     };
-    Ok(super::places(cx)?.iter().map(probe).collect())
+    Ok(super::sampled_dirs(cx)?.iter().map(probe).collect())
 }
 
 fn total(timings: &Timings) -> Duration {
@@ -81,16 +81,12 @@ fn judge(timings: &Timings, slow: Duration, stated: bool, mount: Option<&Mount>,
     let steps = text::list(timings.iter().map(|(name, took)| format!("{name} {}", human(*took))));
     let on = mount.map(|mount| format!(" on {mount}")).unwrap_or_default();
     if total(timings) >= slow {
-        return Finding::fail_if(
-            stated,
-            format!("A few small file operations take {}{on}: {steps}.", human(total(timings))),
-        )
-        .advice("move the folder to a local SSD or a tmpfs");
+        let message = format!("A few small file operations take {}{on}: {steps}.", human(total(timings)));
+        return Finding::fail_if(stated, message).advice("move the folder to a local SSD or a tmpfs");
     }
-    if spinning
-        && mount
-            .is_some_and(|mount| matches!(mount.kind.as_str(), "btrfs" | "zfs" | "bcachefs") && !mount.has("nodatacow"))
-    {
+    let copies_on_write =
+        |mount: &Mount| matches!(mount.kind.as_str(), "btrfs" | "zfs" | "bcachefs") && !mount.has("nodatacow");
+    if spinning && mount.is_some_and(copies_on_write) {
         return Finding::warn(format!(
             "It is{on}, which copies on write, on a spinning disk: a database there can stall for minutes."
         ))
@@ -108,7 +104,7 @@ fn is_spinning(mount: &Mount) -> bool {
         .any(|flag| std::fs::read(block.join(flag)).is_ok_and(|flag| flag == b"1\n"))
 }
 
-/// The verdict on a path that hung, in this check or in any other work.
+/// The finding for a path that hung, in this check or in any other work.
 pub fn hung(wait: &PendingCall) -> Finding {
     let mounts = mounts::all().unwrap_or_default();
     let on = mounts::holding(&mounts, &wait.path).map(|mount| format!(" It is on {mount}.")).unwrap_or_default();

@@ -25,23 +25,24 @@ use crate::{
 
 /// One writable folder on each file system that holds the workspace, the temp folder or an agent's state.
 /// One that cannot be written is for `fs.exec` or `agent.state-dir` to report.
-fn places(cx: &Context) -> Result<&'static [PathBuf]> {
-    static PLACES: Cache<Result<Vec<PathBuf>>> = Cache::new();
+fn sampled_dirs(cx: &Context) -> Result<&'static [PathBuf]> {
+    static SAMPLED_DIRS: Cache<Result<Vec<PathBuf>>> = Cache::new();
     let find = || {
         let launch = cx.launch;
         let folders = [launch.workspace.clone(), launch.temp_folder(), launch.user.home.clone()];
-        let (mut devices, mut places) = (Vec::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut sampled_dirs = Vec::new();
         for folder in folders.into_iter().chain(cx.agents().flat_map(|agent| agent.storage().dirs)) {
             let Some(found) = fs::metadata(&folder)? else { continue };
             let writable = || watch::on("a look-up", &folder, || access(&folder, AccessFlags::W_OK).is_ok());
             if found.is_dir() && !devices.contains(&found.dev()) && writable() {
                 devices.push(found.dev());
-                places.push(folder);
+                sampled_dirs.push(folder);
             }
         }
-        Ok(places)
+        Ok(sampled_dirs)
     };
-    cx.try_cached(&PLACES, (), find).map(Vec::as_slice)
+    cx.try_cached(&SAMPLED_DIRS, (), find).map(Vec::as_slice)
 }
 
 /// A new file in `folder` that has no name, so that no other program sees it and no kill leaves it behind.

@@ -24,8 +24,10 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |agent: &'static dyn Agent| {
         let Databases { dir: folder, move_to } = agent.storage().databases?;
         let observe = move || {
-            let (name, shown) = (agent.name(), cx.show(&folder));
-            let (mounts, real) = (mounts::all()?, fs::real_path(&folder)?);
+            let name = agent.name();
+            let shown = cx.show(&folder);
+            let mounts = mounts::all()?;
+            let real = fs::real_path(&folder)?;
             // In a chroot, the table leaves out the mount that holds the root.
             if mounts::holding(&mounts, &real).is_none() {
                 return Ok(Finding::skip(format!("The mount table does not say what holds {shown}, as in a chroot.")));
@@ -44,13 +46,13 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.agents().filter_map(probe).collect())
 }
 
-/// No write can show this fault, since one process alone never meets it.
+/// Goes by the type of file system, since a trial write from one process could never meet this fault.
 fn shared_mount<'a>(mounts: &'a [Mount], folder: &Path) -> Option<&'a Mount> {
     let is_shared = |mount: &&Mount| SHARED.split(' ').any(|kind| kind == mount.kind.trim_start_matches("fuse."));
     mounts::holding(mounts, folder).filter(is_shared)
 }
 
-/// The old databases stay behind, and with them what the agent remembers.
+/// Points the agent at a local folder. The old databases stay behind, and with them what the agent remembers.
 fn move_away(cx: &Context, agent: &dyn Agent, move_to: Setter<PathBuf>) -> Result<Fix> {
     let uid = cx.launch.user.uid;
     let folder = cx.launch.system_folder("var/tmp").join(format!("{}-{uid}", agent.name()));

@@ -18,12 +18,12 @@ use crate::{
 };
 
 /// Below these, not even a transcript and a commit fit.
-const FULL: Room = Room { bytes: ByteSize::mib(4), inodes: Some(64) };
+const FULL: Space = Space { bytes: ByteSize::mib(4), inodes: Some(64) };
 
 const BROWSERS: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "firefox"];
 
 #[derive(Clone, Copy)]
-struct Room {
+struct Space {
     bytes: ByteSize,
     /// `None` where there is no fixed number of them, as on btrfs.
     inodes: Option<u64>,
@@ -33,7 +33,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let workspace = device(&cx.launch.workspace);
     let others = [cx.launch.temp_folder(), cx.launch.user.home.clone()].map(|folder| device(&folder));
     let mut probes = Vec::new();
-    for folder in super::places(cx)? {
+    for folder in super::sampled_dirs(cx)? {
         let sizes: &[_] = match device(folder) {
             found if found == workspace && others.contains(&found) => &[WORKSPACE, OTHER],
             found if found == workspace => &[WORKSPACE],
@@ -73,15 +73,15 @@ fn uses_browser(cx: &Context) -> bool {
 /// `sizes` are the settings that say how much the folder needs.
 fn observe(cx: &Context, folder: &Path, sizes: &[CheckSetting<ByteSize>], advice: &str) -> Result<Finding> {
     // Docker's store may be closed to us, but the folder that holds it is not.
-    let standing: PathBuf = folder.ancestors().find(|folder| fs::is_visible(folder)).unwrap_or(folder).into();
-    let found = fs::attempt("measure", "a look-up", &standing, || Ok(statvfs(&standing)?))?;
+    let visible: PathBuf = folder.ancestors().find(|folder| fs::is_visible(folder)).unwrap_or(folder).into();
+    let found = fs::attempt("measure", "a look-up", &visible, || Ok(statvfs(&visible)?))?;
     if found.blocks() == 0 {
         return Ok(Finding::pass("Its file system has no fixed size."));
     }
     let bytes = ByteSize(found.blocks_available().saturating_mul(found.fragment_size()));
-    let free = Room { bytes, inodes: (found.files() > 0).then(|| found.files_available()) };
-    let mut wanted = Room { inodes: Some(cx.profile.setting(&INODES)?), ..FULL };
-    let mut needed = Room { inodes: FULL.inodes.max(cx.profile.stated(&INODES)?), ..FULL };
+    let free = Space { bytes, inodes: (found.files() > 0).then(|| found.files_available()) };
+    let mut wanted = Space { inodes: Some(cx.profile.setting(&INODES)?), ..FULL };
+    let mut needed = Space { inodes: FULL.inodes.max(cx.profile.stated(&INODES)?), ..FULL };
     for size in sizes {
         wanted.bytes = wanted.bytes.max(cx.profile.setting(size)?);
         needed.bytes = needed.bytes.max(cx.profile.stated(size)?.unwrap_or_default());
@@ -95,7 +95,7 @@ fn observe(cx: &Context, folder: &Path, sizes: &[CheckSetting<ByteSize>], advice
     })
 }
 
-impl Room {
+impl Space {
     fn shortfall(self, least: Self) -> Option<String> {
         let (free, least_bytes) = (self.bytes.display().si(), least.bytes.display().si());
         match self.inodes.zip(least.inodes) {

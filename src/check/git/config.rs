@@ -2,19 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use super::ask;
+use super::{run_git, top};
 use crate::{
     Result,
-    agent::workspace::repository_around,
     change::{Edit, Fix, Format, Part, Want},
     check::{Cache, Context},
     host::{fs, git_dirs::GitDirs},
 };
 
-/// In the order in which git reads them, includes followed.
-pub struct Config(Vec<Setting>);
+/// Its entries are in the order in which git reads them, includes followed.
+pub struct GitConfig(Vec<ConfigEntry>);
 
-pub struct Setting {
+pub struct ConfigEntry {
     /// In lower case, but for a subsection.
     pub key: String,
     pub value: String,
@@ -22,13 +21,12 @@ pub struct Setting {
     pub file: Option<PathBuf>,
 }
 
-impl Config {
+impl GitConfig {
     pub fn of(cx: &Context) -> Result<&'static Self> {
-        static CONFIG: Cache<Result<Config>> = Cache::new();
+        static CONFIG: Cache<Result<GitConfig>> = Cache::new();
         let read = || -> Result<Self> {
-            let listing = ask(cx, &cx.launch.env, &["config", "--list", "--null", "--show-origin"])?.success()?;
-            let workspace = fs::canonical(&cx.launch.workspace);
-            Ok(Self::parse(&listing, repository_around(&workspace).unwrap_or(&workspace)))
+            let listing = run_git(cx, &cx.launch.env, &["config", "--list", "--null", "--show-origin"])?.success()?;
+            Ok(Self::parse(&listing, &top(cx)))
         };
         cx.try_cached(&CONFIG, (), read)
     }
@@ -36,39 +34,39 @@ impl Config {
     /// git names a repository's own file from the `top` of the work tree.
     fn parse(listing: &str, top: &Path) -> Self {
         let fields: Vec<_> = listing.split('\0').collect();
-        let setting = |pair: &[&str]| {
+        let entry = |pair: &[&str]| {
             let (key, value) = pair[1].split_once('\n').unwrap_or((pair[1], "true"));
-            Setting { key: key.into(), value: value.into(), file: pair[0].strip_prefix("file:").map(|f| top.join(f)) }
+            let file = pair[0].strip_prefix("file:").map(|file| top.join(file));
+            ConfigEntry { key: key.into(), value: value.into(), file }
         };
-        Self(fields.chunks_exact(2).map(setting).collect())
+        Self(fields.chunks_exact(2).map(entry).collect())
     }
 
-    /// The one that wins.
-    pub fn get(&self, key: &str) -> Option<&Setting> {
-        self.0.iter().rfind(|setting| setting.key == key)
+    /// Returns the last entry for a key, which is the one that git uses.
+    pub fn get(&self, key: &str) -> Option<&ConfigEntry> {
+        self.0.iter().rfind(|entry| entry.key == key)
     }
 
     /// Whether a setting is the repository's: in one of its own files, or in any file that those include.
-    pub fn is_of(&self, repository: &GitDirs, setting: &Setting) -> bool {
+    pub fn is_of(&self, repository: &GitDirs, entry: &ConfigEntry) -> bool {
         let own_files = [repository.common.join("config"), repository.own.join("config.worktree")];
         let own_files = own_files.map(|file| fs::canonical(&file));
         let is_in_own_file =
-            |it: &Setting| it.file.as_ref().is_some_and(|file| own_files.contains(&fs::canonical(file)));
+            |it: &ConfigEntry| it.file.as_ref().is_some_and(|file| own_files.contains(&fs::canonical(file)));
         // git reads those files last, so all that follows their first line and has a file comes from them.
         let mut read_last = self.0.iter().skip_while(|it| !is_in_own_file(it));
-        let Some(file) = &setting.file else { return false };
-        repository.holds(file) || read_last.any(|it| std::ptr::eq(it, setting))
+        let Some(file) = &entry.file else { return false };
+        repository.holds(file) || read_last.any(|it| std::ptr::eq(it, entry))
     }
 
-    /// The winner for each key that starts and ends like this.
-    pub fn like<'a>(&'a self, start: &'a str, end: &'a str) -> impl Iterator<Item = &'a Setting> {
-        let matching =
-            self.0.iter().filter(move |setting| setting.key.starts_with(start) && setting.key.ends_with(end));
-        matching.filter(|setting| self.get(&setting.key).is_some_and(|winner| std::ptr::eq(winner, *setting)))
+    /// Returns the entry that git uses, for each key with this start and end.
+    pub fn matching<'a>(&'a self, start: &'a str, end: &'a str) -> impl Iterator<Item = &'a ConfigEntry> {
+        let matching = self.0.iter().filter(move |entry| entry.key.starts_with(start) && entry.key.ends_with(end));
+        matching.filter(|entry| self.get(&entry.key).is_some_and(|winner| std::ptr::eq(winner, *entry)))
     }
 }
 
-impl Setting {
+impl ConfigEntry {
     /// `None` if git would not take it for a boolean.
     pub fn flag(&self) -> Option<bool> {
         match self.value.to_ascii_lowercase().as_str() {
@@ -78,7 +76,7 @@ impl Setting {
         }
     }
 
-    /// "diff.noprefix in ~/.gitconfig".
+    /// Names the key and its file, as in "diff.noprefix in ~/.gitconfig".
     pub fn describe(&self, cx: &Context) -> String {
         format!("{} in {}", self.key, self.file.as_ref().map_or("a GIT_CONFIG_* variable".into(), |file| cx.show(file)))
     }

@@ -1,9 +1,8 @@
 //! What `git diff` prints is not a patch that applies, so a right fix scores nothing.
 
 use super::{
-    ask,
-    config::{Config, Setting},
-    git_in, in_repository, of_settings,
+    config::{ConfigEntry, GitConfig},
+    config_probes, git_in, in_repository, run_git,
 };
 use crate::{
     Result,
@@ -14,28 +13,36 @@ use crate::{
 };
 
 /// The keys that can change a patch's form. Whether a given value spoils it is for git to say.
-const FORMS: [&str; 4] = ["diff.noprefix", "diff.srcprefix", "diff.dstprefix", "diff.context"];
+const FORMAT_KEYS: [&str; 4] = ["diff.noprefix", "diff.srcprefix", "diff.dstprefix", "diff.context"];
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    of_settings(cx, observe)
+    config_probes(cx, observe)
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
-    let config = Config::of(cx)?;
+    let config = GitConfig::of(cx)?;
     let colour =
         config.get("color.diff").or(config.get("color.ui")).filter(|set| set.value.eq_ignore_ascii_case("always"));
     // Another program's output takes the patch's place. It is not run, since it may open a window.
-    let mut culprits: Vec<&Setting> = config.get("diff.external").into_iter().chain(colour).collect();
-    for driver in config.like("diff.", ".textconv").chain(config.like("diff.", ".command")) {
-        culprits.extend(is_in_use(cx, driver)?.then_some(driver));
+    let mut culprits: Vec<&ConfigEntry> = config.get("diff.external").into_iter().chain(colour).collect();
+    for driver in config.matching("diff.", ".textconv").chain(config.matching("diff.", ".command")) {
+        if is_in_use(cx, driver)? {
+            culprits.push(driver);
+        }
     }
-    for form in FORMS.iter().filter_map(|key| config.get(key)) {
-        culprits.extend((!applies(cx, &["-c", &format!("{}={}", form.key, form.value), "diff"])?).then_some(form));
+    for form in FORMAT_KEYS.iter().filter_map(|key| config.get(key)) {
+        if !applies(cx, &["-c", &format!("{}={}", form.key, form.value), "diff"])? {
+            culprits.push(form);
+        }
     }
-    let mut variables = Vec::from_iter(cx.launch.env.non_empty("GIT_EXTERNAL_DIFF").map(|_| "GIT_EXTERNAL_DIFF"));
+    let mut variables = Vec::new();
+    if cx.launch.env.non_empty("GIT_EXTERNAL_DIFF").is_some() {
+        variables.push("GIT_EXTERNAL_DIFF");
+    }
     // It can set only the lines of context, and `git apply` refuses a patch that has none.
-    variables
-        .extend(matches!(cx.launch.env.get("GIT_DIFF_OPTS"), Some("-u0" | "--unified=0")).then_some("GIT_DIFF_OPTS"));
+    if matches!(cx.launch.env.get("GIT_DIFF_OPTS"), Some("-u0" | "--unified=0")) {
+        variables.push("GIT_DIFF_OPTS");
+    }
     if culprits.is_empty() && variables.is_empty() {
         return Ok(Finding::pass("Nothing is set that would spoil a patch."));
     }
@@ -47,15 +54,15 @@ fn observe(cx: &Context) -> Result<Finding> {
 }
 
 /// Whether the attributes send a tracked text file through this driver. A binary one gives no patch either way.
-fn is_in_use(cx: &Context, driver: &Setting) -> Result<bool> {
-    let name = driver.key.strip_prefix("diff.").and_then(|rest| Some(rest.rsplit_once('.')?.0));
-    let Some(name) =
-        name.filter(|name| in_repository(cx) && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)))
-    else {
+fn is_in_use(cx: &Context, driver: &ConfigEntry) -> Result<bool> {
+    let Some((name, _)) = driver.key.strip_prefix("diff.").and_then(|rest| rest.rsplit_once('.')) else {
         return Ok(false);
     };
+    if !in_repository(cx) || !name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)) {
+        return Ok(false);
+    }
     let files = format!(":(top,attr:diff={name})");
-    let listing = ask(cx, &cx.launch.env, &["ls-files", "--eol", "--", &files])?.success()?;
+    let listing = run_git(cx, &cx.launch.env, &["ls-files", "--eol", "--", &files])?.success()?;
     Ok(listing.lines().any(|line| !line.starts_with("i/-text")))
 }
 

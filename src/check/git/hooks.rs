@@ -5,9 +5,9 @@ use std::path::Path;
 use nix::unistd::{AccessFlags, access};
 
 use super::{
-    config::Config,
-    git_dirs, of_repository,
-    script::{self, Need},
+    config::GitConfig,
+    git_dirs, repository_probes,
+    script::{self, ScriptDependency},
 };
 use crate::{
     Result,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The hooks whose failure fails a command, in githooks(5), with that command. The first three stop every commit.
-const GATES: [(&str, &str); 7] = [
+const BLOCKING_HOOKS: [(&str, &str); 7] = [
     ("pre-commit", "commit"),
     ("prepare-commit-msg", "commit"),
     ("commit-msg", "commit"),
@@ -28,7 +28,8 @@ const GATES: [(&str, &str); 7] = [
     ("pre-push", "push"),
 ];
 
-enum Lack {
+/// What a hook needs, and does not have.
+enum Missing {
     /// Completes a sentence that starts with the hook.
     Certain(String),
     /// A package manager, with no packages installed. It may fetch what it is asked to run.
@@ -36,60 +37,67 @@ enum Lack {
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    of_repository(cx, observe)
+    repository_probes(cx, observe)
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
-    let (repository, mut active, mut lacks) = (git_dirs(cx)?, Vec::new(), Vec::new());
-    for (name, command) in GATES {
+    let repository = git_dirs(cx)?;
+    let mut active = Vec::new();
+    let mut lacks = Vec::new();
+    for (name, command) in BLOCKING_HOOKS {
         // git passes over a hook that is not executable.
         let Some(hook) = cx.launch.env.which(&repository.hooks.join(name).to_string_lossy(), &repository.top) else {
             continue;
         };
-        // Of one that cannot be read, nothing could be seen to be missing.
+        // An unreadable hook would seem to lack nothing, so it is an error.
         fs::attempt("read", "a read", &hook, || Ok(access(&hook, AccessFlags::R_OK)?))?;
-        lacks.extend(lack(&hook, &repository.top, &cx.launch.env).map(|lack| (command, cx.show(&hook), lack)));
+        if let Some(missing) = find_missing(&hook, &repository.top, &cx.launch.env) {
+            lacks.push((command, cx.show(&hook), missing));
+        }
         active.push(name);
     }
-    Ok(match lacks.into_iter().min_by_key(|(_, _, lack)| matches!(lack, Lack::Packages(_))) {
+    Ok(match lacks.into_iter().min_by_key(|(_, _, missing)| matches!(missing, Missing::Packages(_))) {
         None if active.is_empty() => Finding::pass("No hook can stop a commit."),
         None => Finding::pass(format!("Nothing is seen to be missing for {}.", text::list(active))),
-        Some((command, hook, Lack::Packages(manager))) => {
+        Some((command, hook, Missing::Packages(manager))) => {
             Finding::warn(format!("`git {command}` may fail: {hook} runs {manager}, and there is no node_modules."))
                 .advice("install the repository's packages before the run")
         }
-        Some((command, hook, Lack::Certain(reason))) => {
-            let finding =
-                Finding::fail_if(command == "commit", format!("`git {command}` would fail: {hook} {reason}."));
-            // Turning hooks off takes them all, which is too much for one that the run may never meet.
-            if command == "commit" {
-                finding.fix(turn_off(cx, repository)?)
-            } else {
-                finding.advice("install what it needs")
-            }
+        Some(("commit", hook, Missing::Certain(reason))) => {
+            Finding::fail(format!("`git commit` would fail: {hook} {reason}.")).fix(turn_off(cx, repository)?)
+        }
+        // Turning hooks off takes them all, which is too much for one that the run may never meet.
+        Some((command, hook, Missing::Certain(reason))) => {
+            Finding::warn(format!("`git {command}` would fail: {hook} {reason}.")).advice("install what it needs")
         }
     })
 }
 
-fn lack(hook: &Path, top: &Path, env: &Env) -> Option<Lack> {
+fn find_missing(hook: &Path, top: &Path, env: &Env) -> Option<Missing> {
     let interpreters = shebang::interpreters(hook);
     if let Some(missing) = interpreters.iter().find(|name| env.which(name, top).is_none()) {
-        return Some(Lack::Certain(format!("starts with `{}`, which is not found", missing.escape_debug())));
+        return Some(Missing::Certain(format!("starts with `{}`, which is not found", missing.escape_debug())));
     }
     // git hands a file with no first line to sh.
     let is_shell = |name: &String| ["sh", "bash", "dash", "zsh"].iter().any(|shell| Path::new(name).ends_with(shell));
-    let text =
-        fs::read_text(hook).ok()?.filter(|text| interpreters.last().is_none_or(is_shell) && !text.contains('\0'))?;
+    let text = fs::read_text(hook).ok()??;
+    if !interpreters.last().is_none_or(is_shell) || text.contains('\0') {
+        return None;
+    }
     let folder = fs::folder_of(hook);
     if let Some(program) = generated_for(&text, top, env) {
         return env.which(program, top).is_none().then(|| not_found(program));
     }
-    // husky 9 keeps stubs in `_`. They run the file of the same name one folder up, with `sh -e` and the packages' programs.
+    // husky 9 keeps stubs in `_`. They run the file of the same name one folder up, with `sh -e` and the packages'
+    // programs.
     if folder.ends_with("_") && fs::is_visible(&folder.join("h")) {
         let real = folder.with_file_name(hook.file_name()?);
         // The user's init.sh may change PATH, or turn husky off.
         let init = env.xdg("CONFIG", Path::new(env.get("HOME").unwrap_or("/")), ".config").join("husky/init.sh");
-        let text = fs::read_text(&real).ok()?.filter(|_| env.get("HUSKY") != Some("0") && !fs::is_visible(&init))?;
+        if env.get("HUSKY") == Some("0") || fs::is_visible(&init) {
+            return None;
+        }
+        let text = fs::read_text(&real).ok()??;
         let path = std::env::join_paths([top.join("node_modules/.bin")].into_iter().chain(env.path())).ok()?;
         return unmet(&text, fs::folder_of(&real), true, top, &env.clone().with("PATH", path));
     }
@@ -106,30 +114,31 @@ fn generated_for(text: &str, top: &Path, env: &Env) -> Option<&'static str> {
     text.lines().any(|line| line.starts_with("command -v git-lfs") && line.contains("exit 2")).then_some("git-lfs")
 }
 
-fn unmet(text: &str, folder: &Path, strict: bool, top: &Path, env: &Env) -> Option<Lack> {
+fn unmet(text: &str, folder: &Path, strict: bool, top: &Path, env: &Env) -> Option<Missing> {
     // Only the first counts, since a package manager may install what a later line runs.
     script::needs(text, &folder.to_string_lossy(), strict).into_iter().find_map(|need| match need {
-        Need::Sourced(file) => {
-            (!fs::is_visible(&top.join(&file))).then(|| Lack::Certain(format!("reads {file}, which is missing")))
+        ScriptDependency::Sourced(file) => {
+            (!fs::is_visible(&top.join(&file))).then(|| Missing::Certain(format!("reads {file}, which is missing")))
         }
         // git puts its own folder of helpers on a hook's PATH.
-        Need::Command(words) if words[0] == "git" || words[0].starts_with("git-") => None,
-        Need::Command(words) if env.which(&words[0], top).is_none() => Some(not_found(&words[0])),
-        Need::Command(mut words) => {
+        ScriptDependency::Command(words) if words[0] == "git" || words[0].starts_with("git-") => None,
+        ScriptDependency::Command(words) if env.which(&words[0], top).is_none() => Some(not_found(&words[0])),
+        ScriptDependency::Command(mut words) => {
             let is_bare = || fs::is_visible(&top.join("package.json")) && !fs::is_visible(&top.join("node_modules"));
             let is_manager = matches!(words[0].as_str(), "npm" | "npx" | "pnpm" | "yarn" | "bun" | "bunx");
-            (is_manager && is_bare() && !fs::is_visible(&top.join(".pnp.cjs"))).then(|| Lack::Packages(words.remove(0)))
+            (is_manager && is_bare() && !fs::is_visible(&top.join(".pnp.cjs")))
+                .then(|| Missing::Packages(words.remove(0)))
         }
     })
 }
 
-fn not_found(program: &str) -> Lack {
-    Lack::Certain(format!("runs `{program}`, which is not found"))
+fn not_found(program: &str) -> Missing {
+    Missing::Certain(format!("runs `{program}`, which is not found"))
 }
 
-/// For this repository alone. Hooks may be policy, so only on a disposable host.
+/// Turns hooks off for this repository alone. Hooks may be policy, so only on a disposable host.
 fn turn_off(cx: &Context, repository: &GitDirs) -> Result<Fix> {
-    let set = Config::of(cx)?.get("core.hookspath");
+    let set = GitConfig::of(cx)?.get("core.hookspath");
     if let Some(set) = set.filter(|set| set.file.as_ref().is_none_or(|file| repository.holds(file))) {
         return Ok(set.change(cx, Some("/dev/null")));
     }

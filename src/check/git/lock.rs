@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{git_dirs, of_repository};
+use super::{git_dirs, repository_probes};
 use crate::{
     Result, bail,
     change::{Fix, Stage},
@@ -17,16 +17,16 @@ use crate::{
 };
 
 /// How long a lock may be in use by a command that came and went between two looks, or that we cannot see.
-const MOMENT: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq)]
-struct Lock {
+struct LockFile {
     path: PathBuf,
     inode: u64,
     written: SystemTime,
 }
 
-impl Lock {
+impl LockFile {
     fn at(path: PathBuf) -> Result<Option<Self>> {
         let Some(found) = fs::metadata(&path)? else { return Ok(None) };
         let written = found.modified().doing(|| format!("cannot tell the age of {}", path.display()))?;
@@ -37,21 +37,21 @@ impl Lock {
         self.written.elapsed().unwrap_or_default()
     }
 
-    fn stands(&self) -> bool {
+    fn is_unchanged(&self) -> bool {
         Self::at(self.path.clone()).is_ok_and(|found| found.as_ref() == Some(self))
     }
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    of_repository(cx, observe)
+    repository_probes(cx, observe)
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
     let repository = git_dirs(cx)?;
     let mut locks = locks(repository)?;
-    std::thread::sleep(locks.iter().map(|lock| MOMENT.saturating_sub(lock.age())).max().unwrap_or_default());
-    locks.retain(Lock::stands);
-    let Some(age) = locks.iter().map(Lock::age).min() else { return Ok(Finding::pass("No lock is left behind.")) };
+    std::thread::sleep(locks.iter().map(|lock| GRACE.saturating_sub(lock.age())).max().unwrap_or_default());
+    locks.retain(LockFile::is_unchanged);
+    let Some(age) = locks.iter().map(LockFile::age).min() else { return Ok(Finding::pass("No lock is left behind.")) };
     let names = text::some_of(&locks.iter().map(|lock| cx.show(&lock.path)).collect::<Vec<_>>(), 3);
     if let Some(holder) = holder(repository, &locks) {
         return Ok(Finding::warn(format!("git cannot write while {names} is there, and {holder} may be holding it."))
@@ -65,8 +65,8 @@ fn observe(cx: &Context) -> Result<Finding> {
     Ok(Finding::fail(message).fix(if abandoned { fix } else { fix.disposable() }))
 }
 
-/// Only git's own, since other tools keep theirs in the same folder.
-fn locks(GitDirs { own, common, .. }: &GitDirs) -> Result<Vec<Lock>> {
+/// Finds git's own locks and no others, since other tools keep theirs in the same folder.
+fn locks(GitDirs { own, common, .. }: &GitDirs) -> Result<Vec<LockFile>> {
     let of_work_tree = ["index", "HEAD", "ORIG_HEAD", "reftable/tables.list"].map(|name| own.join(name));
     let shared =
         ["config", "packed-refs", "shallow", "refs/stash", "reftable/tables.list"].map(|name| common.join(name));
@@ -78,36 +78,38 @@ fn locks(GitDirs { own, common, .. }: &GitDirs) -> Result<Vec<Lock>> {
     });
     paths.sort();
     paths.dedup();
-    paths.into_iter().filter_map(|path| Lock::at(path).transpose()).collect()
+    paths.into_iter().filter_map(|path| LockFile::at(path).transpose()).collect()
 }
 
 /// git closes a lock that it still holds while a hook or an editor runs, so any git at work here counts.
-fn holder(repository: &GitDirs, locks: &[Lock]) -> Option<Process> {
+fn holder(repository: &GitDirs, locks: &[LockFile]) -> Option<Process> {
     // A branch can be locked from any of the repository's work trees.
     let linked = fs::list(&repository.common.join("worktrees")).unwrap_or_default().into_iter();
     let linked =
         linked.filter_map(|folder| Some(PathBuf::from(fs::read_text(&folder.join("gitdir")).ok()??.trim_end())));
     let mut trees: Vec<_> = linked.map(|pointer| fs::folder_of(&pointer).to_owned()).collect();
     trees.extend([repository.top.clone(), repository.common.clone()]);
-    trees.extend(repository.common.ends_with(".git").then(|| fs::folder_of(&repository.common).to_owned()));
+    if repository.common.ends_with(".git") {
+        trees.push(fs::folder_of(&repository.common).to_owned());
+    }
     let is_here = |folder: &Path| trees.iter().any(|tree| folder.starts_with(tree));
     let could_hold = |process: &Process| {
         // Another user's git does not say where it is.
         (process.name == "git" && process.link("cwd").is_none_or(|folder| is_here(&folder)))
             || process.descriptors().any(|(_, open)| locks.iter().any(|lock| lock.path == open))
     };
-    Process::all().filter(could_hold).find(is_a_stranger)
+    Process::all().filter(could_hold).find(is_foreign)
 }
 
 /// Whether it still runs, and is not one of the other checks' questions to git.
-fn is_a_stranger(process: &Process) -> bool {
+fn is_foreign(process: &Process) -> bool {
     let current = Process::find(process.pid).filter(Process::is_running);
     current.is_some_and(|current| current.ancestors().all(|process| process.pid as u32 != std::process::id()))
 }
 
-fn remove(repository: &GitDirs, locks: &[Lock]) -> Result<()> {
+fn remove(repository: &GitDirs, locks: &[LockFile]) -> Result<()> {
     if let Some(holder) = holder(repository, locks) {
         bail!("{holder} has begun to use the repository");
     }
-    locks.iter().filter(|lock| lock.stands()).try_for_each(|lock| fs::remove(&lock.path))
+    locks.iter().filter(|lock| lock.is_unchanged()).try_for_each(|lock| fs::remove(&lock.path))
 }

@@ -16,10 +16,12 @@ use std::path::{Path, PathBuf};
 use super::{Cache, CheckId, Context, Finding, Probe};
 use crate::{
     Result,
+    agent::workspace::repository_around,
     change::{Edit, Format},
     host::{
         Env,
         command::{GuardedGit, Output},
+        fs,
         git_dirs::GitDirs,
     },
 };
@@ -39,13 +41,13 @@ fn git_in<'a>(cx: &Context, env: &'a Env, folder: &Path) -> GuardedGit<'a> {
     GuardedGit::new(program(cx).unwrap_or(Path::new("git")), env, folder)
 }
 
-/// The same in the workspace.
+/// The run's git in the workspace.
 fn git<'a>(cx: &Context, env: &'a Env) -> GuardedGit<'a> {
     git_in(cx, env, &cx.launch.workspace).keep_users_filters(cx.launch.workspace_named)
 }
 
-/// What git answers in the workspace. It may refuse, but no answer is an error.
-fn ask(cx: &Context, env: &Env, arguments: &[&str]) -> Result<Output> {
+/// Runs git in the workspace. A timeout is an error, and a non-zero status is not.
+fn run_git(cx: &Context, env: &Env, arguments: &[&str]) -> Result<Output> {
     git(cx, env).command(arguments)?.run()?.in_time()
 }
 
@@ -61,7 +63,13 @@ fn git_dirs(cx: &Context) -> Result<&'static GitDirs> {
     cx.try_cached(&DIRS, (), || GitDirs::find(git, &cx.launch.env, &cx.launch.workspace))
 }
 
-/// A probe of the workspace, which rests on git's being there and answering.
+/// The top of the workspace's work tree, found without asking git, or else the workspace itself.
+fn top(cx: &Context) -> PathBuf {
+    let workspace = fs::canonical(&cx.launch.workspace);
+    repository_around(&workspace).unwrap_or(&workspace).into()
+}
+
+/// A probe of the workspace, which needs git to be installed and to answer.
 fn probe(cx: &Context, run: impl FnOnce() -> Result<Finding> + Send + 'static) -> Probe {
     let workspace = cx.workspace_name();
     Probe::new(&workspace, run)
@@ -71,14 +79,14 @@ fn probe(cx: &Context, run: impl FnOnce() -> Result<Finding> + Send + 'static) -
 }
 
 /// The one probe of a check on git's settings, if the run is likely to use git at all.
-fn of_settings(cx: &'static Context, judge: fn(&'static Context) -> Result<Finding>) -> Result<Vec<Probe>> {
-    let used = has_git(cx) && (in_repository(cx) || cx.agents().next().is_some());
-    Ok(Vec::from_iter(used.then(|| probe(cx, move || judge(cx)))))
+fn config_probes(cx: &'static Context, judge: fn(&'static Context) -> Result<Finding>) -> Result<Vec<Probe>> {
+    let is_used = has_git(cx) && (in_repository(cx) || cx.agents().next().is_some());
+    Ok(if is_used { vec![probe(cx, move || judge(cx))] } else { Vec::new() })
 }
 
 /// The one probe of a check on the workspace's repository, if there is one.
-fn of_repository(cx: &'static Context, judge: fn(&'static Context) -> Result<Finding>) -> Result<Vec<Probe>> {
-    let probes = if in_repository(cx) { of_settings(cx, judge)? } else { Vec::new() };
+fn repository_probes(cx: &'static Context, judge: fn(&'static Context) -> Result<Finding>) -> Result<Vec<Probe>> {
+    let probes = if in_repository(cx) { config_probes(cx, judge)? } else { Vec::new() };
     Ok(probes.into_iter().map(|probe| probe.needs(CheckId::GIT_OWNERSHIP, cx.workspace_name())).collect())
 }
 

@@ -1,30 +1,27 @@
 //! The repository belongs to another user, so git refuses it or cannot write to it.
 
-use std::{os::unix::fs::MetadataExt, path::PathBuf};
+use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{ask, git_dirs, has_git, in_repository};
+use super::{git_dirs, has_git, in_repository, run_git, top};
 use crate::{
     Result,
-    agent::workspace::repository_around,
     change::{Edit, Fix, Format},
     check::{CheckId, Context, Finding, Probe},
+    error::ErrorKind,
     host::{fs, git_dirs::GitDirs, watch},
     text,
 };
-
-/// As git first put it, and as it does now.
-const REFUSALS: [&str; 2] = ["unsafe repository", "dubious ownership"];
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if !in_repository(cx) || !has_git(cx) {
         return Ok(Vec::new());
     }
     let observe = || match git_dirs(cx) {
-        Ok(_) if rests_on_sudo(cx)? => refused(cx, true),
+        Ok(_) if needs_sudo_uid(cx)? => refused(cx, true),
         Ok(repository) => writable(cx, repository),
-        Err(error) if REFUSALS.iter().any(|words| error.message.contains(words)) => refused(cx, false),
+        Err(error) if error.kind == ErrorKind::AccessRefused => refused(cx, false),
         Err(error) => Err(error),
     };
     let probe = Probe::new(cx.workspace_name(), observe).in_workspace(cx);
@@ -44,15 +41,11 @@ fn other_owner(cx: &Context) -> Option<u32> {
     owners.rfind(|&owner| owner != cx.launch.user.uid)
 }
 
-fn top(cx: &Context) -> PathBuf {
-    let workspace = fs::canonical(&cx.launch.workspace);
-    repository_around(&workspace).unwrap_or(&workspace).into()
-}
-
-/// Under sudo git also accepts the caller's repositories, but a server or a service has no such variable.
-fn rests_on_sudo(cx: &Context) -> Result<bool> {
+/// Whether git accepts the repository only because of `SUDO_UID`. Under sudo git also accepts the caller's
+/// repositories, but a server or a service has no such variable.
+fn needs_sudo_uid(cx: &Context) -> Result<bool> {
     let plain = cx.launch.env.filtered(|name| name != "SUDO_UID");
-    Ok(plain != cx.launch.env && !ask(cx, &plain, &["rev-parse", "--git-dir"])?.ok())
+    Ok(plain != cx.launch.env && !run_git(cx, &plain, &["rev-parse", "--git-dir"])?.ok())
 }
 
 fn refused(cx: &Context, under_sudo: bool) -> Result<Finding> {
@@ -83,12 +76,12 @@ fn writable(cx: &Context, repository: &GitDirs) -> Result<Finding> {
     Ok(match refusals.find(|(_, why)| matches!(why, nix::Error::EACCES | nix::Error::EROFS | nix::Error::EPERM)) {
         None => Finding::pass("git accepts the repository, and may write to it."),
         Some((folder, why)) => {
-            let (user, top) = (&cx.launch.user.name, top.to_string_lossy());
+            let user = &cx.launch.user.name;
             let message =
                 format!("Edits or commits would fail: {user} cannot write in {} ({}).", cx.show(folder), why.desc());
             Finding::fail_if(cx.launch.workspace_named, message).advice(match why {
                 nix::Error::EROFS => "mount it read-write, or work in a clone".into(),
-                _ => format!("sudo chown -R {} {}", text::shell_word(user), text::shell_word(&top)),
+                _ => format!("sudo chown -R {} {}", text::shell_word(user), text::shell_word(&top.to_string_lossy())),
             })
         }
     })

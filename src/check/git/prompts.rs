@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{config::Config, of_settings};
+use super::{config::GitConfig, config_probes};
 use crate::{
     Result,
     check::{Context, Finding, Probe, settings},
@@ -11,20 +11,21 @@ use crate::{
 };
 
 /// One way in which git would wait.
-struct Prompt {
+struct GitPrompt {
     /// Completes "git would wait …".
     reason: String,
     /// It is only git's default, which waits for nobody unless there is a terminal.
     is_default: bool,
-    cure: &'static [(&'static str, &'static str)],
+    /// The variables that stop it.
+    variables: &'static [(&'static str, &'static str)],
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    of_settings(cx, observe)
+    config_probes(cx, observe)
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
-    let config = Config::of(cx)?;
+    let config = GitConfig::of(cx)?;
     let terminal = cx.profile.setting(&settings::git_prompts::TERMINAL)?;
     let prompts = [pager(cx, config), editor(cx, config), sequence_editor(cx, config), credentials(cx, config)];
     let prompts: Vec<_> = prompts.into_iter().flatten().filter(|prompt| terminal || !prompt.is_default).collect();
@@ -33,20 +34,21 @@ fn observe(cx: &Context) -> Result<Finding> {
     }
     let reasons = text::list(prompts.iter().map(|prompt| &prompt.reason));
     let lead = if terminal { "git would" } else { "Where an agent's commands have a terminal, git would" };
-    let cures: Vec<_> = prompts.iter().flat_map(|prompt| prompt.cure).copied().collect();
-    Ok(Finding::fail_if(terminal, format!("{lead} wait {reasons}.")).fix(cx.give(&cures).disposable()))
+    let variables: Vec<_> = prompts.iter().flat_map(|prompt| prompt.variables).copied().collect();
+    Ok(Finding::fail_if(terminal, format!("{lead} wait {reasons}.")).fix(cx.export(&variables).disposable()))
 }
 
 /// The first of these variables and keys that is set, with its name. The orders are those in git-var(1).
-fn first_set<'a>(cx: &'a Context, config: &'a Config, names: &[&'a str]) -> Option<(&'a str, &'a str)> {
+fn first_set<'a>(cx: &'a Context, config: &'a GitConfig, names: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let value = |name: &str| match name.contains('.') {
-        true => config.get(name).map(|setting| setting.value.as_str()),
+        true => config.get(name).map(|entry| entry.value.as_str()),
         false => cx.launch.env.get(name),
     };
     names.iter().find_map(|&name| Some((name, value(name)?)))
 }
 
-/// Where git would wait: in the command that is set, or else (and then `true`) in the first default that is installed.
+/// Says where git would wait: in the command that is set, or else in the first default that is installed. The flag is
+/// true for a default.
 fn waiting_in(cx: &Context, set: Option<(&str, &str)>, defaults: &[&str]) -> Option<(String, bool)> {
     let Some((source, command)) = set else {
         let default = defaults.iter().find(|name| cx.launch.env.which(name, Path::new("/")).is_some())?;
@@ -57,47 +59,47 @@ fn waiting_in(cx: &Context, set: Option<(&str, &str)>, defaults: &[&str]) -> Opt
     (!returns || command.contains('|')).then(|| (format!("in `{}` ({source})", text::shorten(command, 60)), false))
 }
 
-fn pager(cx: &Context, config: &Config) -> Option<Prompt> {
+fn pager(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
     let general = waiting_in(cx, first_set(cx, config, &["GIT_PAGER", "core.pager", "PAGER"]), &["less", "pager"]);
     let of_commands =
-        config.like("pager.", "").filter(|set| set.flag().is_none() && cx.launch.env.get("GIT_PAGER").is_none());
+        config.matching("pager.", "").filter(|set| set.flag().is_none() && cx.launch.env.get("GIT_PAGER").is_none());
     let of_commands = of_commands.filter_map(|set| waiting_in(cx, Some((&set.key, &set.value)), &[]));
     let (reason, is_default) = general.into_iter().chain(of_commands).min_by_key(|(_, is_default)| *is_default)?;
-    Some(Prompt { reason, is_default, cure: &[("GIT_PAGER", "cat")] })
+    Some(GitPrompt { reason, is_default, variables: &[("GIT_PAGER", "cat")] })
 }
 
-fn editor(cx: &Context, config: &Config) -> Option<Prompt> {
+fn editor(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
     let set = first_set(cx, config, &["GIT_EDITOR", "core.editor", "VISUAL", "EDITOR"]);
     let (reason, is_default) = waiting_in(cx, set, &["editor", "vi"])?;
-    Some(Prompt { reason, is_default, cure: &[("GIT_EDITOR", "true")] })
+    Some(GitPrompt { reason, is_default, variables: &[("GIT_EDITOR", "true")] })
 }
 
-fn sequence_editor(cx: &Context, config: &Config) -> Option<Prompt> {
+fn sequence_editor(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
     let (reason, is_default) = waiting_in(cx, first_set(cx, config, &["GIT_SEQUENCE_EDITOR", "sequence.editor"]), &[])?;
-    Some(Prompt { reason, is_default, cure: &[("GIT_SEQUENCE_EDITOR", "true")] })
+    Some(GitPrompt { reason, is_default, variables: &[("GIT_SEQUENCE_EDITOR", "true")] })
 }
 
-fn credentials(cx: &Context, config: &Config) -> Option<Prompt> {
+fn credentials(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
     let env = &cx.launch.env;
-    let mut remotes = config.like("remote.", "url").filter_map(|remote| url::Url::parse(&remote.value).ok());
+    let mut remotes = config.matching("remote.", "url").filter_map(|remote| url::Url::parse(&remote.value).ok());
     let remote = remotes.find(|url| url.scheme().starts_with("http") && url.password().is_none())?;
     let host = remote.host_str()?;
-    let helpers: Vec<_> = config.like("credential.", "helper").filter(|helper| !helper.value.is_empty()).collect();
+    let helpers: Vec<_> = config.matching("credential.", "helper").filter(|helper| !helper.value.is_empty()).collect();
     let is_off = |value: Option<&str>| {
         matches!(value.map(str::to_lowercase).as_deref(), Some("0" | "false" | "never" | "no" | "off"))
     };
     let interactive = !is_off(first_set(cx, config, &["GCM_INTERACTIVE", "credential.interactive"]).map(|set| set.1));
     if interactive && helpers.iter().any(|helper| helper.value.contains("manager")) {
         let reason = format!("for a sign-in to {host} in Git Credential Manager");
-        return Some(Prompt { reason, is_default: false, cure: &[("GCM_INTERACTIVE", "never")] });
+        return Some(GitPrompt { reason, is_default: false, variables: &[("GCM_INTERACTIVE", "never")] });
     }
     let has_source = !helpers.is_empty()
         || first_set(cx, config, &["GIT_ASKPASS", "core.askpass"]).is_some()
-        || config.like("http.", "extraheader").chain(config.like("url.", "insteadof")).next().is_some()
+        || config.matching("http.", "extraheader").chain(config.matching("url.", "insteadof")).next().is_some()
         || fs::is_visible(&cx.launch.user.home.join(".netrc"));
-    (!has_source && interactive && !is_off(env.get("GIT_TERMINAL_PROMPT"))).then(|| Prompt {
-        reason: format!("for a user name if {host} asks for one"),
-        is_default: false,
-        cure: &[("GIT_TERMINAL_PROMPT", "0")],
-    })
+    if has_source || !interactive || is_off(env.get("GIT_TERMINAL_PROMPT")) {
+        return None;
+    }
+    let reason = format!("for a user name if {host} asks for one");
+    Some(GitPrompt { reason, is_default: false, variables: &[("GIT_TERMINAL_PROMPT", "0")] })
 }

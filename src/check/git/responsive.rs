@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// In a partial clone, the search for renames would need the network.
-const QUESTIONS: [&[&str]; 2] = [&["status", "--porcelain", "--no-renames"], &["diff", "--no-renames", "--shortstat"]];
+const COMMANDS: [&[&str]; 2] = [&["status", "--porcelain", "--no-renames"], &["diff", "--no-renames", "--shortstat"]];
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if !in_repository(cx) || !has_git(cx) {
@@ -24,7 +24,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn observe(cx: &Context) -> Result<Finding> {
     let git = git(cx, &cx.launch.env).timeout(cx.profile.setting(&settings::git_responsive::LIMIT)?.0);
     let mut running = Vec::new();
-    for question in QUESTIONS {
+    for question in COMMANDS {
         match git.command(question) {
             Ok(command) => running.push(command.start()?),
             // Its settings are read first, and a git that cannot show those is of no use either.
@@ -36,7 +36,7 @@ fn observe(cx: &Context) -> Result<Finding> {
 }
 
 fn judge(answers: &[Output], slow: Duration) -> Finding {
-    let named = QUESTIONS.iter().map(|question| question[0]).zip(answers);
+    let named = COMMANDS.iter().map(|question| question[0]).zip(answers);
     let Some((question, answer)) = named.rev().max_by_key(|(_, answer)| (!answer.ok(), answer.took > slow)) else {
         return Finding::skip("git was not asked.");
     };

@@ -3,7 +3,7 @@
 //! Reading stops at the first line that is not plain, since whatever follows may be skipped or found another way.
 
 #[derive(Debug, PartialEq)]
-pub enum Need {
+pub enum ScriptDependency {
     /// A file that it reads with `.`.
     Sourced(String),
     /// A command, with its arguments, whose failure fails the script.
@@ -17,27 +17,31 @@ const OTHER_SHELL_WORDS: &str = "if case for while until function select time ! 
                                  shift local declare typeset readonly shopt setopt emulate false wait kill ulimit";
 
 /// `folder` is the script's own, and `strict` says that it is run with `sh -e`.
-pub fn needs(script: &str, folder: &str, mut strict: bool) -> Vec<Need> {
+pub fn needs(script: &str, folder: &str, mut strict: bool) -> Vec<ScriptDependency> {
     let lines = script.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let (mut lines, mut needs) = (lines.peekable(), Vec::new());
+    let mut lines = lines.peekable();
+    let mut needs = Vec::new();
     while let Some(line) = lines.next() {
         let (line, checked) = line.strip_suffix("|| exit 1").map_or((line, false), |line| (line, true));
         let own_folder = [r#"$(dirname -- "$0")"#, r#"$(dirname "$0")"#, "$(dirname $0)", "${0%/*}"];
         let line = own_folder.iter().fold(line.to_owned(), |line, spelling| line.replace(spelling, "\0"));
         let line = ["$@", "$*", "$1", "${1}"].iter().fold(line, |line, arguments| line.replace(arguments, "_"));
-        let plain = !line.contains(['$', '`', '|', '&', ';', '<', '(', '{', '~', '*', '\\']);
-        let Some(words) = shlex::split(&line).filter(|_| plain) else { break };
+        if line.contains(['$', '`', '|', '&', ';', '<', '(', '{', '~', '*', '\\']) {
+            break;
+        }
+        let Some(words) = shlex::split(&line) else { break };
         let words: Vec<_> = words.iter().map(|word| word.replace('\0', folder)).collect();
         match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["set", flags, ..] => strict = if flags.contains('e') { flags.starts_with('-') } else { strict },
             ["." | "source", file, ..] if file.contains('/') => {
                 // Without `-e`, bash carries on after a missing file, and only a POSIX shell stops.
-                let goes_on = !strict && script.lines().next().is_some_and(|first| first.contains("bash"));
-                needs.extend((!goes_on).then(|| Need::Sourced(file.into())));
+                if strict || !script.lines().next().is_some_and(|first| first.contains("bash")) {
+                    needs.push(ScriptDependency::Sourced(file.into()));
+                }
                 break;
             }
             ["exec", program, ..] if !program.starts_with(['-', '>']) && !program.contains('>') => {
-                needs.push(Need::Command(words[1..].to_vec()));
+                needs.push(ScriptDependency::Command(words[1..].to_vec()));
                 break;
             }
             [first, ..] if HARMLESS.contains(&first) => {}
@@ -45,7 +49,8 @@ pub fn needs(script: &str, folder: &str, mut strict: bool) -> Vec<Need> {
             [first, ..] if first.contains(['=', '>']) || OTHER_SHELL_WORDS.split(' ').any(|word| word == first) => {
                 break;
             }
-            _ => needs.extend((strict || checked || lines.peek().is_none()).then_some(Need::Command(words))),
+            _ if strict || checked || lines.peek().is_none() => needs.push(ScriptDependency::Command(words)),
+            _ => {}
         }
     }
     needs
@@ -75,8 +80,8 @@ mod tests {
             ("set -e\necho \\\nmore words\n", ""),
         ] {
             let name = |need| match need {
-                Need::Sourced(file) => file,
-                Need::Command(mut words) => words.remove(0),
+                ScriptDependency::Sourced(file) => file,
+                ScriptDependency::Command(mut words) => words.remove(0),
             };
             let found: Vec<_> = needs(script, "/my hooks", false).into_iter().map(name).collect();
             assert_eq!(found.join(" "), needed, "{script}");

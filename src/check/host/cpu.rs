@@ -9,7 +9,8 @@ use crate::{
 };
 
 /// `nproc` obeys the first, and so does every `make -j$(nproc)`. `os.cpu_count()` obeys the second, from Python 3.13.
-const COUNTS: [&str; 4] = ["OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "PYTEST_XDIST_AUTO_NUM_WORKERS", "GOMAXPROCS"];
+const CORE_COUNT_VARIABLES: [&str; 4] =
+    ["OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "PYTEST_XDIST_AUTO_NUM_WORKERS", "GOMAXPROCS"];
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(vec![Probe::new("cores", || observe(cx))])
@@ -23,20 +24,27 @@ fn observe(cx: &Context) -> Result<Finding> {
         _ if allowed < online => (allowed as f64, "its CPU affinity"),
         _ => (allowed as f64, "the machine"),
     };
-    let (usable, needed) = (share.ceil() as usize, cx.profile.stated(&settings::host_cpu::CORES)?.unwrap_or(0));
+    let usable = share.ceil() as usize;
+    let needed = cx.profile.setting(&settings::host_cpu::CORES)?;
     let has = format!("{bound} gives the run {share} of {}", text::count(online, "core"));
     if share < needed as f64 {
         return Ok(Finding::fail(format!("Tests could time out: {has}, and the profile asks for {needed}."))
             .advice("give the run more cores, or lengthen its timeouts"));
     }
-    let is_told =
-        cx.launch.env.get(COUNTS[0]).and_then(|told| told.parse().ok()).is_some_and(|told: usize| told <= usable);
+    let is_told = cx
+        .launch
+        .env
+        .get(CORE_COUNT_VARIABLES[0])
+        .and_then(|told| told.parse().ok())
+        .is_some_and(|told: usize| told <= usable);
     if usable * 2 > online || is_told {
         return Ok(Finding::pass(text::sentence(&has)));
     }
     let usable = usable.to_string();
     // Those that are set already are somebody's choice, unless it is the one that was just found too high.
-    let unset = COUNTS.into_iter().filter(|&name| name == COUNTS[0] || cx.launch.env.get(name).is_none());
-    let fix = cx.give(&unset.map(|name| (name, usable.as_str())).collect::<Vec<_>>());
+    let unset = CORE_COUNT_VARIABLES
+        .into_iter()
+        .filter(|&name| name == CORE_COUNT_VARIABLES[0] || cx.launch.env.get(name).is_none());
+    let fix = cx.export(&unset.map(|name| (name, usable.as_str())).collect::<Vec<_>>());
     Ok(Finding::warn(format!("Builds and tests could crawl: {has}, but tools would start {online} threads.")).fix(fix))
 }

@@ -12,14 +12,17 @@ use procfs::{Current, LoadAverage};
 use super::cgroups;
 use crate::{
     Result, bail,
-    check::{Context, Finding, Probe, settings},
+    check::{
+        Context, Finding, Probe,
+        settings::host_limits::{FILES, HARD_FILES, PROCESSES},
+    },
     error::Doing,
     host::{cgroup::Allowance, credentials, process::Process},
 };
 
 /// Below these, an agent and one command barely start. Each stdio server takes three pipes more.
-const FEWEST_FILES: u64 = 64;
-const FEWEST_TASKS: u64 = 32;
+const MIN_FILES: u64 = 64;
+const MIN_TASKS: u64 = 32;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(vec![
@@ -31,7 +34,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn open_files(cx: &Context) -> Result<Finding> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).doing(|| "cannot read the limit on open files")?;
-    let ceiling = cx.profile.setting(&settings::host_limits::HARD_FILES)?;
+    let ceiling = cx.profile.setting(&HARD_FILES)?;
     if hard < ceiling && !credentials::may_raise_limits() {
         return Ok(Finding::fail(format!(
             "A harness could not raise its limit to {ceiling}: the hard limit is {hard}."
@@ -39,9 +42,8 @@ fn open_files(cx: &Context) -> Result<Finding> {
         .advice(format!("raise it: LimitNOFILE={ceiling} in a unit, or `docker run --ulimit nofile={ceiling}`")));
     }
     let servers = cx.agents().map(|agent| agent.servers().iter().filter(|server| server.is_stdio()).count()).max();
-    let least = (FEWEST_FILES + 3 * servers.unwrap_or(0) as u64)
-        .max(cx.profile.stated(&settings::host_limits::FILES)?.unwrap_or(0));
-    let wanted = least.max(cx.profile.setting(&settings::host_limits::FILES)?);
+    let least = (MIN_FILES + 3 * servers.unwrap_or(0) as u64).max(cx.profile.stated(&FILES)?.unwrap_or(0));
+    let wanted = least.max(cx.profile.setting(&FILES)?);
     if soft >= wanted {
         return Ok(Finding::pass(format!("A process may have {soft}.")));
     }
@@ -80,8 +82,8 @@ fn inotify() -> Result<Finding> {
 }
 
 fn processes(cx: &Context) -> Result<Finding> {
-    let (wanted, stated) =
-        (cx.profile.setting(&settings::host_limits::PROCESSES)?, cx.profile.stated(&settings::host_limits::PROCESSES)?);
+    let wanted = cx.profile.setting(&PROCESSES)?;
+    let stated = cx.profile.stated(&PROCESSES)?;
     let group = cgroups(cx).tasks()?.map(|tasks| (tasks, "the control group's pids.max"));
     let own = own_allowance(cx, wanted).map(|tasks| (tasks, "`ulimit -u`"));
     // preflight's own threads and children will be gone.
@@ -91,7 +93,7 @@ fn processes(cx: &Context) -> Result<Finding> {
         Some((left, limit, bound)) if left < wanted => {
             let message =
                 format!("`fork` could fail: {bound} allows {limit} processes and threads, and {left} are left.");
-            Finding::fail_if(left < stated.unwrap_or(FEWEST_TASKS), message)
+            Finding::fail_if(left < stated.unwrap_or(MIN_TASKS), message)
                 .advice("raise it: TasksMax= or LimitNPROC= in a unit, or `docker run --pids-limit`")
         }
         _ => Finding::pass(format!("At least {wanted} more can start.")),
@@ -102,7 +104,8 @@ fn own_threads() -> u64 {
     Process::current().map_or(0, |process| process.threads.into())
 }
 
-/// `None` where it cannot bind: for root, or when it would leave room even if every thread on the host were the user's.
+/// The user's `ulimit -u`. It is `None` where it cannot matter: for root, or when it would leave room even if every
+/// thread on the host were the user's.
 fn own_allowance(cx: &Context, wanted: u64) -> Option<Allowance> {
     if cx.launch.user.is_root() {
         return None;

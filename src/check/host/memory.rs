@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Set aside for each worker's agent, which lives under the same limit as its task.
-const AGENT: ByteSize = ByteSize::mb(200);
+const AGENT_MEMORY: ByteSize = ByteSize::mb(200);
 
 struct Supply {
     available: ByteSize,
@@ -36,9 +36,13 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         };
         Ok(judge(&supply(cx)?, &demand))
     };
-    let of_service = |(unit, manager)| Probe::new(unit, move || oom_policy(&cx.launch.env, unit, manager));
-    let unit = cgroups(cx).service().filter(|_| cx.launch.env.which("systemctl", "/".as_ref()).is_some());
-    Ok([Probe::new("memory", observe)].into_iter().chain(unit.map(of_service)).collect())
+    let mut probes = vec![Probe::new("memory", observe)];
+    if let Some((unit, manager)) = cgroups(cx).service()
+        && cx.launch.env.which("systemctl", "/".as_ref()).is_some()
+    {
+        probes.push(Probe::new(unit, move || oom_policy(&cx.launch.env, unit, manager)));
+    }
+    Ok(probes)
 }
 
 /// The tightest of the machine's memory, the control group's limit and this process's own.
@@ -57,7 +61,7 @@ fn supply(cx: &Context) -> Result<Supply> {
 }
 
 fn judge(Supply { available, bound }: &Supply, demand: &Demand) -> Finding {
-    let total = |task: u64| ByteSize(task.saturating_add(AGENT.0).saturating_mul(demand.workers));
+    let total = |task: u64| ByteSize(task.saturating_add(AGENT_MEMORY.0).saturating_mul(demand.workers));
     let (least, ample) = (total(demand.task.0), total(demand.task.0.saturating_mul(demand.headroom)));
     let has = format!("{} is available {bound}", available.display().si());
     let advice = "give the run more memory, or fewer workers; either changes what is measured, so record it";
@@ -68,9 +72,10 @@ fn judge(Supply { available, bound }: &Supply, demand: &Demand) -> Finding {
             format!("{} workers need", demand.workers)
         };
         let message = format!("A task could be killed with status 137: {has}, and {who} {}.", least.display().si());
-        Finding::fail_if(demand.stated || *available < AGENT, message).advice(advice)
+        Finding::fail_if(demand.stated || *available < AGENT_MEMORY, message).advice(advice)
     } else if demand.stated && *available < ample {
-        let (ample, times) = (ample.display().si(), demand.headroom);
+        let ample = ample.display().si();
+        let times = demand.headroom;
         Finding::warn(format!("A spike could get a task killed: {has}, and {times} times the need takes {ample}."))
             .advice(advice)
     } else {

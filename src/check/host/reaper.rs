@@ -9,11 +9,11 @@ use crate::{
     text,
 };
 
-/// What keeps a container alive, or runs a harness in one, and waits only for its own children.
-const NO_INITS: [&str; 8] = ["sleep", "tail", "cat", "node", "python", "java", "npm", "uv"];
+/// Programs that often are a container's process 1, and wait only for their own children.
+const NON_REAPERS: [&str; 8] = ["sleep", "tail", "cat", "node", "python", "java", "npm", "uv"];
 
-/// So many zombies under any other process 1 are reason to try it too.
-const HEAP: usize = 32;
+/// Any other process 1 is tested too once it has this many zombies.
+const MANY_ZOMBIES: usize = 32;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(vec![Probe::new("process 1", || observe(cx))])
@@ -24,16 +24,20 @@ fn observe(cx: &Context) -> Result<Finding> {
     let Some(init) = Process::find(1) else { return Ok(Finding::skip("It is hidden from this user.")) };
     let zombies = cx.processes().iter().filter(|process| process.parent == 1 && !process.is_running()).count();
     let family = init.name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-    let patience = match () {
-        _ if NO_INITS.contains(&family) => Duration::from_millis(100),
-        _ if zombies >= HEAP => Duration::from_secs(3),
-        _ => return Ok(Finding::pass(format!("It is {}, and no zombies pile up under it.", init.name))),
+    let patience = if NON_REAPERS.contains(&family) {
+        Duration::from_millis(100)
+    } else if zombies >= MANY_ZOMBIES {
+        Duration::from_secs(3)
+    } else {
+        return Ok(Finding::pass(format!("It is {}, and no zombies pile up under it.", init.name)));
     };
-    let (orphan, started) = (orphans::make_one()?, Instant::now());
+    let orphan = orphans::make_one()?;
+    let started = Instant::now();
     // Under a subreaper, such as `preflight run`, the orphan never gets to process 1.
     while Process::find(orphan).is_some_and(|orphan| orphan.parent == 1) {
         if started.elapsed() > patience {
-            let (name, zombies) = (&init.name, text::count(zombies + 1, "zombie"));
+            let name = &init.name;
+            let zombies = text::count(zombies + 1, "zombie");
             return Ok(Finding::warn(format!(
                 "In a long run `fork` could start to fail: {name} does not collect orphans, and has {zombies} so far."
             ))

@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    Ok(cx.servers().map(|(agent, server)| super::once_greeted(cx, agent, server, judge)).collect())
+    Ok(cx.servers().map(|(agent, server)| super::handshake_probe(cx, agent, server, judge)).collect())
 }
 
 fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {

@@ -11,10 +11,10 @@ use crate::{
 };
 
 /// One variable that must arrive.
-struct Need {
+struct RequiredVariable {
     variable: String,
     /// Why it does not; `None` if it does.
-    trouble: Option<String>,
+    problem: Option<String>,
     certain: bool,
     declared: bool,
     fix: Fix,
@@ -33,26 +33,24 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         }
         let mut probe = Probe::judged(server.subject(), judge(&needs)).of_server(cx, server);
         for need in needs.iter().filter(|need| need.declared) {
-            probe = probe.claims(
-                Declaration::ServerVariable(server.agent, server.name.clone(), need.variable.clone()),
-                need.fix.edits(),
-            );
+            let declaration = Declaration::ServerVariable(server.agent, server.name.clone(), need.variable.clone());
+            probe = probe.declares(declaration, need.fix.edits());
         }
         probe
     };
     Ok(cx.servers().filter(|(_, server)| server.is_stdio() || !server.unexpanded.is_empty()).map(probe).collect())
 }
 
-/// `[env]`, and the server's own `env` and `secrets`, for a server that the profile names.
-fn declared(cx: &Context, agent: &dyn Agent, server: &Server) -> Vec<Need> {
+/// The variables of `[env]`, and the server's own `env` and `secrets`, for a server that the profile names.
+fn declared(cx: &Context, agent: &dyn Agent, server: &Server) -> Vec<RequiredVariable> {
     let Some(declared) =
         cx.profile.mcp.get(&server.name).filter(|declared| declared.is_for(server.agent) && server.is_stdio())
     else {
         return Vec::new();
     };
-    let need = |variable: &String, wanted: &str, adjustment| Need {
+    let need = |variable: &String, wanted: &str, adjustment| RequiredVariable {
         variable: variable.clone(),
-        trouble: match server.env.get(variable) {
+        problem: match server.env.get(variable) {
             Some(found) if found == wanted => None,
             Some(_) => Some("arrives with another value".into()),
             None => Some(dropped(agent, variable)),
@@ -78,8 +76,8 @@ fn dropped(agent: &dyn Agent, variable: &str) -> String {
     }
 }
 
-/// As root, any server may start a worker that needs its root guard opened.
-fn sandbox(cx: &Context, agent: &dyn Agent, server: &Server) -> Option<Need> {
+/// As root, any server may start an agent that refuses to run as root unless a variable allows it.
+fn sandbox(cx: &Context, agent: &dyn Agent, server: &Server) -> Option<RequiredVariable> {
     if !cx.launch.user.is_root() || !server.is_stdio() {
         return None;
     }
@@ -88,29 +86,29 @@ fn sandbox(cx: &Context, agent: &dyn Agent, server: &Server) -> Option<Need> {
     if worker == server.agent && !guard.is_satisfied() {
         return None;
     }
-    let (variable, value) = (guard.variable, guard.value);
+    let variable = guard.variable;
+    let value = guard.value;
+    if let Some(declared) = cx.profile.mcp.get(&server.name)
+        && (declared.env.contains_key(variable) || cx.profile.env.contains_key(variable))
+    {
+        return None;
+    }
     let only_exported = guard.found.as_ref().is_some_and(|found| found.is_inherited()) && guard.is_satisfied();
-    let trouble = format!("{}, so {worker} may refuse to run as this server's worker", dropped(agent, variable));
-    Some(Need {
+    let problem = format!("{}, so {worker} may refuse to run as this server's worker", dropped(agent, variable));
+    Some(RequiredVariable {
         variable: format!("{variable}={value}"),
-        trouble: (server.env.get(variable) != Some(value)).then_some(trouble),
+        problem: (server.env.get(variable) != Some(value)).then_some(problem),
         certain: only_exported || cx.relies_on(worker),
         declared: false,
         fix: agent.adjust(&server.name, Adjustment::Set { variable, value }).disposable(),
     })
-    .filter(|_| {
-        cx.profile
-            .mcp
-            .get(&server.name)
-            .is_none_or(|declared| !declared.env.contains_key(variable) && !cx.profile.env.contains_key(variable))
-    })
 }
 
-fn repair(agent: &dyn Agent, server: &Server, unexpanded: &UnexpandedVar) -> Need {
+fn repair(agent: &dyn Agent, server: &Server, unexpanded: &UnexpandedVar) -> RequiredVariable {
     let variable = &unexpanded.variable;
-    Need {
+    RequiredVariable {
         variable: variable.clone(),
-        trouble: Some(unexpanded.reason.clone()),
+        problem: Some(unexpanded.reason.clone()),
         certain: unexpanded.certain,
         declared: false,
         fix: match &unexpanded.advice {
@@ -120,15 +118,15 @@ fn repair(agent: &dyn Agent, server: &Server, unexpanded: &UnexpandedVar) -> Nee
     }
 }
 
-fn judge(needs: &[Need]) -> Finding {
-    let mut unmet: Vec<_> = needs.iter().filter_map(|need| Some((need, need.trouble.as_ref()?))).collect();
-    // A doubt waits until the certain faults are cured, so that its fix does not hold theirs back.
+fn judge(needs: &[RequiredVariable]) -> Finding {
+    let mut unmet: Vec<_> = needs.iter().filter_map(|need| Some((need, need.problem.as_ref()?))).collect();
+    // Uncertain faults are reported only once the certain ones are cured, so that their fixes hold none back.
     let certain = unmet.iter().any(|(need, _)| need.certain);
     unmet.retain(|(need, _)| need.certain == certain);
     let Some(grade) = unmet.iter().map(|(need, _)| need.fix.grade).min() else {
         return Finding::pass("Every variable that it is known to need arrives.");
     };
-    let lines: Vec<_> = unmet.iter().map(|(need, trouble)| format!("{} {trouble}.", need.variable)).collect();
+    let lines: Vec<_> = unmet.iter().map(|(need, problem)| format!("{} {problem}.", need.variable)).collect();
     let fixes = unmet.iter().map(|(need, _)| need.fix.clone()).filter(|fix| fix.grade == grade);
     Finding::fail_if(certain, lines.join("\n")).fix(Fix::all(fixes))
 }

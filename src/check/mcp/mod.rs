@@ -2,22 +2,22 @@
 
 pub mod approval;
 pub mod env;
-mod fetch;
 mod handshake;
-mod obstacle;
+mod runner;
+mod start_failure;
 pub mod starts;
 pub mod stdout;
 pub mod tool_timeout;
 pub mod tools;
 
 use handshake::Handshake;
-pub use handshake::MOST_SERVERS;
+pub use handshake::MAX_SERVERS;
 
 use super::{Context, Finding, Probe};
 use crate::agent::{Agent, Server};
 
-/// A probe that judges what a server said. That it said nothing is for `mcp.starts` to report.
-fn once_greeted(
+/// A probe that judges a server's handshake. A failed handshake is for `mcp.starts` to report.
+fn handshake_probe(
     cx: &'static Context,
     agent: &'static dyn Agent,
     server: &'static Server,

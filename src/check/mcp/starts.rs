@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    fetch::Fetch,
-    handshake::{self, Handshake, Trouble},
-    obstacle,
+    handshake::{self, Handshake, HandshakeError},
+    runner::PackageRunner,
+    start_failure,
 };
 use crate::{
     Result,
@@ -27,7 +27,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             let attempt = handshake::of(cx, server)?;
             let mut finding = match &attempt.result {
                 Ok(handshake) => judge(agent, server, handshake),
-                Err(trouble) => explain(cx, agent, server, trouble, attempt.in_scratch),
+                Err(problem) => explain(cx, agent, server, problem, attempt.in_scratch),
             };
             if attempt.in_scratch && finding.status != Status::Skip {
                 finding = finding.append(IN_SCRATCH);
@@ -46,74 +46,80 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.servers().map(probe).collect())
 }
 
-fn explain(cx: &Context, agent: &dyn Agent, server: &Server, trouble: &Trouble, in_scratch: bool) -> Finding {
-    let (name, limit) = (agent.name(), &server.start_timeout);
+fn explain(cx: &Context, agent: &dyn Agent, server: &Server, problem: &HandshakeError, in_scratch: bool) -> Finding {
+    let name = agent.name();
+    let limit = &server.start_timeout;
     let mut advice = format!("mend the server, or take it out of {name}'s configuration");
-    let (status, why) = match trouble {
-        Trouble::Skipped(why) => return Finding::skip(why),
-        Trouble::Silent(_, waited, _) if *waited < limit.value => {
+    let (status, why) = match problem {
+        HandshakeError::Skipped(why) => return Finding::skip(why),
+        HandshakeError::TimedOut(_, waited, _) if *waited < limit.value => {
             let message =
                 format!("It has not answered after {}, though {name} would wait for {limit}.", human(*waited));
             return Finding::unknown(message).advice(advice + ", or raise checks.\"mcp.starts\".patience");
         }
-        Trouble::Silent(method, _, said) => {
-            if let Some(Fetch { command, .. }) = Fetch::of(server) {
+        HandshakeError::TimedOut(method, _, said) => {
+            if let Some(PackageRunner { command, .. }) = PackageRunner::of(server) {
                 advice = format!("install it beforehand, so that {command} need not download it as it starts");
             }
             (Status::Fail, format!("it did not answer `{method}` within {limit}.\n{said}"))
         }
-        // The network may be back by the time of a run that nobody has described.
-        Trouble::Unreached(why) if !cx.relies_on(name) && !cx.profile.mcp.contains_key(&server.name) => {
+        // Only a warning if the profile names neither the agent nor the server, since the network may come back.
+        HandshakeError::Unreachable(why) if !cx.relies_on(name) && !cx.profile.mcp.contains_key(&server.name) => {
             (Status::Warn, why.clone())
         }
-        Trouble::Unreached(why) | Trouble::Broken(why) => (Status::Fail, why.clone()),
+        HandshakeError::Unreachable(why) | HandshakeError::Failed(why) => (Status::Fail, why.clone()),
     };
-    let obstacle = obstacle::find(cx, server, in_scratch);
-    let why = obstacle.as_ref().map_or_else(|| text::sentence(why.trim_end()), |obstacle| obstacle.message.clone());
+    let cause = start_failure::find(cx, server, in_scratch);
+    let why = cause.as_ref().map_or_else(|| text::sentence(why.trim_end()), |cause| cause.message.clone());
     let finding = Finding::new(status, format!("{name} would run without its tools. {why}"));
-    match obstacle.and_then(|obstacle| obstacle.path) {
+    match cause.and_then(|cause| cause.path) {
         Some(path) => finding.fix(agent.adjust(&server.name, Adjustment::Set { variable: "PATH", value: &path })),
         None => finding.advice(advice),
     }
 }
 
 fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
-    let (name, took, limit) = (agent.name(), handshake.own_time(), &server.start_timeout);
+    let name = agent.name();
+    let took = handshake.own_time();
+    let limit = &server.start_timeout;
     let time = human(took);
-    let make_room = |wanted: Duration| {
+    let allow_start = |wanted: Duration| {
         let raise = (limit.value < wanted).then_some(Adjustment::StartTimeout(wanted));
         let adjustments = server.grace.as_ref().map(|_| Adjustment::Await).into_iter().chain(raise);
         Fix::all(adjustments.map(|adjustment| agent.adjust(&server.name, adjustment)))
     };
     let ample = (took * 4).max(Duration::from_secs(30));
-    let floating = Fetch::of(server).and_then(|fetch| fetch.floating);
+    let floating = PackageRunner::of(server).and_then(|runner| runner.floating);
     match (&server.grace, floating) {
         _ if took >= limit.value => {
-            Finding::fail(format!("It takes {time} to start, and {name} gives up after {limit}.")).fix(make_room(ample))
+            Finding::fail(format!("It takes {time} to start, and {name} gives up after {limit}."))
+                .fix(allow_start(ample))
         }
         (Some(grace), floating) if took > grace.value / 2 => {
             let message =
                 format!("It takes {time} to start, and after {grace} the first request goes out without its tools.");
             // An agent keeps one connection where this makes several, so a remote server may just be in time.
             Finding::fail_if(took >= grace.value && server.is_stdio(), message)
-                .fix(make_room(floating.map_or(ample, |_| COLD_START)))
+                .fix(allow_start(floating.map_or(ample, |_| COLD_START)))
         }
         (grace, Some(package)) if grace.is_some() || limit.value < COLD_START => {
             let limit = grace.as_ref().unwrap_or(limit);
             Finding::warn(format!(
                 "It may download {package} at any start, and {name} waits only {limit}. Pin a version."
             ))
-            .fix(make_room(COLD_START))
+            .fix(allow_start(COLD_START))
         }
         (grace, _) if handshake.took >= grace.as_ref().unwrap_or(limit).value => {
-            let (busy, limit) = (human(handshake.took), grace.as_ref().unwrap_or(limit));
+            let busy = human(handshake.took);
+            let limit = grace.as_ref().unwrap_or(limit);
             Finding::warn(format!(
                 "It needs {time} to start, but took {busy} with every core busy, and {name} waits only {limit}."
             ))
-            .fix(make_room(ample))
+            .fix(allow_start(ample))
         }
         _ if took > limit.value / 2 => {
-            Finding::warn(format!("It takes {time} to start, and {name} gives up after {limit}.")).fix(make_room(ample))
+            Finding::warn(format!("It takes {time} to start, and {name} gives up after {limit}."))
+                .fix(allow_start(ample))
         }
         _ => Finding::pass(format!("It starts in {time}, with {}.", text::count(handshake.tools.len(), "tool"))),
     }

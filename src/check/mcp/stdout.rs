@@ -9,20 +9,16 @@ use crate::{
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let started = cx.servers().filter(|(_, server)| server.is_stdio());
-    Ok(started.map(|(agent, server)| super::once_greeted(cx, agent, server, judge)).collect())
+    Ok(started.map(|(agent, server)| super::handshake_probe(cx, agent, server, judge)).collect())
 }
 
 fn judge(cx: &Context, agent: &dyn Agent, _: &Server, handshake: &Handshake) -> Finding {
     let Some(noise) = &handshake.noise else { return Finding::pass("It writes nothing but messages.") };
     let name = agent.name();
     let is_tolerated = (name.spec().tolerates_noise)(cx.install(name), noise.late);
-    let effect = match is_tolerated {
-        true => format!("{name} passes over it, but such output can break into a reply"),
-        false => format!("{name} drops the server for it"),
-    };
-    Finding::fail_if(
-        !is_tolerated,
-        format!("Its standard output has a line that is not JSON-RPC. {effect}.\n{}", noise.line),
-    )
-    .advice("send that output to standard error, in the server or in the shell files that its wrapper reads")
+    let effect =
+        if is_tolerated { "passes over it, but such output can break into a reply" } else { "drops the server for it" };
+    let message = format!("Its standard output has a line that is not JSON-RPC. {name} {effect}.\n{}", noise.line);
+    Finding::fail_if(!is_tolerated, message)
+        .advice("send that output to standard error, in the server or in the shell files that its wrapper reads")
 }

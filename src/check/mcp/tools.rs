@@ -8,10 +8,10 @@ use crate::{
     text,
 };
 
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let each = cx.servers().map(|(agent, server)| super::once_greeted(cx, agent, server, judge));
+    let each = cx.servers().map(|(agent, server)| super::handshake_probe(cx, agent, server, judge));
     let all = cx.agents().filter(|agent| !agent.servers().is_empty()).filter_map(|agent| {
         let limit = agent.name().spec().tool_limit.as_ref()?;
         Some(Probe::new(agent.name(), move || count(cx, agent, limit)).of_agent(agent.name()))
@@ -20,7 +20,9 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
-    let (name, mut dropped, mut doubtful) = (agent.name(), Vec::new(), Vec::new());
+    let name = agent.name();
+    let mut dropped = Vec::new();
+    let mut doubtful = Vec::new();
     for tool in &handshake.tools {
         match agent.tool_status(server, tool) {
             ToolStatus::RejectsAll(reason) => {
@@ -34,11 +36,12 @@ fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake)
     }
     let list = |tools: &[(&str, String)]| {
         let lines =
-            tools.iter().take(MOST_NAMED).map(|(tool, reason)| format!("\n{} {reason}.", text::shorten(tool, 80)));
+            tools.iter().take(MAX_NAMED).map(|(tool, reason)| format!("\n{} {reason}.", text::shorten(tool, 80)));
         (text::count(tools.len(), "tool"), lines.collect::<String>())
     };
     if !doubtful.is_empty() {
-        let ((count, lines), names) = (list(&doubtful), doubtful.iter().map(|(tool, _)| *tool).collect::<Vec<_>>());
+        let (count, lines) = list(&doubtful);
+        let names: Vec<_> = doubtful.iter().map(|(tool, _)| *tool).collect();
         Finding::warn(format!("Some providers reject every request, even a greeting, for {count}.{lines}"))
             .fix(agent.adjust(&server.name, Adjustment::Hide(&names)))
     } else if !dropped.is_empty() {

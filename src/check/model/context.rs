@@ -16,7 +16,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let window = agent.model().window?;
         let observe = move || {
             let served = match &window.base_url {
-                Some(base_url) if !cx.terms.offline => served::ask(base_url, &window.model, agent.env()),
+                Some(base_url) if !cx.options.offline => served::ask(base_url, &window.model, agent.env()),
                 _ => None,
             };
             Ok(judge(agent, &window, served, stated))

@@ -7,7 +7,7 @@ use crate::{
     agent::Agent,
     check::{
         Context, Finding, Probe,
-        provider::visit::{self, Visit},
+        provider::exchange::{self, Exchange},
     },
     text::human,
 };
@@ -17,11 +17,11 @@ const NOTICEABLE: Duration = Duration::from_secs(60);
 const HARMFUL: Duration = Duration::from_secs(15 * 60);
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    Ok(visit::probes(cx, judge))
+    Ok(exchange::probes(cx, judge))
 }
 
-fn judge(_: &Context, _: &dyn Agent, visit: &Visit) -> Finding {
-    let Some((theirs, ours)) = visit.answer.as_ref().ok().and_then(|answer| answer.clocks) else {
+fn judge(_: &Context, _: &dyn Agent, exchange: &Exchange) -> Finding {
+    let Some((theirs, ours)) = exchange.answer.as_ref().ok().and_then(|answer| answer.clocks) else {
         return Finding::skip("The provider did not say the time.");
     };
     let gap = ours.duration_since(theirs).unsigned_abs();
@@ -29,9 +29,8 @@ fn judge(_: &Context, _: &dyn Agent, visit: &Visit) -> Finding {
         return Finding::pass("The clock agrees with the provider's.");
     }
     let side = if ours > theirs { "ahead of" } else { "behind" };
-    Finding::fail_if(
-        gap >= HARMFUL,
-        format!("The clock is {} {side} the provider's, so tokens and signatures may be refused.", human(gap)),
-    )
-    .advice("before the run, turn on time synchronisation: timedatectl set-ntp true")
+    let message =
+        format!("The clock is {} {side} the provider's, so tokens and signatures may be refused.", human(gap));
+    Finding::fail_if(gap >= HARMFUL, message)
+        .advice("before the run, turn on time synchronisation: timedatectl set-ntp true")
 }

@@ -8,7 +8,7 @@ use crate::{
     change::{Fix, shell},
     check::{
         Context, Finding, Probe, auth,
-        provider::visit::{self, Visit},
+        provider::exchange::{self, Exchange},
     },
     host::{
         Env,
@@ -27,13 +27,14 @@ fn has_proxy(env: &Env) -> bool {
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
-    let mut visits = visit::probes(cx, judge_visit);
+    let mut exchanges = exchange::probes(cx, judge_exchange);
     for agent in cx.agents().filter(|agent| has_proxy(agent.env())) {
         let name = agent.name().to_string();
-        let visit = visits.iter().position(|visit| visit.subject == name).map(|index| visits.swap_remove(index));
-        probes.push(match (judge_loopback(cx, agent), visit) {
+        let exchange =
+            exchanges.iter().position(|exchange| exchange.subject == name).map(|index| exchanges.swap_remove(index));
+        probes.push(match (judge_loopback(cx, agent), exchange) {
             (Some(caught), _) => Probe::judged(&name, caught),
-            (None, Some(visit)) => visit,
+            (None, Some(exchange)) => exchange,
             (None, None) => {
                 Probe::judged(&name, Finding::pass("The proxy catches nothing that is meant for this machine."))
             }
@@ -72,13 +73,13 @@ fn judge_loopback(cx: &Context, agent: &dyn Agent) -> Option<Finding> {
         Some(name) => Fix::advice(format!("add {LOOPBACK} to {name}, wherever that is set")),
         None => shell::give(&cx.launch.user, &EXEMPTIONS.map(|name| (name, LOOPBACK))),
     };
-    // A proxy that is on this machine itself can.
+    // A proxy on this machine can reach its loopback.
     let is_here = Url::parse(&proxy.url).is_ok_and(|proxy| is_loopback(&proxy));
     Some(Finding::fail_if(!is_here, message).fix(fix))
 }
 
-fn judge_visit(_: &Context, _: &dyn Agent, visit: &Visit) -> Finding {
-    match &visit.answer {
+fn judge_exchange(_: &Context, _: &dyn Agent, exchange: &Exchange) -> Finding {
+    match &exchange.answer {
         Err(HttpError { cause: HttpErrorKind::Proxy, message }) => {
             Finding::fail(text::sentence(message)).advice("start the proxy, or correct the variable")
         }

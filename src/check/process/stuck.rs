@@ -23,7 +23,7 @@ struct Stuck {
     path: Option<PathBuf>,
     kernel_wait: Option<String>,
     /// It woke at least once, and went back to waiting.
-    crawls: bool,
+    has_woken: bool,
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -31,7 +31,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(vec![Probe::new("processes", move || judge(cx, &watch(cx.processes(), lasting), lasting))])
 }
 
-/// Those that are in state D at every look. On a healthy machine there is none at the first, or none at the second.
+/// Returns the tasks that stay in state D for all of `lasting`. On a healthy machine, one or two looks rule out all.
 fn watch(processes: &[Process], lasting: Duration) -> Vec<Stuck> {
     let own = std::process::id() as i32;
     // Some kernel threads idle in this state. They have no executable, which tells them from a container's process 2.
@@ -39,7 +39,7 @@ fn watch(processes: &[Process], lasting: Duration) -> Vec<Stuck> {
         |process: &Process| [process.pid, process.parent].contains(&KTHREADD) && process.link("exe").is_none();
     let tasks = processes.iter().filter(|process| process.pid != own).flat_map(Process::tasks);
     let waiting = tasks.filter(|task| task.state == 'D' && !is_kernel(task));
-    let mut waiting: Vec<_> = waiting.map(|task| (wakings(&task), task)).collect();
+    let mut waiting: Vec<_> = waiting.map(|task| (wake_count(&task), task)).collect();
     if !waiting.is_empty() {
         let ours = descendants(own);
         waiting.retain(|(_, task)| !ours.contains(&task.pid));
@@ -49,21 +49,19 @@ fn watch(processes: &[Process], lasting: Duration) -> Vec<Stuck> {
         thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)));
         waiting.retain(|(_, task)| Process::find(task.pid).is_some_and(|now| now.state == 'D'));
     }
-    // A parent waits in this state for a child of vfork, too.
-    let describe = |(before, task): (_, Process)| {
+    let mut stuck = Vec::new();
+    for (before, task) in waiting {
         let kernel_wait = task.kernel_wait();
-        let is_fork = kernel_wait.as_deref().is_some_and(|wait| wait.contains("vfork") || wait == "kernel_clone");
-        (!is_fork).then(|| Stuck {
-            crawls: wakings(&task) != before,
-            path: task.blocked_on(),
-            kernel_wait,
-            process: task,
-        })
-    };
-    waiting.into_iter().filter_map(describe).collect()
+        // A parent waits in this state for a child of vfork, too.
+        if !kernel_wait.as_deref().is_some_and(|wait| wait.contains("vfork") || wait == "kernel_clone") {
+            let has_woken = wake_count(&task) != before;
+            stuck.push(Stuck { has_woken, path: task.blocked_on(), kernel_wait, process: task });
+        }
+    }
+    stuck
 }
 
-fn wakings(task: &Process) -> Option<u64> {
+fn wake_count(task: &Process) -> Option<u64> {
     task.status()?.voluntary_ctxt_switches
 }
 
@@ -77,9 +75,11 @@ fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Result<Finding> {
         format!("{} has been in state D for {}, waiting{on}{inside}.", stuck.process, human(lasting))
     };
     let mut lines: Vec<_> = stuck.iter().take(5).map(line).collect();
-    lines.extend((stuck.len() > 5).then(|| format!("{} more wait likewise.", stuck.len() - 5)));
+    if stuck.len() > 5 {
+        lines.push(format!("{} more wait likewise.", stuck.len() - 5));
+    }
     let mounts = mounts::all()?;
-    let certain = stuck.iter().any(|stuck| !stuck.crawls && shares_a_disk(cx, &mounts, stuck));
+    let certain = stuck.iter().any(|stuck| !stuck.has_woken && shares_a_disk(cx, &mounts, stuck));
     Ok(Finding::fail_if(certain, lines.join("\n"))
         .advice("bring back the disk or mount that it waits on; no signal will end it"))
 }

@@ -8,7 +8,8 @@ use regex::Regex;
 const ROOTS: &str = "Users Volumes app bin boot code data etc home lib lib64 logs media mnt nix opt output outputs \
                      private project repo root run sbin scratch snap src srv testbed tmp usr var work workdir \
                      workspace workspaces";
-/// What is under `/dev`, `/proc` and `/sys` depends on who looks, and when. `/path` is a placeholder, and `/api` a route.
+/// What is under `/dev`, `/proc` and `/sys` depends on who looks, and when. `/path` is a placeholder, and `/api` a
+/// route.
 const IGNORED_ROOTS: &str = "dev proc sys path api";
 const ROUTE_WORDS: &str = "get post put patch delete head endpoint endpoints route routes url urls uri request requests \
                            page redirect redirects href http curl fetch visit pointer xpath regex";

@@ -26,7 +26,7 @@ pub fn probes(cx: &'static Context) -> Vec<Probe> {
 }
 
 fn examine(cx: &Context, name: &str) -> Result<Finding> {
-    if cx.terms.offline && cx.profile.quota[name].store.is_some() {
+    if cx.options.offline && cx.profile.quota[name].store.is_some() {
         return Ok(Finding::skip("Its store is not contacted with --offline."));
     }
     let quota = cx.profile.quota_builder(name, &cx.launch.env)?.on_notice(|_| {}).open()?;

@@ -19,11 +19,11 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let present = fs::metadata(&cx.launch.workspace)?.is_some_and(|found| found.is_dir());
-    Ok(present.then(|| Probe::new(cx.workspace_name(), || examine(cx))).into_iter().collect())
+    let exists = fs::metadata(&cx.launch.workspace)?.is_some_and(|found| found.is_dir());
+    Ok(if exists { vec![Probe::new(cx.workspace_name(), || observe(cx))] } else { Vec::new() })
 }
 
-/// The verdict on a claim that somebody else holds.
+/// The finding for a lock that somebody else holds.
 pub fn taken(claim: &LockKey, holder: &LockHolder) -> Finding {
     let way_out = match claim {
         LockKey::Workspace(_) | LockKey::Path { .. } => "give each run a worktree or a clone of its own",
@@ -41,11 +41,11 @@ pub fn locked_for(folder: &Path) -> BTreeSet<PathBuf> {
 
 /// The run that has locked a workspace, unless it is the one that is asking.
 pub fn other_run_in(workspace: &Path) -> Result<Option<LockHolder>> {
-    Ok(Others::among(&[]).holding(workspace)?.map(|(_, holder)| holder))
+    Ok(OtherRuns::among(&[]).holding(workspace)?.map(|(_, holder)| holder))
 }
 
-fn examine(cx: &Context) -> Result<Finding> {
-    let others = Others::among(cx.processes());
+fn observe(cx: &Context) -> Result<Finding> {
+    let others = OtherRuns::among(cx.processes());
     if let Some((folder, holder)) = others.holding(&cx.launch.workspace)? {
         return Ok(taken(&LockKey::Workspace(folder), &holder));
     }
@@ -66,7 +66,7 @@ fn examine(cx: &Context) -> Result<Finding> {
     })
 }
 
-/// The main one too.
+/// Lists the worktrees of a checkout's repository, the main one included.
 fn worktrees(checkout: &Path) -> Option<Vec<PathBuf>> {
     let main = clone::open(clone::open(checkout).ok()?.commondir()).ok()?;
     let names = main.worktrees().ok()?;
@@ -74,14 +74,14 @@ fn worktrees(checkout: &Path) -> Option<Vec<PathBuf>> {
     Some(linked.map(|tree| tree.path().to_owned()).chain(main.workdir().map(Path::to_owned)).collect())
 }
 
-/// Everybody but the run or agent that is doing this check, and what the checks themselves have started.
-struct Others {
+/// The runs and agents on this host, apart from the one that called this check and those that the checks started.
+struct OtherRuns {
     callers: Vec<i32>,
     /// Each with its working folder.
     agents: Vec<(Process, PathBuf)>,
 }
 
-impl Others {
+impl OtherRuns {
     fn among(processes: &[Process]) -> Self {
         let lineage = |pid| Process::find(pid).into_iter().flat_map(Process::ancestors);
         let this = std::process::id() as i32;

@@ -8,7 +8,7 @@ use crate::{
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let readers = cx.agents().map(|agent| agent.name()).filter(|&name| (name.spec().waits_on_stdin)(cx.install(name)));
-    Ok(readers.map(|name| Probe::judged(name, judge(name, cx.terms.idle_stdin))).collect())
+    Ok(readers.map(|name| Probe::judged(name, judge(name, cx.options.idle_stdin))).collect())
 }
 
 /// Never a failure: a producer that is only slow looks the same.

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// One timer, and the longest wait inside it.
-struct Rung<'a> {
+struct TimedWait<'a> {
     timer: Timer<'a>,
     wait: Duration,
     /// The profile gives the wait.
@@ -26,7 +26,7 @@ struct Rung<'a> {
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
     for agent in cx.agents() {
-        let finding = judge(cx, agent, &rungs(cx, agent)?);
+        let finding = judge(cx, agent, &timed_waits(cx, agent)?);
         probes.push(Probe::judged(agent.name(), finding).of_agent(agent.name()));
     }
     if let (Some(timeout), Some(turn)) = (cx.profile.run.timeout, cx.profile.run.longest_turn) {
@@ -40,52 +40,45 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(probes)
 }
 
-fn rungs<'a>(cx: &Context, agent: &'a dyn Agent) -> Result<Vec<Rung<'a>>> {
-    let rung = |timer: Timer<'a>| {
+fn timed_waits<'a>(cx: &Context, agent: &'a dyn Agent) -> Result<Vec<TimedWait<'a>>> {
+    let timed = |timer: Timer<'a>| {
         let setting = if timer.kind == TimerKind::Command { &LONGEST_COMMAND } else { &LONGEST_REQUEST };
         let Period(wait) = cx.profile.setting(setting)?;
-        Ok(Rung { wait, stated: cx.profile.states(setting), timer })
+        Ok(TimedWait { wait, stated: cx.profile.states(setting), timer })
     };
-    agent.timers().into_iter().map(rung).collect()
+    agent.timers().into_iter().map(timed).collect()
 }
 
-fn judge(cx: &Context, agent: &dyn Agent, rungs: &[Rung]) -> Finding {
-    let short: Vec<_> = rungs.iter().filter(|rung| rung.timer.limit.value < rung.wait).collect();
-    let ladder = ladder(cx, agent, rungs);
+fn judge(cx: &Context, agent: &dyn Agent, timed_waits: &[TimedWait]) -> Finding {
+    let short: Vec<_> = timed_waits.iter().filter(|timed| timed.timer.limit.value < timed.wait).collect();
+    let timer_table = timer_table(cx, agent, timed_waits);
     if short.is_empty() {
-        return Finding::pass(format!("Each timer outlasts the wait inside it.\n{ladder}"));
+        return Finding::pass(format!("Each timer outlasts the wait inside it.\n{timer_table}"));
     }
-    let lines = short.iter().map(|rung| {
-        format!(
-            "The {} timer fires after {}, in a wait of up to {}.\n",
-            rung.timer.kind.label(),
-            rung.timer.limit,
-            human(rung.wait)
-        )
+    let lines = short.iter().map(|timed| {
+        let Timer { kind, limit, .. } = &timed.timer;
+        format!("The {} timer fires after {limit}, in a wait of up to {}.\n", kind.label(), human(timed.wait))
     });
-    let certain = short.iter().any(|rung| rung.stated || rung.timer.limit.value.is_zero());
+    let certain = short.iter().any(|timed| timed.stated || timed.timer.limit.value.is_zero());
     // With no wait stated, a bare minimum would be a poor limit.
-    let ample = |rung: &Rung| if rung.stated { rung.wait } else { rung.wait * 10 };
-    let fixes = short.iter().map(|rung| (rung.timer.raise)(ample(rung)));
-    Finding::fail_if(certain, lines.collect::<String>() + &ladder).fix(Fix::all(fixes))
+    let ample = |timed: &TimedWait| if timed.stated { timed.wait } else { timed.wait * 10 };
+    let fixes = short.iter().map(|timed| (timed.timer.raise)(ample(timed)));
+    Finding::fail_if(certain, lines.collect::<String>() + &timer_table).fix(Fix::all(fixes))
 }
 
-/// Every timer, the outermost first.
-fn ladder(cx: &Context, agent: &dyn Agent, rungs: &[Rung]) -> String {
+/// Lists every timer on a line, the outermost first.
+fn timer_table(cx: &Context, agent: &dyn Agent, timed_waits: &[TimedWait]) -> String {
     let run = &cx.profile.run;
     let turn = run.longest_turn.map(|turn| format!("a turn of {turn}"));
     let shortest_call = agent.servers().iter().map(|server| server.tool_timeout.value).min();
     let outer = [("run", run.timeout.map(|timeout| timeout.0)), ("tool call", shortest_call)];
     let outer = outer.into_iter().filter_map(|(name, limit)| Some((name, limit?, turn.clone())));
-    let inner = rungs
-        .iter()
-        .map(|rung| (rung.timer.kind.label(), rung.timer.limit.value, Some(format!("a wait of {}", human(rung.wait)))));
+    let inner = timed_waits.iter().map(|timed| {
+        (timed.timer.kind.label(), timed.timer.limit.value, Some(format!("a wait of {}", human(timed.wait))))
+    });
     let line = |(name, limit, inside): (&str, Duration, Option<String>)| {
-        format!(
-            "  {name:<13} {:>6}{}",
-            human(limit),
-            inside.map(|inside| format!("  around {inside}")).unwrap_or_default()
-        )
+        let around = inside.map(|inside| format!("  around {inside}")).unwrap_or_default();
+        format!("  {name:<13} {:>6}{around}", human(limit))
     };
     outer.chain(inner).map(line).collect::<Vec<_>>().join("\n")
 }

@@ -9,7 +9,7 @@ use crate::{
         CheckId, Context, Finding, Probe,
         apt::{
             as_root, database,
-            install::{Install, Pinned},
+            install::{AptInstall, Pinned},
         },
     },
     host::apt::dpkg::Installed,
@@ -45,11 +45,11 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         drifts.iter().filter(|drift| !drift.unserved).map(|drift| drift.name.clone()).collect()
     };
     // A dependency that has moved is most often a security update, which only a throwaway machine should lose unasked.
-    let exact = cx.terms.disposable || cx.terms.locked;
+    let exact = cx.options.disposable || cx.options.locked;
     let install = |with_dependencies: bool| {
         let packages = missing.iter().copied().cloned().chain(mendable(&drifts)).collect();
         let dependencies = if with_dependencies { mendable(&dependencies) } else { BTreeSet::new() };
-        permitted(cx, Install { cx, pinned: pinned.clone(), packages, dependencies }.into_fix())
+        permitted(cx, AptInstall { cx, pinned: pinned.clone(), packages, dependencies }.into_fix())
     };
     let fix = std::cell::LazyCell::new(|| install(exact));
 
@@ -69,10 +69,10 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if !dependencies.is_empty() {
         let fix = match mendable(&dependencies).is_empty() {
             true => Fix::advice(RELOCK),
-            false if cx.terms.locked => install(true),
+            false if cx.options.locked => install(true),
             false => install(true).disposable(),
         };
-        findings.push(("apt dependencies", judge_dependencies(&dependencies, cx.terms.locked).fix(fix)));
+        findings.push(("apt dependencies", judge_dependencies(&dependencies, cx.options.locked).fix(fix)));
     }
     Ok(findings
         .into_iter()
@@ -87,7 +87,7 @@ fn drifts<'a>(cx: &Context, installed: &Installed<'a>, pinned: &'a Pinned) -> Ve
     let unserved = std::cell::LazyCell::new(|| pinned.unserved(cx));
     let drift = |(name, pinned): (&'a String, &'a String)| {
         let found = installed.version(name).filter(|found| found != pinned)?;
-        Some(Drift { name, found, pinned, unserved: !cx.terms.locked && unserved.get(name) == Some(pinned) })
+        Some(Drift { name, found, pinned, unserved: !cx.options.locked && unserved.get(name) == Some(pinned) })
     };
     pinned.versions.iter().filter_map(drift).collect()
 }
@@ -100,7 +100,7 @@ fn judge_dependencies(drifts: &[Drift], locked: bool) -> Finding {
 
 fn permitted(cx: &Context, fix: Fix) -> Fix {
     match cx.own_env.which("apt-get", Path::new("/")) {
-        Some(_) => as_root(cx.online(fix)),
+        Some(_) => as_root(cx.if_online(fix)),
         None => Fix::advice(format!("{}; `apt-get` is not on PATH", fix.summary)),
     }
 }

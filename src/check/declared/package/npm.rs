@@ -12,7 +12,7 @@ use crate::{
     text,
 };
 
-struct Wanted {
+struct DeclaredPackage {
     name: &'static str,
     range: &'static str,
     pin: Option<&'static NpmPin>,
@@ -25,13 +25,14 @@ pub fn probes(cx: &'static Context) -> impl Iterator<Item = Probe> {
     })
 }
 
-/// Together, since one transaction mends them all.
+/// Judges all the packages together, since one install mends them all.
 fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
     let actor = &cx.launch.actor;
     let npm = actor.act(|| Npm::find(&cx.launch.env))?;
-    let (mut findings, mut packages) = (BTreeMap::new(), Vec::new());
+    let mut findings = BTreeMap::new();
+    let mut packages = Vec::new();
     for (name, range) in &cx.profile.packages.npm {
-        let wanted = Wanted { name, range, pin: cx.pins.and_then(|pins| pins.of_npm(name, range)) };
+        let wanted = DeclaredPackage { name, range, pin: cx.pins.and_then(|pins| pins.of_npm(name, range)) };
         let finding = match &npm {
             Some(npm) => actor.act(|| match judge(&wanted, npm.version(name)?, &cx.show(&npm.folder())) {
                 pass if pass.status == Status::Pass => unless_altered(cx, &npm.folder().join(name), pass),
@@ -39,34 +40,36 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
             })?,
             None => Finding::fail("It is not installed, and npm is not on the run's PATH."),
         };
-        packages.extend(finding.status.blocks().then_some(wanted));
+        if finding.status.blocks() {
+            packages.push(wanted);
+        }
         findings.insert(name.as_str(), finding);
     }
     if !packages.is_empty() {
-        let named =
-            |wanted: &Wanted| format!("{}@{}", wanted.name, wanted.pin.map_or(wanted.range, |pin| &pin.version));
+        let named = |wanted: &DeclaredPackage| {
+            format!("{}@{}", wanted.name, wanted.pin.map_or(wanted.range, |pin| &pin.version))
+        };
         let summary = format!("install {} with npm", text::list(packages.iter().map(named)));
         // `installer` decides whether root's rights are used.
         let install = Fix::perform(summary, Stage::Tools, Rights::Caller, move || install(cx, &packages));
         let fix = match npm.map(|npm| installer(cx, npm)) {
             Some(Err(error)) => Fix::advice(format!("{}; {error}", install.summary)),
-            Some(Ok(_)) if cx.launch.user_exists => cx.online(install),
-            Some(Ok(_)) => as_root(cx.online(install)),
+            Some(Ok(_)) if cx.launch.user_exists => cx.if_online(install),
+            Some(Ok(_)) => as_root(cx.if_online(install)),
             None if ["npm", "nodejs"].iter().any(|name| cx.profile.packages.apt.contains(*name)) => {
-                as_root(cx.online(install))
+                as_root(cx.if_online(install))
             }
-            None if cx.profile.files.values().any(|file| file.url.is_some()) => cx.online(install),
+            None if cx.profile.files.values().any(|file| file.url.is_some()) => cx.if_online(install),
             None => Fix::advice("declare npm in packages.apt, or node's folder in run.path"),
         };
-        findings
-            .values_mut()
-            .filter(|finding| finding.status.blocks())
-            .for_each(|finding| finding.fix = Some(fix.clone()));
+        for finding in findings.values_mut().filter(|finding| finding.status.blocks()) {
+            finding.fix = Some(fix.clone());
+        }
     }
     Ok(findings)
 }
 
-fn judge(wanted: &Wanted, found: Option<String>, folder: &str) -> Finding {
+fn judge(wanted: &DeclaredPackage, found: Option<String>, folder: &str) -> Finding {
     match (found, wanted.pin) {
         (None, _) => Finding::fail(format!("It is not installed in {folder}, or not whole.")),
         (Some(found), Some(pin)) if found != pin.version => {
@@ -85,10 +88,12 @@ enum Installer {
     Root(Npm),
 }
 
-/// `npm` is the run's. Root takes over only where its own npm has the same folder. Root's environment comes from root
-/// and the profile alone, and nothing that the user controls, neither a program nor an npmrc, may decide what it does.
+/// Chooses who installs. `npm` is the run's. Root takes over only where its own npm has the same folder. Root's
+/// environment comes from root and the profile alone, and nothing that the user controls, neither a program nor an
+/// npmrc, may decide what it does.
 fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
-    let (launch, user) = (cx.launch, &cx.launch.actor);
+    let launch = cx.launch;
+    let user = &launch.actor;
     if user.act(|| Ok(fs::may_write_under(&npm.folder())))? {
         return Ok(Installer::User(npm));
     }
@@ -113,7 +118,7 @@ fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
     }
 }
 
-fn install(cx: &Context, packages: &[Wanted]) -> Result<()> {
+fn install(cx: &Context, packages: &[DeclaredPackage]) -> Result<()> {
     let launch = cx.launch;
     let npm = match launch.actor.act(|| Npm::find(&launch.env))? {
         Some(npm) if launch.user_exists => npm,
@@ -125,13 +130,13 @@ fn install(cx: &Context, packages: &[Wanted]) -> Result<()> {
     }
 }
 
-fn install_with(npm: &Npm, packages: &[Wanted], temp_folder: &Path) -> Result<()> {
+fn install_with(npm: &Npm, packages: &[DeclaredPackage], temp_folder: &Path) -> Result<()> {
     let scratch =
         tempfile::Builder::new().prefix("preflight-npm.").tempdir_in(temp_folder).doing(|| "cannot prepare npm")?;
     let mut sources = BTreeMap::new();
-    for (index, Wanted { name, range, pin }) in packages.iter().enumerate() {
+    for (index, DeclaredPackage { name, range, pin }) in packages.iter().enumerate() {
         let source = match pin {
-            Some(pin) => verified(npm, name, pin, &scratch.path().join(index.to_string()))?,
+            Some(pin) => fetch_pinned(npm, name, pin, &scratch.path().join(index.to_string()))?,
             None => format!("{name}@{range}"),
         };
         sources.insert((*name).to_owned(), source);
@@ -140,11 +145,12 @@ fn install_with(npm: &Npm, packages: &[Wanted], temp_folder: &Path) -> Result<()
     npm.install(&sources, times.and_then(|times| times.into_iter().max()))
 }
 
-/// The path of the very archive that was pinned.
-fn verified(npm: &Npm, name: &str, pin: &NpmPin, folder: &Path) -> Result<String> {
+/// Fetches the pinned archive, checks its integrity, and returns its path.
+fn fetch_pinned(npm: &Npm, name: &str, pin: &NpmPin, folder: &Path) -> Result<String> {
     let archive = npm.fetch(name, &pin.version, folder)?;
     if archive.integrity != pin.integrity {
-        let (version, found, pinned) = (&pin.version, archive.integrity, &pin.integrity);
+        let NpmPin { version, integrity: pinned, .. } = pin;
+        let found = archive.integrity;
         return Err(Error::new(format!(
             "{name} {version} is served with the integrity {found}, and the lock pins {pinned}"
         ))

@@ -10,7 +10,7 @@ use std::{
 use serde_json::Value;
 use url::Url;
 
-use super::{Channel, Handshake, Trouble, converse, message_in};
+use super::protocol::{Handshake, HandshakeError, McpChannel, initialize, parse_message};
 use crate::{
     agent::{Agent, Server, Transport, ca_variables},
     host::{
@@ -23,45 +23,38 @@ use crate::{
 const EVENTS: &str = "text/event-stream";
 const SESSION: &str = "mcp-session-id";
 
-pub fn greet(
+pub fn handshake(
     agent: &dyn Agent,
     server: &Server,
     url: &str,
     headers: &[(String, String)],
     wait: Duration,
-) -> Result<Handshake, Trouble> {
-    let request =
-        HttpRequest::new(url, agent.env(), &ca_variables()).map_err(|failure| Trouble::Broken(failure.message))?;
+) -> Result<Handshake, HandshakeError> {
+    let request = HttpRequest::new(url, agent.env(), &ca_variables())
+        .map_err(|failure| HandshakeError::Failed(failure.message))?;
     let request =
         request.header("accept", "application/json, text/event-stream").header("content-type", "application/json");
     let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
     let has_key = headers.iter().any(|(name, _)| secret::is_secret_name(name));
-    let mut link = Link {
-        request,
-        has_key,
-        started: Instant::now(),
-        wait,
-        replies: None,
-        shared: false,
-        session: false,
-        status: 0,
-    };
+    let started = Instant::now();
+    let mut channel =
+        HttpChannel { request, has_key, started, wait, replies: None, shared: false, session: false, status: 0 };
     if matches!(server.transport, Transport::Sse { .. }) {
-        return link.over_one_stream();
+        return channel.over_one_stream();
     }
-    let greeted = link.converse();
-    if link.session {
-        let _ = link.request.clone().timeout(Duration::from_secs(1)).send("DELETE", None);
+    let result = initialize(&mut channel, started);
+    if channel.session {
+        let _ = channel.request.clone().timeout(Duration::from_secs(1)).send("DELETE", None);
     }
-    match greeted {
-        Err(refusal) if agent.name().spec().falls_back_to_sse && (400..500).contains(&link.status) => {
-            link.over_one_stream().or(Err(refusal))
+    match result {
+        Err(refusal) if agent.name().spec().falls_back_to_sse && (400..500).contains(&channel.status) => {
+            channel.over_one_stream().or(Err(refusal))
         }
-        greeted => greeted,
+        result => result,
     }
 }
 
-struct Link {
+struct HttpChannel {
     request: HttpRequest,
     /// The configuration gives a credential of its own.
     has_key: bool,
@@ -71,7 +64,7 @@ struct Link {
     /// All replies come over the one stream.
     shared: bool,
     session: bool,
-    /// Of the last response.
+    /// The status of the last response.
     status: u16,
 }
 
@@ -80,39 +73,40 @@ enum Replies {
     Events(io::Take<Box<dyn BufRead + Send>>),
 }
 
-impl Link {
-    fn converse(&mut self) -> Result<Handshake, Trouble> {
-        converse(self, self.started)
-    }
-
-    /// The first event says where to post.
-    fn over_one_stream(&mut self) -> Result<Handshake, Trouble> {
+impl HttpChannel {
+    /// Makes the handshake over the older transport, whose first event says where to post.
+    fn over_one_stream(&mut self) -> Result<Handshake, HandshakeError> {
         let response = self.exchange(None, "initialize")?;
-        (self.replies, self.shared) = (Some(Replies::Events(response.body.take(OUTPUT_LIMIT as u64))), true);
+        self.replies = Some(Replies::Events(response.body.take(OUTPUT_LIMIT as u64)));
+        self.shared = true;
         let endpoint = self.next("initialize")?;
-        self.request.url = self.nearby(String::from_utf8_lossy(&endpoint).trim())?;
-        self.converse()
+        self.request.url = self.resolve(String::from_utf8_lossy(&endpoint).trim())?;
+        initialize(self, self.started)
     }
 
-    fn nearby(&self, reference: &str) -> Result<Url, Trouble> {
+    /// Resolves a reference from the server, unless it leads to another origin.
+    fn resolve(&self, reference: &str) -> Result<Url, HandshakeError> {
         let url = self.request.url.join(reference).ok().filter(|url| url.origin() == self.request.url.origin());
-        url.ok_or_else(|| Trouble::Skipped("It points to another host, which the configuration does not name.".into()))
+        url.ok_or_else(|| {
+            HandshakeError::Skipped("It points to another host, which the configuration does not name.".into())
+        })
     }
 
-    fn exchange(&mut self, message: Option<&Value>, method: &'static str) -> Result<HttpResponse, Trouble> {
-        let (verb, body) = (if message.is_some() { "POST" } else { "GET" }, message.map(Value::to_string));
+    fn exchange(&mut self, message: Option<&Value>, method: &'static str) -> Result<HttpResponse, HandshakeError> {
+        let verb = if message.is_some() { "POST" } else { "GET" };
+        let body = message.map(Value::to_string);
         for _ in 0..5 {
             let request = self.request.clone().timeout(self.wait.saturating_sub(self.started.elapsed()));
             let mut response = request
                 .send(verb, body.as_deref().map(str::as_bytes))
-                .map_err(|failure| self.trouble(failure, method))?;
+                .map_err(|failure| self.classify(failure, method))?;
             self.status = response.status;
             match (response.status, response.header("location")) {
                 (200..300, _) => return Ok(response),
                 // Many servers answer `/mcp` so, for `/mcp/`.
-                (307 | 308, Some(location)) => self.request.url = self.nearby(location)?,
+                (307 | 308, Some(location)) => self.request.url = self.resolve(location)?,
                 (401 | 403, _) if !self.has_key => {
-                    return Err(Trouble::Skipped(
+                    return Err(HandshakeError::Skipped(
                         "It answers, and asks for a login, which only the agent holds.".into(),
                     ));
                 }
@@ -123,32 +117,34 @@ impl Link {
                     } else {
                         format!("answered `{method}`")
                     };
-                    return Err(Trouble::Broken(format!("it {what} with HTTP {status}.\n{said}").trim_end().into()));
+                    return Err(HandshakeError::Failed(
+                        format!("it {what} with HTTP {status}.\n{said}").trim_end().into(),
+                    ));
                 }
             }
         }
-        Err(Trouble::Broken("it redirects without end".into()))
+        Err(HandshakeError::Failed("it redirects without end".into()))
     }
 
-    fn trouble(&self, failure: HttpError, method: &'static str) -> Trouble {
+    fn classify(&self, failure: HttpError, method: &'static str) -> HandshakeError {
         match failure.cause {
-            HttpErrorKind::TimedOut if self.status != 0 => Trouble::Silent(method, self.wait, String::new()),
-            HttpErrorKind::Malformed => Trouble::Broken(failure.message),
-            _ => Trouble::Unreached(failure.message),
+            HttpErrorKind::TimedOut if self.status != 0 => HandshakeError::TimedOut(method, self.wait, String::new()),
+            HttpErrorKind::Malformed => HandshakeError::Failed(failure.message),
+            _ => HandshakeError::Unreachable(failure.message),
         }
     }
 
-    fn next(&mut self, method: &'static str) -> Result<Vec<u8>, Trouble> {
+    fn next(&mut self, method: &'static str) -> Result<Vec<u8>, HandshakeError> {
         let read = match &mut self.replies {
             Some(Replies::Events(stream)) => event(stream),
             Some(Replies::One(reply)) => Ok(std::mem::take(reply)),
             None => Ok(Vec::new()),
         };
-        let data = read.map_err(|error| self.trouble(self.request.read_failure(error), method))?;
-        match data.is_empty() {
-            true => Err(Trouble::Broken(format!("it ended its response before it answered `{method}`"))),
-            false => Ok(data),
+        let data = read.map_err(|error| self.classify(self.request.read_failure(error), method))?;
+        if data.is_empty() {
+            return Err(HandshakeError::Failed(format!("it ended its response before it answered `{method}`")));
         }
+        Ok(data)
     }
 }
 
@@ -164,32 +160,33 @@ fn event(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
     Ok(data)
 }
 
-impl Channel for Link {
-    fn send(&mut self, message: &Value, method: &'static str) -> Result<(), Trouble> {
+impl McpChannel for HttpChannel {
+    fn send(&mut self, message: &Value, method: &'static str) -> Result<(), HandshakeError> {
         let mut response = self.exchange(Some(message), method)?;
         if let Some(session) = response.header(SESSION) {
-            (self.request, self.session) = (self.request.clone().header(SESSION, session), true);
+            self.request = self.request.clone().header(SESSION, session);
+            self.session = true;
         }
         if !self.shared && message.get("id").is_some() && message.get("method").is_some() {
-            self.replies = Some(match response.header("content-type").is_some_and(|kind| kind.starts_with(EVENTS)) {
-                true => Replies::Events(response.body.take(OUTPUT_LIMIT as u64)),
-                false => Replies::One(
-                    response
-                        .bytes(OUTPUT_LIMIT)
-                        .map_err(|error| self.trouble(self.request.read_failure(error), method))?,
-                ),
-            });
+            let replies = if response.header("content-type").is_some_and(|kind| kind.starts_with(EVENTS)) {
+                Replies::Events(response.body.take(OUTPUT_LIMIT as u64))
+            } else {
+                let body = response.bytes(OUTPUT_LIMIT);
+                Replies::One(body.map_err(|error| self.classify(self.request.read_failure(error), method))?)
+            };
+            self.replies = Some(replies);
         }
         Ok(())
     }
 
-    fn receive(&mut self, method: &'static str) -> Result<Value, Trouble> {
+    fn receive(&mut self, method: &'static str) -> Result<Value, HandshakeError> {
         let data = self.next(method)?;
         let said = || text::excerpt(&data[..data.len().min(2000)], 1);
-        message_in(&data).ok_or_else(|| Trouble::Broken(format!("its answer to `{method}` is not MCP.\n{}", said())))
+        parse_message(&data)
+            .ok_or_else(|| HandshakeError::Failed(format!("its answer to `{method}` is not MCP.\n{}", said())))
     }
 
-    fn agreed(&mut self, hello: &Value) {
+    fn initialized(&mut self, hello: &Value) {
         if let Some(version) = hello["protocolVersion"].as_str() {
             self.request = self.request.clone().header("mcp-protocol-version", version);
         }

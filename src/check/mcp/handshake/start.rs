@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A server's command line, as it is to be started.
-pub struct Start {
+pub struct ServerCommand {
     pub command: String,
     pub args: Vec<String>,
     pub folder: PathBuf,
@@ -30,7 +30,7 @@ pub struct Start {
     pub misses_files: bool,
 }
 
-impl Start {
+impl ServerCommand {
     pub fn of(cx: &Context, server: &Server) -> Result<Self> {
         let Transport::Stdio { command, args, folder } = server.transport.clone() else {
             unreachable!("only a program is started")
@@ -48,10 +48,12 @@ impl Start {
     /// Replaces the workspace wherever the server would get it merely for being started there, as through `${PWD}`.
     /// A path that the user wrote out in full is their own choice, and stays.
     fn leave_workspace(&mut self, cx: &Context, agent: &dyn Agent) -> Result<()> {
-        let (workspace, chosen) = (&cx.launch.workspace, written_out(cx, agent));
+        let workspace = &cx.launch.workspace;
+        let chosen = written_out(cx, agent);
         let scratch = Scratch::repository(cx)?;
         let was_found = self.env.which(&self.command, &self.folder).is_some();
-        let (spellings, new) = (spellings(cx), scratch.path().to_string_lossy());
+        let spellings = spellings(cx);
+        let new = scratch.path().to_string_lossy();
         let moved = |text: &str| {
             if chosen.contains(text) {
                 return text.to_owned();
@@ -103,13 +105,14 @@ fn spellings(cx: &Context) -> Vec<String> {
 }
 
 fn may_run_workspace_code(cx: &Context, agent: &dyn Agent) -> bool {
-    let (workspace, home) = (&cx.launch.workspace, &cx.launch.user.home);
+    let workspace = &cx.launch.workspace;
+    let home = &cx.launch.user.home;
     // A home is the user's own, and a folder above it, such as `/`, is the machine's unless it is a checkout.
     let is_own = || {
         workspace == home || home.starts_with(workspace) && matches!(fs::metadata(&workspace.join(".git")), Ok(None))
     };
     // `run` is about to start the agent there.
-    cx.launch.workspace_named || cx.terms.hands_over_env || agent.trust().granted || is_own()
+    cx.launch.workspace_named || cx.options.run_provides_env || agent.trust().granted || is_own()
 }
 
 /// The values in the user's own configuration that hold the workspace's path, before any variable is expanded.
@@ -139,7 +142,8 @@ fn written_out(cx: &Context, agent: &dyn Agent) -> &'static HashSet<String> {
 /// Replaces a folder where it is a whole path or the start of one, so that `/app` is not found in `/srv/app2`.
 fn replace_folder(text: &str, folder: &str, new: &str) -> String {
     let is_in_a_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
-    let (mut replaced, mut copied) = (String::new(), 0);
+    let mut replaced = String::new();
+    let mut copied = 0;
     for (at, _) in text.match_indices(folder) {
         let end = at + folder.len();
         if !text[..at].ends_with(is_in_a_name) && !text[end..].starts_with(is_in_a_name) {

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Channel, Handshake, Noise, Start, Trouble, converse, message_in};
+use super::{
+    protocol::{Handshake, HandshakeError, McpChannel, StrayOutput, initialize, parse_message},
+    start::ServerCommand,
+};
 use crate::{
     host::{
         Command,
@@ -14,34 +17,35 @@ use crate::{
     text,
 };
 
-pub fn greet(start: &Start, wait: Duration) -> Result<Handshake, Trouble> {
-    let Start { command, args, folder, env, .. } = start;
+pub fn handshake(start: &ServerCommand, wait: Duration) -> Result<Handshake, HandshakeError> {
+    let ServerCommand { command, args, folder, env, .. } = start;
     let child = Command::new(command, env).args(args).folder(folder).timeout(wait).start();
-    let child = child.map_err(|error| Trouble::Broken(error.message))?;
+    let child = child.map_err(|error| HandshakeError::Failed(error.message))?;
     let started = Instant::now();
-    let mut pipes = Pipes { child, wait, deadline: started + wait, noise: None, talking: false };
-    let handshake = converse(&mut pipes, started)?;
-    let queued = process::time_queued(pipes.child.pid());
-    Ok(Handshake { queued, noise: pipes.close(), ..handshake })
+    let mut channel = StdioChannel { child, wait, deadline: started + wait, noise: None, is_initialized: false };
+    let handshake = initialize(&mut channel, started)?;
+    let queued = process::time_queued(channel.child.pid());
+    Ok(Handshake { queued, noise: channel.close(), ..handshake })
 }
 
-struct Pipes {
+struct StdioChannel {
     child: Child,
     wait: Duration,
     deadline: Instant,
-    /// The first, unless a late one follows.
-    noise: Option<Noise>,
-    talking: bool,
+    /// The first stray line, or the first that came between two replies.
+    noise: Option<StrayOutput>,
+    /// The server has answered `initialize`.
+    is_initialized: bool,
 }
 
-impl Channel for Pipes {
-    fn send(&mut self, message: &Value, _: &'static str) -> Result<(), Trouble> {
+impl McpChannel for StdioChannel {
+    fn send(&mut self, message: &Value, _: &'static str) -> Result<(), HandshakeError> {
         self.child.send(format!("{message}\n").as_bytes());
         Ok(())
     }
 
-    fn receive(&mut self, method: &'static str) -> Result<Value, Trouble> {
-        let mut glued = false;
+    fn receive(&mut self, method: &'static str) -> Result<Value, HandshakeError> {
+        let mut prefixed = false;
         let what = loop {
             match self.child.reply() {
                 Reply::Line(line) => match self.read(&line) {
@@ -50,38 +54,42 @@ impl Channel for Pipes {
                         return Ok(message);
                     }
                     // It may be only a log of the reply, and then the reply is right behind.
-                    None if !glued && is_glued(&line) => {
-                        glued = true;
+                    None if !prefixed && has_prefixed_reply(&line) => {
+                        prefixed = true;
                         self.child.allow(Duration::from_secs(1));
                     }
                     None => {}
                 },
-                Reply::Ended(Ending::TimedOut(_)) if glued => break "wrote other text on the line of its reply".into(),
+                Reply::Ended(Ending::TimedOut(_)) if prefixed => {
+                    break "wrote other text on the line of its reply".into();
+                }
                 Reply::Flooded => break format!("wrote over {} MiB before it answered", OUTPUT_LIMIT >> 20),
-                Reply::Ended(Ending::TimedOut(_)) => return Err(Trouble::Silent(method, self.wait, self.last_words())),
+                Reply::Ended(Ending::TimedOut(_)) => {
+                    return Err(HandshakeError::TimedOut(method, self.wait, self.last_words()));
+                }
                 Reply::Ended(ending) => break format!("{ending} before it answered `{method}`"),
             }
         };
-        Err(Trouble::Broken(format!("it {what}.\n{}", self.last_words()).trim_end().into()))
+        Err(HandshakeError::Failed(format!("it {what}.\n{}", self.last_words()).trim_end().into()))
     }
 
-    fn agreed(&mut self, _: &Value) {
-        self.talking = true;
+    fn initialized(&mut self, _: &Value) {
+        self.is_initialized = true;
     }
 }
 
-/// A banner or a prompt with no line end, and then a reply.
-fn is_glued(line: &[u8]) -> bool {
-    let reply = memchr::memchr(b'{', line).and_then(|start| message_in(&line[start..]));
+/// Whether a line is a banner or a prompt with no line end, followed by a reply.
+fn has_prefixed_reply(line: &[u8]) -> bool {
+    let reply = memchr::memchr(b'{', line).and_then(|start| parse_message(&line[start..]));
     reply.is_some_and(|reply| reply.get("result").is_some())
 }
 
-impl Pipes {
+impl StdioChannel {
     fn read(&mut self, line: &[u8]) -> Option<Value> {
-        let message = message_in(line);
-        let is_news = self.noise.as_ref().is_none_or(|first| self.talking && !first.late);
+        let message = parse_message(line);
+        let is_news = self.noise.as_ref().is_none_or(|first| self.is_initialized && !first.late);
         if message.is_none() && is_news && !line.trim_ascii().is_empty() {
-            self.noise = Some(Noise { line: text::excerpt(line, 1), late: self.talking });
+            self.noise = Some(StrayOutput { line: text::excerpt(line, 1), late: self.is_initialized });
         }
         message
     }
@@ -92,8 +100,8 @@ impl Pipes {
     }
 
     /// Ends it as the protocol says, so that it can clear up: by closing its input, and then by SIGTERM.
-    fn close(mut self) -> Option<Noise> {
-        self.talking = false;
+    fn close(mut self) -> Option<StrayOutput> {
+        self.is_initialized = false;
         self.child.close_input();
         for _ in 0..2 {
             self.child.allow(Duration::from_millis(100));

@@ -1,14 +1,39 @@
-//! Which values the journal must be kept free of.
+//! Finds the secrets that must be kept out of the output, the journal and the saved profile.
 
 use std::collections::BTreeMap;
 
 use crate::{
-    agent::Launch,
+    Result,
+    agent::{self, Launch},
     change::Secrets,
     host::{Actor, Env, User, fs},
-    profile::{Applied, Profile, Resolved, SecretSource},
+    profile::{Applied, Profile, Resolved, SecretSource, Selection},
     text::Secret,
 };
+
+/// For the commands that show text and run no check: marks for masking the secrets of the environment, the named
+/// profile, the one last applied and the agents. The only error is a named profile that cannot be loaded.
+pub fn remember_secrets(selection: &Selection) -> Result<()> {
+    let env = Env::current();
+    let named = selection.reference.as_ref().map(|reference| Resolved::load(reference, &selection.vars)).transpose()?;
+    let applied = Applied::under(&env.state_folder(&User::current(&env).home)).as_recorded().unwrap_or_default();
+    let profiles: Vec<_> = named.into_iter().chain(applied).map(|resolved| resolved.profile).collect();
+    for profile in &profiles {
+        let _ = profile.read_secrets(&env);
+    }
+    // The blank profile stands for the caller, who has keys of their own even where the run is another user's.
+    let mut users = Vec::new();
+    for profile in profiles.iter().chain([&Profile::default()]) {
+        if users.contains(&profile.run.user) {
+            continue;
+        }
+        users.push(profile.run.user.clone());
+        if let Ok(launch) = Launch::new(profile, &env, BTreeMap::new()) {
+            agent::remember_keys(Box::leak(Box::new(launch)));
+        }
+    }
+    Ok(())
+}
 
 /// Adds a profile's secrets: these values from their sources, the copies that the run's user has, and its secret files.
 pub fn add_declared(secrets: &mut Secrets, profile: &Profile, values: &BTreeMap<String, Secret>, env: &Env) {
@@ -42,19 +67,19 @@ pub fn add_declared(secrets: &mut Secrets, profile: &Profile, values: &BTreeMap<
     }
 }
 
-/// The same for a profile that is not in use, whose sources need not be there any more.
+/// Like [`add_declared`], for a profile that is not in use, whose sources need not be there any more.
 pub fn add_readable(secrets: &mut Secrets, profile: &Profile, env: &Env) {
     add_declared(secrets, profile, &profile.read_secrets(env).unwrap_or_default(), env);
 }
 
-/// A profile as it is kept for later commands that name none.
-pub struct Kept {
+/// A profile as it is saved, without the values of its secrets, for later commands that name none.
+pub struct StoredProfile {
     pub record: Vec<u8>,
     /// Whether the record holds the profile, and so needs its large contents as blobs.
     pub is_whole: bool,
 }
 
-impl Kept {
+impl StoredProfile {
     pub fn of(resolved: &Resolved, secrets: &Secrets) -> Self {
         let withheld = secrets.withheld(None);
         let mut detached = resolved.detached();

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Where installers and version managers put programs that only an interactive shell finds.
-const HIDING_PLACES: [&str; 12] = [
+const INSTALL_DIRS: [&str; 12] = [
     ".local/bin",
     ".cargo/bin",
     ".bun/bin",
@@ -32,15 +32,15 @@ const HIDING_PLACES: [&str; 12] = [
 /// The MCP SDK demands this, so it stands for a package whose manifest is out of reach.
 const SDK_NEEDS: &str = ">=18";
 
-pub struct Obstacle {
-    /// A sentence.
+pub struct StartFailure {
+    /// Says what is wrong, in a sentence.
     pub message: String,
-    /// A PATH on which it is gone.
+    /// A PATH with which the server would start.
     pub path: Option<String>,
 }
 
 /// With `in_scratch`, the server was kept from the workspace, so no `node` from there is asked for its version either.
-pub fn find(cx: &Context, server: &Server, in_scratch: bool) -> Option<Obstacle> {
+pub fn find(cx: &Context, server: &Server, in_scratch: bool) -> Option<StartFailure> {
     let Transport::Stdio { command, args, folder } = &server.transport else { return None };
     let on_path = |name: &str| server.env.which(name, folder);
     let Some(program) = on_path(command) else {
@@ -64,9 +64,9 @@ pub fn find(cx: &Context, server: &Server, in_scratch: bool) -> Option<Obstacle>
     too_old(cx, server, node, &program, &script)
 }
 
-fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Option<&Path>) -> Obstacle {
+fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Option<&Path>) -> StartFailure {
     if name.contains('/') {
-        return Obstacle { message: format!("{what} does not exist."), path: None };
+        return StartFailure { message: format!("{what} does not exist."), path: None };
     }
     let found = beside.map(Path::to_owned).into_iter().chain(other_folders(cx)).find(|folder| is_in(folder, name));
     let hint = found.as_ref().map(|folder| format!(" It is in {}.", cx.show(folder))).unwrap_or_default();
@@ -75,10 +75,10 @@ fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Opti
         folders.insert(0, found);
         joined(folders)
     });
-    Obstacle { message: format!("{what} is not on the PATH that it gets.{hint}"), path }
+    StartFailure { message: format!("{what} is not on the PATH that it gets.{hint}"), path }
 }
 
-fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path) -> Option<Obstacle> {
+fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path) -> Option<StartFailure> {
     let stated = engines(script).filter(|_| !script.ends_with("npx"));
     let needs = stated.as_deref().unwrap_or(SDK_NEEDS);
     let version = |node: &Path| find_version(&Command::new(node, &server.env).arg("--version").run().ok()?.text());
@@ -89,22 +89,22 @@ fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path
     };
     let better = if name.contains('/') { None } else { other_folders(cx).find(suits) };
     let who = if stated.is_some() { "it needs" } else { "MCP servers need" };
-    Some(Obstacle {
+    Some(StartFailure {
         message: format!("It gets node {found}, from {}, and {who} {needs}.", cx.show(node)),
         path: better.and_then(|better| joined([better].into_iter().chain(server.env.path()).collect())),
     })
 }
 
-/// The range in the nearest `package.json`.
+/// The range of node versions in the nearest `package.json`.
 fn engines(script: &Path) -> Option<String> {
     let script = fs::canonical(script);
     let manifest = script.ancestors().skip(1).find_map(|folder| fs::read(&folder.join("package.json")).ok()?)?;
     serde_json::from_slice::<Value>(&manifest).ok()?["engines"]["node"].as_str().map(str::to_owned)
 }
 
-/// The run's own PATH, and then the hiding places, each with its newest version first.
+/// The run's own PATH, and then the installers' folders, each with its newest version first.
 fn other_folders(cx: &Context) -> impl Iterator<Item = PathBuf> {
-    let hidden = HIDING_PLACES.into_iter().flat_map(|place| {
+    let hidden = INSTALL_DIRS.into_iter().flat_map(|place| {
         let step = |folders: Vec<PathBuf>, name| match name {
             "*" => folders.iter().flat_map(|folder| fs::list(folder).unwrap_or_default()).collect(),
             _ => folders.iter().map(|folder| folder.join(name)).collect(),

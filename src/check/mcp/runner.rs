@@ -5,7 +5,8 @@ use crate::{
     host::{fs, shebang},
 };
 
-pub struct Fetch {
+/// A command such as `npx`, found in the way that a server is started.
+pub struct PackageRunner {
     pub command: String,
     /// A package that has to be looked up at every start, and is downloaded again whenever it has changed.
     pub floating: Option<String>,
@@ -13,14 +14,14 @@ pub struct Fetch {
     pub can_stay_offline: bool,
 }
 
-impl Fetch {
+impl PackageRunner {
     /// The runner may be named in a shell's script, given as an argument or in a wrapper's file.
     pub fn of(server: &Server) -> Option<Self> {
         let Transport::Stdio { command, args, folder } = &server.transport else { return None };
         let words: Vec<_> =
             [command.as_str()].into_iter().chain(args.iter().flat_map(|arg| arg.split_whitespace())).collect();
-        if let Some(fetch) = Self::in_words(&words) {
-            return Some(fetch);
+        if let Some(runner) = Self::in_words(&words) {
+            return Some(runner);
         }
         let program = server.env.which(command, folder)?;
         if !shebang::interpreters(&program).last()?.ends_with("sh") {
@@ -28,12 +29,12 @@ impl Fetch {
         }
         let script = fs::read_text(&program).ok()??;
         let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
-        let fetches = lines.filter_map(|line| Self::in_words(&line.split_whitespace().collect::<Vec<_>>()));
-        fetches.min_by_key(|fetch| fetch.can_stay_offline)
+        let runners = lines.filter_map(|line| Self::in_words(&line.split_whitespace().collect::<Vec<_>>()));
+        runners.min_by_key(|runner| runner.can_stay_offline)
     }
 
     fn in_words(words: &[&str]) -> Option<Self> {
-        let (at, obeys) = (0..words.len()).find_map(|at| Some((at, runner(&words[at..])?)))?;
+        let (at, obeys) = (0..words.len()).find_map(|at| Some((at, can_use_cache(&words[at..])?)))?;
         let rest = &words[at..];
         // A runner hands a repository's address to git, which is not told.
         let is_repository = |word: &str| word.contains("git+") || word.starts_with("github:");
@@ -46,7 +47,7 @@ impl Fetch {
 }
 
 /// `None` unless the words start a runner, and otherwise whether it would keep to its cache when offline.
-fn runner(words: &[&str]) -> Option<bool> {
+fn can_use_cache(words: &[&str]) -> Option<bool> {
     let has = |flag: &str| words.contains(&flag);
     match (words[0].rsplit('/').next()?, words.get(1).copied().unwrap_or_default()) {
         ("npx" | "uvx" | "pnpx", _) | ("pnpm" | "yarn", "dlx") | ("npm", "exec" | "x") => Some(true),
