@@ -35,7 +35,8 @@ pub const DOLLAR: &str = "${PREFLIGHT_UNSET:-$}";
 
 /// Replaces each shell-style reference for which `value` returns something.
 pub fn dollars(text: &str, mut value: impl FnMut(&Reference) -> Option<String>) -> String {
-    let (mut done, mut rest) = (String::new(), text);
+    let mut done = String::new();
+    let mut rest = text;
     // Without this, each `${` that is never closed would be a search to the end.
     let last_brace = text.rfind('}').unwrap_or(0);
     while let Some(start) = rest.find('$') {

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{Engine, Nothing, Task, WorkerRequest, WorkerResponse};
 use crate::{
     Error, Result,
-    agent::{find_version, workspace::repository_around},
+    agent::{Launch, find_version, workspace::repository_around},
     change::format::{dotted, toml_value},
     error::Doing,
     host::{Command, command::GuardedGit, fs},
@@ -34,7 +34,7 @@ impl Task for Init {
         let selection = Selection { reference: Some("auto".into()), ..Selection::default() };
         let engine = Engine::open(WorkerRequest { selection, ..request })?;
         let cx = engine.context(engine.launch()?);
-        let (env, workspace) = (&cx.launch.env, &cx.launch.workspace);
+        let Launch { env, workspace, .. } = cx.launch;
         let answer = |command: Result<Command>| cx.launch.actor.act(|| command?.run()?.success()).ok();
         // Not in the workspace, where a version manager would do what the checkout's files say.
         let version = |program| find_version(&answer(Ok(Command::new(program, env).arg("--version")))?);

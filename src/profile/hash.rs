@@ -12,10 +12,14 @@ use crate::text;
 impl Profile {
     /// A hash of the meaning alone: not of key order, comments, where it is stored, or where secrets come from.
     pub fn hash(&self) -> String {
-        let (mut meaning, blank) = (self.to_value(), Self::default().to_value());
+        let mut meaning = self.to_value();
         meaning["secrets"] = self.secrets.keys().map(|name| (name.clone(), true)).collect();
         let files = meaning["files"].as_object_mut().into_iter().flat_map(Map::values_mut);
-        files.filter_map(|file| file.get_mut("secret")).for_each(|source| *source = true.into());
+        for source in files.filter_map(|file| file.get_mut("secret")) {
+            *source = true.into();
+        }
+        // Unused tables are left out, so that a release which adds one, as for a new agent, changes no hash.
+        let blank = Self::default().to_value();
         meaning.as_object_mut().expect("a profile is a table").retain(|key, value| blank.get(key) != Some(value));
         meaning.sort_all_objects();
         let mut hasher = Hasher(Sha256::new());

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use super::{AgentName, Profile, provision};
+use super::{AgentName, Mcp, Profile, provision};
 use crate::{Error, Result, bail};
 
 /// The limit for each table whose keys all go into one file, since every edit parses that file again.
@@ -33,10 +33,8 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
         at(&["secrets", name], variable(name, ""))?;
     }
     for folder in &profile.run.path {
-        at(
-            &["run", "path"],
-            host_path(folder).and(require(!folder.to_string_lossy().contains(':'), "PATH cannot hold a colon")),
-        )?;
+        at(&["run", "path"], host_path(folder))?;
+        at(&["run", "path"], require(!folder.to_string_lossy().contains(':'), "PATH cannot hold a colon"))?;
     }
     for (table, path) in (profile.dirs.keys().map(|path| ("dirs", path)))
         .chain(profile.files.keys().map(|path| ("files", path)))
@@ -62,22 +60,10 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
         at(&["packages", "npm", name], provision::npm_package(name, range))?;
     }
     for (name, server) in &profile.mcp {
-        let key = ["mcp", name];
-        at(
-            &key,
-            require(server.command.is_none() || server.url.is_none(), "a server has a `command` or a `url`, not both"),
-        )?;
-        let starts_a_process = server.args.is_some() || !server.env.is_empty() || !server.secrets.is_empty();
-        at(
-            &key,
-            require(
-                server.url.is_none() || !starts_a_process,
-                "a server with a `url` takes no `args`, `env` or `secrets`",
-            ),
-        )?;
-        server.env.iter().try_for_each(|(variable_name, value)| {
-            at(&["mcp", name, "env", variable_name], variable(variable_name, value))
-        })?;
+        at(&["mcp", name], transport(server))?;
+        for (variable_name, value) in &server.env {
+            at(&["mcp", name, "env", variable_name], variable(variable_name, value))?;
+        }
         if let Some(unknown) = server.secrets.iter().find(|secret| !profile.secrets.contains_key(*secret)) {
             at(&["mcp", name, "secrets"], Err(Error::new(format!("`{unknown}` is not under [secrets]"))))?;
         }
@@ -96,6 +82,12 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
 
 pub fn one_body() -> Error {
     Error::new("a file takes exactly one of `content`, `source`, `template`, `secret` and `url`")
+}
+
+fn transport(server: &Mcp) -> Result<()> {
+    let starts_a_process = server.args.is_some() || !server.env.is_empty() || !server.secrets.is_empty();
+    require(server.command.is_none() || server.url.is_none(), "a server has a `command` or a `url`, not both")?;
+    require(server.url.is_none() || !starts_a_process, "a server with a `url` takes no `args`, `env` or `secrets`")
 }
 
 fn variable(name: &str, value: &str) -> Result<()> {

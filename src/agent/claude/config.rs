@@ -153,10 +153,12 @@ fn server_layers(
     let reads = |source| !is_bare && reads(flags, source);
     let nowhere = || Layer::given("the launcher's --mcp-config".into(), Value::Null);
     let mut layers = vec![if reads("user") { state.part(&["mcpServers"]) } else { nowhere() }];
-    let files = launch.workspace.ancestors().filter(|_| reads("project")).map(|folder| folder.join(".mcp.json"));
-    let files: Vec<_> = files.filter(|file| fs::is_visible(file)).collect();
-    let files = files.iter().rev().map(|file| Layer::file(launch, file, Format::Json, Owner::Project));
-    layers.extend(files.map(|file| table_in(file, schema::DROPS)));
+    if reads("project") {
+        let files: Vec<_> = launch.workspace.ancestors().map(|folder| folder.join(".mcp.json")).collect();
+        for file in files.iter().rev().filter(|file| fs::is_visible(file)) {
+            layers.push(table_in(Layer::file(launch, file, Format::Json, Owner::Project), schema::DROPS));
+        }
+    }
     if reads("local") {
         layers.push(state.part(&["projects", project, "mcpServers"]));
     }

@@ -101,19 +101,19 @@ impl Claude {
         let table = &layer.tree[name];
         let mut unexpanded = Vec::new();
         let mut expand = |text: &str| self.expand(text, &mut unexpanded);
-        let transport =
-            match table["command"].as_str().filter(|_| table["type"].as_str().is_none_or(|kind| kind == "stdio")) {
-                Some(command) => Transport::Stdio {
-                    command: expand(command),
-                    args: strings(&table["args"]).map(&mut expand).collect(),
-                    folder: self.launch.workspace.clone(),
-                },
-                None => Transport::remote(
-                    table["type"] == "sse",
-                    expand(table["url"].as_str()?),
-                    string_table(&table["headers"]).map(|(name, value)| (name.into(), expand(value))).collect(),
-                ),
-            };
+        let is_stdio = table["type"].as_str().is_none_or(|kind| kind == "stdio");
+        let transport = match table["command"].as_str() {
+            Some(command) if is_stdio => Transport::Stdio {
+                command: expand(command),
+                args: strings(&table["args"]).map(&mut expand).collect(),
+                folder: self.launch.workspace.clone(),
+            },
+            _ => Transport::remote(
+                table["type"] == "sse",
+                expand(table["url"].as_str()?),
+                string_table(&table["headers"]).map(|(name, value)| (name.into(), expand(value))).collect(),
+            ),
+        };
         // A shell expands what is left, with the variables of its own start-up files.
         if transport.runs_a_script() {
             unexpanded.clear();

@@ -66,7 +66,8 @@ fn file(launch: &Launch, path: &Path, owner: Owner) -> Layer {
 
 /// Replaces each `{KIND:argument}`. `opening` is `{env:` or `{file:`.
 pub fn expand(text: &str, opening: &str, mut value: impl FnMut(&str) -> String) -> String {
-    let (mut done, mut rest) = (String::new(), text);
+    let mut done = String::new();
+    let mut rest = text;
     while let Some((before, (argument, after))) =
         rest.split_once(opening).and_then(|(before, after)| Some((before, after.split_once('}')?)))
     {

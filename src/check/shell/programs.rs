@@ -42,7 +42,7 @@ impl Lookup {
 
     /// The folder of PATH in which it was found.
     pub fn folder(&self) -> Option<&Path> {
-        self.file.as_deref().filter(|_| !self.name.contains('/')).map(fs::folder_of)
+        if self.name.contains('/') { None } else { self.file.as_deref().map(fs::folder_of) }
     }
 }
 
