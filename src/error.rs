@@ -9,12 +9,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// One plain message and an optional hint. It is data, so it can cross from a worker to its parent.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
+    /// What went wrong, and where.
     pub message: String,
+    /// What to do about it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
     /// It ended work that may already have changed the host.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub cut_short: bool,
+    pub(crate) cut_short: bool,
     /// It is for callers in the same process, and is neither sent nor shown.
     #[serde(skip)]
     pub(crate) kind: ErrorKind,
@@ -37,7 +39,7 @@ pub enum ErrorKind {
 pub const PARTLY_CHANGED: &str = "The host may be partly changed.";
 
 impl Error {
-    pub fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), hint: None, cut_short: false, kind: ErrorKind::Other }
     }
 
@@ -45,17 +47,17 @@ impl Error {
         Self { kind, ..self }
     }
 
-    pub fn hint(self, hint: impl Into<String>) -> Self {
+    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
 
     /// Adds that the host may be partly changed.
-    pub fn after_changes(self) -> Self {
+    pub(crate) fn after_changes(self) -> Self {
         Self { message: format!("{}\n{PARTLY_CHANGED}", self.message), cut_short: true, ..self }
     }
 
     /// Puts the place in front of the message, and keeps the hint.
-    pub fn at(self, place: impl Display) -> Self {
+    pub(crate) fn at(self, place: impl Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
@@ -80,7 +82,7 @@ impl<T, E: Display> Doing<T> for Result<T, E> {
 }
 
 /// Returns early with a formatted [`Error`].
-#[macro_export]
 macro_rules! bail {
     ($($message:tt)*) => { return Err($crate::Error::new(format!($($message)*))) };
 }
+pub(crate) use bail;

@@ -1,37 +1,65 @@
 //! Makes a Linux machine ready for a headless coding-agent run, and proves it before any token is spent.
 //!
-//! [`quota`] is the supported library interface. The other modules serve the `preflight` command and may change in
-//! any release; `docs/architecture.md` shows how they fit together.
+//! As a library it offers [`quota`], the limiter. All else serves the `preflight` command, and `docs/architecture.md`
+//! shows how that fits together.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` (default) | The command, `Builder::from_profile`, and `redis` |
+//! | `redis` | Quotas that machines share through Redis, with TLS |
+//!
+//! With `default-features = false`, the limiter has its local store alone, and needs no C compiler.
 
 #![deny(unsafe_code)]
+// The limiter uses only a part of the modules that it shares with the command.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("preflight runs on Linux only");
 
-pub mod agent;
-pub mod api;
-pub mod catalogue;
-pub mod change;
-pub mod check;
-pub mod cli;
-pub mod converge;
-pub mod diagnose;
-pub mod engine;
-pub mod error;
-pub mod fleet;
+mod error;
 #[allow(unsafe_code)]
-pub mod host;
-pub mod kitsoki;
-pub mod meter;
-pub mod profile;
+mod host;
 pub mod quota;
-pub mod rehearse;
-pub mod report;
-pub mod run;
-pub mod text;
-pub mod trace;
+mod text;
+
+#[cfg(feature = "cli")]
+mod agent;
+#[cfg(feature = "cli")]
+mod api;
+#[cfg(feature = "cli")]
+mod catalogue;
+#[cfg(feature = "cli")]
+mod change;
+#[cfg(feature = "cli")]
+mod check;
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "cli")]
+mod converge;
+#[cfg(feature = "cli")]
+mod diagnose;
+#[cfg(feature = "cli")]
+mod engine;
+#[cfg(feature = "cli")]
+mod fleet;
+#[cfg(feature = "cli")]
+mod kitsoki;
+#[cfg(feature = "cli")]
+mod meter;
+#[cfg(feature = "cli")]
+mod profile;
+#[cfg(feature = "cli")]
+mod rehearse;
+#[cfg(feature = "cli")]
+mod report;
+#[cfg(feature = "cli")]
+mod run;
+#[cfg(feature = "cli")]
+mod trace;
 
 #[doc(hidden)]
+#[cfg(feature = "cli")]
 pub use cli::main;
-pub use error::{Error, Result};
+use error::{Error, Result, bail};

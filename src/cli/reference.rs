@@ -13,12 +13,16 @@ use crate::{
 };
 
 pub fn schema() -> Result<ExitCode> {
+    finish(format!("{:#}\n", profile_schema()).as_bytes())
+}
+
+fn profile_schema() -> serde_json::Value {
     let mut schema = schemars::schema_for!(Profile).to_value();
     for agent in AgentName::ALL {
         let description = format!("Any key of {}.", agent.spec().settings_file);
         schema["properties"][agent.as_str()]["description"] = description.into();
     }
-    finish(format!("{schema:#}\n").as_bytes())
+    schema
 }
 
 pub fn completions(shell: Shell) -> Result<ExitCode> {
@@ -51,4 +55,11 @@ fn sections(parent: &clap::Command, above: &str, page: &mut Vec<u8>) -> std::io:
 
 fn finish(output: &[u8]) -> Result<ExitCode> {
     print(&String::from_utf8_lossy(output)).map(|()| ExitCode::SUCCESS)
+}
+
+#[test]
+fn the_schema_names_every_table() {
+    let schema = profile_schema();
+    let tables = serde_json::to_value(Profile::default()).unwrap();
+    assert!(tables.as_object().unwrap().keys().all(|table| schema["properties"].get(table).is_some()));
 }

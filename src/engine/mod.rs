@@ -16,7 +16,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 pub use apply::{Apply, Inspect, Plan};
 pub use generations::{GenerationList, Generations, Rollback};
-pub use init::{FirstProfile, Init, SaveProfile};
+pub use init::{Init, SaveProfile};
 pub use inspection::Inspection;
 pub use pin::Pin;
 pub use secrets::remember_secrets;

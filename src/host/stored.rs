@@ -130,10 +130,6 @@ impl Blobs {
         Self(state.join("blobs"))
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.0
-    }
-
     pub fn path(&self, sha256: &str) -> PathBuf {
         self.0.join(sha256)
     }

@@ -17,7 +17,7 @@ use super::{
 use crate::{Error, Result, bail, host::fs, text};
 
 /// The names and texts of the profiles in `profiles/`.
-pub const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
 const MAX_FILES: usize = 256;
 const MAX_PROFILE_BYTES: usize = 8 << 20;

@@ -29,7 +29,7 @@ pub use checks::{CheckConfig, CheckSetting, Level};
 pub use content::Content;
 pub use declaration::Declaration;
 pub use files::{Dir, File, Mode};
-pub use load::{BUILT_IN, Resolved};
+pub use load::Resolved;
 pub use lock::{AptPins, LOCK_FILE, Lock, NpmPin, Pins, RepoPin};
 pub use provision::*;
 use schemars::JsonSchema;

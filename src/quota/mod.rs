@@ -82,6 +82,7 @@ pub use status::{Budget, Caller, Status};
 pub(crate) use store::Flaw;
 use store::{Deadlines, OPERATION_TIMEOUT, Store, StoreFailure};
 
+#[doc(inline)]
 pub use crate::error::Error as Cause;
 
 /// How long a settlement or a 429 waits for a store that is away, unless `max_wait` is shorter.
@@ -107,7 +108,7 @@ struct Shared {
 }
 
 impl Quota {
-    /// Starts to describe a quota in code. [`Builder::from_profile`] reads one from a profile instead.
+    /// Starts to describe a quota in code. `Builder::from_profile` reads one from a profile instead.
     pub fn builder(name: &str) -> Builder {
         Builder::new(name, Settings::default())
     }
@@ -122,23 +123,34 @@ impl Quota {
         &self,
         request: R,
     ) -> impl Future<Output = Result<Permit, Error>> + Send + use<R> {
-        let (quota, request) = (self.clone(), request.into());
+        let quota = self.clone();
+        let request = request.into();
         in_background(move |wanted| match quota.wait_for_turn(&request, wanted)? {
             permit if wanted() => Ok(permit),
-            unwanted => unwanted.settle(0).and(Err(quota.failure("the call was cancelled".into()))),
+            unwanted => unwanted.settle(0).and(Err(quota.failure(Cause::new("the call was cancelled")))),
         })
     }
 
     /// Reports a provider's 429, which holds every caller back for `retry_after`, up to an hour. Without one, it is a
     /// minute, or a window if that is shorter.
     pub fn hold(&self, retry_after: Option<Duration>) -> Result<(), Error> {
-        let time = retry_after.unwrap_or(self.0.settings.window().min(Duration::from_secs(60)));
-        self.report(&Operation::Hold(micros(time))).map(drop)
+        self.report(&self.hold_for(retry_after)).map(drop).map_err(|cause| self.failure(cause))
+    }
+
+    /// Like [`hold`](Self::hold), for a caller that goes on whether or not the store has heard.
+    pub(crate) fn hold_or_warn(&self, retry_after: Option<Duration>) {
+        if let Err(cause) = self.report(&self.hold_for(retry_after)) {
+            self.warn(cause);
+        }
+    }
+
+    fn hold_for(&self, retry_after: Option<Duration>) -> Operation {
+        Operation::Hold(micros(retry_after.unwrap_or(self.0.settings.window().min(Duration::from_secs(60)))))
     }
 
     /// The budget, the holders and the queue. It changes nothing in the store.
     pub fn status(&self) -> Result<Status, Error> {
-        match self.apply(&Operation::Look(self.0.limits))? {
+        match self.apply(&Operation::Look(self.0.limits)).map_err(|cause| self.failure(cause))? {
             Outcome::Seen(state) => Ok(Status::of(&self.0.name, &state)),
             other => unreachable!("a look ended in {other:?}"),
         }
@@ -146,19 +158,21 @@ impl Quota {
 
     /// Forgets all usage, debt, holders and holds. Waiters join the queue again by themselves.
     pub fn reset(&self) -> Result<(), Error> {
-        self.apply(&Operation::Reset).map(drop)
+        self.apply(&Operation::Reset).map(drop).map_err(|cause| self.failure(cause))
     }
 
-    /// Sets damaged state aside, as any operation but a look does.
-    pub(crate) fn mend(&self) -> Result<(), Error> {
-        self.apply(&Operation::Renew(Vec::new())).map(drop)
+    /// Sets damaged state aside, as every operation but [`status`](Self::status) does.
+    pub(crate) fn repair(&self) -> Result<(), Error> {
+        self.apply(&Operation::Renew(Vec::new())).map(drop).map_err(|cause| self.failure(cause))
     }
 
     /// Ends a lease that another process acquired.
     pub(crate) fn settle(&self, id: LeaseId, used: Option<u64>) -> Result<(), Error> {
-        match self.report(&Operation::End { id, used })? {
+        match self.report(&Operation::End { id, used }).map_err(|cause| self.failure(cause))? {
             Outcome::Done { unknown } if unknown.is_empty() => Ok(()),
-            _ => Err(self.failure(format!("there is no lease {id}: it was settled or reset, or its holder has ended"))),
+            _ => Err(self.failure(Cause::new(format!(
+                "there is no lease {id}: it was settled or reset, or its holder has ended"
+            )))),
         }
     }
 
@@ -175,13 +189,12 @@ impl Quota {
         self.0.store.disconnect();
     }
 
-    fn apply(&self, operation: &Operation) -> Result<Outcome, Error> {
-        self.attempt(operation, Deadlines::new(OPERATION_TIMEOUT, OPERATION_TIMEOUT))
-            .map_err(|failure| self.store_error(failure))
+    fn apply(&self, operation: &Operation) -> Result<Outcome, Cause> {
+        Ok(self.attempt(operation, Deadlines::new(OPERATION_TIMEOUT, OPERATION_TIMEOUT))?)
     }
 
     /// Applies an operation whose loss would leave the quota too generous, and so tries again while the store is away.
-    fn report(&self, operation: &Operation) -> Result<Outcome, Error> {
+    fn report(&self, operation: &Operation) -> Result<Outcome, Cause> {
         let deadline = Instant::now() + self.0.settings.max_wait().min(REPORT_TIMEOUT);
         let mut may_be_done = false;
         loop {
@@ -192,7 +205,7 @@ impl Quota {
                 Ok(outcome) => return Ok(outcome),
                 Err(StoreFailure::Unanswered(_)) if Instant::now() < deadline => may_be_done = true,
                 Err(StoreFailure::Unreachable(_)) if Instant::now() < deadline => std::thread::sleep(RETRY_INTERVAL),
-                Err(failure) => return Err(self.store_error(failure)),
+                Err(failure) => return Err(failure.into()),
             }
         }
     }
@@ -201,23 +214,18 @@ impl Quota {
         self.0.store.apply(operation, deadlines, &|notice| self.notify(notice))
     }
 
-    fn store_error(&self, failure: StoreFailure) -> Error {
-        crate::Error::from(failure).at(self).into()
-    }
-
     fn notify(&self, notice: Notice) {
         (self.0.listener)(&notice);
     }
 
-    /// For an error that has no caller to go to.
-    pub(crate) fn complain(&self, error: Error) {
-        let error = crate::Error::from(error);
-        let message = error.message.strip_prefix(&format!("{self}: ")).unwrap_or(&error.message).into();
-        self.notify(Notice::Trouble(crate::Error { message, ..error }));
+    /// Tells the listener of an error that has no caller to go to.
+    pub(crate) fn warn(&self, cause: Cause) {
+        self.notify(Notice::Trouble(cause));
     }
 
-    fn failure(&self, message: String) -> Error {
-        crate::Error::new(message).at(self).into()
+    /// The error for a caller, which names the quota.
+    fn failure(&self, cause: Cause) -> Error {
+        Error::Failed(cause.at(self))
     }
 }
 
@@ -248,7 +256,7 @@ fn in_background<T: Send + 'static>(
         let _ = sender.send(result);
     });
     async move {
-        started.map_err(|error| crate::Error::new(format!("cannot start a thread: {error}")))?;
-        receiver.await.map_err(|_| crate::Error::new("the quota's thread panicked"))?
+        started.map_err(|error| Cause::new(format!("cannot start a thread: {error}")))?;
+        receiver.await.map_err(|_| Cause::new("the quota's thread panicked"))?
     }
 }

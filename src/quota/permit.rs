@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{
-    Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY_INTERVAL, Shared,
+    Cause, Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY_INTERVAL, Shared,
     rule::{Call, Limits, Operation, Outcome, Part, micros},
     store::{Deadlines, OPERATION_TIMEOUT},
 };
@@ -63,7 +63,7 @@ impl Permit {
     /// Ends the call, and refunds or charges the difference between `used` and the reservation. If the store is away,
     /// it tries for 30 seconds, or `max_wait` if that is less.
     pub fn settle(mut self, used: u64) -> Result<(), Error> {
-        self.end(Some(used))
+        self.end(Some(used)).map_err(|cause| self.quota.failure(cause))
     }
 
     /// [`settle`](Self::settle), without blocking the executor. It goes ahead whether or not it is awaited.
@@ -78,14 +78,16 @@ impl Permit {
         command.env(LEASE_VARIABLE, leases.join(","))
     }
 
-    /// Ends a call with the usage that was read from its output.
-    pub(crate) fn settle_metered(mut self, parts: Vec<Part>, is_complete: bool) -> Result<(), Error> {
-        self.end_with(&Operation::Settle { id: self.lease(), parts, is_complete })
+    /// Ends a call with the usage that was read from its output. The call has run, so a failure is only a warning.
+    pub(crate) fn settle_metered(mut self, parts: Vec<Part>, is_complete: bool) {
+        if let Err(cause) = self.end_with(&Operation::Settle { id: self.lease(), parts, is_complete }) {
+            self.quota.warn(cause);
+        }
     }
 
     /// A file that keeps the slot taken if this process dies, for as long as any other has it open.
-    pub(crate) fn witness(&self) -> crate::Result<Option<File>> {
-        self.quota.0.store.witness(self.lease())
+    pub(crate) fn liveness_file(&self) -> crate::Result<Option<File>> {
+        self.quota.0.store.liveness_file(self.lease())
     }
 
     /// Leaves the lease to the process that it follows.
@@ -94,7 +96,7 @@ impl Permit {
     }
 
     /// Renews a followed lease in a shared store, until it is settled or that process ends.
-    pub(crate) fn keep(self) {
+    pub(crate) fn keep_alive(self) {
         let holder = &self.admission.call.holder;
         let mut renewed = Instant::now();
         while holder.followed.is_some_and(|identity| identity.is_running(holder.pid) == Some(true)) {
@@ -117,11 +119,11 @@ impl Permit {
         }
     }
 
-    fn end(&mut self, used: Option<u64>) -> Result<(), Error> {
+    fn end(&mut self, used: Option<u64>) -> Result<(), Cause> {
         self.end_with(&Operation::End { id: self.lease(), used })
     }
 
-    fn end_with(&mut self, end: &Operation) -> Result<(), Error> {
+    fn end_with(&mut self, end: &Operation) -> Result<(), Cause> {
         self.ended = true;
         let quota = &self.quota;
         quota.0.renewals.lock().leases.remove(&self.lease());
@@ -139,7 +141,7 @@ impl Drop for Permit {
         if !self.ended
             && let Err(error) = self.end(None)
         {
-            self.quota.complain(error);
+            self.quota.warn(error);
         }
     }
 }
@@ -175,7 +177,7 @@ impl Quota {
     }
 
     /// Returns the leases that the store does not know.
-    fn renew(&self, leases: Vec<LeaseId>) -> Result<Vec<LeaseId>, Error> {
+    fn renew(&self, leases: Vec<LeaseId>) -> Result<Vec<LeaseId>, Cause> {
         match self.apply(&Operation::Renew(leases))? {
             Outcome::Done { unknown } => Ok(unknown),
             other => unreachable!("a renewal ended in {other:?}"),
@@ -183,7 +185,7 @@ impl Quota {
     }
 
     /// Renews the leases of this process's permits, and restores those that the store has lost.
-    fn renew_permits(&self) -> Result<(), Error> {
+    fn renew_permits(&self) -> Result<(), Cause> {
         let renewals = &self.0.renewals;
         let leases = renewals.lock().leases.keys().copied().collect();
         for id in self.renew(leases)? {
@@ -194,7 +196,7 @@ impl Quota {
             let deadlines = Deadlines::new(OPERATION_TIMEOUT, OPERATION_TIMEOUT);
             let collect = |notice| notices.borrow_mut().push(notice);
             let outcome = self.0.store.apply(&admission.rejoin(self.0.limits), deadlines, &collect);
-            if let Outcome::Admitted { .. } = outcome.map_err(|failure| self.store_error(failure))? {
+            if let Outcome::Admitted { .. } = outcome? {
                 collect(Notice::Rejoined(id));
             } else {
                 renewing.leases.remove(&id);
@@ -217,7 +219,7 @@ impl Quota {
             renewing.has_thread = started.is_ok();
             drop(renewing);
             if let Err(error) = started {
-                self.complain(self.failure(format!("cannot start the thread that renews leases: {error}")));
+                self.warn(Cause::new(format!("cannot start the thread that renews leases: {error}")));
             }
         }
     }
@@ -238,7 +240,7 @@ fn keep_renewing(quota: &Weak<Shared>, interval: Duration) {
         let renewed = quota.renew_permits();
         let failed_before = std::mem::replace(&mut failing, renewed.is_err());
         if !failed_before && let Err(error) = renewed {
-            quota.complain(error);
+            quota.warn(error);
         }
     }
 }

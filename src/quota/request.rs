@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Error, Holder, LeaseId, Notice, Permit, Presence, Quota, Reason, Wait,
+    Cause, Error, Holder, LeaseId, Notice, Permit, Presence, Quota, Reason, Wait,
     holder::ProcessIdentity,
     rule::{Call, HOUR, MOST_CALLS, Operation, Outcome, micros},
     store::{Deadlines, OPERATION_TIMEOUT, StoreFailure},
@@ -98,22 +98,24 @@ impl Quota {
                 Ok(Outcome::Admitted { reserved }) => return Ok(Permit::new(self, call, reserved)),
                 Ok(Outcome::Wait(wait)) => wait,
                 Ok(_) => {
-                    return Err(self.failure(format!("{MOST_CALLS} calls wait or run already, which is the limit")));
+                    return Err(
+                        self.failure(Cause::new(format!("{MOST_CALLS} calls wait or run already, which is the limit")))
+                    );
                 }
                 Err(StoreFailure::Unreachable(error) | StoreFailure::Unanswered(error))
                     if started.elapsed() < max_wait =>
                 {
                     Wait { reason: Reason::Unavailable(error), ahead: 0, expected: None }
                 }
-                Err(failure) => return Err(self.store_error(failure)),
+                Err(failure) => return Err(self.failure(failure.into())),
             };
             if queue_ttl.is_none() {
                 let waited = if max_wait.is_zero() { max_wait } else { started.elapsed() };
                 return Err(Error::TimedOut { quota: self.0.name.clone(), waited, wait });
             } else if !wanted() || call.holder.followed.is_some_and(|it| it.is_running(call.holder.pid) == Some(false))
             {
-                self.apply(&Operation::End { id: call.id, used: None })?;
-                return Err(self.failure(format!("{} ended while its call waited", call.holder)));
+                self.apply(&Operation::End { id: call.id, used: None }).map_err(|cause| self.failure(cause))?;
+                return Err(self.failure(Cause::new(format!("{} ended while its call waited", call.holder))));
             }
             // The turn may have come before this call was listening, so look again before the first sleep.
             let Some(waker) = &waker else {

@@ -1,12 +1,15 @@
 //! Text on its way to a person or a shell.
 
+#[cfg(feature = "cli")]
 pub mod json;
 mod period;
+#[cfg(feature = "cli")]
 pub mod secret;
 
 use std::borrow::Cow;
 
 pub use period::{Period, human};
+#[cfg(feature = "cli")]
 pub use secret::Secret;
 use sha2::{Digest, Sha256};
 
@@ -19,11 +22,13 @@ pub fn printable(text: &str) -> String {
 
 /// `text` as it may be shown or kept: no terminal escapes, and no secrets. The escapes go first, since one may stand in
 /// the middle of a key.
+#[cfg(feature = "cli")]
 pub fn safe(text: &str) -> String {
     secret::redact(&printable(text))
 }
 
 /// The last `lines` lines of another program's output, safe to show: no secrets, no escapes, no endless lines.
+#[cfg(feature = "cli")]
 pub fn excerpt(output: &[u8], lines: usize) -> String {
     let text = safe(&String::from_utf8_lossy(output));
     let mut last: Vec<_> = text.lines().map(str::trim_end).filter(|l| !l.is_empty()).rev().take(lines).collect();
@@ -79,6 +84,7 @@ pub fn sentence(message: &str) -> String {
 }
 
 /// The known word that `word` is most likely a slip for.
+#[cfg(feature = "cli")]
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored = known.into_iter().map(|candidate| (strsim::jaro_winkler(word, candidate), candidate));
     scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
@@ -105,7 +111,8 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex(&Sha256::digest(bytes))
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
+#[cfg(feature = "cli")]
 mod tests {
     use super::*;
 

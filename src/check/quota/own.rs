@@ -45,7 +45,7 @@ fn examine(cx: &Context, name: &str) -> Result<Finding> {
             flaw.describe()
         ))
         .fix(Fix::perform(format!("set the state of {quota} aside"), Stage::Files, Rights::User, move || {
-            Ok(quota.mend()?)
+            Ok(quota.repair()?)
         })),
         Health::Sound { hold } if hold > quota.settings().max_wait() => {
             Finding::warn(format!("Calls would give up waiting: a 429 holds them back for {} more.", human(hold)))

@@ -82,7 +82,7 @@ fn start_renewer(supervisor: &Supervisor, quota: &Quota, permit: Permit) -> Resu
         bail!("{}: a thread is still busy", failed());
     }
     if supervisor.fork_daemon().doing(failed)?.is_child() {
-        permit.keep();
+        permit.keep_alive();
         sys::exit_now(0)
     }
     permit.detach();

@@ -65,7 +65,7 @@ impl Args {
         let meter = std::mem::take(&mut *meter.lock().unwrap_or_else(PoisonError::into_inner));
         // The command has run, so a failure from here on is said and does not replace its status.
         let (mut used, limited) = with_timeout(move || Ok(meter.finish(&history))).unwrap_or_else(|error| {
-            quota.complain(error.into());
+            quota.warn(error);
             (Used::default(), None)
         });
         hold(quota, limited);
@@ -73,7 +73,7 @@ impl Args {
         if used.tokens() == 0 && matches!(ending, Ending::Exited(0)) {
             used.is_complete = false;
         }
-        permit.settle_metered(used.parts, used.is_complete).unwrap_or_else(|error| quota.complain(error));
+        permit.settle_metered(used.parts, used.is_complete);
 
         let status = ending.status().unwrap_or(1);
         supervisor.die_with_parent();
@@ -99,8 +99,8 @@ impl Args {
         let tap = move |output: &[u8]| hold(&quota, meter.lock().unwrap_or_else(PoisonError::into_inner).feed(output));
         let relay = Relay::connect(&mut command, relayed, tap)?;
         // If both of our processes are killed, nobody is left to end the tree. The command then gets a signal that a
-        // launcher can pass on to the real agent, and whatever has inherited the witness keeps the slot until it ends.
-        let inherited = permit.witness()?.into_iter().map(Into::into).collect();
+        // launcher can pass on to the real agent, and whatever has inherited this file keeps the slot until it ends.
+        let inherited = permit.liveness_file()?.into_iter().map(Into::into).collect();
         let setup = ChildSetup { death_signal: Some(Signal::SIGTERM), inherited, ..ChildSetup::default() };
         let child = Child::spawn(command, setup).doing(|| format!("cannot start {}", self.command[0].display()))?;
         Ok((child, relay))
@@ -110,7 +110,7 @@ impl Args {
 /// Holds every caller back if the command has reported a 429.
 fn hold(quota: &Quota, limited: Option<RateLimited>) {
     if let Some(RateLimited(retry_after)) = limited {
-        quota.hold(retry_after).unwrap_or_else(|error| quota.complain(error));
+        quota.hold_or_warn(retry_after);
     }
 }
 

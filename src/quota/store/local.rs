@@ -316,7 +316,7 @@ impl LocalStore {
         host::watch::on("a lock", &self.lock_path, || LockFile::observe(&self.lock_path).ok()?.locker().ok()?)
     }
 
-    pub fn witness(&self, id: LeaseId) -> Result<File> {
+    pub fn liveness_file(&self, id: LeaseId) -> Result<File> {
         host::fs::attempt("lock", "a lock", &self.lock_path, || {
             let lock = LockFile::observe(&self.lock_path)?;
             lock.enter(id)?;

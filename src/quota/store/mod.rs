@@ -89,7 +89,7 @@ pub trait Store: Send + Sync {
     }
 
     /// A file that keeps lease `id` from counting as dead while any process has it open, if the store has such a thing.
-    fn witness(&self, _id: LeaseId) -> Result<Option<File>> {
+    fn liveness_file(&self, _id: LeaseId) -> Result<Option<File>> {
         Ok(None)
     }
 

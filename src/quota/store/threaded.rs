@@ -98,8 +98,8 @@ impl Store for ThreadedStore {
         self.store.locker()
     }
 
-    fn witness(&self, id: LeaseId) -> Result<Option<std::fs::File>> {
-        self.store.witness(id).map(Some)
+    fn liveness_file(&self, id: LeaseId) -> Result<Option<std::fs::File>> {
+        self.store.liveness_file(id).map(Some)
     }
 
     fn waker(&self, id: LeaseId) -> Waker<'_> {

@@ -101,14 +101,12 @@ fn init_writes_a_profile_that_this_host_meets_and_overwrites_nothing() {
 }
 
 #[test]
-fn every_built_in_profile_loads_and_the_schema_names_every_table() {
+fn every_built_in_profile_loads_and_the_schema_allows_no_other_table() {
     let m = Machine::new();
     for name in &built_in_profiles() {
         assert_eq!(m.preflight(&["-p", name, "--only", "secret", "--format", "json"]).json()["profile"]["name"], *name);
     }
     let schema = m.preflight(&["schema"]).expect(0).json();
-    let tables = serde_json::to_value(preflight::profile::Profile::default()).unwrap();
-    assert!(tables.as_object().unwrap().keys().all(|table| schema["properties"].get(table).is_some()));
     assert_eq!(schema["additionalProperties"], false);
 }
 
