@@ -13,7 +13,7 @@ pub struct Options {
     #[arg(short, long, global = true, value_name = "NAME|PATH", env = "PREFLIGHT_PROFILE", hide_env_values = true)]
     pub profile: Option<String>,
     /// Set a template variable
-    #[arg(long = "var", global = true, value_name = "NAME=VALUE", value_parser = assignment)]
+    #[arg(long = "var", global = true, value_name = "NAME=VALUE", value_parser = crate::text::assignment)]
     pub vars: Vec<(String, String)>,
     /// Only these checks, by id or area
     #[arg(long, global = true, value_name = "ID,…", value_delimiter = ',')]
@@ -92,8 +92,4 @@ impl Options {
             ..Selection::default()
         }
     }
-}
-
-pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }

@@ -111,6 +111,18 @@ pub fn with_timeout<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send +
     Background::spawn(work)?.wait(watch::PATIENCE)?
 }
 
+/// Checks `condition` at growing intervals until it holds, and returns whether that came within `timeout`.
+pub fn poll_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let started = Instant::now();
+    while !condition() {
+        if started.elapsed() >= timeout {
+            return false;
+        }
+        thread::sleep((started.elapsed() / 4).clamp(Duration::from_micros(100), POLL_INTERVAL));
+    }
+    true
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

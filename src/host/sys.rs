@@ -5,7 +5,7 @@ use std::{
     io,
     os::fd::AsRawFd,
     ptr,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use nix::{
@@ -15,6 +15,8 @@ use nix::{
     unistd::ForkResult,
 };
 
+use super::background::poll_until;
+
 /// Counts the threads of this process.
 fn threads() -> io::Result<usize> {
     Ok(fs::read_dir("/proc/self/task")?.count())
@@ -22,14 +24,7 @@ fn threads() -> io::Result<usize> {
 
 /// Waits until this is the only thread, and returns whether that came within `timeout`.
 pub fn await_other_threads(timeout: Duration) -> bool {
-    let started = Instant::now();
-    while threads().is_ok_and(|threads| threads > 1) {
-        if started.elapsed() >= timeout {
-            return false;
-        }
-        std::thread::sleep(started.elapsed().clamp(Duration::from_micros(100), Duration::from_secs(1)));
-    }
-    true
+    poll_until(timeout, || !threads().is_ok_and(|threads| threads > 1))
 }
 
 /// Copies this process.

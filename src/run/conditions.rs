@@ -6,8 +6,8 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    args::RunArgs,
     commits::Commits,
-    config::RunConfig,
     destination::Destination,
     instructions,
     invocation::Invocation,
@@ -28,7 +28,7 @@ pub struct Conditions {
     /// The profile's hash.
     pub profile: String,
     #[serde(flatten)]
-    pub found: Found,
+    pub found: WorkerConditions,
     pub timeout: Option<Period>,
     pub stall: Option<Period>,
     pub cpus: Option<f64>,
@@ -38,16 +38,16 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    pub fn of(config: &RunConfig, resolved: Resolved, found: Found, cgroups: &Cgroups) -> Self {
+    pub fn of(args: &RunArgs, resolved: Resolved, found: WorkerConditions, cgroups: &Cgroups) -> Self {
         Self {
-            timeout: config.timeout.or(resolved.profile.run.timeout),
+            timeout: args.timeout.or(resolved.profile.run.timeout),
             profile: resolved.hash,
             found,
-            stall: config.stall,
+            stall: args.stall,
             cpus: cpus(cgroups),
             memory_mib: memory_mib(cgroups),
-            declared: config
-                .declared
+            declared: args
+                .conditions
                 .iter()
                 .map(|(name, value)| (name.clone(), secret::redact_named(name, &printable(value))))
                 .collect(),
@@ -57,7 +57,7 @@ impl Conditions {
 
 /// The conditions that the worker finds, along with the checks.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Found {
+pub struct WorkerConditions {
     program: Program,
     pub agents: BTreeMap<AgentName, AgentConditions>,
     /// A digest of each other variable that may shape the run.
@@ -68,7 +68,7 @@ pub struct Found {
     unknown: Vec<String>,
 }
 
-impl Found {
+impl WorkerConditions {
     /// It must be called as the run's user.
     pub fn of(cx: &Context, invocation: &Invocation, tasks: &[String], destination: &Destination) -> Self {
         let mut unknown = destination.unknown.clone();

@@ -11,7 +11,11 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{config::RunConfig, progress::RunProgress, traces, workdir};
+use super::{
+    args::{RunArgs, Stdin},
+    progress::RunProgress,
+    traces, workdir,
+};
 use crate::{
     Result,
     agent::Launch,
@@ -29,13 +33,8 @@ use crate::{
 /// The command inherits `leases`, so that they outlast even a kill of the supervisor.
 ///
 /// It must be called as the run's user, who must own the pipes to reopen them as `/dev/stdout`.
-pub fn start(
-    config: &RunConfig,
-    launch: &Launch,
-    leases: Vec<OwnedFd>,
-    progress: &RunProgress,
-) -> Result<(Child, Relay)> {
-    let [name, arguments @ ..] = &config.command[..] else { bail!("there is no command to run") };
+pub fn start(args: &RunArgs, launch: &Launch, leases: Vec<OwnedFd>, progress: &RunProgress) -> Result<(Child, Relay)> {
+    let [name, arguments @ ..] = &args.command[..] else { bail!("there is no command to run") };
     let current_dir = workdir::current();
     let program = find(name, &launch.env, &current_dir)?;
     let mut command = Command::new(&program);
@@ -45,13 +44,13 @@ pub fn start(
         say(&format!("the command starts in the workspace {to}, and not in the current folder, {from}"));
         command.current_dir(workspace).env("PWD", workspace);
     }
-    if config.null_stdin {
+    if args.stdin == Stdin::Null {
         command.stdin(Stdio::null());
     }
-    let relay = connect_output(&mut command, progress, config.stall.is_some())?;
-    if config.stall.is_some() {
+    let relay = connect_output(&mut command, progress, args.stall.is_some())?;
+    if args.stall.is_some() {
         progress.watch_quotas()?;
-        for trace in &config.traces {
+        for trace in &args.traces {
             progress.watch_trace(traces::locations(trace, launch))?;
         }
     }

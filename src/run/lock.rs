@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::readiness::Site;
+use super::readiness::RunLocation;
 use crate::{
     Result,
     agent::{Launch, workspace},
@@ -19,14 +19,14 @@ pub enum Locking {
 /// Locks `names`, or the workspace if there are none.
 ///
 /// It acts as the run's user: the command inherits the descriptors, and that user's files say where a work tree ends.
-pub fn take(names: BTreeSet<String>, site: &Site, launch: &Launch) -> Result<Locking> {
+pub fn take(names: BTreeSet<String>, location: &RunLocation, launch: &Launch) -> Result<Locking> {
     launch.actor.act(|| {
         let mut locks = Vec::new();
-        for key in keys(&names, site)? {
+        for key in keys(&names, location)? {
             match key.take()? {
                 LockAttempt::Taken(lock) => locks.push(lock),
                 LockAttempt::HeldBy(holder) => {
-                    let subject = launch.user.shorten(&site.workspace);
+                    let subject = launch.user.shorten(&location.workspace);
                     let finding = exclusive::taken(&key, &holder).of(CheckId::RUN_EXCLUSIVE, subject).masked();
                     return Ok(Locking::Refused(finding));
                 }
@@ -37,13 +37,13 @@ pub fn take(names: BTreeSet<String>, site: &Site, launch: &Launch) -> Result<Loc
 }
 
 /// The keys are sorted, so that of two runs that want the same ones, one gets them all.
-fn keys(names: &BTreeSet<String>, site: &Site) -> Result<Vec<LockKey>> {
+fn keys(names: &BTreeSet<String>, location: &RunLocation) -> Result<Vec<LockKey>> {
     if !names.is_empty() {
         return Ok(names.iter().cloned().map(LockKey::Name).collect());
     }
-    let mut folders = exclusive::locked_for(&site.workspace);
+    let mut folders = exclusive::locked_for(&location.workspace);
     // A workspace may hold repositories, and the command may start in one of those.
-    folders.insert(workspace::top_of(&site.folder));
+    folders.insert(workspace::top_of(&location.folder));
     let keys = folders.into_iter().map(LockKey::on_workspace).collect::<Result<Vec<_>>>()?;
     Ok(keys.concat())
 }

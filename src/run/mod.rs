@@ -1,9 +1,9 @@
 //! Supervises a run: checks first, then the command under a lock, a deadline and a watchdog, then a receipt.
 
 mod activity;
+mod args;
 mod commits;
 mod conditions;
-mod config;
 mod destination;
 pub mod diff;
 mod instructions;
@@ -24,7 +24,7 @@ mod traces;
 mod watchdog;
 mod workdir;
 
-pub use config::RunConfig;
+pub use args::RunArgs;
 pub use readiness::Assess;
 pub use receipt::Ending;
 pub use stdin::IdleInput;

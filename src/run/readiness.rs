@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{conditions::Found, config::RunConfig, destination::Destination, invocation::Invocation, workdir};
+use super::{args::RunArgs, conditions::WorkerConditions, destination::Destination, invocation::Invocation, workdir};
 use crate::{
     Error, Result,
     agent::Launch,
@@ -14,6 +14,7 @@ use crate::{
     profile::{AgentName, Resolved},
 };
 
+/// The worker's task before a run.
 #[derive(Serialize, Deserialize)]
 pub struct Assess {
     invocation: Invocation,
@@ -21,19 +22,19 @@ pub struct Assess {
     tasks: Vec<String>,
 }
 
-/// It holds secrets, so it must stay out of reports.
+/// What the worker has learned of how to start the command. It holds secrets, so it must stay out of reports.
 #[derive(Serialize, Deserialize)]
-pub struct Briefing {
+pub struct LaunchDetails {
     supplied: Supplied,
     /// Where the checks found each agent.
     programs: BTreeMap<AgentName, PathBuf>,
-    site: Site,
-    found: Found,
+    location: RunLocation,
+    found: WorkerConditions,
 }
 
 /// Where the run works, once its command has made any moves of its own.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Site {
+pub struct RunLocation {
     pub workspace: PathBuf,
     /// The folder in the workspace that the program works in.
     pub folder: PathBuf,
@@ -42,7 +43,7 @@ pub struct Site {
 impl Task for Assess {
     const NAME: &'static str = "run";
     /// Missing unless the host is ready.
-    type Detail = Option<Briefing>;
+    type Detail = Option<LaunchDetails>;
 
     fn perform(self, mut request: WorkerRequest) -> Result<WorkerResponse<Self::Detail>> {
         let Self { invocation, tasks } = &self;
@@ -66,44 +67,44 @@ impl Task for Assess {
                 engine = Engine::open(WorkerRequest { flags, ..engine.self_contained() })?;
             }
         }
-        let round = engine.inspect()?;
-        let (mut answer, cx) = (engine.answer(&round, None), round.cx);
-        if answer.is_ready() {
-            let found = cx.launch.actor.act(|| Ok(Found::of(cx, invocation, tasks, &destination)))?;
+        let inspection = engine.inspect()?;
+        let mut response = engine.answer(&inspection, None);
+        let cx = inspection.cx;
+        if response.is_ready() {
+            let found = cx.launch.actor.act(|| Ok(WorkerConditions::of(cx, invocation, tasks, &destination)))?;
             let program = |name| Some((name, cx.install(name).program.clone()?));
             let programs = found.agents.keys().copied().filter_map(program).collect();
             let supplied = Supplied { resolved: engine.resolved, secrets: cx.launch.secrets.clone() };
-            let site = Site { workspace: cx.launch.workspace.clone(), folder: destination.folder };
-            answer.detail = Some(Briefing { supplied, programs, site, found });
+            let location = RunLocation { workspace: cx.launch.workspace.clone(), folder: destination.folder };
+            response.detail = Some(LaunchDetails { supplied, programs, location, found });
         }
-        Ok(answer)
+        Ok(response)
     }
 }
 
 /// A run that may start.
-pub struct Ready {
+pub struct ReadyRun {
     pub resolved: Resolved,
-    /// How the command is started, which is before it moves.
+    /// How the command is started. It may then move to another `location`.
     pub launch: &'static Launch,
-    pub site: Site,
-    pub found: Found,
+    pub location: RunLocation,
+    pub found: WorkerConditions,
 }
 
-pub fn assess(config: &RunConfig) -> Result<(WorkerResponse, Option<Ready>)> {
-    let mut request = config.request.clone();
+pub fn assess(args: &RunArgs, mut request: WorkerRequest) -> Result<(WorkerResponse, Option<ReadyRun>)> {
     request.options.run_provides_env = true;
-    // The command itself is watched for that, which raises no alarm over a slow producer.
+    // The watchdog looks for a wait on idle input instead, which raises no alarm over a slow producer.
     request.options.idle_stdin = false;
-    let assess = Assess { invocation: Invocation::of(&config.command), tasks: config.tasks.clone() };
+    let assess = Assess { invocation: Invocation::of(&args.command), tasks: args.tasks.clone() };
     let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
-    let ready = |Briefing { supplied: Supplied { resolved, secrets }, programs, site, found }| {
+    let ready = |LaunchDetails { supplied: Supplied { resolved, secrets }, programs, location, found }| {
         let launch = Launch { programs, ..Launch::new(&resolved.profile, &Env::current(), secrets)? };
         // With its check skipped, the command would otherwise run with our own rights.
         if !launch.user_exists {
             let message = format!("the run's user, {}, does not exist", launch.user.name);
             return Err(Error::new(message).hint("create the account, or correct run.user"));
         }
-        Ok(Ready { resolved, launch: Box::leak(Box::new(launch)), site, found })
+        Ok(ReadyRun { resolved, launch: Box::leak(Box::new(launch)), location, found })
     };
     Ok((
         WorkerResponse { machine, user, profile, findings, changes, detail: Nothing {} },

@@ -13,12 +13,12 @@ use jiff::Timestamp;
 use nix::unistd::getpid;
 
 use super::{
+    args::RunArgs,
     conditions::{self, Conditions},
-    config::RunConfig,
     launch,
     lock::{self, Locking},
     progress::RunProgress,
-    readiness::{self, Ready},
+    readiness::{self, ReadyRun},
     receipt::{self, Ending, EndingKind, Receipt},
     receipt_writer::{ReceiptFile, ReceiptWriter},
     traces::{self, Snapshot},
@@ -29,7 +29,7 @@ use crate::{
     agent::{self, Launch},
     check::{CheckId, Status},
     diagnose::Verdict,
-    engine::WorkerResponse,
+    engine::{WorkerRequest, WorkerResponse},
     error::Doing,
     host::{
         Env, User,
@@ -45,7 +45,7 @@ use crate::{
 };
 
 struct SupervisedRun<'a> {
-    config: Arc<RunConfig>,
+    args: Arc<RunArgs>,
     supervisor: &'a Supervisor,
     receipt: Receipt,
     writer: ReceiptWriter,
@@ -58,18 +58,18 @@ struct Leftovers<'a> {
     relay: Relay,
 }
 
-/// Carries out the run, and returns the status to exit with. `report` is given the results of the checks before the
-/// command starts, or in its place. There must be no other thread yet.
-pub fn run(config: RunConfig, report: &dyn Fn(WorkerResponse)) -> Result<u8> {
+/// Carries out the run, and returns the status to exit with. `report` is given the response to the checks' `request`
+/// before the command starts, or in its place. There must be no other thread yet.
+pub fn run(args: RunArgs, request: WorkerRequest, verbose: bool, report: &dyn Fn(WorkerResponse)) -> Result<u8> {
     Supervisor::fork(|supervisor| {
         let env = Env::current();
         let receipt = Receipt::begin();
         let state_dir = env.state_folder(&User::current(&env).home);
-        let writer = ReceiptWriter::new(&receipt, config.receipt.clone(), &state_dir);
-        let mut run = SupervisedRun { config: Arc::new(config), supervisor, receipt, writer };
-        let leftovers = run.admit(report).and_then(|(ready, locks)| run.execute(ready, locks));
+        let writer = ReceiptWriter::new(&receipt, args.receipt.clone(), &state_dir);
+        let mut run = SupervisedRun { args: Arc::new(args), supervisor, receipt, writer };
+        let leftovers = run.admit(request, report).and_then(|(ready, locks)| run.execute(ready, locks));
         let leftovers = leftovers.map_err(|ending| run.abandon(ending));
-        supervisor.release(run.conclude());
+        supervisor.release(run.conclude(verbose));
         if let Ok(Leftovers { mut tree, locks, mut relay }) = leftovers {
             tree.poll_until(Duration::MAX, ProcessTree::is_empty);
             drop(locks);
@@ -80,26 +80,31 @@ pub fn run(config: RunConfig, report: &dyn Fn(WorkerResponse)) -> Result<u8> {
 
 impl<'a> SupervisedRun<'a> {
     /// Runs the checks, and then takes the locks. A lock that another run holds is reported as one more finding.
-    fn admit(&mut self, report: &dyn Fn(WorkerResponse)) -> Result<(Ready, Vec<RunLock>), Ending> {
-        let config = self.config.clone();
-        let (mut answer, ready) = self.step(move || readiness::assess(&config))?;
-        self.receipt.user = answer.user.clone();
+    fn admit(
+        &mut self,
+        request: WorkerRequest,
+        report: &dyn Fn(WorkerResponse),
+    ) -> Result<(ReadyRun, Vec<RunLock>), Ending> {
+        let args = self.args.clone();
+        let (mut response, ready) = self.step(move || readiness::assess(&args, request))?;
+        self.receipt.user = response.user.clone();
         let mut admitted = None;
         if let Some(ready) = ready {
-            let names = self.config.locks.clone();
+            let names = self.args.locks.iter().cloned().collect();
             let launch = ready.launch;
-            let site = ready.site.clone();
-            self.receipt.workspace = Some(site.workspace.display().to_string());
-            match self.step(move || lock::take(names, &site, launch))? {
+            let location = ready.location.clone();
+            self.receipt.workspace = Some(location.workspace.display().to_string());
+            match self.step(move || lock::take(names, &location, launch))? {
                 Locking::Taken(locks) => admitted = Some((ready, locks)),
                 Locking::Refused(refusal) => {
-                    answer.findings.retain(|finding| finding.id != refusal.id);
-                    answer.findings.insert(0, refusal);
+                    response.findings.retain(|finding| finding.id != refusal.id);
+                    response.findings.insert(0, refusal);
                 }
             }
         }
-        self.receipt.findings = answer.findings.iter().filter(|found| found.status != Status::Pass).cloned().collect();
-        report(answer);
+        self.receipt.findings =
+            response.findings.iter().filter(|found| found.status != Status::Pass).cloned().collect();
+        report(response);
         admitted.ok_or_else(|| {
             let blocking = self.receipt.findings.iter().filter(|finding| finding.status.blocks());
             let ids: BTreeSet<_> = blocking.map(|finding| finding.id).collect();
@@ -111,24 +116,24 @@ impl<'a> SupervisedRun<'a> {
     }
 
     /// Starts the command, supervises it to its end, and fills in the receipt.
-    fn execute(&mut self, ready: Ready, mut locks: Vec<RunLock>) -> Result<Leftovers<'a>, Ending> {
-        let Ready { resolved, launch, found, .. } = ready;
-        let config = self.config.clone();
-        self.writer.requested = self.step(move || config.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
-        let config = self.config.clone();
+    fn execute(&mut self, ready: ReadyRun, mut locks: Vec<RunLock>) -> Result<Leftovers<'a>, Ending> {
+        let ReadyRun { resolved, launch, found, .. } = ready;
+        let args = self.args.clone();
+        self.writer.requested = self.step(move || args.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
+        let args = self.args.clone();
         let (before, traces) = self.step(move || {
-            let traces: Vec<_> = config.traces.iter().map(|trace| traces::locations(trace, launch)).collect();
+            let traces: Vec<_> = args.traces.iter().map(|trace| traces::locations(trace, launch)).collect();
             Ok((Snapshot::of(&traces.concat(), &launch.actor)?, traces))
         })?;
         let cgroups = Cgroups::current();
-        let conditions = self.receipt.conditions.insert(Conditions::of(&self.config, resolved, found, &cgroups));
+        let conditions = self.receipt.conditions.insert(Conditions::of(&self.args, resolved, found, &cgroups));
         let [timeout, stall] = [conditions.timeout, conditions.stall].map(|limit| limit.map(|limit| limit.0));
-        let limits = RunLimits { timeout, stall, grace: self.config.grace.0 };
+        let limits = RunLimits { timeout, stall, grace: self.args.grace.0 };
         let progress = RunProgress::new(stall);
         let watchdog = Watchdog::new(self.supervisor, limits, progress.clone(), cgroups);
 
         let (mut tree, mut relay) = self.start(launch, &locks, progress).map_err(not_started)?;
-        self.receipt.command = receipt::recorded(&self.config.command);
+        self.receipt.command = receipt::recorded(&self.args.command);
         self.writer.begin(&self.receipt);
         (self.receipt.ending, self.receipt.observed) = watchdog.supervise(&self.program(), &mut tree);
         self.receipt.ended = Some(Timestamp::now());
@@ -191,8 +196,8 @@ impl<'a> SupervisedRun<'a> {
     ) -> Result<(ProcessTree<'a>, Relay)> {
         let locks = locks.iter().map(|lock| lock.as_fd().try_clone_to_owned()).collect::<io::Result<_>>();
         let locks = locks.doing(|| "cannot pass the locks on")?;
-        let config = self.config.clone();
-        let start = move || launch.actor.act(|| launch::start(&config, launch, locks, &progress));
+        let args = self.args.clone();
+        let start = move || launch.actor.act(|| launch::start(&args, launch, locks, &progress));
         self.supervisor.start(|| with_timeout(start))
     }
 
@@ -212,15 +217,15 @@ impl<'a> SupervisedRun<'a> {
     fn abandon(&mut self, ending: Ending) {
         process::kill_descendants(getpid().as_raw());
         // The arguments are left out, since the secrets to hide in them may not be known yet.
-        self.receipt.command = receipt::recorded(&self.config.command[..1]);
+        self.receipt.command = receipt::recorded(&self.args.command[..1]);
         self.receipt.ending = ending;
         self.receipt.ended = Some(Timestamp::now());
     }
 
     /// Saves the receipt, and returns the status to exit with.
-    fn conclude(self) -> u8 {
+    fn conclude(self, verbose: bool) -> u8 {
         let Ending { kind, status, .. } = self.receipt.ending;
-        let is_worth_naming = self.config.verbose || kind.is_forced() && self.config.receipt.is_none();
+        let is_worth_naming = verbose || kind.is_forced() && self.args.receipt.is_none();
         if let Some(path) = self.writer.finish(&self.receipt)
             && is_worth_naming
         {
@@ -230,7 +235,7 @@ impl<'a> SupervisedRun<'a> {
     }
 
     fn program(&self) -> String {
-        let program = self.config.command.first().map(Path::new).and_then(Path::file_name);
+        let program = self.args.command.first().map(Path::new).and_then(Path::file_name);
         program.unwrap_or_default().display().to_string()
     }
 }

@@ -111,8 +111,13 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex(&Sha256::digest(bytes))
 }
 
-#[cfg(all(test, feature = "cli"))]
+/// Parses a `NAME=VALUE` argument.
 #[cfg(feature = "cli")]
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+#[cfg(all(test, feature = "cli"))]
 mod tests {
     use super::*;
 

@@ -10,6 +10,7 @@ use crate::{
     cli::{Format, print},
     error::Doing,
     host::{
+        background::poll_until,
         process::Process,
         supervisor::{Abort, Supervisor},
         sys,
@@ -65,12 +66,7 @@ fn caller(this: &Process) -> i32 {
 /// Whether `shell` takes the output of `child`.
 fn reads_output(shell: &Process, child: &Process) -> bool {
     // Until the shell sleeps, it may hold that pipe only to pass it along a pipeline.
-    for _ in 0..1000 {
-        if Process::find(shell.pid).is_none_or(|now| now.state != 'R') {
-            break;
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    poll_until(Duration::from_secs(1), || Process::find(shell.pid).is_none_or(|now| now.state != 'R'));
     child.link("fd/1").is_some_and(|pipe| shell.reads(&pipe))
 }
 

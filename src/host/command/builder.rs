@@ -143,6 +143,7 @@ mod tests {
 
     use super::*;
     use crate::host::{
+        background::poll_until,
         command::{Ending, OUTPUT_LIMIT},
         process::{Process, signal},
     };
@@ -170,13 +171,7 @@ mod tests {
     /// Whether the process whose id a script printed comes to an end.
     fn ends(output: &Output) -> bool {
         let pid = output.text().parse().unwrap();
-        for _ in 0..3000 {
-            if !Process::find(pid).is_some_and(|process| process.is_running()) {
-                return true;
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        false
+        poll_until(Duration::from_secs(30), || !Process::find(pid).is_some_and(|process| process.is_running()))
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::{
     collections::BTreeSet,
     io::{self, Read},
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use nix::{
@@ -21,6 +21,7 @@ use crate::{
     Result, bail,
     error::Doing,
     host::{
+        background::poll_until,
         process::{Process, descendants, kill_descendants, signal},
         sys,
     },
@@ -89,18 +90,7 @@ pub fn ask_all_to_end() {
         signal(pid, Signal::SIGTERM);
     }
     let runs = |&pid: &i32| Process::find(pid).is_some_and(|process| process.state != 'Z');
-    holds_within_grace(|| !pids.iter().any(runs));
-}
-
-fn holds_within_grace(condition: impl Fn() -> bool) -> bool {
-    let started = Instant::now();
-    while !condition() {
-        if started.elapsed() > GRACE {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    true
+    poll_until(GRACE, || !pids.iter().any(runs));
 }
 
 /// Held from before a command, or any other child, starts until after it has ended.
@@ -139,18 +129,14 @@ impl Drop for Running {
 impl Adoption {
     /// SIGTERM comes first, since it lets a daemon such as ssh-agent remove its socket.
     fn end_children(&mut self) {
-        let remaining = self.remaining();
-        if remaining.is_empty() {
-            return;
-        }
-        for pid in remaining {
+        for pid in self.remaining() {
             signal(pid, Signal::SIGTERM);
         }
-        if holds_within_grace(|| self.remaining().is_empty()) {
+        if poll_until(GRACE, || self.remaining().is_empty()) {
             return;
         }
         kill_descendants(std::process::id() as i32);
-        if !holds_within_grace(|| self.remaining().is_empty()) {
+        if !poll_until(GRACE, || self.remaining().is_empty()) {
             self.survivors.extend(self.remaining());
         }
     }

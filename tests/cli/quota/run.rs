@@ -41,6 +41,17 @@ fn passes_signals_on_even_while_its_reader_is_stuck() {
 }
 
 #[test]
+fn settles_with_usage_that_a_stuck_reader_has_not_taken() {
+    let machine = machine("tokens = 1000\nwindow = '30d'");
+    machine.link(&which::which("mkfifo").unwrap());
+    machine.write("output", r#"{"type":"turn.completed","usage":{"input_tokens":240,"output_tokens":60}}"#);
+    // That is more than the reader's pipe holds, and less than it and the relay's do.
+    machine.write("job", "yes | head -c 100000; cat output");
+    let _job = Job::start(&machine, "mkfifo pipe; exec preflight quota run q --tokens 900 -- sh job 1<>pipe");
+    assert!(eventually(SOON, || available(&machine) == 700), "{:#}", status(&machine));
+}
+
+#[test]
 fn a_caller_that_blocks_sigchld_does_not_hang_it() {
     let machine = machine("concurrency = 1");
     let mut command = machine.command(binary());

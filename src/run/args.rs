@@ -1,0 +1,53 @@
+//! What the command line asks of a run.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::builder::NonEmptyStringValueParser;
+
+use crate::text::{Period, assignment};
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    /// End the command after this long [default: the profile's run.timeout]
+    #[arg(long, value_name = "DURATION", value_parser = limit)]
+    pub timeout: Option<Period>,
+    /// End it after this long with no output and no change in a trace
+    #[arg(long, value_name = "DURATION", value_parser = limit)]
+    pub stall: Option<Period>,
+    /// How long its processes have between SIGTERM and SIGKILL
+    #[arg(long, value_name = "DURATION", default_value = "5s")]
+    pub grace: Period,
+    /// A file or folder of its traces, to watch for progress and diagnose at the end (repeatable)
+    #[arg(long = "trace", value_name = "PATH")]
+    pub traces: Vec<PathBuf>,
+    /// Lock this name in place of the workspace (repeatable)
+    #[arg(long = "lock", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub locks: Vec<String>,
+    /// The command's standard input
+    #[arg(long, value_enum, default_value = "inherit")]
+    pub stdin: Stdin,
+    /// Write the receipt here [default: a new file in ~/.local/state/preflight/receipts]
+    #[arg(long, value_name = "FILE")]
+    pub receipt: Option<PathBuf>,
+    /// Record a condition that only the harness knows, for `diff` to compare (repeatable)
+    #[arg(long = "condition", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub conditions: Vec<(String, String)>,
+    /// An argument of the command that only names its task, for `diff` to pass over (repeatable)
+    #[arg(long = "task", value_name = "WORD", value_parser = NonEmptyStringValueParser::new())]
+    pub tasks: Vec<String>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Stdin {
+    Inherit,
+    Null,
+}
+
+/// timeout(1) takes 0 for no limit, so it must not pass for a limit that has already run out.
+fn limit(text: &str) -> Result<Period, String> {
+    let limit: Period = text.parse()?;
+    if limit.0.is_zero() { Err("for no limit, leave the option out".into()) } else { Ok(limit) }
+}
