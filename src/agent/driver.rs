@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{Agent, Flags, Launch};
-use crate::{api::ToolDefinition, change::Format, profile::AgentName};
+use crate::{api::ToolDefinition, catalogue::CheckId, change::Format, profile::AgentName};
 
 pub const PROMPT: &str = "This is a rehearsal. Do as the script says.";
 /// Takes the place of every key.
@@ -48,6 +48,8 @@ pub struct SkipApprovals {
     pub flag: &'static str,
     /// It is not assumed if one of these settings chooses a sandbox or a permission mode.
     pub unless_set: &'static [&'static [&'static str]],
+    /// The check that explains it, if the agent may refuse the flag.
+    pub refusal: Option<CheckId>,
 }
 
 /// How its configuration defines MCP servers.

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    Completion, ModelRequest, ToolDefinition, WireFormat,
+    ModelRequest, ToolDefinition,
+    format::WireFormat,
+    reply::Completion,
     request::{items, text},
 };
 

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    Completion, ModelRequest, ToolDefinition, WireFormat,
-    reply::ContentPart,
+    ModelRequest, ToolDefinition,
+    format::WireFormat,
+    reply::{Completion, ContentPart},
     request::{items, text},
 };
 

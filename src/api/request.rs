@@ -1,9 +1,34 @@
 //! What a client asked, whichever API it used.
 
 use hyper::http::request::Parts;
+use serde::Serialize;
 use serde_json::Value;
 
-use super::Api;
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    /// Anthropic's Messages.
+    Messages,
+    /// OpenAI's Responses.
+    Responses,
+    /// OpenAI's Chat Completions.
+    Chat,
+    /// Google's `generateContent`.
+    Gemini,
+}
+
+impl Api {
+    /// Returns the API that has an endpoint at `path`, whatever comes before its last segment.
+    pub(super) fn at(path: &str) -> Option<Self> {
+        match path.trim_end_matches('/').rsplit(['/', ':']).next()? {
+            "messages" => Some(Self::Messages),
+            "responses" => Some(Self::Responses),
+            "completions" => Some(Self::Chat),
+            "generateContent" | "streamGenerateContent" => Some(Self::Gemini),
+            _ => None,
+        }
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct ModelRequest {

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    Completion, ModelRequest, ToolDefinition, ToolKind, WireFormat,
-    reply::ContentPart,
+    ModelRequest, ToolDefinition, ToolKind,
+    format::WireFormat,
+    reply::{Completion, ContentPart},
     request::{items, string, text},
 };
 

@@ -8,12 +8,17 @@ use std::{
 };
 
 use http_body_util::{BodyExt, Limited};
-use hyper::{Method, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn};
+use hyper::{
+    Method, StatusCode, body::Incoming, header, http::request::Parts, server::conn::http1, service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::{Api, BYTES_PER_TOKEN, Completion, ModelReply, ModelRequest};
+use super::{
+    Api, BYTES_PER_TOKEN, ModelReply, ModelRequest, chat, format::WireFormat, gemini, messages, reply::Completion,
+    request, responses,
+};
 
 /// Twice what Anthropic's API accepts.
 const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -31,7 +36,7 @@ pub struct PendingRequest {
 impl PendingRequest {
     /// Sends `reply`, cut off at the request's output cap as a provider would, and returns the request.
     pub fn answer(self, reply: ModelReply) -> ModelRequest {
-        let format = self.request.api.format();
+        let format = wire_format(self.request.api);
         let completion = Completion::new(&self.request, self.size, reply);
         let response = if self.request.streamed {
             response(StatusCode::OK, "text/event-stream", format.events(&completion).iter().map(event).collect())
@@ -119,7 +124,7 @@ async fn route(request: hyper::Request<Incoming>, handler: &Handler) -> Response
         return error(StatusCode::NOT_FOUND, "the scripted model has no such endpoint");
     };
     let request = match (handler.parse)(&String::from_utf8_lossy(&bytes)) {
-        Ok(body) => api.parse(head, &body),
+        Ok(body) => parse_request(api, head, &body),
         Err(cause) => return error(StatusCode::BAD_REQUEST, &format!("the request is not JSON: {cause}")),
     };
     let (responder, response) = oneshot::channel();
@@ -127,6 +132,30 @@ async fn route(request: hyper::Request<Incoming>, handler: &Handler) -> Response
     match response.await {
         Ok(response) => response,
         Err(_) => std::future::pending().await,
+    }
+}
+
+fn parse_request(api: Api, head: Parts, body: &Value) -> ModelRequest {
+    let mut request = ModelRequest {
+        api,
+        head,
+        model: request::string(&body["model"]),
+        streamed: body["stream"] == true,
+        output_cap: None,
+        tools: Vec::new(),
+        results: Vec::new(),
+        reply_schema: None,
+    };
+    wire_format(api).read(body, &mut request);
+    request
+}
+
+fn wire_format(api: Api) -> &'static dyn WireFormat {
+    match api {
+        Api::Messages => &messages::Messages,
+        Api::Responses => &responses::Responses,
+        Api::Chat => &chat::Chat,
+        Api::Gemini => &gemini::GenerateContent,
     }
 }
 

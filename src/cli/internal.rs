@@ -12,7 +12,7 @@ use crate::{
     },
     host::sandbox,
     profile::AgentName,
-    rehearse::{self, probe},
+    rehearse::{self, ProxyId, proxy},
     run,
 };
 
@@ -40,7 +40,7 @@ impl InternalCommand {
                 bridge::run(&version, &task, Duration::from_millis(timeout_ms))?
             }
             Self::Sandbox { program, arguments } => return Ok(sandbox::init::run(&program, &arguments)),
-            Self::McpProxy { agent, server } => probe::serve(probe::Id(agent, server))?,
+            Self::McpProxy { agent, server } => proxy::serve(ProxyId(agent, server))?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -60,7 +60,7 @@ fn worker(task: &str) -> Result<()> {
         converge::Converge::NAME => serve::<converge::Converge>(),
         converge::Trial::NAME => serve_in_sandbox::<converge::Trial>(),
         rehearse::Rehearse::NAME => serve::<rehearse::Rehearse>(),
-        rehearse::Perform::NAME => serve_in_sandbox::<rehearse::Perform>(),
+        rehearse::SandboxedRehearsal::NAME => serve_in_sandbox::<rehearse::SandboxedRehearsal>(),
         _ => bail!("a worker has no task named `{task}`"),
     }
 }

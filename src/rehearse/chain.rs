@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{explain, plan::Role};
+use super::{explain, scenario::AgentSetup};
 use crate::{
     agent::{Server, driver::Chain},
     check::{CheckId, Context, Finding, Status},
@@ -22,12 +22,12 @@ fn is_declared(server: &str, parent: AgentName, cx: &Context) -> bool {
 }
 
 /// Chooses the servers that start a child: those that the profile names, or else all, since nothing says which do.
-pub fn assign(roles: &mut BTreeMap<AgentName, Role>, cx: &Context) {
+pub fn assign(agents: &mut BTreeMap<AgentName, AgentSetup>, cx: &Context) {
     for (parent, chain) in chains() {
-        if roles.contains_key(&chain.child)
-            && let Some(role) = roles.get_mut(&parent)
+        if agents.contains_key(&chain.child)
+            && let Some(setup) = agents.get_mut(&parent)
         {
-            let started = role.servers.iter_mut().filter(|server| server.is_started());
+            let started = setup.servers.iter_mut().filter(|server| server.is_started());
             let (declared, others): (Vec<_>, _) = started.partition(|server| is_declared(&server.name, parent, cx));
             let chosen = if declared.is_empty() { others } else { declared };
             for server in chosen {
@@ -50,7 +50,7 @@ pub fn attribute(findings: &mut [Finding], cx: &Context) {
             let lost = lost_variables(chain, &seen["variables"], cx);
             match seen["failed_step"].as_str() {
                 Some(step) if fails_alone.contains(&step) => {
-                    explain::defer(finding, step);
+                    explain::skip_after(finding, step);
                     continue;
                 }
                 Some(_) if !lost.is_empty() && finding.cause != Some(CheckId::SHELL_PATH) => {

@@ -18,6 +18,7 @@ use crate::{
     error::Doing,
     host::{
         Command,
+        background::Background,
         command::{Child, Ending},
         process::{self, Process},
     },
@@ -25,77 +26,79 @@ use crate::{
 };
 
 /// How many times the model may say that the work is done.
-const MOST_IDLE_REQUESTS: usize = 50;
+const MAX_IDLE_REQUESTS: usize = 50;
 
 /// How much of the end of each output stream is read for the cause of a failure.
-const KEPT_OUTPUT: usize = 256 << 10;
+const MAX_KEPT_BYTES: usize = 256 << 10;
 
-enum Event {
+enum ProgramEvent {
     Asked(Box<PendingRequest>),
-    Ended(Ended),
+    Ended(ProgramEnd),
 }
 
 pub struct Conversation {
-    _listeners: Vec<ModelServer>,
-    events: Receiver<Event>,
+    _servers: Vec<ModelServer>,
+    events: Receiver<ProgramEvent>,
     pid: i32,
-    /// Those that have been answered.
+    /// The requests that have been answered.
     pub requests: Vec<ModelRequest>,
     dismissed: usize,
-    ended: Option<Ended>,
+    ended: Option<ProgramEnd>,
 }
 
-pub struct Ended {
-    pub how: How,
+pub struct ProgramEnd {
+    pub how: EndReason,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
 
 #[derive(PartialEq)]
-pub enum How {
-    Itself(Ending),
+pub enum EndReason {
+    Exited(Ending),
     /// With the names of the processes that were left.
     Hung(Duration, BTreeSet<String>),
     Looped,
 }
 
 /// Completes a sentence whose subject is the program.
-impl std::fmt::Display for How {
+impl std::fmt::Display for EndReason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Itself(ending) => ending.fmt(f),
+            Self::Exited(ending) => ending.fmt(f),
             Self::Hung(limit, left) if left.is_empty() => write!(f, "was stopped after {}", human(*limit)),
             Self::Hung(limit, left) => {
                 write!(f, "was stopped after {}, with {} below it", human(*limit), text::list(left))
             }
-            Self::Looped => write!(f, "was stopped after {MOST_IDLE_REQUESTS} requests with nothing to do"),
+            Self::Looped => write!(f, "was stopped after {MAX_IDLE_REQUESTS} requests with nothing to do"),
         }
     }
 }
 
-impl Ended {
+impl ProgramEnd {
     /// Waits until `child` exits, or kills it at its deadline.
     fn of(mut child: Child) -> Self {
         let how = match child.wait() {
             Ending::TimedOut(timeout) => {
                 let left = process::descendants(child.pid()).into_iter().filter_map(Process::find);
                 let left = left.map(|process| text::printable(&process.name)).filter(|name| name != "preflight");
-                How::Hung(timeout, left.take(8).collect())
+                EndReason::Hung(timeout, left.take(8).collect())
             }
-            ending => How::Itself(ending),
+            ending => EndReason::Exited(ending),
         };
         let output = child.finish();
         Self { how, stdout: tail(&output.stdout), stderr: tail(&output.stderr) }
     }
 
-    /// The end of its standard error and of its output. Of a stream of events, only a closing error is worth quoting.
+    /// Returns the end of its standard error and of its output. Of a stream of events, only a closing error is quoted.
     pub fn last_words(&self) -> String {
         let last = self.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
         let output = match serde_json::from_slice(last) {
             Ok(event @ Value::Object(_)) => {
-                let result = Some(&event["result"]).filter(|_| event["is_error"] == true);
-                let errors = ["/error/message", "/error/data/message", "/errors/0"].map(|place| event.pointer(place));
-                let error = errors.into_iter().chain([result]).find_map(|error| error?.as_str());
+                let mut pointers = vec!["/error/message", "/error/data/message", "/errors/0"];
+                if event["is_error"] == true {
+                    pointers.push("/result");
+                }
+                let error = pointers.into_iter().find_map(|pointer| event.pointer(pointer)?.as_str());
                 text::excerpt(error.unwrap_or_default().as_bytes(), 3)
             }
             _ => text::excerpt(&self.stdout, 3),
@@ -110,57 +113,61 @@ impl Conversation {
         let listen = |&port: &u16| {
             let sender = sender.clone();
             let parse = |body: &str| serde_json::from_str(&text::json::without_lone_surrogates(body));
-            ModelServer::start(server::bind(port)?, parse, move |turn| drop(sender.send(Event::Asked(turn.into()))))
+            ModelServer::start(server::bind(port)?, parse, move |pending| {
+                drop(sender.send(ProgramEvent::Asked(pending.into())))
+            })
         };
-        let _listeners =
+        let _servers =
             ports.iter().map(listen).collect::<std::io::Result<_>>().doing(|| "cannot start the scripted model")?;
         let child = command.enclosed().timeout(timeout).start()?;
         let pid = child.pid();
-        super::in_background(move || drop(sender.send(Event::Ended(Ended::of(child)))))?;
-        Ok(Self { _listeners, events, pid, requests: Vec::new(), dismissed: 0, ended: None })
+        Background::spawn(move || drop(sender.send(ProgramEvent::Ended(ProgramEnd::of(child)))))?;
+        Ok(Self { _servers, events, pid, requests: Vec::new(), dismissed: 0, ended: None })
     }
 
-    /// The next request that offers tools, or `None` once the program has ended. Those for a title, a route or a
+    /// Returns the next request that offers tools, or `None` once the program has ended. Those for a title, a route or a
     /// summary are answered on the way.
     pub fn next(&mut self) -> Option<PendingRequest> {
         let mut looped = false;
         while self.ended.is_none() {
             // The child's own deadline ends this wait.
             match self.events.recv().ok()? {
-                Event::Ended(ended) if looped => self.ended = Some(Ended { how: How::Looped, ..ended }),
-                Event::Ended(ended) => self.ended = Some(ended),
-                Event::Asked(_) if self.dismissed >= MOST_IDLE_REQUESTS => {
+                ProgramEvent::Ended(ended) if looped => {
+                    self.ended = Some(ProgramEnd { how: EndReason::Looped, ..ended })
+                }
+                ProgramEvent::Ended(ended) => self.ended = Some(ended),
+                ProgramEvent::Asked(_) if self.dismissed >= MAX_IDLE_REQUESTS => {
                     looped = true;
                     process::kill_tree(self.pid);
                 }
-                Event::Asked(turn) if turn.request.tools.is_empty() => self.dismiss(*turn),
-                Event::Asked(turn) => return Some(*turn),
+                ProgramEvent::Asked(pending) if pending.request.tools.is_empty() => self.dismiss(*pending),
+                ProgramEvent::Asked(pending) => return Some(*pending),
             }
         }
         None
     }
 
-    pub fn ended(&self) -> Option<&Ended> {
+    pub fn ended(&self) -> Option<&ProgramEnd> {
         self.ended.as_ref()
     }
 
-    pub fn answer(&mut self, turn: PendingRequest, reply: ModelReply) {
-        let request = turn.answer(reply);
+    pub fn answer(&mut self, pending: PendingRequest, reply: ModelReply) {
+        let request = pending.answer(reply);
         self.requests.push(ModelRequest { results: Vec::new(), ..request });
     }
 
     /// Says that the work is done, in the form that was asked for.
-    pub fn dismiss(&mut self, turn: PendingRequest) {
+    pub fn dismiss(&mut self, pending: PendingRequest) {
         self.dismissed += 1;
-        let text = turn.request.reply_schema.as_ref().map(|schema| example::of(schema).to_string());
-        self.answer(turn, ModelReply::Text(text.unwrap_or("Done.".into())));
+        let text = pending.request.reply_schema.as_ref().map(|schema| example::of(schema).to_string());
+        self.answer(pending, ModelReply::Text(text.unwrap_or("Done.".into())));
     }
 
     /// Dismisses every request until the program ends.
-    pub fn finish(mut self) -> (Vec<ModelRequest>, Ended) {
+    pub fn finish(mut self) -> (Vec<ModelRequest>, ProgramEnd) {
         loop {
-            if let Some(turn) = self.next() {
-                self.dismiss(turn);
+            if let Some(pending) = self.next() {
+                self.dismiss(pending);
             } else if let Some(ended) = self.ended.take() {
                 return (self.requests, ended);
             }
@@ -168,8 +175,8 @@ impl Conversation {
     }
 }
 
-/// Whole lines only, since half a secret would not be recognised.
+/// Returns the end of `output` in whole lines, since half a secret would not be recognised.
 fn tail(output: &[u8]) -> Vec<u8> {
-    let Some(cut) = output.len().checked_sub(KEPT_OUTPUT) else { return output.into() };
+    let Some(cut) = output.len().checked_sub(MAX_KEPT_BYTES) else { return output.into() };
     memchr::memchr(b'\n', &output[cut..]).map_or_else(Vec::new, |end| output[cut + end + 1..].into())
 }

@@ -29,12 +29,12 @@ pub fn selects_gateway(name: &str) -> bool {
     AgentName::ALL.iter().any(|agent| agent.spec().driver.gateway_variables.contains(&name))
 }
 
-/// What this variable must hold, if it names an endpoint.
+/// Returns what this variable must hold, if it names an endpoint.
 pub fn for_variable(name: &str) -> Option<String> {
     variables().into_iter().find(|(known, _)| *known == name).map(|(_, endpoint)| endpoint)
 }
 
-/// A script or a `.env` file, with the model in place of each endpoint that it sets.
+/// Returns a script or a `.env` file with the model in place of each endpoint that it sets.
 pub fn in_script(script: &str) -> String {
     static ASSIGNMENT: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"([A-Z_]+)( *= *["']?)https?://[^\s"';]+"#).expect("the pattern is constant"));
@@ -45,7 +45,7 @@ pub fn in_script(script: &str) -> String {
     ASSIGNMENT.replace_all(script, replace).into_owned()
 }
 
-/// Keeps requests for the model from a proxy, which is there for the real provider.
+/// Keeps requests for the model from an HTTP proxy, which is there for the real provider.
 pub fn bypass_proxy(env: &mut Env) {
     if env.iter().any(|(name, _)| name.to_ascii_lowercase().ends_with("_proxy")) {
         let listed = env.non_empty("no_proxy").or(env.non_empty("NO_PROXY"));
@@ -54,7 +54,7 @@ pub fn bypass_proxy(env: &mut Env) {
     }
 }
 
-/// A value of `NO_PROXY`, with the model added.
+/// Adds the model's address to a value of `NO_PROXY`.
 pub fn without_proxy(listed: &str) -> String {
     if listed == "*" || listed.contains("127.0.0.1") { listed.into() } else { format!("{listed},127.0.0.1") }
 }

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 /// Schemas may refer to themselves, so the number of values is bounded.
-const MOST_VALUES: usize = 200;
+const MAX_VALUES: usize = 200;
 
 pub fn of(schema: &Value) -> Value {
-    fit(schema, schema, &mut { MOST_VALUES })
+    fit(schema, schema, &mut { MAX_VALUES })
 }
 
 fn fit(schema: &Value, root: &Value, left: &mut usize) -> Value {
@@ -21,8 +21,8 @@ fn fit(schema: &Value, root: &Value, left: &mut usize) -> Value {
     {
         return fit(other, root, left);
     }
-    let least = |key: &str| schema[key].as_u64().unwrap_or(0).min(MOST_VALUES as u64) as usize;
-    // Google's dialect writes types in capitals.
+    let least = |key: &str| schema[key].as_u64().unwrap_or(0).min(MAX_VALUES as u64) as usize;
+    // Google's API writes types in capitals.
     match find(&["/type/0", "/type"]).and_then(Value::as_str).map(str::to_lowercase).as_deref() {
         Some("string") => match schema["format"].as_str() {
             Some("uri" | "url") => json!("http://127.0.0.1/"),

@@ -1,6 +1,6 @@
 //! Names the check that explains a failed step, by the signatures that `diagnose` knows.
 
-use super::conversation::Ended;
+use super::conversation::ProgramEnd;
 use crate::{
     catalogue::Grade,
     check::{CheckId, Finding, Status},
@@ -8,21 +8,24 @@ use crate::{
 };
 
 /// Gives causes to the failures of one program. One cause is one failure: later steps that it also broke are skipped.
-pub fn failures(findings: &mut [Finding], ended: &Ended) {
+pub fn failures(findings: &mut [Finding], ended: &ProgramEnd) {
     let mut first_with_cause: Vec<(CheckId, CheckId)> = Vec::new();
     for finding in findings.iter_mut().filter(|finding| finding.status <= Status::Warn) {
         finding.cause = finding.cause.take().or_else(|| cause(finding, ended));
         // Each server is a subject of its own, and may share a fault with another.
-        let Some(cause) = finding.cause.filter(|_| !finding.subject.contains('/')) else { continue };
+        if finding.subject.contains('/') {
+            continue;
+        }
+        let Some(cause) = finding.cause else { continue };
         match first_with_cause.iter().find(|(earlier, _)| *earlier == cause) {
-            Some((_, step)) => defer(finding, step.as_str()),
+            Some((_, step)) => skip_after(finding, step.as_str()),
             None if finding.status.blocks() => first_with_cause.push((cause, finding.id)),
             None => {}
         }
     }
 }
 
-fn cause(finding: &Finding, ended: &Ended) -> Option<CheckId> {
+fn cause(finding: &Finding, ended: &ProgramEnd) -> Option<CheckId> {
     if [CheckId::REHEARSE_START, CheckId::REHEARSE_FINISH].contains(&finding.id) {
         let mut diagnosis = diagnose::output(&ended.stdout, &ended.stderr);
         // Without a trace, an error is only a suspect since the run may have gone well. This one did not.
@@ -42,14 +45,14 @@ fn cause(finding: &Finding, ended: &Ended) -> Option<CheckId> {
 }
 
 /// Turns a failure into a skip, since it follows from that of `step`.
-pub fn defer(finding: &mut Finding, step: &str) {
+pub fn skip_after(finding: &mut Finding, step: &str) {
     let message = format!("It cannot pass while `{step}` fails.");
     *finding = Finding::skip(message).of(finding.id, &*finding.subject);
 }
 
 /// Points from a failure to the check that can cure it.
 pub fn advise(finding: Finding) -> Finding {
-    let Some(page) = finding.cause.and_then(CheckId::page).filter(|_| finding.fix.is_none()) else {
+    let (Some(page), None) = (finding.cause.and_then(CheckId::page), &finding.fix) else {
         return finding;
     };
     finding.advice(match page.summary().grade {

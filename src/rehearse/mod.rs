@@ -1,10 +1,9 @@
 //! A run for no tokens: the real agents, or any harness, against a scripted model.
 //!
-//! The worker reads the agents' configuration and makes a `plan` for each. `driver` points an agent at the `model` and
-//! puts a `probe` in front of each of its servers. `stage` starts a sandbox for the plan, in which `job` or
-//! `harness` holds the `conversation`. `scorer` runs afterwards, outside.
+//! The worker makes a `scenario`: `setup` asks each agent's driver how to start it, `redirect` points its configuration
+//! at the scripted model and at a `proxy` for each MCP server, and `scrub` removes the keys. In a `sandbox`, `job` or
+//! `harness` then holds the `conversation` with the program. `scorer` runs afterwards, outside.
 
-mod assign;
 mod cap;
 mod chain;
 mod conversation;
@@ -13,28 +12,28 @@ mod example;
 mod explain;
 mod harness;
 mod job;
-mod plan;
-pub mod probe;
+mod mailbox;
+pub mod proxy;
+mod proxy_status;
 mod redirect;
 mod repository;
+mod sandbox;
+mod scenario;
 mod scorer;
-mod stage;
-mod withhold;
+mod scrub;
+mod setup;
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    thread,
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub use proxy_status::ProxyId;
+use sandbox::SandboxSetup;
+pub use sandbox::SandboxedRehearsal;
 use serde::{Deserialize, Serialize};
-pub use stage::Perform;
-use stage::Stage;
 
 use crate::{
     Error, Result, bail,
     check::{CheckId, Context, Finding, Status, run::exclusive},
-    engine::{Engine, Nothing, Task, WorkerRequest, WorkerResponse},
-    error::Doing,
+    engine::{Nothing, Engine, Task, WorkerRequest, WorkerResponse},
     host::{fs, parallel, progress},
     profile::AgentName,
     text::{self, Period},
@@ -50,11 +49,6 @@ const STEPS: [CheckId; 8] = [
     CheckId::REHEARSE_CHAIN,
     CheckId::REHEARSE_FINISH,
 ];
-
-/// Does `work` on a thread of its own. A machine that is out of threads gives an error, where `thread::spawn` panics.
-fn in_background(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    thread::Builder::new().spawn(work).map(drop).doing(|| "cannot start a thread")
-}
 
 /// `preflight rehearse`.
 #[derive(Serialize, Deserialize)]
@@ -78,8 +72,8 @@ impl Task for Rehearse {
         } else if !fs::is_visible(&cx.launch.workspace) {
             bail!("the workspace, {}, does not exist", cx.workspace_name());
         }
-        let scorer = cx.profile.scorer.as_ref().filter(|_| self.harness.is_empty());
-        let scorer = scorer.filter(|_| scorer::IDS.into_iter().any(|id| engine.selects(id)));
+        let wants_scorer = self.harness.is_empty() && scorer::IDS.into_iter().any(|id| engine.selects(id));
+        let scorer = if wants_scorer { cx.profile.scorer.as_ref() } else { None };
         if scorer.is_some()
             && let Some(holder) = exclusive::other_run_in(&cx.launch.workspace)?
         {
@@ -88,8 +82,8 @@ impl Task for Rehearse {
         }
         let mut findings = Vec::new();
         if STEPS.into_iter().any(|id| engine.selects(id)) {
-            let stage = Stage::set(cx, self.timeout.0)?;
-            findings = if self.harness.is_empty() { agents(cx, &stage)? } else { stage.harness(self.harness)? };
+            let sandbox = SandboxSetup::new(cx, self.timeout.0)?;
+            findings = if self.harness.is_empty() { agents(cx, &sandbox)? } else { sandbox.harness(self.harness)? };
         }
         if let Some(scorer) = scorer {
             progress::say("running the scorer");
@@ -111,14 +105,14 @@ impl Task for Rehearse {
     }
 }
 
-fn agents(cx: &'static Context, stage: &Stage) -> Result<Vec<Finding>> {
+fn agents(cx: &'static Context, sandbox: &SandboxSetup) -> Result<Vec<Finding>> {
     let mut findings = missing(cx);
-    let names: Vec<AgentName> = stage.roles.keys().copied().collect();
+    let names: Vec<AgentName> = sandbox.agents.keys().copied().collect();
     // Agents that compete for a core would make each other's servers late.
     for together in names.chunks(parallel::cores()) {
         progress::say(format!("rehearsing {}", text::list(together)));
         let rehearse = |&name: &AgentName| {
-            catch_unwind(AssertUnwindSafe(|| stage.agent(name))).unwrap_or_else(|_| {
+            catch_unwind(AssertUnwindSafe(|| sandbox.agent(name))).unwrap_or_else(|_| {
                 let crashed = Finding::unknown("Its rehearsal crashed, which is a bug in preflight.");
                 Ok(vec![crashed.of(CheckId::REHEARSE_START, name.as_str())])
             })
@@ -127,45 +121,45 @@ fn agents(cx: &'static Context, stage: &Stage) -> Result<Vec<Finding>> {
             findings.extend(found?);
         }
     }
-    findings.iter_mut().for_each(|finding| repository::excuse_signing(finding, cx.launch));
+    for finding in &mut findings {
+        repository::downgrade_signing(finding, cx.launch);
+    }
     chain::attribute(&mut findings, cx);
     Ok(findings)
 }
 
-/// The agents and servers that the profile names, and the host lacks.
+/// Reports the agents and servers that the profile names, and the host lacks.
 fn missing(cx: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
     for install in cx.profile.run.agents.iter().flatten().map(|&name| cx.install(name)) {
-        let outcome = Finding::fail(format!("`{}` is not on PATH.", install.agent)).cause(CheckId::SHELL_PATH);
+        let finding = Finding::fail(format!("`{}` is not on PATH.", install.agent)).cause(CheckId::SHELL_PATH);
         let advice = format!("install it: npm install --global {}", install.agent.spec().npm_package);
-        findings.extend(
-            install
-                .program
-                .is_none()
-                .then(|| outcome.of(CheckId::REHEARSE_START, install.agent.as_str()).advice(advice)),
-        );
+        if install.program.is_none() {
+            findings.push(finding.of(CheckId::REHEARSE_START, install.agent).advice(advice));
+        }
     }
     for (name, declared) in cx.profile.mcp.iter().filter(|(_, server)| server.command.is_some() || server.url.is_some())
     {
         let agents = cx.agents().filter(|agent| declared.is_for(agent.name()));
         for agent in agents.filter(|agent| agent.servers().iter().all(|server| server.name != *name)) {
-            let outcome = Finding::fail("The profile declares this server, and the agent does not have it.");
+            let finding = Finding::fail("The profile declares this server, and the agent does not have it.");
             findings
-                .push(outcome.cause(CheckId::SETTING).of(CheckId::REHEARSE_TOOLS, format!("{}/{name}", agent.name())));
+                .push(finding.cause(CheckId::SETTING).of(CheckId::REHEARSE_TOOLS, format!("{}/{name}", agent.name())));
         }
     }
     findings
 }
 
-/// The sandbox knows only the dummy keys, and may have met a real one in some file.
+/// Masking is done out here, since the sandbox knows only the dummy keys, and may have met a real one in some file.
 fn for_the_report(finding: Finding, cx: &Context) -> Finding {
     let status = finding.status.at(cx.profile.level(finding.id));
     explain::advise(Finding { status, ..finding }.masked())
 }
 
-/// What was seen on the wire is shown even when all is well.
+/// Returns what was seen on the wire, which is shown even when all is well.
 fn note(finding: &Finding) -> Option<String> {
-    let is_of_the_wire = matches!(finding.id, CheckId::REHEARSE_START | CheckId::REHEARSE_TOOLS);
-    let first_line = finding.message.lines().next().filter(|_| is_of_the_wire && finding.status == Status::Pass)?;
-    Some(format!("{}: {first_line}", finding.subject))
+    if finding.status != Status::Pass || !matches!(finding.id, CheckId::REHEARSE_START | CheckId::REHEARSE_TOOLS) {
+        return None;
+    }
+    Some(format!("{}: {}", finding.subject, finding.message.lines().next()?))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{endpoint, probe::Id, withhold};
+use super::{endpoint, proxy_status::ProxyId, scrub};
 use crate::{
     Result,
     agent::{
@@ -22,14 +22,15 @@ pub struct Redirect<'a> {
 
 impl<'a> Redirect<'a> {
     pub fn new(agent: AgentName, servers: &'a [Server]) -> Self {
-        let proxies = servers.iter().zip(0..).map(|(server, index)| (server.name.clone(), Id(agent, index).command()));
+        let proxies =
+            servers.iter().zip(0..).map(|(server, index)| (server.name.clone(), ProxyId(agent, index).command()));
         let mocks = Mocks { url: endpoint::url(agent), proxies: proxies.collect() };
         Self { driver: &agent.spec().driver, servers, mocks }
     }
 
     /// Returns `text` redirected, with `added` made in it. A document that does not parse only loses its secrets.
     pub fn document(&self, text: &str, format: Format, added: &[SettingEdit]) -> Result<String> {
-        let Ok(tree) = format.parse(text) else { return Ok(withhold::text(text)) };
+        let Ok(tree) = format.parse(text) else { return Ok(scrub::text(text)) };
         let apply = |text: &str, edit: &SettingEdit| {
             format.edit(text, &edit.key, edit.value.as_ref().map_or(Operation::Remove, Operation::Set))
         };
@@ -47,7 +48,7 @@ impl<'a> Redirect<'a> {
         {
             return format!("{flag}{edited}");
         }
-        withhold::value("", word).unwrap_or_else(|| word.into())
+        scrub::value("", word).unwrap_or_else(|| word.into())
     }
 
     pub fn edits(&self, tree: &Value) -> Vec<SettingEdit> {
@@ -109,7 +110,7 @@ impl<'a> Redirect<'a> {
 fn variable(name: &str, value: &str) -> Option<String> {
     match name {
         "NO_PROXY" | "no_proxy" => Some(endpoint::without_proxy(value)),
-        _ => endpoint::for_variable(name).or_else(|| withhold::value(name, value)),
+        _ => endpoint::for_variable(name).or_else(|| scrub::value(name, value)),
     }
 }
 

@@ -3,14 +3,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::job::FILE_PREFIX;
 use crate::{
     agent::{Launch, workspace::repository_around},
     check::{CheckId, Finding, Status},
     host::{Command, Env, fs, git_dirs::GitDirs},
 };
 
-/// Covers for the repository's own hooks. They judge the project's work, not the machine, and may run its whole suite.
+/// Starts the name of each file that the job writes.
+pub const FILE_PREFIX: &str = "preflight-rehearsal";
+
+/// Returns an empty script for each of the repository's own hooks. They judge the project's work, not the machine, and
+/// may run its whole suite.
 pub fn silenced_hooks(workspace: &Path, env: &Env) -> Vec<(PathBuf, String)> {
     let Ok(dirs) = GitDirs::find(Path::new("git"), env, workspace) else { return Vec::new() };
     if !dirs.holds(&dirs.hooks) {
@@ -31,8 +34,8 @@ pub fn ensure(folder: &Path, env: &Env) {
     }
 }
 
-/// A key that an agent holds is out of the sandbox's reach, so a failure to sign there proves nothing.
-pub fn excuse_signing(finding: &mut Finding, launch: &Launch) {
+/// Makes a failure to sign a warning if ssh-agent or gpg-agent may hold the key, since the sandbox cannot reach them.
+pub fn downgrade_signing(finding: &mut Finding, launch: &Launch) {
     let gnupg = launch.named_path("GNUPGHOME").unwrap_or_else(|| launch.user.home.join(".gnupg"));
     let sockets =
         [gnupg, format!("/run/user/{}/gnupg", launch.user.uid).into()].map(|folder| folder.join("S.gpg-agent"));

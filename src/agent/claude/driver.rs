@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::{agent::driver::*, api::ToolDefinition, host::fs};
+use crate::{agent::driver::*, api::ToolDefinition, catalogue::CheckId, host::fs};
 
 pub const DRIVER: Driver = Driver {
     prepare,
     skip_approvals: Some(SkipApprovals {
         flag: "--dangerously-skip-permissions",
         unless_set: &[&["permissions", "defaultMode"]],
+        refusal: Some(CheckId::CLAUDE_ROOT_SANDBOX),
     }),
     redirect,
     servers: ServerTable { key: "mcpServers", has_enabled: false, command_is_list: false },

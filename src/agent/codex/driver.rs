@@ -15,6 +15,7 @@ pub const DRIVER: Driver = Driver {
     skip_approvals: Some(SkipApprovals {
         flag: "--dangerously-bypass-approvals-and-sandbox",
         unless_set: &[&["sandbox_mode"], &["default_permissions"]],
+        refusal: None,
     }),
     redirect,
     servers: ServerTable { key: "mcp_servers", has_enabled: true, command_is_list: false },

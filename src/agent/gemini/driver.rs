@@ -11,7 +11,11 @@ const ENDPOINT: &str = "GOOGLE_GEMINI_BASE_URL";
 
 pub const DRIVER: Driver = Driver {
     prepare,
-    skip_approvals: Some(SkipApprovals { flag: "--yolo", unless_set: &[&["general", "defaultApprovalMode"]] }),
+    skip_approvals: Some(SkipApprovals {
+        flag: "--yolo",
+        unless_set: &[&["general", "defaultApprovalMode"]],
+        refusal: None,
+    }),
     redirect,
     servers: ServerTable { key: "mcpServers", has_enabled: false, command_is_list: false },
     settings_variable: None,

@@ -1,4 +1,4 @@
-//! The steps that concern MCP servers: their tools are offered, a call gets through, and a worker can run behind one.
+//! The steps that concern MCP servers: their tools are offered, a call gets through, and an agent can run behind one.
 
 use std::{
     collections::BTreeMap,
@@ -7,43 +7,43 @@ use std::{
 
 use serde_json::json;
 
-use super::{Job, quote};
+use super::runner::{JobRunner, failed};
 use crate::{
     api::ToolDefinition,
     check::{CheckId, Finding, Status},
     profile::AgentName,
     rehearse::{
-        plan::{Behind, Server},
-        probe::{ANSWER, Id, Record, Trouble},
+        proxy_status::{CALL_RESULT, ProxyId, ProxyStatus, UpstreamFailure},
+        scenario::{Backend, ProxiedServer},
     },
     text::count,
 };
 
 /// How many of a server's tools are tried in search of one that the launcher allows.
-const MOST_TRIED: usize = 64;
-const SLOWEST_START: Duration = Duration::from_secs(5);
-/// So many names fit on the line that is always shown.
+const MAX_TOOLS_TRIED: usize = 64;
+const START_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many variables' names fit on the line that is always shown.
 const FEW_VARIABLES: usize = 12;
 
-impl<'a> Job<'a> {
-    fn servers(&self) -> impl Iterator<Item = (Id, &'a Server, String)> + use<'a> {
-        let agent = self.role.agent;
-        let servers = self.role.servers.iter().enumerate();
-        servers.map(move |(index, server)| (Id(agent, index), server, format!("{agent}/{}", server.name)))
+impl<'a> JobRunner<'a> {
+    fn servers(&self) -> impl Iterator<Item = (ProxyId, &'a ProxiedServer, String)> + use<'a> {
+        let agent = self.setup.agent;
+        let servers = self.setup.servers.iter().enumerate();
+        servers.map(move |(index, server)| (ProxyId(agent, index), server, format!("{agent}/{}", server.name)))
     }
 
-    /// Those that change something if there are any, since an agent may let the others through unasked.
-    fn tools_to_try(&self, id: Id) -> Vec<ToolDefinition> {
+    /// Returns the tools that change something if there are any, since an agent may let the others through unasked.
+    fn tools_to_try(&self, id: ProxyId) -> Vec<ToolDefinition> {
         let acting = self.toolbox.marked(&id.mark(false));
         if acting.is_empty() { self.toolbox.marked(&id.mark(true)) } else { acting }
     }
 
-    pub(super) fn try_servers(&mut self) {
-        // Only when a slow server has got somewhere is it known whether it was late or needs the network.
-        let is_starting = |record: Record| record.listed.is_none() && record.trouble.is_none();
-        let (started, slowest) = (Instant::now(), SLOWEST_START.min(self.plan.timeout / 4));
-        for (id, ..) in self.servers().filter(|(_, server, _)| matches!(server.behind, Behind::Command { .. })) {
-            while self.turn.is_some() && started.elapsed() < slowest && id.record().is_some_and(is_starting) {
+    pub fn try_servers(&mut self) {
+        // Waiting for a slow server shows whether it was only late, or needs the network.
+        let is_starting = |status: ProxyStatus| status.listed.is_none() && status.failure.is_none();
+        let deadline = Instant::now() + START_TIMEOUT.min(self.scenario.timeout / 4);
+        for (id, ..) in self.servers().filter(|(_, server, _)| matches!(server.backend, Backend::Command { .. })) {
+            while self.pending.is_some() && Instant::now() < deadline && id.status().is_some_and(is_starting) {
                 std::thread::sleep(Duration::from_millis(20));
             }
         }
@@ -53,50 +53,55 @@ impl<'a> Job<'a> {
                 tools if offered != Status::Pass || tools.is_empty() => Finding::skip("It has no tool to call."),
                 tools => match job.reach(&tools) {
                     Ok(tool) => Finding::pass(format!("A call of {tool} reached the probe in front of it.")),
-                    Err(_) if server.behind == Behind::Nothing => Finding::skip("The run has no MCP server."),
-                    Err(words) => Finding::fail("A call of its tools got no answer.").append(&quote(Err(words))),
+                    Err(_) if server.backend == Backend::Nothing => Finding::skip("The run has no MCP server."),
+                    Err(result) => failed("A call of its tools got no answer.", Err(result)),
                 },
             });
         }
     }
 
-    fn judge_offer(&self, id: Id, server: &Server) -> Finding {
+    fn judge_offer(&self, id: ProxyId, server: &ProxiedServer) -> Finding {
         let offered = [false, true].map(|read_only| self.toolbox.marked(&id.mark(read_only))).concat();
-        let record = id.record();
+        let status = id.status();
         let seen = json!({
             "tools": offered.iter().map(ToolDefinition::full_name).collect::<Vec<_>>(),
-            "variables": record.as_ref().map(|record| &record.variables),
+            "variables": status.as_ref().map(|status| &status.variables),
         });
         let fail = |message: String| Finding::fail(message).cause(CheckId::MCP_STARTS);
-        let outcome = match (&server.behind, record) {
-            (Behind::Skipped(why), _) => return Finding::skip(format!("It was left out, since {why}.")),
-            (_, Some(Record { trouble: Some(Trouble::Enclosed(why)), .. })) => {
+        let finding = match (&server.backend, status) {
+            (Backend::Skipped(why), _) => return Finding::skip(format!("It was left out, since {why}.")),
+            (_, Some(ProxyStatus { failure: Some(UpstreamFailure::Sandboxed(why)), .. })) => {
                 return Finding::skip(format!("It cannot start in a rehearsal, since {why}."));
             }
-            (_, Some(Record { trouble: Some(Trouble::Failed(how)), .. })) => fail(format!("The server {how}")),
-            (_, Some(Record { variables, .. })) if !offered.is_empty() => {
-                let (tools, arrived) = (count(offered.len(), "tool"), count(variables.len(), "variable"));
+            (_, Some(ProxyStatus { failure: Some(UpstreamFailure::Failed(how)), .. })) => {
+                fail(format!("The server {how}"))
+            }
+            (_, Some(ProxyStatus { variables, .. })) if !offered.is_empty() => {
+                let tools = count(offered.len(), "tool");
+                let arrived = count(variables.len(), "variable");
                 let separator = if variables.len() <= FEW_VARIABLES { ": " } else { ".\n" };
                 Finding::pass(format!("It offered {tools}, and got {arrived}{separator}{}", variables.join(" ")))
             }
-            (Behind::Nothing, _) => Finding::skip("The run has no MCP server, and the agent did not take one of ours."),
-            (_, Some(Record { listed: Some(0), .. })) => Finding::pass("It has no tools."),
-            (_, Some(Record { listed: Some(listed), .. })) => fail(format!(
+            (Backend::Nothing, _) => {
+                Finding::skip("The run has no MCP server, and the agent did not take one of ours.")
+            }
+            (_, Some(ProxyStatus { listed: Some(0), .. })) => Finding::pass("It has no tools."),
+            (_, Some(ProxyStatus { listed: Some(listed), .. })) => fail(format!(
                 "The model was offered none of its {}: they came too late, or a setting leaves them out.",
                 count(listed, "tool")
             )),
             (_, Some(_)) => fail("It had not answered when the model was first asked, so it offered no tools.".into()),
             (_, None) => fail(format!("{} did not start it, so the model gets none of its tools.", id.0)),
         };
-        outcome.seen(seen)
+        finding.seen(seen)
     }
 
-    /// Names the first tool whose call reaches the probe, or else quotes the first refusal.
+    /// Names the first tool whose call reaches the proxy, or else quotes the first refusal.
     fn reach(&mut self, tools: &[ToolDefinition]) -> Result<String, String> {
         let mut first_refusal = None;
-        for tool in tools.iter().take(MOST_TRIED) {
+        for tool in tools.iter().take(MAX_TOOLS_TRIED) {
             match self.call([self.toolbox.call(tool, json!({}))]) {
-                Ok(result) if result.contains(ANSWER) => {
+                Ok(result) if result.contains(CALL_RESULT) => {
                     // Later calls go straight to the one that works.
                     self.toolbox.tools.retain(|other| other == tool || !tools.contains(other));
                     return Ok(tool.full_name());
@@ -108,8 +113,8 @@ impl<'a> Job<'a> {
         Err(first_refusal.unwrap_or_default())
     }
 
-    /// Servers that get the same environment would give the same result, so only the first of them starts a worker.
-    pub(super) fn try_workers(&mut self) {
+    /// Servers that get the same environment would give the same result, so only the first of them starts a child.
+    pub fn try_children(&mut self) {
         let mut tried = BTreeMap::<String, Finding>::new();
         for (id, server, subject) in self.servers() {
             let Some(child) = server.child_agent else { continue };
@@ -117,32 +122,30 @@ impl<'a> Job<'a> {
                 .findings
                 .iter()
                 .any(|f| f.id == CheckId::REHEARSE_CALL && f.subject == subject && f.status.blocks());
-            self.step(CheckId::REHEARSE_CHAIN, &subject, |job| match id.record() {
-                Some(record) if !refused && !job.tools_to_try(id).is_empty() => {
-                    tried.entry(record.environment).or_insert_with(|| job.start_worker(id, child)).clone()
+            self.step(CheckId::REHEARSE_CHAIN, &subject, |job| match id.status() {
+                Some(status) if !refused && !job.tools_to_try(id).is_empty() => {
+                    tried.entry(status.env_hash).or_insert_with(|| job.start_child(id, child)).clone()
                 }
                 _ => Finding::skip("No call reaches the server."),
             });
         }
     }
 
-    fn start_worker(&mut self, id: Id, child: AgentName) -> Finding {
+    fn start_child(&mut self, id: ProxyId, child: AgentName) -> Finding {
         let reached =
-            id.order_worker().map_err(|error| error.message).and_then(|()| self.reach(&self.tools_to_try(id)));
-        let record = id.record().unwrap_or_default();
-        let steps = record.worker.unwrap_or_default();
-        let outcome = match (steps.iter().find(|step| step.status.blocks()), reached) {
-            (Some(failed), _) => {
-                let message = format!("{child} fails as this server's child, at `{}`. {}", failed.id, failed.message);
-                Finding::fail(message).cause(failed.cause)
+            id.request_child(child).map_err(|error| error.message).and_then(|()| self.reach(&self.tools_to_try(id)));
+        let status = id.status().unwrap_or_default();
+        let steps = status.child_findings.unwrap_or_default();
+        let failed_step = steps.iter().find(|step| step.status.blocks());
+        let finding = match (failed_step, reached) {
+            (Some(step), _) => {
+                let message = format!("{child} fails as this server's child, at `{}`. {}", step.id, step.message);
+                Finding::fail(message).cause(step.cause)
             }
             (None, Ok(_)) => Finding::pass(format!("{child} ran as this server's child, and made a commit.")),
-            (None, Err(_)) if record.trouble.is_some() => Finding::skip("No call reaches the server."),
-            (None, Err(words)) => {
-                Finding::fail(format!("The call in which {child} worked got no answer.")).append(&quote(Err(words)))
-            }
+            (None, Err(_)) if status.failure.is_some() => Finding::skip("No call reaches the server."),
+            (None, Err(result)) => failed(&format!("The call in which {child} worked got no answer."), Err(result)),
         };
-        let failed = steps.iter().find(|step| step.status.blocks()).map(|step| &step.id);
-        outcome.seen(json!({"variables": record.variables, "failed_step": failed}))
+        finding.seen(json!({"variables": status.variables, "failed_step": failed_step.map(|step| step.id)}))
     }
 }

@@ -1,11 +1,12 @@
-//! Works out an agent's role in a rehearsal, with the help of its driver.
+//! Works out how to start an agent in a rehearsal, with the help of its driver.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use super::{
-    plan::{Behind, Role, Server},
+    proxy_status::ProxyId,
     redirect::Redirect,
-    withhold,
+    scenario::{AgentSetup, Backend, ProxiedServer},
+    scrub,
 };
 use crate::{
     Result,
@@ -19,20 +20,20 @@ use crate::{
 };
 
 /// Returns how to start an agent, and adds to `overrides` the files that must read differently for it.
-pub fn role(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, String>) -> Result<Role> {
+pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, String>) -> Result<AgentSetup> {
     let spec = name.spec();
     let launch = cx.launch;
     let given = cx.profile.run.flags.get(&name);
     let assumed_flag = if given.is_some() { None } else { assumed_flag(cx.agent(name)) };
-    let words = given.cloned().unwrap_or_else(|| Vec::from_iter(assumed_flag.clone()));
+    let words = given.cloned().unwrap_or_else(|| Vec::from_iter(assumed_flag.map(String::from)));
     let agent = &*agent::load(cx.install(name), launch, name.flags(&words));
 
     let redirect = Redirect::new(name, agent.servers());
     let mut servers: Vec<_> = agent.servers().iter().map(proxied).collect();
     let mut added_server = None;
-    if !servers.iter().any(Server::is_started) {
-        added_server = Some(super::probe::Id(name, servers.len()).command());
-        servers.push(Server { name: ADDED_SERVER.into(), behind: Behind::Nothing, child_agent: None });
+    if !servers.iter().any(ProxiedServer::is_started) {
+        added_server = Some(ProxyId(name, servers.len()).command());
+        servers.push(ProxiedServer { name: ADDED_SERVER.into(), backend: Backend::Nothing, child_agent: None });
     }
     let arguments: Vec<_> = words.iter().map(|word| redirect.argument(word)).collect();
     let from_flags = agent.settings().iter().filter(|layer| layer.path.is_none());
@@ -54,23 +55,23 @@ pub fn role(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, Str
     }
     override_settings(agent, &redirect, &output.settings, overrides)?;
     overrides.extend(output.logins.into_iter().filter(|(path, _)| fs::is_visible(path)));
-    overrides.extend(agent.storage().dirs.into_iter().filter_map(|dir| withhold::file(dir.join(".env"))));
+    overrides.extend(agent.storage().dirs.into_iter().filter_map(|dir| scrub::file(dir.join(".env"))));
     let dir = input.flags.value(spec.command_line.dir_options).unwrap_or_default();
-    Ok(Role {
+    Ok(AgentSetup {
         agent: name,
         arguments: output.arguments,
-        assumed_flag,
+        is_flag_assumed: assumed_flag.is_some(),
         env: output.env,
         folder: launch.workspace.join(dir).components().collect(),
         servers,
-        obstacle: output.unsupported.map(str::to_owned),
+        unsupported: output.unsupported.map(str::to_owned),
     })
 }
 
-fn assumed_flag(agent: &dyn Agent) -> Option<String> {
+fn assumed_flag(agent: &dyn Agent) -> Option<&'static str> {
     let skip = agent.name().spec().driver.skip_approvals.as_ref()?;
     let is_decided = skip.unless_set.iter().any(|key| agent.settings().get(key).is_some());
-    (!is_decided).then(|| skip.flag.into())
+    (!is_decided).then_some(skip.flag)
 }
 
 /// Redirects each file of the agent's configuration, since any of them may win, and makes `added` in the user's own.
@@ -98,16 +99,16 @@ fn override_settings(
     Ok(())
 }
 
-fn proxied(server: &agent::Server) -> Server {
-    let behind = match &server.transport {
-        Transport::Http { .. } | Transport::Sse { .. } => Behind::Skipped("it is reached over the network".into()),
+fn proxied(server: &agent::Server) -> ProxiedServer {
+    let backend = match &server.transport {
+        Transport::Http { .. } | Transport::Sse { .. } => Backend::Skipped("it is reached over the network".into()),
         _ if !server.trusted => {
-            Behind::Skipped("it is the project's, and run.workspace does not vouch for that".into())
+            Backend::Skipped("it is the project's, and run.workspace does not vouch for that".into())
         }
         Transport::Stdio { command, args, .. } => {
-            let arguments = args.iter().map(|word| withhold::value("", word).unwrap_or_else(|| word.clone()));
-            Behind::Command { program: command.clone(), arguments: arguments.collect() }
+            let arguments = args.iter().map(|word| scrub::value("", word).unwrap_or_else(|| word.clone()));
+            Backend::Command { program: command.clone(), arguments: arguments.collect() }
         }
     };
-    Server { name: server.name.clone(), behind, child_agent: None }
+    ProxiedServer { name: server.name.clone(), backend, child_agent: None }
 }

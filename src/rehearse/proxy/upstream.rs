@@ -1,4 +1,4 @@
-//! The real server behind a probe, and whether the sandbox is what keeps it from starting.
+//! The real server behind a proxy, and whether the sandbox is what keeps it from starting.
 
 use std::{
     fmt::Display,
@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Event, Trouble, forward};
+use super::lines::{Incoming, forward};
 use crate::{
     agent::driver::DUMMY_KEY,
     host::{
@@ -20,6 +20,7 @@ use crate::{
         sandbox::PrivateNetwork,
         stdio::Stream,
     },
+    rehearse::proxy_status::UpstreamFailure,
     text,
 };
 
@@ -41,10 +42,15 @@ pub(super) struct Upstream {
 
 impl Upstream {
     /// This process must still have one thread.
-    pub fn start(program: &str, arguments: &[String], env: &Env, events: SyncSender<Event>) -> Result<Self, Trouble> {
+    pub fn start(
+        program: &str,
+        arguments: &[String],
+        env: &Env,
+        events: SyncSender<Incoming>,
+    ) -> Result<Self, UpstreamFailure> {
         let network = PrivateNetwork::enter();
         let mut command = Command::new(program);
-        let unrelayed = |error: &dyn Display| Trouble::Failed(format!("cannot be relayed: {error}."));
+        let unrelayed = |error: &dyn Display| UpstreamFailure::Failed(format!("cannot be relayed: {error}."));
         let (its_stdin, stdin) = io::pipe().map_err(|error| unrelayed(&error))?;
         let (stdout, its_stdout) = io::pipe().map_err(|error| unrelayed(&error))?;
         command.args(arguments).stdin(its_stdin).stdout(its_stdout);
@@ -53,12 +59,12 @@ impl Upstream {
         let tap = move |bytes: &[u8]| keep_end(&kept, bytes);
         let relay = Relay::connect(&mut command, &[Stream::Stderr], tap).map_err(|error| unrelayed(&error))?;
         let child = Child::spawn(command, ChildSetup::default()).map_err(|cause| {
-            Trouble::Failed(match env.which(program, Path::new(".")) {
+            UpstreamFailure::Failed(match env.which(program, Path::new(".")) {
                 None if !program.contains('/') => format!("cannot start: `{program}` is not on the PATH that it gets."),
                 _ => format!("cannot start: {program}: {cause}."),
             })
         })?;
-        if let Err(error) = forward(stdout, Event::FromServer, events) {
+        if let Err(error) = forward(stdout, Incoming::FromServer, events) {
             kill_tree(child.pid());
             return Err(unrelayed(&error));
         }
@@ -78,7 +84,7 @@ impl Upstream {
     }
 
     /// Ends it, and says what went wrong.
-    pub fn end(mut self, was_ready: bool, env: &Env) -> Trouble {
+    pub fn end(mut self, was_ready: bool, env: &Env) -> UpstreamFailure {
         // Its output closes just before it exits.
         self.child.allow(Duration::from_millis(30));
         let ending = match self.child.wait() {
@@ -97,13 +103,13 @@ impl Upstream {
             }
         };
         if missed_network && !was_ready {
-            Trouble::Enclosed("it needs the network".into())
+            UpstreamFailure::Sandboxed("it needs the network".into())
         } else if stderr.contains(".sock") {
-            Trouble::Enclosed("it needs a service's socket".into())
+            UpstreamFailure::Sandboxed("it needs a service's socket".into())
         } else if let Some((name, _)) = env.iter().find(|(name, value)| *value == DUMMY_KEY && stderr.contains(name)) {
-            Trouble::Enclosed(format!("it needs the real {name}"))
+            UpstreamFailure::Sandboxed(format!("it needs the real {name}"))
         } else {
-            Trouble::Failed(format!("{ending}.\n{stderr}").trim_end().into())
+            UpstreamFailure::Failed(format!("{ending}.\n{stderr}").trim_end().into())
         }
     }
 }

@@ -10,9 +10,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    assign, chain, harness, job,
-    plan::{Plan, Role, Subject, board},
-    redirect, repository, withhold,
+    chain, harness, job, mailbox, redirect, repository,
+    scenario::{AgentSetup, Scenario, Subject},
+    scrub, setup,
 };
 use crate::{
     Result,
@@ -26,50 +26,51 @@ use crate::{
 /// How long the sandbox has to report, after the deadline of what it rehearses.
 const MARGIN: Duration = Duration::from_secs(20);
 
-pub(super) struct Stage {
+/// What every sandbox of one rehearsal is made from.
+pub(super) struct SandboxSetup {
     cx: &'static Context,
     timeout: Duration,
     env: Env,
     overrides: BTreeMap<PathBuf, String>,
-    pub roles: BTreeMap<AgentName, Role>,
+    pub agents: BTreeMap<AgentName, AgentSetup>,
 }
 
 /// The part of a rehearsal that runs in the sandbox.
 #[derive(Serialize, Deserialize)]
-pub struct Perform {
-    plan: Plan,
+pub struct SandboxedRehearsal {
+    scenario: Scenario,
     env: Vec<(OsString, OsString)>,
     /// Root builds the sandbox for another user, so that it needs no user namespace.
     user: Option<String>,
 }
 
-impl Stage {
-    pub fn set(cx: &'static Context, timeout: Duration) -> Result<Self> {
+impl SandboxSetup {
+    pub fn new(cx: &'static Context, timeout: Duration) -> Result<Self> {
         let launch = cx.launch;
         launch.actor.act(|| {
             // Reading the agents' files teaches us their keys, so it comes first.
             let names: Vec<_> = cx.agents().map(|agent| agent.name()).collect();
             let env = redirect::environment(&launch.env);
-            let mut overrides = withhold::files(launch);
+            let mut overrides = scrub::files(launch);
             overrides.extend(repository::silenced_hooks(&launch.workspace, &env));
-            let mut roles = BTreeMap::new();
+            let mut agents = BTreeMap::new();
             for name in names {
-                roles.insert(name, assign::role(name, cx, &mut overrides)?);
+                agents.insert(name, setup::agent(name, cx, &mut overrides)?);
             }
-            chain::assign(&mut roles, cx);
-            Ok(Self { cx, timeout, env, overrides, roles })
+            chain::assign(&mut agents, cx);
+            Ok(Self { cx, timeout, env, overrides, agents })
         })
     }
 
     pub fn agent(&self, name: AgentName) -> Result<Vec<Finding>> {
-        if let Some(obstacle) = &self.roles[&name].obstacle {
-            let outcome = Finding::unknown(format!("It cannot be rehearsed, since {obstacle}."));
-            return Ok(vec![outcome.of(CheckId::REHEARSE_START, name.as_str()).advice("leave it out of run.agents")]);
+        if let Some(unsupported) = &self.agents[&name].unsupported {
+            let finding = Finding::unknown(format!("It cannot be rehearsed, since {unsupported}."));
+            return Ok(vec![finding.of(CheckId::REHEARSE_START, name.as_str()).advice("leave it out of run.agents")]);
         }
         self.in_sandbox(Subject::Agent(name), &self.cx.launch.workspace)
     }
 
-    /// It starts where `preflight run` would start it.
+    /// Rehearses a harness, which starts where `preflight run` would start it.
     pub fn harness(&self, words: Vec<String>) -> Result<Vec<Finding>> {
         let workspace = &self.cx.launch.workspace;
         let here = std::env::current_dir().ok().filter(|here| here.starts_with(fs::canonical(workspace)));
@@ -78,11 +79,18 @@ impl Stage {
 
     fn in_sandbox(&self, subject: Subject, folder: &Path) -> Result<Vec<Finding>> {
         let Context { launch, profile, .. } = self.cx;
-        let (roles, folder) = (self.roles.clone(), folder.to_owned());
-        let task = Perform {
+        let agents = self.agents.clone();
+        let folder = folder.to_owned();
+        let task = SandboxedRehearsal {
             env: self.env.clone().with("PWD", &folder).raw().clone().into_iter().collect(),
             user: launch.actor.name().map(Into::into),
-            plan: Plan { subject, roles, folder, output_tokens: profile.run.output_tokens, timeout: self.timeout },
+            scenario: Scenario {
+                subject,
+                agents,
+                folder,
+                output_tokens: profile.run.output_tokens,
+                timeout: self.timeout,
+            },
         };
         let sandbox = SandboxSpec {
             overrides: self.overrides.clone(),
@@ -99,21 +107,21 @@ impl Stage {
     }
 }
 
-impl Task for Perform {
+impl Task for SandboxedRehearsal {
     const NAME: &'static str = "perform";
     type Detail = Nothing;
 
     fn perform(self, _: WorkerRequest) -> Result<WorkerResponse> {
-        let Self { plan, env: variables, user } = self;
+        let Self { scenario, env: variables, user } = self;
         let mut env = Env::default();
         env.extend(variables);
         let rehearse = || {
-            board::post("plan", &plan)?;
-            match &plan.subject {
-                Subject::Harness(words) => Ok(harness::rehearse(&plan, words, &env)),
+            mailbox::write("scenario", &scenario)?;
+            match &scenario.subject {
+                Subject::Harness(words) => Ok(harness::rehearse(&scenario, words, &env)),
                 Subject::Agent(name) => {
-                    repository::ensure(&plan.roles[name].folder, &env);
-                    job::whole(&plan, *name, &env)
+                    repository::ensure(&scenario.agents[name].folder, &env);
+                    Ok(job::run(&scenario, *name, &env))
                 }
             }
         };

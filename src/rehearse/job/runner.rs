@@ -1,0 +1,141 @@
+//! Starts an agent, has the scripted model make one call of it at a time, and judges how it starts and ends.
+
+use serde_json::json;
+
+use super::toolbox::Toolbox;
+use crate::{
+    api::{ModelCall, ModelReply, server::PendingRequest},
+    check::{CheckId, Finding, Status},
+    host::{Command, Env, command::Ending},
+    profile::AgentName,
+    rehearse::{
+        cap,
+        conversation::{Conversation, EndReason},
+        endpoint, explain,
+        scenario::{AgentSetup, Scenario},
+    },
+    text::{self, count},
+};
+
+pub struct JobRunner<'a> {
+    pub scenario: &'a Scenario,
+    pub setup: &'a AgentSetup,
+    pub env: &'a Env,
+    conversation: Conversation,
+    /// The request that awaits the next step. `None` once the agent has ended.
+    pub pending: Option<PendingRequest>,
+    pub toolbox: Toolbox,
+    pub findings: Vec<Finding>,
+}
+
+impl JobRunner<'_> {
+    /// Starts `agent`, takes `steps` with it, and lets it finish.
+    pub fn run(scenario: &Scenario, agent: AgentName, env: &Env, steps: impl FnOnce(&mut JobRunner)) -> Vec<Finding> {
+        let setup = &scenario.agents[&agent];
+        let mut env = env.clone();
+        env.extend(&setup.env);
+        endpoint::bypass_proxy(&mut env);
+        let command = Command::new(agent.as_str(), &env).args(&setup.arguments).folder(&scenario.folder);
+        let mut conversation = match Conversation::start(command, &[endpoint::port(agent)], scenario.timeout) {
+            Ok(conversation) => conversation,
+            Err(error) => {
+                let cause = env.which(agent.as_str(), &scenario.folder).is_none().then_some(CheckId::SHELL_PATH);
+                return vec![
+                    Finding::fail(format!("{error}.")).cause(cause).of(CheckId::REHEARSE_START, agent.as_str()),
+                ];
+            }
+        };
+        let pending = conversation.next();
+        let tools = pending.as_ref().map(|pending| pending.request.tools.clone()).unwrap_or_default();
+        let toolbox = Toolbox::new(&agent.spec().driver, tools);
+        let mut job = JobRunner { scenario, setup, env: &env, conversation, pending, toolbox, findings: Vec::new() };
+        let started = job.start();
+        job.findings.push(started.of(CheckId::REHEARSE_START, agent.as_str()));
+        steps(&mut job);
+        job.finish()
+    }
+
+    /// Takes one step if the agent is still running, and records its finding.
+    pub fn step(&mut self, step: CheckId, subject: &str, take: impl FnOnce(&mut Self) -> Finding) -> Status {
+        let finding = if self.pending.is_some() { take(self) } else { Finding::skip("The agent had already ended.") };
+        let finding = finding.of(step, subject);
+        let status = finding.status;
+        self.findings.push(finding);
+        status
+    }
+
+    /// Has the model make these calls, and returns their results. If the agent ends instead, the error says how.
+    pub fn call(&mut self, calls: impl IntoIterator<Item = ModelCall>) -> Result<String, String> {
+        let earlier = self.pending.as_ref().map_or(0, |pending| pending.request.results.len());
+        if let Some(pending) = self.pending.take() {
+            self.conversation.answer(pending, ModelReply::Calls(calls.into_iter().collect()));
+        }
+        self.pending = self.conversation.next();
+        match &self.pending {
+            Some(pending) => Ok(pending.request.results.get(earlier..).unwrap_or_default().join("\n")),
+            None => Err(self.describe_end("")),
+        }
+    }
+
+    /// Says how the agent ended, and quotes the end of its output.
+    fn describe_end(&self, when: &str) -> String {
+        let Some(ended) = self.conversation.ended() else { return String::new() };
+        format!("{} {}{when}.\n{}", self.setup.agent, ended.how, ended.last_words())
+    }
+
+    fn start(&mut self) -> Finding {
+        let Some(PendingRequest { request, .. }) = &self.pending else {
+            let asked = !self.conversation.requests.is_empty();
+            let when = if asked { ", and never offered the model a tool" } else { ", and never called the model" };
+            return Finding::fail(self.describe_end(when));
+        };
+        let mut seen = cap::on_the_wire(request);
+        let asked = format!("It asked {}, with {}", request.model, cap::describe(request.output_cap));
+        if let Some(search) = self.toolbox.search() {
+            match (self.call([search]), &self.pending) {
+                (Ok(found), Some(next)) => self.toolbox.learn(&next.request, &found),
+                (result, _) => return failed("Its search for tools failed.", result),
+            }
+        }
+        let names: Vec<_> = self.toolbox.tools.iter().map(|tool| tool.full_name()).collect();
+        seen["tools"] = json!(names);
+        let offered = count(names.len(), "tool");
+        Finding::pass(format!("{asked} and {offered}.\n{}", names.join(" "))).seen(seen)
+    }
+
+    fn finish(mut self) -> Vec<Finding> {
+        let agent = self.setup.agent;
+        let reached_the_end = self.pending.is_some();
+        if let Some(pending) = self.pending.take() {
+            self.conversation.dismiss(pending);
+        }
+        let (_, ended) = self.conversation.finish();
+        let message = format!("{agent} {}, when the model had finished.\n{}", ended.how, ended.last_words());
+        let finding = match ended.how {
+            _ if !reached_the_end && self.findings.iter().any(|finding| finding.status.blocks()) => {
+                Finding::skip("The agent had already ended.")
+            }
+            EndReason::Exited(Ending::Exited(0)) => Finding::pass("It exited with status 0."),
+            EndReason::Exited(_) => Finding::fail(message),
+            EndReason::Hung(..) => Finding::fail(message).cause(CheckId::RUN_STALL),
+            EndReason::Looped => Finding::fail(message).cause(CheckId::RUN_LOOP),
+        };
+        self.findings.push(finding.of(CheckId::REHEARSE_FINISH, agent.as_str()));
+        explain::failures(&mut self.findings, &ended);
+        if self.setup.is_flag_assumed
+            && let Some(skip) = &agent.spec().driver.skip_approvals
+            && let Some(first) =
+                self.findings.iter_mut().find(|it| it.status.blocks() && it.id != CheckId::REHEARSE_CHAIN)
+            && let Some(cause) = first.cause
+            && (matches!(cause, CheckId::AGENT_PERMISSIONS | CheckId::AGENT_CONFIG) || skip.refusal == Some(cause))
+        {
+            first.message += &format!("\nThe profile has no run.flags.{agent}, so {} was assumed.", skip.flag);
+        }
+        self.findings
+    }
+}
+
+/// Returns a failure that quotes the result of a [call](Job::call).
+pub fn failed(message: &str, (Ok(quoted) | Err(quoted)): Result<String, String>) -> Finding {
+    Finding::fail(message).append(&text::excerpt(quoted.as_bytes(), 16))
+}

@@ -1,0 +1,68 @@
+//! What is decided outside the sandbox, for the processes inside it.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::profile::AgentName;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Scenario {
+    pub subject: Subject,
+    pub agents: BTreeMap<AgentName, AgentSetup>,
+    /// Where the program is started.
+    pub folder: PathBuf,
+    /// `run.output_tokens`.
+    pub output_tokens: Option<u64>,
+    pub timeout: Duration,
+}
+
+/// What one sandbox rehearses.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Subject {
+    Agent(AgentName),
+    Harness(Vec<String>),
+}
+
+/// How to start one agent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AgentSetup {
+    pub agent: AgentName,
+    pub arguments: Vec<String>,
+    /// Whether they hold the flag that skips approvals only because the profile gives no flags.
+    pub is_flag_assumed: bool,
+    /// The endpoint and the key.
+    pub env: BTreeMap<String, String>,
+    /// Where it works, which a flag may move.
+    pub folder: PathBuf,
+    pub servers: Vec<ProxiedServer>,
+    /// Why it cannot be rehearsed as it is set up.
+    pub unsupported: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ProxiedServer {
+    pub name: String,
+    pub backend: Backend,
+    /// The agent to start as its child.
+    pub child_agent: Option<AgentName>,
+}
+
+impl ProxiedServer {
+    pub fn is_started(&self) -> bool {
+        !matches!(self.backend, Backend::Skipped(_))
+    }
+}
+
+/// What is behind a server's proxy.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Backend {
+    Command {
+        program: String,
+        arguments: Vec<String>,
+    },
+    /// The server is left out, for this reason.
+    Skipped(String),
+    /// The agent has no server, so the proxy serves a tool of its own.
+    Nothing,
+}
