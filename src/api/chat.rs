@@ -4,34 +4,29 @@ use serde_json::{Value, json};
 
 use super::{
     ModelRequest, ToolDefinition,
-    format::WireFormat,
     reply::Completion,
     request::{items, text},
 };
 
-pub(super) struct Chat;
+pub fn read(body: &Value, request: &mut ModelRequest) {
+    request.output_cap = body["max_completion_tokens"].as_u64().or(body["max_tokens"].as_u64());
+    let functions = items(&body["tools"]).filter_map(|tool| tool.get("function"));
+    request.tools = functions.map(|function| ToolDefinition::parse(function, &function["parameters"])).collect();
+    let results = items(&body["messages"]).filter(|message| message["role"] == "tool");
+    request.results = results.map(|message| text(&message["content"])).collect();
+    request.reply_schema = body.pointer("/response_format/json_schema/schema").cloned();
+}
 
-impl WireFormat for Chat {
-    fn read(&self, body: &Value, request: &mut ModelRequest) {
-        request.output_cap = body["max_completion_tokens"].as_u64().or(body["max_tokens"].as_u64());
-        let functions = items(&body["tools"]).filter_map(|tool| tool.get("function"));
-        request.tools = functions.map(|function| ToolDefinition::parse(function, &function["parameters"])).collect();
-        let results = items(&body["messages"]).filter(|message| message["role"] == "tool");
-        request.results = results.map(|message| text(&message["content"])).collect();
-        request.reply_schema = body.pointer("/response_format/json_schema/schema").cloned();
-    }
+pub fn body(completion: &Completion) -> Value {
+    let choice = json!({"index": 0, "message": message(completion), "finish_reason": finish_reason(completion)});
+    envelope(completion, "chat.completion", choice)
+}
 
-    fn body(&self, completion: &Completion) -> Value {
-        let choice = json!({"index": 0, "message": message(completion), "finish_reason": finish_reason(completion)});
-        envelope(completion, "chat.completion", choice)
-    }
-
-    fn events(&self, completion: &Completion) -> Vec<Value> {
-        let chunk = |delta, reason: Option<&str>| {
-            envelope(completion, "chat.completion.chunk", json!({"index": 0, "delta": delta, "finish_reason": reason}))
-        };
-        vec![chunk(message(completion), None), chunk(json!({}), Some(finish_reason(completion))), json!("[DONE]")]
-    }
+pub fn events(completion: &Completion) -> Vec<Value> {
+    let chunk = |delta, reason: Option<&str>| {
+        envelope(completion, "chat.completion.chunk", json!({"index": 0, "delta": delta, "finish_reason": reason}))
+    };
+    vec![chunk(message(completion), None), chunk(json!({}), Some(finish_reason(completion))), json!("[DONE]")]
 }
 
 fn finish_reason(completion: &Completion) -> &'static str {

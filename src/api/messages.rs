@@ -4,57 +4,49 @@ use serde_json::{Value, json};
 
 use super::{
     ModelRequest, ToolDefinition,
-    format::WireFormat,
     reply::{Completion, ContentPart},
     request::{items, text},
 };
 
-pub(super) struct Messages;
+pub fn read(body: &Value, request: &mut ModelRequest) {
+    request.output_cap = body["max_tokens"].as_u64();
+    request.tools = items(&body["tools"]).map(|tool| ToolDefinition::parse(tool, &tool["input_schema"])).collect();
+    let blocks = items(&body["messages"]).flat_map(|message| items(&message["content"]));
+    request.results =
+        blocks.filter(|block| block["type"] == "tool_result").map(|block| text(&block["content"])).collect();
+    request.reply_schema = body.pointer("/output_config/format/schema").cloned();
+}
 
-impl WireFormat for Messages {
-    fn read(&self, body: &Value, request: &mut ModelRequest) {
-        request.output_cap = body["max_tokens"].as_u64();
-        request.tools = items(&body["tools"]).map(|tool| ToolDefinition::parse(tool, &tool["input_schema"])).collect();
-        let blocks = items(&body["messages"]).flat_map(|message| items(&message["content"]));
-        request.results =
-            blocks.filter(|block| block["type"] == "tool_result").map(|block| text(&block["content"])).collect();
-        request.reply_schema = body.pointer("/output_config/format/schema").cloned();
-    }
+pub fn body(completion: &Completion) -> Value {
+    json!({
+        "id": format!("msg_{}", completion.id), "type": "message", "role": "assistant", "model": completion.model,
+        "content": completion.parts.iter().map(|part| block(part, &part.text, part.arguments())).collect::<Value>(),
+        "stop_reason": completion.stop_reason("max_tokens", "tool_use", "end_turn"), "stop_sequence": null,
+        "usage": {"input_tokens": completion.input_tokens, "output_tokens": completion.output_tokens},
+    })
+}
 
-    fn body(&self, completion: &Completion) -> Value {
-        json!({
-            "id": format!("msg_{}", completion.id), "type": "message", "role": "assistant", "model": completion.model,
-            "content": completion.parts.iter().map(|part| block(part, &part.text, part.arguments())).collect::<Value>(),
-            "stop_reason": completion.stop_reason("max_tokens", "tool_use", "end_turn"), "stop_sequence": null,
-            "usage": {"input_tokens": completion.input_tokens, "output_tokens": completion.output_tokens},
-        })
-    }
-
-    fn events(&self, completion: &Completion) -> Vec<Value> {
-        let mut opening = self.body(completion);
-        let stop_reason = opening["stop_reason"].take();
-        let usage = opening["usage"].clone();
-        opening["content"] = json!([]);
-        opening["usage"]["output_tokens"] = json!(1);
-        let mut events = vec![json!({"type": "message_start", "message": opening})];
-        for (index, part) in completion.parts.iter().enumerate() {
-            let delta = match part.tool {
-                None => json!({"type": "text_delta", "text": part.text}),
-                Some(_) => json!({"type": "input_json_delta", "partial_json": part.text}),
-            };
-            events.extend([
-                json!({"type": "content_block_start", "index": index, "content_block": block(part, "", json!({}))}),
-                json!({"type": "content_block_delta", "index": index, "delta": delta}),
-                json!({"type": "content_block_stop", "index": index}),
-            ]);
-        }
-        let delta = json!({"stop_reason": stop_reason, "stop_sequence": null});
+pub fn events(completion: &Completion) -> Vec<Value> {
+    let mut opening = body(completion);
+    let stop_reason = opening["stop_reason"].take();
+    let usage = opening["usage"].clone();
+    opening["content"] = json!([]);
+    opening["usage"]["output_tokens"] = json!(1);
+    let mut events = vec![json!({"type": "message_start", "message": opening})];
+    for (index, part) in completion.parts.iter().enumerate() {
+        let delta = match part.tool {
+            None => json!({"type": "text_delta", "text": part.text}),
+            Some(_) => json!({"type": "input_json_delta", "partial_json": part.text}),
+        };
         events.extend([
-            json!({"type": "message_delta", "delta": delta, "usage": usage}),
-            json!({"type": "message_stop"}),
+            json!({"type": "content_block_start", "index": index, "content_block": block(part, "", json!({}))}),
+            json!({"type": "content_block_delta", "index": index, "delta": delta}),
+            json!({"type": "content_block_stop", "index": index}),
         ]);
-        events
     }
+    let delta = json!({"stop_reason": stop_reason, "stop_sequence": null});
+    events.extend([json!({"type": "message_delta", "delta": delta, "usage": usage}), json!({"type": "message_stop"})]);
+    events
 }
 
 fn block(part: &ContentPart, text: &str, input: Value) -> Value {

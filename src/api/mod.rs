@@ -3,7 +3,6 @@
 //! This module uses nothing else of the crate, so that the tests can include its source.
 
 mod chat;
-mod format;
 mod gemini;
 mod messages;
 mod reply;

@@ -4,75 +4,70 @@ use serde_json::{Value, json};
 
 use super::{
     ModelRequest, ToolDefinition, ToolKind,
-    format::WireFormat,
     reply::{Completion, ContentPart},
     request::{items, string, text},
 };
 
-pub(super) struct Responses;
-
-impl WireFormat for Responses {
-    fn read(&self, body: &Value, request: &mut ModelRequest) {
-        request.output_cap = body["max_output_tokens"].as_u64();
-        // An item of the input may declare tools too: `additional_tools` does, and so does the result of a search.
-        for holder in [body].into_iter().chain(items(&body["input"])) {
-            for declared in items(&holder["tools"]) {
-                if declared["type"] == "namespace" {
-                    request.tools.extend(items(&declared["tools"]).map(|one| tool(one, Some(declared))));
-                } else {
-                    request.tools.push(tool(declared, None));
-                }
+pub fn read(body: &Value, request: &mut ModelRequest) {
+    request.output_cap = body["max_output_tokens"].as_u64();
+    // An item of the input may declare tools too: `additional_tools` does, and so does the result of a search.
+    for holder in [body].into_iter().chain(items(&body["input"])) {
+        for declared in items(&holder["tools"]) {
+            if declared["type"] == "namespace" {
+                request.tools.extend(items(&declared["tools"]).map(|one| tool(one, Some(declared))));
+            } else {
+                request.tools.push(tool(declared, None));
             }
         }
-        let results = items(&body["input"]).filter(|item| string(&item["type"]).ends_with("_output"));
-        request.results = results.map(|item| text(&item["output"])).collect();
-        request.reply_schema = body.pointer("/text/format/schema").cloned();
     }
+    let results = items(&body["input"]).filter(|item| string(&item["type"]).ends_with("_output"));
+    request.results = results.map(|item| text(&item["output"])).collect();
+    request.reply_schema = body.pointer("/text/format/schema").cloned();
+}
 
-    fn body(&self, completion: &Completion) -> Value {
-        let (input, output) = (completion.input_tokens, completion.output_tokens);
-        json!({
-            "id": format!("resp_{}", completion.id), "object": "response", "model": completion.model,
-            "created_at": jiff::Timestamp::now().as_second(), "status": status(completion),
-            "incomplete_details": completion.cut_off.then(|| json!({"reason": "max_output_tokens"})),
-            "output": completion.parts.iter().map(|part| item(part, &part.text, status(completion))).collect::<Value>(),
-            "usage": {
-                "input_tokens": input, "input_tokens_details": {"cached_tokens": 0}, "output_tokens": output,
-                "output_tokens_details": {"reasoning_tokens": 0}, "total_tokens": input + output,
-            },
-        })
-    }
+pub fn body(completion: &Completion) -> Value {
+    let (input, output) = (completion.input_tokens, completion.output_tokens);
+    json!({
+        "id": format!("resp_{}", completion.id), "object": "response", "model": completion.model,
+        "created_at": jiff::Timestamp::now().as_second(), "status": status(completion),
+        "incomplete_details": completion.cut_off.then(|| json!({"reason": "max_output_tokens"})),
+        "output": completion.parts.iter().map(|part| item(part, &part.text, status(completion))).collect::<Value>(),
+        "usage": {
+            "input_tokens": input, "input_tokens_details": {"cached_tokens": 0}, "output_tokens": output,
+            "output_tokens_details": {"reasoning_tokens": 0}, "total_tokens": input + output,
+        },
+    })
+}
 
-    fn events(&self, completion: &Completion) -> Vec<Value> {
-        let whole = self.body(completion);
-        let mut opening = whole.clone();
-        opening["status"] = json!("in_progress");
-        opening["output"] = json!([]);
-        opening["usage"] = Value::Null;
-        let mut events = vec![json!({"type": "response.created", "response": opening})];
-        for (index, part) in completion.parts.iter().enumerate() {
-            let added = item(part, "", "in_progress");
-            let done = &whole["output"][index];
-            events.push(json!({"type": "response.output_item.added", "output_index": index, "item": added}));
-            let delta = match part.tool.as_ref().map(|tool| tool.kind) {
-                None => Some("response.output_text.delta"),
-                Some(ToolKind::Function) => Some("response.function_call_arguments.delta"),
-                Some(ToolKind::Custom) => Some("response.custom_tool_call_input.delta"),
-                Some(ToolKind::Search) => None,
-            };
-            if let Some(kind) = delta {
-                events.push(json!({
-                    "type": kind, "item_id": done["id"], "output_index": index, "content_index": 0, "delta": part.text,
-                }));
-            }
-            events.push(json!({"type": "response.output_item.done", "output_index": index, "item": done}));
+pub fn events(completion: &Completion) -> Vec<Value> {
+    let whole = body(completion);
+    let mut opening = whole.clone();
+    opening["status"] = json!("in_progress");
+    opening["output"] = json!([]);
+    opening["usage"] = Value::Null;
+    let mut events = vec![json!({"type": "response.created", "response": opening})];
+    for (index, part) in completion.parts.iter().enumerate() {
+        let added = item(part, "", "in_progress");
+        let done = &whole["output"][index];
+        events.push(json!({"type": "response.output_item.added", "output_index": index, "item": added}));
+        let delta = match part.tool.as_ref().map(|tool| tool.kind) {
+            None => Some("response.output_text.delta"),
+            Some(ToolKind::Function) => Some("response.function_call_arguments.delta"),
+            Some(ToolKind::Custom) => Some("response.custom_tool_call_input.delta"),
+            Some(ToolKind::Search) => None,
+        };
+        if let Some(kind) = delta {
+            events.push(json!({
+                "type": kind, "item_id": done["id"], "output_index": index, "content_index": 0, "delta": part.text,
+            }));
         }
-        events.push(json!({"type": format!("response.{}", status(completion)), "response": whole}));
-        for (number, event) in events.iter_mut().enumerate() {
-            event["sequence_number"] = json!(number);
-        }
-        events
+        events.push(json!({"type": "response.output_item.done", "output_index": index, "item": done}));
     }
+    events.push(json!({"type": format!("response.{}", status(completion)), "response": whole}));
+    for (number, event) in events.iter_mut().enumerate() {
+        event["sequence_number"] = json!(number);
+    }
+    events
 }
 
 fn status(completion: &Completion) -> &'static str {

@@ -16,8 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::{
-    Api, BYTES_PER_TOKEN, ModelReply, ModelRequest, chat, format::WireFormat, gemini, messages, reply::Completion,
-    request, responses,
+    Api, BYTES_PER_TOKEN, ModelReply, ModelRequest, chat, gemini, messages, reply::Completion, request, responses,
 };
 
 /// Twice what Anthropic's API accepts.
@@ -36,12 +35,12 @@ pub struct PendingRequest {
 impl PendingRequest {
     /// Sends `reply`, cut off at the request's output cap as a provider would, and returns the request.
     pub fn answer(self, reply: ModelReply) -> ModelRequest {
-        let format = wire_format(self.request.api);
+        let api = self.request.api;
         let completion = Completion::new(&self.request, self.size, reply);
         let response = if self.request.streamed {
-            response(StatusCode::OK, "text/event-stream", format.events(&completion).iter().map(event).collect())
+            response(StatusCode::OK, "text/event-stream", events(api, &completion).iter().map(event).collect())
         } else {
-            json_response(StatusCode::OK, &format.body(&completion))
+            json_response(StatusCode::OK, &body(api, &completion))
         };
         self.respond(response)
     }
@@ -146,16 +145,30 @@ fn parse_request(api: Api, head: Parts, body: &Value) -> ModelRequest {
         results: Vec::new(),
         reply_schema: None,
     };
-    wire_format(api).read(body, &mut request);
+    match api {
+        Api::Messages => messages::read(body, &mut request),
+        Api::Responses => responses::read(body, &mut request),
+        Api::Chat => chat::read(body, &mut request),
+        Api::Gemini => gemini::read(body, &mut request),
+    }
     request
 }
 
-fn wire_format(api: Api) -> &'static dyn WireFormat {
+fn body(api: Api, completion: &Completion) -> Value {
     match api {
-        Api::Messages => &messages::Messages,
-        Api::Responses => &responses::Responses,
-        Api::Chat => &chat::Chat,
-        Api::Gemini => &gemini::GenerateContent,
+        Api::Messages => messages::body(completion),
+        Api::Responses => responses::body(completion),
+        Api::Chat => chat::body(completion),
+        Api::Gemini => gemini::body(completion),
+    }
+}
+
+fn events(api: Api, completion: &Completion) -> Vec<Value> {
+    match api {
+        Api::Messages => messages::events(completion),
+        Api::Responses => responses::events(completion),
+        Api::Chat => chat::events(completion),
+        Api::Gemini => vec![gemini::body(completion)],
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
         ModelReply, ModelRequest,
         server::{self, ModelServer, PendingRequest},
     },
+    check::{CheckId, Finding},
     error::Doing,
     host::{
         Command,
@@ -87,6 +88,17 @@ impl ProgramEnd {
         };
         let output = child.finish();
         Self { how, stdout: tail(&output.stdout), stderr: tail(&output.stderr) }
+    }
+
+    /// Passes if it exited 0, and otherwise fails with `message` and the end of its output.
+    pub fn judge(&self, message: &str) -> Finding {
+        let failure = Finding::fail(message).append(&self.last_words());
+        match self.how {
+            EndReason::Exited(Ending::Exited(0)) => Finding::pass("It exited with status 0."),
+            EndReason::Exited(_) => failure,
+            EndReason::Hung(..) => failure.cause(CheckId::RUN_STALL),
+            EndReason::Looped => failure.cause(CheckId::RUN_LOOP),
+        }
     }
 
     /// Returns the end of its standard error and of its output. Of a stream of events, only a closing error is quoted.

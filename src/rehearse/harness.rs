@@ -12,7 +12,7 @@ use crate::{
     agent::driver::DUMMY_KEY,
     api::ModelRequest,
     check::{CheckId, Finding, Status},
-    host::{Command, Env, command::Ending},
+    host::{Command, Env},
     profile::AgentName,
     text::count,
 };
@@ -44,7 +44,12 @@ pub fn rehearse(scenario: &Scenario, words: &[String], env: &Env) -> Vec<Finding
     for request in working_requests(&requests) {
         findings.push(judge_cap(request, scenario).of(CheckId::REHEARSE_WRITE, format!("{subject}/{}", request.model)));
     }
-    findings.push(judge_ending(&ended).of(CheckId::REHEARSE_FINISH, subject));
+    let mut finish = ended.judge(&format!("It {}.", ended.how));
+    // A harness may rightly be unhappy with a model that only says "Done.", or have many tasks to ask about.
+    if finish.status == Status::Fail && !matches!(ended.how, EndReason::Hung(..)) {
+        finish.status = Status::Warn;
+    }
+    findings.push(finish.of(CheckId::REHEARSE_FINISH, subject));
     explain::failures(&mut findings, &ended);
     // A bad exit only warns, unless the harness printed the signature of a known fault.
     if matches!(ended.how, EndReason::Exited(_))
@@ -100,15 +105,4 @@ fn judge_cap(request: &ModelRequest, scenario: &Scenario) -> Finding {
         None => Finding::pass(format!("Its requests carry {}.", cap::describe(request.output_cap))),
     };
     finding.seen(cap::on_the_wire(request))
-}
-
-/// A harness may rightly be unhappy with a model that only says "Done.", or have many tasks to ask about.
-fn judge_ending(ended: &ProgramEnd) -> Finding {
-    let message = format!("It {}.\n{}", ended.how, ended.last_words());
-    match ended.how {
-        EndReason::Exited(Ending::Exited(0)) => Finding::pass("It exited with status 0."),
-        EndReason::Exited(_) => Finding::warn(message),
-        EndReason::Looped => Finding::warn(message).cause(CheckId::RUN_LOOP),
-        EndReason::Hung(..) => Finding::fail(message).cause(CheckId::RUN_STALL),
-    }
 }

@@ -32,23 +32,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result, bail,
+    catalogue::Page,
     check::{CheckId, Context, Finding, Status, run::exclusive},
     engine::{Nothing, Engine, Task, WorkerRequest, WorkerResponse},
     host::{fs, parallel, progress},
     profile::AgentName,
     text::{self, Period},
 };
-
-const STEPS: [CheckId; 8] = [
-    CheckId::REHEARSE_START,
-    CheckId::REHEARSE_TOOLS,
-    CheckId::REHEARSE_CALL,
-    CheckId::REHEARSE_SHELL,
-    CheckId::REHEARSE_WRITE,
-    CheckId::REHEARSE_COMMIT,
-    CheckId::REHEARSE_CHAIN,
-    CheckId::REHEARSE_FINISH,
-];
 
 /// `preflight rehearse`.
 #[derive(Serialize, Deserialize)]
@@ -81,7 +71,7 @@ impl Task for Rehearse {
             return Err(Error::new(message).hint("wait for that run to end, or pass --skip scorer"));
         }
         let mut findings = Vec::new();
-        if STEPS.into_iter().any(|id| engine.selects(id)) {
+        if Page::all().any(|page| page.id.is_in("rehearse") && engine.selects(page.id)) {
             let sandbox = SandboxSetup::new(cx, self.timeout.0)?;
             findings = if self.harness.is_empty() { agents(cx, &sandbox)? } else { sandbox.harness(self.harness)? };
         }
@@ -114,7 +104,7 @@ fn agents(cx: &'static Context, sandbox: &SandboxSetup) -> Result<Vec<Finding>> 
         let rehearse = |&name: &AgentName| {
             catch_unwind(AssertUnwindSafe(|| sandbox.agent(name))).unwrap_or_else(|_| {
                 let crashed = Finding::unknown("Its rehearsal crashed, which is a bug in preflight.");
-                Ok(vec![crashed.of(CheckId::REHEARSE_START, name.as_str())])
+                Ok(vec![crashed.of(CheckId::REHEARSE_START, name)])
             })
         };
         for found in parallel::map(together, together.len(), rehearse) {
@@ -144,7 +134,7 @@ fn missing(cx: &Context) -> Vec<Finding> {
         for agent in agents.filter(|agent| agent.servers().iter().all(|server| server.name != *name)) {
             let finding = Finding::fail("The profile declares this server, and the agent does not have it.");
             findings
-                .push(finding.cause(CheckId::SETTING).of(CheckId::REHEARSE_TOOLS, format!("{}/{name}", agent.name())));
+                .push(finding.of(CheckId::REHEARSE_TOOLS, format!("{}/{name}", agent.name())).cause(CheckId::SETTING));
         }
     }
     findings

@@ -6,11 +6,11 @@ use super::toolbox::Toolbox;
 use crate::{
     api::{ModelCall, ModelReply, server::PendingRequest},
     check::{CheckId, Finding, Status},
-    host::{Command, Env, command::Ending},
+    host::{Command, Env},
     profile::AgentName,
     rehearse::{
         cap,
-        conversation::{Conversation, EndReason},
+        conversation::Conversation,
         endpoint, explain,
         scenario::{AgentSetup, Scenario},
     },
@@ -40,9 +40,7 @@ impl JobRunner<'_> {
             Ok(conversation) => conversation,
             Err(error) => {
                 let cause = env.which(agent.as_str(), &scenario.folder).is_none().then_some(CheckId::SHELL_PATH);
-                return vec![
-                    Finding::fail(format!("{error}.")).cause(cause).of(CheckId::REHEARSE_START, agent.as_str()),
-                ];
+                return vec![Finding::fail(format!("{error}.")).cause(cause).of(CheckId::REHEARSE_START, agent)];
             }
         };
         let pending = conversation.next();
@@ -50,7 +48,7 @@ impl JobRunner<'_> {
         let toolbox = Toolbox::new(&agent.spec().driver, tools);
         let mut job = JobRunner { scenario, setup, env: &env, conversation, pending, toolbox, findings: Vec::new() };
         let started = job.start();
-        job.findings.push(started.of(CheckId::REHEARSE_START, agent.as_str()));
+        job.findings.push(started.of(CheckId::REHEARSE_START, agent));
         steps(&mut job);
         job.finish()
     }
@@ -110,17 +108,12 @@ impl JobRunner<'_> {
             self.conversation.dismiss(pending);
         }
         let (_, ended) = self.conversation.finish();
-        let message = format!("{agent} {}, when the model had finished.\n{}", ended.how, ended.last_words());
-        let finding = match ended.how {
-            _ if !reached_the_end && self.findings.iter().any(|finding| finding.status.blocks()) => {
-                Finding::skip("The agent had already ended.")
-            }
-            EndReason::Exited(Ending::Exited(0)) => Finding::pass("It exited with status 0."),
-            EndReason::Exited(_) => Finding::fail(message),
-            EndReason::Hung(..) => Finding::fail(message).cause(CheckId::RUN_STALL),
-            EndReason::Looped => Finding::fail(message).cause(CheckId::RUN_LOOP),
+        let finding = if !reached_the_end && self.findings.iter().any(|finding| finding.status.blocks()) {
+            Finding::skip("The agent had already ended.")
+        } else {
+            ended.judge(&format!("{agent} {}, when the model had finished.", ended.how))
         };
-        self.findings.push(finding.of(CheckId::REHEARSE_FINISH, agent.as_str()));
+        self.findings.push(finding.of(CheckId::REHEARSE_FINISH, agent));
         explain::failures(&mut self.findings, &ended);
         if self.setup.is_flag_assumed
             && let Some(skip) = &agent.spec().driver.skip_approvals
@@ -135,7 +128,7 @@ impl JobRunner<'_> {
     }
 }
 
-/// Returns a failure that quotes the result of a [call](Job::call).
+/// Returns a failure that quotes the result of a [call](JobRunner::call).
 pub fn failed(message: &str, (Ok(quoted) | Err(quoted)): Result<String, String>) -> Finding {
     Finding::fail(message).append(&text::excerpt(quoted.as_bytes(), 16))
 }
