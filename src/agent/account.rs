@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Launch, Sourced};
-use crate::{change::Fix, text::Secret};
+use crate::{api::Api, change::Fix, text::Secret};
 
 pub struct Account {
     /// `None` where a cloud's own library, or a catalogue that we cannot read, finds the address.
@@ -19,34 +19,13 @@ pub struct Account {
 
 pub struct Endpoint {
     pub base: Sourced<String>,
-    pub protocol: Protocol,
+    pub api: Api,
     /// What the configuration adds to every request.
     pub headers: Vec<(String, String)>,
     /// The variables in which its runtime looks for certificate authorities, the best place for a new one first.
     pub authority_variables: &'static [&'static str],
     /// Otherwise its runtime brings Mozilla's authorities along.
     pub uses_system_authorities: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
-    /// The base ends before `/v1`.
-    Messages,
-    Responses,
-    Chat,
-    Gemini,
-}
-
-impl Protocol {
-    /// From the base: the list of models, and where a turn goes.
-    pub fn paths(self) -> (&'static str, Option<&'static str>) {
-        match self {
-            Self::Messages => ("/v1/models", Some("/v1/messages")),
-            Self::Responses => ("/models", Some("/responses")),
-            Self::Chat => ("/models", Some("/chat/completions")),
-            Self::Gemini => ("/v1beta/models", None),
-        }
-    }
 }
 
 pub enum Credential {

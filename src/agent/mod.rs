@@ -32,7 +32,7 @@ mod tree;
 mod units;
 pub mod workspace;
 
-pub use account::{Account, Credential, Endpoint, Key, Login, Protocol};
+pub use account::{Account, Credential, Endpoint, Key, Login};
 pub use facts::*;
 pub use flags::{CommandLine, Flags, last_spelling};
 pub use install::{Installation, find_version};

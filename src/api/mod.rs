@@ -3,6 +3,7 @@
 //! This module uses nothing else of the crate, so that the tests can include its source.
 
 mod chat;
+mod endpoints;
 mod gemini;
 mod messages;
 mod reply;
@@ -10,5 +11,6 @@ mod request;
 mod responses;
 pub mod server;
 
+pub use endpoints::Api;
 pub use reply::{BYTES_PER_TOKEN, ModelCall, ModelReply};
-pub use request::{Api, ModelRequest, ToolDefinition, ToolKind};
+pub use request::{ModelRequest, ToolDefinition, ToolKind};

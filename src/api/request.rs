@@ -1,34 +1,9 @@
 //! What a client asked, whichever API it used.
 
 use hyper::http::request::Parts;
-use serde::Serialize;
 use serde_json::Value;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Api {
-    /// Anthropic's Messages.
-    Messages,
-    /// OpenAI's Responses.
-    Responses,
-    /// OpenAI's Chat Completions.
-    Chat,
-    /// Google's `generateContent`.
-    Gemini,
-}
-
-impl Api {
-    /// Returns the API that has an endpoint at `path`, whatever comes before its last segment.
-    pub(super) fn at(path: &str) -> Option<Self> {
-        match path.trim_end_matches('/').rsplit(['/', ':']).next()? {
-            "messages" => Some(Self::Messages),
-            "responses" => Some(Self::Responses),
-            "completions" => Some(Self::Chat),
-            "generateContent" | "streamGenerateContent" => Some(Self::Gemini),
-            _ => None,
-        }
-    }
-}
+use super::Api;
 
 #[derive(Debug, Clone)]
 pub struct ModelRequest {
@@ -65,12 +40,6 @@ pub enum ToolKind {
     Custom,
     /// Finds tools that were left out of the request.
     Search,
-}
-
-impl ModelRequest {
-    pub fn tool(&self, name: &str) -> Option<&ToolDefinition> {
-        self.tools.iter().find(|tool| tool.name == name)
-    }
 }
 
 impl ToolDefinition {

@@ -34,7 +34,7 @@ use crate::{
     Error, Result, bail,
     catalogue::Page,
     check::{CheckId, Context, Finding, Status, run::exclusive},
-    engine::{Nothing, Engine, Task, WorkerRequest, WorkerResponse},
+    engine::{Engine, Nothing, Task, WorkerRequest, WorkerResponse},
     host::{fs, parallel, progress},
     profile::AgentName,
     text::{self, Period},

@@ -1,9 +1,12 @@
 //! claude-code's provider and credentials.
 
 use super::Claude;
-use crate::agent::{
-    Account, Credential, Endpoint, Protocol,
-    account::{BEARER, stored, text},
+use crate::{
+    agent::{
+        Account, Credential, Endpoint,
+        account::{BEARER, stored, text},
+    },
+    api::Api,
 };
 
 const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
@@ -52,7 +55,7 @@ impl Claude {
         let headers = custom.chain(second.map(|key| ("x-api-key", key)));
         let endpoint = Endpoint {
             base: base.unwrap_or_else(|| self.install.by_default("https://api.anthropic.com".into())),
-            protocol: Protocol::Messages,
+            api: Api::Messages,
             headers: headers.map(|(name, value)| (name.trim().into(), value.trim().into())).collect(),
             authority_variables: &["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"],
             uses_system_authorities: true,

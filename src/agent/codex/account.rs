@@ -5,10 +5,11 @@ use serde_json::Value;
 use super::Codex;
 use crate::{
     agent::{
-        Account, Credential, Endpoint, Key, Owner, Protocol, Sourced,
+        Account, Credential, Endpoint, Key, Owner, Sourced,
         account::{BEARER, stored, text, token_expiry},
         tree::string_table,
     },
+    api::Api,
     text::Secret,
 };
 
@@ -52,7 +53,7 @@ impl Codex {
         let base = if field("query_params").is_some() { None } else { base };
         let endpoint = base.map(|base| Endpoint {
             base,
-            protocol: Protocol::Responses,
+            api: Api::Responses,
             headers,
             authority_variables: &["CODEX_CA_CERTIFICATE", "SSL_CERT_FILE", "SSL_CERT_DIR"],
             uses_system_authorities: true,

@@ -1,7 +1,10 @@
 //! gemini-cli's provider and credentials.
 
 use super::Gemini;
-use crate::agent::{Account, Credential, Endpoint, Protocol, Sourced, account::stored};
+use crate::{
+    agent::{Account, Credential, Endpoint, Sourced, account::stored},
+    api::Api,
+};
 
 const METHOD: &[&str] = &["security", "auth", "selectedType"];
 const BY_KEY: &str = "gemini-api-key";
@@ -41,7 +44,7 @@ impl Gemini {
         };
         let endpoint = matches!(method, None | Some(BY_KEY)).then(|| Endpoint {
             base: base.unwrap_or_else(|| self.install.by_default("https://generativelanguage.googleapis.com".into())),
-            protocol: Protocol::Gemini,
+            api: Api::Gemini,
             headers: Vec::new(),
             authority_variables: &["NODE_EXTRA_CA_CERTS"],
             uses_system_authorities: false,

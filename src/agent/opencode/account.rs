@@ -3,9 +3,12 @@
 use serde_json::Value;
 
 use super::Opencode;
-use crate::agent::{
-    Account, Credential, Endpoint, Origin, Protocol, Sourced,
-    account::{BEARER, stored, text},
+use crate::{
+    agent::{
+        Account, Credential, Endpoint, Origin, Sourced,
+        account::{BEARER, stored, text},
+    },
+    api::Api,
 };
 
 /// The providers whose variables we know. opencode takes the rest from a catalogue that it downloads.
@@ -22,13 +25,13 @@ impl Opencode {
     pub(super) fn find_account(&self) -> Account {
         let provider = self.choice().unwrap_or_default().0;
         let option = |name| self.settings.get(&["provider", &provider, "options", name]);
-        let protocol = match (self.settings.text(&["provider", &provider, "npm"]), provider.as_str()) {
-            (Some("@ai-sdk/anthropic"), _) | (None, "anthropic") => Some(Protocol::Messages),
-            (Some("@ai-sdk/openai"), _) | (None, "openai") => Some(Protocol::Responses),
-            (Some("@ai-sdk/openai-compatible"), _) | (None, "openrouter") => Some(Protocol::Chat),
+        let api = match (self.settings.text(&["provider", &provider, "npm"]), provider.as_str()) {
+            (Some("@ai-sdk/anthropic"), _) | (None, "anthropic") => Some(Api::Messages),
+            (Some("@ai-sdk/openai"), _) | (None, "openai") => Some(Api::Responses),
+            (Some("@ai-sdk/openai-compatible"), _) | (None, "openrouter") => Some(Api::Chat),
             _ => None,
         };
-        let header = if protocol == Some(Protocol::Messages) { "x-api-key" } else { BEARER };
+        let header = if api == Some(Api::Messages) { "x-api-key" } else { BEARER };
 
         let file = self.folders()[0].join("auth.json");
         let saved = stored(self.launch, &file);
@@ -60,18 +63,17 @@ impl Opencode {
             value.origin.is_trusted(self.launch).then(|| (name.into(), value.value))
         };
         let headers = self.settings.names(&["provider", &provider, "options", "headers"]).filter_map(header).collect();
-        let endpoint =
-            option("baseURL").and_then(|base| self.filled(base)).zip(protocol).and_then(|(base, protocol)| {
-                // Its Anthropic client takes a base that ends in /v1, and adds none.
-                let trim = |base: String| base.trim_end_matches('/').strip_suffix("/v1").map(str::to_owned);
-                Some(Endpoint {
-                    base: if protocol == Protocol::Messages { base.and_then(trim)? } else { base },
-                    protocol,
-                    headers,
-                    authority_variables: &["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"],
-                    uses_system_authorities: true,
-                })
-            });
+        let endpoint = option("baseURL").and_then(|base| self.filled(base)).zip(api).and_then(|(base, api)| {
+            // Its Anthropic client takes a base that ends in /v1, and adds none.
+            let trim = |base: String| base.trim_end_matches('/').strip_suffix("/v1").map(str::to_owned);
+            Some(Endpoint {
+                base: if api == Api::Messages { base.and_then(trim)? } else { base },
+                api,
+                headers,
+                authority_variables: &["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"],
+                uses_system_authorities: true,
+            })
+        });
         Account { endpoint, credential, displaced: None }
     }
 }

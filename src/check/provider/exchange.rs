@@ -6,7 +6,8 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 
 use crate::{
     Result,
-    agent::{Agent, Credential, Endpoint, Origin, Protocol, ca_variables},
+    agent::{Agent, Credential, Endpoint, Origin, ca_variables},
+    api::Api,
     check::{Cache, Context, Finding, Probe, auth, settings},
     host::http::{HttpError, HttpRequest, HttpResponse},
     profile::AgentName,
@@ -104,7 +105,7 @@ fn send(cx: &Context, agent: &dyn Agent, endpoint: &'static Endpoint) -> Exchang
     let key = if let Credential::Key(key) = &auth::account(cx, agent).credential { Some(key) } else { None };
     let ask = |method, path, body: Option<&[u8]>| {
         let mut request = request(agent, endpoint, path)?.header("content-type", "application/json");
-        if endpoint.protocol == Protocol::Messages {
+        if endpoint.api == Api::Messages {
             request = request.header("anthropic-version", "2023-06-01");
         }
         if let Some(key) = key {
@@ -115,7 +116,7 @@ fn send(cx: &Context, agent: &dyn Agent, endpoint: &'static Endpoint) -> Exchang
         }
         request.send(method, body).map(|response| read(response, body.is_some()))
     };
-    let (models, turn) = endpoint.protocol.paths();
+    let (models, turn) = endpoint.api.paths();
     let answer = match (ask("GET", models, None), turn) {
         // Many gateways list no models. A turn with no model and no messages is refused, at no cost.
         (Ok(ProviderResponse { status: 404 | 405 | 501, .. }), Some(turn)) => ask("POST", turn, Some(&b"{}"[..])),

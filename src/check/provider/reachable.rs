@@ -3,7 +3,8 @@
 use super::exchange::{self, Exchange, ProviderResponse};
 use crate::{
     Result,
-    agent::{Agent, Protocol},
+    agent::Agent,
+    api::Api,
     check::{CheckId, Context, Finding, Probe},
     text,
 };
@@ -39,13 +40,13 @@ fn judge(_: &Context, agent: &dyn Agent, exchange: &Exchange) -> Finding {
                 .advice("replace the key")
         }
         404 | 405 => {
-            if exchange.endpoint.protocol == Protocol::Messages
+            if exchange.endpoint.api == Api::Messages
                 && let Some(right) = base.value.trim_end_matches('/').strip_suffix("/v1")
             {
                 let message = says(&format!("has no /v1/v1, which {} makes of this address", agent.name()));
                 return Finding::fail(message).fix(base.origin.change_to(right));
             }
-            Finding::fail_if(exchange.endpoint.protocol.paths().1.is_some(), says("has nothing at this address"))
+            Finding::fail_if(exchange.endpoint.api.paths().1.is_some(), says("has nothing at this address"))
                 .advice(correct)
         }
         300..=399 => Finding::warn(says("points to another address, where preflight sends no key")).advice(correct),

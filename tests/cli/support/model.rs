@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::api::{
-    ModelReply, ModelRequest,
+    ModelReply, ModelRequest, ToolDefinition,
     server::{self, ModelServer, PendingRequest},
 };
 
@@ -44,5 +44,11 @@ impl Model {
 
     pub fn requests(&self) -> Vec<ModelRequest> {
         self.requests.lock().unwrap().clone()
+    }
+}
+
+impl ModelRequest {
+    pub fn tool(&self, name: &str) -> Option<&ToolDefinition> {
+        self.tools.iter().find(|tool| tool.name == name)
     }
 }
