@@ -54,7 +54,8 @@ fn unless_altered(cx: &Context, folder: &Path, pass: Finding) -> Result<Finding>
 
 /// Whether a declared folder is the workspace of another user, where only root may put it.
 fn is_for_user(cx: &Context, declared: &Path) -> bool {
-    let (launch, path) = (cx.launch, cx.launch.user.expand(declared));
+    let launch = cx.launch;
+    let path = launch.user.expand(declared);
     let is_workspace = launch.workspace_named && path == launch.workspace;
     is_workspace && launch.actor.name().is_some() && launch.actor.rights_at(&path) == Rights::Caller
 }

@@ -58,13 +58,11 @@ fn ask_version(cx: &Context, path: &Path) -> Result<Version> {
     let output = Command::new(path, &cx.launch.env).arg(flag).run()?;
     let said =
         [&output.stdout, &output.stderr].into_iter().find_map(|said| find_version(&String::from_utf8_lossy(said)));
-    said.filter(|_| output.ok()).ok_or_else(|| {
-        Error::new(format!(
-            "`{} {flag}` {} and gave no version.\n{}",
-            cx.show(path),
-            output.ending,
-            output.last_words()
-        ))
-        .hint("ask for \"*\", and test the version under [commands]")
-    })
+    if output.ok()
+        && let Some(version) = said
+    {
+        return Ok(version);
+    }
+    let message = format!("`{} {flag}` {} and gave no version.\n{}", cx.show(path), output.ending, output.last_words());
+    Err(Error::new(message).hint("ask for \"*\", and test the version under [commands]"))
 }

@@ -20,16 +20,8 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
     let path = stored_secret_path(&cx.launch.user.home, name);
     let summary = format!("keep it in {}, mode 0600", cx.show(&path));
     let edits = [Edit::new(path, Want::Secret(secret.bytes().into())), shell::export(&cx.launch.user, name, true)];
-    let fix = Fix::safe(summary, edits.clone());
-    let judge = move || {
-        Ok(match cx.are_met(fix.edits())? {
-            true => Finding::pass("New shells get it."),
-            false => {
-                Finding::fail_if(!cx.options.run_provides_env, "New shells would not get its present value.").fix(fix)
-            }
-        })
-    };
-    Probe::new(name, judge).declares(Declaration::Secret(name.into()), &edits)
+    let [met, unmet] = ["New shells get it.", "New shells would not get its present value."].map(String::from);
+    super::env::shell_probe(cx, name, Declaration::Secret(name.into()), Fix::safe(summary, edits), met, unmet)
 }
 
 /// The probe of a secret under `[files]`. An existing file is never replaced: an agent renews its login, after which
@@ -41,17 +33,15 @@ pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static Secret
         let edit = Edit::declared(&path, Want::Secret(secret.bytes().into()), &cx.launch.actor);
         Fix::safe(format!("create {subject}, mode 0600"), [edit])
     });
-    let judge = {
-        let path = path.clone();
-        move || {
-            let is_there = cx.actor_at(&path).act(|| fs::metadata(&path))?.is_some_and(|found| found.len() > 0);
-            Ok(match fix {
-                _ if is_there && cx.launch.user_exists => readable(cx, &path),
-                _ if is_there || cx.awaits_user(&path) => Finding::skip("Its user does not exist yet."),
-                Some(fix) => Finding::fail("It is missing or empty.").fix(fix),
-                None => missing(source),
-            })
-        }
+    let file = path.clone();
+    let judge = move || {
+        let is_there = cx.actor_at(&file).act(|| fs::metadata(&file))?.is_some_and(|found| found.len() > 0);
+        Ok(match fix {
+            _ if is_there && cx.launch.user_exists => readable(cx, &file),
+            _ if is_there || cx.awaits_user(&file) => Finding::skip("Its user does not exist yet."),
+            Some(fix) => Finding::fail("It is missing or empty.").fix(fix),
+            None => missing(source),
+        })
     };
     let probe = Probe { part_of: Some(Declaration::Path(declared.into())), ..Probe::new(subject, judge) };
     super::after_enclosing(cx, &path, probe)

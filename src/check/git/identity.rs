@@ -1,9 +1,9 @@
 //! git has no name or email to commit with, for the run or for a worker behind one of its servers.
 
-use super::{config::GitConfig, git, has_git, in_repository, run_git, set_globally};
+use super::{config::GitConfig, git, has_git, in_repository, run_git};
 use crate::{
     Result, bail,
-    change::Fix,
+    change::{Edit, Fix, Format},
     check::{CheckId, Context, Finding, Probe},
     host::command::Output,
     profile::{Declaration, Git, Work},
@@ -22,7 +22,7 @@ struct Identity<T = String> {
 struct IdentityView {
     /// Who has that environment; `None` for the run's first process.
     holder: Option<String>,
-    /// The author and, where it may be another, the committer. Or else git's first line.
+    /// The author and the committer, or else the first line of git's refusal.
     identities: Result<Vec<Identity>, String>,
 }
 
@@ -37,7 +37,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let probe = super::probe(cx, || Ok(missing.advice("install git"))).explained_by_any(CheckId::PACKAGE);
         return Ok(if needed { vec![probe] } else { Vec::new() });
     }
-    let edit = |key, value: &Option<String>| value.as_ref().map(|value| set_globally(cx, &["user", key], value));
+    let edit = |key, value: &Option<String>| value.as_ref().map(|value| set_globally(cx, key, value));
     let probe = super::probe(cx, move || judge(cx, &views(cx)?, needed))
         .declares(Declaration::GitName, &edit("name", name))
         .declares(Declaration::GitEmail, &edit("email", email));
@@ -59,23 +59,12 @@ fn views(cx: &Context) -> Result<Vec<IdentityView>> {
         if !seen.contains(&read_by_git) {
             seen.push(read_by_git);
             let ask_for = |role| git(cx, env).command(&["var", role])?.start();
-            let mut asked = vec![ask_for("GIT_AUTHOR_IDENT")?];
-            if holder.is_some() || committer_may_differ(cx) {
-                asked.push(ask_for("GIT_COMMITTER_IDENT")?);
-            }
+            let asked = [ask_for("GIT_AUTHOR_IDENT")?, ask_for("GIT_COMMITTER_IDENT")?];
             let outputs = asked.into_iter().map(|child| child.finish().in_time()).collect::<Result<Vec<_>>>()?;
             views.push(IdentityView { holder, identities: outputs.iter().map(parse_identity).collect() });
         }
     }
     Ok(views)
-}
-
-/// Whether the run's first process could have a committer other than its author.
-fn committer_may_differ(cx: &Context) -> bool {
-    let is_of_a_role = |name: &str| name.starts_with("GIT_AUTHOR_") || name.starts_with("GIT_COMMITTER_");
-    let has_key =
-        |config: &GitConfig| config.matching("author.", "").chain(config.matching("committer.", "")).next().is_some();
-    cx.launch.env.iter().any(|(name, _)| is_of_a_role(name)) || GitConfig::of(cx).is_ok_and(has_key)
 }
 
 /// The identity, or the first line of git's refusal.
@@ -141,7 +130,7 @@ fn set_identity(cx: &Context, working: Option<&Identity>) -> Result<Fix> {
             continue;
         }
         let value = declared.as_ref().or(working);
-        let edit = set_globally(cx, &["user", key], value.map_or(placeholder, String::as_str));
+        let edit = set_globally(cx, key, value.map_or(placeholder, String::as_str));
         if !cx.is_met(&edit)? {
             made_up |= value.is_none();
             keys.push(format!("user.{key}"));
@@ -161,4 +150,9 @@ fn set_identity(cx: &Context, working: Option<&Identity>) -> Result<Fix> {
 fn is_configured(cx: &Context, key: &str) -> Result<bool> {
     let env = cx.launch.env.filtered(|name| matches!(name, "HOME" | "PATH"));
     Ok(!run_git(cx, &env, &["config", "--get", &format!("user.{key}")])?.text().is_empty())
+}
+
+/// Sets `user.KEY` in the one file that every process with this HOME reads.
+fn set_globally(cx: &Context, key: &str, value: &str) -> Edit {
+    Edit::key(&cx.launch.user.home.join(".gitconfig"), Format::Git, &["user", key], value)
 }

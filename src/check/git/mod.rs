@@ -17,7 +17,6 @@ use super::{Cache, CheckId, Context, Finding, Probe};
 use crate::{
     Result,
     agent::workspace::repository_around,
-    change::{Edit, Format},
     host::{
         Env,
         command::{GuardedGit, Output},
@@ -88,9 +87,4 @@ fn config_probes(cx: &'static Context, judge: fn(&'static Context) -> Result<Fin
 fn repository_probes(cx: &'static Context, judge: fn(&'static Context) -> Result<Finding>) -> Result<Vec<Probe>> {
     let probes = if in_repository(cx) { config_probes(cx, judge)? } else { Vec::new() };
     Ok(probes.into_iter().map(|probe| probe.needs(CheckId::GIT_OWNERSHIP, cx.workspace_name())).collect())
-}
-
-/// Sets a key in the one file that every process with this HOME reads.
-fn set_globally(cx: &Context, key: &[&str], value: &str) -> Edit {
-    Edit::key(&cx.launch.user.home.join(".gitconfig"), Format::Git, key, value)
 }

@@ -79,7 +79,7 @@ fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Opti
 }
 
 fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path) -> Option<StartFailure> {
-    let stated = engines(script).filter(|_| !script.ends_with("npx"));
+    let stated = if script.ends_with("npx") { None } else { engines(script) };
     let needs = stated.as_deref().unwrap_or(SDK_NEEDS);
     let version = |node: &Path| find_version(&Command::new(node, &server.env).arg("--version").run().ok()?.text());
     let found = version(node).filter(|found| !npm_range_allows(needs, &found.to_string()))?;
