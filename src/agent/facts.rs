@@ -25,6 +25,14 @@ pub struct Permissions {
     pub root_guard: Option<RootGuard>,
 }
 
+/// The ways in which a run may get other programs than those that were checked. Each holds the fix that stops it.
+pub struct Drift {
+    /// The agent may update itself.
+    pub auto_update: Option<Fix>,
+    /// It runs commands in a login shell, which makes a PATH of its own.
+    pub login_shell: Option<Fix>,
+}
+
 /// A sandbox around the model's commands.
 pub struct Sandbox {
     /// Its kind, such as `read-only` or `podman`, or `on` if the agent has only one.

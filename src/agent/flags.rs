@@ -76,6 +76,12 @@ impl Flags {
         self.uses(names).any(|flag| !flag.is_joined)
     }
 
+    /// Returns `value`, with the first of `names` that is on as its origin.
+    pub fn implied<T>(&self, names: &[&str], value: T) -> Option<Sourced<T>> {
+        let name = names.iter().find(|name| self.has(&[name]))?;
+        Some(Sourced { value, origin: Origin::Flag((*name).into()) })
+    }
+
     /// Whether an option is given at all, with a value or without.
     pub fn mentions(&self, names: &[&str]) -> bool {
         self.uses(names).next().is_some()

@@ -5,23 +5,28 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Account, Adjustment, Layer, Layers, Model, OutputCap, Permissions, Problem, Sandbox, Server, StatePath, Storage,
-    Timer, Tool, ToolStatus, Trust,
+    Account, Adjustment, Drift, Layer, Layers, Model, OutputCap, Permissions, Problem, Sandbox, Server, StatePath,
+    Storage, Timer, Tool, ToolStatus, Trust,
 };
 use crate::{change::Fix, host::Env, profile::AgentName};
 
+/// What an agent has read.
+pub struct Config<'a> {
+    pub name: AgentName,
+    /// With the launcher's flags applied.
+    pub settings: &'a Layers,
+    /// Its environment once it has read its own files, which is what its shell commands get.
+    pub env: &'a Env,
+    /// The layers that define or allow servers, and are not among its settings.
+    pub server_layers: &'a [Arc<Layer>],
+}
+
 /// An agent with its configuration loaded. No method has a default, so the compiler names any that a new agent lacks.
 pub trait Agent: McpClient + Send + Sync {
-    fn name(&self) -> AgentName;
-
-    /// Its settings, with the launcher's flags applied.
-    fn settings(&self) -> &Layers;
+    fn config(&self) -> Config<'_>;
 
     /// Gives one of its settings a value that no other layer overrides.
     fn set(&self, key: &[&str], value: Value) -> Fix;
-
-    /// Its environment once it has read its own files, which is what its shell commands get.
-    fn env(&self) -> &Env;
 
     /// What it would refuse, or silently ignore, in its configuration.
     fn problems(&self) -> Vec<Problem>;
@@ -32,11 +37,7 @@ pub trait Agent: McpClient + Send + Sync {
 
     fn sandbox(&self) -> Option<Sandbox>;
 
-    /// If it may update itself, the fix that stops that.
-    fn auto_update(&self) -> Option<Fix>;
-
-    /// If it runs commands in a login shell, which makes a PATH of its own, the fix that stops that.
-    fn login_shell(&self) -> Option<Fix>;
+    fn drift(&self) -> Drift;
 
     fn storage(&self) -> Storage<'_>;
 
@@ -54,13 +55,28 @@ pub trait Agent: McpClient + Send + Sync {
     fn timers(&self) -> Vec<Timer<'_>>;
 }
 
+impl dyn Agent + '_ {
+    pub fn name(&self) -> AgentName {
+        self.config().name
+    }
+
+    pub fn settings(&self) -> &Layers {
+        self.config().settings
+    }
+
+    pub fn env(&self) -> &Env {
+        self.config().env
+    }
+
+    pub fn server_layers(&self) -> &[Arc<Layer>] {
+        self.config().server_layers
+    }
+}
+
 /// How an agent runs its MCP servers.
 pub trait McpClient {
     /// The servers that it would use.
     fn servers(&self) -> &[Server];
-
-    /// The layers that define or allow servers, and are not among its settings.
-    fn server_layers(&self) -> &[Arc<Layer>];
 
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix;
 

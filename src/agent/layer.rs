@@ -41,8 +41,9 @@ pub struct Layer {
     pub tree: Value,
     /// Why it could not be read or parsed.
     pub error: Option<String>,
-    text: Arc<str>,
-    writable: bool,
+    pub text: Arc<str>,
+    /// False for a layer whose text is not what its file holds. Its fixes are only advice.
+    pub writable: bool,
     /// If the layer is one table of its file, that table's key.
     prefix: Vec<String>,
 }
@@ -98,17 +99,8 @@ impl Layer {
         }
     }
 
-    /// Turns its fixes into advice, for a layer whose text is not what its file holds.
-    pub fn read_only(self) -> Self {
-        Self { writable: false, ..self }
-    }
-
     pub fn exists(&self) -> bool {
         !self.tree.is_null() || self.error.is_some()
-    }
-
-    pub fn text(&self) -> &str {
-        &self.text
     }
 
     /// One table of this layer, as a layer of its own.
@@ -118,15 +110,7 @@ impl Layer {
 
     /// A copy with `tree` replaced. It keeps the path and the text, to locate keys in messages.
     pub fn with_tree(&self, tree: Value) -> Self {
-        Self {
-            tree,
-            prefix: self.prefix.clone(),
-            error: None,
-            label: self.label.clone(),
-            path: self.path.clone(),
-            text: self.text.clone(),
-            ..*self
-        }
+        Self { tree, error: None, ..self.clone() }
     }
 
     /// The label, with the line on which `key` is written.
@@ -179,10 +163,9 @@ impl Layer {
         let summary = format!("{what} in {}", self.label);
         let edits = wants.into_iter().filter_map(|want| Some(Edit::new(self.path.clone()?, want)));
         match self.owner {
-            _ if !self.writable => Fix::advice(summary),
-            Owner::User => Fix::safe(summary, edits),
-            Owner::Project => Fix::safe(summary, edits).disposable(),
-            Owner::Administrator | Owner::Launcher => Fix::advice(summary),
+            Owner::User if self.writable => Fix::safe(summary, edits),
+            Owner::Project if self.writable => Fix::safe(summary, edits).disposable(),
+            _ => Fix::advice(summary),
         }
     }
 }

@@ -61,7 +61,7 @@ impl Layers {
     pub fn position(&self, key: &[&str]) -> Option<(usize, Option<usize>)> {
         let index = self.layers.iter().position(|layer| lookup(&layer.tree, key).is_some())?;
         let layer = &self.layers[index];
-        Some((index, layer.format.offset_of(layer.text(), &layer.full_key(key))))
+        Some((index, layer.format.offset_of(&layer.text, &layer.full_key(key))))
     }
 
     pub fn is_true(&self, key: &[&str]) -> bool {

@@ -37,7 +37,7 @@ pub use facts::*;
 pub use flags::{CommandLine, Flags, last_spelling};
 pub use install::{Installation, find_version};
 pub use instructions::InstructionFiles;
-pub use interface::{Agent, McpClient};
+pub use interface::{Agent, Config, McpClient};
 pub use keys::remember_keys;
 pub use launch::Launch;
 pub use layer::{Layer, Owner};

@@ -17,7 +17,6 @@ pub struct Server {
     pub transport: Transport,
     /// The environment that arrives at a stdio server.
     pub env: Env,
-
     pub unexpanded: Vec<UnexpandedVar>,
     /// The limit on one tool call.
     pub tool_timeout: Sourced<Duration>,
@@ -74,28 +73,22 @@ pub struct UnexpandedVar {
 }
 
 impl UnexpandedVar {
-    /// The configuration refers to a variable that has no value, and the server gets `instead`.
-    pub(super) fn unset(variable: &str, instead: &str) -> Self {
-        let advice = Some(format!("give {variable} a value, as a secret in the profile or under [env]"));
-        Self {
-            variable: variable.into(),
-            reason: format!("is not set, so the server gets {instead}"),
-            advice,
-            certain: true,
-        }
+    pub(super) fn new(variable: &str, reason: impl Into<String>, advice: Option<String>) -> Self {
+        Self { variable: variable.into(), reason: reason.into(), advice, certain: true }
+    }
+
+    /// The configuration refers to a variable that has no value. `effect` completes "NAME is not set, …".
+    pub(super) fn unset(variable: &str, effect: &str) -> Self {
+        let advice = format!("give {variable} a value, as a secret in the profile or under [env]");
+        Self::new(variable, format!("is not set, {effect}"), Some(advice))
     }
 
     /// A shell-style reference that the agent leaves as it is, if `value` holds one.
     pub(super) fn literal(name: &str, value: &str, because: &str) -> Option<Self> {
         let referred = expand::meant(value)?;
         let is_itself = referred == name && value.trim_matches(['$', '{', '}']) == name;
-        Some(Self {
-            certain: true,
-            variable: name.into(),
-            reason: format!("arrives as the text {value:?}, since {because}"),
-            advice: (!is_itself)
-                .then(|| format!("write out the value of {referred}, or start the server through a shell")),
-        })
+        let advice = format!("write out the value of {referred}, or start the server through a shell");
+        Some(Self::new(name, format!("arrives as the text {value:?}, since {because}"), (!is_itself).then_some(advice)))
     }
 
     /// The first such reference in a server's arguments. One is passed over if the server has the variable, and so may

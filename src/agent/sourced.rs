@@ -36,8 +36,13 @@ impl<T> Sourced<T> {
 }
 
 impl Sourced<String> {
+    pub fn inherited(env: &Env, name: &str) -> Option<Self> {
+        Some(Self { value: env.get(name)?.into(), origin: Origin::Variable(name.into()) })
+    }
+
+    /// Like [`inherited`](Self::inherited), for an agent that takes an empty variable for one that is not set.
     pub fn variable(env: &Env, name: &str) -> Option<Self> {
-        Some(Self { value: env.non_empty(name)?.into(), origin: Origin::Variable(name.into()) })
+        Self::inherited(env, name).filter(|found| !found.value.is_empty())
     }
 
     /// Parses a number of 1 or more. Any other text leaves an agent's default in force.

@@ -2,9 +2,14 @@
 
 use serde_json::Value;
 
+/// The items of a list. Any other value has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 /// The strings in a list.
 pub fn strings(list: &Value) -> impl Iterator<Item = &str> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str)
+    items(list).filter_map(Value::as_str)
 }
 
 /// The names and values in a table. Any other value has none.

@@ -108,7 +108,7 @@ impl WorkerConditions {
         Self {
             program: Program::of(invocation, tasks, &destination.start, cx.launch),
             agents,
-            variables: settings::variables(command.map_or(&cx.launch.env, Agent::env), &recorded, cx.launch),
+            variables: settings::variables(command.map_or(&cx.launch.env, |agent| agent.env()), &recorded, cx.launch),
             commits: Commits::of(&destination.folder, cx.launch, &mut unknown),
             unknown,
         }

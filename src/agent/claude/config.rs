@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{schema, state};
 use crate::{
     agent::{
-        Flags, Installation, Launch, Layer, Layers, Origin, Owner, Problem, Server, Sourced,
+        Flags, Installation, Launch, Layer, Layers, Owner, Problem, Server, Sourced,
         units::{MILLISECOND, duration},
         workspace,
     },
@@ -46,7 +46,7 @@ impl Claude {
         let project = workspace::project_of(&launch.workspace).to_string_lossy().into_owned();
         let parse = |text: &str| state::parse(text, &project);
         let state = Arc::new(Layer::file_parsed_by(launch, &state, Format::Json, Owner::User, parse));
-        let home = launch.workspace.join(super::home::home(&launch.env, &launch.user.home));
+        let home = launch.workspace.join(home(&launch.env, &launch.user.home));
 
         let mut dropped = Vec::new();
         let mut accept = |layer| schema::accept(layer, &mut dropped);
@@ -105,8 +105,7 @@ impl Claude {
 
     /// A variable as it sees it when it is started in `started_in`. Its settings override that environment.
     pub fn variable_in(&self, name: &str, started_in: &Env) -> Option<Sourced<String>> {
-        let inherited = || Some(Sourced { value: started_in.get(name)?.into(), origin: Origin::Variable(name.into()) });
-        self.settings.get(&["env", name]).map(|set| set.map(as_text)).or_else(inherited)
+        self.settings.get(&["env", name]).map(|set| set.map(as_text)).or_else(|| Sourced::inherited(started_in, name))
     }
 
     pub fn variable(&self, name: &str) -> Option<Sourced<String>> {
@@ -128,6 +127,11 @@ impl Claude {
     pub fn set_variable(&self, name: &str, value: impl ToString) -> Fix {
         self.settings.set(&["env", name], value.to_string())
     }
+}
+
+/// Where it keeps its settings and its sessions. The path may be relative to the directory in which it starts.
+pub fn home(env: &Env, user_home: &Path) -> PathBuf {
+    env.non_empty("CLAUDE_CONFIG_DIR").map_or_else(|| user_home.join(".claude"), PathBuf::from)
 }
 
 /// The tables of servers, the weakest first. The first is where a new server goes.

@@ -3,7 +3,6 @@
 mod account;
 mod config;
 mod driver;
-mod home;
 mod model;
 mod permissions;
 mod policy;
@@ -20,8 +19,8 @@ use config::Claude;
 use serde_json::Value;
 
 use super::{
-    Account, Agent, Layers, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage, Timer, TimerKind,
-    Trust,
+    Account, Agent, Config, Drift, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage, Timer,
+    TimerKind, Trust,
     units::{MILLISECOND, whole},
 };
 use crate::{change::Fix, host::Env, profile::AgentName};
@@ -34,20 +33,12 @@ const MAX_COMMAND_TIMEOUT: &str = "BASH_MAX_TIMEOUT_MS";
 const MAX_IDLE: Duration = Duration::from_secs(1800);
 
 impl Agent for Claude {
-    fn name(&self) -> AgentName {
-        AgentName::Claude
-    }
-
-    fn settings(&self) -> &Layers {
-        &self.settings
+    fn config(&self) -> Config<'_> {
+        Config { name: AgentName::Claude, settings: &self.settings, env: &self.env, server_layers: &self.server_layers }
     }
 
     fn set(&self, key: &[&str], value: Value) -> Fix {
         self.settings.set(key, value)
-    }
-
-    fn env(&self) -> &Env {
-        &self.env
     }
 
     fn problems(&self) -> Vec<Problem> {
@@ -66,13 +57,10 @@ impl Agent for Claude {
         self.find_sandbox()
     }
 
-    fn auto_update(&self) -> Option<Fix> {
+    fn drift(&self) -> Drift {
         let switches = ["DISABLE_AUTOUPDATER", "DISABLE_UPDATES", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"];
-        (!switches.iter().any(|name| self.is_on(name))).then(|| self.set_variable(switches[0], 1))
-    }
-
-    fn login_shell(&self) -> Option<Fix> {
-        None
+        let updates = !switches.iter().any(|name| self.is_on(name));
+        Drift { auto_update: updates.then(|| self.set_variable(switches[0], 1)), login_shell: None }
     }
 
     fn storage(&self) -> Storage<'_> {
@@ -85,11 +73,8 @@ impl Agent for Claude {
         let relocate = (shared != own).then(|| self.set_variable(TEMP_FOLDER, own.display()));
         let entries = ["projects", "sessions", "session-env", "shell-snapshots"];
         let mut paths = StatePath::within(self.home.clone(), &entries, false);
-        paths.push(StatePath {
-            path: shared.join(format!("claude-{}", self.launch.user.uid)),
-            required: true,
-            relocate,
-        });
+        let path = shared.join(format!("claude-{}", self.launch.user.uid));
+        paths.push(StatePath { path, required: true, relocate });
         paths
     }
 

@@ -12,18 +12,17 @@ use crate::{
 
 const MODE: &[&str] = &["permissions", "defaultMode"];
 const BYPASS: &str = "bypassPermissions";
-const SKIP: &str = "--dangerously-skip-permissions";
 
 impl Claude {
     fn mode(&self) -> Option<Sourced<String>> {
-        if self.flags.has(&[SKIP]) {
-            return Some(Sourced { value: BYPASS.into(), origin: Origin::Flag(SKIP.into()) });
-        }
         let set_in = |layer: &Arc<Layer>| {
             let mode = layer.get(MODE)?.and_then(|mode| mode.as_str().map(str::to_owned))?;
             (layer.owner != Owner::Project || mode.value != BYPASS).then_some(mode)
         };
-        self.flags.sourced(&["--permission-mode"]).or_else(|| self.settings.iter().rev().find_map(set_in))
+        let skipped = self.flags.implied(&["--dangerously-skip-permissions"], BYPASS.into());
+        skipped
+            .or_else(|| self.flags.sourced(&["--permission-mode"]))
+            .or_else(|| self.settings.iter().rev().find_map(set_in))
     }
 
     /// The flag or setting that asks to skip permissions.
@@ -92,11 +91,8 @@ impl Claude {
         if is_mode("plan") {
             let origin = mode?.origin;
             let message = format!("claude-code will only plan, and change nothing ({origin}).");
-            return Some(Problem::new(
-                Fails::IfWork(Work::Edit),
-                message,
-                Fix::advice(format!("choose another mode at {origin}")),
-            ));
+            let fix = Fix::advice(format!("choose another mode at {origin}"));
+            return Some(Problem::new(Fails::IfWork(Work::Edit), message, fix));
         }
         // Whoever lists some commands or paths has thought about the rest.
         let is_listed = |tool: &str| self.rules("allow").any(|rule| rule.starts_with(&format!("{tool}(")));
@@ -170,11 +166,6 @@ impl Claude {
             let mut layers = self.settings.iter().rev().filter(|layer| (layer.owner == Owner::Project) == project);
             layers.find_map(|layer| Some(layer.get(&["env", variable])?.map(as_text)))
         };
-        let inherited = self
-            .launch
-            .env
-            .get(variable)
-            .map(|value| Sourced { value: value.into(), origin: Origin::Variable(variable.into()) });
         let counted = |layer: &&Arc<Layer>| layer.owner != Owner::Project;
         let holder =
             self.settings.iter().skip(1).rev().filter(counted).find(|layer| layer.get(&["env", variable]).is_some());
@@ -182,7 +173,7 @@ impl Claude {
         RootGuard {
             variable,
             value,
-            found: set_in(false).or(inherited),
+            found: set_in(false).or_else(|| Sourced::inherited(&self.launch.env, variable)),
             too_late: set_in(true).filter(|set| set.value == value).map(|set| set.origin),
             bypass: self.bypass().or_else(|| self.flags.has(&[flag]).then(|| Origin::Flag(flag.into()))),
             fix: holder.unwrap_or(self.settings.user()).set(&["env", variable], value).disposable(),

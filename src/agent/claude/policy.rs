@@ -17,9 +17,8 @@ impl Claude {
         lists.flatten().any(|entry| entry["serverName"] == server.name || self.describes(entry, server))
     }
 
-    /// The problem of a server that the list of allowed servers leaves out.
-    /// Once any entry describes a server of this one's kind, its
-    /// name is no longer enough.
+    /// The problem of a server that the list of allowed servers leaves out. Once any entry describes a server of this
+    /// one's kind, its name is no longer enough.
     pub(super) fn unlisted(&self, server: &Server) -> Option<Problem> {
         let only_managed = self.settings.is_true(&["allowManagedMcpServersOnly"]);
         let layers = self.settings.iter().filter(|layer| !only_managed || layer.owner == Owner::Administrator);

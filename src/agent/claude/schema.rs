@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::agent::{Layer, Owner, Problem, Shape};
+use crate::agent::{Layer, Owner, Problem, Shape, tree::items};
 
 pub const REFUSES: &str = "claude-code will not start";
 pub const DROPS: &str = "claude-code will ignore a whole file, without a word";
@@ -60,19 +60,16 @@ pub fn accept(layer: Layer, dropped: &mut Vec<Problem>) -> Layer {
 /// Tables that lack a key. A broken hook is passed over, unless it is one that guards the tools.
 fn incomplete(layer: &Arc<Layer>) -> Vec<Problem> {
     let line = &layer.tree["statusLine"];
-    let guards = layer.tree["hooks"]["PreToolUse"].as_array();
-    let untyped = (line.is_object() && line["type"].is_null()).then(|| {
-        Problem::serious(DROPS, &layer.origin(&["statusLine"]), "statusLine has no type")
-            .fix(layer.set(&["statusLine", "type"], "command"))
-    });
-    let bare = guards.is_some_and(|guards| guards.iter().any(|guard| !guard["hooks"].is_array())).then(|| {
-        Problem::serious(
-            DROPS,
-            &layer.origin(&["hooks", "PreToolUse"]),
-            "each entry of hooks.PreToolUse needs a list of hooks",
-        )
-    });
-    untyped.into_iter().chain(bare).collect()
+    let mut problems = Vec::new();
+    if line.is_object() && line["type"].is_null() {
+        let problem = Problem::serious(DROPS, &layer.origin(&["statusLine"]), "statusLine has no type");
+        problems.push(problem.fix(layer.set(&["statusLine", "type"], "command")));
+    }
+    if items(&layer.tree["hooks"]["PreToolUse"]).any(|guard| !guard["hooks"].is_array()) {
+        let cause = "each entry of hooks.PreToolUse needs a list of hooks";
+        problems.push(Problem::serious(DROPS, &layer.origin(&["hooks", "PreToolUse"]), cause));
+    }
+    problems
 }
 
 /// Why claude-code would leave a server out.

@@ -23,10 +23,6 @@ impl McpClient for Claude {
         self.servers.get_or_init(|| self.wanted_servers().filter(|server| self.unlisted(server).is_none()).collect())
     }
 
-    fn server_layers(&self) -> &[Arc<Layer>] {
-        &self.server_layers
-    }
-
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
         let layer = self.layer_of(server);
         match adjustment {
@@ -169,7 +165,8 @@ impl Claude {
             }
             let value = reference.value_in(&self.env);
             if value.is_none() {
-                unexpanded.push(UnexpandedVar::unset(reference.variable, &format!("the text {:?}", reference.written)));
+                let effect = format!("so the server gets the text {:?}", reference.written);
+                unexpanded.push(UnexpandedVar::unset(reference.variable, &effect));
             }
             value
         })

@@ -4,7 +4,7 @@ use std::{ops::Add, time::Duration};
 
 use serde::de::IgnoredAny;
 
-use super::home::home;
+use super::config::home;
 use crate::{
     catalogue::CheckId,
     trace::{

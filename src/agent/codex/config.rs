@@ -25,7 +25,6 @@ pub struct Codex {
     pub home: PathBuf,
     /// The session's folder, which `-C` moves.
     pub folder: PathBuf,
-
     pub entry: TrustEntry,
     pub env: Env,
     pub settings: Layers,
@@ -36,7 +35,7 @@ pub struct Codex {
 
 impl Codex {
     pub fn load(install: &'static Installation, launch: &'static Launch, flags: Flags) -> Self {
-        let home = launch.workspace.join(super::home::home(&launch.env, &launch.user.home));
+        let home = launch.workspace.join(home(&launch.env, &launch.user.home));
         let folder: PathBuf = launch.workspace.join(flags.value(&["-C", "--cd"]).unwrap_or("")).components().collect();
         let file = |path: PathBuf, owner| Layer::file(launch, &path, Format::Toml, owner);
         let etc = |name: &str| file(launch.sysconf.join("codex").join(name), Owner::Administrator);
@@ -67,6 +66,11 @@ impl Codex {
         let chosen = if self.flags.has(&["--oss"]) { local() } else { None };
         chosen.or(self.settings.text(&["model_provider"])).unwrap_or("openai")
     }
+}
+
+/// Where it keeps its settings and its sessions. The path may be relative to the directory in which it starts.
+pub fn home(env: &Env, user_home: &Path) -> PathBuf {
+    env.non_empty("CODEX_HOME").map_or_else(|| user_home.join(".codex"), PathBuf::from)
 }
 
 fn flag_layers(flags: &Flags) -> Vec<Layer> {
@@ -111,6 +115,10 @@ impl TrustEntry {
         };
         let found = names.chain([main.clone()]).find_map(entry);
         found.unwrap_or_else(|| Self { project: main.to_string_lossy().into(), level: None })
+    }
+
+    pub fn key(&self) -> [&str; 3] {
+        ["projects", &self.project, "trust_level"]
     }
 
     pub fn is_trusted(&self) -> bool {

@@ -4,7 +4,6 @@ mod account;
 mod config;
 mod driver;
 mod duplicates;
-mod home;
 mod sandbox;
 mod servers;
 pub(super) mod spec;
@@ -18,8 +17,8 @@ use config::Codex;
 use serde_json::Value;
 
 use super::{
-    Account, Agent, Databases, Layers, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage, Timer,
-    TimerKind, Trust, Window, WindowSource,
+    Account, Agent, Config, Databases, Drift, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage,
+    Timer, TimerKind, Trust, Window, WindowSource,
     units::{MILLISECOND, whole},
 };
 use crate::{
@@ -29,12 +28,9 @@ use crate::{
 };
 
 impl Agent for Codex {
-    fn name(&self) -> AgentName {
-        AgentName::Codex
-    }
-
-    fn settings(&self) -> &Layers {
-        &self.settings
+    fn config(&self) -> Config<'_> {
+        let server_layers = std::slice::from_ref(&self.requirements);
+        Config { name: AgentName::Codex, settings: &self.settings, env: &self.env, server_layers }
     }
 
     fn set(&self, key: &[&str], value: Value) -> Fix {
@@ -44,10 +40,6 @@ impl Agent for Codex {
             }
             _ => self.settings.set(key, value),
         }
-    }
-
-    fn env(&self) -> &Env {
-        &self.env
     }
 
     fn problems(&self) -> Vec<Problem> {
@@ -66,15 +58,11 @@ impl Agent for Codex {
         self.find_sandbox()
     }
 
-    fn auto_update(&self) -> Option<Fix> {
-        None
-    }
-
-    fn login_shell(&self) -> Option<Fix> {
+    fn drift(&self) -> Drift {
         let key = ["allow_login_shell"];
         let is_allowed = self.settings.get(&key).is_none_or(|allowed| allowed.value != false);
         let sets_path = self.settings.get(&["shell_environment_policy", "set", "PATH"]).is_some();
-        (is_allowed && !sets_path).then(|| self.settings.set(&key, false))
+        Drift { auto_update: None, login_shell: (is_allowed && !sets_path).then(|| self.settings.set(&key, false)) }
     }
 
     fn storage(&self) -> Storage<'_> {

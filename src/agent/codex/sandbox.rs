@@ -23,17 +23,14 @@ const NAMED: &[&str] = &["default_permissions"];
 impl Codex {
     /// One of [`MODES`], or the name of a set of permissions of the user's own.
     pub(super) fn mode(&self) -> Sourced<String> {
-        let implied = |flags: &[&str], mode: &str| {
-            let flag = flags.iter().find(|flag| self.flags.has(&[flag]))?;
-            Some(Sourced { value: mode.into(), origin: Origin::Flag((*flag).into()) })
-        };
         let named = self.settings.string(NAMED).map(|named| {
             named.map(|name| if name == ":workspace" { WORKSPACE.into() } else { name.trim_start_matches(':').into() })
         });
         let is_known = self.entry.level.is_some() || self.flags.has(&["--trust"]);
-        implied(BYPASS, FULL_ACCESS)
+        self.flags
+            .implied(BYPASS, FULL_ACCESS.into())
             .or_else(|| self.flags.sourced(&["-s", "--sandbox"]))
-            .or_else(|| implied(&["--full-auto", "--approve-for-me"], WORKSPACE))
+            .or_else(|| self.flags.implied(&["--full-auto", "--approve-for-me"], WORKSPACE.into()))
             .or(named)
             .or_else(|| self.settings.string(&["sandbox_mode"]))
             .unwrap_or_else(|| self.install.by_default(if is_known { WORKSPACE } else { READ_ONLY }.into()))

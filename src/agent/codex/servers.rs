@@ -11,7 +11,7 @@ use super::{
 use crate::{
     agent::{
         Adjustment, Layer, McpClient, Owner, Server, Sourced, Tool, ToolStatus, Transport, UnexpandedVar,
-        tree::{string_table, strings},
+        tree::{items, string_table, strings},
         units::{MILLISECOND, SECOND, whole},
     },
     change::{Fix, format::lookup},
@@ -47,17 +47,13 @@ fn defines(tree: &Value, server: &str) -> bool {
 
 /// An entry of `env_vars` is a name, or a table that holds one.
 fn forwarded(table: &Value) -> impl Iterator<Item = &str> {
-    table["env_vars"].as_array().into_iter().flatten().filter_map(|entry| entry.as_str().or(entry["name"].as_str()))
+    items(&table["env_vars"]).filter_map(|entry| entry.as_str().or(entry["name"].as_str()))
 }
 
 impl McpClient for Codex {
     fn servers(&self) -> &[Server] {
         self.servers
             .get_or_init(|| self.settings.names(&["mcp_servers"]).filter_map(|name| self.server(name)).collect())
-    }
-
-    fn server_layers(&self) -> &[Arc<Layer>] {
-        std::slice::from_ref(&self.requirements)
     }
 
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
@@ -174,21 +170,15 @@ impl Codex {
             .filter_map(|(name, variable)| Some((name.into(), self.env.get(variable)?.into())));
         let token = table["bearer_token_env_var"].as_str().and_then(|variable| self.env.get(variable));
         let bearer = token.map(|token| ("Authorization".into(), format!("Bearer {token}")));
-        Some(Transport::Http {
-            url: table["url"].as_str()?.into(),
-            headers: written.chain(named).chain(bearer).collect(),
-        })
+        let headers = written.chain(named).chain(bearer).collect();
+        Some(Transport::Http { url: table["url"].as_str()?.into(), headers })
     }
 
     fn unexpanded(&self, table: &Value) -> impl Iterator<Item = UnexpandedVar> {
         let written = string_table(&table["env"]).chain(string_table(&table["http_headers"]));
         let literal = written.filter_map(|(name, value)| UnexpandedVar::literal(name, value, LITERAL));
         let token = table["bearer_token_env_var"].as_str().filter(|variable| self.env.non_empty(variable).is_none());
-        let unset = token.map(|variable| UnexpandedVar {
-            reason: "is not set, and codex will not connect without it".into(),
-            ..UnexpandedVar::unset(variable, "")
-        });
-        literal.chain(unset)
+        literal.chain(token.map(|variable| UnexpandedVar::unset(variable, "and codex will not connect without it")))
     }
 
     /// A server's table without a command stops codex from loading at all, so nothing is written in a layer that may

@@ -12,16 +12,15 @@ use crate::{
 impl Codex {
     /// The entry that 0.142 would add as soon as it may write. It rewrites the file to do so, and loses its line ends.
     pub(super) fn own_trust(&self) -> Option<Fix> {
-        let key = ["projects", &self.entry.project, "trust_level"];
-        (self.entry.level.is_none() && !self.install.is_at_least(0, 143)).then(|| self.grant_trust(&key))
+        (self.entry.level.is_none() && !self.install.is_at_least(0, 143)).then(|| self.grant_trust())
     }
 
-    fn grant_trust(&self, key: &[&str]) -> Fix {
+    fn grant_trust(&self) -> Fix {
         let has_servers = |file: &PathBuf| {
             Layer::file(self.launch, file, Format::Toml, Owner::Project).tree.get("mcp_servers").is_some()
         };
         let starts_its_code = project_files(&self.folder, &self.home).iter().any(has_servers);
-        self.launch.trusting(self.settings.set(key, "trusted"), starts_its_code)
+        self.launch.trusting(self.settings.set(&self.entry.key(), "trusted"), starts_its_code)
     }
 
     pub(super) fn trust_problems(&self) -> Vec<Problem> {
@@ -40,22 +39,20 @@ impl Codex {
         if self.entry.will_be_trusted(self.install, &self.flags) {
             return problems;
         }
-        let key = ["projects", &self.entry.project, "trust_level"];
         let files = project_files(&self.folder, &self.home);
         let asks = self.settings.get(&["approval_policy"]).is_none() && self.install.is_at_least(0, 177) && !bypassed;
-        match (self.settings.get(&key), files.first()) {
+        match (self.settings.get(&self.entry.key()), files.first()) {
             (Some(marked), _) if asks => {
-                let message = format!(
-                    "codex will refuse every command in {shown}, which is marked untrusted ({}).",
-                    marked.origin
-                );
-                problems.push(Problem::new(Fails::UnlessFlagged, message, self.grant_trust(&key)));
+                let origin = marked.origin;
+                let message =
+                    format!("codex will refuse every command in {shown}, which is marked untrusted ({origin}).");
+                problems.push(Problem::new(Fails::UnlessFlagged, message, self.grant_trust()));
             }
             (None, Some(file)) => {
                 let file = self.launch.user.shorten(file);
                 let message = format!("codex will ignore {file}, since it does not trust this project.");
                 let fails = if self.launch.workspace_named { Fails::UnlessFlagged } else { Fails::Never };
-                problems.push(Problem::new(fails, message, self.grant_trust(&key)));
+                problems.push(Problem::new(fails, message, self.grant_trust()));
             }
             _ => {}
         }

@@ -119,11 +119,8 @@ impl Codex {
         let punctuation = if self.install.is_at_least(0, 143) { "_-:@/." } else { "_-" };
         let effect = format!("codex will leave out the server {name:?}");
         if !name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c)) {
-            problems.push(Problem::serious(
-                &effect,
-                &server.origin,
-                format!("a name may hold only letters, digits and {punctuation}"),
-            ));
+            let cause = format!("a name may hold only letters, digits and {punctuation}");
+            problems.push(Problem::serious(&effect, &server.origin, cause));
         } else if !self.is_allowed(name) {
             let list = &self.requirements.label;
             let problem =
@@ -150,8 +147,10 @@ impl Codex {
         {
             problems.extend(self.refused(&["model_provider"], "names a provider that is not under model_providers"));
         }
-        if self.install.is_at_least(0, 142) {
-            problems.extend(self.retired_keys());
+        // Asking for the version may start the agent, so that is done only when it matters.
+        let retired = self.retired_keys();
+        if !retired.is_empty() && self.install.is_at_least(0, 142) {
+            problems.extend(retired);
         }
         if self.settings.text(&["approval_policy"]) == Some("untrusted") && self.install.is_at_least(0, 177) {
             problems.extend(self.refused(&["approval_policy"], "can no longer be \"untrusted\""));
@@ -201,20 +200,16 @@ impl Codex {
 
 fn unreadable(layer: &Layer) -> Option<Problem> {
     let problem = Problem::unreadable(REFUSES, layer)?;
-    let body = text::without_bom(layer.text());
+    let body = text::without_bom(&layer.text);
     let Some(duplicates::Duplicate { key, lines: [first, second], .. }) = duplicates::first_in(body) else {
         return Some(problem);
     };
     let key = dotted(&key);
+    let bom = layer.text.strip_suffix(body).unwrap_or_default();
     let fix = match duplicates::merged(body) {
-        Some(merged) => layer.rewrite(
-            "merge the duplicates".into(),
-            &[&layer.text()[..layer.text().len() - body.len()], &merged].concat(),
-        ),
+        Some(merged) => layer.rewrite("merge the duplicates".into(), &format!("{bom}{merged}")),
         None => Fix::advice(format!("keep one {key} in {}", layer.label)),
     };
-    Some(
-        Problem::in_file(REFUSES, layer, format!("{key} is given on line {first}, and again on line {second}"))
-            .fix(fix),
-    )
+    let cause = format!("{key} is given on line {first}, and again on line {second}");
+    Some(Problem::in_file(REFUSES, layer, cause).fix(fix))
 }

@@ -17,7 +17,7 @@ use config::Gemini;
 use serde_json::Value;
 
 use super::{
-    Account, Agent, Layers, Model, OutputCap, Permissions, Problem, Sandbox, Sourced, StatePath, Storage, Timer,
+    Account, Agent, Config, Drift, Model, OutputCap, Permissions, Problem, Sandbox, Sourced, StatePath, Storage, Timer,
     TimerKind, Trust,
     units::{MILLISECOND, SECOND, whole},
 };
@@ -28,12 +28,8 @@ const REQUEST_KEY: &[&str] = &["model", "requestTimeoutMs"];
 const COMMAND_KEY: &[&str] = &["tools", "shell", "inactivityTimeout"];
 
 impl Agent for Gemini {
-    fn name(&self) -> AgentName {
-        AgentName::Gemini
-    }
-
-    fn settings(&self) -> &Layers {
-        &self.settings
+    fn config(&self) -> Config<'_> {
+        Config { name: AgentName::Gemini, settings: &self.settings, env: &self.env, server_layers: &[] }
     }
 
     fn set(&self, key: &[&str], value: Value) -> Fix {
@@ -41,10 +37,6 @@ impl Agent for Gemini {
             ["mcpServers", server, ..] => self.layer_of(server).set(key, value),
             _ => self.settings.set(key, value),
         }
-    }
-
-    fn env(&self) -> &Env {
-        &self.env
     }
 
     fn problems(&self) -> Vec<Problem> {
@@ -64,13 +56,10 @@ impl Agent for Gemini {
         self.find_sandbox()
     }
 
-    fn auto_update(&self) -> Option<Fix> {
+    fn drift(&self) -> Drift {
         let key = ["general", "enableAutoUpdate"];
-        self.settings.get(&key).is_none_or(|on| *on.value != false).then(|| self.settings.set(&key, false))
-    }
-
-    fn login_shell(&self) -> Option<Fix> {
-        None
+        let updates = self.settings.get(&key).is_none_or(|on| *on.value != false);
+        Drift { auto_update: updates.then(|| self.settings.set(&key, false)), login_shell: None }
     }
 
     fn storage(&self) -> Storage<'_> {

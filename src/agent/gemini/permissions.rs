@@ -55,11 +55,8 @@ impl Gemini {
         if let Some(ban) = ban
             && self.mode() == Some("yolo")
         {
-            return Some(Problem::serious(
-                "gemini-cli will not start",
-                &ban.origin,
-                "the launcher asks for yolo mode, which is disabled",
-            ));
+            let cause = "the launcher asks for yolo mode, which is disabled";
+            return Some(Problem::serious("gemini-cli will not start", &ban.origin, cause));
         }
         let is_allowed = |tool: &str| {
             let alias = |name| if name == "ShellTool" { SHELL } else { name };
@@ -84,10 +81,8 @@ impl Gemini {
 
     /// It can put itself in a container, or else each tool under bwrap.
     pub(super) fn find_sandbox(&self) -> Option<Sandbox> {
-        let flag = self
-            .flags
-            .has(&["-s", "--sandbox"])
-            .then(|| Sourced { value: true.into(), origin: Origin::Flag("--sandbox".into()) });
+        let flag = Sourced { value: Value::Bool(true), origin: Origin::Flag("--sandbox".into()) };
+        let flag = self.flags.has(&["-s", "--sandbox"]).then_some(flag);
         let set = |key: &[&str]| self.settings.get(key).map(|set| set.map(Value::clone));
         let whole = Sourced::variable(&self.env, "GEMINI_SANDBOX").map(|kind| kind.map(Value::from));
         let whole =
@@ -110,13 +105,7 @@ impl Gemini {
             Some(Requirement::Program(programs)) => programs.join(" or "),
             _ => "on".into(),
         };
-        Some(Sandbox {
-            mode,
-            turn_off: origin.change_to(false).disposable(),
-            origin,
-            needs,
-            optional: false,
-            forbids: None,
-        })
+        let turn_off = origin.change_to(false).disposable();
+        Some(Sandbox { mode, origin, needs, optional: false, turn_off, forbids: None })
     }
 }

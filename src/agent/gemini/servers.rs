@@ -24,10 +24,6 @@ impl McpClient for Gemini {
         self.servers.get_or_init(|| self.settings.names(&[TABLE]).filter_map(|name| self.server(name)).collect())
     }
 
-    fn server_layers(&self) -> &[Arc<Layer>] {
-        &[]
-    }
-
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
         let layer = self.layer_of(server);
         match adjustment {
@@ -134,14 +130,9 @@ impl Gemini {
             if !environment::is_unsettable(variable) {
                 env.set(variable, value);
             } else if env.get(variable) != Some(&value) {
-                let reason = "is passed over, since gemini-cli lets a server only inherit it".into();
+                let reason = "is passed over, since gemini-cli lets a server only inherit it";
                 let advice = format!("export {variable} for gemini-cli itself, or set it in a wrapper script");
-                unexpanded.push(UnexpandedVar {
-                    variable: variable.into(),
-                    reason,
-                    advice: Some(advice),
-                    certain: true,
-                });
+                unexpanded.push(UnexpandedVar::new(variable, reason, Some(advice)));
             }
         }
     }
@@ -157,7 +148,7 @@ impl Gemini {
             if !reference.is_braced() && reference.variable.starts_with(|c: char| c.is_ascii_digit()) {
                 return None;
             }
-            unexpanded.push(UnexpandedVar::unset(reference.variable, "nothing in its place"));
+            unexpanded.push(UnexpandedVar::unset(reference.variable, "so the server gets nothing in its place"));
             Some(String::new())
         };
         self.expand(text).split("\\$").map(|piece| expand::dollars(piece, &mut empty)).collect::<Vec<_>>().join("$")

@@ -39,7 +39,7 @@ impl Gemini {
 
 /// It hands the text to `JSON.parse`, which takes neither a byte-order mark nor an empty file.
 fn unreadable(effect: &str, layer: &Layer) -> Option<Problem> {
-    let cause = match layer.text() {
+    let cause = match &*layer.text {
         _ if layer.tree.is_null() => return Problem::unreadable(effect, layer),
         text if text.starts_with('\u{feff}') => "it starts with a byte-order mark",
         text if !text.contains('{') => "it is empty, and must hold at least {}",

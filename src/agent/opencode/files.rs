@@ -55,11 +55,12 @@ pub fn is_on(env: &Env, variable: &str) -> bool {
 /// Variables are put in before the text is parsed, so one may stand for a number. Such a file cannot be edited.
 fn file(launch: &Launch, path: &Path, owner: Owner) -> Layer {
     let layer = Layer::file(launch, path, Format::Jsonc, owner);
-    if layer.error.is_none() || !layer.text().contains("{env:") {
+    if layer.error.is_none() || !layer.text.contains("{env:") {
         return layer;
     }
-    let text = with_variables(layer.text(), &launch.env);
-    let mut filled = Layer::parsed(layer.label, text.into(), Format::Jsonc, owner).read_only();
+    let text = with_variables(&layer.text, &launch.env);
+    let mut filled = Layer::parsed(layer.label, text.into(), Format::Jsonc, owner);
+    filled.writable = false;
     filled.path = layer.path;
     filled
 }

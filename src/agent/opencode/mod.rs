@@ -16,8 +16,8 @@ use config::Opencode;
 use serde_json::Value;
 
 use super::{
-    Account, Agent, Databases, Layers, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage, Timer,
-    Trust,
+    Account, Agent, Config, Databases, Drift, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage,
+    Timer, Trust,
 };
 use crate::{
     change::Fix,
@@ -26,12 +26,8 @@ use crate::{
 };
 
 impl Agent for Opencode {
-    fn name(&self) -> AgentName {
-        AgentName::Opencode
-    }
-
-    fn settings(&self) -> &Layers {
-        &self.settings
+    fn config(&self) -> Config<'_> {
+        Config { name: AgentName::Opencode, settings: &self.settings, env: &self.launch.env, server_layers: &[] }
     }
 
     fn set(&self, key: &[&str], value: Value) -> Fix {
@@ -39,10 +35,6 @@ impl Agent for Opencode {
             Some(server) => self.layer_of(&server).set(key, value),
             None => self.settings.set(key, value),
         }
-    }
-
-    fn env(&self) -> &Env {
-        &self.launch.env
     }
 
     fn problems(&self) -> Vec<Problem> {
@@ -62,14 +54,10 @@ impl Agent for Opencode {
         None
     }
 
-    fn auto_update(&self) -> Option<Fix> {
-        let updates = self.settings.get(&["autoupdate"]).is_none_or(|on| *on.value == true);
-        (updates && !files::is_on(&self.launch.env, "OPENCODE_DISABLE_AUTOUPDATE"))
-            .then(|| self.settings.set(&["autoupdate"], false))
-    }
-
-    fn login_shell(&self) -> Option<Fix> {
-        None
+    fn drift(&self) -> Drift {
+        let updates = self.settings.get(&["autoupdate"]).is_none_or(|on| *on.value == true)
+            && !files::is_on(&self.launch.env, "OPENCODE_DISABLE_AUTOUPDATE");
+        Drift { auto_update: updates.then(|| self.settings.set(&["autoupdate"], false)), login_shell: None }
     }
 
     fn storage(&self) -> Storage<'_> {

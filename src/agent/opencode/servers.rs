@@ -1,13 +1,13 @@
 //! How opencode runs its MCP servers.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::{Opencode, files, permissions};
 use crate::{
     agent::{
-        Adjustment, Layer, McpClient, Owner, Server, Sourced, Tool, ToolStatus, Transport, UnexpandedVar,
+        Adjustment, Layer, McpClient, Owner, Server, Tool, ToolStatus, Transport, UnexpandedVar,
         tool::too_long,
         tree::{string_table, strings},
         units::{MILLISECOND, whole},
@@ -23,10 +23,6 @@ impl McpClient for Opencode {
         self.servers.get_or_init(|| self.server_keys().iter().filter_map(|key| self.server(key)).collect())
     }
 
-    fn server_layers(&self) -> &[Arc<Layer>] {
-        &[]
-    }
-
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
         let key = self.server_keys().into_iter().find(|key| key.last() == Some(&server));
         let key = key.unwrap_or_else(|| vec!["mcp", server]);
@@ -40,10 +36,8 @@ impl McpClient for Opencode {
                 let other = self.server(&key).map(|server| server.tool_timeout.value.max(server.start_timeout.value));
                 let limit = whole(limit.max(other.unwrap_or_default()), MILLISECOND);
                 let is_next_version = key.len() > 2 || self.settings.get(&[key[0], server, "disabled"]).is_some();
-                set(
-                    &["timeout"],
-                    if is_next_version { json!({"catalog": limit, "execution": limit}) } else { limit.into() },
-                )
+                let value = if is_next_version { json!({"catalog": limit, "execution": limit}) } else { limit.into() };
+                set(&["timeout"], value)
             }
             Adjustment::Await => Fix::all([]),
             Adjustment::Approve => self.rule(&format!("{}*", permissions::qualified(server, "")), "allow"),
@@ -109,7 +103,9 @@ impl Opencode {
         unexpanded.extend(literal.filter_map(|(name, value)| UnexpandedVar::literal(name, value, LITERAL)));
         unexpanded.extend(UnexpandedVar::in_arguments(&transport, &env, LITERAL));
 
-        let own = self.own_limit(key);
+        // A server's own timeout applies to the handshake and to each call.
+        let limit = |field: &[&str]| self.settings.duration(&[key, field].concat(), MILLISECOND);
+        let own = limit(&["timeout"]).or_else(|| limit(&["timeout", "execution"]));
         let shared = self.settings.duration(&["experimental", "mcp_timeout"], MILLISECOND);
         let mut sources = self.settings.iter().filter(|layer| lookup(&layer.tree, key).is_some());
         Some(Server {
@@ -126,17 +122,11 @@ impl Opencode {
         })
     }
 
-    /// A server's own timeout, which applies to the handshake and to each call.
-    fn own_limit(&self, server: &[&str]) -> Option<Sourced<Duration>> {
-        let limit = |field: &[&str]| self.settings.duration(&[server, field].concat(), MILLISECOND);
-        limit(&["timeout"]).or_else(|| limit(&["timeout", "execution"]))
-    }
-
     pub(super) fn expand(&self, text: &str, layer: &Layer, unexpanded: &mut Vec<UnexpandedVar>) -> String {
         let text = files::expand(text, "{env:", |variable| {
             let value = self.launch.env.get(variable);
             if value.is_none() {
-                unexpanded.push(UnexpandedVar::unset(variable, "nothing in its place"));
+                unexpanded.push(UnexpandedVar::unset(variable, "so the server gets nothing in its place"));
             }
             value.unwrap_or_default().into()
         });

@@ -52,7 +52,7 @@ impl Opencode {
     /// Only a line that is all comment is passed over.
     fn missing_files(&self, layer: &Layer) -> Vec<Problem> {
         let mut problems = Vec::new();
-        let lines = layer.text().lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with("//"));
+        let lines = layer.text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with("//"));
         for (line, number) in lines.filter(|(line, _)| line.contains("{file:")) {
             files::expand(&files::with_variables(line, &self.launch.env), "{file:", |name| {
                 let error = files::referred(self.launch, layer, name).err();

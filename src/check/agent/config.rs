@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let used: Vec<_> = cx.agents().map(Agent::name).collect();
+    let used: Vec<_> = cx.agents().map(|agent| agent.name()).collect();
     let configured = |name: &AgentName| {
         let has_server =
             cx.profile.mcp.values().any(|server| server.agents.as_ref().is_some_and(|agents| agents.contains(name)));

@@ -17,7 +17,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let name = agent.name();
         let mut problems = Vec::from_iter(shadowing(cx, cx.install(name)));
         if cx.relies_on(name)
-            && let Some(fix) = agent.auto_update()
+            && let Some(fix) = agent.drift().auto_update
         {
             let message = format!("Any interactive session may update {name}, even in the middle of a run.");
             problems.push(Problem::new(Fails::Never, message, fix));

@@ -7,6 +7,7 @@ use crate::{
         CheckId, Context, Finding, Probe,
         settings::{self, Billing},
     },
+    host::Env,
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -97,13 +98,8 @@ fn flaw(key: &str) -> Option<String> {
 /// Another agent's server that is handed a key for this one.
 fn supplier(cx: &Context, agent: &dyn Agent) -> Option<String> {
     let mut others = cx.servers().map(|(_, server)| server).filter(|server| server.agent != agent.name());
-    let supplies = |env: &crate::host::Env| {
-        agent
-            .name()
-            .spec()
-            .key_variables
-            .iter()
-            .any(|name| env.non_empty(name).is_some() && cx.launch.env.get(name).is_none())
-    };
+    let keys = agent.name().spec().key_variables;
+    let supplies =
+        |env: &Env| keys.iter().any(|name| env.non_empty(name).is_some() && cx.launch.env.get(name).is_none());
     others.find(|server| supplies(&server.env)).map(|server| server.subject())
 }

@@ -24,7 +24,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     }
     for (name, declared) in &cx.profile.mcp {
         let named = declared.agents.clone().or_else(|| cx.profile.run.agents.clone());
-        let agents: BTreeSet<_> = named.unwrap_or_else(|| cx.agents().map(Agent::name).collect());
+        let agents: BTreeSet<_> = named.unwrap_or_else(|| cx.agents().map(|agent| agent.name()).collect());
         let agents: Vec<_> = agents.into_iter().map(|agent| cx.agent(agent)).collect();
         let has_it = |agent: &&dyn Agent| agent.servers().iter().any(|server| server.name == *name);
         // An adjustment for no agent in particular is for those that have the server.

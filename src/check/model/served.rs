@@ -55,19 +55,13 @@ pub fn ask(base_url: &str, model: &str, env: &Env) -> Option<ServedContext> {
         return Some(ServedContext { server: "Ollama", tokens, advice });
     }
     if let Some(tokens) = entry(&fetch("/v1/models", None)?["data"], "id").and_then(|it| it["max_model_len"].as_u64()) {
-        return Some(ServedContext {
-            server: "The server",
-            tokens: Some(tokens),
-            advice: "raise the server's --max-model-len",
-        });
+        let advice = "raise the server's --max-model-len";
+        return Some(ServedContext { server: "The server", tokens: Some(tokens), advice });
     }
     let tokens =
         fetch("/props", None)?["default_generation_settings"]["n_ctx"].as_u64().filter(|tokens| *tokens > 0)?;
-    Some(ServedContext {
-        server: "llama.cpp",
-        tokens: Some(tokens),
-        advice: "raise --ctx-size, which its slots may share",
-    })
+    let advice = "raise --ctx-size, which its slots may share";
+    Some(ServedContext { server: "llama.cpp", tokens: Some(tokens), advice })
 }
 
 fn is_self_hosted(request: &HttpRequest) -> bool {

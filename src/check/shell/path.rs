@@ -36,7 +36,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     }
     probes.push(Probe::new("launchers", || launchers(cx)).explained_by_any(CheckId::ENV));
     for agent in cx.agents() {
-        if let Some(fix) = agent.login_shell()
+        if let Some(fix) = agent.drift().login_shell
             && Launcher::Login.is_present(cx)
         {
             let subject = format!("{}'s commands", agent.name());
@@ -130,7 +130,7 @@ fn launchers(cx: &Context) -> Result<Finding> {
     // The shells come first, since their fix is safe. What is left for services shows in the next round.
     let of_shells =
         differing.iter().filter(|(launcher, _)| launcher.reads_snippet(cx)).flat_map(|(_, mismatches)| mismatches);
-    let mut folders: Vec<_> = of_shells.map(|mismatch| mismatch.folder().to_owned()).collect();
+    let mut folders: Vec<_> = of_shells.map(|mismatch| fs::folder_of(&mismatch.here).to_owned()).collect();
     let order = cx.launch.env.path();
     folders.sort_by_key(|folder| order.iter().position(|listed| listed == folder));
     let fix = if folders.is_empty() { forward(cx, &differing[0].1) } else { prepend_to_path(cx, folders)? };
@@ -156,15 +156,10 @@ fn commands_of(cx: &Context, agent: &dyn Agent, fix: Fix) -> Finding {
 fn describe(cx: &Context, mismatches: &[Mismatch]) -> String {
     let mut missing = BTreeMap::<_, Vec<_>>::new();
     let mut clauses = Vec::new();
-    for mismatch in mismatches {
-        match &mismatch.there {
-            Some(there) => clauses.push(format!(
-                "`{}` is {} in place of {}",
-                mismatch.name,
-                cx.show(there),
-                cx.show(&mismatch.here)
-            )),
-            None => missing.entry(mismatch.folder()).or_default().push(format!("`{}`", mismatch.name)),
+    for Mismatch { name, here, there } in mismatches {
+        match there {
+            Some(there) => clauses.push(format!("`{name}` is {} in place of {}", cx.show(there), cx.show(here))),
+            None => missing.entry(fs::folder_of(here)).or_default().push(format!("`{name}`")),
         }
     }
     let lacks = |(folder, names): (&&Path, &Vec<_>)| {
@@ -201,11 +196,8 @@ fn prepend_to_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> 
 /// Puts scripts on the system's PATH that start these programs. No program that is there already is hidden or replaced.
 fn forward(cx: &Context, mismatches: &[Mismatch]) -> Fix {
     let folder = cx.launch.system_folder(forwarder::FOLDER);
-    if mismatches.iter().any(|mismatch| {
-        mismatch.there.is_some()
-            || fs::exists(&folder.join(&mismatch.name)) != Ok(false)
-            || folder.join(&mismatch.name).is_symlink()
-    }) {
+    let is_taken = |path: PathBuf| fs::exists(&path) != Ok(false) || path.is_symlink();
+    if mismatches.iter().any(|mismatch| mismatch.there.is_some() || is_taken(folder.join(&mismatch.name))) {
         return Fix::advice("set PATH in the unit or the crontab, or start the run with `preflight run` and run.path");
     }
     let script = |mismatch: &Mismatch| forwarding(cx, folder.join(&mismatch.name), &mismatch.here);
@@ -226,10 +218,8 @@ fn unguarded_forwarders(cx: &Context) -> Result<Vec<Probe>> {
     let folder = cx.launch.system_folder(forwarder::FOLDER);
     let probe = |(path, program): (PathBuf, PathBuf)| {
         let message = format!("For anybody, root included, it starts {}, which {user} can change.", cx.show(&program));
-        let fix = Fix::safe(
-            format!("have {} start it for {user} alone", path.display()),
-            [forwarding(cx, path.clone(), &program)],
-        );
+        let summary = format!("have {} start it for {user} alone", path.display());
+        let fix = Fix::safe(summary, [forwarding(cx, path.clone(), &program)]);
         Probe::judged(path.display(), Finding::fail(message).fix(fix))
     };
     Ok(forwarder::unguarded(&folder, &cx.launch.actor)?.into_iter().map(probe).collect())

@@ -61,13 +61,6 @@ pub struct Mismatch {
     pub there: Option<PathBuf>,
 }
 
-impl Mismatch {
-    /// The folder of the run's PATH that has it.
-    pub fn folder(&self) -> &Path {
-        fs::folder_of(&self.here)
-    }
-}
-
 pub fn mismatches<'a>(programs: impl IntoIterator<Item = &'a str>, here: &Env, there: &Env) -> Vec<Mismatch> {
     if here.path() == there.path() {
         return Vec::new();

@@ -4,7 +4,7 @@ use memchr::memmem;
 
 use super::{item, script::Scripts};
 use crate::{
-    agent::codex::home::home,
+    agent::codex::config::home,
     trace::{
         CallKind, Escaped, Event, EventSink, FormatKind, Json, JsonObject, Severity, Tokens, ToolCall, TraceFormat,
         TraceReader, Transcripts, TurnEnd, Usage, mcp_tool, with_codes,
