@@ -8,7 +8,8 @@ use super::{
     sources,
 };
 use crate::{
-    Result, text,
+    Result,
+    text::{self, json},
     trace::{JsonObject, TraceReader, input},
 };
 
@@ -97,22 +98,30 @@ impl Reading {
             [.., b'}'] => line.find("{\""),
             _ => None,
         };
-        let Some((before, json)) = start.map(|start| line.split_at(start)) else { return LineKind::Text };
-        let reader = match &mut self.reader {
-            Some(reader) if !before.contains(char::is_lowercase) => reader,
-            // After words, JSON may be no more than the body of an error.
-            known => {
-                let Some(record) = JsonObject::parse(json) else { return LineKind::Text };
-                let Some(reader) = sources::all().find_map(|source| (source.recognise)(&record)) else {
-                    return LineKind::OtherJson;
-                };
-                known.get_or_insert(reader)
-            }
-        };
-        let Some((record, body)) = JsonObject::parse_with_body(json, reader.body_key()) else { return LineKind::Text };
+        let Some((before, record)) = start.map(|start| line.split_at(start)) else { return LineKind::Text };
+        let after_words = before.contains(char::is_lowercase);
+        let kind = self.parse(number, record, after_words).or_else(|| {
+            // A harness that saves a trace again may write what JSON forbids.
+            self.parse(number, &json::without_raw_controls(&json::without_non_finite_numbers(record)), after_words)
+        });
+        kind.unwrap_or(LineKind::Text)
+    }
+
+    /// Returns `None` if `text` does not begin with a JSON object.
+    fn parse(&mut self, number: u64, text: &str, after_words: bool) -> Option<LineKind> {
+        // After words, JSON may be no more than the body of an error.
+        if self.reader.is_none() || after_words {
+            let record = JsonObject::parse(text)?;
+            let Some(reader) = sources::all().find_map(|source| (source.recognise)(&record)) else {
+                return Some(LineKind::OtherJson);
+            };
+            self.reader.get_or_insert(reader);
+        }
+        let reader = self.reader.as_mut()?;
+        let (record, body) = JsonObject::parse_with_body(text, reader.body_key())?;
         self.run.at_line(number);
         reader.read(&record, &body, &mut self.run);
-        LineKind::Record
+        Some(LineKind::Record)
     }
 
     fn stderr(&mut self, input: impl Read) -> Result<()> {

@@ -27,11 +27,21 @@ pub fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
     mended
 }
 
+/// A string that breaks off matches too, or the search would run to the end again from each quote inside it.
+static STRING_OR_NON_FINITE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"?|NaN|-?Infinity"#).expect("the pattern is constant"));
+
 /// Puts `null` in place of each `NaN`, `Infinity` and `-Infinity` outside a string, as Python's `json` writes them.
 pub fn without_non_finite_numbers(text: &str) -> Cow<'_, str> {
-    static TOKEN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("the pattern is constant"));
-    TOKEN.replace_all(text, |found: &Captures| found.get(1).map_or("null", |string| string.as_str()).to_owned())
+    let replace = |found: &Captures| String::from(if found[0].starts_with('"') { &found[0] } else { "null" });
+    STRING_OR_NON_FINITE.replace_all(text, replace)
+}
+
+/// Escapes each control character that stands in a string as it is.
+pub fn without_raw_controls(text: &str) -> Cow<'_, str> {
+    static CONTROL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\x00-\x1f]").expect("the pattern is constant"));
+    let escape = |control: &Captures| format!(r"\u{:04x}", control[0].as_bytes()[0]);
+    STRING_OR_NON_FINITE.replace_all(text, |found: &Captures| CONTROL.replace_all(&found[0], escape).into_owned())
 }
 
 #[cfg(test)]

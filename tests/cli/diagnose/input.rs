@@ -59,6 +59,16 @@ fn a_huge_damaged_line_still_gives_its_evidence() {
 }
 
 #[test]
+fn a_record_with_nan_or_a_raw_control_character_is_read() {
+    let text = String::from_utf8(fixture(FAULTY)).unwrap();
+    let odd = text
+        .replace("{\"type\"", "{\"cost\":\t[NaN, -Infinity],\"type\"")
+        .replace("Author identity", "\t\x07\\nAuthor identity");
+    let run = diagnose(odd.as_bytes(), b"");
+    assert_eq!((answer(&run).as_str(), run.damaged_lines), ("git.identity", 0));
+}
+
+#[test]
 fn a_run_whose_last_line_is_torn_did_not_stall() {
     let healthy = fixture("claude-2.1.358/healthy/stream.jsonl");
     assert_eq!(answer(&diagnose(&healthy[..healthy.len() - 40], b"")), "unknown");
