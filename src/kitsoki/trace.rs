@@ -7,8 +7,8 @@ use crate::{
     catalogue::CheckId,
     profile::AgentName,
     trace::{
-        CallKind, Escaped, Event, EventSink, FormatKind, Json, JsonObject, Severity, Tokens, ToolCall, TraceFormat,
-        TraceReader, TraceSource, TurnEnd,
+        CallKind, Escaped, Event, EventSink, FormatKind, Json, JsonObject, Severity, Tokens, TraceFormat, TraceReader,
+        TraceSource, TurnEnd, Usage,
     },
 };
 
@@ -38,8 +38,8 @@ struct KitsokiReader {
     worker: WorkerHistory,
     /// Whether this version gives notice of its workers' processes.
     notices: bool,
-    /// The line of a call that has had no such notice yet.
-    unlaunched: Option<u64>,
+    /// Whether the latest call has had no such notice yet.
+    unlaunched: bool,
     /// The fault and its evidence, if the worker now running is an agent that refuses to run as root, and it is root.
     root_refusal: Option<(CheckId, &'static str)>,
 }
@@ -66,17 +66,12 @@ impl TraceReader for KitsokiReader {
         match kind.strip_prefix("oracle.").or(kind.strip_prefix("agent.")).unwrap_or(kind) {
             "call.start" => {
                 sink.emit(Event::ModelCall);
-                self.unlaunched = self.notices.then(|| sink.line());
+                self.unlaunched = self.notices;
                 if payload.get("prompt").is_some() {
                     sink.emit(Event::Prompt(&payload.get("prompt").text()));
                 }
                 let tool = Some(payload.get("agent").word()).filter(|name| !name.is_empty()).unwrap_or("a worker");
-                sink.emit(Event::Call(ToolCall {
-                    id,
-                    tool,
-                    kind: CallKind::Worker,
-                    input: payload.get("model").word(),
-                }));
+                sink.emit(Event::Call { id, tool, kind: CallKind::Worker, input: payload.get("model").word() });
             }
             "stream" => self.stream(payload, sink),
             "call.complete" | "call.error" => self.returned(id, payload, sink),
@@ -99,9 +94,9 @@ impl TraceReader for KitsokiReader {
 
     fn finish(&mut self, sink: &mut dyn EventSink) {
         // Quota is reserved before the process starts, and the limiter leaves no event of its own.
-        if let Some(line) = self.unlaunched {
+        if self.unlaunched {
             let evidence = "the worker's process never started, as when the limiter holds a call";
-            sink.emit(Event::Suspect { id: CheckId::QUOTA_STATE, line, evidence });
+            sink.emit(Event::Suspect { id: CheckId::QUOTA_STATE, evidence });
         }
         sink.emit(Event::End(if self.finished { TurnEnd::Concluded } else { TurnEnd::Unrecorded }));
     }
@@ -114,7 +109,7 @@ impl TraceReader for KitsokiReader {
 impl KitsokiReader {
     /// Kitsoki's own notices are stream events too, so only the providers' types show that a model ran.
     fn stream(&mut self, event: &JsonObject, sink: &mut dyn EventSink) {
-        self.unlaunched = None;
+        self.unlaunched = false;
         self.notices |= event.get("type").word() == "agent.process";
         match (event.get("type").word(), event.get("subtype").word()) {
             ("agent.process", "start") => {
@@ -145,19 +140,20 @@ impl KitsokiReader {
     }
 
     fn returned(&mut self, id: &str, call: &JsonObject, sink: &mut dyn EventSink) {
-        self.unlaunched = None;
-        let failed = !call.get("error").text().is_empty();
+        self.unlaunched = false;
+        let error = call.get("error");
+        let failed = !error.text().is_empty();
         let tokens = Tokens::of(call.get("meta").get("usage"));
-        sink.emit(Event::Result { id, failed, output: Escaped(&call.get("error").escaped()) });
+        sink.emit(Event::Result { id, failed, output: Escaped(&error.escaped()) });
         let spent = tokens.is_some_and(|tokens| tokens.total() > 0);
         if let Some(tokens) = tokens
             && (spent || !failed)
         {
-            sink.emit(Event::Tokens(tokens));
+            sink.emit(Event::Usage(Usage::Turn { session: "", tokens, total: None }));
         }
         if failed {
             self.worker = WorkerHistory::Failed;
-            return sink.emit(Event::Error(Severity::Fatal, &call.get("error").text()));
+            return sink.emit(Event::Error(Severity::Fatal, &error.text()));
         }
         if self.worker == WorkerHistory::Failed {
             self.worker = WorkerHistory::Recovered;
@@ -185,7 +181,7 @@ impl KitsokiReader {
             return;
         }
         if !of_worker {
-            sink.emit(Event::Call(ToolCall { id: name, tool: name, kind: CallKind::Step, input: "" }));
+            sink.emit(Event::Call { id: name, tool: name, kind: CallKind::Step, input: "" });
             sink.emit(Event::Result { id: name, failed, output: Escaped(&error.escaped()) });
         }
         if failed && self.worker != WorkerHistory::Recovered {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use crate::{
     host::Env,
-    trace::{Event, EventSink, JsonObject, Tokens, Transcripts, Usage, input},
+    trace::{Event, JsonObject, Tokens, Transcripts, Usage, input},
 };
 
 pub struct History {
@@ -41,43 +41,31 @@ impl History {
     pub(super) fn of(&self, transcripts: &Transcripts, session: &str) -> Option<SessionHistory> {
         let path = transcripts.find(&(transcripts.home)(&self.env, &self.env.home()), session)?;
         let mut reader = (transcripts.reader)();
-        let mut scan = TranscriptScan { since: self.since, time: None, began: false, found: SessionHistory::default() };
+        let mut found = SessionHistory::default();
+        // Whether any record of this call has been read, and whether the one that is being read is older.
+        let mut began = false;
+        let mut is_past = true;
+        let mut note = |event: Event| match event {
+            Event::Time(None) => is_past = !began,
+            Event::Time(Some(time)) => {
+                is_past = time < self.since;
+                began |= !is_past;
+                found.has_past |= is_past;
+            }
+            Event::Usage(Usage::Recorded { total, .. }) if is_past => found.before = Some(total),
+            Event::Usage(Usage::Recorded { total, last }) => {
+                found.before = found.before.or(last.map(|last| total.since(last)));
+                found.totals.push(total);
+            }
+            _ => {}
+        };
         let mut read = |_, line: &str| {
             if let Some((record, body)) = JsonObject::parse_with_body(line, reader.body_key()) {
-                reader.read(&record, &body, &mut scan);
+                reader.read(&record, &body, &mut note);
             }
             true
         };
         input::records(input::open(&path).ok()?, &mut read).ok()?;
-        scan.began.then_some(scan.found)
-    }
-}
-
-struct TranscriptScan {
-    since: Timestamp,
-    /// The time of the record that is being read.
-    time: Option<Timestamp>,
-    /// Whether a record of this call has been read.
-    began: bool,
-    found: SessionHistory,
-}
-
-impl EventSink for TranscriptScan {
-    fn emit(&mut self, event: Event) {
-        match event {
-            Event::Time(time) => {
-                self.time = time;
-                self.began |= time.is_some_and(|time| time >= self.since);
-                self.found.has_past |= time.is_some_and(|time| time < self.since);
-            }
-            Event::Usage(Usage::Recorded { total, .. }) if self.time.map_or(!self.began, |time| time < self.since) => {
-                self.found.before = Some(total);
-            }
-            Event::Usage(Usage::Recorded { total, last }) => {
-                self.found.before = self.found.before.or(last.map(|last| total.since(last)));
-                self.found.totals.push(total);
-            }
-            _ => {}
-        }
+        began.then_some(found)
     }
 }

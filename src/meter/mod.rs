@@ -7,19 +7,24 @@ mod runs;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 pub use history::History;
-use ledger::Ledger;
-pub use ledger::RateLimited;
+pub use ledger::Ledger;
 
 use crate::{
     profile::AgentName,
     quota::Part,
     text,
-    trace::{Json, Tokens, TraceReader},
+    trace::{Event, Json, TraceReader},
 };
 
 /// A longer line is passed over.
 const MAX_LINE: usize = 64 << 20;
+
+/// A provider's 429, and how long it asked for if the agent says.
+#[derive(Debug, PartialEq)]
+pub struct RateLimited(pub Option<Duration>);
 
 /// What a call's output says that it used.
 #[derive(Debug, Default)]
@@ -65,18 +70,14 @@ impl Meter {
 
     pub fn finish(mut self, history: &History) -> (Used, Option<RateLimited>) {
         let limited = self.end_line();
-        let part = |source: &str, tokens: Tokens| {
-            let free = if self.count_cached { 0 } else { tokens.cached };
-            Part::new(source, tokens.total().saturating_sub(free))
-        };
         let mut used = Used { parts: Vec::new(), is_complete: true };
-        for (reader, Ledger { runs, sessions, .. }) in self.agents {
-            let transcripts = reader.format().transcripts();
-            let history = |session: &str| history.of(transcripts?, session);
-            let (of_runs, is_complete) = runs.finish(history);
-            used.parts.extend(of_runs.iter().map(|(source, tokens)| part(source, *tokens)));
-            used.parts.extend(sessions.iter().map(|(id, session)| part(id, session.used(|| history(id)))));
-            used.is_complete &= is_complete && sessions.values().all(|session| session.is_complete());
+        for (reader, ledger) in &self.agents {
+            let (parts, is_complete) = ledger.parts(|session| history.of(reader.format().transcripts()?, session));
+            for (source, tokens) in parts {
+                let free = if self.count_cached { 0 } else { tokens.cached };
+                used.parts.push(Part::new(&source, tokens.total().saturating_sub(free)));
+            }
+            used.is_complete &= is_complete;
         }
         used.is_complete &= !used.parts.is_empty();
         (used, limited)
@@ -101,8 +102,12 @@ impl Meter {
         for record in records(text::without_bom(&String::from_utf8_lossy(&line))) {
             let record = record.object();
             for (reader, ledger) in &mut self.agents {
-                reader.read(&record, &record.get(reader.body_key()).object(), ledger);
-                limited = ledger.rate_limited.take().or(limited);
+                let mut note = |event: Event| match event {
+                    Event::Usage(usage) => ledger.add(usage),
+                    Event::RateLimited(delay) => limited = Some(RateLimited(delay)),
+                    _ => {}
+                };
+                reader.read(&record, &record.get(reader.body_key()).object(), &mut note);
             }
         }
         limited

@@ -52,7 +52,7 @@ impl Runs {
     }
 
     /// Returns the usage that is known, by the name of its source, and whether that is all of it.
-    pub fn finish(self, history: impl Fn(&str) -> Option<SessionHistory>) -> (Vec<(String, Tokens)>, bool) {
+    pub fn parts(&self, history: impl Fn(&str) -> Option<SessionHistory>) -> (Vec<(String, Tokens)>, bool) {
         let sessions: BTreeSet<_> = self.groups.iter().flat_map(|group| &group.sessions).collect();
         let histories: BTreeMap<_, _> = sessions.into_iter().filter_map(|id| Some((id, history(id)?))).collect();
         let mut parts: Vec<_> = histories.iter().map(|(id, history)| (id.to_string(), history.used())).collect();

@@ -28,10 +28,11 @@ pub trait EventSink {
     fn model_spoke(&self) -> bool {
         false
     }
+}
 
-    /// Returns the line of the record that is being read.
-    fn line(&self) -> u64 {
-        0
+impl<F: FnMut(Event)> EventSink for F {
+    fn emit(&mut self, event: Event) {
+        self(event);
     }
 }
 
@@ -50,8 +51,8 @@ pub enum Event<'a> {
     Progress,
     /// A call of the shell. Its command line says what kind of call it is.
     Command { id: &'a str, tool: &'a str, line: &'a str },
-    /// A call of any other tool.
-    Call(ToolCall<'a>),
+    /// A call of any other tool. An MCP tool is named `server/tool`, and `input` is the arguments as JSON.
+    Call { id: &'a str, tool: &'a str, kind: CallKind, input: &'a str },
     /// The call `id` is over.
     Result { id: &'a str, failed: bool, output: Escaped<'a> },
     /// The start of a tool's result that the format marks neither as a success nor as an error.
@@ -64,9 +65,7 @@ pub enum Event<'a> {
     MayHideDenials,
     /// The model's latest output stopped at the token cap. The text says how that shows.
     Truncated(&'a str),
-    /// The tokens used since the last such event, for a trace of one run.
-    Tokens(Tokens),
-    /// A report of usage as the agent made it, for output in which runs may overlap or go on from earlier ones.
+    /// A report of usage as the agent made it. Reports may overlap, so only the meter's ledger can add them up.
     Usage(Usage<'a>),
     /// The provider answered 429, and asked for this delay if the agent says.
     RateLimited(Option<Duration>),
@@ -76,8 +75,8 @@ pub enum Event<'a> {
     Error(Severity, &'a str),
     /// The turn was lost to a fault that shows in fields which only this format has.
     Fault { id: CheckId, evidence: &'a str },
-    /// A sign of a fault that only this format can show, and that fits a fair run too.
-    Suspect { id: CheckId, line: u64, evidence: &'a str },
+    /// The latest call that is still open may have run into this fault, though it fits a fair run too.
+    Suspect { id: CheckId, evidence: &'a str },
     /// The pipeline entered a state.
     Stage(&'a str),
     /// The turn is over. Another may follow.
@@ -98,15 +97,6 @@ pub enum Usage<'a> {
     Turn { session: &'a str, tokens: Tokens, total: Option<Tokens> },
     /// A total in a transcript, and the share of the last request if it says.
     Recorded { total: Tokens, last: Option<Tokens> },
-}
-
-pub struct ToolCall<'a> {
-    pub id: &'a str,
-    /// `server/tool` for an MCP tool.
-    pub tool: &'a str,
-    pub kind: CallKind,
-    /// A shell's command line, or the arguments as JSON.
-    pub input: &'a str,
 }
 
 /// What a call sets out to do. That decides whether its output can be evidence, and what makes up for its failure.

@@ -8,8 +8,8 @@ use super::config::home;
 use crate::{
     catalogue::CheckId,
     trace::{
-        CallKind, Escaped, Event, EventSink, FormatKind, Json, JsonObject, ServerState, Severity, Tokens, ToolCall,
-        TraceFormat, TraceReader, TraceSource, Transcripts, TurnEnd, Usage, mcp_tool, with_codes,
+        CallKind, Escaped, Event, EventSink, FormatKind, Json, JsonObject, ServerState, Severity, Tokens, TraceFormat,
+        TraceReader, TraceSource, Transcripts, TurnEnd, Usage, mcp_tool, with_codes,
     },
 };
 
@@ -62,11 +62,8 @@ struct ClaudeReader {
     transcript: bool,
     /// Whether there has been anything but a `result`.
     streamed: bool,
-    /// Each block of a message is a record of its own, and repeats the message's usage.
+    /// The id of the latest message. Each of its blocks is a record of its own.
     message: String,
-    message_tokens: Tokens,
-    /// The usage of earlier messages that no `result` has summed up.
-    unreported: Option<Tokens>,
     /// The `max_tokens` of the latest request.
     cap: Option<u64>,
     /// Whether the last thing said was the model's text.
@@ -113,13 +110,6 @@ impl TraceReader for ClaudeReader {
     }
 
     fn finish(&mut self, sink: &mut dyn EventSink) {
-        if let Some(earlier) = self.unreported {
-            let tokens = earlier + self.message_tokens;
-            // Until its `result`, a stream has only each message's opening count, which many gateways leave at zero.
-            if self.transcript || tokens.total() > 0 {
-                sink.emit(Event::Tokens(tokens));
-            }
-        }
         // Before requests were recorded, a transcript often had no stop reasons, and nothing for an empty response.
         if self.transcript && self.cap.is_none() && sink.turn_end().is_none() {
             sink.emit(Event::End(if self.model_spoke_last { TurnEnd::Completed } else { TurnEnd::Unrecorded }));
@@ -137,13 +127,6 @@ impl TraceReader for ClaudeReader {
 
 impl ClaudeReader {
     fn assistant(&mut self, record: &JsonObject, message: &JsonObject, sink: &mut dyn EventSink) {
-        let id = message.get("id").word();
-        let usage = Tokens::of(message.get("usage"));
-        if let Some(tokens) = usage
-            && !id.is_empty()
-        {
-            sink.emit(Event::Usage(Usage::Message { session: record.get("session_id").word(), id, tokens }));
-        }
         let of_subagent = record.get("parent_tool_use_id").is_some();
         if message.get("model").word() == "<synthetic>" {
             let text = message.get("content").text();
@@ -155,7 +138,17 @@ impl ClaudeReader {
             }
             return;
         }
-        self.count(id, usage, sink);
+        let id = message.get("id").word();
+        if id != self.message || id.is_empty() {
+            id.clone_into(&mut self.message);
+            sink.emit(Event::ModelCall);
+        }
+        let usage = Tokens::of(message.get("usage"));
+        if let Some(tokens) = usage
+            && !id.is_empty()
+        {
+            sink.emit(Event::Usage(Usage::Message { session: record.get("session_id").word(), id, tokens }));
+        }
         for block in message.get("content").items() {
             let block = block.object();
             self.model_spoke_last = block.get("type").word() == "text";
@@ -166,7 +159,7 @@ impl ClaudeReader {
                 _ => sink.emit(Event::Progress),
             }
         }
-        let output = self.message_tokens.output;
+        let output = usage.unwrap_or_default().output;
         match message.get("stop_reason").word() {
             // A gateway may report any stop reason, but it cannot hide a count that equals the cap.
             _ if self.cap == Some(output) => {
@@ -178,17 +171,6 @@ impl ClaudeReader {
         if self.transcript && matches!(message.get("stop_reason").word(), "end_turn" | "stop_sequence") {
             sink.emit(Event::End(TurnEnd::Completed));
         }
-    }
-
-    fn count(&mut self, id: &str, usage: Option<Tokens>, sink: &mut dyn EventSink) {
-        if id != self.message || id.is_empty() {
-            id.clone_into(&mut self.message);
-            sink.emit(Event::ModelCall);
-            if usage.is_some() {
-                self.unreported = Some(self.unreported.unwrap_or_default() + self.message_tokens);
-            }
-        }
-        self.message_tokens = usage.unwrap_or_default();
     }
 
     fn user(&mut self, record: &JsonObject, message: &JsonObject, sink: &mut dyn EventSink) {
@@ -248,19 +230,24 @@ impl ClaudeReader {
     }
 
     /// Reads the record that ends a turn. Its `subtype` is `success` even after a 401.
-    fn result(&mut self, record: &JsonObject, sink: &mut dyn EventSink) {
-        report_usage(record, sink);
+    fn result(&self, record: &JsonObject, sink: &mut dyn EventSink) {
+        let usage = Tokens::of(record.get("usage"));
+        // Only `stream-json` has a figure for the turn that counts its subagents.
+        let recent = record.get("model_usage_since_last_result");
+        let total = all_models(record.get("modelUsage"));
+        if let Some(tokens) = all_models(recent).or(usage).or(total) {
+            let total = if recent.is_some() { None } else { total };
+            sink.emit(Event::Usage(Usage::Turn { session: record.get("session_id").word(), tokens, total }));
+        }
         let subtype = record.get("subtype").word();
         let reason = record.get("terminal_reason").word();
-        let usage = Tokens::of(record.get("usage"));
-        let spent = usage.unwrap_or_default();
         let ending = match subtype {
             "error_max_turns" | "error_max_budget_usd" | "error_max_structured_output_retries" => TurnEnd::Exhausted,
             _ if reason.starts_with("aborted") => TurnEnd::Interrupted,
             // Up to 2.1.59 at least, an empty response ends in this "error".
             "error_during_execution"
                 if !record.get("is_error").is_true()
-                    && spent.output > 0
+                    && usage.is_some_and(|tokens| tokens.output > 0)
                     && !sink.model_spoke()
                     && sink.turn_end().is_none() =>
             {
@@ -273,10 +260,8 @@ impl ClaudeReader {
         if ending == TurnEnd::Failed && sink.turn_end() != Some(TurnEnd::Failed) {
             let words = record.get("result").or(record.get("errors"));
             let codes = [record.get("startup_failure_reason"), record.get("terminal_reason")];
-            sink.emit(Event::Error(
-                Severity::Fatal,
-                &with_codes(&words.text(), record.get("api_error_status"), &codes),
-            ));
+            let error = with_codes(&words.text(), record.get("api_error_status"), &codes);
+            sink.emit(Event::Error(Severity::Fatal, &error));
         } else if !self.streamed {
             sink.emit(if ending == TurnEnd::Completed { Event::Reply(record.get("result")) } else { Event::Progress });
         }
@@ -286,22 +271,7 @@ impl ClaudeReader {
         for denial in record.get("permission_denials").items() {
             sink.emit(Event::Denied { id: denial.get("tool_use_id").word(), tool: denial.get("tool_name").word() });
         }
-        if usage.is_some() && (spent.total() > 0 || ending == TurnEnd::Completed) {
-            self.unreported = None;
-            self.message_tokens = Tokens::default();
-            sink.emit(Event::Tokens(spent));
-        }
         sink.emit(Event::End(ending));
-    }
-}
-
-/// Emits what a `result` says of usage. Only `stream-json` has a figure for the turn that counts its subagents.
-fn report_usage(result: &JsonObject, sink: &mut dyn EventSink) {
-    let recent = result.get("model_usage_since_last_result");
-    let total = all_models(result.get("modelUsage"));
-    if let Some(tokens) = all_models(recent).or(Tokens::of(result.get("usage"))).or(total) {
-        let total = if recent.is_some() { None } else { total };
-        sink.emit(Event::Usage(Usage::Turn { session: result.get("session_id").word(), tokens, total }));
     }
 }
 
@@ -323,7 +293,7 @@ fn call(block: &JsonObject, message: &JsonObject, sink: &mut dyn EventSink) {
     let arguments = block.get("input").object();
     let mcp = mcp_tool(name);
     let tool = mcp.as_deref().unwrap_or(name);
-    let call = |kind, input| Event::Call(ToolCall { id, tool, kind, input });
+    let call = |kind, input| Event::Call { id, tool, kind, input };
     let input = block.get("input").raw();
     let line = arguments.get("command").text();
     sink.emit(match name {

@@ -58,5 +58,5 @@ pub static SPEC: Spec = Spec {
     driver: super::driver::DRIVER,
 
     trace_source: Some(&trace::SOURCE),
-    usage_reader: Some(|| Box::new(trace::ExecReader::default())),
+    usage_reader: Some(|| Box::new(trace::ExecReader)),
 };

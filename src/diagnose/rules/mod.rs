@@ -19,10 +19,11 @@ use super::{
 };
 use crate::{
     catalogue::CheckId,
-    trace::{CallKind, Escaped, Event, EventSink, Json, Severity, ToolCall, TurnEnd},
+    meter::Ledger,
+    trace::{CallKind, Escaped, Event, EventSink, Json, Severity, TurnEnd},
 };
 
-/// All that is remembered of a run. Its size does not depend on the trace's.
+/// All that is remembered of a run. Its size does not depend on the run's length.
 #[derive(Default)]
 pub struct RunState {
     line: u64,
@@ -45,7 +46,10 @@ pub struct RunState {
     /// The agent's latest error since the model last produced anything, and the latest that has a known cause.
     error: Option<(Severity, Symptom)>,
     explained: Option<(Severity, Symptom)>,
+    usage: Ledger,
     usage_line: u64,
+    /// Whether any turn was completed.
+    completed_turn: bool,
     turn_end: Option<TurnEnd>,
     suspects: Vec<Symptom>,
 }
@@ -67,7 +71,7 @@ impl EventSink for RunState {
                 | Event::Reply(_)
                 | Event::Progress
                 | Event::Command { .. }
-                | Event::Call(_)
+                | Event::Call { .. }
                 | Event::Result { .. }
                 | Event::Denied { .. }
                 | Event::Truncated(_)
@@ -84,28 +88,35 @@ impl EventSink for RunState {
             Event::Session(id) if self.activity.session.is_none() && !id.is_empty() => {
                 self.activity.session = Some(clip(id).into())
             }
+            Event::ModelCall => *self.activity.model_calls.get_or_insert(0) += 1,
+            Event::Usage(usage) => {
+                self.usage.add(usage);
+                self.usage_line = line;
+            }
+            Event::UnmarkedResult(text) => {
+                if let Some(found) = TextOrigin::Relayed.find(text) {
+                    remember(&mut self.suspects, Symptom::matched(found, line).sure_if(false));
+                }
+            }
+            Event::Suspect { id, evidence } => {
+                let line = self.tools.last_open().map_or(line, |call| call.line);
+                remember(&mut self.suspects, Symptom::new(id, line, evidence).sure_if(false));
+            }
+            Event::Fault { id, evidence } => self.explained = Some((Severity::Fatal, Symptom::new(id, line, evidence))),
+            Event::MissingTool(error) => self.missing_at(line, error, false),
+            Event::MayHideDenials => self.hides_denials = true,
             Event::Prompt(words) => {
                 self.start_turn();
                 self.answered_prompt = false;
                 self.repetition.prompt(words);
                 self.timeline.add(line, &[if words.is_empty() { "start" } else { "prompt" }, words]);
             }
-            Event::ModelCall => *self.activity.model_calls.get_or_insert(0) += 1,
             Event::Reply(words) => self.reply(words),
             Event::Progress => self.produced(ModelOutput::Reasoning),
-            Event::Command { id, tool, line: input } => {
-                self.call(&ToolCall { id, tool, kind: command::classify(input), input })
-            }
-            Event::Call(call) => self.call(&call),
+            Event::Command { id, tool, line: input } => self.call(id, tool, command::classify(input), input),
+            Event::Call { id, tool, kind, input } => self.call(id, tool, kind, input),
             Event::Result { id, failed, output } => self.result(id, failed, output),
-            Event::UnmarkedResult(text) => {
-                if let Some(found) = TextOrigin::Relayed.find(text) {
-                    remember(&mut self.suspects, Symptom::matched(found, line).sure_if(false));
-                }
-            }
-            Event::MissingTool(error) => self.missing_at(line, error, false),
             Event::Denied { id, tool } => self.tools.denied(id, tool, line),
-            Event::MayHideDenials => self.hides_denials = true,
             Event::Truncated(how) => {
                 let symptom = Symptom::new(CheckId::MODEL_OUTPUT_CAP, line, how);
                 self.timeline.add(line, &["cut off:", how]);
@@ -113,22 +124,14 @@ impl EventSink for RunState {
                     self.explained = Some((Severity::Fatal, symptom));
                 }
             }
-            Event::Tokens(tokens) => {
-                self.activity.tokens = Some(self.activity.tokens.unwrap_or_default() + tokens);
-                self.usage_line = line;
-            }
             Event::Server { name, state, detail } => self.tools.server(name, state, detail, line),
             Event::Error(severity, words) => self.error(severity, words),
-            Event::Fault { id, evidence } => self.explained = Some((Severity::Fatal, Symptom::new(id, line, evidence))),
-            Event::Suspect { id, line, evidence } => {
-                remember(&mut self.suspects, Symptom::new(id, line, evidence).sure_if(false))
-            }
             Event::Stage(name) => {
                 self.activity.stage = Some(clip(name).into());
                 self.timeline.add(line, &["entered", name]);
             }
             Event::End(turn_end) => self.end(turn_end),
-            Event::Time(None) | Event::Session(_) | Event::Usage(_) | Event::RateLimited(_) => {}
+            Event::Time(None) | Event::Session(_) | Event::RateLimited(_) => {}
         }
     }
 
@@ -142,10 +145,6 @@ impl EventSink for RunState {
 
     fn model_spoke(&self) -> bool {
         self.output != ModelOutput::Nothing
-    }
-
-    fn line(&self) -> u64 {
-        self.line
     }
 }
 
@@ -216,8 +215,8 @@ impl RunState {
         }
     }
 
-    fn call(&mut self, call: &ToolCall) {
-        match call.kind {
+    fn call(&mut self, id: &str, tool: &str, kind: CallKind, input: &str) {
+        match kind {
             CallKind::Step => {}
             CallKind::Worker => self.start_turn(),
             _ => {
@@ -225,10 +224,10 @@ impl RunState {
                 self.activity.tool_calls += 1;
             }
         }
-        if call.kind != CallKind::Step {
-            self.timeline.add(self.line, &["call", call.tool, call.input]);
+        if kind != CallKind::Step {
+            self.timeline.add(self.line, &["call", tool, input]);
         }
-        self.tools.call(call, self.line);
+        self.tools.call(id, tool, kind, input, self.line);
     }
 
     fn result(&mut self, id: &str, failed: bool, output: Escaped) {
@@ -297,6 +296,7 @@ impl RunState {
             self.timeline.add(self.line, &[name]);
         }
         if turn_end == TurnEnd::Completed {
+            self.completed_turn = true;
             self.tools.abandon();
         }
         self.turn_end = Some(turn_end);

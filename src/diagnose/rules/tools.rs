@@ -13,7 +13,7 @@ use crate::{
         signature::TextOrigin,
         symptom::{Symptom, clip, remember},
     },
-    trace::{CallKind, Escaped, ServerState, ToolCall},
+    trace::{CallKind, Escaped, ServerState},
 };
 
 /// How many open calls, failures and servers are remembered. Past that, the oldest are forgotten.
@@ -51,23 +51,24 @@ impl ToolTracker {
         self.latest = None;
     }
 
-    pub fn call(&mut self, call: &ToolCall, line: u64) {
+    pub fn call(&mut self, id: &str, tool: &str, kind: CallKind, input: &str, line: u64) {
         if self.open.len() == MAX_TRACKED {
             self.open.pop_front();
         }
-        if matches!(call.kind, CallKind::Command | CallKind::Test | CallKind::Edit) {
-            self.self_inflicted.called(call.input);
+        if matches!(kind, CallKind::Command | CallKind::Test | CallKind::Edit) {
+            self.self_inflicted.called(input);
         }
         self.any_call = true;
-        self.latest = Some((call.kind, call.tool.into()));
+        self.latest = Some((kind, tool.into()));
+        let fingerprint = fingerprint(&[tool, input]);
         // A long command is often a here-document, with the command that matters after it.
-        let input = if call.kind.is_shell() { call.input } else { clip(call.input) };
+        let input = if kind.is_shell() { input.into() } else { clip(input).into() };
         self.open.push_back(OpenCall {
-            id: call.id.into(),
-            tool: call.tool.into(),
-            kind: call.kind,
-            input: input.into(),
-            fingerprint: fingerprint(&[call.tool, call.input]),
+            id: id.into(),
+            tool: tool.into(),
+            kind,
+            input,
+            fingerprint,
             line,
             denied: false,
         });

@@ -23,7 +23,10 @@ enum Conclusion {
 
 impl RunState {
     /// Judges a trace in a known format.
-    pub fn judge(self, format: &'static TraceFormat, stderr: &str) -> Diagnosis {
+    pub fn judge(mut self, format: &'static TraceFormat, stderr: &str) -> Diagnosis {
+        // Until a turn is completed, an agent prints only each message's opening count, which many gateways leave at zero.
+        let zero_is_final = self.completed_turn || !matches!(format.kind, FormatKind::Output(_));
+        self.activity.tokens = self.usage.total().filter(|tokens| zero_is_final || tokens.total() > 0);
         let is_over = !matches!(self.turn_end, None | Some(TurnEnd::Interrupted));
         let mut symptoms: Vec<_> = self.tools.symptoms(is_over).chain(self.log.notices().iter().cloned()).collect();
         symptoms.extend(self.hidden_denial());
@@ -52,11 +55,8 @@ impl RunState {
             conclusion = Conclusion::Unclear(String::new());
         }
         if self.answered && self.activity.tokens.is_some_and(|tokens| tokens.total() == 0) && self.explained.is_none() {
-            symptoms.push(Symptom::new(
-                CheckId::RUN_ZERO_USAGE,
-                self.usage_line,
-                "the model answered, but every count is zero",
-            ));
+            let evidence = "the model answered, but every count is zero";
+            symptoms.push(Symptom::new(CheckId::RUN_ZERO_USAGE, self.usage_line, evidence));
         }
         symptoms.extend(self.suspects.iter().cloned());
         if self.hides_denials && matches!(conclusion, Conclusion::Fair(_)) && symptoms.is_empty() {

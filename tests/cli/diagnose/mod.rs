@@ -123,3 +123,15 @@ fn tokens_are_counted_once() {
         assert_eq!(tokens, json!({"input": input, "cached": cached, "output": output}), "{file}");
     }
 }
+
+#[test]
+fn tokens_are_counted_as_the_limiter_counts_them() {
+    let message = |id: usize| json!({"type": "assistant", "message": {"id": id.to_string(), "content": [], "usage": {"input_tokens": 2}}});
+    let interleaved = [message(1), message(2), message(1)];
+    assert_eq!(diagnosed(&interleaved).tokens["input"], 4);
+    let many: Vec<_> = (0..25_000).flat_map(|id| [message(id), message(id)]).collect();
+    assert_eq!(diagnosed(&many).tokens["input"], 50_000);
+    let by_model = json!({"main": {"inputTokens": 5}, "of-subagent": {"inputTokens": 4}});
+    let result = json!({"type": "result", "subtype": "success", "usage": {"input_tokens": 5}, "modelUsage": by_model});
+    assert_eq!(diagnosed(&[result]).tokens["input"], 9);
+}

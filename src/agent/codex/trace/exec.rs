@@ -14,12 +14,7 @@ static EXEC: TraceFormat = TraceFormat {
     kind: FormatKind::Output(Some(&ROLLOUTS)),
 };
 
-#[derive(Default)]
-pub struct ExecReader {
-    /// Usage is a running total for the thread, also when it is resumed.
-    reported: Tokens,
-    thread: String,
-}
+pub struct ExecReader;
 
 impl TraceReader for ExecReader {
     fn body_key(&self) -> &'static str {
@@ -32,9 +27,6 @@ impl TraceReader for ExecReader {
                 let session = record.get("thread_id").word();
                 sink.emit(Event::Session(session));
                 sink.emit(Event::Usage(Usage::RunStarted { session }));
-                if self.thread != session {
-                    *self = Self { thread: session.into(), reported: Tokens::default() };
-                }
             }
             ("turn.started", _) => {
                 sink.emit(Event::MayHideDenials);
@@ -66,12 +58,8 @@ impl TraceReader for ExecReader {
                 sink.emit(Event::End(TurnEnd::Failed));
             }
             ("turn.completed", _) => {
-                let total = Tokens::of(record.get("usage"));
-                if let Some(total) = total {
-                    sink.emit(Event::Tokens(total.since(self.reported)));
-                    self.reported = total;
-                }
-                sink.emit(Event::Usage(Usage::RunEnded { total }));
+                // This is a running total for the thread, also when it is resumed.
+                sink.emit(Event::Usage(Usage::RunEnded { total: Tokens::of(record.get("usage")) }));
                 sink.emit(Event::End(TurnEnd::Completed));
             }
             _ => {}

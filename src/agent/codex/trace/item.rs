@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 
-use crate::trace::{CallKind, Escaped, Event, EventSink, Json, JsonObject, ToolCall};
+use crate::trace::{CallKind, Escaped, Event, EventSink, Json, JsonObject};
 
 pub fn start(item: &JsonObject, sink: &mut dyn EventSink) {
     let id = item.get("id").word();
-    let mut call =
-        |tool: &str, kind, input: Json| sink.emit(Event::Call(ToolCall { id, tool, kind, input: input.raw() }));
+    let mut call = |tool: &str, kind, input: Json| sink.emit(Event::Call { id, tool, kind, input: input.raw() });
     match item.get("type").word() {
         "command_execution" | "CommandExecution" => shell_call(id, item.get("command"), sink),
         "mcp_tool_call" | "McpToolCall" => {

@@ -21,7 +21,7 @@ pub static SOURCE: TraceSource = TraceSource {
 fn recognise(record: &JsonObject) -> Option<Box<dyn TraceReader>> {
     match record.get("type").word() {
         "thread.started" | "turn.started" | "turn.completed" | "turn.failed" | "item.started" | "item.completed" => {
-            Some(Box::new(ExecReader::default()))
+            Some(Box::new(ExecReader))
         }
         "session_meta" | "turn_context" | "response_item" | "event_msg" if record.get("payload").is_some() => {
             Some(Box::new(rollout::RolloutReader::default()))

@@ -1,13 +1,11 @@
 //! codex's own record of a session. It holds no retries, and at 0.142 not even the error that ended a turn.
 
-use memchr::memmem;
-
 use super::{item, script::Scripts};
 use crate::{
     agent::codex::config::home,
     trace::{
-        CallKind, Escaped, Event, EventSink, FormatKind, Json, JsonObject, Severity, Tokens, ToolCall, TraceFormat,
-        TraceReader, Transcripts, TurnEnd, Usage, mcp_tool, with_codes,
+        CallKind, Escaped, Event, EventSink, FormatKind, Json, JsonObject, Severity, Tokens, TraceFormat, TraceReader,
+        Transcripts, TurnEnd, Usage, mcp_tool, with_codes,
     },
 };
 
@@ -126,7 +124,7 @@ impl RolloutReader {
             "write_stdin" | "wait_agent" => CallKind::Wait,
             _ => CallKind::Other,
         };
-        sink.emit(Event::Call(ToolCall { id, tool: mcp.as_deref().unwrap_or(name), kind, input }));
+        sink.emit(Event::Call { id, tool: mcp.as_deref().unwrap_or(name), kind, input });
     }
 
     fn output(&mut self, item: &JsonObject, sink: &mut dyn EventSink) {
@@ -141,14 +139,12 @@ impl RolloutReader {
             return;
         }
         let (status, output) = split_header(&text);
-        match status {
-            Some(status) => sink.emit(Event::Result { id, failed: status != "0", output }),
-            None => {
-                // Only the tools that do no work of their own, such as the plan's, report success in bare words.
-                let header_is_due = output.0.len() == text.len() && !matches!(kind, CallKind::Other | CallKind::Wait);
-                without_status(id, output, header_is_due, sink);
-            }
+        if let Some(status) = status {
+            return sink.emit(Event::Result { id, failed: status != "0", output });
         }
+        // Only the tools that do no work of their own, such as the plan's, report success in bare words.
+        let header_is_due = output.0.len() == text.len() && !matches!(kind, CallKind::Other | CallKind::Wait);
+        without_status(id, output, header_is_due, sink);
     }
 
     fn event(&mut self, event: &JsonObject, sink: &mut dyn EventSink) {
@@ -188,10 +184,8 @@ impl RolloutReader {
     fn count(&mut self, info: &JsonObject, sink: &mut dyn EventSink) {
         let Some(total) = Tokens::of(info.get("total_token_usage")) else { return };
         sink.emit(Event::Usage(Usage::Recorded { total, last: Tokens::of(info.get("last_token_usage")) }));
-        let used = total.since(self.reported);
-        self.reported = total;
-        sink.emit(Event::Tokens(used));
-        if used.total() > 0 {
+        let earlier = std::mem::replace(&mut self.reported, total);
+        if total.since(earlier).total() > 0 {
             sink.emit(Event::ModelCall);
             self.counted = true;
             if !std::mem::take(&mut self.produced) {
@@ -222,17 +216,14 @@ fn without_status(id: &str, output: Escaped, header_is_due: bool, sink: &mut dyn
     sink.emit(Event::Result { id, failed, output });
 }
 
-const OUTPUT: &str = r"\nOutput:";
-
 fn header(escaped: &str) -> &str {
     &escaped[..escaped.floor_char_boundary(200)]
 }
 
 /// Returns the exit status in the header that codex puts before a tool's output, and the output without it.
 fn split_header(escaped: &str) -> (Option<&str>, Escaped<'_>) {
-    let Some(end) = memmem::find(header(escaped).as_bytes(), OUTPUT.as_bytes()) else {
-        return (None, Escaped(escaped));
-    };
+    const OUTPUT: &str = r"\nOutput:";
+    let Some(end) = header(escaped).find(OUTPUT) else { return (None, Escaped(escaped)) };
     let mut lines = escaped[..end].split('\\');
     let status =
         lines.find_map(|line| line.strip_prefix("nProcess exited with code ").or(line.strip_prefix("Exit code: ")));

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::item::has_failed;
-use crate::trace::{CallKind, Escaped, Event, EventSink, Json, JsonObject, ToolCall};
+use crate::trace::{CallKind, Escaped, Event, EventSink, Json, JsonObject};
 
 #[derive(Default)]
 pub struct Scripts {
@@ -64,7 +64,7 @@ impl Scripts {
             self.failures = fewer;
             return;
         }
-        sink.emit(Event::Call(ToolCall { id: "", tool: "shell", kind: CallKind::Command, input: &self.source }));
+        sink.emit(Event::Call { id: "", tool: "shell", kind: CallKind::Command, input: &self.source });
         sink.emit(Event::Result { id: "", failed: true, output: Escaped(result.get("output").word()) });
     }
 }
