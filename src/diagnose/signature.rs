@@ -138,34 +138,35 @@ static ALL: LazyLock<Vec<Signature>> = LazyLock::new(|| {
     all
 });
 
-/// One origin's signatures, and one automaton for them all.
-#[derive(Default)]
+/// One origin's signatures, the narrowest first, and one automaton for them all.
 struct SignatureSet {
-    signatures: OnceLock<Vec<&'static Signature>>,
-    set: OnceLock<RegexSet>,
+    signatures: Vec<&'static Signature>,
+    any: RegexSet,
 }
 
 impl TextOrigin {
     fn signature_set(self) -> &'static SignatureSet {
-        static SETS: LazyLock<[SignatureSet; TextOrigin::Reply as usize + 1]> = LazyLock::new(Default::default);
-        &SETS[self as usize]
+        static SETS: [OnceLock<SignatureSet>; TextOrigin::Reply as usize + 1] = [const { OnceLock::new() }; _];
+        SETS[self as usize].get_or_init(|| {
+            let signatures: Vec<_> = ALL.iter().filter(|signature| signature.origins.contains(&self)).collect();
+            let patterns = signatures.iter().map(|signature| &signature.words.text);
+            let any = RegexSetBuilder::new(patterns).unicode(false).build().expect("tested patterns");
+            SignatureSet { signatures, any }
+        })
     }
 
-    /// Returns the signatures that count here, the narrowest first.
     pub fn signatures(self) -> &'static [&'static Signature] {
-        self.signature_set().signatures.get_or_init(|| ALL.iter().filter(|s| s.origins.contains(&self)).collect())
+        &self.signature_set().signatures
     }
 
     pub fn find(self, text: &str) -> Option<SignatureMatch<'_>> {
-        let set = self.signature_set().set.get_or_init(|| {
-            let patterns = self.signatures().iter().map(|signature| &signature.words.text);
-            RegexSetBuilder::new(patterns).unicode(false).build().expect("tested patterns")
-        });
-        if !set.is_match(text.as_bytes()) {
+        let SignatureSet { signatures, any } = self.signature_set();
+        // Most text has no match, which `is_match` finds out sooner.
+        if !any.is_match(text.as_bytes()) {
             return None;
         }
-        let first = set.matches(text.as_bytes()).into_iter().next()?;
-        self.signatures()[first].find(text)
+        let first = any.matches(text.as_bytes()).into_iter().next()?;
+        signatures[first].find(text)
     }
 }
 

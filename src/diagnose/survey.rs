@@ -170,6 +170,7 @@ fn merge(found: Vec<(&Candidate, Diagnosis)>) -> Vec<Diagnosis> {
             None => runs.push((candidate, transcript)),
         }
     }
+    // The candidates are in one list, so their addresses give the order in which they were found.
     runs.sort_by_key(|(candidate, _)| std::ptr::from_ref(*candidate));
     runs.into_iter().map(|(_, run)| run).collect()
 }

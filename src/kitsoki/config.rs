@@ -123,13 +123,12 @@ impl Config {
         named.filter(|path| !path.trim().is_empty()).chain([DEFAULT_STATE])
     }
 
-    /// The profiles whose every call reserves more than the cap, each with the consequence.
+    /// Returns the profiles whose every call reserves more than the cap, each with the consequence.
     pub fn oversized_reserves(&self) -> impl Iterator<Item = (&str, String)> {
         self.all().filter_map(|(name, limits)| {
             let reserve = limits.reserve_tokens.and_then(|count| count.0).unwrap_or(12_000);
-            let cap = limits.cap()?;
-            (reserve > cap)
-                .then(|| (name, format!("Each call reserves {reserve} tokens, against a cap of {cap}. {OVERSIZED}")))
+            let cap = limits.cap().filter(|cap| reserve > *cap)?;
+            Some((name, format!("Each call reserves {reserve} tokens, against a cap of {cap}. {OVERSIZED}")))
         })
     }
 }
@@ -142,6 +141,7 @@ fn primary_checkout(folder: &Path) -> Option<PathBuf> {
     Some(clone::open(folder).ok()?.commondir().parent()?.to_owned())
 }
 
+/// Returns how deep the brackets in `text` nest.
 fn depth(text: &str) -> usize {
     let open = text.bytes().scan(0_usize, |open, byte| {
         *open = (*open + usize::from(b"[{".contains(&byte))).saturating_sub(b"]}".contains(&byte).into());

@@ -49,7 +49,7 @@ struct ProviderState {
     last_throttle_duration_ms: Option<i64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
 #[expect(dead_code, reason = "some fields matter only for their type")]
 struct Reservation {
     tokens: Option<i64>,
@@ -78,7 +78,7 @@ impl TryFrom<String> for GoTime {
     }
 }
 
-pub fn inspect(bytes: &[u8], config: &Config, now: Timestamp) -> Inspection {
+pub fn inspect(bytes: &[u8], config: &Config) -> Inspection {
     let unparsable = |why: &dyn std::fmt::Display| StateFault {
         message: format!("Every call fails, since Kitsoki cannot parse the file: {why}."),
         in_use: true,
@@ -112,7 +112,7 @@ pub fn inspect(bytes: &[u8], config: &Config, now: Timestamp) -> Inspection {
             let entry = Option::<ProviderState>::deserialize(&*stored);
             match &entry {
                 Ok(None) => {}
-                Ok(Some(entry)) => faults.extend(repair_entry(key, entry, stored, config, now)),
+                Ok(Some(entry)) => faults.extend(repair_entry(key, entry, stored, config)),
                 Err(error) => faults.push(unparsable(&format_args!("in the entry {key}, {error}"))),
             }
             entry.is_ok()
@@ -122,13 +122,8 @@ pub fn inspect(bytes: &[u8], config: &Config, now: Timestamp) -> Inspection {
 }
 
 /// Clears from `stored` each fault of `entry`, which was read from it. A key is `profile|backend|model|endpoint`.
-fn repair_entry(
-    key: &str,
-    entry: &ProviderState,
-    stored: &mut Value,
-    config: &Config,
-    now: Timestamp,
-) -> Vec<StateFault> {
+fn repair_entry(key: &str, entry: &ProviderState, stored: &mut Value, config: &Config) -> Vec<StateFault> {
+    let now = Timestamp::now();
     let profile = key.split('|').next().unwrap_or(key);
     let limits = config.limits(profile);
     let ahead = |time: Option<GoTime>, allowed: SignedDuration| {
@@ -151,11 +146,9 @@ fn repair_entry(
         messages.push(format!("No call of {key} is admitted for {ahead}, which is longer than any backoff."));
         stored["backoff_until"] = UNSET.into();
     }
+    let lease = limits.map_or(UNKNOWN_PERIOD, QuotaSettings::lease);
     for (id, reservation) in entry.reservations.iter().flatten() {
-        let blank = Reservation::default();
-        if let Some(why) =
-            why_stuck(reservation.as_ref().unwrap_or(&blank), limits.map_or(UNKNOWN_PERIOD, QuotaSettings::lease), now)
-        {
+        if let Some(why) = why_stuck(reservation.unwrap_or_default(), lease, now) {
             messages.push(format!("A slot of {key} stays taken, by a reservation that {why}."));
             stored["reservations"].as_object_mut().map(|reservations| reservations.remove(id));
         }
@@ -180,10 +173,10 @@ fn poisoned_mean(entry: &ProviderState, limits: Option<&QuotaSettings>) -> Optio
 }
 
 /// Says why a reservation will not free its slot. Kitsoki itself removes one that has expired, or whose pid is free.
-fn why_stuck(reservation: &Reservation, lease: SignedDuration, now: Timestamp) -> Option<String> {
-    let holder = match reservation.pid.filter(|pid| *pid > 0) {
-        Some(pid) => Some(Process::find(pid)?),
-        None => None,
+fn why_stuck(reservation: Reservation, lease: SignedDuration, now: Timestamp) -> Option<String> {
+    let holder = match reservation.pid {
+        Some(pid @ 1..) => Some(Process::find(pid)?),
+        _ => None,
     };
     let Some(expiry) = reservation.expires_at.and_then(|time| time.0) else { return Some("never expires".into()) };
     let left = Some(expiry.duration_since(now)).filter(SignedDuration::is_positive)?;

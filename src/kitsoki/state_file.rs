@@ -7,8 +7,6 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
-
 use super::{
     config::{Config, DEFAULT_STATE},
     state::{self, Inspection},
@@ -30,7 +28,7 @@ impl StateFile {
     }
 
     pub fn inspect(&self, bytes: &[u8]) -> Inspection {
-        state::inspect(bytes, &self.config, Timestamp::now())
+        state::inspect(bytes, &self.config)
     }
 
     /// A workspace's configuration can name any file as the state, and a repair must not touch another program's.

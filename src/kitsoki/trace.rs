@@ -169,7 +169,7 @@ impl KitsokiReader {
                 sink.emit(Event::Fault { id: CheckId::RUN_NEVER_STARTED, evidence });
             }
             "" if spent => sink.emit(Event::Progress),
-            _ => sink.emit(Event::Reply(reply)),
+            _ => sink.emit(Event::Reply(&reply.text())),
         }
     }
 

@@ -27,16 +27,15 @@ pub struct HostGroup<'a, D> {
 }
 
 /// Groups the hosts that would read the same, in the order of their first hosts.
-pub fn of<'a, D>(bodies: impl ExactSizeIterator<Item = (&'a HostResult<D>, Body)>) -> Vec<HostGroup<'a, D>> {
+pub fn of<'a, D>(bodies: impl Iterator<Item = (&'a HostResult<D>, Body)>) -> Vec<HostGroup<'a, D>> {
     let mut groups = Vec::new();
     let mut places = HashMap::new();
-    let alone = bodies.len() == 1;
     for (host, Body { exact, measured }) in bodies {
         let body = format!("{exact}{measured}");
         let who = host.response.as_ref().ok().map(|response| {
             (&response.user, response.profile.as_ref().map(|profile| (&profile.name, profile.source_changed)))
         });
-        let likeness = (who, exact, if alone || measured.is_empty() { measured } else { without_figures(&measured) });
+        let likeness = (who, exact, without_figures(&measured));
         let place = *places.entry(likeness).or_insert(groups.len());
         if place == groups.len() {
             groups.push(HostGroup { hosts: vec![host], body, figures_differ: false });

@@ -168,8 +168,7 @@ fn summary<D>(report: &Report<D>) -> String {
     let tally = all().next().map(|_| format!("{} in {}.", tally(all()), human(report.took)));
     let failures = all().filter(|finding| finding.status.blocks()).collect();
     let remedy = if report.effect == Effect::Checked { remedy(failures, &report.apply_command) } else { None };
-    let sentences = [hosts, tally, changes, remedy];
-    let sentences: Vec<_> = sentences.into_iter().flatten().collect();
+    let sentences: Vec<_> = [hosts, tally, changes, remedy].into_iter().flatten().collect();
     if sentences.is_empty() && !responses.is_empty() {
         "Nothing to check.\n".into()
     } else {

@@ -46,7 +46,7 @@ pub enum Event<'a> {
     /// A model answered a request, or a harness called a worker.
     ModelCall,
     /// The model said something.
-    Reply(Json<'a>),
+    Reply(&'a str),
     /// The model is at work, but the trace does not say on what: reasoning, or a worker's own steps.
     Progress,
     /// A call of the shell. Its command line says what kind of call it is.

@@ -20,7 +20,11 @@ pub struct JsonObject<'a>(Vec<(&'a str, Json<'a>)>);
 impl<'a> JsonObject<'a> {
     /// Returns `None` unless `text` begins with a whole object.
     pub fn parse(text: &'a str) -> Option<Self> {
-        text.starts_with('{').then(|| Self::deserialize(&mut serde_json::Deserializer::from_str(text)).ok())?
+        // Most values are no objects, and serde_json would word an error for each.
+        if !text.starts_with('{') {
+            return None;
+        }
+        Self::deserialize(&mut serde_json::Deserializer::from_str(text)).ok()
     }
 
     /// Like [`parse`](Self::parse), but takes out the object under `body_key` in the same pass, and returns it second.
@@ -107,7 +111,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn time(self) -> Option<Timestamp> {
-        self.is_some().then(|| self.word().parse().ok())?
+        if self.is_some() { self.word().parse().ok() } else { None }
     }
 
     /// Returns a string with its escapes left in, which is right for names and ids.

@@ -154,7 +154,7 @@ impl ClaudeReader {
             self.model_spoke_last = block.get("type").word() == "text";
             match block.get("type").word() {
                 "text" if block.get("text").word() == "(no content)" => {}
-                "text" if !of_subagent => sink.emit(Event::Reply(block.get("text"))),
+                "text" if !of_subagent => sink.emit(Event::Reply(&block.get("text").text())),
                 "tool_use" => call(&block, message, sink),
                 _ => sink.emit(Event::Progress),
             }
@@ -263,7 +263,8 @@ impl ClaudeReader {
             let error = with_codes(&words.text(), record.get("api_error_status"), &codes);
             sink.emit(Event::Error(Severity::Fatal, &error));
         } else if !self.streamed {
-            sink.emit(if ending == TurnEnd::Completed { Event::Reply(record.get("result")) } else { Event::Progress });
+            let reply = record.get("result").text();
+            sink.emit(if ending == TurnEnd::Completed { Event::Reply(&reply) } else { Event::Progress });
         }
         if record.get("stop_reason").word() == "max_tokens" {
             sink.emit(Event::Truncated(STOPPED_AT_CAP));

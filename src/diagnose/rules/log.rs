@@ -18,6 +18,7 @@ const TAIL: usize = 30;
 
 /// How many lines may follow an error that a program stopped with, such as a hint or a count of tokens.
 const EPILOGUE: usize = 2;
+/// How the lines begin with which node follows an error: its backtrace and its fields.
 const NODE_DETAILS: [&str; 10] =
     ["at ", "{", "}", "[cause]", "address:", "code:", "errno:", "port:", "status:", "syscall:"];
 
@@ -36,8 +37,9 @@ pub enum UntracedOutput {
 #[derive(Default)]
 pub struct TextLog {
     tail: VecDeque<LogLine>,
-    notices: Vec<Symptom>,
-    sandbox: Option<Symptom>,
+    pub notices: Vec<Symptom>,
+    /// A sign that the agent's sandbox may have denied commands.
+    pub sandbox: Option<Symptom>,
 }
 
 /// The last error with a known cause.
@@ -76,9 +78,9 @@ struct LogLine {
 }
 
 impl LogLine {
-    fn symptom(&self, source: TextOrigin) -> Option<Symptom> {
+    fn symptom(&self, origin: TextOrigin) -> Option<Symptom> {
         let text = text::printable(&self.text);
-        let found = source.find(&text)?;
+        let found = origin.find(&text)?;
         // Other text may be a model's answer or a document, where an error is named in the middle of a sentence.
         let is_message = found.opens_line
             || level(&text).is_some()
@@ -103,8 +105,8 @@ impl TextLog {
         let mut sandbox_notices = sources::all().filter_map(|source| source.sandbox_notice);
         if self.sandbox.is_none() && sandbox_notices.any(|notice| text.contains(notice)) {
             let evidence = "the sandbox was on, and only the rollout shows every command that it denied";
-            self.sandbox =
-                Some(Symptom { in_stderr, ..Symptom::new(CheckId::AGENT_SANDBOX, number, evidence).sure_if(false) });
+            let symptom = Symptom::new(CheckId::AGENT_SANDBOX, number, evidence);
+            self.sandbox = Some(Symptom { sure: false, in_stderr, ..symptom });
         }
         let is_warning = text.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("warning"));
         if !is_warning && matches!(level(text), None | Some("ERROR")) {
@@ -121,15 +123,6 @@ impl TextLog {
         }
     }
 
-    pub fn notices(&self) -> &[Symptom] {
-        &self.notices
-    }
-
-    /// Returns a sign that the agent's sandbox may have denied commands.
-    pub fn sandbox(&self) -> Option<Symptom> {
-        self.sandbox.clone()
-    }
-
     /// The model has answered, so the errors that stand before that in the trace are over.
     pub fn forget_errors(&mut self) {
         self.tail.clear();
@@ -142,7 +135,7 @@ impl TextLog {
             lines.find_map(|(index, line)| Some((index, line.symptom(TextOrigin::Error)?.sure_if(!logged))))
         };
         let (index, symptom) = said(false).or_else(|| said(true))?;
-        // node follows an error with its backtrace and its fields, which belong to the message above them.
+        // Details belong to the message above them.
         let is_detail = |line: &&LogLine| NODE_DETAILS.iter().any(|start| line.text.starts_with(start));
         let heading = self.tail.range(..=index).rfind(|line| !is_detail(line));
         let heading = heading.map(|line| line.text.to_lowercase()).unwrap_or_default();
@@ -169,9 +162,7 @@ impl TextLog {
         };
         let error = self.tail.iter().rfind(is_error);
         let line = error.or(self.tail.back())?;
-        Some(Symptom {
-            in_stderr: line.in_stderr,
-            ..Symptom::new(id, line.number, &line.text).sure_if(error.is_some())
-        })
+        let symptom = Symptom::new(id, line.number, &line.text);
+        Some(Symptom { sure: error.is_some(), in_stderr: line.in_stderr, ..symptom })
     }
 }

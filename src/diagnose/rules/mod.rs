@@ -20,7 +20,7 @@ use super::{
 use crate::{
     catalogue::CheckId,
     meter::Ledger,
-    trace::{CallKind, Escaped, Event, EventSink, Json, Severity, TurnEnd},
+    trace::{CallKind, Escaped, Event, EventSink, Severity, TurnEnd},
 };
 
 /// All that is remembered of a run. Its size does not depend on the run's length.
@@ -54,7 +54,7 @@ pub struct RunState {
     suspects: Vec<Symptom>,
 }
 
-#[derive(Default, Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ModelOutput {
     #[default]
     Nothing,
@@ -111,7 +111,7 @@ impl EventSink for RunState {
                 self.repetition.prompt(words);
                 self.timeline.add(line, &[if words.is_empty() { "start" } else { "prompt" }, words]);
             }
-            Event::Reply(words) => self.reply(words),
+            Event::Reply(words) => self.reply(words.trim()),
             Event::Progress => self.produced(ModelOutput::Reasoning),
             Event::Command { id, tool, line: input } => self.call(id, tool, command::classify(input), input),
             Event::Call { id, tool, kind, input } => self.call(id, tool, kind, input),
@@ -171,10 +171,8 @@ impl RunState {
         if let Some((_, tool)) = text.split_once("mcp__")
             && let Some(found) = TextOrigin::Missing.find(text)
         {
-            self.tools.missing(
-                tool.split("__").next().unwrap_or(tool),
-                Symptom { in_stderr, ..Symptom::matched(found, line) },
-            );
+            let server = tool.split("__").next().unwrap_or(tool);
+            self.tools.missing(server, Symptom { in_stderr, ..Symptom::matched(found, line) });
         }
     }
 
@@ -192,17 +190,13 @@ impl RunState {
             self.activity.turns += 1;
         }
         self.log.forget_errors();
-        if what > self.output {
-            self.output = what;
-        }
+        self.output = self.output.max(what);
         if let Some((_, symptom)) = self.explained.take() {
             remember(&mut self.tools.recovered, symptom);
         }
     }
 
-    fn reply(&mut self, words: Json) {
-        let text = words.text();
-        let text = text.trim();
+    fn reply(&mut self, text: &str) {
         if text.is_empty() {
             return;
         }

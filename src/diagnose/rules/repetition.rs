@@ -98,9 +98,8 @@ impl Repetition {
     }
 
     fn found(&mut self, line: u64, has_calls: bool, evidence: impl FnOnce() -> String) -> &mut Cycle {
-        let symptom = || Symptom::new(CheckId::RUN_LOOP, line, &evidence());
         self.cycle.get_or_insert_with(|| Cycle {
-            symptom: symptom(),
+            symptom: Symptom::new(CheckId::RUN_LOOP, line, &evidence()),
             has_calls,
             has_tests: false,
             is_futile: false,

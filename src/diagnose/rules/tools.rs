@@ -92,13 +92,11 @@ impl ToolTracker {
     }
 
     pub fn succeeded(&mut self, call: OpenCall, output: Escaped, line: u64) {
-        // In `git commit | tail`, the status is that of `tail`.
-        if matches!(call.kind, CallKind::Command | CallKind::Test)
-            && let Some(found) = of_known_command(&call, || output.ends(), line, &self.self_inflicted)
-        {
-            return self.add(found.symptom, found.recovery);
-        }
         if matches!(call.kind, CallKind::Command | CallKind::Test) {
+            // In `git commit | tail`, the status is that of `tail`.
+            if let Some(found) = of_known_command(&call, || output.ends(), line, &self.self_inflicted) {
+                return self.add(found.symptom, found.recovery);
+            }
             self.self_inflicted.worked(&call.input);
         }
         self.has_written |= call.kind.changes_files();
@@ -146,10 +144,8 @@ impl ToolTracker {
         {
             self.add(denied.symptom, denied.recovery);
         } else if !self.any_call {
-            self.add(
-                Symptom::new(CheckId::AGENT_PERMISSIONS, line, &format!("{tool} was denied")),
-                Recovery::Tool(tool.into()),
-            );
+            let symptom = Symptom::new(CheckId::AGENT_PERMISSIONS, line, &format!("{tool} was denied"));
+            self.add(symptom, Recovery::Tool(tool.into()));
         }
     }
 
@@ -181,10 +177,8 @@ impl ToolTracker {
             ServerState::Down => "failed to start",
         };
         let evidence = format!("MCP server {name} {what}{}{detail}", if detail.is_empty() { "" } else { ": " });
-        self.add(
-            Symptom::new(CheckId::MCP_STARTS, line, &evidence).sure_if(state == ServerState::Down),
-            Recovery::Server(server),
-        );
+        let symptom = Symptom::new(CheckId::MCP_STARTS, line, &evidence).sure_if(state == ServerState::Down);
+        self.add(symptom, Recovery::Server(server));
     }
 
     fn note_server(&mut self, server: String, state: ServerState) {

@@ -28,12 +28,12 @@ impl RunState {
         let zero_is_final = self.completed_turn || !matches!(format.kind, FormatKind::Output(_));
         self.activity.tokens = self.usage.total().filter(|tokens| zero_is_final || tokens.total() > 0);
         let is_over = !matches!(self.turn_end, None | Some(TurnEnd::Interrupted));
-        let mut symptoms: Vec<_> = self.tools.symptoms(is_over).chain(self.log.notices().iter().cloned()).collect();
+        let mut symptoms: Vec<_> = self.tools.symptoms(is_over).chain(self.log.notices.iter().cloned()).collect();
         symptoms.extend(self.hidden_denial());
         // What the trace only hints at, standard error may spell out.
-        for symptom in symptoms.iter_mut().filter(|symptom| !symptom.sure) {
-            if let Some(logged) = self.log.error().filter(|logged| logged.symptom.id == symptom.id) {
-                *symptom = Symptom { sure: true, ..logged.symptom };
+        if let Some(LoggedError { symptom: logged, .. }) = self.log.error() {
+            for hint in symptoms.iter_mut().filter(|symptom| !symptom.sure && symptom.id == logged.id) {
+                *hint = Symptom { sure: true, ..logged.clone() };
             }
         }
         let mut conclusion = self.conclusion(format);
@@ -58,9 +58,9 @@ impl RunState {
             let evidence = "the model answered, but every count is zero";
             symptoms.push(Symptom::new(CheckId::RUN_ZERO_USAGE, self.usage_line, evidence));
         }
-        symptoms.extend(self.suspects.iter().cloned());
+        symptoms.append(&mut self.suspects);
         if self.hides_denials && matches!(conclusion, Conclusion::Fair(_)) && symptoms.is_empty() {
-            symptoms.extend(self.log.sandbox());
+            symptoms.extend(self.log.sandbox.take());
         }
         self.conclude(format, symptoms, conclusion, stderr)
     }
@@ -83,7 +83,7 @@ impl RunState {
             (None, None) => Conclusion::Unclear("There is no trace, and the text names no known fault.".into()),
         };
         let notices =
-            self.log.notices().iter().map(|notice| notice.clone().sure_if(stdout != UntracedOutput::Unread)).collect();
+            self.log.notices.iter().map(|notice| notice.clone().sure_if(stdout != UntracedOutput::Unread)).collect();
         self.conclude(&STDERR, notices, conclusion, stderr)
     }
 

@@ -33,7 +33,9 @@ impl TraceReader for ExecReader {
                 sink.emit(Event::Usage(Usage::TurnStarted));
                 sink.emit(Event::Prompt(""));
             }
-            ("item.completed", "agent_message" | "assistant_message") => sink.emit(Event::Reply(item.get("text"))),
+            ("item.completed", "agent_message" | "assistant_message") => {
+                sink.emit(Event::Reply(&item.get("text").text()))
+            }
             ("item.completed", "error") => sink.emit(Event::Error(Severity::Warning, &item.get("message").text())),
             ("item.completed", "reasoning" | "todo_list" | "web_search") => sink.emit(Event::Progress),
             ("item.started", _) => item::start(item, sink),

@@ -84,7 +84,7 @@ impl RolloutReader {
             ("message", "assistant") => {
                 self.last = LastItem::Message;
                 self.produced = true;
-                sink.emit(Event::Reply(text()));
+                sink.emit(Event::Reply(&text().text()));
             }
             ("reasoning" | "web_search_call" | "tool_search_call", _) => {
                 self.produced |= item.get("type").word() != "reasoning";
