@@ -52,9 +52,10 @@ pub fn skip_after(finding: &mut Finding, step: &str) {
 
 /// Points from a failure to the check that can cure it.
 pub fn advise(finding: Finding) -> Finding {
-    let (Some(page), None) = (finding.cause.and_then(CheckId::page), &finding.fix) else {
+    if finding.fix.is_some() {
         return finding;
-    };
+    }
+    let Some(page) = finding.cause.and_then(CheckId::page) else { return finding };
     finding.advice(match page.summary().grade {
         Grade::Advice => format!("see `preflight explain {}`", page.id),
         _ => {

@@ -72,7 +72,9 @@ impl Destination {
 
     /// A login shell's files may set anything, so the shell is asked what they leave.
     fn log_in(&mut self, shell: &str, mut env: Env) -> Result<()> {
-        self.env.iter().for_each(|change| change.apply_to(&mut env));
+        for change in &self.env {
+            change.apply_to(&mut env);
+        }
         // The first NUL parts the variables from whatever those files print.
         let script = r"printf '\0'; exec /usr/bin/env -0";
         let output = Command::new(shell, &env).folder(&self.start).args(["-lc", script]).run()?;

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{Error, Result, host::Env, text};
 
-struct Proxy {
+struct McpProxy {
     id: ProxyId,
     scenario: Scenario,
     env: Env,
@@ -46,7 +46,7 @@ pub fn serve(id: ProxyId) -> Result<()> {
         env_hash: text::sha256(format!("{:?}", env.raw()).as_bytes()),
         ..ProxyStatus::default()
     };
-    let mut proxy = Proxy { id, scenario, env, status, upstream: None, pending: Vec::new() };
+    let mut proxy = McpProxy { id, scenario, env, status, upstream: None, pending: Vec::new() };
     let (sender, events) = mpsc::sync_channel(16);
     if let Backend::Command { program, arguments } = &server.backend {
         match Upstream::start(program, arguments, &proxy.env, sender.clone()) {
@@ -72,7 +72,7 @@ pub fn serve(id: ProxyId) -> Result<()> {
     }
 }
 
-impl Proxy {
+impl McpProxy {
     fn publish(&self) -> Result<()> {
         self.id.publish(&self.status)
     }
