@@ -56,7 +56,7 @@ fn worker(task: &str) -> Result<()> {
         engine::Init::NAME => serve::<engine::Init>(),
         engine::SaveProfile::NAME => serve::<engine::SaveProfile>(),
         engine::Pin::NAME => serve::<engine::Pin>(),
-        run::Assess::NAME => serve::<run::Assess>(),
+        run::ReadinessCheck::NAME => serve::<run::ReadinessCheck>(),
         converge::Converge::NAME => serve::<converge::Converge>(),
         converge::Trial::NAME => serve_in_sandbox::<converge::Trial>(),
         rehearse::Rehearse::NAME => serve::<rehearse::Rehearse>(),

@@ -8,7 +8,7 @@ use crate::{
     engine::{Task, WorkerRequest, WorkerResponse},
     host::{
         Env,
-        command::{Child, Ending, Reply},
+        command::{Child, Exit, Received},
         sandbox::{BINARY, SandboxSpec},
     },
     text,
@@ -31,22 +31,22 @@ impl<T: Task> SandboxedWorker<T> {
         mut self,
         request: &WorkerRequest,
         mut progress: impl FnMut(&str),
-        describe_exit: impl FnOnce(Ending) -> String,
+        describe_exit: impl FnOnce(Exit) -> String,
     ) -> Result<WorkerResponse<T::Detail>> {
         for piece in EncodedRequest::new(request, &self.task)?.pieces() {
             self.child.send(piece);
         }
         loop {
-            match self.child.reply() {
-                Reply::Line(line) => match WorkerMessage::parse(&line)? {
+            match self.child.receive() {
+                Received::Line(line) => match WorkerMessage::parse(&line)? {
                     WorkerMessage::Heartbeat(Some(activity)) => progress(&activity),
                     WorkerMessage::Heartbeat(None) => {}
                     WorkerMessage::Done(response) => return *response,
                 },
-                Reply::Flooded => bail!("the throwaway copy said more than can be read"),
-                Reply::Ended(ending) => {
+                Received::Flooded => bail!("the throwaway copy said more than can be read"),
+                Received::Ended(exit) => {
                     let stderr = text::excerpt(self.child.stderr(), 4);
-                    return Err(Error::new(format!("{}\n{stderr}", describe_exit(ending)).trim_end()));
+                    return Err(Error::new(format!("{}\n{stderr}", describe_exit(exit)).trim_end()));
                 }
             }
         }

@@ -10,7 +10,7 @@ use nix::{
     unistd::{ForkResult, fork},
 };
 
-use super::{Command, Env, command::orphans::Running, fs, sys};
+use super::{Command, Env, command::orphans::CommandGuard, fs, sys};
 use crate::{Result, error::Doing};
 
 /// Why this user gets no namespaces of their own, and the cure, in whole sentences. A real `bwrap` is the best judge,
@@ -24,7 +24,7 @@ pub fn namespace_refusal(bwrap: Option<&Path>) -> Result<Option<String>> {
             if output.timed_out() {
                 return output.success().map(|_| None);
             }
-            (!output.ok()).then(|| output.last_words())
+            (!output.ok()).then(|| output.stderr_tail())
         }
         None => try_unshare()?.map(|error| format!("unshare: {}", error.desc())),
     };
@@ -34,7 +34,7 @@ pub fn namespace_refusal(bwrap: Option<&Path>) -> Result<Option<String>> {
 /// Has a child enter a user namespace and then others, and returns its error. AppArmor allows only the first step.
 fn try_unshare() -> Result<Option<Errno>> {
     // Without it, the end of another probe's command could reap this child.
-    let _running = Running::begin(false);
+    let _running = CommandGuard::begin(false);
     // SAFETY: the child makes only plain system calls, and then exits.
     match unsafe { fork() }.doing(|| "cannot start a process")? {
         ForkResult::Child => {

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     Command, Env,
-    command::{Ending, Output},
+    command::{Exit, Output},
     contents, fs,
 };
 use crate::{Error, Result, error::Doing, text};
@@ -155,7 +155,7 @@ impl Npm {
         let install = self.command(&["install", "--global"]).args(before.map(|time| format!("--before={time}")));
         let output = install.arg("--").args(packages.values()).run()?;
         // npm takes back an install that fails, unless it is killed.
-        if matches!(output.ending, Ending::Exited(_)) {
+        if matches!(output.exit, Exit::Exited(_)) {
             fs::remove(&folder.join(UNFINISHED))?;
         }
         success(output)?;
@@ -170,7 +170,7 @@ fn success(output: Output) -> Result<Vec<u8>> {
     }
     let printed = String::from_utf8_lossy(&output.stderr);
     let first: Vec<_> = printed.lines().filter(|line| !line.to_lowercase().starts_with("npm warn")).take(8).collect();
-    Err(Error::new(format!("npm {}\n{}", output.ending, text::excerpt(first.join("\n").as_bytes(), 8))))
+    Err(Error::new(format!("npm {}\n{}", output.exit, text::excerpt(first.join("\n").as_bytes(), 8))))
 }
 
 /// npm would take a half-installed package for done, and stops with ENOTEMPTY at the `.NAME-HASH` that it set aside.

@@ -20,7 +20,7 @@ use crate::{
     host::{
         Command,
         background::Background,
-        command::{Child, Ending},
+        command::{Child, Exit},
         process::{self, Process},
     },
     text::{self, human},
@@ -55,7 +55,7 @@ pub struct ProgramEnd {
 
 #[derive(PartialEq)]
 pub enum EndReason {
-    Exited(Ending),
+    Exited(Exit),
     /// With the names of the processes that were left.
     Hung(Duration, BTreeSet<String>),
     Looped,
@@ -65,7 +65,7 @@ pub enum EndReason {
 impl std::fmt::Display for EndReason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Exited(ending) => ending.fmt(f),
+            Self::Exited(exit) => exit.fmt(f),
             Self::Hung(limit, left) if left.is_empty() => write!(f, "was stopped after {}", human(*limit)),
             Self::Hung(limit, left) => {
                 write!(f, "was stopped after {}, with {} below it", human(*limit), text::list(left))
@@ -79,12 +79,12 @@ impl ProgramEnd {
     /// Waits until `child` exits, or kills it at its deadline.
     fn of(mut child: Child) -> Self {
         let how = match child.wait() {
-            Ending::TimedOut(timeout) => {
+            Exit::TimedOut(timeout) => {
                 let left = process::descendants(child.pid()).into_iter().filter_map(Process::find);
                 let left = left.map(|process| text::printable(&process.name)).filter(|name| name != "preflight");
                 EndReason::Hung(timeout, left.take(8).collect())
             }
-            ending => EndReason::Exited(ending),
+            exit => EndReason::Exited(exit),
         };
         let output = child.finish();
         Self { how, stdout: tail(&output.stdout), stderr: tail(&output.stderr) }
@@ -92,9 +92,9 @@ impl ProgramEnd {
 
     /// Passes if it exited 0, and otherwise fails with `message` and the end of its output.
     pub fn judge(&self, message: &str) -> Finding {
-        let failure = Finding::fail(message).append(&self.last_words());
+        let failure = Finding::fail(message).append(&self.output_tail());
         match self.how {
-            EndReason::Exited(Ending::Exited(0)) => Finding::pass("It exited with status 0."),
+            EndReason::Exited(Exit::Exited(0)) => Finding::pass("It exited with status 0."),
             EndReason::Exited(_) => failure,
             EndReason::Hung(..) => failure.cause(CheckId::RUN_STALL),
             EndReason::Looped => failure.cause(CheckId::RUN_LOOP),
@@ -102,7 +102,7 @@ impl ProgramEnd {
     }
 
     /// Returns the end of its standard error and of its output. Of a stream of events, only a closing error is quoted.
-    pub fn last_words(&self) -> String {
+    pub fn output_tail(&self) -> String {
         let last = self.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
         let output = match serde_json::from_slice(last) {
             Ok(event @ Value::Object(_)) => {
@@ -131,7 +131,7 @@ impl Conversation {
         };
         let _servers =
             ports.iter().map(listen).collect::<std::io::Result<_>>().doing(|| "cannot start the scripted model")?;
-        let child = command.enclosed().timeout(timeout).start()?;
+        let child = command.in_sandbox().timeout(timeout).start()?;
         let pid = child.pid();
         Background::spawn(move || drop(sender.send(ProgramEvent::Ended(ProgramEnd::of(child)))))?;
         Ok(Self { _servers, events, pid, requests: Vec::new(), dismissed: 0, ended: None })

@@ -25,7 +25,7 @@ mod watchdog;
 mod workdir;
 
 pub use args::RunArgs;
-pub use readiness::Assess;
+pub use readiness::ReadinessCheck;
 pub use receipt::Ending;
 pub use stdin::IdleInput;
 pub use steps::run;

@@ -16,7 +16,7 @@ use crate::{
 
 /// The worker's task before a run.
 #[derive(Serialize, Deserialize)]
-pub struct Assess {
+pub struct ReadinessCheck {
     invocation: Invocation,
     /// From `--task`.
     tasks: Vec<String>,
@@ -40,7 +40,7 @@ pub struct RunLocation {
     pub folder: PathBuf,
 }
 
-impl Task for Assess {
+impl Task for ReadinessCheck {
     const NAME: &'static str = "run";
     /// Missing unless the host is ready.
     type Detail = Option<LaunchDetails>;
@@ -95,7 +95,7 @@ pub fn assess(args: &RunArgs, mut request: WorkerRequest) -> Result<(WorkerRespo
     request.options.run_provides_env = true;
     // The watchdog looks for a wait on idle input instead, which raises no alarm over a slow producer.
     request.options.idle_stdin = false;
-    let assess = Assess { invocation: Invocation::of(&args.command), tasks: args.tasks.clone() };
+    let assess = ReadinessCheck { invocation: Invocation::of(&args.command), tasks: args.tasks.clone() };
     let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
     let ready = |LaunchDetails { supplied: Supplied { resolved, secrets }, programs, location, found }| {
         let launch = Launch { programs, ..Launch::new(&resolved.profile, &Env::current(), secrets)? };

@@ -15,7 +15,7 @@ use crate::{
     host::{
         background::Background,
         cgroup::Cgroups,
-        command,
+        command::Exit,
         stdio::say,
         supervisor::{ProcessTree, Supervisor},
     },
@@ -64,7 +64,7 @@ impl<'a> Watchdog<'a> {
             self.observed.processes = self.describe(&format!("{program} {}; ending it", ending.reason));
         } else if let Some(signal) = tree.interrupted
             && tree.must_stop
-            && !tree.poll_until(grace, |tree| tree.ending.is_some())
+            && !tree.poll_until(grace, |tree| tree.exit.is_some())
         {
             let heading = format!("{program} is still running {} after {signal}; killing it", human(grace));
             self.observed.processes = self.describe(&heading);
@@ -72,13 +72,13 @@ impl<'a> Watchdog<'a> {
             self.observed.processes = self.describe(&format!("{program} left processes running; ending them"));
         }
         let interrupted = tree.interrupted;
-        let grace_is_spent = exceeded.is_none() && tree.ending.is_none();
+        let grace_is_spent = exceeded.is_none() && tree.exit.is_none();
         if !tree.is_empty() && !tree.end(if grace_is_spent { Duration::ZERO } else { grace }) {
             self.observed.survivors = self.describe("these cannot be killed; the lock is held until they end");
         }
         self.memory_kills.update();
         self.observed.memory_kills = self.memory_kills.count;
-        let ending = exceeded.unwrap_or_else(|| classify(tree.ending, interrupted, ended_with_a_kill));
+        let ending = exceeded.unwrap_or_else(|| classify(tree.exit, interrupted, ended_with_a_kill));
         if ending.kind == EndingKind::OutOfMemory {
             say(&format!("{program} {}", ending.reason));
         } else if self.observed.memory_kills > 0 {
@@ -97,7 +97,7 @@ impl<'a> Watchdog<'a> {
         loop {
             tree.poll(pause);
             self.memory_kills.update();
-            if tree.ending.is_some() || tree.must_stop {
+            if tree.exit.is_some() || tree.must_stop {
                 return None;
             }
             if let Some(search) = &blocked_reader
@@ -152,11 +152,10 @@ impl<'a> Watchdog<'a> {
 }
 
 /// Returns the ending of a command that exceeded no limit. `exit` is missing if it could not be killed.
-fn classify(exit: Option<command::Ending>, interrupted: Option<Signal>, ended_with_a_kill: bool) -> Ending {
+fn classify(exit: Option<Exit>, interrupted: Option<Signal>, ended_with_a_kill: bool) -> Ending {
     const KILLED: u8 = 128 + Signal::SIGKILL as u8;
-    let status = exit.and_then(command::Ending::status).unwrap_or(KILLED);
-    let kind =
-        if matches!(exit, Some(command::Ending::Exited(_))) { EndingKind::Exited } else { EndingKind::Signalled };
+    let status = exit.and_then(Exit::status).unwrap_or(KILLED);
+    let kind = if matches!(exit, Some(Exit::Exited(_))) { EndingKind::Exited } else { EndingKind::Signalled };
     let how = exit.map_or_else(|| "could not be killed".into(), |exit| exit.to_string());
     match interrupted {
         Some(signal) => Ending::new(EndingKind::Interrupted, status, format!("was sent {signal}, and {how}")),
@@ -171,7 +170,7 @@ fn classify(exit: Option<command::Ending>, interrupted: Option<Signal>, ended_wi
 #[cfg(test)]
 mod tests {
     use super::*;
-    use command::Ending::{Exited, Signalled};
+    use Exit::{Exited, Signalled};
 
     #[test]
     fn only_a_kill_that_the_kernel_counted_is_put_down_to_memory() {

@@ -25,7 +25,7 @@ fn run(cx: &'static Context, command: &'static CommandCheck) -> Result<Finding> 
     if output.ok() {
         return Ok(Finding::pass("Its check passes."));
     }
-    let failure = Finding::fail(format!("`{}` {}.\n{}", script.trim(), output.ending, output.last_words()));
+    let failure = Finding::fail(format!("`{}` {}.\n{}", script.trim(), output.exit, output.stderr_tail()));
     let Some(script) = &command.fix else { return Ok(failure) };
     let perform = move || shell(script, 600).spare_daemons().run()?.success().map(drop);
     Ok(failure.fix(Fix::perform(format!("run `{}`", script.trim()), Stage::Commands, Rights::User, perform)))

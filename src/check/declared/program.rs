@@ -63,6 +63,6 @@ fn ask_version(cx: &Context, path: &Path) -> Result<Version> {
     {
         return Ok(version);
     }
-    let message = format!("`{} {flag}` {} and gave no version.\n{}", cx.show(path), output.ending, output.last_words());
+    let message = format!("`{} {flag}` {} and gave no version.\n{}", cx.show(path), output.exit, output.stderr_tail());
     Err(Error::new(message).hint("ask for \"*\", and test the version under [commands]"))
 }

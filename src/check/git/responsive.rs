@@ -42,13 +42,13 @@ fn judge(answers: &[Output], slow: Duration) -> Finding {
     };
     let trace = format!("see where it waits: GIT_TRACE=1 git {question}");
     if answer.timed_out() {
-        Finding::fail(format!("`git {question}` {}, so a harness that waits for it would hang.", answer.ending))
+        Finding::fail(format!("`git {question}` {}, so a harness that waits for it would hang.", answer.exit))
             .advice(trace)
     } else if !answer.ok() && wanted_to_fetch(answer) {
         Finding::warn(format!("It is a partial clone, and `git {question}` must first fetch from the origin."))
             .advice(format!("run `git {question}` once before the run"))
     } else if !answer.ok() {
-        Finding::fail(format!("`git {question}` {}.\n{}", answer.ending, answer.last_words()))
+        Finding::fail(format!("`git {question}` {}.\n{}", answer.exit, answer.stderr_tail()))
             .advice("repair the repository, or clone it again")
     } else if answer.took > slow {
         Finding::warn(format!("`git {question}` takes {}, and agents run it in every turn.", human(answer.took)))

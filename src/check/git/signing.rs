@@ -51,7 +51,7 @@ fn observe(cx: &Context) -> Result<Finding> {
         if of_commits { "commit" } else { "tag" },
         if signed.timed_out() { "hang" } else { "fail" },
         demand.describe(cx),
-        signed.ending,
+        signed.exit,
         said[said.len().saturating_sub(2)..].join("\n"),
     );
     Ok(Finding::fail_if(of_commits, message)

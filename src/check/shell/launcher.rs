@@ -85,7 +85,7 @@ impl Launcher {
             Some(path) => Ok(env.clone().with("PATH", path)),
             None => {
                 let shell = shell(cx).display();
-                Err(Error::new(format!("{shell} never gets to its command {}: it {}", self.place(), output.ending))
+                Err(Error::new(format!("{shell} never gets to its command {}: it {}", self.place(), output.exit))
                     .hint("keep whatever waits, exits or starts another shell out of its start-up files"))
             }
         }

@@ -18,7 +18,7 @@ use crate::{
     host::{
         Env,
         background::with_timeout,
-        command::{Child, ChildSetup, Ending},
+        command::{Child, ChildSetup, Exit},
         relay::Relay,
         stdio::Stream,
         supervisor::{Abort, ProcessTree, Supervisor},
@@ -59,7 +59,7 @@ impl Args {
                 return Err(error.into());
             }
         };
-        let ending = await_exit(supervisor, tree);
+        let exit = await_exit(supervisor, tree);
         relay.close();
 
         let meter = std::mem::take(&mut *meter.lock().unwrap_or_else(PoisonError::into_inner));
@@ -70,12 +70,12 @@ impl Args {
         });
         hold(quota, limited);
         // No request succeeds for nothing. A gateway that reports no usage leaves the agent printing zeros.
-        if used.tokens() == 0 && matches!(ending, Ending::Exited(0)) {
+        if used.tokens() == 0 && matches!(exit, Exit::Exited(0)) {
             used.is_complete = false;
         }
         permit.settle_metered(used.parts, used.is_complete);
 
-        let status = ending.status().unwrap_or(1);
+        let status = exit.status().unwrap_or(1);
         supervisor.die_with_parent();
         let failure = match supervisor.wait(move || Ok(relay.hand_over())) {
             Ok(Ok(())) => return Ok(status),
@@ -115,18 +115,18 @@ fn hold(quota: &Quota, limited: Option<RateLimited>) {
 }
 
 /// If the call is cut short in any way, its whole tree is ended: the command may be only a launcher around the agent.
-fn await_exit(supervisor: &Supervisor, mut tree: ProcessTree) -> Ending {
+fn await_exit(supervisor: &Supervisor, mut tree: ProcessTree) -> Exit {
     loop {
         tree.poll(Duration::MAX);
         if supervisor.is_orphan() {
             tree.end(Duration::ZERO);
-            return Ending::Signalled(Signal::SIGKILL as i32);
+            return Exit::Signalled(Signal::SIGKILL as i32);
         }
-        if let Some(ending) = tree.ending {
-            if tree.must_stop || matches!(ending, Ending::Signalled(_)) {
+        if let Some(exit) = tree.exit {
+            if tree.must_stop || matches!(exit, Exit::Signalled(_)) {
                 tree.end(GRACE);
             }
-            return ending;
+            return exit;
         }
     }
 }

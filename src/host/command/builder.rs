@@ -12,7 +12,7 @@ use super::{
     child::{Child, Cleanup},
     exit::Output,
     offline,
-    orphans::Running,
+    orphans::CommandGuard,
     setup::ChildSetup,
 };
 use crate::{
@@ -89,7 +89,7 @@ impl<'a> Command<'a> {
 
     /// Leaves its orphans to process 1, as in a real run, and out of a kill's reach. This is for a sandbox, which
     /// ends them. Otherwise they stay below it, as zombies if it does not reap them.
-    pub fn enclosed(self) -> Self {
+    pub fn in_sandbox(self) -> Self {
         Self { subreaper: false, ..self }.spare_daemons()
     }
 
@@ -127,7 +127,7 @@ impl<'a> Command<'a> {
         command.args(&self.arguments).env_clear().envs(self.env.raw()).current_dir(&self.folder);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let setup = ChildSetup { new_session: true, subreaper: self.subreaper, ..ChildSetup::default() };
-        let cleanup = Cleanup { spare_daemons: self.spare_daemons, running: Running::begin(self.spare_daemons) };
+        let cleanup = Cleanup { spare_daemons: self.spare_daemons, running: CommandGuard::begin(self.spare_daemons) };
         let mut child = fs::attempt("start", "a program's start", &path, || Child::spawn(command, setup))?;
         child.name = self.program;
         child.timeout = self.timeout;
@@ -144,7 +144,7 @@ mod tests {
     use super::*;
     use crate::host::{
         background::poll_until,
-        command::{Ending, OUTPUT_LIMIT},
+        command::{Exit, OUTPUT_LIMIT},
         process::{Process, signal},
     };
 
@@ -199,7 +199,7 @@ mod tests {
     fn a_child_that_another_has_reaped_is_not_waited_for() {
         let child = Command::shell("exit 0", &Env::default()).timeout(Duration::from_secs(30)).start().unwrap();
         nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(child.pid()), None).unwrap();
-        assert_eq!(child.finish().ending, Ending::Unseen);
+        assert_eq!(child.finish().exit, Exit::Unseen);
     }
 
     #[test]

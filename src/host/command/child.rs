@@ -17,8 +17,8 @@ use nix::{
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::{
-    exit::{Ending, Output},
-    orphans::Running,
+    exit::{Exit, Output},
+    orphans::CommandGuard,
     setup::ChildSetup,
 };
 use crate::host::process::{kill_tree, signal};
@@ -65,9 +65,9 @@ impl Capture {
 }
 
 /// What a running program said next.
-pub enum Reply {
+pub enum Received {
     Line(Vec<u8>),
-    Ended(Ending),
+    Ended(Exit),
     /// It wrote more than [`OUTPUT_LIMIT`].
     Flooded,
 }
@@ -83,7 +83,7 @@ pub struct Child {
     stdout: Capture,
     stderr: Capture,
     started: Instant,
-    ending: Option<Ending>,
+    exit: Option<Exit>,
     /// What messages call it.
     pub(super) name: String,
     /// Counts from its start.
@@ -94,7 +94,7 @@ pub struct Child {
 /// What a child that leads its own session needs, to end what it leaves running.
 pub(super) struct Cleanup {
     pub spare_daemons: bool,
-    pub running: Running,
+    pub running: CommandGuard,
 }
 
 impl Child {
@@ -111,7 +111,7 @@ impl Child {
             unsent: VecDeque::new(),
             closing: false,
             started: Instant::now(),
-            ending: None,
+            exit: None,
             name: command.get_program().display().to_string(),
             timeout: Duration::ZERO,
             cleanup: None,
@@ -132,38 +132,38 @@ impl Child {
     }
 
     /// Moves its deadline to `timeout` from now.
-    pub fn allow(&mut self, timeout: Duration) {
+    pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = self.started.elapsed().saturating_add(timeout);
     }
 
     /// Waits for the next line of its standard output.
-    pub fn reply(&mut self) -> Reply {
+    pub fn receive(&mut self) -> Received {
         loop {
             if self.stdout.overflowed {
-                return Reply::Flooded;
+                return Received::Flooded;
             } else if let Some(line) = self.stdout.line() {
-                return Reply::Line(line);
-            } else if let Some(ending) = self.ending {
-                return Reply::Ended(ending);
+                return Received::Line(line);
+            } else if let Some(exit) = self.exit {
+                return Received::Ended(exit);
             } else if !self.poll() {
-                return Reply::Ended(Ending::TimedOut(self.timeout));
+                return Received::Ended(Exit::TimedOut(self.timeout));
             }
         }
     }
 
     /// Closes its input, and waits until it exits or its deadline passes. It is not killed.
-    pub fn wait(&mut self) -> Ending {
+    pub fn wait(&mut self) -> Exit {
         self.close_input();
-        while self.ending.is_none() && self.poll() {}
+        while self.exit.is_none() && self.poll() {}
         // The deadline may have passed while another child was awaited.
         self.collect();
-        self.ending.unwrap_or(Ending::TimedOut(self.timeout))
+        self.exit.unwrap_or(Exit::TimedOut(self.timeout))
     }
 
     /// Waits as [`Command::run`](super::Command::run) does.
     pub fn finish(mut self) -> Output {
         Output {
-            ending: self.wait(),
+            exit: self.wait(),
             program: std::mem::take(&mut self.name),
             took: self.started.elapsed(),
             stdout: std::mem::take(&mut self.stdout.bytes),
@@ -173,7 +173,7 @@ impl Child {
 
     /// Sends SIGTERM to its process group, unless it has exited.
     pub fn terminate(&self) {
-        if self.ending.is_none() {
+        if self.exit.is_none() {
             signal(-self.pid(), Signal::SIGTERM);
         }
     }
@@ -205,10 +205,10 @@ impl Child {
 
     fn collect(&mut self) {
         // The exit is looked at first, so that the reads after it find all that was written.
-        if self.ending.is_none() {
-            self.ending = match self.process.try_wait() {
-                Ok(status) => status.map(Ending::from),
-                Err(_) => Some(Ending::Unseen),
+        if self.exit.is_none() {
+            self.exit = match self.process.try_wait() {
+                Ok(status) => status.map(Exit::from),
+                Err(_) => Some(Exit::Unseen),
             };
         }
         self.stdout.fill();
@@ -234,7 +234,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         let Some(Cleanup { spare_daemons, running }) = &self.cleanup else { return };
-        if self.ending.is_none() {
+        if self.exit.is_none() {
             kill_tree(self.pid());
         } else if *spare_daemons || running.adopts {
             // What this process adopts is ended more gently, once `running` is dropped.
@@ -242,7 +242,7 @@ impl Drop for Child {
         }
         signal(-self.pid(), Signal::SIGKILL);
         // A process stuck on a disk ignores the kill, so it gets only a moment to be reaped.
-        self.allow(Duration::from_millis(200));
+        self.set_timeout(Duration::from_millis(200));
         self.wait();
     }
 }

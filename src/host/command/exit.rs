@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum Exit {
     Exited(i32),
     Signalled(i32),
     TimedOut(Duration),
@@ -18,7 +18,7 @@ pub enum Ending {
     Unseen,
 }
 
-impl Ending {
+impl Exit {
     /// The status that a shell would give, if the program was seen to end.
     pub fn status(self) -> Option<u8> {
         match self {
@@ -29,14 +29,14 @@ impl Ending {
     }
 }
 
-impl From<ExitStatus> for Ending {
+impl From<ExitStatus> for Exit {
     fn from(status: ExitStatus) -> Self {
         status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or_default()), Self::Exited)
     }
 }
 
 /// Completes a sentence whose subject is the program.
-impl fmt::Display for Ending {
+impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Exited(status) => write!(f, "exited with status {status}"),
@@ -51,7 +51,7 @@ impl fmt::Display for Ending {
 
 pub struct Output {
     pub(super) program: String,
-    pub ending: Ending,
+    pub exit: Exit,
     pub took: Duration,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
@@ -59,18 +59,18 @@ pub struct Output {
 
 impl Output {
     pub fn ok(&self) -> bool {
-        self.ending == Ending::Exited(0)
+        self.exit == Exit::Exited(0)
     }
 
     pub fn timed_out(&self) -> bool {
-        matches!(self.ending, Ending::TimedOut(_))
+        matches!(self.exit, Exit::TimedOut(_))
     }
 
     /// Returns an error unless it exited by itself, so that a timeout is not mistaken for a failing status.
     pub fn in_time(self) -> Result<Self> {
-        match self.ending {
-            Ending::Exited(_) => Ok(self),
-            ending => bail!("{} {ending}", self.program),
+        match self.exit {
+            Exit::Exited(_) => Ok(self),
+            exit => bail!("{} {exit}", self.program),
         }
     }
 
@@ -80,7 +80,7 @@ impl Output {
     }
 
     /// The end of its standard error, or else of its output, safe to show.
-    pub fn last_words(&self) -> String {
+    pub fn stderr_tail(&self) -> String {
         text::excerpt(if self.stderr.trim_ascii().is_empty() { &self.stdout } else { &self.stderr }, 6)
     }
 
@@ -89,6 +89,6 @@ impl Output {
         if self.ok() {
             return Ok(self.text());
         }
-        Err(Error::new(format!("{} {}\n{}", self.program, self.ending, self.last_words()).trim_end()))
+        Err(Error::new(format!("{} {}\n{}", self.program, self.exit, self.stderr_tail()).trim_end()))
     }
 }

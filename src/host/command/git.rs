@@ -14,7 +14,7 @@ use std::{
 
 use super::{
     builder::{Command, DEFAULT_TIMEOUT},
-    exit::Ending,
+    exit::Exit,
 };
 use crate::{Result, bail, host::Env};
 
@@ -130,7 +130,7 @@ fn filter_settings(git: Command) -> Result<Vec<Vec<u8>>> {
         git.without_variable("GIT_CONFIG").args(["config", "--null", "--get-regexp", FILTER_KEYS]).run()?;
     let listing = std::mem::take(&mut output.stdout);
     // Status 1 means that no key matches.
-    if output.ending != Ending::Exited(1) {
+    if output.exit != Exit::Exited(1) {
         output.success()?;
     }
     Ok(listing.split(|byte| *byte == 0).filter(|setting| !setting.is_empty()).map(Vec::from).collect())

@@ -9,7 +9,7 @@ pub mod orphans;
 mod setup;
 
 pub use builder::Command;
-pub use child::{Child, OUTPUT_LIMIT, Reply};
-pub use exit::{Ending, Output};
+pub use child::{Child, OUTPUT_LIMIT, Received};
+pub use exit::{Exit, Output};
 pub use git::GuardedGit;
 pub use setup::ChildSetup;

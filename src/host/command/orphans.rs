@@ -94,12 +94,12 @@ pub fn ask_all_to_end() {
 }
 
 /// Held from before a command, or any other child, starts until after it has ended.
-pub(in crate::host) struct Running {
+pub(in crate::host) struct CommandGuard {
     /// Whether this process will inherit and end what the command leaves.
     pub adopts: bool,
 }
 
-impl Running {
+impl CommandGuard {
     pub fn begin(spare_daemons: bool) -> Self {
         let mut state = state();
         state.running += 1;
@@ -111,7 +111,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for CommandGuard {
     fn drop(&mut self) {
         let mut state = state();
         state.running -= 1;

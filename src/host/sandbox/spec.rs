@@ -9,7 +9,7 @@ use crate::{
     error::Doing,
     host::{
         Command, Env,
-        command::{Child, Reply},
+        command::{Child, Received},
     },
     text,
 };
@@ -49,12 +49,12 @@ impl SandboxSpec {
         let mut child = preflight.timeout(BUILD_TIMEOUT).start()?;
         child.send(&spec);
         child.send(b"\n");
-        match child.reply() {
-            Reply::Line(line) => {
+        match child.receive() {
+            Received::Line(line) => {
                 serde_json::from_slice::<Result<()>>(&line).doing(|| "the throwaway copy failed")??
             }
-            Reply::Flooded => bail!("the throwaway copy failed"),
-            Reply::Ended(ending) => {
+            Received::Flooded => bail!("the throwaway copy failed"),
+            Received::Ended(ending) => {
                 let stderr = text::excerpt(child.stderr(), 4);
                 return Err(Error::new(
                     format!("making a throwaway copy of the machine {ending}\n{stderr}").trim_end(),
@@ -62,7 +62,7 @@ impl SandboxSpec {
                 .hint("every mount is copied, so one that hangs stops it; `findmnt` lists them"));
             }
         }
-        child.allow(timeout);
+        child.set_timeout(timeout);
         Ok(child)
     }
 }

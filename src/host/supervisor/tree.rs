@@ -11,7 +11,7 @@ use rustix::process::{WaitOptions, wait};
 
 use super::signals::{Caught, Signals};
 use crate::host::{
-    command::{Child, Ending},
+    command::{Child, Exit},
     process::{self, Process},
 };
 
@@ -22,7 +22,7 @@ pub struct ProcessTree<'a> {
     command: Child,
     signals: &'a Signals,
     /// How the command itself ended.
-    pub ending: Option<Ending>,
+    pub exit: Option<Exit>,
     /// The first signal that asked the run to stop.
     pub interrupted: Option<Signal>,
     /// Whether one came from outside. What a Ctrl-C means is for the command to decide, since a person is watching.
@@ -33,7 +33,7 @@ pub struct ProcessTree<'a> {
 
 impl<'a> ProcessTree<'a> {
     pub(super) fn new(command: Child, signals: &'a Signals) -> Self {
-        Self { command, signals, ending: None, interrupted: None, must_stop: false, last_forwarded: None, empty: false }
+        Self { command, signals, exit: None, interrupted: None, must_stop: false, last_forwarded: None, empty: false }
     }
 
     /// Lists the processes that are still alive, parents first. Any thread may call this.
@@ -90,7 +90,7 @@ impl<'a> ProcessTree<'a> {
         }
         // `pkill` and systemd signal both of our processes, and to the command a second signal often means "at once".
         let is_echo = self.last_forwarded.is_some_and(|(last, at)| last == signal && at.elapsed() < ECHO);
-        if self.ending.is_none() && !caught.typed && !is_echo {
+        if self.exit.is_none() && !caught.typed && !is_echo {
             process::signal(self.command.pid(), signal);
             self.last_forwarded = Some((signal, Instant::now()));
         }
@@ -100,8 +100,8 @@ impl<'a> ProcessTree<'a> {
     fn reap(&mut self) {
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid.as_raw_pid() == self.command.pid() && self.ending.is_none() => {
-                    self.ending = Some(ExitStatus::from_raw(status.as_raw()).into());
+                Ok(Some((pid, status))) if pid.as_raw_pid() == self.command.pid() && self.exit.is_none() => {
+                    self.exit = Some(ExitStatus::from_raw(status.as_raw()).into());
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => return,

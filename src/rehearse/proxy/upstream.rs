@@ -14,7 +14,7 @@ use crate::{
     agent::driver::DUMMY_KEY,
     host::{
         Env,
-        command::{Child, ChildSetup, Ending},
+        command::{Child, ChildSetup, Exit},
         process::kill_tree,
         relay::Relay,
         sandbox::PrivateNetwork,
@@ -86,13 +86,13 @@ impl Upstream {
     /// Ends it, and says what went wrong.
     pub fn end(mut self, was_ready: bool, env: &Env) -> UpstreamFailure {
         // Its output closes just before it exits.
-        self.child.allow(Duration::from_millis(30));
-        let ending = match self.child.wait() {
-            Ending::TimedOut(_) => {
+        self.child.set_timeout(Duration::from_millis(30));
+        let exit = match self.child.wait() {
+            Exit::TimedOut(_) => {
                 kill_tree(self.child.pid());
                 "closed its output".into()
             }
-            ending => ending.to_string(),
+            exit => exit.to_string(),
         };
         self.relay.flush(Duration::from_millis(30));
         let stderr = text::excerpt(&self.stderr.lock().unwrap_or_else(PoisonError::into_inner), 6);
@@ -109,7 +109,7 @@ impl Upstream {
         } else if let Some((name, _)) = env.iter().find(|(name, value)| *value == DUMMY_KEY && stderr.contains(name)) {
             UpstreamFailure::Sandboxed(format!("it needs the real {name}"))
         } else {
-            UpstreamFailure::Failed(format!("{ending}.\n{stderr}").trim_end().into())
+            UpstreamFailure::Failed(format!("{exit}.\n{stderr}").trim_end().into())
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{
         scorer::{REHEARSING, VerdictPaths},
     },
     engine::shutdown,
-    host::{Command, command::Ending},
+    host::{Command, command::Exit},
     profile::Scorer,
 };
 
@@ -41,7 +41,7 @@ impl Case {
 
 /// How one run of the scorer went.
 struct CaseResult {
-    ending: Ending,
+    exit: Exit,
     output_tail: String,
     /// Whether the tree passed, or why that is not known. `None` if the profile does not say where to look.
     verdict: Option<Result<bool>>,
@@ -89,39 +89,39 @@ fn grade(scorer: &Scorer, command: &str, backup: Option<&Backup>, cx: &Context) 
         Some(file) => verdict::from_file(verdict, file, before),
         None => verdict::from_output(verdict, &output.text()),
     });
-    let ending = match output.ending {
+    let exit = match output.exit {
         // This is how a shell reports that its command was killed.
-        Ending::Exited(status @ 129..=159) => Ending::Signalled(status - 128),
-        ending => ending,
+        Exit::Exited(status @ 129..=159) => Exit::Signalled(status - 128),
+        exit => exit,
     };
-    Ok(CaseResult { ending, output_tail: output.last_words(), verdict })
+    Ok(CaseResult { exit, output_tail: output.stderr_tail(), verdict })
 }
 
 impl CaseResult {
     fn passed(&self) -> Option<bool> {
-        match (&self.verdict, self.ending) {
-            (Some(verdict), Ending::Exited(_)) => verdict.clone().ok(),
+        match (&self.verdict, self.exit) {
+            (Some(verdict), Exit::Exited(_)) => verdict.clone().ok(),
             // A shell exits 126 or 127 when it cannot run the command, and 128 and up after a signal.
-            (None, Ending::Exited(status @ ..126)) => Some(status == 0),
+            (None, Exit::Exited(status @ ..126)) => Some(status == 0),
             _ => None,
         }
     }
 }
 
 fn judge_exit(grade: &CaseResult) -> Finding {
-    let ending = grade.ending;
+    let exit = grade.exit;
     let fail = |message: String| Finding::fail(message).append(&grade.output_tail);
     match (grade.passed(), &grade.verdict) {
-        (Some(_), _) if ending == Ending::Exited(0) => Finding::pass("The grade finished, and exited 0."),
+        (Some(_), _) if exit == Exit::Exited(0) => Finding::pass("The grade finished, and exited 0."),
         (Some(_), _) => fail(format!(
-            "The scorer {ending} after a finished grade, so a harness takes it for a crash and may retry it."
+            "The scorer {exit} after a finished grade, so a harness takes it for a crash and may retry it."
         ))
         .advice("exit 0 whenever the grade is finished, write the verdict as data, and name it in scorer.verdict"),
-        (None, Some(Err(why))) if matches!(ending, Ending::Exited(_)) => {
-            fail(format!("The scorer {ending} and left no fresh verdict: {why}."))
+        (None, Some(Err(why))) if matches!(exit, Exit::Exited(_)) => {
+            fail(format!("The scorer {exit} and left no fresh verdict: {why}."))
                 .advice("write a new verdict for every finished grade, pass or fail; `set -e` often skips that")
         }
-        _ => fail(format!("The scorer {ending}."))
+        _ => fail(format!("The scorer {exit}."))
             .advice("make the command run to its end on this host, or raise scorer.timeout"),
     }
 }

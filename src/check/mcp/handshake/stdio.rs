@@ -11,7 +11,7 @@ use super::{
 use crate::{
     host::{
         Command,
-        command::{Child, Ending, OUTPUT_LIMIT, Reply},
+        command::{Child, Exit, OUTPUT_LIMIT, Received},
         process,
     },
     text,
@@ -47,30 +47,30 @@ impl McpChannel for StdioChannel {
     fn receive(&mut self, method: &'static str) -> Result<Value, HandshakeError> {
         let mut prefixed = false;
         let what = loop {
-            match self.child.reply() {
-                Reply::Line(line) => match self.read(&line) {
+            match self.child.receive() {
+                Received::Line(line) => match self.read(&line) {
                     Some(message) => {
-                        self.child.allow(self.deadline.saturating_duration_since(Instant::now()));
+                        self.child.set_timeout(self.deadline.saturating_duration_since(Instant::now()));
                         return Ok(message);
                     }
                     // It may be only a log of the reply, and then the reply is right behind.
                     None if !prefixed && has_prefixed_reply(&line) => {
                         prefixed = true;
-                        self.child.allow(Duration::from_secs(1));
+                        self.child.set_timeout(Duration::from_secs(1));
                     }
                     None => {}
                 },
-                Reply::Ended(Ending::TimedOut(_)) if prefixed => {
+                Received::Ended(Exit::TimedOut(_)) if prefixed => {
                     break "wrote other text on the line of its reply".into();
                 }
-                Reply::Flooded => break format!("wrote over {} MiB before it answered", OUTPUT_LIMIT >> 20),
-                Reply::Ended(Ending::TimedOut(_)) => {
-                    return Err(HandshakeError::TimedOut(method, self.wait, self.last_words()));
+                Received::Flooded => break format!("wrote over {} MiB before it answered", OUTPUT_LIMIT >> 20),
+                Received::Ended(Exit::TimedOut(_)) => {
+                    return Err(HandshakeError::TimedOut(method, self.wait, self.stderr_tail()));
                 }
-                Reply::Ended(ending) => break format!("{ending} before it answered `{method}`"),
+                Received::Ended(exit) => break format!("{exit} before it answered `{method}`"),
             }
         };
-        Err(HandshakeError::Failed(format!("it {what}.\n{}", self.last_words()).trim_end().into()))
+        Err(HandshakeError::Failed(format!("it {what}.\n{}", self.stderr_tail()).trim_end().into()))
     }
 
     fn initialized(&mut self, _: &Value) {
@@ -94,7 +94,7 @@ impl StdioChannel {
         message
     }
 
-    fn last_words(&self) -> String {
+    fn stderr_tail(&self) -> String {
         let said = Some(text::excerpt(self.child.stderr(), 6)).filter(|said| !said.is_empty());
         said.or_else(|| Some(self.noise.clone()?.line)).unwrap_or_default()
     }
@@ -104,8 +104,8 @@ impl StdioChannel {
         self.is_initialized = false;
         self.child.close_input();
         for _ in 0..2 {
-            self.child.allow(Duration::from_millis(100));
-            while let Reply::Line(line) = self.child.reply() {
+            self.child.set_timeout(Duration::from_millis(100));
+            while let Received::Line(line) = self.child.receive() {
                 self.read(&line);
             }
             self.child.terminate();
