@@ -66,11 +66,8 @@ fn merge<'a>(modules: &[Module], key: &mut Vec<&'a str>, definitions: &[Definiti
         };
     }
     let alternatives = alternatives(key);
-    let choosers: Vec<_> = definitions
-        .iter()
-        .filter(|(_, table)| alternatives.iter().any(|name| table.get(name).is_some()))
-        .copied()
-        .collect();
+    let mut choosers = definitions.to_vec();
+    choosers.retain(|(_, table)| alternatives.iter().any(|name| table.get(name).is_some()));
     // These keys only qualify a `url`, so they are dropped when a body of another kind overrides it.
     let is_of_url = |name: &str| matches!(key[..], ["files", _]) && ["sha256", "unpack", "strip"].contains(&name);
     let local: Vec<_> = choosers.iter().filter(|(_, table)| table.get("url").is_none()).copied().collect();

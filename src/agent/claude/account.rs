@@ -9,7 +9,8 @@ use crate::{
     api::Api,
 };
 
-const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+/// The variables that send it to a cloud's gateway.
+pub const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
 
 impl Claude {
     pub(super) fn find_account(&self) -> Account {
@@ -20,10 +21,9 @@ impl Claude {
         }
         let file = self.home.join(".credentials.json");
         let saved = stored(self.launch, &file);
-        let login = saved
-            .tree
-            .get("claudeAiOauth")
-            .filter(|login| login["accessToken"].is_string() && !self.flags.has(&["--bare"]));
+        let login = &saved.tree["claudeAiOauth"];
+        let has_login = login["accessToken"].is_string() && !self.flags.has(&["--bare"]);
+        let login = || Credential::login(&file, login["expiresAt"].as_i64(), &login["refreshToken"]);
         let key = |name, header| variable(name).map(|key| Credential::key(key, header));
         let helper =
             || self.settings.get(&["apiKeyHelper"]).map(|_| Credential::External("gets its key from apiKeyHelper"));
@@ -31,9 +31,7 @@ impl Claude {
         let credential = (key("ANTHROPIC_AUTH_TOKEN", BEARER).or_else(|| key("ANTHROPIC_API_KEY", "x-api-key")))
             .or_else(helper)
             .or_else(|| variable("CLAUDE_CODE_OAUTH_TOKEN").map(|_| Credential::External("has a long-lived token")))
-            .or_else(|| {
-                login.map(|login| Credential::login(&file, login["expiresAt"].as_i64(), &login["refreshToken"]))
-            })
+            .or_else(|| has_login.then(login))
             .or_else(console_key)
             .or_else(|| Credential::unreadable(&saved))
             .unwrap_or_else(|| {
@@ -43,13 +41,9 @@ impl Claude {
 
         let base = variable("ANTHROPIC_BASE_URL");
         // A key for a gateway is plainly meant to be used.
-        let displaces = login.is_some() && base.is_none() && variable("ANTHROPIC_API_KEY").is_some();
-        let custom = self
-            .env
-            .get("ANTHROPIC_CUSTOM_HEADERS")
-            .unwrap_or_default()
-            .lines()
-            .filter_map(|line| line.split_once(':'));
+        let displaces = has_login && base.is_none() && variable("ANTHROPIC_API_KEY").is_some();
+        let custom = self.env.get("ANTHROPIC_CUSTOM_HEADERS").unwrap_or_default();
+        let custom = custom.lines().filter_map(|line| line.split_once(':'));
         // Given both, it sends both, and a gateway may read either.
         let second = variable("ANTHROPIC_AUTH_TOKEN").and(self.env.non_empty("ANTHROPIC_API_KEY"));
         let headers = custom.chain(second.map(|key| ("x-api-key", key)));

@@ -15,7 +15,7 @@ pub const DRIVER: Driver = Driver {
     servers: ServerTable { key: "mcpServers", has_enabled: false, command_is_list: false },
     settings_variable: None,
     endpoint_variables: &[("ANTHROPIC_BASE_URL", ""), ("ANTHROPIC_API_URL", ""), ("ANTHROPIC_API_BASE", "")],
-    gateway_variables: &["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"],
+    gateway_variables: &super::account::CLOUDS,
     env_files: &[],
     tool_input,
     code_mode: None,

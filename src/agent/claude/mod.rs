@@ -19,8 +19,8 @@ use config::Claude;
 use serde_json::Value;
 
 use super::{
-    Account, Agent, Config, Drift, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage, Timer,
-    TimerKind, Trust,
+    Account, Agent, Config, Drift, Model, OutputCap, Permissions, Problem, Requirement, Sandbox, StatePath, Storage,
+    Timer, TimerKind, Trust,
     units::{MILLISECOND, whole},
 };
 use crate::{change::Fix, host::Env, profile::AgentName};
@@ -54,7 +54,19 @@ impl Agent for Claude {
     }
 
     fn sandbox(&self) -> Option<Sandbox> {
-        self.find_sandbox()
+        let key = ["sandbox", "enabled"];
+        Some(Sandbox {
+            mode: "on".into(),
+            origin: self.settings.get(&key).filter(|enabled| *enabled.value == true)?.origin,
+            needs: vec![
+                Requirement::Program(&["bwrap"]),
+                Requirement::Program(&["socat"]),
+                Requirement::Namespaces { bundled: None },
+            ],
+            optional: !self.settings.is_true(&["sandbox", "failIfUnavailable"]),
+            turn_off: self.settings.set(&key, false).disposable(),
+            forbids: None,
+        })
     }
 
     fn drift(&self) -> Drift {
@@ -83,7 +95,10 @@ impl Agent for Claude {
     }
 
     fn model(&self) -> Model<'_> {
-        Model { name: self.model_name(), effort: self.effort(), window: self.window() }
+        // In 2.1.358 the variable wins over the flag.
+        let effort = self.variable("CLAUDE_CODE_EFFORT_LEVEL").or_else(|| self.flags.sourced(&["--effort"]));
+        let effort = effort.or_else(|| self.settings.string(&["effortLevel"]));
+        Model { name: self.model_name(), effort, window: self.window() }
     }
 
     fn output_cap(&self, env: &Env) -> Option<OutputCap<'_>> {

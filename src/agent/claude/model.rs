@@ -28,12 +28,6 @@ impl Claude {
         self.variable(&format!("ANTHROPIC_DEFAULT_{}_MODEL", chosen.value.to_ascii_uppercase())).or(Some(chosen))
     }
 
-    /// In 2.1.358 the variable wins over the flag.
-    pub(super) fn effort(&self) -> Option<Sourced<String>> {
-        let chosen = self.variable("CLAUDE_CODE_EFFORT_LEVEL").or_else(|| self.flags.sourced(&["--effort"]));
-        chosen.or_else(|| self.settings.string(&["effortLevel"]))
-    }
-
     pub(super) fn window(&self) -> Option<Window<'_>> {
         let model = self.model_name()?.value;
         let set = self.variable(CONTEXT).and_then(Sourced::positive).map(|set| set.map(|tokens| tokens as u64));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::config::{Claude, as_text};
 use crate::{
-    agent::{Fails, Layer, Origin, Owner, Problem, Requirement, RootGuard, Sandbox, Sourced, tree::strings},
+    agent::{Fails, Layer, Origin, Owner, Problem, RootGuard, Sourced, tree::strings},
     change::Fix,
     profile::Work,
     text,
@@ -140,22 +140,6 @@ impl Claude {
         });
         let fix = self.state.set(&["projects", &self.project, "hasTrustDialogAccepted"], true);
         Some(Problem::new(Fails::Never, message, self.launch.trusting(fix, runs_code)))
-    }
-
-    pub(super) fn find_sandbox(&self) -> Option<Sandbox> {
-        let key = ["sandbox", "enabled"];
-        Some(Sandbox {
-            mode: "on".into(),
-            origin: self.settings.get(&key).filter(|enabled| *enabled.value == true)?.origin,
-            needs: vec![
-                Requirement::Program(&["bwrap"]),
-                Requirement::Program(&["socat"]),
-                Requirement::Namespaces { bundled: None },
-            ],
-            optional: !self.settings.is_true(&["sandbox", "failIfUnavailable"]),
-            turn_off: self.settings.set(&key, false).disposable(),
-            forbids: None,
-        })
     }
 
     pub(super) fn root_guard(&self) -> RootGuard {

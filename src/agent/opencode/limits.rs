@@ -13,7 +13,6 @@ use crate::{
 };
 
 const OUTPUT_CAP: &str = "OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX";
-const COMMAND_LIMIT: &str = "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS";
 
 impl Opencode {
     /// `context` or `output`, as the configuration states it for the model. Zero stands for unknown.
@@ -66,17 +65,8 @@ impl Opencode {
         OutputCap { tokens, raise: Box::new(raise) }
     }
 
-    pub(super) fn find_timers(&self) -> Vec<Timer<'_>> {
-        let request = self.provider_timer(TimerKind::Request, &["headerTimeout", "timeout"]);
-        let idle = self.provider_timer(TimerKind::StreamIdle, &["chunkTimeout"]);
-        let limit = Sourced::milliseconds(&self.launch.env, COMMAND_LIMIT);
-        let raise = |limit| self.launch.export(COMMAND_LIMIT, &whole(limit, MILLISECOND).to_string());
-        let command = Timer::new(TimerKind::Command, limit.unwrap_or_else(|| self.install.default_seconds(120)), raise);
-        request.into_iter().chain(idle).chain([command]).collect()
-    }
-
     /// The shortest of these options of the provider's. `None` if all are turned off.
-    fn provider_timer(&self, kind: TimerKind, options: &[&'static str]) -> Option<Timer<'_>> {
+    pub(super) fn provider_timer(&self, kind: TimerKind, options: &[&'static str]) -> Option<Timer<'_>> {
         let limits: Vec<_> =
             options.iter().filter_map(|&option| Some((option, self.provider_limit(option)?))).collect();
         let shortest = limits.iter().map(|(_, limit)| limit).min_by_key(|limit| limit.value)?.clone();

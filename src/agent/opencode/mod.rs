@@ -16,14 +16,17 @@ use config::Opencode;
 use serde_json::Value;
 
 use super::{
-    Account, Agent, Config, Databases, Drift, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage,
-    Timer, Trust,
+    Account, Agent, Config, Databases, Drift, Model, OutputCap, Permissions, Problem, Sandbox, Sourced, StatePath,
+    Storage, Timer, TimerKind, Trust,
+    units::{MILLISECOND, whole},
 };
 use crate::{
     change::Fix,
     host::{Env, fs},
     profile::AgentName,
 };
+
+const COMMAND_LIMIT: &str = "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS";
 
 impl Agent for Opencode {
     fn config(&self) -> Config<'_> {
@@ -95,6 +98,11 @@ impl Agent for Opencode {
     }
 
     fn timers(&self) -> Vec<Timer<'_>> {
-        self.find_timers()
+        let request = self.provider_timer(TimerKind::Request, &["headerTimeout", "timeout"]);
+        let idle = self.provider_timer(TimerKind::StreamIdle, &["chunkTimeout"]);
+        let limit = Sourced::milliseconds(&self.launch.env, COMMAND_LIMIT);
+        let raise = |limit| self.launch.export(COMMAND_LIMIT, &whole(limit, MILLISECOND).to_string());
+        let command = Timer::new(TimerKind::Command, limit.unwrap_or_else(|| self.install.default_seconds(120)), raise);
+        request.into_iter().chain(idle).chain([command]).collect()
     }
 }

@@ -73,10 +73,8 @@ pub fn mismatches<'a>(programs: impl IntoIterator<Item = &'a str>, here: &Env, t
         let there = Lookup::on(there, &name).file;
         (!there.as_deref().is_some_and(|there| is_same(&here, there, user))).then_some(Mismatch { name, here, there })
     };
-    lookups
-        .filter(|lookup| !lookup.name.contains('/') && seen.insert(lookup.name.clone()))
-        .filter_map(mismatch)
-        .collect()
+    let searched = lookups.filter(|lookup| !lookup.name.contains('/') && seen.insert(lookup.name.clone()));
+    searched.filter_map(mismatch).collect()
 }
 
 fn is_same(here: &Path, there: &Path, user: &Actor) -> bool {

@@ -107,6 +107,18 @@ fn configurations_as_people_write_them_raise_no_alarm() {
     }
 }
 
+#[test]
+fn codex_is_started_for_its_version_only_if_a_setting_depends_on_it() {
+    let mut machine = Machine::new();
+    machine.profile("");
+    machine.program("codex", ": >\"$HOME/asked\"; echo codex-cli 0.177.0");
+    for (config, status, is_asked) in [("model = 'x'", 0, false), ("profile = 'old'", 1, true)] {
+        machine.write("~/.codex/config.toml", config);
+        machine.preflight(&["check", "--offline", "--only", "agent.config"]).expect(status);
+        assert_eq!(machine.path("~/asked").exists(), is_asked, "{config}");
+    }
+}
+
 /// Each part of it is a reference to some agent.
 const LITERAL: &str = r"${HOME} $HOME ${NONE:-x} \$HOME $1 $$ {env:HOME} {file:/none} $";
 
