@@ -51,6 +51,11 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    /// Adds the last `lines` of what a program printed, made safe to show.
+    pub(crate) fn with_output(self, output: &[u8], lines: usize) -> Self {
+        Self { message: format!("{}\n{}", self.message, crate::text::excerpt(output, lines)).trim_end().into(), ..self }
+    }
+
     /// Adds that the host may be partly changed.
     pub(crate) fn after_changes(self) -> Self {
         Self { message: format!("{}\n{PARTLY_CHANGED}", self.message), cut_short: true, ..self }

@@ -4,17 +4,13 @@
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use super::{Format, entry::Entry};
 use crate::{
     Result,
-    host::{
-        Actor,
-        fs::{self, OFlags},
-    },
+    host::{Actor, background, fs},
 };
 
 /// How long a lock is waited for. The holder of a lock directory has then probably died, and other writers go on too.
@@ -80,35 +76,16 @@ impl WriterLocks {
             } else {
                 None
             };
-            Ok(Some(Self { actor: entry.actor.clone(), beside, _flock: flock(path).unwrap_or_default() }))
+            // Any reader can take an `flock`, so one that lasts does not stop us.
+            let flock = fs::lock_existing(path, TIMEOUT).unwrap_or_default();
+            Ok(Some(Self { actor: entry.actor.clone(), beside, _flock: flock }))
         })
     }
 }
 
-/// Any reader can take an `flock`, so one that lasts does not stop us.
-fn flock(path: &Path) -> Result<Option<File>> {
-    let deadline = Instant::now() + TIMEOUT;
-    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        let file = fs::attempt("open", "an open", path, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK))?;
-        let Some(file) = fs::lock_file(file, path, left)? else { break };
-        // Whoever held it before may have put a new file in its place.
-        if fs::is_named(&file, path)? {
-            return Ok(Some(file));
-        }
-    }
-    Ok(None)
-}
-
 /// Whether `take` came to succeed in time.
 fn retry(take: impl Fn() -> Result<bool>) -> Result<bool> {
-    let started = Instant::now();
-    while !take()? {
-        if started.elapsed() >= TIMEOUT {
-            return Ok(false);
-        }
-        thread::sleep(Duration::from_millis(fastrand::u64(1..10)));
-    }
-    Ok(true)
+    Ok(background::retry(TIMEOUT, || Ok(take()?.then_some(())))?.is_some())
 }
 
 impl Drop for WriterLocks {

@@ -9,7 +9,7 @@ use crate::{
         Binary,
         user_data::{BinarySource, SMALL, UserData},
     },
-    host::{Env, User},
+    host::Env,
     text,
 };
 
@@ -44,7 +44,7 @@ impl Args {
             );
         }
         let env = Env::current();
-        let resolved = options.request()?.selection.resolve(&env.state_folder(&User::current(&env).home))?.resolved;
+        let resolved = options.request()?.selection.resolve(&env.state_folder(&env.home()))?.resolved;
         let download = self.download(options)?;
         let user_data =
             UserData { resolved: &resolved, download, flags: options.terms(), not_secret: &self.not_secret };
@@ -68,7 +68,7 @@ impl Args {
 
     fn download(&self, options: &Options) -> Result<Option<BinarySource>> {
         let Some(url) = self.url.clone() else { return Ok(None) };
-        let sha256 = match (&self.sha256, &options.hosts.binaries[..]) {
+        let sha256 = match (&self.sha256, &options.hosts.ssh.binaries[..]) {
             (Some(given), []) => given.clone(),
             (None, []) => Binary::own()?.sha256()?.into(),
             (None, [path]) => Binary::open(path)?.sha256()?.into(),

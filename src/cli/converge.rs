@@ -2,13 +2,13 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Instant};
 
-use super::{Options, hosts, print};
+use super::{Options, hosts};
 use crate::{
     Result,
     converge::Converge,
     engine::Nothing,
     fleet::{HostResult, LOCAL},
-    report::{Effect, Format, Report},
+    report::{Effect, Format},
     text::Period,
 };
 
@@ -46,14 +46,6 @@ impl Args {
             };
             results.extend(hosts.into_iter().map(|result| HostResult { host: name(&result), ..result }));
         }
-        let report = Report {
-            hosts: results,
-            effect: Effect::Converged,
-            took: started.elapsed(),
-            apply_command: options.apply_command(),
-            verbose: options.verbose,
-        };
-        print(&report.render(options.format))?;
-        Ok(report.status().into())
+        hosts::print_report(&hosts::new_report(results, Effect::Converged, started, options), options)
     }
 }

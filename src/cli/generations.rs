@@ -13,7 +13,7 @@ use crate::{
 pub fn run(options: &Options) -> Result<ExitCode> {
     let report = hosts::perform(&Generations, Effect::Checked, options)?;
     if options.format != Format::Text {
-        return print(&report.render(options.format)).map(|()| report.status().into());
+        return hosts::print_report(&report, options);
     }
     for host in &report.hosts {
         let heading = if report.hosts.len() > 1 { format!("{}\n", printable(&host.host)) } else { String::new() };

@@ -7,7 +7,7 @@ use crate::{
     Result,
     engine::{Init, SaveProfile},
     fleet::{self, HostResult},
-    report::{Effect, Report},
+    report::Effect,
     text::shell_word,
 };
 
@@ -23,7 +23,7 @@ impl Args {
         let report = hosts::perform(&Init, Effect::Checked, options)?;
         let text = match &report.hosts[..] {
             [host] if report.status() == 0 => &host.response.as_ref().map_err(Clone::clone)?.detail.text,
-            [_] => return print(&report.render(options.format)).map(|()| report.status().into()),
+            [_] => return hosts::print_report(&report, options),
             _ => crate::bail!("`init` describes one host"),
         };
         if self.file.as_os_str() == "-" {
@@ -32,10 +32,8 @@ impl Args {
         let started = Instant::now();
         let saved = fleet::local(&options.request()?, &SaveProfile { file: self.file.clone(), text: text.clone() })?;
         if !saved.is_ready() {
-            let hosts = vec![HostResult { host: fleet::LOCAL.into(), response: Ok(saved) }];
-            let Report { effect, apply_command, verbose, .. } = report;
-            let report = Report { hosts, effect, took: started.elapsed(), apply_command, verbose };
-            return print(&report.render(options.format)).map(|()| report.status().into());
+            let report = hosts::new_report(vec![HostResult::local(saved)], Effect::Checked, started, options);
+            return hosts::print_report(&report, options);
         }
         let path = PathBuf::from(".").join(&self.file).components().collect::<PathBuf>();
         print(&format!(

@@ -1,7 +1,7 @@
 //! The commands with which preflight starts its own parts. They have a parser of their own, so that they appear in no
 //! help or completion, and a worker does not build the whole command line.
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use crate::{
     Result, bail, converge,
@@ -21,7 +21,7 @@ pub enum InternalCommand {
     /// Do one task, speaking the worker's protocol on standard input and output
     Worker { task: String },
     /// Start a worker, and pass bytes between it and an ssh session
-    Bridge { version: String, task: String, timeout_ms: u64 },
+    Bridge { arguments: Vec<String> },
     /// Run a program in a throwaway copy of the machine, which the first line of standard input describes
     Sandbox { program: String, arguments: Vec<String> },
     /// Stand in front of one of an agent's MCP servers, in a rehearsal
@@ -36,9 +36,7 @@ impl InternalCommand {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Worker { task } => worker(&task)?,
-            Self::Bridge { version, task, timeout_ms } => {
-                bridge::run(&version, &task, Duration::from_millis(timeout_ms))?
-            }
+            Self::Bridge { arguments } => bridge::run(&arguments)?,
             Self::Sandbox { program, arguments } => return Ok(sandbox::init::run(&program, &arguments)),
             Self::McpProxy { agent, server } => proxy::serve(ProxyId(agent, server))?,
         }

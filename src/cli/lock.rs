@@ -41,7 +41,7 @@ impl Args {
 
         let report = hosts::perform(&Pin { kept: kept.clone(), apt: true, others: here }, Effect::Applied, options)?;
         if report.status() != 0 {
-            return print(&report.render(options.format)).map(|()| report.status().into());
+            return hosts::print_report(&report, options);
         }
         let mut responses: Vec<_> = report.hosts.into_iter().filter_map(|host| host.response.ok()).collect();
         if !here {
@@ -75,7 +75,7 @@ impl Args {
         if pins == Pins::default() {
             response.changes.notes.push("It declares no package or repository to pin.".into());
         }
-        let report = Report { hosts: vec![HostResult { host: fleet::LOCAL.into(), response: Ok(response) }], ..report };
+        let report = Report { hosts: vec![HostResult::local(response)], ..report };
         print(&report.render(options.format)).map(|()| ExitCode::SUCCESS)
     }
 

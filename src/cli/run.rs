@@ -7,9 +7,9 @@ use crate::{
     Error, Result,
     check::Status,
     engine::WorkerResponse,
-    fleet::{HostResult, LOCAL},
+    fleet::HostResult,
     host::stdio::Stream,
-    report::{Effect, Format, Report},
+    report::{Effect, Format},
     run::{self, Ending, RunArgs},
 };
 
@@ -39,13 +39,7 @@ fn report(response: WorkerResponse, started: Instant, options: &Options) {
     let warned = response.findings.iter().any(|finding| finding.status == Status::Warn);
     if !ready || options.verbose || warned && std::io::stderr().is_terminal() {
         let stream = if ready || options.format == Format::Text { Stream::Stderr } else { Stream::Stdout };
-        let report = Report {
-            hosts: vec![HostResult { host: LOCAL.into(), response: Ok(response) }],
-            effect: Effect::Checked,
-            took: started.elapsed(),
-            apply_command: options.apply_command(),
-            verbose: options.verbose,
-        };
+        let report = super::hosts::new_report(vec![HostResult::local(response)], Effect::Checked, started, options);
         stream.print(report.render(options.format));
     }
 }

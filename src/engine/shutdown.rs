@@ -5,10 +5,10 @@
 
 use std::{
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use crate::host::{command::orphans, process::kill_descendants};
+use crate::host::{background::poll_until, command::orphans, process::kill_descendants};
 
 /// The task may be stuck on a disk, so it is not awaited for longer.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,13 +45,9 @@ pub fn request() {
     if DELAYS.load(SeqCst) == 0 {
         orphans::ask_all_to_end();
     }
-    let started = Instant::now();
-    loop {
+    poll_until(TIMEOUT, || {
         // The task may have started one more program before it saw the request.
         kill_descendants(std::process::id() as i32);
-        if DELAYS.load(SeqCst) == 0 || started.elapsed() > TIMEOUT {
-            return;
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
+        DELAYS.load(SeqCst) == 0
+    });
 }

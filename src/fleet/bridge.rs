@@ -23,10 +23,13 @@ pub(super) fn arguments(task: &str, patience: Duration) -> String {
 }
 
 /// Returns when the caller leaves or falls silent, as after a cut link. The worker ends once this process has.
-pub fn run(version: &str, task: &str, patience: Duration) -> Result<()> {
-    if version != VERSION {
-        bail!("this binary is preflight {VERSION}, and its caller is another version");
-    }
+pub fn run(arguments: &[String]) -> Result<()> {
+    let (task, patience) = match arguments {
+        [version, task, millis] if version == VERSION => {
+            (task, Duration::from_millis(millis.parse().doing(|| "cannot understand the caller")?))
+        }
+        _ => bail!("this binary is preflight {VERSION}, and its caller is another version"),
+    };
     let failed = || "cannot start a worker";
     let (_worker, mut socket) = local::spawn(task).doing(failed)?;
     socket.set_write_timeout(Some(patience)).doing(failed)?;

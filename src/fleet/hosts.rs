@@ -60,6 +60,10 @@ pub struct HostResult<D> {
 }
 
 impl<D> HostResult<D> {
+    pub fn local(response: WorkerResponse<D>) -> Self {
+        Self { host: LOCAL.into(), response: Ok(response) }
+    }
+
     /// How many paths and actions were changed, or would be. `None` if the work was cut short, so that nobody knows.
     pub fn changed(&self) -> Option<usize> {
         match &self.response {

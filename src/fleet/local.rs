@@ -53,7 +53,7 @@ pub fn local<T: Task>(request: &WorkerRequest, task: &T) -> Result<WorkerRespons
                     Error::new(format!("the worker has said nothing for {}", text::human(PATIENCE)))
                 }
                 ExchangeError::Closed(noise) => {
-                    Error::new(format!("the worker ended without an answer\n{}", text::excerpt(&noise, 12)).trim_end())
+                    Error::new("the worker ended without an answer").with_output(&noise, 12)
                 }
             };
             if T::CHANGES_HOST { error.after_changes() } else { error }

@@ -12,6 +12,7 @@ use crate::text::printable;
 
 /// A spinner on a terminal. Elsewhere, a new line at most every few seconds, so that a quick run leaves none.
 pub struct ProgressLine {
+    /// It clears its line when it is dropped.
     spinner: Option<ProgressBar>,
     last_line: String,
     written: Instant,
@@ -41,14 +42,6 @@ impl ProgressLine {
             self.last_line = activity.into();
             self.written = Instant::now();
             let _ = writeln!(stderr(), "preflight: {activity}");
-        }
-    }
-}
-
-impl Drop for ProgressLine {
-    fn drop(&mut self) {
-        if let Some(spinner) = &self.spinner {
-            spinner.finish_and_clear();
         }
     }
 }

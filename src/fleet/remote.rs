@@ -35,7 +35,7 @@ pub fn remote<T: Task>(
 ) -> Result<Vec<HostResult<T::Detail>>> {
     // Each host holds several descriptors while it is worked on.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-    let parallel = options.parallel;
+    let parallel = usize::from(options.parallel);
     let fanout = Rc::new(Fanout {
         request: EncodedRequest::new(&self_contained(request)?, task)?,
         in_flight: vec![Cell::new(false); hosts.len()],

@@ -17,11 +17,7 @@ use crate::{
     Error, Result, bail,
     check::Scratch,
     engine::{Task, WorkerResponse, shutdown},
-    host::{
-        background::{Background, Timeouts, Waited},
-        command::orphans,
-        progress, sandbox, sys, watch,
-    },
+    host::{background::Background, command::orphans, progress, sandbox, sys, watch},
     text::{self, secret},
 };
 
@@ -68,32 +64,25 @@ fn perform<T: Task>(
     let (request, task) = request::receive::<T>(&mut io::stdin().lock())?;
     // Profiles and configurations are parsed by recursion, within limits that assume a main thread's stack.
     let work = Background::spawn_with(thread::Builder::new().stack_size(8 << 20), move || task.perform(request))?;
-    let mut heartbeat = Heartbeat { sent: Instant::now(), activity: None };
-    let cancel = || {
-        if let Some(response) = give_up() {
-            return Some(Some(response));
+    let mut last_heartbeat = Instant::now();
+    let mut last_activity = None;
+    loop {
+        match work.poll(HEARTBEAT_INTERVAL) {
+            Ok(Some(response)) => return response.map(Some),
+            Ok(None) => {}
+            Err(_) => return Ok(None),
         }
-        heartbeat.send_if_due();
-        caller_has_gone().then_some(None)
-    };
-    match work.wait_or_cancel(Timeouts::NONE, cancel) {
-        Waited::Done(response) => response.map(Some),
-        Waited::Cancelled(response) => Ok(response),
-        Waited::Failed(_) => Ok(None),
-    }
-}
-
-struct Heartbeat {
-    sent: Instant,
-    activity: Option<String>,
-}
-
-impl Heartbeat {
-    fn send_if_due(&mut self) {
-        let activity = progress::take().or_else(|| self.activity.clone());
-        if activity != self.activity || self.sent.elapsed() >= HEARTBEAT_INTERVAL {
+        if let Some(response) = give_up() {
+            return Ok(Some(response));
+        }
+        let activity = progress::take().or_else(|| last_activity.clone());
+        if activity != last_activity || last_heartbeat.elapsed() >= HEARTBEAT_INTERVAL {
             send(&WorkerMessage::<()>::Heartbeat(activity.as_deref().map(text::safe)));
-            *self = Self { sent: Instant::now(), activity };
+            last_heartbeat = Instant::now();
+            last_activity = activity;
+        }
+        if caller_has_gone() {
+            return Ok(None);
         }
     }
 }

@@ -4,14 +4,13 @@
 //! thread, and stops waiting for it when the time is up or [`watch`] shows that it is stuck.
 
 use std::{
-    convert::Infallible,
     sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     thread,
     time::{Duration, Instant},
 };
 
 use super::watch;
-use crate::{Error, Result, error::Doing, text};
+use crate::{Result, bail, error::Doing, text};
 
 /// How often a wait looks for a reason to give up.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -35,13 +34,6 @@ impl Timeouts {
     pub const NONE: Self = Self { total: Duration::MAX, stall: Duration::MAX };
 }
 
-pub enum Waited<T, C> {
-    Done(T),
-    /// It timed out or panicked. The error names the path that it is stuck on, if there is one.
-    Failed(Error),
-    Cancelled(C),
-}
-
 impl<T: Send + 'static> Background<T> {
     pub fn spawn(work: impl FnOnce() -> T + Send + 'static) -> Result<Self> {
         Self::spawn_with(thread::Builder::new(), work)
@@ -59,6 +51,16 @@ impl<T: Send + 'static> Background<T> {
         (sender, Self { started: Instant::now(), result })
     }
 
+    /// Waits a moment for the result, so that the caller can look for reasons to give up in between.
+    /// It is an error if the work has panicked.
+    pub fn poll(&self, at_most: Duration) -> Result<Option<T>> {
+        match self.result.recv_timeout(at_most.min(POLL_INTERVAL)) {
+            Ok(result) => Ok(Some(result)),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => bail!("a thread crashed, which is a bug in preflight"),
+        }
+    }
+
     /// Returns the result if it is ready, without waiting.
     pub fn finished(&self) -> Option<T> {
         self.result.try_recv().ok()
@@ -68,41 +70,27 @@ impl<T: Send + 'static> Background<T> {
         self.wait_with(Timeouts { total, ..Timeouts::NONE })
     }
 
-    pub fn wait_with(&self, timeouts: Timeouts) -> Result<T> {
-        match self.wait_or_cancel(timeouts, || None::<Infallible>) {
-            Waited::Done(result) => Ok(result),
-            Waited::Failed(error) => Err(error),
-        }
-    }
-
-    /// Waits until the work ends, a timeout passes, or `cancel` gives a reason to stop. `cancel` is polled meanwhile.
-    pub fn wait_or_cancel<C>(&self, timeouts: Timeouts, mut cancel: impl FnMut() -> Option<C>) -> Waited<T, C> {
+    /// The error names the path that the work is stuck on, if there is one.
+    pub fn wait_with(&self, Timeouts { total, stall }: Timeouts) -> Result<T> {
         let since = Instant::now();
         loop {
-            match self.result.recv_timeout(timeouts.total.saturating_sub(since.elapsed()).min(POLL_INTERVAL)) {
-                Ok(result) => return Waited::Done(result),
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Waited::Failed(Error::new("a thread crashed, which is a bug in preflight"));
-                }
-                Err(RecvTimeoutError::Timeout) => {}
+            if let Some(result) = self.poll(total.saturating_sub(since.elapsed()))? {
+                return Ok(result);
             }
-            if let Some(reason) = cancel() {
-                return Waited::Cancelled(reason);
-            }
-            if let Some(error) = self.stalled_for(timeouts.stall) {
-                return Waited::Failed(error);
-            }
-            if since.elapsed() >= timeouts.total {
-                let silent = || Error::new(format!("no answer in {}", text::human(timeouts.total)));
-                return Waited::Failed(self.stalled_for(Duration::from_secs(1)).unwrap_or_else(silent));
+            self.fail_if_stalled(stall)?;
+            if since.elapsed() >= total {
+                self.fail_if_stalled(Duration::from_secs(1))?;
+                bail!("no answer in {}", text::human(total));
             }
         }
     }
 
     /// Looks at the file operations of every thread, since the work may have started more.
-    fn stalled_for(&self, duration: Duration) -> Option<Error> {
-        let stalled = watch::longer_than(duration).into_iter().find(|call| call.since >= self.started)?;
-        Some(Error::new(stalled.to_string()))
+    fn fail_if_stalled(&self, duration: Duration) -> Result<()> {
+        match watch::longer_than(duration).into_iter().find(|call| call.since >= self.started) {
+            Some(stalled) => bail!("{stalled}"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -118,9 +106,19 @@ pub fn poll_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> boo
         if started.elapsed() >= timeout {
             return false;
         }
-        thread::sleep((started.elapsed() / 4).clamp(Duration::from_micros(100), POLL_INTERVAL));
+        thread::sleep((started.elapsed() / 4).clamp(Duration::from_micros(100), Duration::from_millis(10)));
     }
     true
+}
+
+/// Repeats `attempt` until it gives a value or an error. Returns `None` if neither came within `timeout`.
+pub fn retry<T>(timeout: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    let mut result = Ok(None);
+    poll_until(timeout, || {
+        result = attempt();
+        !matches!(result, Ok(None))
+    });
+    result
 }
 
 #[cfg(test)]
@@ -128,11 +126,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wait_ends_with_the_result_a_cancellation_or_the_path_that_is_stuck() {
+    fn a_wait_ends_with_the_result_or_the_path_that_is_stuck() {
         let (release, released) = mpsc::channel();
         let read = move || watch::on("a read", "/hung/file".as_ref(), || released.recv().unwrap());
         let background = Background::spawn(read).unwrap();
-        assert!(matches!(background.wait_or_cancel(Timeouts::NONE, || Some('c')), Waited::Cancelled('c')));
+        assert_eq!(background.poll(Duration::MAX), Ok(None));
         let stuck = background.wait_with(Timeouts { stall: POLL_INTERVAL, ..Timeouts::NONE });
         assert!(stuck.unwrap_err().message.contains("does not answer"));
         release.send(7).unwrap();

@@ -12,7 +12,7 @@ use std::{
         unix::fs::MetadataExt,
     },
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use nix::sys::{
@@ -25,6 +25,7 @@ use procfs::{
 };
 
 use super::{
+    background::retry,
     fs,
     process::{self, Process, descendants},
 };
@@ -54,11 +55,6 @@ impl AsFd for RunLock {
 /// Whoever holds a lock. There is no process if it is out of sight, as in another container.
 pub struct LockHolder(pub Option<Process>);
 
-pub enum LockAttempt {
-    Taken(RunLock),
-    HeldBy(LockHolder),
-}
-
 impl LockKey {
     /// Returns the keys of one folder, whose path must have no symlinks.
     pub fn on_workspace(real: PathBuf) -> Result<[Self; 2]> {
@@ -68,16 +64,10 @@ impl LockKey {
         Ok([Self::Workspace(real.clone()), Self::Path { workspace: real, name }])
     }
 
-    /// Waits a moment, since a check may be looking at the lock, or the last run may be letting go of it.
-    pub fn take(&self) -> Result<LockAttempt> {
-        let started = Instant::now();
-        loop {
-            match self.try_take()? {
-                Some(lock) => return Ok(LockAttempt::Taken(lock)),
-                None if started.elapsed() < Duration::from_millis(500) => std::thread::sleep(Duration::from_millis(10)),
-                None => return Ok(LockAttempt::HeldBy(self.find_holder())),
-            }
-        }
+    /// Returns `None` if another holds the lock. It waits a moment, since a check may be looking at the lock, or the
+    /// last run may be letting go of it.
+    pub fn take(&self) -> Result<Option<RunLock>> {
+        retry(Duration::from_millis(500), || self.try_take())
     }
 
     fn try_take(&self) -> Result<Option<RunLock>> {
@@ -90,7 +80,7 @@ impl LockKey {
         }
     }
 
-    fn find_holder(&self) -> LockHolder {
+    pub fn find_holder(&self) -> LockHolder {
         let pid = match self {
             Self::Workspace(folder) => locker(folder),
             Self::Name(name) | Self::Path { name, .. } => listener(name),

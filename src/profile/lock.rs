@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -87,14 +87,8 @@ impl Lock {
     pub fn guard(path: &Path) -> Result<Guard> {
         // The lock itself is replaced or may not exist, and a run holds its workspace by a `flock` on the folder.
         let path = fs::real_path(path)?.with_file_name(".preflight.lock.guard");
-        let deadline = Instant::now() + GUARD_TIMEOUT;
-        while let Some(left) = deadline.checked_duration_since(Instant::now())
-            && let Some(file) = fs::lock(&path, left)?
-        {
-            // Whoever held it before has removed it, and a file without a name keeps nobody out.
-            if fs::is_named(&file, &path)? {
-                return Ok(Guard { path, _file: file });
-            }
+        if let Some(file) = fs::lock(&path, GUARD_TIMEOUT)? {
+            return Ok(Guard { path, _file: file });
         }
         let message = format!("another `lock` still holds {} after {}", path.display(), text::human(GUARD_TIMEOUT));
         Err(Error::new(message).hint("try again when it has finished"))

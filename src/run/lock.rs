@@ -7,7 +7,7 @@ use crate::{
     Result,
     agent::{Launch, workspace},
     check::{CheckId, Finding, run::exclusive},
-    host::run_lock::{LockAttempt, LockKey, RunLock},
+    host::run_lock::{LockKey, RunLock},
 };
 
 pub enum Locking {
@@ -23,14 +23,12 @@ pub fn take(names: BTreeSet<String>, location: &RunLocation, launch: &Launch) ->
     launch.actor.act(|| {
         let mut locks = Vec::new();
         for key in keys(&names, location)? {
-            match key.take()? {
-                LockAttempt::Taken(lock) => locks.push(lock),
-                LockAttempt::HeldBy(holder) => {
-                    let subject = launch.user.shorten(&location.workspace);
-                    let finding = exclusive::taken(&key, &holder).of(CheckId::RUN_EXCLUSIVE, subject).masked();
-                    return Ok(Locking::Refused(finding));
-                }
-            }
+            let Some(lock) = key.take()? else {
+                let subject = launch.user.shorten(&location.workspace);
+                let finding = exclusive::taken(&key, &key.find_holder());
+                return Ok(Locking::Refused(finding.of(CheckId::RUN_EXCLUSIVE, subject).masked()));
+            };
+            locks.push(lock);
         }
         Ok(Locking::Taken(locks))
     })

@@ -1,6 +1,6 @@
 //! The options, builds and socket directory that all connections share.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use tempfile::TempDir;
 
@@ -8,18 +8,39 @@ use super::binary::Binaries;
 use crate::{
     Error, Result, bail,
     host::{Env, fs},
+    text::Period,
 };
 
-/// What the command line says about reaching hosts.
+// What the command line says about reaching hosts. clap would show a doc comment here as the program's description.
+#[derive(Debug, Clone, clap::Args)]
 pub struct SshOptions {
+    /// Use this file in place of ~/.ssh/config
+    #[arg(long, global = true, value_name = "FILE")]
     pub ssh_config: Option<PathBuf>,
+    /// Trust and record the key of a host that ssh has not met; a changed key is still refused
+    #[arg(long, global = true)]
     pub accept_new_hosts: bool,
+    /// Work as root, through a sudo that asks for no password
+    #[arg(long, global = true)]
     pub sudo: bool,
-    /// Builds to send in place of this one, each to the hosts that have its processor.
+    /// Send this build of preflight to the hosts that have its processor (repeatable)
+    #[arg(long = "binary", global = true, value_name = "FILE")]
     pub binaries: Vec<PathBuf>,
-    pub parallel: usize,
-    /// How long a host may be silent.
-    pub patience: Duration,
+    /// How many hosts to work on at once
+    #[arg(long, global = true, value_name = "N", default_value = "32", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub parallel: u16,
+    /// Give up on a host that is silent for this long
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = host_timeout)]
+    pub host_timeout: Period,
+}
+
+/// A worker sends a heartbeat once a second, so a shorter timeout would give up on healthy hosts.
+fn host_timeout(text: &str) -> Result<Period, String> {
+    let timeout: Period = text.parse()?;
+    if timeout.0.as_secs() < 2 {
+        return Err("it must be at least 2s".into());
+    }
+    Ok(timeout)
 }
 
 pub struct SshClient {

@@ -54,8 +54,8 @@ impl Connection {
             }
             unreachable!("the last attempt returns")
         };
-        let master = timeout(client.options.patience, login).await.map_err(|_| {
-            Error::new(format!("the host did not let us log in within {}", human(client.options.patience)))
+        let master = timeout(client.options.host_timeout.0, login).await.map_err(|_| {
+            Error::new(format!("the host did not let us log in within {}", human(client.options.host_timeout.0)))
                 .hint("see that it is up; if it is only slow, raise --host-timeout")
         })??;
         Ok(Self { mux: Session::resume_mux(master.socket().into(), None), master })

@@ -12,14 +12,14 @@ use super::{
     script,
 };
 use crate::{
-    Error, Result,
+    Error, Result, bail,
     engine::WorkerResponse,
     fleet::{
         bridge,
         protocol::{ExchangeError, exchange, send},
         request::EncodedRequest,
     },
-    text::{excerpt, human},
+    text::human,
 };
 
 const AGAIN: &str = "run the same command again: it does what is left";
@@ -32,12 +32,6 @@ struct RemoteHost<'a> {
     in_flight: &'a Cell<bool>,
 }
 
-enum SessionEnd<D> {
-    Responded(Box<WorkerResponse<D>>),
-    /// The host has no intact copy of preflight. This is its `uname -s -m`.
-    NoBinary(String),
-}
-
 /// `in_flight` is left true if a worker may have taken the request and has not responded, even if this is cancelled.
 pub async fn run_on_host<D: DeserializeOwned>(
     client: &SshClient,
@@ -48,7 +42,8 @@ pub async fn run_on_host<D: DeserializeOwned>(
 ) -> Result<WorkerResponse<D>> {
     progress("connecting");
     let connection = Connection::open(client, destination).await?;
-    let host = RemoteHost { client, connection: &connection, patience: client.options.patience, progress, in_flight };
+    let host =
+        RemoteHost { client, connection: &connection, patience: client.options.host_timeout.0, progress, in_flight };
     let response = host.perform(request).await;
     connection.close().await;
     response
@@ -56,41 +51,34 @@ pub async fn run_on_host<D: DeserializeOwned>(
 
 impl RemoteHost<'_> {
     async fn perform<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<WorkerResponse<D>> {
-        match self.attempt(request).await? {
-            SessionEnd::Responded(response) => return Ok(*response),
-            SessionEnd::NoBinary(system) => self.upload(self.client.binaries.for_system(&system)?).await?,
-        }
-        match self.attempt(request).await? {
-            SessionEnd::Responded(response) => Ok(*response),
-            SessionEnd::NoBinary(_) => {
-                Err(Error::new("the copy of preflight on the host was gone as soon as it was sent"))
-            }
-        }
-    }
-
-    async fn attempt<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<SessionEnd<D>> {
-        (self.progress)("working");
         let bridge = bridge::arguments(request.task, self.patience);
-        let arguments = ["start", &bridge].into_iter().chain(self.client.binaries.identities()?);
-        let RemoteCommand { mut input, mut output, stderr } = self.start(arguments).await?;
-        self.in_flight.set(true);
-        match exchange(&mut input, &mut output, request, self.patience, self.progress).await {
-            Ok(response) => Ok(SessionEnd::Responded(Box::new(response))),
-            Err(ExchangeError::Failed(error)) => {
-                self.in_flight.set(false);
-                Err(error)
-            }
-            Err(ExchangeError::Malformed(error)) => Err(error),
-            Err(ExchangeError::Silent) => Err(self.silent()),
-            Err(ExchangeError::Closed(noise)) => {
-                match script::status(&noise).unwrap_or_default().strip_prefix("absent ") {
-                    Some(system) => {
-                        self.in_flight.set(false);
-                        Ok(SessionEnd::NoBinary(system.into()))
-                    }
-                    None => Err(self.ended(&noise, stderr).await),
+        let mut has_uploaded = false;
+        loop {
+            (self.progress)("working");
+            let arguments = ["start", &bridge].into_iter().chain(self.client.binaries.identities()?);
+            let RemoteCommand { mut input, mut output, stderr } = self.start(arguments).await?;
+            self.in_flight.set(true);
+            let noise = match exchange(&mut input, &mut output, request, self.patience, self.progress).await {
+                Ok(response) => return Ok(response),
+                Err(ExchangeError::Failed(error)) => {
+                    self.in_flight.set(false);
+                    return Err(error);
                 }
+                Err(ExchangeError::Malformed(error)) => return Err(error),
+                Err(ExchangeError::Silent) => return Err(self.silent()),
+                Err(ExchangeError::Closed(noise)) => noise,
+            };
+            // A host that has no intact copy of preflight says so, with its `uname -s -m`.
+            let status = script::status(&noise).unwrap_or_default();
+            let Some(system) = status.strip_prefix("absent ") else { return Err(self.ended(&noise, stderr).await) };
+            self.in_flight.set(false);
+            if has_uploaded {
+                bail!("the copy of preflight on the host was gone as soon as it was sent");
             }
+            // The host may allow only one session at a time.
+            drop((input, output, stderr));
+            self.upload(self.client.binaries.for_system(system)?).await?;
+            has_uploaded = true;
         }
     }
 
@@ -116,7 +104,7 @@ impl RemoteHost<'_> {
                 .hint("one of ~/.cache, /var/tmp and /dev/shm must be writable, and not mounted noexec"),
             None => return Err(self.ended(&stdout, stderr).await),
         };
-        Err(with_excerpt(error, &stderr.tail().await))
+        Err(error.with_output(&stderr.tail().await, 12))
     }
 
     async fn start<'w>(&self, arguments: impl IntoIterator<Item = &'w str>) -> Result<RemoteCommand<'_>> {
@@ -144,19 +132,15 @@ impl RemoteHost<'_> {
             && let Some(line) = complaints.lines().rfind(from_sudo)
         {
             self.in_flight.set(false);
-            let error = Error::new("sudo did not make the login root")
-                .hint("--sudo needs sudo on the host, and a NOPASSWD rule for the login; or log in as root");
-            with_excerpt(error, line.as_bytes())
+            Error::new("sudo did not make the login root")
+                .hint("--sudo needs sudo on the host, and a NOPASSWD rule for the login; or log in as root")
+                .with_output(line.as_bytes(), 12)
         } else {
-            with_excerpt(Error::new("the session ended without an answer"), &[output, b"\n", &stderr].concat())
+            Error::new("the session ended without an answer").with_output(&[output, b"\n", &stderr].concat(), 12)
         }
     }
 }
 
 fn lost() -> Error {
     Error::new("the connection was lost").hint(AGAIN)
-}
-
-fn with_excerpt(error: Error, words: &[u8]) -> Error {
-    Error { message: format!("{}\n{}", error.message, excerpt(words, 12)).trim_end().into(), ..error }
 }

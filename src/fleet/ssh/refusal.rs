@@ -1,6 +1,6 @@
 //! Why a host could not be reached, in plain words and with the way out. The phrases matched are OpenSSH 9.2's.
 
-use crate::{Error, Result, text};
+use crate::{Error, Result};
 
 const NAMES: &str = "a host is an alias, USER@ADDRESS or ssh://USER@ADDRESS:PORT";
 
@@ -48,6 +48,6 @@ pub fn explain(log: &str) -> Error {
     } else if let Some((_, cause)) = after("ssh: connect to host ").and_then(|rest| rest.rsplit_once(": ")) {
         Error::new(format!("cannot connect: {cause}"))
     } else {
-        Error::new(format!("ssh could not log in\n{}", text::excerpt(log.as_bytes(), 4)).trim_end())
+        Error::new("ssh could not log in").with_output(log.as_bytes(), 4)
     }
 }

@@ -13,7 +13,7 @@ use std::{
         fs::{MetadataExt, PermissionsExt, fchown},
     },
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use nix::unistd::{AccessFlags, access, getegid, geteuid, getgroups};
@@ -26,7 +26,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::watch;
+use super::{background::retry, watch};
 use crate::{Error, Result, bail, error::Doing, text};
 
 /// The largest file that is read whole.
@@ -65,12 +65,6 @@ pub fn exists(path: &Path) -> Result<bool> {
 /// must never be the ground for a pass by itself.
 pub fn is_visible(path: &Path) -> bool {
     exists(path).unwrap_or(false)
-}
-
-/// Whether `path` still leads to this open file.
-pub fn is_named(file: &File, path: &Path) -> Result<bool> {
-    let held = attempt("look at", "a look-up", path, || file.metadata())?;
-    Ok(metadata(path)?.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino())))
 }
 
 /// The number of the file system that holds `path`.
@@ -351,21 +345,26 @@ pub fn sync_folder(folder: &Path) -> Result<()> {
     attempt("sync", "a sync", folder, || open(folder, OFlags::RDONLY | OFlags::DIRECTORY)?.sync_all())
 }
 
-/// Takes an exclusive `flock` on `path`, which lasts while the file is open. `None` if `patience` runs out.
-pub fn lock(path: &Path, patience: Duration) -> Result<Option<File>> {
+/// Takes an exclusive `flock` on the file at `path`, which is made if it is missing. The lock lasts while the file is
+/// open. `None` if `timeout` runs out.
+pub fn lock(path: &Path, timeout: Duration) -> Result<Option<File>> {
     let open = || EntryAt::at(path)?.open(OFlags::RDWR | OFlags::APPEND | OFlags::CREATE, 0o644);
-    lock_file(attempt("open", "an open", path, open)?, path, patience)
+    retry(timeout, || try_lock(path, open))
 }
 
-/// As [`lock`], for a file that is open already.
-pub fn lock_file(file: File, path: &Path, patience: Duration) -> Result<Option<File>> {
-    let started = Instant::now();
-    loop {
-        match watch::on("a lock", path, || file.try_lock()) {
-            Ok(()) => return Ok(Some(file)),
-            Err(fs::TryLockError::WouldBlock) if started.elapsed() >= patience => return Ok(None),
-            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
-            Err(fs::TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
-        }
+/// As [`lock`], for a file that exists and need not be writable.
+pub fn lock_existing(path: &Path, timeout: Duration) -> Result<Option<File>> {
+    retry(timeout, || try_lock(path, || open(path, OFlags::RDONLY | OFlags::NONBLOCK)))
+}
+
+fn try_lock(path: &Path, open: impl FnOnce() -> io::Result<File>) -> Result<Option<File>> {
+    let file = attempt("open", "an open", path, open)?;
+    match watch::on("a lock", path, || file.try_lock()) {
+        Err(fs::TryLockError::WouldBlock) => return Ok(None),
+        locked => locked.map_err(io::Error::from).doing(|| format!("cannot lock {}", path.display()))?,
     }
+    // The last holder may have removed or replaced the file, and one without a name keeps nobody out.
+    let held = attempt("look at", "a look-up", path, || file.metadata())?;
+    let is_named = metadata(path)?.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino()));
+    Ok(is_named.then_some(file))
 }
