@@ -52,6 +52,7 @@ impl Error {
     }
 
     /// Adds the last `lines` of what a program printed, made safe to show.
+    #[cfg(feature = "cli")]
     pub(crate) fn with_output(self, output: &[u8], lines: usize) -> Self {
         Self { message: format!("{}\n{}", self.message, crate::text::excerpt(output, lines)).trim_end().into(), ..self }
     }

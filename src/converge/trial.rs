@@ -1,6 +1,9 @@
 //! Apply, check, apply again, roll back, and compare.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +18,7 @@ use crate::{
     check::{CheckId, Finding, Status},
     engine::{Apply, Changes, Inspect, Nothing, Rollback, Task, WorkerRequest, WorkerResponse},
     fleet,
-    host::{Env, User, progress},
+    host::{Env, fs, progress},
     text::{self, count},
 };
 
@@ -32,10 +35,10 @@ impl Task for Trial {
 
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         let env = Env::current();
-        let state = crate::host::fs::real_path(&env.state_folder(&User::current(&env).home))?;
+        let state = fs::real_path(&env.state_folder(&env.home()))?;
         let journal = Journal::under(&state);
         // An apply that was cut short on the real machine would be carried on, and could not be told from ours.
-        journal.begin(std::time::Duration::ZERO)?.abandon()?;
+        journal.begin(Duration::ZERO)?.abandon()?;
         let as_found = journal.newest()?;
 
         progress::say("applying");

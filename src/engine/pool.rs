@@ -52,7 +52,7 @@ struct Pool {
     changed: Condvar,
 }
 
-/// The verdicts, and the waits that made the pool give up, if it did.
+/// Returns the results, and the hung calls that made the pool give up, if it did.
 pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> (Vec<ProbeResult>, Vec<PendingCall>) {
     let pool = Arc::new(Pool::default());
     let mut queue = pool.lock();
@@ -93,11 +93,11 @@ pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -
 }
 
 /// A bug in one probe must not cost the whole report. What it was observing for others through `Context::cached` stays
-/// unset, so each of them observes it anew, and gets a verdict of its own.
+/// unset, so each of them observes it anew, and gets a result of its own.
 fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-        let words = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        Err(Error::new(format!("the check crashed: {}", words.unwrap_or("it gave no reason")))
+        let reason = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Err(Error::new(format!("the check crashed: {}", reason.unwrap_or("it gave no reason")))
             .hint("report this bug in preflight; until it is mended, leave the check out with --skip"))
     })
 }
@@ -110,9 +110,9 @@ impl Queue {
     fn give_up(&mut self, hung: &[PendingCall]) -> Vec<ProbeResult> {
         watch::abandon(self.running.keys().copied());
         kill_descendants(std::process::id() as i32);
-        // The waits themselves are reported in place of the probes of `fs.latency` that they hold.
+        // The hung calls themselves are reported in place of the probes of `fs.latency` that they hold.
         self.running.retain(|thread, result| {
-            result.finding.id != CheckId::FS_LATENCY || hung.iter().all(|wait| wait.thread != *thread)
+            result.finding.id != CheckId::FS_LATENCY || hung.iter().all(|call| call.thread != *thread)
         });
         let unfinished =
             self.running.drain().map(|(_, result)| result).chain(self.waiting.drain(..).map(|job| job.result));

@@ -48,7 +48,7 @@ impl Actor {
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Caller => None,
-            Self::User(account) => Some(&account.name),
+            Self::User(identity) => Some(&identity.name),
         }
     }
 
@@ -56,7 +56,7 @@ impl Actor {
     pub fn uid(&self) -> Option<u32> {
         match self {
             Self::Caller => None,
-            Self::User(account) => Some(account.credentials.uid()),
+            Self::User(identity) => Some(identity.credentials.uid()),
         }
     }
 
@@ -71,30 +71,30 @@ impl Actor {
     /// Runs `work` on this thread with this actor's rights. Threads and processes that it starts have them too.
     /// Rights are never raised: `Caller.act` inside a user's `act` still runs as that user.
     pub fn act<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let Self::User(account) = self else { return work() };
-        account.credentials.run(work).doing(|| format!("cannot act as user {}", account.name))?
+        let Self::User(identity) = self else { return work() };
+        identity.credentials.run(work).doing(|| format!("cannot act as user {}", identity.name))?
     }
 
     /// The rights for a path that the profile or the command line names, given that `self` is the run's user.
     /// They are the user's wherever that user could make the path lead to something else.
     pub fn rights_at(&self, path: &Path) -> Rights {
         match self {
-            Self::User(account) if self.could_redirect(account, path).unwrap_or(true) => Rights::User,
+            Self::User(identity) if self.could_redirect(identity, path).unwrap_or(true) => Rights::User,
             _ => Rights::Caller,
         }
     }
 
     /// Whether this is another user, who could decide what is found at `path`, or in it if it is a folder.
     pub fn controls(&self, path: &Path) -> bool {
-        let Self::User(account) = self else { return false };
-        let owns = || matches!(fs::metadata(path), Ok(Some(found)) if found.uid() == account.credentials.uid());
+        let Self::User(identity) = self else { return false };
+        let owns = || matches!(fs::metadata(path), Ok(Some(found)) if found.uid() == identity.credentials.uid());
         self.rights_at(path) == Rights::User || owns() || self.act(|| Ok(fs::may_write_under(path))).unwrap_or(true)
     }
 
-    fn could_redirect(&self, account: &Identity, path: &Path) -> Result<bool> {
-        let uid = account.credentials.uid();
+    fn could_redirect(&self, identity: &Identity, path: &Path) -> Result<bool> {
+        let uid = identity.credentials.uid();
         // A system account may have `/` for a home.
-        if account.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home)) {
+        if identity.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home)) {
             return Ok(true);
         }
         if let Some(placer) = fs::link_placer(path)? {

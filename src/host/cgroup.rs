@@ -15,12 +15,9 @@ const UNLIMITED: u64 = 1 << 62;
 /// This process's groups. A limit on any group above it binds too, so each answer is the tightest in sight.
 /// `None` means that no limit is set. One that cannot be read is an error.
 #[derive(Debug, Clone)]
-pub struct Cgroups(Result<Tables>);
-
-#[derive(Debug, Clone)]
-struct Tables {
-    membership: String,
-    mounts: Vec<Mount>,
+pub struct Cgroups {
+    membership: Result<String>,
+    mounts: Result<Vec<Mount>>,
 }
 
 /// A limit, and how much of it all the processes under it are using.
@@ -34,7 +31,7 @@ impl Cgroups {
     pub fn current() -> Self {
         // A kernel without control groups has no such file.
         let membership = read(Path::new("/proc/self/cgroup")).map(Option::unwrap_or_default);
-        Self(membership.and_then(|membership| Ok(Tables { membership, mounts: mounts::all()? })))
+        Self { membership, mounts: mounts::all() }
     }
 
     /// Whether this controller's limits can be seen at all. A sandbox may leave `/sys/fs/cgroup` out.
@@ -83,7 +80,7 @@ impl Cgroups {
 
     /// The systemd service that this process is part of, with the flag by which `systemctl` reaches its manager.
     pub fn service(&self) -> Option<(&str, &'static str)> {
-        let lines = self.0.as_ref().ok()?.membership.lines();
+        let lines = self.membership.as_ref().ok()?.lines();
         let lines = lines.filter(|line| line.starts_with("0::") || line.contains(":name=systemd:"));
         let (above, unit) =
             lines.filter_map(|line| line.rsplit_once('/')).find(|(_, unit)| unit.ends_with(".service"))?;
@@ -97,9 +94,8 @@ impl Cgroups {
     ) -> Result<Option<(u64, PathBuf)>> {
         let mut limits = Vec::new();
         for group in self.groups_of(controller)? {
-            match limit(&group)? {
-                Some(limit) if limit < UNLIMITED => limits.push((limit, group)),
-                _ => {}
+            if let Some(limit @ ..UNLIMITED) = limit(&group)? {
+                limits.push((limit, group));
             }
         }
         Ok(limits.into_iter().min())
@@ -107,7 +103,8 @@ impl Cgroups {
 
     /// The folder of this process's group under `controller`, then those above it. The formats are in cgroups(7).
     fn groups_of(&self, controller: &str) -> Result<Vec<PathBuf>> {
-        let Tables { membership, mounts } = self.0.as_ref().map_err(Clone::clone)?;
+        let membership = self.membership.as_ref().map_err(Clone::clone)?;
+        let mounts = self.mounts.as_ref().map_err(Clone::clone)?;
         let under = |name: &str, holds: &dyn Fn(&Mount) -> bool| {
             let mut lines = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
             let (_, group) = lines.find(|(names, _)| names.split(',').any(|listed| listed == name))?;
@@ -159,7 +156,7 @@ mod tests {
             fs::write(path, format!("{content}\n")).unwrap();
         }
         let mounts = mounts::parse(&table.replace('@', root.path().to_str().unwrap()));
-        (Cgroups(Ok(Tables { membership: membership.into(), mounts })), root)
+        (Cgroups { membership: Ok(membership.into()), mounts: Ok(mounts) }, root)
     }
 
     #[test]

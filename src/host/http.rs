@@ -78,7 +78,7 @@ impl Route {
 }
 
 /// Whether a `no_proxy` list covers the address: by name or domain, with or without a port, or by network.
-pub fn is_exempt(url: &Url, list: &str) -> bool {
+fn is_exempt(url: &Url, list: &str) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let port = format!(":{}", url.port_or_known_default().unwrap_or_default());
     list.split([',', ' ']).filter(|entry| !entry.is_empty()).any(|entry| {
@@ -211,7 +211,7 @@ impl HttpRequest {
         self.url.origin().ascii_serialization()
     }
 
-    /// Describes an error in reading a [`HttpResponse`]'s body.
+    /// Describes an error in reading an [`HttpResponse`]'s body.
     pub fn read_failure(&self, error: io::Error) -> HttpError {
         self.failure(error.into())
     }

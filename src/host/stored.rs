@@ -24,7 +24,6 @@ pub fn encode(record: &impl Serialize, schema: u32) -> Vec<u8> {
     bytes
 }
 
-/// The result of reading a record.
 pub enum Stored<T> {
     Missing,
     Damaged(Error),

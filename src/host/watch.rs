@@ -40,7 +40,7 @@ impl fmt::Display for PendingCall {
 
 #[derive(Default)]
 struct Table {
-    waits: HashMap<ThreadId, PendingCall>,
+    calls: HashMap<ThreadId, PendingCall>,
     abandoned: HashSet<ThreadId>,
     patience: Option<Duration>,
 }
@@ -53,12 +53,12 @@ fn table() -> MutexGuard<'static, Table> {
 /// Runs `call`, which may block on `path`. `operation` completes "no reply to …", as in "a read".
 pub fn on<T>(operation: &'static str, path: &Path, call: impl FnOnce() -> T) -> T {
     let thread = thread::current().id();
-    let wait = PendingCall { thread, operation, path: path.into(), since: Instant::now() };
-    let outer = table().waits.insert(thread, wait);
+    let pending = PendingCall { thread, operation, path: path.into(), since: Instant::now() };
+    let outer = table().calls.insert(thread, pending);
     let result = call();
     match outer {
-        Some(outer) => table().waits.insert(thread, outer),
-        None => table().waits.remove(&thread),
+        Some(outer) => table().calls.insert(thread, outer),
+        None => table().calls.remove(&thread),
     };
     result
 }
@@ -72,10 +72,10 @@ impl Read for WatchedFile {
     }
 }
 
-/// The waits that have lasted `patience` or more, the longest first.
+/// The calls that have lasted `patience` or more, the longest first.
 pub fn longer_than(patience: Duration) -> Vec<PendingCall> {
-    let mut stalled: Vec<_> = table().waits.values().filter(|wait| wait.since.elapsed() >= patience).cloned().collect();
-    stalled.sort_by_key(|wait| wait.since);
+    let mut stalled: Vec<_> = table().calls.values().filter(|call| call.since.elapsed() >= patience).cloned().collect();
+    stalled.sort_by_key(|call| call.since);
     stalled
 }
 
@@ -83,23 +83,23 @@ pub fn set_patience(patience: Duration) {
     table().patience = Some(patience);
 }
 
-/// Gives up on these threads: their waits have been reported, and are not overdue again.
+/// Gives up on these threads: their calls have been reported, and are not overdue again.
 pub fn abandon(threads: impl IntoIterator<Item = ThreadId>) {
     table().abandoned.extend(threads);
 }
 
-/// The waits that have outlasted our patience by `margin`, the longest first.
+/// The calls that have outlasted the timeout by `margin`, the longest first.
 pub fn overdue(margin: Duration) -> Vec<PendingCall> {
-    let mut waits = longer_than(PATIENCE_ONCE_HUNG);
+    let mut calls = longer_than(PATIENCE_ONCE_HUNG);
     let table = table();
     let timeout = table.patience.unwrap_or(PATIENCE);
-    let abandoned: Vec<_> = waits.extract_if(.., |wait| table.abandoned.contains(&wait.thread)).collect();
+    let abandoned: Vec<_> = calls.extract_if(.., |call| table.abandoned.contains(&call.thread)).collect();
     drop(table);
     let mounts = if abandoned.is_empty() { Vec::new() } else { mounts::all().unwrap_or_default() };
-    let mount_of = |wait: &PendingCall| mounts::holding(&mounts, &wait.path);
-    waits.retain(|wait| {
-        let is_on_hung_mount = abandoned.iter().any(|old| mount_of(old) == mount_of(wait));
-        wait.since.elapsed() >= margin + if is_on_hung_mount { PATIENCE_ONCE_HUNG } else { timeout }
+    let mount_of = |call: &PendingCall| mounts::holding(&mounts, &call.path);
+    calls.retain(|call| {
+        let is_on_hung_mount = abandoned.iter().any(|old| mount_of(old) == mount_of(call));
+        call.since.elapsed() >= margin + if is_on_hung_mount { PATIENCE_ONCE_HUNG } else { timeout }
     });
-    waits
+    calls
 }

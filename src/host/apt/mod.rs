@@ -150,10 +150,8 @@ impl Apt {
         let output = self.install_command(&["--simulate"], names).run()?;
         let steps = output.text();
         // apt says which dependencies clash on standard output, and only that some do on standard error.
-        let clash = steps.split_once("unmet dependencies:").map(|(_, clash)| crate::text::excerpt(clash.as_bytes(), 6));
-        output
-            .success()
-            .map_err(|error| crate::Error::new(format!("{error}\n{}", clash.unwrap_or_default()).trim()))?;
+        let (_, clash) = steps.split_once("unmet dependencies:").unwrap_or_default();
+        output.success().map_err(|error| error.with_output(clash.as_bytes(), 6))?;
         // "Inst jq [1.5-1] (1.6-2 Debian:12/stable [amd64])"
         let step = |line: &str| {
             let (name, rest) = line.strip_prefix("Inst ")?.split_once(' ')?;

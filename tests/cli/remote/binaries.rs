@@ -65,6 +65,14 @@ fn one_that_cannot_run_there_changes_nothing() {
 }
 
 #[test]
+fn it_refuses_a_caller_of_another_version_whatever_that_asks() {
+    for arguments in [&["bridge", "99.0.0", "apply", "31000"][..], &["bridge", "99.0.0", "apply", "31s", "more"]] {
+        let refusal = Machine::new().preflight(arguments).expect(2).stderr;
+        assert!(refusal.contains("its caller is another version"), "{refusal}");
+    }
+}
+
+#[test]
 #[ignore = "needs root and sshd"]
 fn half_of_one_is_not_kept() {
     throwaway(|| {
