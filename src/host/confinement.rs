@@ -28,7 +28,7 @@ pub fn namespace_refusal(bwrap: Option<&Path>) -> Result<Option<String>> {
         }
         None => try_unshare()?.map(|error| format!("unshare: {}", error.desc())),
     };
-    Ok(symptom.map(|symptom| format!("{symptom}\n{}", Restriction::find().cure_for_an_agent())))
+    Ok(symptom.map(|symptom| format!("{symptom}\n{}", Restrictions::find().cure_for_an_agent())))
 }
 
 /// Has a child enter a user namespace and then others, and returns its error. AppArmor allows only the first step.
@@ -51,60 +51,57 @@ fn try_unshare() -> Result<Option<Errno>> {
     }
 }
 
-/// Why the kernel refuses user namespaces. bwrap's own message blames a sysctl, whatever the cause.
-#[derive(Clone, Copy)]
-pub(super) enum Restriction {
-    Disabled,
-    RootOnly,
-    Seccomp,
-    AppArmor,
-    Unknown,
+/// What may make the kernel refuse user namespaces. bwrap's own message blames a sysctl, whatever the cause.
+pub(super) struct Restrictions {
+    disabled: bool,
+    root_only: bool,
+    seccomp: bool,
+    apparmor: bool,
 }
 
-impl Restriction {
+impl Restrictions {
     pub fn find() -> Self {
         Self::from_proc(|file| fs::read_text(&Path::new("/proc").join(file)).ok().flatten().unwrap_or_default())
     }
 
     fn from_proc(read: impl Fn(&str) -> String) -> Self {
-        let is = |file, value| read(file).trim() == value;
-        if is("sys/user/max_user_namespaces", "0") {
-            Self::Disabled
-        } else if is("sys/kernel/unprivileged_userns_clone", "0") {
-            Self::RootOnly
-        } else if read("self/status").lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"])) {
-            Self::Seccomp
-        } else if is("sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
-            Self::AppArmor
-        } else {
-            Self::Unknown
+        Self {
+            disabled: read("sys/user/max_user_namespaces").trim() == "0",
+            root_only: read("sys/kernel/unprivileged_userns_clone").trim() == "0",
+            seccomp: read("self/status").lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"])),
+            apparmor: read("sys/kernel/apparmor_restrict_unprivileged_userns").trim() == "1",
         }
     }
 
     fn cure_for_an_agent(self) -> &'static str {
         match self {
-            Self::Disabled => "User namespaces are turned off: raise the sysctl user.max_user_namespaces.",
-            Self::RootOnly => {
+            Self { disabled: true, .. } => "User namespaces are turned off: raise the sysctl user.max_user_namespaces.",
+            Self { root_only: true, .. } => {
                 "User namespaces are for root alone: set the sysctl kernel.unprivileged_userns_clone to 1."
             }
-            Self::Seccomp => {
+            Self { seccomp: true, .. } => {
                 "A seccomp filter is in force, and Docker's default one forbids user namespaces: give the container another."
             }
-            Self::AppArmor => {
+            Self { apparmor: true, .. } => {
                 "AppArmor restricts user namespaces: install bubblewrap and apparmor-profiles, and load bwrap-userns-restrict."
             }
-            Self::Unknown => "This host does not allow user namespaces.",
+            _ => "This host does not allow user namespaces.",
         }
     }
 
-    /// Unlike an agent, preflight can build its own sandbox as root.
-    pub fn cure_for_preflight(self) -> &'static str {
+    /// Unlike an agent, preflight can build its own sandbox as root. AppArmor is named before seccomp, since it is sure
+    /// to stop any other user, and a filter may well allow namespaces.
+    pub fn cure_for_preflight(self, is_root: bool) -> &'static str {
         match self {
-            Self::Disabled => "user.max_user_namespaces is 0; raise it with sysctl, or run as root",
-            Self::RootOnly => "kernel.unprivileged_userns_clone is 0; set it to 1 with sysctl, or run as root",
-            Self::Seccomp => "a seccomp filter is in force, as in a container; Docker needs --privileged for this",
-            Self::AppArmor if !nix::unistd::geteuid().is_root() => {
+            Self { disabled: true, .. } => "user.max_user_namespaces is 0; raise it with sysctl, or run as root",
+            Self { root_only: true, .. } => {
+                "kernel.unprivileged_userns_clone is 0; set it to 1 with sysctl, or run as root"
+            }
+            Self { apparmor: true, .. } if !is_root => {
                 "AppArmor restricts user namespaces here; run as root, with `run.user` set to the run's user"
+            }
+            Self { seccomp: true, .. } => {
+                "a seccomp filter is in force, as in a container; Docker needs --privileged for this"
             }
             _ => "it needs root with CAP_SYS_ADMIN, or unprivileged user namespaces and Linux 5.11",
         }
@@ -125,7 +122,7 @@ mod tests {
     #[test]
     fn names_the_cause_from_what_proc_says() {
         let with = |facts: &[(&str, &str)]| {
-            Restriction::from_proc(|file| {
+            Restrictions::from_proc(|file| {
                 facts.iter().find(|(name, _)| file.ends_with(name)).map_or("", |(_, text)| text).into()
             })
             .cure_for_an_agent()
@@ -136,5 +133,12 @@ mod tests {
         );
         assert!(with(&[ubuntu, ("status", "Seccomp:\t2\nSeccomp_filters:\t1\n")]).contains("Docker"));
         assert!(with(&[("max_user_namespaces", "0\n")]).contains("max_user_namespaces"));
+    }
+
+    #[test]
+    fn under_apparmor_and_seccomp_a_user_is_told_of_the_first_and_root_of_the_second() {
+        let both = || Restrictions { disabled: false, root_only: false, seccomp: true, apparmor: true };
+        assert!(both().cure_for_preflight(false).contains("AppArmor"));
+        assert!(both().cure_for_preflight(true).contains("seccomp"));
     }
 }

@@ -1,6 +1,6 @@
 //! A throwaway copy of this machine.
 //!
-//! [`SandboxSpec::start`] runs a program in new mount, pid, IPC and UTS namespaces, as the same user, where every file
+//! [`init::run`] runs a program in new mount, pid, IPC and UTS namespaces, as the same user, where every file
 //! system is an overlay whose writes go to memory. An overlay has inodes of its own, so the real machine's sockets and
 //! named pipes lead nowhere. When the program ends, so do all its processes, and its writes vanish.
 //!

@@ -7,7 +7,7 @@ use nix::{
     unistd::{getegid, geteuid},
 };
 
-use crate::{Error, Result, host::confinement::Restriction};
+use crate::{Error, Result, host::confinement::Restrictions};
 
 /// Moves this process to new namespaces of these kinds. Returns true if that needed no user namespace.
 pub(super) fn enter(wanted: CloneFlags) -> Result<bool> {
@@ -26,5 +26,5 @@ pub(super) fn enter(wanted: CloneFlags) -> Result<bool> {
 /// The error for a system call that the kernel refused, with the cure as its hint.
 pub(super) fn refusal(cause: impl std::fmt::Display) -> Error {
     Error::new(format!("cannot make a throwaway copy of this machine, for want of namespaces: {cause}"))
-        .hint(Restriction::find().cure_for_preflight())
+        .hint(Restrictions::find().cure_for_preflight(geteuid().is_root()))
 }
