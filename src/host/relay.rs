@@ -92,7 +92,8 @@ impl Relay {
     }
 
     /// Closes the relay, and gives the reader `timeout` to take the rest. That is lost if this process exits first.
-    pub fn flush(&mut self, timeout: Duration) {
+    /// Returns whether nothing is left to write.
+    pub fn flush(&mut self, timeout: Duration) -> bool {
         self.close();
         let started = Instant::now();
         self.threads.retain(|thread| {
@@ -100,6 +101,7 @@ impl Relay {
             self.failure = self.failure.take().or(copied.err());
             false
         });
+        self.threads.is_empty()
     }
 
     /// Flushes a relay of standard output. A process that still has the pipe would die at its next write, so `cat`

@@ -77,9 +77,12 @@ impl Args {
 
         let status = exit.status().unwrap_or(1);
         supervisor.die_with_parent();
-        let failure = match supervisor.wait(move || Ok(relay.hand_over())) {
-            Ok(Ok(())) => return Ok(status),
-            Ok(Err(error)) => error.to_string(),
+        // A signal that came after the command's end counts only if the reader is behind.
+        let is_delivered = relay.flush(Duration::from_secs(1));
+        let hand_over = move || relay.hand_over().map_err(|error| Error::new(error.to_string()));
+        let handed_over = if is_delivered { hand_over().map_err(Abort::Error) } else { supervisor.wait(hand_over) };
+        let failure = match handed_over {
+            Ok(()) => return Ok(status),
             Err(Abort::Error(error)) => error.message,
             Err(Abort::Signal(_)) => io::ErrorKind::Interrupted.to_string(),
         };

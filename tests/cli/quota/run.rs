@@ -41,6 +41,23 @@ fn passes_signals_on_even_while_its_reader_is_stuck() {
 }
 
 #[test]
+fn a_signal_that_comes_while_it_settles_leaves_the_status_alone() {
+    use nix::{fcntl, libc};
+    let machine = machine("concurrency = 1");
+    let mut job = Job::call(&machine, "echo output; touch up; until [ -e go ]; do sleep 0.05; done");
+    assert!(eventually(SOON, || machine.path("up").exists()));
+    let supervisor = job.supervisor();
+    let lock = std::fs::File::options().write(true).open(machine.path(STATE).with_extension("lock")).unwrap();
+    let mutex = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 1, l_pid: 0 };
+    fcntl::fcntl(&lock, fcntl::FcntlArg::F_OFD_SETLKW(&mutex)).unwrap();
+    machine.write("go", "");
+    assert!(eventually(SOON, || Process::all().all(|process| process.parent != supervisor)));
+    kill(Pid::from_raw(supervisor), Signal::SIGTERM).unwrap();
+    drop(lock);
+    assert_eq!(job.finish(), Some(0), "{}", machine.read("stderr"));
+}
+
+#[test]
 fn settles_with_usage_that_a_stuck_reader_has_not_taken() {
     let machine = machine("tokens = 1000\nwindow = '30d'");
     machine.link(&which::which("mkfifo").unwrap());
