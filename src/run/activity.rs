@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use nix::libc;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::stdin::{IdleInput, StdinWait};
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What a process is waiting for, the most telling first. It is given the first kind that any of its threads has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WaitKind {
     Disk,
@@ -28,11 +28,10 @@ pub enum WaitKind {
     Opening,
     Child,
     Timer,
-    #[serde(other)]
     Other,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ProcessActivity {
     pub pid: i32,
     pub parent: i32,
@@ -40,7 +39,7 @@ pub struct ProcessActivity {
     pub state: char,
     pub wait: WaitKind,
     /// The path, address or quota that it waits on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub on: Option<String>,
 }
 

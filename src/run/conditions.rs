@@ -11,8 +11,7 @@ use super::{
     destination::Destination,
     instructions,
     invocation::Invocation,
-    program::{Program, digest},
-    provenance::Provenance,
+    program::{Program, Substitute, digest},
     settings,
 };
 use crate::{
@@ -39,6 +38,7 @@ pub struct Conditions {
 
 impl Conditions {
     pub fn of(args: &RunArgs, resolved: Resolved, found: WorkerConditions, cgroups: &Cgroups) -> Self {
+        let masked = |(name, value): &(String, String)| (name.clone(), secret::redact_named(name, &printable(value)));
         Self {
             timeout: args.timeout.or(resolved.profile.run.timeout),
             profile: resolved.hash,
@@ -46,11 +46,7 @@ impl Conditions {
             stall: args.stall,
             cpus: cpus(cgroups),
             memory_mib: memory_mib(cgroups),
-            declared: args
-                .conditions
-                .iter()
-                .map(|(name, value)| (name.clone(), secret::redact_named(name, &printable(value))))
-                .collect(),
+            declared: args.conditions.iter().map(masked).collect(),
         }
     }
 }
@@ -92,15 +88,11 @@ impl WorkerConditions {
             {
                 unknown.push(part.into());
             }
-            match Provenance::of(cx.install(agent.name())) {
-                Provenance::Installed => {}
-                Provenance::Standalone(digest) => conditions.digest = digest,
-                Provenance::Wrapper(digest) => {
-                    conditions.digest = digest;
-                    if is_command {
-                        conditions.forget_overridable();
-                        unknown.push(format!("what the wrapper named {} passes to the agent", agent.name()));
-                    }
+            if let Some(substitute) = Substitute::find(cx.install(agent.name())) {
+                conditions.digest = substitute.digest;
+                if is_command && substitute.is_wrapper {
+                    conditions.forget_overridable();
+                    unknown.push(format!("what the wrapper named {} passes to the agent", agent.name()));
                 }
             }
             agents.insert(agent.name(), conditions);
@@ -157,6 +149,7 @@ impl AgentConditions {
         let behind =
             hosts.filter_map(|(_, server)| Some((server.subject(), agent.output_cap(&server.env)?.tokens.value)));
         let timers = agent.timers().into_iter();
+        let servers = agent.servers().iter();
         Self {
             version: cx.install(agent.name()).version().cloned(),
             version_after: None,
@@ -170,11 +163,7 @@ impl AgentConditions {
             timeouts: timers
                 .map(|timer| (timer.kind.label().to_lowercase().replace(' ', "_"), Period(timer.limit.value)))
                 .collect(),
-            tool_timeouts: agent
-                .servers()
-                .iter()
-                .map(|server| (server.name.clone(), Period(server.tool_timeout.value)))
-                .collect(),
+            tool_timeouts: servers.map(|server| (server.name.clone(), Period(server.tool_timeout.value))).collect(),
             settings: settings::of_agent(agent, &origins, cx.launch),
             instructions: BTreeMap::new(),
         }

@@ -35,7 +35,6 @@ pub struct Difference {
     pub masked: bool,
 }
 
-#[derive(Debug, Serialize)]
 pub struct Comparison {
     pub conditions: Vec<Difference>,
     /// Differences that do not stand in the way of pooling.
@@ -71,6 +70,7 @@ impl StoredReceipt {
     pub fn compare(&self, other: &Self) -> Comparison {
         let between = |part: fn(&Self) -> Value| differences(&part(self), &part(other));
         let both_name_programs = self.program().is_some() && other.program().is_some();
+        let comparable = if both_name_programs { Self::all_conditions } else { Self::conditions_of_first_release };
         let mut unknown: Vec<_> = [self, other].into_iter().filter_map(Self::program_gap).collect();
         unknown.extend([self, other].into_iter().flat_map(Self::stated_gaps));
         unknown.sort();
@@ -82,11 +82,7 @@ impl StoredReceipt {
         Comparison {
             unknown,
             understood: self.agent().is_some() && other.agent().is_some(),
-            conditions: between(if both_name_programs {
-                Self::all_conditions
-            } else {
-                Self::conditions_of_first_release
-            }),
+            conditions: between(comparable),
             other: between(Self::circumstances).into_iter().filter(|difference| !difference.masked).collect(),
         }
     }

@@ -30,10 +30,10 @@ use crate::{
     },
 };
 
-/// The command inherits `leases`, so that they outlast even a kill of the supervisor.
+/// The command inherits `locks`, so that they outlast even a kill of the supervisor.
 ///
 /// It must be called as the run's user, who must own the pipes to reopen them as `/dev/stdout`.
-pub fn start(args: &RunArgs, launch: &Launch, leases: Vec<OwnedFd>, progress: &RunProgress) -> Result<(Child, Relay)> {
+pub fn start(args: &RunArgs, launch: &Launch, locks: Vec<OwnedFd>, progress: &RunProgress) -> Result<(Child, Relay)> {
     let [name, arguments @ ..] = &args.command[..] else { bail!("there is no command to run") };
     let current_dir = workdir::current();
     let program = find(name, &launch.env, &current_dir)?;
@@ -54,7 +54,7 @@ pub fn start(args: &RunArgs, launch: &Launch, leases: Vec<OwnedFd>, progress: &R
             progress.watch_trace(traces::locations(trace, launch))?;
         }
     }
-    let mut setup = ChildSetup { inherited: leases, ..ChildSetup::default() };
+    let mut setup = ChildSetup { inherited: locks, ..ChildSetup::default() };
     if launch.actor != Actor::Caller {
         // With root's terminal as its controlling terminal, it could type commands into root's shell.
         setup.detach_from = fs::open(Path::new("/dev/tty"), fs::OFlags::RDONLY).ok();

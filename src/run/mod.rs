@@ -13,7 +13,6 @@ mod lock;
 mod memory;
 mod program;
 mod progress;
-mod provenance;
 mod readiness;
 mod receipt;
 mod receipt_writer;

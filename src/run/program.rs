@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{invocation::Invocation, workdir};
 use crate::{
-    agent::Launch,
+    agent::{Installation, Launch},
     engine::EnvChange,
-    host::fs,
+    host::{forwarder, fs},
     profile::AgentName,
     text::{self, printable, secret},
 };
@@ -16,7 +16,9 @@ use crate::{
 /// What stands for an argument that `--task` names.
 const TASK: &str = "{task}";
 /// The size in bytes above which an executable is not hashed.
-pub const LARGE: u64 = 4 << 20;
+const LARGE: u64 = 4 << 20;
+/// How many scripts in a row are followed to an agent.
+const MAX_FORWARDERS: usize = 4;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Program {
@@ -75,6 +77,31 @@ impl Program {
     }
 }
 
+/// A program that has an agent's name, and is not that agent's own installation, which its version would describe.
+pub struct Substitute {
+    pub digest: Option<String>,
+    /// Whether it may give the agent any flags and variables. If not, it is the agent's binary, copied into place.
+    pub is_wrapper: bool,
+}
+
+impl Substitute {
+    pub fn find(install: &Installation) -> Option<Self> {
+        let mut program = install.program.clone()?;
+        for _ in 0..MAX_FORWARDERS {
+            if install.stated_version(&program).is_some() {
+                return None;
+            }
+            let Some(target) = forwarder::target(&program) else { break };
+            program = target;
+        }
+        // A version manager's shim is a link to the manager, which has another name.
+        let real = fs::canonical(&program);
+        let is_named = real.file_name().is_some_and(|name| name.to_string_lossy().starts_with(install.agent.as_str()));
+        let is_copy = is_named && fs::stat(&program).is_ok_and(|file| file.len() > LARGE);
+        Some(Self { digest: digest_of_executable(&program), is_wrapper: !is_copy })
+    }
+}
+
 fn without_task(word: &str, tasks: &[String]) -> String {
     let is_task = |text: &str| tasks.iter().any(|task| task == text);
     match word.split_once('=') {
@@ -119,7 +146,7 @@ pub fn digest(bytes: &[u8]) -> String {
 
 /// Returns `None` unless `path` is a regular file that can be read. Nothing else is opened: that would disturb the
 /// writer of a named pipe.
-pub fn digest_of_file(path: &Path) -> Option<String> {
+fn digest_of_file(path: &Path) -> Option<String> {
     if !fs::metadata(path).ok()??.is_file() {
         return None;
     }
@@ -140,7 +167,7 @@ fn digest_of_code(invocation: &Invocation, start: &Path, launch: &Launch) -> Opt
 
 /// A large executable is known by its size, which changes with nearly every build. Hashing it would take longer than
 /// all the checks.
-pub fn digest_of_executable(file: &Path) -> Option<String> {
+fn digest_of_executable(file: &Path) -> Option<String> {
     match fs::metadata(file).ok()??.len() {
         size if size > LARGE => Some(format!("{size} bytes")),
         _ => digest_of_file(file),

@@ -35,18 +35,15 @@ pub enum StdinWait {
     InEventLoop,
 }
 
-/// The inode of our standard input, if it is a pipe or socket.
-fn pipe_inode() -> Option<u64> {
-    let stat = nix::sys::stat::fstat(io::stdin()).ok()?;
-    matches!(stat.st_mode & libc::S_IFMT, libc::S_IFIFO | libc::S_IFSOCK).then_some(stat.st_ino)
-}
-
 impl IdleInput {
     pub fn find() -> Option<Self> {
-        let inode = pipe_inode()?;
+        let stat = nix::sys::stat::fstat(io::stdin()).ok()?;
+        if !matches!(stat.st_mode & libc::S_IFMT, libc::S_IFIFO | libc::S_IFSOCK) {
+            return None;
+        }
         let link = std::fs::read_link("/proc/self/fd/0").ok()?;
         let ready = poll(&mut [PollFd::new(io::stdin().as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO);
-        (ready == Ok(0)).then_some(Self { link, inode })
+        (ready == Ok(0)).then_some(Self { link, inode: stat.st_ino })
     }
 
     /// Returns how the thread `task` is waiting on this input, if it is.
@@ -73,9 +70,8 @@ pub fn await_blocked_reader(progress: &RunProgress) -> Process {
         thread::sleep(Duration::from_millis(500));
         let before = std::mem::take(&mut since);
         let Some(input) = IdleInput::find() else { continue };
-        for process in
-            ProcessTree::members().into_iter().filter(|process| process.link("fd/0").as_ref() == Some(&input.link))
-        {
+        let has_our_input = |process: &Process| process.link("fd/0").as_ref() == Some(&input.link);
+        for process in ProcessTree::members().into_iter().filter(has_our_input) {
             for task in process.tasks() {
                 // The clock starts again when a slow producer delivers. An event loop's reads say nothing of that.
                 let wait = match input.wait_of(&task) {

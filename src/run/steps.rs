@@ -5,7 +5,6 @@ use std::{
     io,
     os::fd::AsFd,
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
@@ -17,12 +16,13 @@ use super::{
     conditions::{self, Conditions},
     launch,
     lock::{self, Locking},
+    memory::MemoryKills,
     progress::RunProgress,
     readiness::{self, ReadyRun},
     receipt::{self, Ending, EndingKind, Receipt},
     receipt_writer::{ReceiptFile, ReceiptWriter},
     traces::{self, Snapshot},
-    watchdog::{RunLimits, Watchdog},
+    watchdog::Watchdog,
 };
 use crate::{
     Error, Result,
@@ -45,7 +45,8 @@ use crate::{
 };
 
 struct SupervisedRun<'a> {
-    args: Arc<RunArgs>,
+    /// Threads that may never return share these.
+    args: &'static RunArgs,
     supervisor: &'a Supervisor,
     receipt: Receipt,
     writer: ReceiptWriter,
@@ -66,7 +67,7 @@ pub fn run(args: RunArgs, request: WorkerRequest, verbose: bool, report: &dyn Fn
         let receipt = Receipt::begin();
         let state_dir = env.state_folder(&User::current(&env).home);
         let writer = ReceiptWriter::new(&receipt, args.receipt.clone(), &state_dir);
-        let mut run = SupervisedRun { args: Arc::new(args), supervisor, receipt, writer };
+        let mut run = SupervisedRun { args: Box::leak(Box::new(args)), supervisor, receipt, writer };
         let leftovers = run.admit(request, report).and_then(|(ready, locks)| run.execute(ready, locks));
         let leftovers = leftovers.map_err(|ending| run.abandon(ending));
         supervisor.release(run.conclude(verbose));
@@ -85,8 +86,8 @@ impl<'a> SupervisedRun<'a> {
         request: WorkerRequest,
         report: &dyn Fn(WorkerResponse),
     ) -> Result<(ReadyRun, Vec<RunLock>), Ending> {
-        let args = self.args.clone();
-        let (mut response, ready) = self.step(move || readiness::assess(&args, request))?;
+        let args = self.args;
+        let (mut response, ready) = self.step(move || readiness::assess(args, request))?;
         self.receipt.user = response.user.clone();
         let mut admitted = None;
         if let Some(ready) = ready {
@@ -118,24 +119,24 @@ impl<'a> SupervisedRun<'a> {
     /// Starts the command, supervises it to its end, and fills in the receipt.
     fn execute(&mut self, ready: ReadyRun, mut locks: Vec<RunLock>) -> Result<Leftovers<'a>, Ending> {
         let ReadyRun { resolved, launch, found, .. } = ready;
-        let args = self.args.clone();
+        let args = self.args;
         self.writer.requested = self.step(move || args.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
-        let args = self.args.clone();
         let (before, traces) = self.step(move || {
             let traces: Vec<_> = args.traces.iter().map(|trace| traces::locations(trace, launch)).collect();
             Ok((Snapshot::of(&traces.concat(), &launch.actor)?, traces))
         })?;
         let cgroups = Cgroups::current();
-        let conditions = self.receipt.conditions.insert(Conditions::of(&self.args, resolved, found, &cgroups));
+        let conditions = self.receipt.conditions.insert(Conditions::of(args, resolved, found, &cgroups));
         let [timeout, stall] = [conditions.timeout, conditions.stall].map(|limit| limit.map(|limit| limit.0));
-        let limits = RunLimits { timeout, stall, grace: self.args.grace.0 };
         let progress = RunProgress::new(stall);
-        let watchdog = Watchdog::new(self.supervisor, limits, progress.clone(), cgroups);
+        let memory_kills = MemoryKills::from_now(cgroups);
 
-        let (mut tree, mut relay) = self.start(launch, &locks, progress).map_err(not_started)?;
+        let (mut tree, mut relay) = self.start(launch, &locks, progress.clone()).map_err(not_started)?;
         self.receipt.command = receipt::recorded(&self.args.command);
         self.writer.begin(&self.receipt);
-        (self.receipt.ending, self.receipt.observed) = watchdog.supervise(&self.program(), &mut tree);
+        let grace = args.grace.0;
+        let watchdog = Watchdog { supervisor: self.supervisor, timeout, stall, grace, progress, memory_kills };
+        self.receipt.ending = watchdog.supervise(&self.program(), &mut tree, &mut self.receipt.observed);
         self.receipt.ended = Some(Timestamp::now());
         if tree.is_empty() {
             locks.clear();
@@ -196,8 +197,8 @@ impl<'a> SupervisedRun<'a> {
     ) -> Result<(ProcessTree<'a>, Relay)> {
         let locks = locks.iter().map(|lock| lock.as_fd().try_clone_to_owned()).collect::<io::Result<_>>();
         let locks = locks.doing(|| "cannot pass the locks on")?;
-        let args = self.args.clone();
-        let start = move || launch.actor.act(|| launch::start(&args, launch, locks, &progress));
+        let args = self.args;
+        let start = move || launch.actor.act(|| launch::start(args, launch, locks, &progress));
         self.supervisor.start(|| with_timeout(start))
     }
 
@@ -205,11 +206,10 @@ impl<'a> SupervisedRun<'a> {
     fn step<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, Ending> {
         self.supervisor.wait_for_disk(work).map_err(|abort| match abort {
             Abort::Error(error) => not_started(error),
-            Abort::Signal(signal) => Ending::new(
-                EndingKind::Interrupted,
-                128 + signal as u8,
-                format!("was not started, because of {signal}"),
-            ),
+            Abort::Signal(signal) => {
+                let reason = format!("was not started, because of {signal}");
+                Ending::new(EndingKind::Interrupted, 128 + signal as u8, reason)
+            }
         })
     }
 

@@ -69,8 +69,7 @@ impl Snapshot {
         let mut entries = watch::on("a look-up", path, || WalkDir::new(path).follow_links(true).into_iter());
         while let Some(entry) = watch::on("a listing", path, || entries.next()) {
             let Some(file) = entry.ok().filter(|entry| entry.file_type().is_file()) else { continue };
-            let metadata = watch::on("a look-up", file.path(), || file.path().metadata());
-            if let Ok(metadata) = metadata {
+            if let Ok(metadata) = watch::on("a look-up", file.path(), || file.path().metadata()) {
                 files.insert(file.into_path(), metadata.into());
             }
         }

@@ -14,7 +14,6 @@ use super::{
 use crate::{
     host::{
         background::Background,
-        cgroup::Cgroups,
         command::Exit,
         stdio::say,
         supervisor::{ProcessTree, Supervisor},
@@ -27,69 +26,52 @@ const SETTLE_TIME: Duration = Duration::from_millis(250);
 /// How many processes are listed on standard error. The receipt has them all.
 const MAX_LISTED: usize = 20;
 
-#[derive(Debug, Clone, Copy)]
-pub struct RunLimits {
+pub struct Watchdog<'a> {
+    pub supervisor: &'a Supervisor,
     pub timeout: Option<Duration>,
     pub stall: Option<Duration>,
     /// The time between SIGTERM and SIGKILL.
     pub grace: Duration,
+    pub progress: RunProgress,
+    pub memory_kills: MemoryKills,
 }
 
-pub struct Watchdog<'a> {
-    supervisor: &'a Supervisor,
-    limits: RunLimits,
-    progress: RunProgress,
-    memory_kills: MemoryKills,
-    observed: Observations,
-}
-
-impl<'a> Watchdog<'a> {
-    /// It must be made before the command starts, since it counts kills for memory from now on.
-    pub fn new(supervisor: &'a Supervisor, limits: RunLimits, progress: RunProgress, cgroups: Cgroups) -> Self {
-        Self {
-            supervisor,
-            limits,
-            progress,
-            memory_kills: MemoryKills::from_now(cgroups),
-            observed: Observations::default(),
-        }
-    }
-
+impl Watchdog<'_> {
     /// Watches the command until it ends or must be ended, and then ends every process that is left.
-    pub fn supervise(mut self, program: &str, tree: &mut ProcessTree) -> (Ending, Observations) {
-        let exceeded = self.watch(tree);
+    pub fn supervise(mut self, program: &str, tree: &mut ProcessTree, observed: &mut Observations) -> Ending {
+        let exceeded = self.watch(tree, observed);
         let ended_with_a_kill = self.memory_kills.is_recent();
-        let grace = self.limits.grace;
+        let grace = self.grace;
         if let Some(ending) = &exceeded {
-            self.observed.processes = self.describe(&format!("{program} {}; ending it", ending.reason));
+            observed.processes = describe(&format!("{program} {}; ending it", ending.reason));
         } else if let Some(signal) = tree.interrupted
             && tree.must_stop
             && !tree.poll_until(grace, |tree| tree.exit.is_some())
         {
             let heading = format!("{program} is still running {} after {signal}; killing it", human(grace));
-            self.observed.processes = self.describe(&heading);
+            observed.processes = describe(&heading);
         } else if !tree.poll_until(SETTLE_TIME, ProcessTree::is_empty) {
-            self.observed.processes = self.describe(&format!("{program} left processes running; ending them"));
+            observed.processes = describe(&format!("{program} left processes running; ending them"));
         }
         let interrupted = tree.interrupted;
         let grace_is_spent = exceeded.is_none() && tree.exit.is_none();
         if !tree.is_empty() && !tree.end(if grace_is_spent { Duration::ZERO } else { grace }) {
-            self.observed.survivors = self.describe("these cannot be killed; the lock is held until they end");
+            observed.survivors = describe("these cannot be killed; the lock is held until they end");
         }
         self.memory_kills.update();
-        self.observed.memory_kills = self.memory_kills.count;
+        observed.memory_kills = self.memory_kills.count;
         let ending = exceeded.unwrap_or_else(|| classify(tree.exit, interrupted, ended_with_a_kill));
         if ending.kind == EndingKind::OutOfMemory {
             say(&format!("{program} {}", ending.reason));
-        } else if self.observed.memory_kills > 0 {
-            let kills = count(self.observed.memory_kills as usize, "kill");
+        } else if observed.memory_kills > 0 {
+            let kills = count(observed.memory_kills as usize, "kill");
             say(&format!("the kernel made {kills} for lack of memory, in this run or beside it"));
         }
-        (ending, self.observed)
+        ending
     }
 
     /// Returns `None` when the command ends or is asked to, and an ending if it exceeds a limit first.
-    fn watch(&mut self, tree: &mut ProcessTree) -> Option<Ending> {
+    fn watch(&mut self, tree: &mut ProcessTree, observed: &mut Observations) -> Option<Ending> {
         let started = Instant::now();
         let progress = self.progress.clone();
         let mut blocked_reader = Background::spawn(move || stdin::await_blocked_reader(&progress)).ok();
@@ -108,14 +90,14 @@ impl<'a> Watchdog<'a> {
                      if no input is coming, use --stdin null",
                     human(stdin::REPORT_AFTER)
                 ));
-                self.observed.waited_on_stdin = true;
+                observed.waited_on_stdin = true;
                 blocked_reader = None;
             }
-            if self.limits.stall.is_some() && self.supervisor.is_suspended() {
+            if self.stall.is_some() && self.supervisor.is_suspended() {
                 self.progress.record();
             }
-            let timeout = self.limits.timeout.map(|limit| (started + limit, EndingKind::Timeout, limit));
-            let stall = self.limits.stall.map(|limit| (self.progress.stalls_at(limit), EndingKind::Stall, limit));
+            let timeout = self.timeout.map(|limit| (started + limit, EndingKind::Timeout, limit));
+            let stall = self.stall.map(|limit| (self.progress.stalls_at(limit), EndingKind::Stall, limit));
             pause = Duration::from_millis(500);
             for (deadline, kind, limit) in timeout.into_iter().chain(stall) {
                 let Some(left) = deadline.checked_duration_since(Instant::now()) else {
@@ -126,29 +108,25 @@ impl<'a> Watchdog<'a> {
             }
         }
     }
+}
 
-    /// Says what each process is doing. Even `/proc` can keep a reader waiting on a process that is stuck.
-    fn describe(&self, heading: &str) -> Vec<ProcessActivity> {
-        let timeout = Duration::from_secs(2);
-        let observe = || {
-            let input = IdleInput::find();
-            ProcessTree::members()
-                .iter()
-                .map(|process| ProcessActivity::of(process, input.as_ref()))
-                .collect::<Vec<_>>()
-        };
-        let activities = Background::spawn(observe).and_then(|observing| observing.wait(timeout));
-        let activities =
-            activities.unwrap_or_else(|_| ProcessTree::members().iter().map(ProcessActivity::from_state).collect());
-        let mut listed: Vec<_> = activities.iter().collect();
-        listed.sort_by_key(|activity| activity.wait);
-        let mut lines: Vec<_> = listed.iter().take(MAX_LISTED).map(|activity| format!("\n  {activity}")).collect();
-        if listed.len() > MAX_LISTED {
-            lines.push(format!("\n  and {} more", listed.len() - MAX_LISTED));
-        }
-        say(&format!("{heading}{}", lines.concat()));
-        activities
+/// Says what each process is doing. Even `/proc` can keep a reader waiting on a process that is stuck.
+fn describe(heading: &str) -> Vec<ProcessActivity> {
+    let observe = || -> Vec<_> {
+        let input = IdleInput::find();
+        ProcessTree::members().iter().map(|process| ProcessActivity::of(process, input.as_ref())).collect()
+    };
+    let activities = Background::spawn(observe).and_then(|observing| observing.wait(Duration::from_secs(2)));
+    let activities =
+        activities.unwrap_or_else(|_| ProcessTree::members().iter().map(ProcessActivity::from_state).collect());
+    let mut listed: Vec<_> = activities.iter().collect();
+    listed.sort_by_key(|activity| activity.wait);
+    let mut lines: Vec<_> = listed.iter().take(MAX_LISTED).map(|activity| format!("\n  {activity}")).collect();
+    if listed.len() > MAX_LISTED {
+        lines.push(format!("\n  and {} more", listed.len() - MAX_LISTED));
     }
+    say(&format!("{heading}{}", lines.concat()));
+    activities
 }
 
 /// Returns the ending of a command that exceeded no limit. `exit` is missing if it could not be killed.

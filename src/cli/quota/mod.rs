@@ -1,24 +1,22 @@
 //! `preflight quota`
 
 mod acquire;
-mod declared;
 mod run;
 mod status;
-mod turn;
 
 use std::{process::ExitCode, time::Duration};
 
-use declared::Quotas;
-
 use super::{Options, complain};
 use crate::{
-    Error, Result,
+    Error, Result, bail,
     error::ErrorKind,
     host::{
+        Env,
         supervisor::{Abort, Supervisor},
         sys,
     },
-    quota::LeaseId,
+    profile::Profile,
+    quota::{LeaseId, Quota},
     run::Ending,
     text::Period,
 };
@@ -103,14 +101,14 @@ impl Verb {
         }
         let selection = options.selection();
         let offline = options.offline;
-        let quotas = supervisor.wait_for_disk(move || Quotas::load(&selection, offline))?;
+        let profile = supervisor.wait_for_disk(move || selection.for_quotas(&Env::current()))?;
         // Opening a quota may read its password and its certificates.
-        let open = |quotas: Quotas, name: String| supervisor.wait_for_disk(move || quotas.open(&name));
+        let open = |profile, name: String| supervisor.wait_for_disk(move || open_quota(&profile, &name, offline));
         match self {
-            Self::Run(args) => return args.run(supervisor, &open(quotas, args.turn.name.clone())?),
-            Self::Acquire(args) => args.run(supervisor, &open(quotas, args.turn.name.clone())?, options.format)?,
+            Self::Run(args) => return args.run(supervisor, &open(profile, args.turn.name.clone())?),
+            Self::Acquire(args) => args.run(supervisor, &open(profile, args.turn.name.clone())?, options.format)?,
             Self::Settle { name, lease, tokens, retry_after } => {
-                let quota = open(quotas, name)?;
+                let quota = open(profile, name)?;
                 supervisor.wait(move || {
                     // The hold comes first, or the next waiter would go as soon as the slot is free.
                     if retry_after.is_some() {
@@ -120,20 +118,30 @@ impl Verb {
                 })?;
             }
             Self::Hold { name, retry_after } => {
-                let quota = open(quotas, name)?;
+                let quota = open(profile, name)?;
                 supervisor.wait(move || Ok(quota.hold(retry_after)?))?;
             }
             Self::Status { name } => {
                 let format = options.format;
-                supervisor.wait(move || status::show(&quotas, name, format))?;
+                let names = name.map_or_else(|| profile.quota.keys().cloned().collect(), |name| vec![name]);
+                let status_of = move |name: &String| Ok(open_quota(&profile, name, offline)?.status()?);
+                supervisor.wait(move || status::show(names.iter().map(status_of).collect::<Result<_>>()?, format))?;
             }
             Self::Reset { name } => {
-                let quota = open(quotas, name)?;
+                let quota = open(profile, name)?;
                 supervisor.wait(move || Ok(quota.reset()?))?;
             }
         }
         Ok(0)
     }
+}
+
+fn open_quota(profile: &Profile, name: &str, offline: bool) -> Result<Quota> {
+    let quota = profile.quota_builder(name, &Env::current())?.open()?;
+    if offline && quota.is_shared() {
+        bail!("{quota} is kept in Redis, which --offline puts out of reach");
+    }
+    Ok(quota)
 }
 
 /// The header's two forms (RFC 9110, section 10.2.3), or a duration as anywhere else.

@@ -10,7 +10,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use super::turn::TurnArgs;
+use super::acquire::TurnArgs;
 use crate::{
     Error, Result,
     cli::complain,

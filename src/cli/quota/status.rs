@@ -4,7 +4,6 @@ use std::fmt::Write;
 
 use serde_json::json;
 
-use super::declared::Quotas;
 use crate::{
     Result,
     cli::{Format, print},
@@ -12,9 +11,7 @@ use crate::{
     text::{human, printable},
 };
 
-pub fn show(quotas: &Quotas, name: Option<String>, format: Format) -> Result<()> {
-    let names = name.map_or_else(|| quotas.profile.quota.keys().cloned().collect(), |name| vec![name]);
-    let statuses = names.iter().map(|name| Ok(quotas.open(name)?.status()?)).collect::<Result<Vec<_>>>()?;
+pub fn show(statuses: Vec<Status>, format: Format) -> Result<()> {
     print(&match format {
         Format::Json => format!("{:#}\n", json!({"schema": 1, "quotas": statuses})),
         Format::Text if statuses.is_empty() => "The profile declares no quota.\n".into(),

@@ -8,13 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    child::{Child, Cleanup},
-    exit::Output,
-    offline,
-    orphans::CommandGuard,
-    setup::ChildSetup,
-};
+use super::{child::Child, exit::Output, offline, orphans::CommandGuard, setup::ChildSetup};
 use crate::{
     Result, bail,
     host::{Env, fs},
@@ -127,11 +121,11 @@ impl<'a> Command<'a> {
         command.args(&self.arguments).env_clear().envs(self.env.raw()).current_dir(&self.folder);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let setup = ChildSetup { new_session: true, subreaper: self.subreaper, ..ChildSetup::default() };
-        let cleanup = Cleanup { spare_daemons: self.spare_daemons, running: CommandGuard::begin(self.spare_daemons) };
+        let guard = CommandGuard::begin(self.spare_daemons);
         let mut child = fs::attempt("start", "a program's start", &path, || Child::spawn(command, setup))?;
         child.name = self.program;
         child.timeout = self.timeout;
-        child.cleanup = Some(cleanup);
+        child.guard = Some(guard);
         child.send(&self.input);
         Ok(child)
     }

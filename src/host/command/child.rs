@@ -88,13 +88,8 @@ pub struct Child {
     pub(super) name: String,
     /// Counts from its start.
     pub(super) timeout: Duration,
-    pub(super) cleanup: Option<Cleanup>,
-}
-
-/// What a child that leads its own session needs, to end what it leaves running.
-pub(super) struct Cleanup {
-    pub spare_daemons: bool,
-    pub running: CommandGuard,
+    /// Only a child of a `Command` has one. It leads a session of its own, and is cleaned up when it is dropped.
+    pub(super) guard: Option<CommandGuard>,
 }
 
 impl Child {
@@ -114,7 +109,7 @@ impl Child {
             exit: None,
             name: command.get_program().display().to_string(),
             timeout: Duration::ZERO,
-            cleanup: None,
+            guard: None,
         })
     }
 
@@ -233,11 +228,10 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        let Some(Cleanup { spare_daemons, running }) = &self.cleanup else { return };
+        let Some(guard) = &self.guard else { return };
         if self.exit.is_none() {
             kill_tree(self.pid());
-        } else if *spare_daemons || running.adopts {
-            // What this process adopts is ended more gently, once `running` is dropped.
+        } else if guard.leaves_daemons {
             return;
         }
         signal(-self.pid(), Signal::SIGKILL);

@@ -95,19 +95,17 @@ pub fn ask_all_to_end() {
 
 /// Held from before a command, or any other child, starts until after it has ended.
 pub(in crate::host) struct CommandGuard {
-    /// Whether this process will inherit and end what the command leaves.
-    pub adopts: bool,
+    /// Whether the command's daemons need no kill when it exits: they are spared, or this process adopts them and
+    /// ends them more gently.
+    pub leaves_daemons: bool,
 }
 
 impl CommandGuard {
     pub fn begin(spare_daemons: bool) -> Self {
         let mut state = state();
         state.running += 1;
-        if !state.adopting {
-            return Self { adopts: false };
-        }
-        let is_set = set_child_subreaper(!spare_daemons).is_ok();
-        Self { adopts: is_set && !spare_daemons }
+        let adopts = state.adopting && set_child_subreaper(!spare_daemons).is_ok();
+        Self { leaves_daemons: spare_daemons || adopts }
     }
 }
 
