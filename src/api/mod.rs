@@ -3,7 +3,6 @@
 //! This module uses nothing else of the crate, so that the tests can include its source.
 
 mod chat;
-mod endpoints;
 mod gemini;
 mod messages;
 mod reply;
@@ -11,6 +10,5 @@ mod request;
 mod responses;
 pub mod server;
 
-pub use endpoints::Api;
 pub use reply::{BYTES_PER_TOKEN, ModelCall, ModelReply};
-pub use request::{ModelRequest, ToolDefinition, ToolKind};
+pub use request::{Api, ModelRequest, ToolDefinition, ToolKind};

@@ -23,6 +23,7 @@ use super::{
 const MAX_REQUEST_BYTES: usize = 64 << 20;
 
 type Response = hyper::Response<String>;
+type Handler = dyn Fn(PendingRequest) + Send + Sync;
 type ParseJson = fn(&str) -> serde_json::Result<Value>;
 
 /// A request that waits for its reply. If it is dropped, the client goes on waiting.
@@ -35,12 +36,17 @@ pub struct PendingRequest {
 impl PendingRequest {
     /// Sends `reply`, cut off at the request's output cap as a provider would, and returns the request.
     pub fn answer(self, reply: ModelReply) -> ModelRequest {
-        let api = self.request.api;
-        let completion = Completion::new(&self.request, self.size, reply);
+        let completion = &Completion::new(&self.request, self.size, reply);
+        let (body, events) = match self.request.api {
+            Api::Messages => (messages::body(completion), messages::events(completion)),
+            Api::Responses => (responses::body(completion), responses::events(completion)),
+            Api::Chat => (chat::body(completion), chat::events(completion)),
+            Api::Gemini => (gemini::body(completion), vec![gemini::body(completion)]),
+        };
         let response = if self.request.streamed {
-            response(StatusCode::OK, "text/event-stream", events(api, &completion).iter().map(event).collect())
+            response(StatusCode::OK, "text/event-stream", events.iter().map(event).collect())
         } else {
-            json_response(StatusCode::OK, &body(api, &completion))
+            json_response(StatusCode::OK, &body)
         };
         self.respond(response)
     }
@@ -54,11 +60,6 @@ impl PendingRequest {
 /// Serves on a thread of its own, until it is dropped.
 pub struct ModelServer {
     _stop: oneshot::Sender<()>,
-}
-
-struct Handler {
-    parse: ParseJson,
-    handle: Box<dyn Fn(PendingRequest) + Send + Sync>,
 }
 
 /// Binds a port on loopback. Port 0 picks a free one.
@@ -84,26 +85,26 @@ impl ModelServer {
             let _entered = runtime.enter();
             tokio::net::TcpListener::from_std(socket)?
         };
-        runtime.spawn(accept(socket, Arc::new(Handler { parse, handle: Box::new(handle) })));
+        runtime.spawn(accept(socket, parse, Arc::new(handle)));
         let (_stop, stopped) = oneshot::channel();
         std::thread::Builder::new().spawn(move || runtime.block_on(stopped))?;
         Ok(Self { _stop })
     }
 }
 
-async fn accept(socket: tokio::net::TcpListener, handler: Arc<Handler>) {
+async fn accept(socket: tokio::net::TcpListener, parse: ParseJson, handler: Arc<Handler>) {
     while let Ok((stream, _)) = socket.accept().await {
         let _ = stream.set_nodelay(true);
         let handler = Arc::clone(&handler);
         let service = service_fn(move |request| {
             let handler = Arc::clone(&handler);
-            async move { Ok::<_, Infallible>(route(request, &handler).await) }
+            async move { Ok::<_, Infallible>(route(request, parse, &*handler).await) }
         });
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
-async fn route(request: hyper::Request<Incoming>, handler: &Handler) -> Response {
+async fn route(request: hyper::Request<Incoming>, parse: ParseJson, handler: &Handler) -> Response {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
     if head.headers.contains_key(header::UPGRADE) && head.method == Method::GET {
@@ -122,12 +123,12 @@ async fn route(request: hyper::Request<Incoming>, handler: &Handler) -> Response
     let Some(api) = Api::at(path) else {
         return error(StatusCode::NOT_FOUND, "the scripted model has no such endpoint");
     };
-    let request = match (handler.parse)(&String::from_utf8_lossy(&bytes)) {
+    let request = match parse(&String::from_utf8_lossy(&bytes)) {
         Ok(body) => parse_request(api, head, &body),
         Err(cause) => return error(StatusCode::BAD_REQUEST, &format!("the request is not JSON: {cause}")),
     };
     let (responder, response) = oneshot::channel();
-    (handler.handle)(PendingRequest { request, size: bytes.len(), responder });
+    handler(PendingRequest { request, size: bytes.len(), responder });
     match response.await {
         Ok(response) => response,
         Err(_) => std::future::pending().await,
@@ -152,24 +153,6 @@ fn parse_request(api: Api, head: Parts, body: &Value) -> ModelRequest {
         Api::Gemini => gemini::read(body, &mut request),
     }
     request
-}
-
-fn body(api: Api, completion: &Completion) -> Value {
-    match api {
-        Api::Messages => messages::body(completion),
-        Api::Responses => responses::body(completion),
-        Api::Chat => chat::body(completion),
-        Api::Gemini => gemini::body(completion),
-    }
-}
-
-fn events(api: Api, completion: &Completion) -> Vec<Value> {
-    match api {
-        Api::Messages => messages::events(completion),
-        Api::Responses => responses::events(completion),
-        Api::Chat => chat::events(completion),
-        Api::Gemini => vec![gemini::body(completion)],
-    }
 }
 
 fn event(data: &Value) -> String {

@@ -14,7 +14,6 @@ mod options;
 mod panic;
 mod quota;
 mod reference;
-mod rehearse;
 mod run;
 
 use std::{ffi::OsString, process::ExitCode};
@@ -25,6 +24,7 @@ pub use options::Options;
 
 use crate::{
     Error, Result, engine,
+    rehearse::Rehearse,
     report::{Effect, Format},
     text,
 };
@@ -59,7 +59,7 @@ enum Command {
     /// Prove, on a throwaway copy of the machine, that profiles settle
     Converge(converge::Args),
     /// Drive the real agents, or any harness, against a scripted model
-    Rehearse(rehearse::Args),
+    Rehearse(Rehearse),
     /// Check, then run a command under a lock, a deadline and a watchdog
     Run(run::Args),
     /// Say whether the model had a fair turn, or which fault took it away
@@ -114,7 +114,7 @@ fn dispatch(command: Command, options: &Options) -> Result<ExitCode> {
         }
         Command::Lock(args) => args.run(options),
         Command::Converge(args) => args.run(options),
-        Command::Rehearse(args) => args.run(options),
+        Command::Rehearse(task) => hosts::report(&task, Effect::Checked, options),
         Command::Run(args) => args.run(options),
         Command::Diagnose(args) => args.run(options),
         Command::Diff(args) => args.run(options),

@@ -44,7 +44,7 @@ pub struct Conversation {
     /// The requests that have been answered.
     pub requests: Vec<ModelRequest>,
     dismissed: usize,
-    ended: Option<ProgramEnd>,
+    pub ended: Option<ProgramEnd>,
 }
 
 pub struct ProgramEnd {
@@ -157,10 +157,6 @@ impl Conversation {
             }
         }
         None
-    }
-
-    pub fn ended(&self) -> Option<&ProgramEnd> {
-        self.ended.as_ref()
     }
 
     pub fn answer(&mut self, pending: PendingRequest, reply: ModelReply) {

@@ -14,7 +14,6 @@ mod harness;
 mod job;
 mod mailbox;
 pub mod proxy;
-mod proxy_status;
 mod redirect;
 mod repository;
 mod sandbox;
@@ -25,7 +24,7 @@ mod setup;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub use proxy_status::ProxyId;
+pub use mailbox::ProxyId;
 use sandbox::SandboxSetup;
 pub use sandbox::SandboxedRehearsal;
 use serde::{Deserialize, Serialize};
@@ -40,13 +39,14 @@ use crate::{
     text::{self, Period},
 };
 
-/// `preflight rehearse`.
-#[derive(Serialize, Deserialize)]
+#[derive(clap::Args, Serialize, Deserialize)]
 pub struct Rehearse {
-    /// The command to judge in place of the agents and the scorer.
-    pub harness: Vec<String>,
-    /// For each agent, or for the harness.
-    pub timeout: Period,
+    /// The deadline of each agent, or of CMD
+    #[arg(long, value_name = "DURATION", default_value = "1m")]
+    timeout: Period,
+    /// A harness to judge, in place of the agents and the scorer
+    #[arg(last = true, value_name = "CMD")]
+    harness: Vec<String>,
 }
 
 impl Task for Rehearse {
@@ -97,7 +97,7 @@ impl Task for Rehearse {
 
 fn agents(cx: &'static Context, sandbox: &SandboxSetup) -> Result<Vec<Finding>> {
     let mut findings = missing(cx);
-    let names: Vec<AgentName> = sandbox.agents.keys().copied().collect();
+    let names: Vec<AgentName> = sandbox.scenario.agents.keys().copied().collect();
     // Agents that compete for a core would make each other's servers late.
     for together in names.chunks(parallel::cores()) {
         progress::say(format!("rehearsing {}", text::list(together)));
@@ -121,20 +121,18 @@ fn agents(cx: &'static Context, sandbox: &SandboxSetup) -> Result<Vec<Finding>> 
 /// Reports the agents and servers that the profile names, and the host lacks.
 fn missing(cx: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for install in cx.profile.run.agents.iter().flatten().map(|&name| cx.install(name)) {
-        let finding = Finding::fail(format!("`{}` is not on PATH.", install.agent)).cause(CheckId::SHELL_PATH);
-        let advice = format!("install it: npm install --global {}", install.agent.spec().npm_package);
-        if install.program.is_none() {
-            findings.push(finding.of(CheckId::REHEARSE_START, install.agent).advice(advice));
-        }
+    for &agent in cx.profile.run.agents.iter().flatten().filter(|&&agent| cx.install(agent).program.is_none()) {
+        let finding = Finding::fail(format!("`{agent}` is not on PATH.")).cause(CheckId::SHELL_PATH);
+        let advice = format!("install it: npm install --global {}", agent.spec().npm_package);
+        findings.push(finding.of(CheckId::REHEARSE_START, agent).advice(advice));
     }
-    for (name, declared) in cx.profile.mcp.iter().filter(|(_, server)| server.command.is_some() || server.url.is_some())
-    {
+    let defined = cx.profile.mcp.iter().filter(|(_, server)| server.command.is_some() || server.url.is_some());
+    for (name, declared) in defined {
         let agents = cx.agents().filter(|agent| declared.is_for(agent.name()));
         for agent in agents.filter(|agent| agent.servers().iter().all(|server| server.name != *name)) {
             let finding = Finding::fail("The profile declares this server, and the agent does not have it.");
-            findings
-                .push(finding.of(CheckId::REHEARSE_TOOLS, format!("{}/{name}", agent.name())).cause(CheckId::SETTING));
+            let subject = format!("{}/{name}", agent.name());
+            findings.push(finding.of(CheckId::REHEARSE_TOOLS, subject).cause(CheckId::SETTING));
         }
     }
     findings

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{endpoint, proxy_status::ProxyId, scrub};
+use super::{endpoint, mailbox::ProxyId, scrub};
 use crate::{
     Result,
     agent::{

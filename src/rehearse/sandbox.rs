@@ -1,19 +1,10 @@
 //! What is made ready outside the sandbox, and the task that takes over inside.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsString,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    chain, harness, job, mailbox, redirect, repository,
-    scenario::{AgentSetup, Scenario, Subject},
-    scrub, setup,
-};
+use super::{chain, harness, job, mailbox, redirect, repository, scenario::Scenario, scrub, setup};
 use crate::{
     Result,
     check::{CheckId, Context, Finding},
@@ -29,15 +20,21 @@ const MARGIN: Duration = Duration::from_secs(20);
 /// What every sandbox of one rehearsal is made from.
 pub(super) struct SandboxSetup {
     cx: &'static Context,
-    timeout: Duration,
     env: Env,
     overrides: BTreeMap<PathBuf, String>,
-    pub agents: BTreeMap<AgentName, AgentSetup>,
+    pub scenario: Scenario,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Subject {
+    Agent(AgentName),
+    Harness(Vec<String>),
 }
 
 /// The part of a rehearsal that runs in the sandbox.
 #[derive(Serialize, Deserialize)]
 pub struct SandboxedRehearsal {
+    subject: Subject,
     scenario: Scenario,
     env: Vec<(OsString, OsString)>,
     /// Root builds the sandbox for another user, so that it needs no user namespace.
@@ -58,40 +55,32 @@ impl SandboxSetup {
                 agents.insert(name, setup::agent(name, cx, &mut overrides)?);
             }
             chain::assign(&mut agents, cx);
-            Ok(Self { cx, timeout, env, overrides, agents })
+            let output_tokens = cx.profile.run.output_tokens;
+            let scenario = Scenario { agents, folder: launch.workspace.clone(), output_tokens, timeout };
+            Ok(Self { cx, env, overrides, scenario })
         })
     }
 
     pub fn agent(&self, name: AgentName) -> Result<Vec<Finding>> {
-        if let Some(unsupported) = &self.agents[&name].unsupported {
+        if let Some(unsupported) = &self.scenario.agents[&name].unsupported {
             let finding = Finding::unknown(format!("It cannot be rehearsed, since {unsupported}."));
             return Ok(vec![finding.of(CheckId::REHEARSE_START, name.as_str()).advice("leave it out of run.agents")]);
         }
-        self.in_sandbox(Subject::Agent(name), &self.cx.launch.workspace)
+        self.in_sandbox(Subject::Agent(name), self.scenario.clone())
     }
 
     /// Rehearses a harness, which starts where `preflight run` would start it.
     pub fn harness(&self, words: Vec<String>) -> Result<Vec<Finding>> {
-        let workspace = &self.cx.launch.workspace;
-        let here = std::env::current_dir().ok().filter(|here| here.starts_with(fs::canonical(workspace)));
-        self.in_sandbox(Subject::Harness(words), here.as_ref().unwrap_or(workspace))
+        let mut scenario = self.scenario.clone();
+        let here = std::env::current_dir().ok().filter(|here| here.starts_with(fs::canonical(&scenario.folder)));
+        scenario.folder = here.unwrap_or(scenario.folder);
+        self.in_sandbox(Subject::Harness(words), scenario)
     }
 
-    fn in_sandbox(&self, subject: Subject, folder: &Path) -> Result<Vec<Finding>> {
-        let Context { launch, profile, .. } = self.cx;
-        let agents = self.agents.clone();
-        let folder = folder.to_owned();
-        let task = SandboxedRehearsal {
-            env: self.env.clone().with("PWD", &folder).raw().clone().into_iter().collect(),
-            user: launch.actor.name().map(Into::into),
-            scenario: Scenario {
-                subject,
-                agents,
-                folder,
-                output_tokens: profile.run.output_tokens,
-                timeout: self.timeout,
-            },
-        };
+    fn in_sandbox(&self, subject: Subject, scenario: Scenario) -> Result<Vec<Finding>> {
+        let launch = self.cx.launch;
+        let env = self.env.clone().with("PWD", &scenario.folder).raw().clone().into_iter().collect();
+        let task = SandboxedRehearsal { subject, scenario, env, user: launch.actor.name().map(Into::into) };
         let sandbox = SandboxSpec {
             overrides: self.overrides.clone(),
             user: task.user.clone(),
@@ -100,7 +89,7 @@ impl SandboxSetup {
         };
         let builders_env = if task.user.is_some() { &self.cx.own_env } else { &self.env };
         let places = builders_env.filtered(|name| name.ends_with("HOME") || name.ends_with("DIR"));
-        let worker = SandboxedWorker::start(task, &sandbox, &places, self.timeout + MARGIN)
+        let worker = SandboxedWorker::start(task, &sandbox, &places, self.scenario.timeout + MARGIN)
             .map_err(|error| error.at("cannot rehearse safely"))?;
         let response = worker.perform(&WorkerRequest::default(), |_| {}, |exit| format!("the rehearsal {exit}"))?;
         Ok(response.findings)
@@ -112,12 +101,12 @@ impl Task for SandboxedRehearsal {
     type Detail = Nothing;
 
     fn perform(self, _: WorkerRequest) -> Result<WorkerResponse> {
-        let Self { scenario, env: variables, user } = self;
+        let Self { subject, scenario, env: variables, user } = self;
         let mut env = Env::default();
         env.extend(variables);
         let rehearse = || {
             mailbox::write("scenario", &scenario)?;
-            match &scenario.subject {
+            match &subject {
                 Subject::Harness(words) => Ok(harness::rehearse(&scenario, words, &env)),
                 Subject::Agent(name) => {
                     repository::ensure(&scenario.agents[name].folder, &env);

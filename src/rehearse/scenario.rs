@@ -8,20 +8,12 @@ use crate::profile::AgentName;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Scenario {
-    pub subject: Subject,
     pub agents: BTreeMap<AgentName, AgentSetup>,
     /// Where the program is started.
     pub folder: PathBuf,
     /// `run.output_tokens`.
     pub output_tokens: Option<u64>,
     pub timeout: Duration,
-}
-
-/// What one sandbox rehearses.
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Subject {
-    Agent(AgentName),
-    Harness(Vec<String>),
 }
 
 /// How to start one agent.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use super::{
-    proxy_status::ProxyId,
+    mailbox::ProxyId,
     redirect::Redirect,
     scenario::{AgentSetup, Backend, ProxiedServer},
     scrub,

@@ -77,7 +77,7 @@ impl JobRunner<'_> {
 
     /// Says how the agent ended, and quotes the end of its output.
     fn describe_end(&self, when: &str) -> String {
-        let Some(ended) = self.conversation.ended() else { return String::new() };
+        let Some(ended) = &self.conversation.ended else { return String::new() };
         format!("{} {}{when}.\n{}", self.setup.agent, ended.how, ended.output_tail())
     }
 

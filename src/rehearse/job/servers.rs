@@ -1,9 +1,6 @@
 //! The steps that concern MCP servers: their tools are offered, a call gets through, and an agent can run behind one.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::json;
 
@@ -11,9 +8,10 @@ use super::runner::{JobRunner, failed};
 use crate::{
     api::ToolDefinition,
     check::{CheckId, Finding, Status},
+    host::background::poll_until,
     profile::AgentName,
     rehearse::{
-        proxy_status::{CALL_RESULT, ProxyId, ProxyStatus, UpstreamFailure},
+        mailbox::{CALL_RESULT, ProxyId, ProxyStatus, UpstreamFailure},
         scenario::{Backend, ProxiedServer},
     },
     text::count,
@@ -41,12 +39,11 @@ impl<'a> JobRunner<'a> {
     pub fn try_servers(&mut self) {
         // Waiting for a slow server shows whether it was only late, or needs the network.
         let is_starting = |status: ProxyStatus| status.listed.is_none() && status.failure.is_none();
-        let deadline = Instant::now() + START_TIMEOUT.min(self.scenario.timeout / 4);
-        for (id, ..) in self.servers().filter(|(_, server, _)| matches!(server.backend, Backend::Command { .. })) {
-            while self.pending.is_some() && Instant::now() < deadline && id.status().is_some_and(is_starting) {
-                std::thread::sleep(Duration::from_millis(20));
-            }
-        }
+        let is_awaited = |(id, server, _): (ProxyId, &ProxiedServer, _)| {
+            matches!(server.backend, Backend::Command { .. }) && id.status().is_some_and(is_starting)
+        };
+        let timeout = START_TIMEOUT.min(self.scenario.timeout / 4);
+        poll_until(timeout, || self.pending.is_none() || !self.servers().any(is_awaited));
         for (id, server, subject) in self.servers() {
             let offered = self.step(CheckId::REHEARSE_TOOLS, &subject, |job| job.judge_offer(id, server));
             self.step(CheckId::REHEARSE_CALL, &subject, |job| match job.tools_to_try(id) {
@@ -118,10 +115,8 @@ impl<'a> JobRunner<'a> {
         let mut tried = BTreeMap::<String, Finding>::new();
         for (id, server, subject) in self.servers() {
             let Some(child) = server.child_agent else { continue };
-            let refused = self
-                .findings
-                .iter()
-                .any(|f| f.id == CheckId::REHEARSE_CALL && f.subject == subject && f.status.blocks());
+            let mut calls = self.findings.iter().filter(|finding| finding.id == CheckId::REHEARSE_CALL);
+            let refused = calls.any(|call| call.subject == subject && call.status.blocks());
             self.step(CheckId::REHEARSE_CHAIN, &subject, |job| match id.status() {
                 Some(status) if !refused && !job.tools_to_try(id).is_empty() => {
                     tried.entry(status.env_hash).or_insert_with(|| job.start_child(id, child)).clone()

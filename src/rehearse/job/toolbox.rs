@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     agent::driver::{CodeMode, Driver, ToolUse},
     api::{ModelCall, ModelRequest, ToolDefinition, ToolKind},
-    rehearse::{example, proxy_status::MARK},
+    rehearse::{example, mailbox::MARK},
     text::shell_word,
 };
 

@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 use upstream::Upstream;
 
 use super::{
-    job, mailbox,
-    proxy_status::{CALL_RESULT, ProxyId, ProxyStatus},
+    job,
+    mailbox::{self, CALL_RESULT, ProxyId, ProxyStatus},
     scenario::{Backend, Scenario},
 };
 use crate::{Error, Result, host::Env, text};

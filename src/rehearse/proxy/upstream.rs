@@ -20,7 +20,7 @@ use crate::{
         sandbox::PrivateNetwork,
         stdio::Stream,
     },
-    rehearse::proxy_status::UpstreamFailure,
+    rehearse::mailbox::UpstreamFailure,
     text,
 };
 

@@ -58,7 +58,8 @@ fn cases(scorer: &Scorer) -> Vec<(Case, &str)> {
 pub fn rehearse(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
     let mut backup = VerdictPaths::find(cx)?.map(Backup::take).transpose()?;
     let mut grades = Vec::new();
-    for (case, command) in cases(scorer) {
+    let cases = cases(scorer);
+    for &(case, command) in &cases {
         if shutdown::is_requested() {
             bail!("the rehearsal was interrupted");
         }
@@ -70,7 +71,7 @@ pub fn rehearse(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
     let mut findings: Vec<_> =
         grades.iter().map(|(case, grade)| judge_exit(grade).of(CheckId::SCORER_EXIT_CODE, case.name())).collect();
     findings.extend(judge_verdicts(&grades));
-    let commands: Vec<_> = cases(scorer).into_iter().map(|(_, command)| command).collect();
+    let commands: Vec<_> = cases.into_iter().map(|(_, command)| command).collect();
     findings.extend(sources::review(scorer, &commands.join(" "), cx)?);
     Ok(findings)
 }
