@@ -26,6 +26,7 @@ use crate::{
     Error, Result, engine,
     rehearse::Rehearse,
     report::{Effect, Format},
+    run::RunArgs,
     text,
 };
 
@@ -61,7 +62,7 @@ enum Command {
     /// Drive the real agents, or any harness, against a scripted model
     Rehearse(Rehearse),
     /// Check, then run a command under a lock, a deadline and a watchdog
-    Run(run::Args),
+    Run(RunArgs),
     /// Say whether the model had a fair turn, or which fault took it away
     Diagnose(diagnose::Args),
     /// Say whether two receipts were made under the same conditions
@@ -115,7 +116,7 @@ fn dispatch(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Lock(args) => args.run(options),
         Command::Converge(args) => args.run(options),
         Command::Rehearse(task) => hosts::report(&task, Effect::Checked, options),
-        Command::Run(args) => args.run(options),
+        Command::Run(args) => Ok(run::run(args, options)),
         Command::Diagnose(args) => args.run(options),
         Command::Diff(args) => args.run(options),
         Command::Quota(args) => args.run(options),

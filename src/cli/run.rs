@@ -13,24 +13,16 @@ use crate::{
     run::{self, Ending, RunArgs},
 };
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    run: RunArgs,
+pub fn run(args: RunArgs, options: &Options) -> ExitCode {
+    supervise(args, options).inspect_err(super::complain).unwrap_or(Ending::NOT_STARTED).into()
 }
 
-impl Args {
-    pub fn run(self, options: &Options) -> Result<ExitCode> {
-        Ok(self.supervise(options).inspect_err(super::complain).unwrap_or(Ending::NOT_STARTED).into())
+fn supervise(args: RunArgs, options: &Options) -> Result<u8> {
+    if options.is_remote() {
+        return Err(Error::new("`run` works on this machine only").hint("ssh HOST preflight run -- CMD"));
     }
-
-    fn supervise(self, options: &Options) -> Result<u8> {
-        if options.is_remote() {
-            return Err(Error::new("`run` works on this machine only").hint("ssh HOST preflight run -- CMD"));
-        }
-        let started = Instant::now();
-        run::run(self.run, options.request()?, options.verbose, &|response| report(response, started, options))
-    }
+    let started = Instant::now();
+    run::run(args, options.request()?, options.verbose, &|response| report(response, started, options))
 }
 
 /// The streams are the command's, so a ready machine gets a report only if somebody is likely to want it.
