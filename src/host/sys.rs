@@ -17,14 +17,14 @@ use nix::{
 
 use super::background::poll_until;
 
-/// Counts the threads of this process.
-fn threads() -> io::Result<usize> {
-    Ok(fs::read_dir("/proc/self/task")?.count())
+/// Whether this process has more than one thread, as far as `/proc` shows.
+fn has_other_threads() -> bool {
+    fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() > 1)
 }
 
 /// Waits until this is the only thread, and returns whether that came within `timeout`.
 pub fn await_other_threads(timeout: Duration) -> bool {
-    poll_until(timeout, || !threads().is_ok_and(|threads| threads > 1))
+    poll_until(timeout, || !has_other_threads())
 }
 
 /// Copies this process.
@@ -32,7 +32,7 @@ pub fn await_other_threads(timeout: Duration) -> bool {
 /// # Panics
 /// If there is another thread, since a lock that it holds would never be released in the copy.
 pub fn fork() -> io::Result<ForkResult> {
-    assert_eq!(threads()?, 1, "a thread was started before the fork");
+    assert!(!has_other_threads(), "a thread was started before the fork");
     // SAFETY: there is one thread, so the child has a whole and consistent copy of this process.
     Ok(unsafe { nix::unistd::fork() }?)
 }

@@ -51,8 +51,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, supervisor: &Supervisor, quota: &Quota, format: Format) -> Result<(), Abort> {
-        let pid = self.pid.unwrap_or_else(|| caller(&supervisor.parent));
+    pub fn run(&self, supervisor: &Supervisor, this: Process, quota: &Quota, format: Format) -> Result<(), Abort> {
+        let pid = self.pid.unwrap_or_else(|| caller(&this));
         let holder = Process::find(pid).filter(Process::is_running).ok_or_else(|| {
             Error::new(format!("there is no process {pid} for the lease to follow")).hint("name one with --pid")
         })?;

@@ -12,6 +12,7 @@ use crate::{
     error::ErrorKind,
     host::{
         Env,
+        process::Process,
         supervisor::{Abort, Supervisor},
         sys,
     },
@@ -95,6 +96,10 @@ impl Args {
 impl Verb {
     /// Returns the status to exit with.
     fn run(self, supervisor: &Supervisor, options: &Options) -> Result<u8, Abort> {
+        // The quota knows a call by the process that the caller started.
+        let Some(this) = Process::find(supervisor.parent) else {
+            return Err(Error::new("cannot find this process in /proc").hint("mount /proc").into());
+        };
         if options.is_remote() {
             let error = Error::new("`quota` works on this machine only");
             return Err(error.hint("to share a quota between machines, give it a `store`").into());
@@ -105,8 +110,10 @@ impl Verb {
         // Opening a quota may read its password and its certificates.
         let open = |profile, name: String| supervisor.wait_for_disk(move || open_quota(&profile, &name, offline));
         match self {
-            Self::Run(args) => return args.run(supervisor, &open(profile, args.turn.name.clone())?),
-            Self::Acquire(args) => args.run(supervisor, &open(profile, args.turn.name.clone())?, options.format)?,
+            Self::Run(args) => return args.run(supervisor, this, &open(profile, args.turn.name.clone())?),
+            Self::Acquire(args) => {
+                args.run(supervisor, this, &open(profile, args.turn.name.clone())?, options.format)?
+            }
             Self::Settle { name, lease, tokens, retry_after } => {
                 let quota = open(profile, name)?;
                 supervisor.wait(move || {

@@ -19,6 +19,7 @@ use crate::{
         Env,
         background::with_timeout,
         command::{Child, ChildSetup, Exit},
+        process::Process,
         relay::Relay,
         stdio::Stream,
         supervisor::{Abort, ProcessTree, Supervisor},
@@ -41,8 +42,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, supervisor: &Supervisor, quota: &Quota) -> Result<u8, Abort> {
-        let permit = self.turn.acquire(supervisor, quota, Owner::Wrapper(supervisor.parent.clone()))?;
+    pub fn run(&self, supervisor: &Supervisor, this: Process, quota: &Quota) -> Result<u8, Abort> {
+        let permit = self.turn.acquire(supervisor, quota, Owner::Wrapper(this))?;
         let _presence = Presence::admitted(&self.turn.name, permit.lease());
         // A wrapper such as `env` may move the agent's folder.
         let mut env = Env::current();

@@ -53,7 +53,7 @@ impl<E: Into<Error>> From<E> for Abort {
 
 pub struct Supervisor {
     /// The process that the caller started.
-    pub parent: Process,
+    pub parent: i32,
     /// The parent reads its exit status from this pipe.
     status: RefCell<Option<PipeWriter>>,
     signals: Signals,
@@ -64,12 +64,11 @@ impl Supervisor {
     /// other thread yet.
     pub fn fork(supervise: impl FnOnce(&Self)) -> Result<u8> {
         let failed = || "cannot start the supervisor";
-        let parent =
-            Process::current().ok_or_else(|| Error::new("cannot find this process in /proc").hint("mount /proc"))?;
+        let parent = getpid().as_raw();
         let signals = Signals::catch().doing(failed)?;
         let (reader, writer) = io::pipe().doing(failed)?;
         // A shell that replaces itself with us leaves us its children.
-        let inherited = process::descendants(parent.pid);
+        let inherited = process::descendants(parent);
         set_child_subreaper(true).doing(failed)?;
         let ForkResult::Parent { child } = sys::fork().doing(failed)? else {
             drop(reader);
@@ -81,7 +80,7 @@ impl Supervisor {
         if let Some(status) = await_status(reader, child) {
             return Ok(status);
         }
-        let orphans = process::descendants(parent.pid).into_iter().filter(|pid| !inherited.contains(pid));
+        let orphans = process::descendants(parent).into_iter().filter(|pid| !inherited.contains(pid));
         orphans.for_each(process::kill_tree);
         stdio::say("the supervisor died, so the command was killed");
         Ok(128 + Signal::SIGKILL as u8)
@@ -149,11 +148,11 @@ impl Supervisor {
 
     /// Whether the job has been suspended, as by Ctrl-Z.
     pub fn is_suspended(&self) -> bool {
-        Process::find(self.parent.pid).is_some_and(|parent| parent.state == 'T')
+        Process::find(self.parent).is_some_and(|parent| parent.state == 'T')
     }
 
     pub fn is_orphan(&self) -> bool {
-        getppid().as_raw() != self.parent.pid
+        getppid().as_raw() != self.parent
     }
 
     pub fn die_with_parent(&self) {

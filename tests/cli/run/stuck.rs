@@ -169,6 +169,19 @@ fn the_receipt_survives_the_disk_that_it_was_meant_for() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_run_that_cannot_start_without_proc_leaves_a_receipt() {
+    throwaway(|| {
+        let machine = Machine::new();
+        Ran::of(Command::new("mount").args(["-t", "tmpfs", "none", "/proc"])).expect(0);
+        let ran = run(&machine, "", "true");
+        nix::mount::umount("/proc").unwrap();
+        ran.expect(125);
+        assert_eq!(receipt(&machine)["ending"]["kind"], "not-started");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_full_disk_changes_neither_the_status_nor_the_record() {
     throwaway(|| {
         let machine = Machine::new();
