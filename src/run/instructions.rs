@@ -102,8 +102,8 @@ fn default_paths(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(Stri
         // The settings that are recorded one by one are the workspace's.
         let workspace = fs::canonical(&launch.workspace);
         if above.starts_with(&workspace) && above != workspace {
-            add(&format!("project/{own}/"), &above.join(&own), spec.own_settings);
             for any_agent in all_specs() {
+                add(&format!("project/{own}/"), &above.join(&own), any_agent.own_settings);
                 add("project/", above, any_agent.project_settings);
             }
         }

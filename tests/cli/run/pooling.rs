@@ -109,6 +109,7 @@ fn every_file_that_instructs_the_agent_is_a_condition() {
         ("claude", "sub/.claude/settings.json", "project/.claude/settings.json"),
         ("codex", "~/.codex/base.md", "model_instructions_file"),
         ("codex", "~/.codex/rules/default.rules", "user/rules"),
+        ("codex", "sub/.codex/settings.json", "project/.codex/settings.json"),
         ("codex", "sub/AGENTS.md", "project/AGENTS.md"),
         ("opencode", "sub/docs/a/b.md", "instructions"),
     ] {
