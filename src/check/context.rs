@@ -1,13 +1,16 @@
 //! What the checks of one inspection share.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Mutex, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::Cache;
 use crate::{
     Result,
     agent::{self, Agent, Installation, Launch, Server},
@@ -29,6 +32,16 @@ pub struct CheckOptions {
     pub idle_stdin: bool,
     /// `preflight run` is about to hand over the profile's variables and secrets, so no shell has to.
     pub run_provides_env: bool,
+}
+
+/// Holds a `T` for each key, observed at most once for each context. Declare one as a `static` in the function that
+/// fills it, and read it with [`Context::cached`].
+pub struct Cache<T: 'static, K = ()>(Mutex<BTreeMap<(u64, K), &'static OnceLock<T>>>);
+
+impl<T, K> Cache<T, K> {
+    pub const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
 }
 
 static NEXT_EPOCH: AtomicU64 = AtomicU64::new(0);
@@ -65,12 +78,16 @@ impl Context {
     }
 
     /// Observes something once for all the checks that want it.
-    pub(crate) fn cached<T, K: Ord>(&self, cache: &Cache<T, K>, key: K, observe: impl FnOnce() -> T) -> &'static T {
-        cache.cell(self.epoch.load(Ordering::Relaxed), key).get_or_init(observe)
+    pub fn cached<T, K: Ord>(&self, cache: &Cache<T, K>, key: K, observe: impl FnOnce() -> T) -> &'static T {
+        let mut cells = cache.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // The cell is leaked, so that the map's lock need not be held while it is filled.
+        let cell = *cells.entry((self.epoch.load(Ordering::Relaxed), key)).or_insert_with(|| Box::leak(Box::default()));
+        drop(cells);
+        cell.get_or_init(observe)
     }
 
     /// Like [`cached`](Self::cached), for an observation that can fail. Each caller then gets the same error.
-    pub(crate) fn try_cached<T, K: Ord>(
+    pub fn try_cached<T, K: Ord>(
         &self,
         cache: &Cache<Result<T>, K>,
         key: K,

@@ -6,8 +6,6 @@
 mod agent;
 pub mod apt;
 mod auth;
-mod cache;
-
 mod context;
 mod declared;
 mod docker;
@@ -30,12 +28,10 @@ mod scratch;
 pub mod settings;
 mod shell;
 
-pub(crate) use cache::Cache;
-pub use context::{CheckOptions, Context};
+pub use context::{Cache, CheckOptions, Context};
 pub use finding::{Finding, Status};
 pub use probe::{DeclaredEdit, Dependency, Probe, ProbeResult};
-pub use scratch::Scratch;
-
 pub use registry::{Check, Scope};
+pub use scratch::Scratch;
 
 pub use crate::catalogue::CheckId;

@@ -34,7 +34,7 @@ pub struct GenerationList {
     pub generations: Vec<GenerationSummary>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct GenerationSummary {
     pub number: u32,
     pub time: Timestamp,
@@ -59,27 +59,19 @@ impl Task for Generations {
         let journal = Journal::under(&state_folder(&Env::current()));
         let entry = |number| {
             let finished = journal.is_finished(number)?;
-            let generation = match journal.find(number)? {
-                Stored::Whole(generation) => generation,
-                Stored::Damaged(error) => {
-                    return Ok(GenerationSummary {
-                        number,
-                        finished,
-                        damaged: Some(error.message),
-                        ..GenerationSummary::default()
-                    });
-                }
-                Stored::Missing => Generation::default(),
+            let (generation, damaged) = match journal.find(number)? {
+                Stored::Whole(generation) => (generation, None),
+                Stored::Damaged(error) => (Generation::default(), Some(error.message)),
+                Stored::Missing => (Generation::default(), None),
             };
             let (profile, hash) = generation.profile.map(|profile| (profile.name, profile.hash)).unzip();
             let files: BTreeSet<_> = generation.files.into_iter().map(|record| record.path).collect();
             let Generation { time, restores, actions, .. } = generation;
             let files = files.into_iter().collect();
-            Ok(GenerationSummary { number, time, profile, hash, restores, finished, damaged: None, files, actions })
+            Ok(GenerationSummary { number, time, profile, hash, restores, finished, damaged, files, actions })
         };
-        Ok(WorkerResponse::new(GenerationList {
-            generations: journal.numbers()?.into_iter().map(entry).collect::<Result<_>>()?,
-        }))
+        let generations = journal.numbers()?.into_iter().map(entry).collect::<Result<_>>()?;
+        Ok(WorkerResponse::new(GenerationList { generations }))
     }
 }
 

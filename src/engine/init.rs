@@ -1,10 +1,11 @@
 //! `init`: a first profile, from what this host has.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
+use minijinja::value::{Serde, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -44,8 +45,7 @@ impl Task for Init {
             .filter(|name| env.which(name, Path::new("/")).is_some())
             .filter_map(|name| Some((name, format!(">={}", version(name)?.major))))
             .collect();
-        let servers: std::collections::BTreeSet<_> =
-            cx.servers().map(|(_, server)| dotted(&["mcp", &server.name])).collect();
+        let servers: BTreeSet<_> = cx.servers().map(|(_, server)| dotted(&["mcp", &server.name])).collect();
         let facts = json!({
             "agents": cx.agents().map(|agent| agent.name()).collect::<Vec<_>>(),
             "workspace": repository_around(workspace).map(|top| cx.show(top)),
@@ -55,11 +55,9 @@ impl Task for Init {
             "servers": servers,
             "disposable": cx.options.disposable,
         });
-        let mut engine = minijinja::Environment::new();
-        engine
-            .add_filter("toml", |value: minijinja::Value| toml_value(&serde_json::to_value(value).unwrap_or_default()));
-        let text =
-            engine.render_str(include_str!("../../templates/first-profile.toml.j2"), minijinja::value::Serde(facts));
+        let mut jinja = minijinja::Environment::new();
+        jinja.add_filter("toml", |value: Value| toml_value(&serde_json::to_value(value).unwrap_or_default()));
+        let text = jinja.render_str(include_str!("../../templates/first-profile.toml.j2"), Serde(facts));
         Ok(WorkerResponse::new(FirstProfile { text: text.doing(|| "cannot make the profile")? + "\n" }))
     }
 }

@@ -208,11 +208,8 @@ impl Engine {
     pub fn blank_answer<D: Default>(&self, cx: &Context, detail: D) -> WorkerResponse<D> {
         let Resolved { name, hash, .. } = &self.resolved;
         let profile = ProfileName { name: name.clone(), hash: hash.clone(), source_changed: self.source_changed };
-        WorkerResponse {
-            user: Some(cx.launch.user.name.clone()),
-            profile: Some(profile),
-            ..WorkerResponse::new(detail)
-        }
+        let user = Some(cx.launch.user.name.clone());
+        WorkerResponse { user, profile: Some(profile), ..WorkerResponse::new(detail) }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Finds, before the first write, the fixes that cannot work and the declarations that contradict each other.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+};
 
 use super::Inspection;
 use crate::{
@@ -14,21 +17,15 @@ use crate::{
 struct Declared<'a> {
     cx: &'a Context,
     names: Names,
-    whole: HashMap<PathBuf, (&'a Finding, &'a Edit)>,
-    parts: HashMap<PathBuf, HashMap<&'a Part, (&'a Finding, &'a Edit)>>,
+    /// `None` stands for the whole file.
+    by_path: HashMap<PathBuf, BTreeMap<Option<&'a Part>, (&'a Finding, &'a Edit)>>,
     first_contradiction: Option<Error>,
 }
 
 impl<'a> Declared<'a> {
     fn of(inspection: &'a Inspection) -> Self {
         let cx = inspection.cx;
-        let mut all = Self {
-            cx,
-            names: Names::default(),
-            whole: HashMap::new(),
-            parts: HashMap::new(),
-            first_contradiction: None,
-        };
+        let mut all = Self { cx, names: Names::default(), by_path: HashMap::new(), first_contradiction: None };
         for (ProbeResult { finding, .. }, DeclaredEdit { edit, .. }) in inspection.declared_edits() {
             if inspection.cut_short && finding.status == Status::Skip {
                 continue;
@@ -43,10 +40,7 @@ impl<'a> Declared<'a> {
                 all.first_contradiction = Some(Error::new(message).hint(hint));
             }
             let path = all.real_path(edit);
-            match edit.part() {
-                Some(part) => all.parts.entry(path).or_default().insert(part, (finding, edit)),
-                None => all.whole.insert(path, (finding, edit)),
-            };
+            all.by_path.entry(path).or_default().insert(edit.part(), (finding, edit));
         }
         all
     }
@@ -58,12 +52,12 @@ impl<'a> Declared<'a> {
     /// Returns the finding of a declaration that the edit would break.
     fn contradicted_by(&mut self, edit: &Edit) -> Option<&'a Finding> {
         let path = self.real_path(edit);
-        let parts = self.parts.get(&path).into_iter().flat_map(|parts| match edit.part() {
-            Some(part) => parts.get(part).into_iter().collect::<Vec<_>>(),
-            None => parts.values().collect(),
-        });
-        let mut declared = self.whole.get(&path).into_iter().chain(parts);
-        declared.find(|(_, other)| other.want.contradicts(&edit.want)).map(|(finding, _)| *finding)
+        let declared = self.by_path.get(&path)?;
+        let overlapping: Vec<_> = match edit.part() {
+            Some(part) => [None, Some(part)].iter().filter_map(|part| declared.get(part).copied()).collect(),
+            None => declared.values().copied().collect(),
+        };
+        overlapping.into_iter().find(|(_, other)| other.want.contradicts(&edit.want)).map(|(finding, _)| finding)
     }
 }
 

@@ -121,8 +121,7 @@ impl AptInstall {
     }
 
     /// Returns the first plan that works: from the mirrors, with the snapshot, and then with ever fewer pins. The
-    /// second
-    /// result is that of updating the package lists.
+    /// second result is that of updating the package lists.
     fn choose(&self, apt: &mut Apt, installed: &Installed) -> (Result<Simulation>, Result<()>) {
         let mut updated = apt.update();
         let mut simulation = self.simulate(apt, installed, |_| true);

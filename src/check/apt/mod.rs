@@ -1,7 +1,6 @@
 //! apt and dpkg.
 
 pub mod install;
-mod questions;
 pub mod ready;
 
 use std::time::Duration;

@@ -70,10 +70,9 @@ impl DeclaredDownload {
     fn fix(&self) -> Fix {
         let url = self.url;
         let path = self.cx.show(&self.path);
-        let summary = if self.unpack.is_some() {
-            format!("unpack {url} as {path}")
-        } else {
-            format!("download {url} for {path}")
+        let summary = match self.unpack {
+            Some(_) => format!("unpack {url} as {path}"),
+            None => format!("download {url} for {path}"),
         };
         let download = self.clone();
         // The state folder is the caller's. The path itself is touched only through `as_owner`.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use git2::{ErrorCode, Oid, Repository, RepositoryState};
+use git2::{ErrorCode, Repository, RepositoryState};
 
 use crate::{
     Result, bail,
@@ -15,6 +15,7 @@ use crate::{
         fs, watch,
     },
     profile::Repo,
+    text::shell_word,
 };
 
 const PUT_ASIDE: &str = "push, stash or remove that work, and apply again";
@@ -31,22 +32,11 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |(declared, repo): (&PathBuf, &'static Repo)| {
         let pin = cx.pins.and_then(|pins| pins.of_repo(declared, repo)).map(|pin| pin.commit.as_str());
         let wanted = DeclaredRepo { cx, path: cx.launch.user.expand(declared), repo, pin };
-        let probe = Probe::new(cx.show(&wanted.path), {
-            let wanted = wanted.clone();
-            move || cx.launch.actor.act(|| wanted.observe())
-        });
-        super::after_enclosing(cx, &wanted.path, probe)
+        let path = wanted.path.clone();
+        let observe = move || cx.launch.actor.act(|| wanted.observe());
+        super::after_enclosing(cx, &path, Probe::new(cx.show(&path), observe))
     };
     Ok(cx.profile.repos.iter().map(probe).collect())
-}
-
-/// Where HEAD is, and where it should be.
-struct HeadPosition {
-    head: Option<Oid>,
-    /// `None` if it has not been fetched.
-    target: Option<Oid>,
-    /// The target is wherever a branch of the origin was last seen.
-    follows_branch: bool,
 }
 
 impl DeclaredRepo {
@@ -55,57 +45,47 @@ impl DeclaredRepo {
         let url = self.repo.url();
         let shown = self.cx.show(path);
         if !fs::exists(&path.join(".git"))? {
-            let summary = format!("clone {url} into {shown}");
-            return Ok(match fs::metadata(path)?.is_none_or(|found| found.is_dir()) && clone::is_vacant(path)? {
-                true => {
-                    Finding::fail("It has not been cloned.").fix(self.cx.if_online(self.fix(summary, Self::clone_anew)))
-                }
-                false => Finding::fail("Something that is not a clone is there.").advice("move it out of the way"),
-            });
+            if fs::metadata(path)?.is_some_and(|found| !found.is_dir()) || !clone::is_vacant(path)? {
+                return Ok(Finding::fail("Something that is not a clone is there.").advice("move it out of the way"));
+            }
+            let fix = self.fix(format!("clone {url} into {shown}"), Self::clone_anew);
+            return Ok(Finding::fail("It has not been cloned.").fix(self.cx.if_online(fix)));
         }
         let repository = clone::open(path)?;
         let origin = watch::on("a read", path, || repository.config()?.get_string("remote.origin.url"));
-        let position = watch::on("a read", path, || self.position(&repository));
         let plain = |url: &str| url.trim_end_matches('/').trim_end_matches(".git").to_owned();
-        if !origin.as_ref().is_ok_and(|origin| plain(origin) == plain(url)) {
-            let finding = Finding::fail(format!("Its origin is {}.", origin.as_deref().unwrap_or("not set")));
-            return Ok(match origin {
-                Ok(_) => {
-                    finding.fix(self.fix(format!("make {url} the origin of {shown}"), Self::set_origin).disposable())
-                }
-                Err(_) => finding.advice(format!("git remote add origin {}", crate::text::shell_word(url))),
-            });
-        }
-        self.judge(&repository, &position)
+        Ok(match origin {
+            Ok(origin) if plain(&origin) == plain(url) => self.judge(&repository)?,
+            Ok(origin) => Finding::fail(format!("Its origin is {origin}."))
+                .fix(self.fix(format!("make {url} the origin of {shown}"), Self::set_origin).disposable()),
+            Err(_) => {
+                Finding::fail("Its origin is not set.").advice(format!("git remote add origin {}", shell_word(url)))
+            }
+        })
     }
 
-    fn revision(&self) -> Option<&str> {
-        self.pin.or(self.repo.rev.as_deref())
-    }
-
-    fn position(&self, repository: &Repository) -> HeadPosition {
-        let commit = |name: &str| Some(repository.revparse_single(name).ok()?.peel_to_commit().ok()?.id());
+    fn judge(&self, repository: &Repository) -> Result<Finding> {
+        let commit = |name: &str| {
+            watch::on("a read", &self.path, || Some(repository.revparse_single(name).ok()?.peel_to_commit().ok()?.id()))
+        };
         let head = commit("HEAD");
-        let Some(revision) = self.revision() else { return HeadPosition { head, target: head, follows_branch: true } };
-        let found = clone::ref_candidates(revision).into_iter().find_map(|name| Some((commit(&name)?, name)));
-        let follows_branch = found.as_ref().is_some_and(|(_, name)| *name == clone::origin_branch(revision));
-        HeadPosition { head, target: found.map(|(target, _)| target), follows_branch }
-    }
-
-    fn judge(&self, repository: &Repository, position: &HeadPosition) -> Result<Finding> {
-        let HeadPosition { head, target, follows_branch } = *position;
         let at = head.map_or("no commit".into(), |head| format!("{:.12}", head.to_string()));
+        let pass = Finding::pass(format!("It is at {at}."));
+        let Some(revision) = self.pin.or(self.repo.rev.as_deref()) else { return Ok(pass) };
+        // There is no target if the revision has not been fetched.
+        let (target, name) =
+            clone::ref_candidates(revision).into_iter().find_map(|name| Some((commit(&name)?, name))).unzip();
+        // For a branch of the origin, the target is wherever that was last seen.
+        let follows_branch = name == Some(clone::origin_branch(revision));
         let on_top = || {
             let descends = |(head, target)| repository.graph_descendant_of(head, target) == Ok(true);
             watch::on("a read", &self.path, || head.zip(target).is_some_and(descends))
         };
-        let Some(revision) = self.revision() else { return Ok(Finding::pass(format!("It is at {at}."))) };
         if head.is_some() && (head == target || follows_branch && on_top()) {
-            // Looking at every file costs more than the rest of a check, so it is done only when exactness is asked
-            // for.
+            // Looking at every file costs more than the rest of a check, so only `--locked` does it.
             return Ok(match self.cx.options.locked && Cloner::new(&self.cx.launch.env).has_changes(&self.path)? {
                 true => Finding::warn(format!("It is at {at}, with changes that are not committed.")).advice(PUT_ASIDE),
-                false => Finding::pass(format!("It is at {at}.")),
+                false => pass,
             });
         }
         let wanted = match self.pin {

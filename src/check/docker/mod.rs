@@ -28,6 +28,13 @@ struct Info {
     server_errors: Vec<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct AddressPool {
+    base: String,
+    size: u32,
+}
+
 fn docker(cx: &Context, arguments: &[&str]) -> Result<Output> {
     let limit = cx.profile.setting(&settings::docker_daemon::LIMIT)?.0;
     Command::new("docker", &cx.launch.env).args(arguments).timeout(limit).run()
@@ -76,11 +83,4 @@ pub fn store(cx: &Context) -> Result<Option<PathBuf>> {
 fn probe(cx: &'static Context, subject: &str, run: impl FnOnce() -> Result<Finding> + Send + 'static) -> Probe {
     let skipped = Finding::skip("The daemon is on the network.");
     Probe::new(subject, move || if needs_forbidden_network(cx) { Ok(skipped) } else { run() })
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct AddressPool {
-    base: String,
-    size: u32,
 }

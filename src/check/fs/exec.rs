@@ -15,6 +15,7 @@ use crate::{
 };
 
 const PRIVATE_TEMP: &str = "~/.cache/preflight/tmp";
+const USABLE: &str = "Files can be made in it, and code run from it.";
 
 enum Usability {
     Usable,
@@ -32,7 +33,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn temp_folder(cx: &Context) -> Result<Finding> {
     let finding = match observe(cx, &cx.launch.temp_folder())? {
-        Usability::Usable => return Ok(usable()),
+        Usability::Usable => return Ok(Finding::pass(USABLE)),
         Usability::Unwritable(why) => {
             Finding::fail(format!("`mktemp`, compilers and test runners would fail: no file can be made in it: {why}."))
         }
@@ -57,7 +58,7 @@ fn workspace(cx: &Context) -> Result<Finding> {
         found = Usability::RunsNoCode;
     }
     Ok(match found {
-        Usability::Usable => usable(),
+        Usability::Usable => Finding::pass(USABLE),
         Usability::Unwritable(why) => {
             // If none of these holds, it is only the folder from which somebody happened to check the machine.
             let is_for_a_run = launch.workspace_named
@@ -76,10 +77,6 @@ fn workspace(cx: &Context) -> Result<Finding> {
             Finding::fail_if(launch.workspace_named, message).advice("move it to a file system without `noexec`")
         }
     })
-}
-
-fn usable() -> Finding {
-    Finding::pass("Files can be made in it, and code run from it.")
 }
 
 fn observe(cx: &Context, folder: &Path) -> Result<Usability> {

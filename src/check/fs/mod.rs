@@ -18,10 +18,7 @@ use nix::{
 };
 
 use super::{Cache, Context};
-use crate::{
-    Result,
-    host::{fs, watch},
-};
+use crate::{Result, host::fs};
 
 /// One writable folder on each file system that holds the workspace, the temp folder or an agent's state.
 /// One that cannot be written is for `fs.exec` or `agent.state-dir` to report.
@@ -34,8 +31,7 @@ fn sampled_dirs(cx: &Context) -> Result<&'static [PathBuf]> {
         let mut sampled_dirs = Vec::new();
         for folder in folders.into_iter().chain(cx.agents().flat_map(|agent| agent.storage().dirs)) {
             let Some(found) = fs::metadata(&folder)? else { continue };
-            let writable = || watch::on("a look-up", &folder, || access(&folder, AccessFlags::W_OK).is_ok());
-            if found.is_dir() && !devices.contains(&found.dev()) && writable() {
+            if found.is_dir() && !devices.contains(&found.dev()) && fs::may_write_under(&folder) {
                 devices.push(found.dev());
                 sampled_dirs.push(folder);
             }

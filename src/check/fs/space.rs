@@ -1,6 +1,6 @@
 //! A file system is short of blocks or inodes.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytesize::ByteSize;
 use nix::sys::statvfs::statvfs;
@@ -73,8 +73,8 @@ fn uses_browser(cx: &Context) -> bool {
 /// `sizes` are the settings that say how much the folder needs.
 fn observe(cx: &Context, folder: &Path, sizes: &[CheckSetting<ByteSize>], advice: &str) -> Result<Finding> {
     // Docker's store may be closed to us, but the folder that holds it is not.
-    let visible: PathBuf = folder.ancestors().find(|folder| fs::is_visible(folder)).unwrap_or(folder).into();
-    let found = fs::attempt("measure", "a look-up", &visible, || Ok(statvfs(&visible)?))?;
+    let visible = folder.ancestors().find(|folder| fs::is_visible(folder)).unwrap_or(folder);
+    let found = fs::attempt("measure", "a look-up", visible, || Ok(statvfs(visible)?))?;
     if found.blocks() == 0 {
         return Ok(Finding::pass("Its file system has no fixed size."));
     }
@@ -97,9 +97,11 @@ fn observe(cx: &Context, folder: &Path, sizes: &[CheckSetting<ByteSize>], advice
 
 impl Space {
     fn shortfall(self, least: Self) -> Option<String> {
-        let (free, least_bytes) = (self.bytes.display().si(), least.bytes.display().si());
+        let free = self.bytes.display().si();
         match self.inodes.zip(least.inodes) {
-            _ if self.bytes < least.bytes => Some(format!("{free} is free, and there should be {least_bytes}")),
+            _ if self.bytes < least.bytes => {
+                Some(format!("{free} is free, and there should be {}", least.bytes.display().si()))
+            }
             Some((left, least)) if left < least => {
                 Some(format!("{free} is free, but only {left} inodes, and there should be {least}"))
             }

@@ -24,11 +24,10 @@ pub struct ConfigEntry {
 impl GitConfig {
     pub fn of(cx: &Context) -> Result<&'static Self> {
         static CONFIG: Cache<Result<GitConfig>> = Cache::new();
-        let read = || -> Result<Self> {
+        cx.try_cached(&CONFIG, (), || {
             let listing = run_git(cx, &cx.launch.env, &["config", "--list", "--null", "--show-origin"])?.success()?;
             Ok(Self::parse(&listing, &top(cx)))
-        };
-        cx.try_cached(&CONFIG, (), read)
+        })
     }
 
     /// git names a repository's own file from the `top` of the work tree.

@@ -31,7 +31,7 @@ fn observe(cx: &Context) -> Result<Finding> {
         }
     }
     for form in FORMAT_KEYS.iter().filter_map(|key| config.get(key)) {
-        if !applies(cx, &["-c", &format!("{}={}", form.key, form.value), "diff"])? {
+        if !applies(cx, form)? {
             culprits.push(form);
         }
     }
@@ -66,8 +66,8 @@ fn is_in_use(cx: &Context, driver: &ConfigEntry) -> Result<bool> {
     Ok(listing.lines().any(|line| !line.starts_with("i/-text")))
 }
 
-/// Takes a patch in a scratch repository with these arguments and no other setting, and tries it.
-fn applies(cx: &Context, diff: &[&str]) -> Result<bool> {
+/// Takes a patch in a scratch repository with this setting and no other, and tries it.
+fn applies(cx: &Context, form: &ConfigEntry) -> Result<bool> {
     let scratch = Scratch::repository(cx)?;
     let plain = cx.launch.env.filtered(|name| name == "PATH").with("GIT_CONFIG_NOSYSTEM", "1");
     let git = git_in(cx, &plain, scratch.path());
@@ -76,5 +76,6 @@ fn applies(cx: &Context, diff: &[&str]) -> Result<bool> {
     scratch.write("src/file", "one\ntwo\nthree\n")?;
     run(&["add", "src"], Vec::new())?.success()?;
     scratch.write("src/file", "one\nchanged\nthree\n")?;
-    Ok(run(&["apply", "--cached", "--check"], run(diff, Vec::new())?.stdout)?.ok())
+    let patch = run(&["-c", &format!("{}={}", form.key, form.value), "diff"], Vec::new())?.stdout;
+    Ok(run(&["apply", "--cached", "--check"], patch)?.ok())
 }

@@ -10,12 +10,9 @@ use crate::{
     text,
 };
 
-const PLACEHOLDER: Identity<&str> = Identity { name: "Coding Agent", email: "agent@localhost.invalid" };
-
-#[derive(Clone, PartialEq)]
-struct Identity<T = String> {
-    name: T,
-    email: T,
+struct Identity {
+    name: String,
+    email: String,
 }
 
 /// What git says in one environment.
@@ -38,7 +35,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         return Ok(if needed { vec![probe] } else { Vec::new() });
     }
     let edit = |key, value: &Option<String>| value.as_ref().map(|value| set_globally(cx, key, value));
-    let probe = super::probe(cx, move || judge(cx, &views(cx)?, needed))
+    let probe = super::probe(cx, move || observe(cx, needed))
         .declares(Declaration::GitName, &edit("name", name))
         .declares(Declaration::GitEmail, &edit("email", email));
     Ok(vec![probe])
@@ -75,7 +72,8 @@ fn parse_identity(output: &Output) -> Result<Identity, String> {
     parts.map(|(name, email)| Identity { name: name.into(), email: email.into() }).ok_or_else(first_line)
 }
 
-fn judge(cx: &Context, views: &[IdentityView], needed: bool) -> Result<Finding> {
+fn observe(cx: &Context, needed: bool) -> Result<Finding> {
+    let views = views(cx)?;
     let declared = &cx.profile.git;
     let by = |view: &IdentityView| view.holder.as_ref().map(|holder| format!(" by {holder}")).unwrap_or_default();
     if let Some((view, refusal)) = views.iter().find_map(|view| Some((view, view.identities.as_ref().err()?))) {
@@ -119,8 +117,8 @@ fn trim_name(text: &str) -> &str {
 fn set_identity(cx: &Context, working: Option<&Identity>) -> Result<Fix> {
     let declared = &cx.profile.git;
     let fields = [
-        ("name", &declared.name, working.map(|working| &working.name), PLACEHOLDER.name),
-        ("email", &declared.email, working.map(|working| &working.email), PLACEHOLDER.email),
+        ("name", &declared.name, working.map(|working| &working.name), "Coding Agent"),
+        ("email", &declared.email, working.map(|working| &working.email), "agent@localhost.invalid"),
     ];
     let mut edits = Vec::new();
     let mut keys = Vec::new();

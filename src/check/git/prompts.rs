@@ -10,14 +10,16 @@ use crate::{
     text,
 };
 
+type Variable = (&'static str, &'static str);
+
 /// One way in which git would wait.
 struct GitPrompt {
     /// Completes "git would wait …".
     reason: String,
     /// It is only git's default, which waits for nobody unless there is a terminal.
     is_default: bool,
-    /// The variables that stop it.
-    variables: &'static [(&'static str, &'static str)],
+    /// The variable that stops it.
+    variable: Variable,
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -27,14 +29,18 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn observe(cx: &Context) -> Result<Finding> {
     let config = GitConfig::of(cx)?;
     let terminal = cx.profile.setting(&settings::git_prompts::TERMINAL)?;
-    let prompts = [pager(cx, config), editor(cx, config), sequence_editor(cx, config), credentials(cx, config)];
+    let editor = first_set(cx, config, &["GIT_EDITOR", "core.editor", "VISUAL", "EDITOR"]);
+    let editor = waiting_in(cx, editor, &["editor", "vi"], ("GIT_EDITOR", "true"));
+    let sequence_editor = first_set(cx, config, &["GIT_SEQUENCE_EDITOR", "sequence.editor"]);
+    let sequence_editor = waiting_in(cx, sequence_editor, &[], ("GIT_SEQUENCE_EDITOR", "true"));
+    let prompts = [pager(cx, config), editor, sequence_editor, credentials(cx, config)];
     let prompts: Vec<_> = prompts.into_iter().flatten().filter(|prompt| terminal || !prompt.is_default).collect();
     if prompts.is_empty() {
         return Ok(Finding::pass("Nothing is set that would have git wait for a person."));
     }
     let reasons = text::list(prompts.iter().map(|prompt| &prompt.reason));
     let lead = if terminal { "git would" } else { "Where an agent's commands have a terminal, git would" };
-    let variables: Vec<_> = prompts.iter().flat_map(|prompt| prompt.variables).copied().collect();
+    let variables: Vec<_> = prompts.iter().map(|prompt| prompt.variable).collect();
     Ok(Finding::fail_if(terminal, format!("{lead} wait {reasons}.")).fix(cx.export(&variables).disposable()))
 }
 
@@ -47,36 +53,25 @@ fn first_set<'a>(cx: &'a Context, config: &'a GitConfig, names: &[&'a str]) -> O
     names.iter().find_map(|&name| Some((name, value(name)?)))
 }
 
-/// Says where git would wait: in the command that is set, or else in the first default that is installed. The flag is
-/// true for a default.
-fn waiting_in(cx: &Context, set: Option<(&str, &str)>, defaults: &[&str]) -> Option<(String, bool)> {
+/// Says where git would wait: in the command that is set, or else in the first default that is installed.
+fn waiting_in(cx: &Context, set: Option<(&str, &str)>, defaults: &[&str], variable: Variable) -> Option<GitPrompt> {
     let Some((source, command)) = set else {
         let default = defaults.iter().find(|name| cx.launch.env.which(name, Path::new("/")).is_some())?;
-        return Some((format!("in `{default}`"), true));
+        return Some(GitPrompt { reason: format!("in `{default}`"), is_default: true, variable });
     };
     let program = command.split_whitespace().next()?.rsplit('/').next()?;
     let returns = matches!(program, "cat" | "true" | "false" | ":" | "echo" | "tee" | "touch" | "sed" | "head");
-    (!returns || command.contains('|')).then(|| (format!("in `{}` ({source})", text::shorten(command, 60)), false))
+    let reason = format!("in `{}` ({source})", text::shorten(command, 60));
+    (!returns || command.contains('|')).then_some(GitPrompt { reason, is_default: false, variable })
 }
 
 fn pager(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
-    let general = waiting_in(cx, first_set(cx, config, &["GIT_PAGER", "core.pager", "PAGER"]), &["less", "pager"]);
+    let cat = ("GIT_PAGER", "cat");
+    let general = waiting_in(cx, first_set(cx, config, &["GIT_PAGER", "core.pager", "PAGER"]), &["less", "pager"], cat);
     let of_commands =
         config.matching("pager.", "").filter(|set| set.flag().is_none() && cx.launch.env.get("GIT_PAGER").is_none());
-    let of_commands = of_commands.filter_map(|set| waiting_in(cx, Some((&set.key, &set.value)), &[]));
-    let (reason, is_default) = general.into_iter().chain(of_commands).min_by_key(|(_, is_default)| *is_default)?;
-    Some(GitPrompt { reason, is_default, variables: &[("GIT_PAGER", "cat")] })
-}
-
-fn editor(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
-    let set = first_set(cx, config, &["GIT_EDITOR", "core.editor", "VISUAL", "EDITOR"]);
-    let (reason, is_default) = waiting_in(cx, set, &["editor", "vi"])?;
-    Some(GitPrompt { reason, is_default, variables: &[("GIT_EDITOR", "true")] })
-}
-
-fn sequence_editor(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
-    let (reason, is_default) = waiting_in(cx, first_set(cx, config, &["GIT_SEQUENCE_EDITOR", "sequence.editor"]), &[])?;
-    Some(GitPrompt { reason, is_default, variables: &[("GIT_SEQUENCE_EDITOR", "true")] })
+    let of_commands = of_commands.filter_map(|set| waiting_in(cx, Some((&set.key, &set.value)), &[], cat));
+    general.into_iter().chain(of_commands).min_by_key(|prompt| prompt.is_default)
 }
 
 fn credentials(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
@@ -91,7 +86,7 @@ fn credentials(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
     let interactive = !is_off(first_set(cx, config, &["GCM_INTERACTIVE", "credential.interactive"]).map(|set| set.1));
     if interactive && helpers.iter().any(|helper| helper.value.contains("manager")) {
         let reason = format!("for a sign-in to {host} in Git Credential Manager");
-        return Some(GitPrompt { reason, is_default: false, variables: &[("GCM_INTERACTIVE", "never")] });
+        return Some(GitPrompt { reason, is_default: false, variable: ("GCM_INTERACTIVE", "never") });
     }
     let has_source = !helpers.is_empty()
         || first_set(cx, config, &["GIT_ASKPASS", "core.askpass"]).is_some()
@@ -101,5 +96,5 @@ fn credentials(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
         return None;
     }
     let reason = format!("for a user name if {host} asks for one");
-    Some(GitPrompt { reason, is_default: false, variables: &[("GIT_TERMINAL_PROMPT", "0")] })
+    Some(GitPrompt { reason, is_default: false, variable: ("GIT_TERMINAL_PROMPT", "0") })
 }

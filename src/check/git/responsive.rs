@@ -31,15 +31,14 @@ fn observe(cx: &Context) -> Result<Finding> {
             Err(error) => return Ok(Finding::of_error(Status::Fail, error).advice("try `GIT_TRACE=1 git config -l`")),
         }
     }
-    let answers: Vec<_> = running.into_iter().map(Child::finish).collect();
-    Ok(judge(&answers, cx.profile.setting(&settings::git_responsive::SLOW)?.0))
+    let answers = COMMANDS.iter().map(|question| question[0]).zip(running.into_iter().map(Child::finish));
+    let slow = cx.profile.setting(&settings::git_responsive::SLOW)?.0;
+    let worst = answers.min_by_key(|(_, answer)| (answer.ok(), answer.took <= slow));
+    let (question, answer) = worst.expect("there are two commands");
+    Ok(judge(question, &answer, slow))
 }
 
-fn judge(answers: &[Output], slow: Duration) -> Finding {
-    let named = COMMANDS.iter().map(|question| question[0]).zip(answers);
-    let Some((question, answer)) = named.rev().max_by_key(|(_, answer)| (!answer.ok(), answer.took > slow)) else {
-        return Finding::skip("git was not asked.");
-    };
+fn judge(question: &str, answer: &Output, slow: Duration) -> Finding {
     let trace = format!("see where it waits: GIT_TRACE=1 git {question}");
     if answer.timed_out() {
         Finding::fail(format!("`git {question}` {}, so a harness that waits for it would hang.", answer.exit))
@@ -60,7 +59,6 @@ fn judge(answers: &[Output], slow: Duration) -> Finding {
 
 /// A check allows git no transport, so it cannot fetch the objects that a partial clone lacks.
 fn wanted_to_fetch(answer: &Output) -> bool {
-    String::from_utf8_lossy(&answer.stderr)
-        .lines()
-        .any(|line| line.contains("transport '") && line.ends_with("not allowed"))
+    let stderr = String::from_utf8_lossy(&answer.stderr);
+    stderr.lines().any(|line| line.contains("transport '") && line.ends_with("not allowed"))
 }

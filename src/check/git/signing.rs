@@ -9,7 +9,7 @@ use crate::{
     change::Fix,
     check::{Context, Finding, Probe, Scratch, settings},
     host::{command::Output, fs},
-    text::{self},
+    text,
 };
 
 /// Through these a signer could reach a person, whom a headless run does not have.

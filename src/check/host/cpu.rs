@@ -31,13 +31,8 @@ fn observe(cx: &Context) -> Result<Finding> {
         return Ok(Finding::fail(format!("Tests could time out: {has}, and the profile asks for {needed}."))
             .advice("give the run more cores, or lengthen its timeouts"));
     }
-    let is_told = cx
-        .launch
-        .env
-        .get(CORE_COUNT_VARIABLES[0])
-        .and_then(|told| told.parse().ok())
-        .is_some_and(|told: usize| told <= usable);
-    if usable * 2 > online || is_told {
+    let told = cx.launch.env.get(CORE_COUNT_VARIABLES[0]).and_then(|told| told.parse::<usize>().ok());
+    if usable * 2 > online || told.is_some_and(|told| told <= usable) {
         return Ok(Finding::pass(text::sentence(&has)));
     }
     let usable = usable.to_string();

@@ -33,13 +33,12 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 fn open_files(cx: &Context) -> Result<Finding> {
+    let ways_to_allow = |files| format!("LimitNOFILE={files} in a unit, or `docker run --ulimit nofile={files}`");
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).doing(|| "cannot read the limit on open files")?;
     let ceiling = cx.profile.setting(&HARD_FILES)?;
     if hard < ceiling && !credentials::may_raise_limits() {
-        return Ok(Finding::fail(format!(
-            "A harness could not raise its limit to {ceiling}: the hard limit is {hard}."
-        ))
-        .advice(format!("raise it: LimitNOFILE={ceiling} in a unit, or `docker run --ulimit nofile={ceiling}`")));
+        let message = format!("A harness could not raise its limit to {ceiling}: the hard limit is {hard}.");
+        return Ok(Finding::fail(message).advice(format!("raise it: {}", ways_to_allow(ceiling))));
     }
     let servers = cx.agents().map(|agent| agent.servers().iter().filter(|server| server.is_stdio()).count()).max();
     let least = (MIN_FILES + 3 * servers.unwrap_or(0) as u64).max(cx.profile.stated(&FILES)?.unwrap_or(0));
@@ -49,9 +48,7 @@ fn open_files(cx: &Context) -> Result<Finding> {
     }
     let advice = match hard >= wanted {
         true => format!("start the run after `ulimit -n {wanted}`, or with LimitNOFILE={wanted} in its unit"),
-        false => format!(
-            "raise the hard limit of {hard}: LimitNOFILE={wanted} in a unit, or `docker run --ulimit nofile={wanted}`"
-        ),
+        false => format!("raise the hard limit of {hard}: {}", ways_to_allow(wanted)),
     };
     let message =
         format!("Commands could fail with \"Too many open files\": the limit is {soft}, and should be {wanted}.");
@@ -75,10 +72,9 @@ fn inotify() -> Result<Finding> {
         }
         Err(other) => bail!("cannot watch a file: {}", other.desc()),
     };
-    Ok(Finding::fail(format!(
-        "An agent or a test runner that watches files would crash: this user has no {what} left."
-    ))
-    .advice(format!("on the host, run `sudo sysctl fs.inotify.{setting}`, and keep it in /etc/sysctl.d")))
+    let message = format!("An agent or a test runner that watches files would crash: this user has no {what} left.");
+    Ok(Finding::fail(message)
+        .advice(format!("on the host, run `sudo sysctl fs.inotify.{setting}`, and keep it in /etc/sysctl.d")))
 }
 
 fn processes(cx: &Context) -> Result<Finding> {
@@ -87,7 +83,8 @@ fn processes(cx: &Context) -> Result<Finding> {
     let group = cgroups(cx).tasks()?.map(|tasks| (tasks, "the control group's pids.max"));
     let own = own_allowance(cx, wanted).map(|tasks| (tasks, "`ulimit -u`"));
     // preflight's own threads and children will be gone.
-    let left = |tasks: &Allowance| tasks.limit.saturating_sub(tasks.used.saturating_sub(own_threads()));
+    let own_threads = Process::current().map_or(0, |process| process.threads.into());
+    let left = |tasks: &Allowance| tasks.limit.saturating_sub(tasks.used.saturating_sub(own_threads));
     let tightest = group.into_iter().chain(own).map(|(tasks, bound)| (left(&tasks), tasks.limit, bound)).min();
     Ok(match tightest {
         Some((left, limit, bound)) if left < wanted => {
@@ -98,10 +95,6 @@ fn processes(cx: &Context) -> Result<Finding> {
         }
         _ => Finding::pass(format!("At least {wanted} more can start.")),
     })
-}
-
-fn own_threads() -> u64 {
-    Process::current().map_or(0, |process| process.threads.into())
 }
 
 /// The user's `ulimit -u`. It is `None` where it cannot matter: for root, or when it would leave room even if every

@@ -62,14 +62,14 @@ fn supply(cx: &Context) -> Result<Supply> {
 
 fn judge(Supply { available, bound }: &Supply, demand: &Demand) -> Finding {
     let total = |task: u64| ByteSize(task.saturating_add(AGENT_MEMORY.0).saturating_mul(demand.workers));
-    let (least, ample) = (total(demand.task.0), total(demand.task.0.saturating_mul(demand.headroom)));
+    let least = total(demand.task.0);
+    let ample = total(demand.task.0.saturating_mul(demand.headroom));
     let has = format!("{} is available {bound}", available.display().si());
     let advice = "give the run more memory, or fewer workers; either changes what is measured, so record it";
     if *available < least {
-        let who = if demand.workers == 1 {
-            "a task and its agent need".into()
-        } else {
-            format!("{} workers need", demand.workers)
+        let who = match demand.workers {
+            1 => "a task and its agent need".into(),
+            workers => format!("{workers} workers need"),
         };
         let message = format!("A task could be killed with status 137: {has}, and {who} {}.", least.display().si());
         Finding::fail_if(demand.stated || *available < AGENT_MEMORY, message).advice(advice)

@@ -1,11 +1,11 @@
 //! Process 1 never collects orphans, so they stay as zombies until no process can start.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::{
     Result,
     check::{Context, Finding, Probe},
-    host::{command::orphans, process::Process},
+    host::{background::poll_until, command::orphans, process::Process},
     text,
 };
 
@@ -32,18 +32,14 @@ fn observe(cx: &Context) -> Result<Finding> {
         return Ok(Finding::pass(format!("It is {}, and no zombies pile up under it.", init.name)));
     };
     let orphan = orphans::make_one()?;
-    let started = Instant::now();
     // Under a subreaper, such as `preflight run`, the orphan never gets to process 1.
-    while Process::find(orphan).is_some_and(|orphan| orphan.parent == 1) {
-        if started.elapsed() > patience {
-            let name = &init.name;
-            let zombies = text::count(zombies + 1, "zombie");
-            return Ok(Finding::warn(format!(
-                "In a long run `fork` could start to fail: {name} does not collect orphans, and has {zombies} so far."
-            ))
-            .advice("start the container with `--init`, or the run with `preflight run`, which collects its own"));
-        }
-        std::thread::sleep(Duration::from_millis(2));
+    if poll_until(patience, || Process::find(orphan).is_none_or(|orphan| orphan.parent != 1)) {
+        return Ok(Finding::pass("An orphan was collected."));
     }
-    Ok(Finding::pass("An orphan was collected."))
+    let name = &init.name;
+    let zombies = text::count(zombies + 1, "zombie");
+    let message =
+        format!("In a long run `fork` could start to fail: {name} does not collect orphans, and has {zombies} so far.");
+    Ok(Finding::warn(message)
+        .advice("start the container with `--init`, or the run with `preflight run`, which collects its own"))
 }

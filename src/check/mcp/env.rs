@@ -7,7 +7,7 @@ use crate::{
     agent::{Adjustment, Agent, Server, UnexpandedVar},
     change::Fix,
     check::{Context, Finding, Probe},
-    profile::Declaration,
+    profile::{Declaration, Mcp},
 };
 
 /// One variable that must arrive.
@@ -23,10 +23,8 @@ struct RequiredVariable {
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |(agent, server): (&dyn Agent, &Server)| {
         let mut needs = declared(cx, agent, server);
-        let others = sandbox(cx, agent, server)
-            .into_iter()
-            .chain(server.unexpanded.iter().map(|unexpanded| repair(agent, server, unexpanded)));
-        for need in others {
+        let unexpanded = server.unexpanded.iter().map(|unexpanded| repair(agent, server, unexpanded));
+        for need in sandbox(cx, agent, server).into_iter().chain(unexpanded) {
             if needs.iter().all(|known| known.variable != need.variable) {
                 needs.push(need);
             }
@@ -43,11 +41,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 /// The variables of `[env]`, and the server's own `env` and `secrets`, for a server that the profile names.
 fn declared(cx: &Context, agent: &dyn Agent, server: &Server) -> Vec<RequiredVariable> {
-    let Some(declared) =
-        cx.profile.mcp.get(&server.name).filter(|declared| declared.is_for(server.agent) && server.is_stdio())
-    else {
-        return Vec::new();
-    };
+    let is_for_it = |declared: &&Mcp| declared.is_for(server.agent) && server.is_stdio();
+    let Some(declared) = cx.profile.mcp.get(&server.name).filter(is_for_it) else { return Vec::new() };
     let need = |variable: &String, wanted: &str, adjustment| RequiredVariable {
         variable: variable.clone(),
         problem: match server.env.get(variable) {

@@ -70,11 +70,7 @@ fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Opti
     }
     let found = beside.map(Path::to_owned).into_iter().chain(other_folders(cx)).find(|folder| is_in(folder, name));
     let hint = found.as_ref().map(|folder| format!(" It is in {}.", cx.show(folder))).unwrap_or_default();
-    let mut folders = server.env.path();
-    let path = found.and_then(|found| {
-        folders.insert(0, found);
-        joined(folders)
-    });
+    let path = found.and_then(|found| first_on_path(server, found));
     StartFailure { message: format!("{what} is not on the PATH that it gets.{hint}"), path }
 }
 
@@ -91,7 +87,7 @@ fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path
     let who = if stated.is_some() { "it needs" } else { "MCP servers need" };
     Some(StartFailure {
         message: format!("It gets node {found}, from {}, and {who} {needs}.", cx.show(node)),
-        path: better.and_then(|better| joined([better].into_iter().chain(server.env.path()).collect())),
+        path: better.and_then(|better| first_on_path(server, better)),
     })
 }
 
@@ -120,6 +116,7 @@ fn is_in(folder: &Path, name: &str) -> bool {
     Env::default().with("PATH", folder).which(name, folder).is_some()
 }
 
-fn joined(folders: Vec<PathBuf>) -> Option<String> {
-    std::env::join_paths(folders).ok()?.into_string().ok()
+/// Returns the server's PATH with `folder` in front.
+fn first_on_path(server: &Server, folder: PathBuf) -> Option<String> {
+    std::env::join_paths([folder].into_iter().chain(server.env.path())).ok()?.into_string().ok()
 }

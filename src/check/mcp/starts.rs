@@ -23,27 +23,25 @@ const IN_SCRATCH: &str =
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |(agent, server): (&'static dyn Agent, &'static Server)| {
-        let observe = move || {
-            let attempt = handshake::of(cx, server)?;
-            let mut finding = match &attempt.result {
-                Ok(handshake) => judge(agent, server, handshake),
-                Err(problem) => explain(cx, agent, server, problem, attempt.in_scratch),
-            };
-            if attempt.in_scratch && finding.status != Status::Skip {
-                finding = finding.append(IN_SCRATCH);
-            }
-            Ok(finding)
-        };
-        let probe = Probe::new(server.subject(), observe).of_server(cx, server).in_workspace(cx);
+        let probe = Probe::new(server.subject(), move || observe(cx, agent, server)).of_server(cx, server);
         let program = if let Transport::Stdio { command, .. } = &server.transport { command.as_str() } else { "" };
         let secrets = cx.profile.mcp.get(&server.name).into_iter().flat_map(|declared| &declared.secrets);
-        let probe = secrets.fold(probe, |probe, name| probe.explained_by(CheckId::SECRET, name));
+        let probe = secrets.fold(probe.in_workspace(cx), |probe, name| probe.explained_by(CheckId::SECRET, name));
         probe
             .explained_by(CheckId::MCP_ENV, server.subject())
             .explained_by(CheckId::PROGRAM, program)
             .explained_by(CheckId::SHELL_PATH, program)
     };
     Ok(cx.servers().map(probe).collect())
+}
+
+fn observe(cx: &Context, agent: &dyn Agent, server: &'static Server) -> Result<Finding> {
+    let attempt = handshake::of(cx, server)?;
+    let finding = match &attempt.result {
+        Ok(handshake) => judge(agent, server, handshake),
+        Err(problem) => explain(cx, agent, server, problem, attempt.in_scratch),
+    };
+    Ok(if attempt.in_scratch && finding.status != Status::Skip { finding.append(IN_SCRATCH) } else { finding })
 }
 
 fn explain(cx: &Context, agent: &dyn Agent, server: &Server, problem: &HandshakeError, in_scratch: bool) -> Finding {
@@ -90,11 +88,10 @@ fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
     };
     let ample = (took * 4).max(Duration::from_secs(30));
     let floating = PackageRunner::of(server).and_then(|runner| runner.floating);
+    let first_limit = server.grace.as_ref().unwrap_or(limit);
+    let gives_up = format!("It takes {time} to start, and {name} gives up after {limit}.");
     match (&server.grace, floating) {
-        _ if took >= limit.value => {
-            Finding::fail(format!("It takes {time} to start, and {name} gives up after {limit}."))
-                .fix(allow_start(ample))
-        }
+        _ if took >= limit.value => Finding::fail(gives_up).fix(allow_start(ample)),
         (Some(grace), floating) if took > grace.value / 2 => {
             let message =
                 format!("It takes {time} to start, and after {grace} the first request goes out without its tools.");
@@ -103,24 +100,17 @@ fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
                 .fix(allow_start(floating.map_or(ample, |_| COLD_START)))
         }
         (grace, Some(package)) if grace.is_some() || limit.value < COLD_START => {
-            let limit = grace.as_ref().unwrap_or(limit);
-            Finding::warn(format!(
-                "It may download {package} at any start, and {name} waits only {limit}. Pin a version."
-            ))
-            .fix(allow_start(COLD_START))
+            let message = format!("It may download {package} at any start, and {name} waits only {first_limit}.");
+            Finding::warn(message + " Pin a version.").fix(allow_start(COLD_START))
         }
-        (grace, _) if handshake.took >= grace.as_ref().unwrap_or(limit).value => {
+        _ if handshake.took >= first_limit.value => {
             let busy = human(handshake.took);
-            let limit = grace.as_ref().unwrap_or(limit);
             Finding::warn(format!(
-                "It needs {time} to start, but took {busy} with every core busy, and {name} waits only {limit}."
+                "It needs {time} to start, but took {busy} with every core busy, and {name} waits only {first_limit}."
             ))
             .fix(allow_start(ample))
         }
-        _ if took > limit.value / 2 => {
-            Finding::warn(format!("It takes {time} to start, and {name} gives up after {limit}."))
-                .fix(allow_start(ample))
-        }
+        _ if took > limit.value / 2 => Finding::warn(gives_up).fix(allow_start(ample)),
         _ => Finding::pass(format!("It starts in {time}, with {}.", text::count(handshake.tools.len(), "tool"))),
     }
 }

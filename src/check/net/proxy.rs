@@ -27,22 +27,15 @@ fn has_proxy(env: &Env) -> bool {
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
-    let mut exchanges = exchange::probes(cx, judge_exchange);
     for agent in cx.agents().filter(|agent| has_proxy(agent.env())) {
-        let name = agent.name().to_string();
-        let exchange =
-            exchanges.iter().position(|exchange| exchange.subject == name).map(|index| exchanges.swap_remove(index));
-        probes.push(match (judge_loopback(cx, agent), exchange) {
-            (Some(caught), _) => Probe::judged(&name, caught),
-            (None, Some(exchange)) => exchange,
-            (None, None) => {
-                Probe::judged(&name, Finding::pass("The proxy catches nothing that is meant for this machine."))
-            }
+        let pass = Finding::pass("The proxy catches nothing that is meant for this machine.");
+        probes.push(match judge_loopback(cx, agent) {
+            Some(caught) => Probe::judged(agent.name(), caught),
+            None => exchange::probe(cx, agent, judge_exchange).unwrap_or_else(|_| Probe::judged(agent.name(), pass)),
         });
-        let servers = agent.servers().iter().filter(|server| server.is_stdio());
-        probes.extend(
-            servers.map(|server| Probe::judged(server.subject(), judge_server(agent, server)).of_server(cx, server)),
-        );
+        for server in agent.servers().iter().filter(|server| server.is_stdio()) {
+            probes.push(Probe::judged(server.subject(), judge_server(agent, server)).of_server(cx, server));
+        }
     }
     Ok(probes)
 }

@@ -1,15 +1,12 @@
 //! A process stays in state D, where no signal reaches it and no error is raised.
 
-use std::{
-    path::PathBuf,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{path::PathBuf, time::Duration};
 
 use crate::{
     Result,
     check::{Context, Finding, Probe, settings},
     host::{
+        background::poll_until,
         mounts::{self, Mount},
         process::{Process, descendants},
     },
@@ -44,11 +41,10 @@ fn watch(processes: &[Process], lasting: Duration) -> Vec<Stuck> {
         let ours = descendants(own);
         waiting.retain(|(_, task)| !ours.contains(&task.pid));
     }
-    let started = Instant::now();
-    while !waiting.is_empty() && started.elapsed() < lasting {
-        thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+    poll_until(lasting, || {
         waiting.retain(|(_, task)| Process::find(task.pid).is_some_and(|now| now.state == 'D'));
-    }
+        waiting.is_empty()
+    });
     let mut stuck = Vec::new();
     for (before, task) in waiting {
         let kernel_wait = task.kernel_wait();

@@ -57,19 +57,22 @@ impl ProviderResponse {
     }
 }
 
+type Judge = fn(&Context, &dyn Agent, &Exchange) -> Finding;
+
 /// A probe for each agent whose provider may be contacted.
-pub fn probes(cx: &'static Context, judge: fn(&Context, &dyn Agent, &Exchange) -> Finding) -> Vec<Probe> {
-    static EXCHANGES: Cache<Exchange, AgentName> = Cache::new();
-    let probe = |agent: &'static dyn Agent| {
-        let endpoint = endpoint(cx, agent).ok()?;
-        let observe = move || Ok(judge(cx, agent, cx.cached(&EXCHANGES, agent.name(), || send(cx, agent, endpoint))));
-        Some(Probe::new(agent.name(), observe).of_agent(agent.name()))
-    };
-    cx.agents().filter_map(probe).collect()
+pub fn probes(cx: &'static Context, judge: Judge) -> Vec<Probe> {
+    cx.agents().filter_map(|agent| probe(cx, agent, judge).ok()).collect()
 }
 
-/// Returns the address of an agent's provider, or the reason why it must not be contacted.
-pub fn endpoint(cx: &Context, agent: &dyn Agent) -> Result<&'static Endpoint, &'static str> {
+/// Returns the probe of an agent's provider, or the reason why that must not be contacted.
+pub fn probe(cx: &'static Context, agent: &'static dyn Agent, judge: Judge) -> Result<Probe, &'static str> {
+    static EXCHANGES: Cache<Exchange, AgentName> = Cache::new();
+    let endpoint = endpoint(cx, agent)?;
+    let observe = move || Ok(judge(cx, agent, cx.cached(&EXCHANGES, agent.name(), || send(cx, agent, endpoint))));
+    Ok(Probe::new(agent.name(), observe).of_agent(agent.name()))
+}
+
+fn endpoint(cx: &Context, agent: &dyn Agent) -> Result<&'static Endpoint, &'static str> {
     let account = auth::account(cx, agent);
     let endpoint = account.endpoint.as_ref().ok_or("Its provider's address is not known.")?;
     let may_guess = cx.profile.setting(&settings::provider_reachable::DEFAULT_ADDRESS) == Ok(true);

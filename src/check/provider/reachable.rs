@@ -10,14 +10,12 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let tried = exchange::probes(cx, judge).into_iter().map(|probe| {
-        let agent = probe.subject.clone();
-        let causes = [CheckId::AUTH_CREDENTIALS, CheckId::NET_PROXY, CheckId::NET_CERTIFICATES];
-        causes.into_iter().fold(probe, |probe, cause| probe.explained_by(cause, &agent))
-    });
-    let not_contacted =
-        |agent: &dyn Agent| Some(Probe::judged(agent.name(), Finding::skip(exchange::endpoint(cx, agent).err()?)));
-    Ok(tried.chain(cx.agents().filter_map(not_contacted)).collect())
+    let causes = [CheckId::AUTH_CREDENTIALS, CheckId::NET_PROXY, CheckId::NET_CERTIFICATES];
+    let probe = |agent: &'static dyn Agent| match exchange::probe(cx, agent, judge) {
+        Ok(probe) => causes.into_iter().fold(probe, |probe, cause| probe.explained_by(cause, agent.name())),
+        Err(reason) => Probe::judged(agent.name(), Finding::skip(reason)),
+    };
+    Ok(cx.agents().map(probe).collect())
 }
 
 fn judge(_: &Context, agent: &dyn Agent, exchange: &Exchange) -> Finding {

@@ -41,22 +41,22 @@ pub fn locked_for(folder: &Path) -> BTreeSet<PathBuf> {
 
 /// The run that has locked a workspace, unless it is the one that is asking.
 pub fn other_run_in(workspace: &Path) -> Result<Option<LockHolder>> {
-    Ok(OtherRuns::among(&[]).holding(workspace)?.map(|(_, holder)| holder))
+    Ok(held_lock(workspace)?.map(|(_, holder)| holder))
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
-    let others = OtherRuns::among(cx.processes());
-    if let Some((folder, holder)) = others.holding(&cx.launch.workspace)? {
+    if let Some((folder, holder)) = held_lock(&cx.launch.workspace)? {
         return Ok(taken(&LockKey::Workspace(folder), &holder));
     }
+    let agents = other_agents(cx);
     let checkout = &top_of(&cx.launch.workspace);
-    if let Some(other) = others.working_in(checkout) {
+    if let Some(other) = working_in(checkout, &agents) {
         return Ok(Finding::warn(format!("Edits may be lost, since this checkout is also in use by {other}."))
             .advice("give each run a clone of its own"));
     }
     let worktrees = watch::on("a read", checkout, || worktrees(checkout)).unwrap_or_default();
     let mut siblings = worktrees.iter().map(|tree| fs::canonical(tree)).filter(|tree| tree != checkout);
-    Ok(match siblings.find_map(|tree| Some((others.working_in(&tree)?, cx.show(&tree)))) {
+    Ok(match siblings.find_map(|tree| Some((working_in(&tree, &agents)?, cx.show(&tree)))) {
         Some((other, tree)) => Finding::warn(format!(
             "`git stash pop` may take another run's changes: the stash is shared with the worktree {tree}, \
              in use by {other}."
@@ -74,47 +74,40 @@ fn worktrees(checkout: &Path) -> Option<Vec<PathBuf>> {
     Some(linked.map(|tree| tree.path().to_owned()).chain(main.workdir().map(Path::to_owned)).collect())
 }
 
-/// The runs and agents on this host, apart from the one that called this check and those that the checks started.
-struct OtherRuns {
-    callers: Vec<i32>,
-    /// Each with its working folder.
-    agents: Vec<(Process, PathBuf)>,
+/// Whether the process `pid` is the process `ancestor`, or was started by it.
+fn descends_from(pid: i32, ancestor: i32) -> bool {
+    Process::find(pid).is_some_and(|process| process.ancestors().any(|process| process.pid == ancestor))
 }
 
-impl OtherRuns {
-    fn among(processes: &[Process]) -> Self {
-        let lineage = |pid| Process::find(pid).into_iter().flat_map(Process::ancestors);
-        let this = std::process::id() as i32;
-        let callers: Vec<_> = lineage(this).map(|process| process.pid).collect();
-        let agents = (processes.iter())
-            .filter(|process| AgentName::ALL.iter().any(|agent| agent.as_str() == process.name))
-            .filter(|agent| !callers.contains(&agent.pid) && lineage(agent.pid).all(|process| process.pid != this))
-            .filter_map(|agent| agent.link("cwd").map(|folder| (agent.clone(), folder)))
-            .collect();
-        Self { callers, agents }
-    }
+/// Lists the agents on this host with their working folders, apart from the one that called this check and those that
+/// the checks started.
+fn other_agents(cx: &Context) -> Vec<(&'static Process, PathBuf)> {
+    let this = std::process::id() as i32;
+    let is_agent = |process: &&Process| AgentName::ALL.iter().any(|agent| agent.as_str() == process.name);
+    let agents = cx.processes().iter().filter(is_agent);
+    let others = agents.filter(|agent| !descends_from(this, agent.pid) && !descends_from(agent.pid, this));
+    others.filter_map(|agent| Some((agent, agent.link("cwd")?))).collect()
+}
 
-    /// Finds a folder that a run in `workspace` would lock, and that somebody else holds.
-    fn holding(&self, workspace: &Path) -> Result<Option<(PathBuf, LockHolder)>> {
-        for folder in locked_for(workspace) {
-            if let Some(holder) = self.holder_of(&folder)? {
-                return Ok(Some((folder, holder)));
-            }
+/// Finds a folder that a run in `workspace` would lock, and that somebody else holds.
+fn held_lock(workspace: &Path) -> Result<Option<(PathBuf, LockHolder)>> {
+    for folder in locked_for(workspace) {
+        if let Some(holder) = other_holder(&folder)? {
+            return Ok(Some((folder, holder)));
         }
-        Ok(None)
     }
+    Ok(None)
+}
 
-    fn holder_of(&self, folder: &Path) -> Result<Option<LockHolder>> {
-        let is_caller = |LockHolder(process): &LockHolder| {
-            process.as_ref().is_some_and(|process| self.callers.contains(&process.pid))
-        };
-        Ok(run_lock::holder_of(folder)?.filter(|holder| !is_caller(holder)))
-    }
+fn other_holder(folder: &Path) -> Result<Option<LockHolder>> {
+    let is_caller = |process: &Process| descends_from(std::process::id() as i32, process.pid);
+    Ok(run_lock::holder_of(folder)?.filter(|LockHolder(process)| !process.as_ref().is_some_and(is_caller)))
+}
 
-    fn working_in(&self, checkout: &Path) -> Option<LockHolder> {
-        let inside = |folder: &Path| folder.starts_with(checkout) && top_of(folder) == checkout;
-        let agent =
-            || self.agents.iter().find(|(_, folder)| inside(folder)).map(|(agent, _)| LockHolder(Some(agent.clone())));
-        self.holder_of(checkout).ok().flatten().or_else(agent)
-    }
+fn working_in(checkout: &Path, agents: &[(&Process, PathBuf)]) -> Option<LockHolder> {
+    other_holder(checkout).ok().flatten().or_else(|| {
+        let &(agent, _) =
+            agents.iter().find(|(_, folder)| folder.starts_with(checkout) && top_of(folder) == checkout)?;
+        Some(LockHolder(Some(agent.clone())))
+    })
 }

@@ -71,5 +71,5 @@ pub(super) fn probe(cx: &'static Context) -> Option<Probe> {
             None => Finding::pass("No rehearsal has left its verdict there."),
         })
     };
-    Some(Probe::new(declared_file(cx)?.display(), move || cx.as_user(observe)).in_workspace(cx))
+    Some(Probe::new(declared_file(cx)?.display(), observe).in_workspace(cx))
 }

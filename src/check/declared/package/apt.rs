@@ -74,10 +74,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         };
         findings.push(("apt dependencies", judge_dependencies(&dependencies, cx.options.locked).fix(fix)));
     }
-    Ok(findings
-        .into_iter()
-        .map(|(name, finding)| Probe::judged(name, finding).explained_by_any(CheckId::APT_READY))
-        .collect())
+    let probe = |(name, finding)| Probe::judged(name, finding).explained_by_any(CheckId::APT_READY);
+    Ok(findings.into_iter().map(probe).collect())
 }
 
 const RELOCK: &str =

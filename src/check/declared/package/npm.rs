@@ -46,9 +46,7 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
         findings.insert(name.as_str(), finding);
     }
     if !packages.is_empty() {
-        let named = |wanted: &DeclaredPackage| {
-            format!("{}@{}", wanted.name, wanted.pin.map_or(wanted.range, |pin| &pin.version))
-        };
+        let named = |it: &DeclaredPackage| format!("{}@{}", it.name, it.pin.map_or(it.range, |pin| &pin.version));
         let summary = format!("install {} with npm", text::list(packages.iter().map(named)));
         // `installer` decides whether root's rights are used.
         let install = Fix::perform(summary, Stage::Tools, Rights::Caller, move || install(cx, &packages));
@@ -148,13 +146,12 @@ fn install_with(npm: &Npm, packages: &[DeclaredPackage], temp_folder: &Path) -> 
 /// Fetches the pinned archive, checks its integrity, and returns its path.
 fn fetch_pinned(npm: &Npm, name: &str, pin: &NpmPin, folder: &Path) -> Result<String> {
     let archive = npm.fetch(name, &pin.version, folder)?;
-    if archive.integrity != pin.integrity {
-        let NpmPin { version, integrity: pinned, .. } = pin;
-        let found = archive.integrity;
-        return Err(Error::new(format!(
-            "{name} {version} is served with the integrity {found}, and the lock pins {pinned}"
-        ))
-        .hint("nothing was installed; a published version never changes, so look at the registry"));
+    let NpmPin { version, integrity: pinned, .. } = pin;
+    let found = archive.integrity;
+    if found != *pinned {
+        let message = format!("{name} {version} is served with the integrity {found}, and the lock pins {pinned}");
+        let hint = "nothing was installed; a published version never changes, so look at the registry";
+        return Err(Error::new(message).hint(hint));
     }
     Ok(archive.path.display().to_string())
 }

@@ -40,28 +40,27 @@ pub fn of(cx: &Context, server: &'static Server) -> Result<&'static HandshakeAtt
     }
     let patience = cx.profile.setting(&settings::mcp_starts::PATIENCE)?.0;
     let wait = server.start_timeout.value.max(MIN_WAIT).min(patience);
+    cx.try_cached(&ATTEMPTS, server.subject(), || attempt(cx, server, wait))
+}
+
+fn attempt(cx: &Context, server: &'static Server, wait: Duration) -> Result<HandshakeAttempt> {
     let skipped = |why: &str| Err(HandshakeError::Skipped(why.into()));
-    let attempt = || {
-        let runner = if cx.options.offline { PackageRunner::of(server) } else { None };
-        let result = match (&server.transport, runner) {
-            _ if !server.trusted => {
-                skipped("It is this folder's own, so it is tried only once run.workspace names the folder.")
-            }
-            (_, Some(PackageRunner { command, can_stay_offline: false, .. })) => {
-                skipped(&format!("{command} may download it as it starts, and this is --offline."))
-            }
-            (Transport::Stdio { .. }, _) => return start(cx, server, wait),
-            _ if cx.options.offline => skipped("It is reached over the network, and this is --offline."),
-            (Transport::Http { url, .. }, _) if url.starts_with("ws") => {
-                skipped("Servers on a WebSocket are not tried.")
-            }
-            (Transport::Http { url, headers } | Transport::Sse { url, headers }, _) => {
-                remote::handshake(cx.agent(server.agent), server, url, headers, wait)
-            }
-        };
-        Ok(HandshakeAttempt { result, in_scratch: false })
+    let runner = if cx.options.offline { PackageRunner::of(server) } else { None };
+    let result = match (&server.transport, runner) {
+        _ if !server.trusted => {
+            skipped("It is this folder's own, so it is tried only once run.workspace names the folder.")
+        }
+        (_, Some(PackageRunner { command, can_stay_offline: false, .. })) => {
+            skipped(&format!("{command} may download it as it starts, and this is --offline."))
+        }
+        (Transport::Stdio { .. }, _) => return start(cx, server, wait),
+        _ if cx.options.offline => skipped("It is reached over the network, and this is --offline."),
+        (Transport::Http { url, .. }, _) if url.starts_with("ws") => skipped("Servers on a WebSocket are not tried."),
+        (Transport::Http { url, headers } | Transport::Sse { url, headers }, _) => {
+            remote::handshake(cx.agent(server.agent), server, url, headers, wait)
+        }
     };
-    cx.try_cached(&ATTEMPTS, server.subject(), attempt)
+    Ok(HandshakeAttempt { result, in_scratch: false })
 }
 
 fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<HandshakeAttempt> {

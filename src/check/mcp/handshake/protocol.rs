@@ -27,7 +27,6 @@ impl Handshake {
 }
 
 /// A line on its standard output that was not JSON-RPC.
-#[derive(Clone)]
 pub struct StrayOutput {
     pub line: String,
     /// It came between two replies.
@@ -52,7 +51,7 @@ pub trait McpChannel {
     fn receive(&mut self, method: &'static str) -> Result<Value, HandshakeError>;
 
     /// Called with what the server answered to `initialize`.
-    fn initialized(&mut self, hello: &Value);
+    fn initialized(&mut self, _hello: &Value) {}
 }
 
 /// Sends `initialize`, and then lists every page of tools.

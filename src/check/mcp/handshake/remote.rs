@@ -37,8 +37,9 @@ pub fn handshake(
     let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
     let has_key = headers.iter().any(|(name, _)| secret::is_secret_name(name));
     let started = Instant::now();
+    let replies = Replies::One(Vec::new());
     let mut channel =
-        HttpChannel { request, has_key, started, wait, replies: None, shared: false, session: false, status: 0 };
+        HttpChannel { request, has_key, started, wait, replies, shared: false, session: false, status: 0 };
     if matches!(server.transport, Transport::Sse { .. }) {
         return channel.over_one_stream();
     }
@@ -60,7 +61,7 @@ struct HttpChannel {
     has_key: bool,
     started: Instant,
     wait: Duration,
-    replies: Option<Replies>,
+    replies: Replies,
     /// All replies come over the one stream.
     shared: bool,
     session: bool,
@@ -77,7 +78,7 @@ impl HttpChannel {
     /// Makes the handshake over the older transport, whose first event says where to post.
     fn over_one_stream(&mut self) -> Result<Handshake, HandshakeError> {
         let response = self.exchange(None, "initialize")?;
-        self.replies = Some(Replies::Events(response.body.take(OUTPUT_LIMIT as u64)));
+        self.replies = Replies::Events(response.body.take(OUTPUT_LIMIT as u64));
         self.shared = true;
         let endpoint = self.next("initialize")?;
         self.request.url = self.resolve(String::from_utf8_lossy(&endpoint).trim())?;
@@ -106,20 +107,16 @@ impl HttpChannel {
                 // Many servers answer `/mcp` so, for `/mcp/`.
                 (307 | 308, Some(location)) => self.request.url = self.resolve(location)?,
                 (401 | 403, _) if !self.has_key => {
-                    return Err(HandshakeError::Skipped(
-                        "It answers, and asks for a login, which only the agent holds.".into(),
-                    ));
+                    let why = "It answers, and asks for a login, which only the agent holds.";
+                    return Err(HandshakeError::Skipped(why.into()));
                 }
                 (status, _) => {
                     let said = text::excerpt(&response.bytes(2000).unwrap_or_default(), 1);
-                    let what = if matches!(status, 401 | 403) {
-                        "refused its key".into()
-                    } else {
-                        format!("answered `{method}`")
+                    let what = match status {
+                        401 | 403 => "refused its key".into(),
+                        _ => format!("answered `{method}`"),
                     };
-                    return Err(HandshakeError::Failed(
-                        format!("it {what} with HTTP {status}.\n{said}").trim_end().into(),
-                    ));
+                    return Err(HandshakeError::Failed(format!("it {what} with HTTP {status}.\n{said}")));
                 }
             }
         }
@@ -136,9 +133,8 @@ impl HttpChannel {
 
     fn next(&mut self, method: &'static str) -> Result<Vec<u8>, HandshakeError> {
         let read = match &mut self.replies {
-            Some(Replies::Events(stream)) => event(stream),
-            Some(Replies::One(reply)) => Ok(std::mem::take(reply)),
-            None => Ok(Vec::new()),
+            Replies::Events(stream) => event(stream),
+            Replies::One(reply) => Ok(std::mem::take(reply)),
         };
         let data = read.map_err(|error| self.classify(self.request.read_failure(error), method))?;
         if data.is_empty() {
@@ -168,13 +164,12 @@ impl McpChannel for HttpChannel {
             self.session = true;
         }
         if !self.shared && message.get("id").is_some() && message.get("method").is_some() {
-            let replies = if response.header("content-type").is_some_and(|kind| kind.starts_with(EVENTS)) {
+            self.replies = if response.header("content-type").is_some_and(|kind| kind.starts_with(EVENTS)) {
                 Replies::Events(response.body.take(OUTPUT_LIMIT as u64))
             } else {
                 let body = response.bytes(OUTPUT_LIMIT);
                 Replies::One(body.map_err(|error| self.classify(self.request.read_failure(error), method))?)
             };
-            self.replies = Some(replies);
         }
         Ok(())
     }

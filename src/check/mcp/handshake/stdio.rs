@@ -22,7 +22,7 @@ pub fn handshake(start: &ServerCommand, wait: Duration) -> Result<Handshake, Han
     let child = Command::new(command, env).args(args).folder(folder).timeout(wait).start();
     let child = child.map_err(|error| HandshakeError::Failed(error.message))?;
     let started = Instant::now();
-    let mut channel = StdioChannel { child, wait, deadline: started + wait, noise: None, is_initialized: false };
+    let mut channel = StdioChannel { child, wait, deadline: started + wait, noise: None };
     let handshake = initialize(&mut channel, started)?;
     let queued = process::time_queued(channel.child.pid());
     Ok(Handshake { queued, noise: channel.close(), ..handshake })
@@ -34,8 +34,6 @@ struct StdioChannel {
     deadline: Instant,
     /// The first stray line, or the first that came between two replies.
     noise: Option<StrayOutput>,
-    /// The server has answered `initialize`.
-    is_initialized: bool,
 }
 
 impl McpChannel for StdioChannel {
@@ -48,7 +46,7 @@ impl McpChannel for StdioChannel {
         let mut prefixed = false;
         let what = loop {
             match self.child.receive() {
-                Received::Line(line) => match self.read(&line) {
+                Received::Line(line) => match self.read(&line, method != "initialize") {
                     Some(message) => {
                         self.child.set_timeout(self.deadline.saturating_duration_since(Instant::now()));
                         return Ok(message);
@@ -70,11 +68,7 @@ impl McpChannel for StdioChannel {
                 Received::Ended(exit) => break format!("{exit} before it answered `{method}`"),
             }
         };
-        Err(HandshakeError::Failed(format!("it {what}.\n{}", self.stderr_tail()).trim_end().into()))
-    }
-
-    fn initialized(&mut self, _: &Value) {
-        self.is_initialized = true;
+        Err(HandshakeError::Failed(format!("it {what}.\n{}", self.stderr_tail())))
     }
 }
 
@@ -85,28 +79,31 @@ fn has_prefixed_reply(line: &[u8]) -> bool {
 }
 
 impl StdioChannel {
-    fn read(&mut self, line: &[u8]) -> Option<Value> {
+    /// A line is `late` if it comes between two replies.
+    fn read(&mut self, line: &[u8], late: bool) -> Option<Value> {
         let message = parse_message(line);
-        let is_news = self.noise.as_ref().is_none_or(|first| self.is_initialized && !first.late);
+        let is_news = self.noise.as_ref().is_none_or(|first| late && !first.late);
         if message.is_none() && is_news && !line.trim_ascii().is_empty() {
-            self.noise = Some(StrayOutput { line: text::excerpt(line, 1), late: self.is_initialized });
+            self.noise = Some(StrayOutput { line: text::excerpt(line, 1), late });
         }
         message
     }
 
     fn stderr_tail(&self) -> String {
-        let said = Some(text::excerpt(self.child.stderr(), 6)).filter(|said| !said.is_empty());
-        said.or_else(|| Some(self.noise.clone()?.line)).unwrap_or_default()
+        let said = text::excerpt(self.child.stderr(), 6);
+        match &self.noise {
+            Some(noise) if said.is_empty() => noise.line.clone(),
+            _ => said,
+        }
     }
 
     /// Ends it as the protocol says, so that it can clear up: by closing its input, and then by SIGTERM.
     fn close(mut self) -> Option<StrayOutput> {
-        self.is_initialized = false;
         self.child.close_input();
         for _ in 0..2 {
             self.child.set_timeout(Duration::from_millis(100));
             while let Received::Line(line) = self.child.receive() {
-                self.read(&line);
+                self.read(&line, false);
             }
             self.child.terminate();
         }
