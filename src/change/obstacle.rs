@@ -23,7 +23,9 @@ pub fn obstacle(path: &Path, mode: Option<u32>, format: Option<Format>) -> Optio
 
 fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option<String>> {
     let real = names::real_path(path)?;
-    let (found, obstacles, shown) = (fs::metadata(&real)?, RenameObstacles::of(&real)?, real.display());
+    let found = fs::metadata(&real)?;
+    let obstacles = RenameObstacles::of(&real)?;
+    let shown = real.display();
     let folder = fs::folder_of(&real);
     let word = shell_word(&real.to_string_lossy()).into_owned();
     let is_folder = found.as_ref().is_some_and(|found| found.is_dir());

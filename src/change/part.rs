@@ -92,7 +92,8 @@ impl Part {
         let mut text =
             self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Remove, Operation::RemoveItem))?;
         for depth in (keep + 1..=self.key.len() - usize::from(self.item.is_none())).rev() {
-            let (file, key) = (self.format.open(&text)?, &self.key[..depth]);
+            let file = self.format.open(&text)?;
+            let key = &self.key[..depth];
             if !file.contains(key) {
                 continue;
             }

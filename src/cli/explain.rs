@@ -43,7 +43,8 @@ fn line(page: Page) -> String {
 }
 
 fn whole(page: Page) -> String {
-    let (summary, bold) = (page.summary(), anstyle::Style::new().bold());
+    let summary = page.summary();
+    let bold = anstyle::Style::new().bold();
     let mut text = format!(
         "# {}: {}\n\nGrade of its fix: {}\n\n{}\n",
         page.id,

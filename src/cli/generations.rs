@@ -39,7 +39,8 @@ fn table(history: &GenerationList, verbose: bool) -> String {
                 format!("apply {} ({:.8})", name.as_deref().unwrap_or("?"), hash.as_deref().unwrap_or("?"))
             }
         };
-        let (time, state) = (entry.time.strftime("%F %T UTC"), if entry.finished { "" } else { ", cut short" });
+        let time = entry.time.strftime("%F %T UTC");
+        let state = if entry.finished { "" } else { ", cut short" };
         let _ = writeln!(output, "{:3}  {time}  {what}{state}", entry.number);
         let changes: Vec<_> =
             entry.files.iter().map(|path| path.display().to_string()).chain(entry.actions.clone()).collect();

@@ -77,10 +77,9 @@ pub use request::Request;
 pub(crate) use rule::Part;
 use rule::{Limits, Operation, Outcome, micros};
 pub(crate) use settings::Settings;
-pub(crate) use status::Health;
 pub use status::{Budget, Caller, Status};
-pub(crate) use store::Flaw;
 use store::{Deadlines, OPERATION_TIMEOUT, Store, StoreFailure};
+pub(crate) use store::{Flaw, Health};
 
 #[doc(inline)]
 pub use crate::error::Error as Cause;
@@ -174,6 +173,11 @@ impl Quota {
                 "there is no lease {id}: it was settled or reset, or its holder has ended"
             )))),
         }
+    }
+
+    /// Unlike [`status`](Self::status), this waits for no lock.
+    pub(crate) fn health(&self) -> Result<Health, Cause> {
+        self.0.store.health()
     }
 
     pub(crate) fn settings(&self) -> &Settings {

@@ -213,7 +213,8 @@ impl Quota {
         let mut renewing = self.0.renewals.lock();
         renewing.leases.insert(admission.call.id, admission);
         if !renewing.has_thread {
-            let (quota, interval) = (Arc::downgrade(&self.0), self.renewal_interval());
+            let quota = Arc::downgrade(&self.0);
+            let interval = self.renewal_interval();
             let started =
                 std::thread::Builder::new().name("quota renewal".into()).spawn(move || keep_renewing(&quota, interval));
             renewing.has_thread = started.is_ok();

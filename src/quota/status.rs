@@ -5,11 +5,9 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::{
-    LeaseId, Quota,
+    LeaseId,
     rule::{CallState, State},
-    store::Flaw,
 };
-use crate::host::process::Process;
 
 /// A quota at one moment. As JSON, its times are in seconds.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -81,7 +79,8 @@ fn text<S: Serializer>(lease: &LeaseId, serializer: S) -> Result<S::Ok, S::Error
 
 impl Status {
     pub(super) fn of(name: &str, state: &State) -> Self {
-        let (limits, estimate) = (state.limits, state.estimate());
+        let limits = state.limits;
+        let estimate = state.estimate();
         let caller = |entry: &CallState, tokens, nested| Caller {
             lease: entry.call.id,
             pid: entry.call.holder.pid,
@@ -109,30 +108,5 @@ impl Status {
                 .map(|entry| caller(entry, entry.call.tokens.unwrap_or(estimate), false))
                 .collect(),
         }
-    }
-}
-
-/// What a store would do with the next call.
-pub(crate) enum Health {
-    Sound {
-        hold: Duration,
-    },
-    Flawed(Flaw),
-    /// A stopped process has its lock.
-    Locked(Process),
-}
-
-impl Quota {
-    /// Unlike [`status`](Self::status), this waits for no lock.
-    pub(crate) fn health(&self) -> crate::Result<Health> {
-        let locker = self.0.store.locker().and_then(Process::find);
-        if let Some(stopped) = locker.filter(|process| matches!(process.state, 'T' | 't')) {
-            return Ok(Health::Locked(stopped));
-        }
-        Ok(self
-            .0
-            .store
-            .peek()?
-            .map_or_else(Health::Flawed, |state| Health::Sound { hold: Duration::from_micros(state.hold) }))
     }
 }

@@ -70,7 +70,8 @@ fn header(text: &str, start: usize) -> Option<(Vec<String>, usize)> {
 
 fn entry(text: &str, start: usize) -> Option<Entry> {
     let length = text[start..].find(|c: char| !c.is_ascii_alphanumeric() && c != '-').unwrap_or(text.len() - start);
-    let (name, after_name) = (text[start..start + length].to_lowercase(), start + length);
+    let after_name = start + length;
+    let name = text[start..after_name].to_lowercase();
     let Some(rest) = text[after_name..].trim_start_matches([' ', '\t']).strip_prefix('=') else {
         let alone = length > 0 && text[after_name..lines::end_of_line(text, after_name)].trim().is_empty();
         return alone.then(|| Entry { name, value: "true".into(), start, assignment: after_name..after_name });
@@ -82,7 +83,9 @@ fn entry(text: &str, start: usize) -> Option<Entry> {
             '\n' => break,
             '#' | ';' if !quoted => break,
             ' ' | '\t' | '\r' if !quoted => {
-                gap.extend((!value.is_empty()).then_some(c));
+                if !value.is_empty() {
+                    gap.push(c);
+                }
                 continue;
             }
             '"' => {

@@ -1,4 +1,4 @@
-//! Entries between brackets, parted by commas: the arrays and objects of JSON, and TOML's arrays and inline tables.
+//! Entries between brackets, separated by commas: the arrays and objects of JSON, and TOML's arrays and inline tables.
 
 use std::ops::Range;
 
@@ -72,7 +72,8 @@ impl List<'_> {
     }
 
     pub fn remove(&self, index: usize) -> String {
-        let (text, start, end) = (self.text, self.start(index), self.ends[index]);
+        let text = self.text;
+        let (start, end) = (self.start(index), self.ends[index]);
         let own_comma = self.comma_after(index);
         let is_filler = |range: Range<usize>| text[range].chars().all(|c| c.is_whitespace() || c == ',');
         if self.ends.len() == 1 && is_filler(self.span.start + 1..start) && is_filler(end..self.close()) {
@@ -88,9 +89,9 @@ impl List<'_> {
         } else {
             splice(text, start..cut.end + rest_of_line.len() - rest_of_line.trim_start().len(), "")
         };
-        match previous.and_then(|previous| self.comma_after(previous)).filter(|_| own_comma.is_none()) {
-            Some(comma) => splice(&without, comma..comma + 1, ""),
-            None => without,
+        match previous.and_then(|previous| self.comma_after(previous)) {
+            Some(comma) if own_comma.is_none() => splice(&without, comma..comma + 1, ""),
+            _ => without,
         }
     }
 }

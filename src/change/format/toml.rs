@@ -175,7 +175,8 @@ fn insert(text: &str, trail: &[&Item], key: &[String], value: &Value) -> Result<
         });
     }
     let anchor = trail.iter().rposition(|table| is_written(table)).unwrap_or(0);
-    let (table, entry) = (trail[anchor], entry(&key[anchor..], value));
+    let table = trail[anchor];
+    let entry = entry(&key[anchor..], value);
     Ok(match ends(table).last() {
         _ if table.is_inline_table() => List { text, span: span(table), ends: ends(table) }.append(&entry),
         Some(&end) => lines::insert_after(text, end, &entry),

@@ -51,11 +51,11 @@ fn examine(cx: &Context, name: &str) -> Result<Finding> {
                 move || Ok(quota.repair()?),
             ))
         }
-        Health::Sound { hold } if hold > quota.settings().max_wait() => {
+        Health::Healthy { hold } if hold > quota.settings().max_wait() => {
             Finding::warn(format!("Calls would give up waiting: a 429 holds them back for {} more.", human(hold)))
                 .advice(format!("wait, or if the provider has relented, preflight quota reset {name}"))
         }
-        Health::Sound { .. } => Finding::pass("Its state is sound."),
+        Health::Healthy { .. } => Finding::pass("Its state is sound."),
     })
 }
 

@@ -21,14 +21,14 @@ use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FORMAT, Flaw, Waker, decode,
+    FORMAT, Flaw, Health, Waker, decode,
     lock::{LockFile, open_or_create},
     to_wake,
 };
 use crate::{
     Error, Result,
     error::Doing,
-    host,
+    host::{self, process::Process},
     quota::{
         LeaseId, Notice, Reason, Wait,
         holder::BOOT,
@@ -56,7 +56,7 @@ impl StateFile {
     }
 
     /// Reads the `stored` state, unless a writer that was killed has left a whole `spare` copy of a later one.
-    fn latest(stored: Option<Vec<u8>>, spare: Option<Vec<u8>>) -> Result<Self, Flaw> {
+    fn latest([stored, spare]: [Option<Vec<u8>>; 2]) -> Result<Self, Flaw> {
         match spare.map(|bytes| Self::decode(&bytes)) {
             Some(Ok(record)) => Ok(record),
             _ => stored.map_or_else(|| Ok(Self::fresh()), |bytes| Self::decode(&bytes)),
@@ -77,7 +77,7 @@ fn now() -> Micros {
 }
 
 pub struct LocalStore {
-    path: PathBuf,
+    pub path: PathBuf,
     lock_path: PathBuf,
     lock: Mutex<Option<LockFile>>,
 }
@@ -86,10 +86,6 @@ impl LocalStore {
     pub fn new(folder: &Path, name: &str) -> Self {
         let path = folder.join(format!("{name}.json"));
         Self { lock_path: path.with_extension("lock"), path, lock: Mutex::default() }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     fn sweep(&self, state: &mut State, now: Micros) {
@@ -142,7 +138,7 @@ impl LocalStore {
         let (mut file, stored) = self.open().doing(unusable)?;
         let mut length = stored.as_ref().map_or(0, Vec::len);
         let rescued = if spare > 0 { host::fs::read(&self.lock_path)? } else { None };
-        let found = StateFile::latest(stored, rescued);
+        let found = StateFile::latest([stored, rescued]);
         let mut notices = Vec::new();
         let mut record = match found {
             Ok(record) => record,
@@ -173,13 +169,14 @@ impl LocalStore {
         Ok(Completed { wake: to_wake(&record.state, operation, &outcome), outcome, notices })
     }
 
-    fn read(&self) -> Result<Result<StateFile, Flaw>> {
-        Ok(StateFile::latest(host::fs::read(&self.path)?, host::fs::read(&self.lock_path)?))
+    /// Reads the state file and the lock file, for [`StateFile::latest`].
+    fn read(&self) -> Result<[Option<Vec<u8>>; 2]> {
+        Ok([host::fs::read(&self.path)?, host::fs::read(&self.lock_path)?])
     }
 
     fn look(&self, limits: Limits) -> Result<Completed> {
         let mut notices = Vec::new();
-        let mut state = match self.read()? {
+        let mut state = match StateFile::latest(self.read()?) {
             Ok(record) => record.state,
             Err(flaw @ Flaw::Newer(_)) => return Err(flaw.refusal(self.path.display())),
             Err(flaw) => {
@@ -210,7 +207,7 @@ impl LocalStore {
         match operation {
             Operation::Acquire { .. } => Ok(Outcome::Wait(wait)),
             // A reset removes the files, so that the stopped process holds a lock which nobody else asks for.
-            Operation::Reset if !matches!(self.peek()?, Err(Flaw::Newer(_))) => {
+            Operation::Reset if !matches!(StateFile::latest(self.read()?), Err(Flaw::Newer(_))) => {
                 host::fs::remove(&self.path).and_then(|()| host::fs::remove(&self.lock_path)).map(|()| Outcome::DONE)
             }
             _ => Err(Error::new(wait.to_string()).hint(format!("let it go on with `kill -CONT {pid}`, or end it"))),
@@ -299,21 +296,20 @@ impl LocalStore {
         Ok(done.outcome)
     }
 
-    pub fn peek(&self) -> Result<Result<State, Flaw>> {
-        let mut found = self.read();
-        if let Ok(Err(Flaw::Truncated | Flaw::Garbage)) = found {
+    pub fn health(&self) -> Result<Health> {
+        let locker = host::watch::on("a lock", &self.lock_path, || LockFile::observe(&self.lock_path)?.locker());
+        if let Some(process) = locker.ok().flatten().and_then(Process::find)
+            && matches!(process.state, 'T' | 't')
+        {
+            return Ok(Health::Locked(process));
+        }
+        let mut found = StateFile::latest(self.read()?);
+        if let Err(Flaw::Truncated | Flaw::Garbage) = found {
             // A writer may be half way.
             std::thread::sleep(Duration::from_millis(20));
-            found = self.read();
+            found = StateFile::latest(self.read()?);
         }
-        Ok(found?.map(|StateFile { mut state, .. }| {
-            self.sweep(&mut state, now());
-            state
-        }))
-    }
-
-    pub fn locker(&self) -> Option<i32> {
-        host::watch::on("a lock", &self.lock_path, || LockFile::observe(&self.lock_path).ok()?.locker().ok()?)
+        Ok(Health::of(found.map(|file| file.state), now()))
     }
 
     pub fn liveness_file(&self, id: LeaseId) -> Result<File> {

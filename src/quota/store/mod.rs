@@ -19,9 +19,9 @@ pub use threaded::ThreadedStore;
 
 use super::{
     LeaseId, Notice,
-    rule::{Operation, Outcome, State},
+    rule::{Micros, Operation, Outcome, State},
 };
-use crate::{Error, Result};
+use crate::{Error, Result, host::process::Process};
 
 /// The version of the stored state, of the operations, and of the rule that joins them.
 pub const FORMAT: u32 = 2;
@@ -80,13 +80,8 @@ pub trait Store: Send + Sync {
         notify: &dyn Fn(Notice),
     ) -> Result<Outcome, StoreFailure>;
 
-    /// The state as it stands, read with no lock and no write.
-    fn peek(&self) -> Result<Result<State, Flaw>>;
-
-    /// The pid of whoever has the store locked at this moment.
-    fn locker(&self) -> Option<i32> {
-        None
-    }
+    /// What the next call would find. It takes no lock, and writes nothing.
+    fn health(&self) -> Result<Health>;
 
     /// A file that keeps lease `id` from counting as dead while any process has it open, if the store has such a thing.
     fn liveness_file(&self, _id: LeaseId) -> Result<Option<File>> {
@@ -115,6 +110,25 @@ fn to_wake(state: &State, operation: &Operation, outcome: &Outcome) -> Option<Le
         )
         | (_, Outcome::Admitted { .. }) => state.next_up(),
         _ => None,
+    }
+}
+
+pub enum Health {
+    /// The state is usable, and this much is left of a provider's Retry-After.
+    Healthy {
+        hold: Duration,
+    },
+    Flawed(Flaw),
+    /// A stopped process has the lock.
+    Locked(Process),
+}
+
+impl Health {
+    fn of(found: Result<State, Flaw>, now: Micros) -> Self {
+        found.map_or_else(Self::Flawed, |mut state| {
+            state.advance(now);
+            Self::Healthy { hold: Duration::from_micros(state.hold) }
+        })
     }
 }
 

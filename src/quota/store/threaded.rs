@@ -1,7 +1,6 @@
 //! Operations on a local store run in order on one [`Background`] thread, so that a hung disk holds only that one.
 
 use std::{
-    path::PathBuf,
     sync::{
         Arc, OnceLock,
         mpsc::{self, Sender, SyncSender},
@@ -9,20 +8,19 @@ use std::{
     time::Instant,
 };
 
-use super::{Deadlines, Flaw, LocalStore, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
+use super::{Deadlines, Health, LocalStore, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
 use crate::{
     Error, Result,
     error::Doing,
     host::background::Background,
     quota::{
         LeaseId, Notice, Reason, Wait,
-        rule::{Operation, Outcome, State},
+        rule::{Operation, Outcome},
     },
 };
 
 pub struct ThreadedStore {
     store: Arc<LocalStore>,
-    path: PathBuf,
     /// The thread starts with the first operation, and ends when this is dropped and no job is left.
     jobs: OnceLock<Result<Sender<StoreJob>>>,
 }
@@ -51,7 +49,7 @@ impl StoreJob {
 
 impl ThreadedStore {
     pub fn new(store: LocalStore) -> Self {
-        Self { path: store.path().into(), store: Arc::new(store), jobs: OnceLock::new() }
+        Self { store: Arc::new(store), jobs: OnceLock::new() }
     }
 
     fn start(&self) -> Result<Sender<StoreJob>> {
@@ -76,7 +74,7 @@ impl Store for ThreadedStore {
         jobs.send(job).map_err(|_| Error::new("the store's thread panicked"))?;
 
         let left = || deadlines.disk.saturating_duration_since(Instant::now());
-        let hung = || Error::new(format!("the disk of {} does not answer", self.path.display()));
+        let hung = || Error::new(format!("the disk of {} does not answer", self.store.path.display()));
         let mut received = replies.wait(left().min(OPERATION_TIMEOUT));
         if received.is_err() && !left().is_zero() {
             if let Operation::Acquire { .. } = operation {
@@ -90,12 +88,8 @@ impl Store for ThreadedStore {
         Ok(outcome?)
     }
 
-    fn peek(&self) -> Result<Result<State, Flaw>> {
-        self.store.peek()
-    }
-
-    fn locker(&self) -> Option<i32> {
-        self.store.locker()
+    fn health(&self) -> Result<Health> {
+        self.store.health()
     }
 
     fn liveness_file(&self, id: LeaseId) -> Result<Option<std::fs::File>> {

@@ -12,14 +12,14 @@ use std::{
 use redis::{Client, ConnectionAddr, IntoConnectionInfo, RedisError, TlsCertificates};
 use session::{RedisSession, SessionError, TICK};
 
-use super::{Deadlines, Flaw, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
+use super::{Deadlines, Health, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
 use crate::{
     Error, Result, bail,
     error::Doing,
     host::fs,
     quota::{
         LeaseId, Notice,
-        rule::{Operation, Outcome, State},
+        rule::{Operation, Outcome},
     },
 };
 
@@ -124,12 +124,9 @@ impl Store for RedisStore {
         })
     }
 
-    fn peek(&self) -> Result<Result<State, Flaw>> {
-        let (mut found, now) = self.with_session(Instant::now() + OPERATION_TIMEOUT, |session| Ok(session.read()?))?;
-        if let Ok(state) = &mut found {
-            state.advance(now);
-        }
-        Ok(found)
+    fn health(&self) -> Result<Health> {
+        let (found, now) = self.with_session(Instant::now() + OPERATION_TIMEOUT, |session| Ok(session.read()?))?;
+        Ok(Health::of(found, now))
     }
 
     fn waker(&self, id: LeaseId) -> Waker<'_> {
