@@ -349,22 +349,28 @@ pub fn sync_folder(folder: &Path) -> Result<()> {
 /// open. `None` if `timeout` runs out.
 pub fn lock(path: &Path, timeout: Duration) -> Result<Option<File>> {
     let open = || EntryAt::at(path)?.open(OFlags::RDWR | OFlags::APPEND | OFlags::CREATE, 0o644);
-    retry(timeout, || try_lock(path, open))
+    wait_for_lock(path, timeout, open)
 }
 
 /// As [`lock`], for a file that exists and need not be writable.
 pub fn lock_existing(path: &Path, timeout: Duration) -> Result<Option<File>> {
-    retry(timeout, || try_lock(path, || open(path, OFlags::RDONLY | OFlags::NONBLOCK)))
+    wait_for_lock(path, timeout, || open(path, OFlags::RDONLY | OFlags::NONBLOCK))
 }
 
-fn try_lock(path: &Path, open: impl FnOnce() -> io::Result<File>) -> Result<Option<File>> {
-    let file = attempt("open", "an open", path, open)?;
-    match watch::on("a lock", path, || file.try_lock()) {
-        Err(fs::TryLockError::WouldBlock) => return Ok(None),
-        locked => locked.map_err(io::Error::from).doing(|| format!("cannot lock {}", path.display()))?,
-    }
-    // The last holder may have removed or replaced the file, and one without a name keeps nobody out.
-    let held = attempt("look at", "a look-up", path, || file.metadata())?;
-    let is_named = metadata(path)?.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino()));
-    Ok(is_named.then_some(file))
+fn wait_for_lock(path: &Path, timeout: Duration, open: impl Fn() -> io::Result<File>) -> Result<Option<File>> {
+    let mut file = attempt("open", "an open", path, &open)?;
+    let locked = retry(timeout, || {
+        match watch::on("a lock", path, || file.try_lock()) {
+            Err(fs::TryLockError::WouldBlock) => return Ok(None),
+            locked => locked.map_err(io::Error::from).doing(|| format!("cannot lock {}", path.display()))?,
+        }
+        // The last holder may have removed or replaced the file, and one without a name keeps nobody out.
+        let held = attempt("look at", "a look-up", path, || file.metadata())?;
+        if metadata(path)?.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino())) {
+            return Ok(Some(()));
+        }
+        file = attempt("open", "an open", path, &open)?;
+        Ok(None)
+    })?;
+    Ok(locked.map(|()| file))
 }
