@@ -77,12 +77,12 @@ impl Display for Error {
 impl std::error::Error for Error {}
 
 /// Turns another library's error into ours by saying what was being done.
-pub trait Doing<T> {
-    fn doing<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
+pub trait ErrorContext<T> {
+    fn context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: Display> Doing<T> for Result<T, E> {
-    fn doing<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
+impl<T, E: Display> ErrorContext<T> for Result<T, E> {
+    fn context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|cause| Error::new(format!("{}: {cause}", what())))
     }
 }

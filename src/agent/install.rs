@@ -46,7 +46,7 @@ impl Installation {
 
     fn packaged_version(&self, program: &Path) -> Option<Version> {
         let name = self.agent.spec().npm_package;
-        let package = program.ancestors().find(|folder| folder.ends_with(name))?;
+        let package = program.ancestors().find(|dir| dir.ends_with(name))?;
         let manifest = Manifest::read(&package.join("package.json"))?;
         (manifest.name == name).then_some(manifest.version)
     }

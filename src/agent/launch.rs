@@ -12,7 +12,7 @@ use super::workspace;
 use crate::{
     Result,
     change::{Fix, Format, format::PATH_PREFIX, shell},
-    error::Doing,
+    error::ErrorContext,
     host::{Actor, Env, User, credentials, fs},
     profile::{AgentName, Profile, stored_secret_path},
     text::Secret,
@@ -45,10 +45,10 @@ impl Launch {
         Self::working_in(None, profile, own, secrets)
     }
 
-    /// Like [`Self::new`], for a command whose arguments may send it to `folder`, which is a real path. Unless the
-    /// profile's workspace holds that folder, the folder becomes the workspace, and is not trusted.
+    /// Like [`Self::new`], for a command whose arguments may send it to `dir`, which is a real path. Unless the
+    /// profile's workspace holds that directory, the directory becomes the workspace, and is not trusted.
     pub fn working_in(
-        folder: Option<&Path>,
+        dir: Option<&Path>,
         profile: &Profile,
         own: &Env,
         secrets: BTreeMap<String, Secret>,
@@ -70,20 +70,20 @@ impl Launch {
         let user = account.or_else(|| other.map(User::future)).unwrap_or(caller);
         let workspace = match &profile.run.workspace {
             Some(workspace) if user.expand(workspace).is_absolute() => user.expand(workspace),
-            Some(relative) => std::path::absolute(relative).doing(|| "cannot find the current folder")?,
-            // The caller's folder may well be closed to another user.
+            Some(relative) => std::path::absolute(relative).context(|| "cannot find the current folder")?,
+            // The caller's directory may well be closed to another user.
             None if other.is_some() => user.home.clone(),
-            None => std::env::current_dir().doing(|| "cannot find the current folder")?,
+            None => std::env::current_dir().context(|| "cannot find the current folder")?,
         };
         let mut workspace_named = profile.run.workspace.is_some();
-        let mut workspace = match folder.map_or_else(std::env::current_dir, |folder| Ok(folder.into())) {
+        let mut workspace = match dir.map_or_else(std::env::current_dir, |dir| Ok(dir.into())) {
             Ok(here) if workspace_named => actor.act(|| Ok(workspace::choose(workspace, &here)))?,
             _ => workspace,
         };
-        if let Some(folder) = folder {
-            workspace_named &= actor.act(|| Ok(folder.starts_with(fs::canonical(&workspace))))?;
+        if let Some(dir) = dir {
+            workspace_named &= actor.act(|| Ok(dir.starts_with(fs::canonical(&workspace))))?;
             if !workspace_named {
-                workspace = folder.into();
+                workspace = dir.into();
             }
         }
         let mut launch = Self {
@@ -112,8 +112,8 @@ impl Launch {
         let Ok(Value::Object(exports)) = Format::Exports.parse(&text) else { return };
         for (name, value) in exports {
             match value {
-                Value::String(folders) if name == PATH_PREFIX => {
-                    self.prepend_to_path(std::env::split_paths(&folders).collect())
+                Value::String(dirs) if name == PATH_PREFIX => {
+                    self.prepend_to_path(std::env::split_paths(&dirs).collect())
                 }
                 // A shell that has the variable has read the snippet already, or has overridden it on purpose.
                 _ if self.env.get(&name).is_some() => {}
@@ -125,7 +125,7 @@ impl Launch {
 
     fn add(&mut self, profile: &Profile) {
         self.env.extend(&profile.env);
-        self.prepend_to_path(profile.run.path.iter().map(|folder| self.user.expand(folder)).collect());
+        self.prepend_to_path(profile.run.path.iter().map(|dir| self.user.expand(dir)).collect());
         for name in profile.secrets.keys() {
             if let Some(secret) = self.secrets.get(name).cloned().or_else(|| self.stored_secret(name)) {
                 self.env.set(name, secret.expose());
@@ -138,11 +138,11 @@ impl Launch {
         fs::read_text(&stored_secret_path(&self.user.home, name)).ok()?.map(Secret::from)
     }
 
-    fn prepend_to_path(&mut self, mut folders: Vec<PathBuf>) {
-        if !folders.is_empty() {
-            let rest: Vec<_> = self.env.path().into_iter().filter(|folder| !folders.contains(folder)).collect();
-            folders.extend(rest);
-            self.env.extend(std::env::join_paths(folders).ok().map(|path| ("PATH", path)));
+    fn prepend_to_path(&mut self, mut dirs: Vec<PathBuf>) {
+        if !dirs.is_empty() {
+            let rest: Vec<_> = self.env.path().into_iter().filter(|dir| !dirs.contains(dir)).collect();
+            dirs.extend(rest);
+            self.env.extend(std::env::join_paths(dirs).ok().map(|path| ("PATH", path)));
         }
     }
 
@@ -184,13 +184,13 @@ impl Launch {
         }
     }
 
-    /// A folder of the system, such as `usr/local/bin`. They lie beside `/etc`, wherever that is.
-    pub fn system_folder(&self, folder: &str) -> PathBuf {
-        fs::folder_of(&self.sysconf).join(folder)
+    /// A directory of the system, such as `usr/local/bin`. They lie beside `/etc`, wherever that is.
+    pub fn system_dir(&self, dir: &str) -> PathBuf {
+        fs::dir_of(&self.sysconf).join(dir)
     }
 
-    pub fn temp_folder(&self) -> PathBuf {
-        self.env.temp_folder()
+    pub fn temp_dir(&self) -> PathBuf {
+        self.env.temp_dir()
     }
 }
 

@@ -11,7 +11,7 @@ use super::Launch;
 use crate::{
     Result,
     change::{
-        Edit, Fix, Format, Part, Want,
+        Desired, Edit, Fix, Format, Part,
         format::{dotted, lookup, toml_value},
     },
     host::fs,
@@ -129,19 +129,19 @@ impl Layer {
         let key = self.full_key(key);
         let value = value.into();
         let summary = format!("set {} = {}", dotted(&key), toml_value(&value));
-        self.fix(summary, vec![Want::Part(Part::key(self.format, &key), Some(value))])
+        self.fix(summary, vec![Desired::Part(Part::key(self.format, &key), Some(value))])
     }
 
     /// Removes a key. `None` if the layer does not have it.
     pub fn unset(&self, key: &[&str]) -> Option<Fix> {
         lookup(&self.tree, key)?;
         let key = self.full_key(key);
-        Some(self.fix(format!("remove {}", dotted(&key)), vec![Want::Part(Part::key(self.format, &key), None)]))
+        Some(self.fix(format!("remove {}", dotted(&key)), vec![Desired::Part(Part::key(self.format, &key), None)]))
     }
 
     /// Replaces the file's whole text, for a fault that keeps it from being parsed.
     pub fn rewrite(&self, what: String, text: &str) -> Fix {
-        self.fix(what, vec![Want::File { content: text.as_bytes().into(), mode: None }])
+        self.fix(what, vec![Desired::File { content: text.as_bytes().into(), mode: None }])
     }
 
     /// Sets `fields` in a table, and removes each of `others` that is not among them.
@@ -154,12 +154,12 @@ impl Layer {
     /// Adds to a list of strings.
     pub fn add(&self, key: &[&str], items: &[&str]) -> Fix {
         let key = self.full_key(key);
-        let wants = items.iter().map(|item| Want::Part(Part::item(self.format, &key, item), Some(true.into())));
+        let wants = items.iter().map(|item| Desired::Part(Part::item(self.format, &key, item), Some(true.into())));
         let quoted = text::list(items.iter().map(|item| format!("{item:?}")));
         self.fix(format!("add {quoted} to {}", dotted(&key)), wants.collect())
     }
 
-    fn fix(&self, what: String, wants: Vec<Want>) -> Fix {
+    fn fix(&self, what: String, wants: Vec<Desired>) -> Fix {
         let summary = format!("{what} in {}", self.label);
         let edits = wants.into_iter().filter_map(|want| Some(Edit::new(self.path.clone()?, want)));
         match self.owner {

@@ -1,9 +1,9 @@
 //! The agent CLIs: what each reads, what it hands to its children, and its defaults by version.
 //!
-//! Each has a folder, with its [`Spec`] and its [`Agent`]. An `Agent` is a model of the program, built from its files.
-//! No agent is started here, except to ask for its version.
+//! Each has a directory, with its [`Spec`] and its [`Agent`]. An `Agent` is a model of the program, built from its
+//! files. No agent is started here, except to ask for its version.
 
-// The agents. Each is a folder, which `build.rs` finds, and a line here.
+// The agents. Each is a directory, which `build.rs` finds, and a line here.
 mod claude;
 mod codex;
 mod gemini;

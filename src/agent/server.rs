@@ -33,7 +33,7 @@ pub enum Transport {
     Stdio {
         command: String,
         args: Vec<String>,
-        folder: PathBuf,
+        dir: PathBuf,
     },
     Http {
         url: String,

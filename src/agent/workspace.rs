@@ -1,4 +1,4 @@
-//! The git work tree around a folder, and which of a repository's work trees a run is in.
+//! The git work tree around a directory, and which of a repository's work trees a run is in.
 
 use std::{
     os::unix::fs::MetadataExt,
@@ -17,27 +17,27 @@ pub(super) struct WorkTree {
 }
 
 impl WorkTree {
-    pub fn around(folder: &Path) -> Option<Self> {
-        let top = repository_around(folder)?;
-        let follow = |folder: &Path, file: &str| {
-            let text = fs::read_text(&folder.join(file)).ok()??;
-            Some(fs::canonical(&folder.join(text.trim().trim_start_matches("gitdir: "))))
+    pub fn around(dir: &Path) -> Option<Self> {
+        let top = repository_around(dir)?;
+        let follow = |dir: &Path, file: &str| {
+            let text = fs::read_text(&dir.join(file)).ok()??;
+            Some(fs::canonical(&dir.join(text.trim().trim_start_matches("gitdir: "))))
         };
         let own = follow(top, ".git").unwrap_or_else(|| fs::canonical(&top.join(".git")));
         Some(Self { top: top.into(), common: follow(&own, "commondir").unwrap_or_else(|| own.clone()), own })
     }
 }
 
-/// Returns the nearest folder at or above `folder` that has a `.git`, whatever that holds.
-pub fn repository_around(folder: &Path) -> Option<&Path> {
-    folder.ancestors().find(|folder| fs::is_visible(&folder.join(".git")))
+/// Returns the nearest directory at or above `dir` that has a `.git`, whatever that holds.
+pub fn repository_around(dir: &Path) -> Option<&Path> {
+    dir.ancestors().find(|dir| fs::is_visible(&dir.join(".git")))
 }
 
 /// Returns the workspace of a run that is started in `here`. That is `named`, unless `here` is in a linked worktree of
-/// the same repository: then it is the folder that corresponds to `named` in that worktree.
+/// the same repository: then it is the directory that corresponds to `named` in that worktree.
 ///
 /// It reads files that the run's user can write, so it must be called with that user's rights. What those files hold
-/// only decides between `named` and a folder around `here`, and never supplies a path.
+/// only decides between `named` and a directory around `here`, and never supplies a path.
 pub fn choose(named: PathBuf, here: &Path) -> PathBuf {
     let mut worktrees = work_trees_around(here).filter(is_linked).peekable();
     if worktrees.peek().is_none() {
@@ -61,40 +61,40 @@ pub fn choose(named: PathBuf, here: &Path) -> PathBuf {
     named
 }
 
-/// Returns the top of the innermost work tree that holds `folder`, or `folder` itself if there is none.
-pub fn top_of(folder: &Path) -> PathBuf {
-    let folder = fs::canonical(folder);
-    let innermost = work_trees_around(&folder).next();
-    innermost.map_or(folder, |tree| tree.top)
+/// Returns the top of the innermost work tree that holds `dir`, or `dir` itself if there is none.
+pub fn top_of(dir: &Path) -> PathBuf {
+    let dir = fs::canonical(dir);
+    let innermost = work_trees_around(&dir).next();
+    innermost.map_or(dir, |tree| tree.top)
 }
 
-/// Whether `folder` is the top of a work tree.
-pub fn is_work_tree(folder: &Path) -> bool {
-    work_trees_around(folder).next().is_some_and(|tree| tree.top == folder)
+/// Whether `dir` is the top of a work tree.
+pub fn is_work_tree(dir: &Path) -> bool {
+    work_trees_around(dir).next().is_some_and(|tree| tree.top == dir)
 }
 
-/// Returns the folder by which the agents know the project that holds `folder`. A linked worktree goes by its main
+/// Returns the directory by which the agents know the project that holds `dir`. A linked worktree goes by its main
 /// checkout.
-pub fn project_of(folder: &Path) -> PathBuf {
-    let folder = fs::canonical(folder);
-    match WorkTree::around(&folder) {
+pub fn project_of(dir: &Path) -> PathBuf {
+    let dir = fs::canonical(dir);
+    match WorkTree::around(&dir) {
         Some(linked) if linked.own != linked.common && linked.common.ends_with(".git") => {
-            fs::folder_of(&linked.common).into()
+            fs::dir_of(&linked.common).into()
         }
         Some(tree) => tree.top,
-        None => folder,
+        None => dir,
     }
 }
 
-/// Lists the work trees that hold `folder`, the innermost first. As in git, a `.git` with no `HEAD` does not count.
-fn work_trees_around(folder: &Path) -> impl Iterator<Item = WorkTree> {
+/// Lists the work trees that hold `dir`, the innermost first. As in git, a `.git` with no `HEAD` does not count.
+fn work_trees_around(dir: &Path) -> impl Iterator<Item = WorkTree> {
     let outer = |inner: &WorkTree| WorkTree::around(inner.top.parent()?);
     let has_head = |tree: &WorkTree| matches!(fs::metadata(&tree.own.join("HEAD")), Ok(Some(_)));
-    std::iter::successors(WorkTree::around(folder), outer).filter(has_head)
+    std::iter::successors(WorkTree::around(dir), outer).filter(has_head)
 }
 
-/// Whether this is a worktree that its repository lists. Any folder can hold a `.git` file that claims as much, and in
-/// a shared folder such as `/tmp`, anybody can put one.
+/// Whether this is a worktree that its repository lists. Any directory can hold a `.git` file that claims as much, and
+/// in a shared directory such as `/tmp`, anybody can put one.
 fn is_linked(WorkTree { top, own, common }: &WorkTree) -> bool {
     let link = top.join(".git");
     let owner = |path: &Path| Some(fs::metadata(path).ok()??.uid());

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::{DiffableStr, TextDiff};
 
-use super::{Draft, Node, Part, Secrets, Withheld, entry::Entry};
+use super::{Draft, Node, Part, SecretFilter, Secrets, entry::Entry};
 use crate::{
     Result,
     host::Actor,
@@ -27,7 +27,7 @@ impl Draft {
         let secrets = secrets.during(self);
         secrets.trusted().into_values().for_each(remember);
         for (path, entry) in self.changed() {
-            remember_secrets_in(entry, &secrets.withheld_from(self, path))?;
+            remember_secrets_in(entry, &secrets.filter_for_file(self, path))?;
         }
         let describe = |(path, entry): (&PathBuf, &Entry)| {
             let diff = if entry.whole {
@@ -64,14 +64,14 @@ fn remember(secret: &[u8]) {
 }
 
 /// Has masking learn what the journal withholds. It is done as the file's actor, so that masking knows whose it is.
-fn remember_secrets_in(entry: &Entry, withheld: &Withheld) -> Result<()> {
+fn remember_secrets_in(entry: &Entry, filter: &SecretFilter) -> Result<()> {
     entry.actor.act(|| {
         let [old, new] = [&entry.old, &entry.new].map(|node| node.bytes().unwrap_or_default());
         if entry.secret {
             remember(old);
         }
         for bytes in [old, new] {
-            withheld.found_in(bytes).into_iter().for_each(remember);
+            filter.found_in(bytes).into_iter().for_each(remember);
         }
         Ok(())
     })
@@ -84,7 +84,7 @@ fn redact(entry: &Entry, text: &str) -> String {
 fn summary(entry: &Entry) -> String {
     match (&entry.old, &entry.new) {
         (_, Node::Absent) => "removed".into(),
-        (Node::Absent, Node::Folder { mode }) => format!("new folder, mode {mode:04o}"),
+        (Node::Absent, Node::Dir { mode }) => format!("new folder, mode {mode:04o}"),
         (Node::Absent, Node::File { mode, .. }) => format!("new file, mode {mode:04o}"),
         (old, new) => match old.mode().zip(new.mode()).filter(|(old, new)| old != new) {
             Some((old, new)) => format!("mode {old:04o} becomes {new:04o}"),
@@ -107,9 +107,9 @@ fn of_parts(entry: &Entry) -> Result<String> {
 }
 
 fn of_content(entry: &Entry) -> String {
-    const MOST_LINES: usize = 200;
+    const MAX_LINES: usize = 200;
     let (old, new) = match (&entry.old, &entry.new) {
-        (Node::Folder { .. }, _) | (_, Node::Folder { .. } | Node::Absent) => return String::new(),
+        (Node::Dir { .. }, _) | (_, Node::Dir { .. } | Node::Absent) => return String::new(),
         _ if entry.secret => return "@@ a secret, not shown\n".into(),
         (old, new) => match (old.text(), new.text()) {
             (Ok(old), Ok(new)) if old.len().max(new.len()) <= 1 << 20 => (old, new),
@@ -133,8 +133,8 @@ fn of_content(entry: &Entry) -> String {
             lines.push(format!("{} {}\n", change.tag(), line.map_or(secret::MASK, String::as_str)));
         }
     }
-    if lines.len() > MOST_LINES {
-        let more = lines.split_off(MOST_LINES).len();
+    if lines.len() > MAX_LINES {
+        let more = lines.split_off(MAX_LINES).len();
         lines.push(format!("@@ and {more} more lines\n"));
     }
     lines.concat()

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Edit, Names, Node, Record, Want, entry::Entry, writers::WriterLocks};
+use super::{Desired, Edit, Node, RealPaths, Record, entry::Entry, writers::WriterLocks};
 use crate::{
     Result, bail,
     host::{Actor, User},
@@ -28,7 +28,7 @@ pub struct Draft {
     user: Option<User>,
     /// By real path, so that two names for one file share an entry.
     pub(super) entries: BTreeMap<PathBuf, Entry>,
-    pub(super) names: RefCell<Names>,
+    pub(super) names: RefCell<RealPaths>,
     pub(super) steps: Vec<(PathBuf, Step)>,
     /// The accounts that records name, since looking one up starts a program.
     pub(super) actors: BTreeMap<Option<String>, Result<Actor>>,
@@ -81,7 +81,7 @@ impl Draft {
         }
         let changed = entry.new != previous;
         if previous == Node::Absent && changed {
-            // The way to the user's folder must be open to them, whatever root's umask.
+            // The way to the user's directory must be open to them, whatever root's umask.
             if let Err(error) = self.make_parents(&path, &actor, is_for_user.then_some(0o755)) {
                 self.entry(&path, &actor)?.new = previous;
                 return Err(error);
@@ -93,14 +93,14 @@ impl Draft {
 
     pub(super) fn make_parents(&mut self, path: &Path, actor: &Actor, mode: Option<u32>) -> Result<()> {
         let mut missing = Vec::new();
-        for folder in path.ancestors().skip(1) {
-            match self.entry(folder, actor)?.new {
-                Node::Folder { .. } => break,
-                Node::File { .. } => bail!("cannot create {}: {} is a file", path.display(), folder.display()),
-                Node::Absent => missing.push(folder),
+        for dir in path.ancestors().skip(1) {
+            match self.entry(dir, actor)?.new {
+                Node::Dir { .. } => break,
+                Node::File { .. } => bail!("cannot create {}: {} is a file", path.display(), dir.display()),
+                Node::Absent => missing.push(dir),
             }
         }
-        missing.into_iter().try_for_each(|folder| self.entry(folder, actor)?.make(&Want::Folder { mode }))
+        missing.into_iter().try_for_each(|dir| self.entry(dir, actor)?.make(&Desired::Dir { mode }))
     }
 
     /// A draft for the same user, with nothing in it.
@@ -108,7 +108,7 @@ impl Draft {
         Self { actor: self.actor.clone(), user: self.user.clone(), ..Self::default() }
     }
 
-    /// The paths that will change, folders before what they hold.
+    /// The paths that will change, directories before what they hold.
     pub(super) fn changed(&self) -> impl DoubleEndedIterator<Item = (&PathBuf, &Entry)> {
         self.entries.iter().filter(|(_, entry)| entry.old != entry.new)
     }

@@ -16,39 +16,39 @@ use crate::{
 #[derive(Clone, PartialEq)]
 pub struct Edit {
     pub path: PathBuf,
-    pub want: Want,
+    pub want: Desired,
     /// Whose rights it is read and written with.
     pub rights: Rights,
-    /// It is a folder that is given to the run's user if it has to be made.
+    /// It is a directory that is given to the run's user if it has to be made.
     pub for_user: bool,
 }
 
 /// A mode of `None` keeps the one that is there.
 #[derive(Clone, PartialEq)]
-pub enum Want {
+pub enum Desired {
     File {
         content: Arc<[u8]>,
         mode: Option<u32>,
     },
     /// A 0600 file whose content is never shown or journalled.
     Secret(Arc<[u8]>),
-    Folder {
+    Dir {
         mode: Option<u32>,
     },
     /// `None` removes it.
     Part(Part, Option<Value>),
 }
 
-impl Want {
+impl Desired {
     pub fn mode(&self) -> Option<u32> {
         match self {
-            Self::File { mode, .. } | Self::Folder { mode } => *mode,
+            Self::File { mode, .. } | Self::Dir { mode } => *mode,
             Self::Secret(_) => Some(0o600),
             Self::Part(..) => None,
         }
     }
 
-    /// Whether `node` is as wanted. An error means that no edit can make it so: a folder in a file's place, or a
+    /// Whether `node` is as wanted. An error means that no edit can make it so: a directory in a file's place, or a
     /// file that does not parse.
     pub fn is_met_by(&self, node: &Node) -> Result<bool> {
         let has = |mode: &Option<u32>| mode.is_none() || *mode == node.mode();
@@ -57,9 +57,9 @@ impl Want {
             (_, Node::Absent) => false,
             (Self::File { content: wanted, mode }, Node::File { content, .. }) => wanted == content && has(mode),
             (Self::Secret(wanted), Node::File { content, mode }) => wanted == content && *mode == 0o600,
-            (Self::Folder { mode }, Node::Folder { .. }) => has(mode),
-            (Self::Folder { .. }, Node::File { .. }) => bail!("it is a file, and a folder is wanted"),
-            (_, Node::Folder { .. }) => bail!("it is a folder, and a file is wanted"),
+            (Self::Dir { mode }, Node::Dir { .. }) => has(mode),
+            (Self::Dir { .. }, Node::File { .. }) => bail!("it is a file, and a folder is wanted"),
+            (_, Node::Dir { .. }) => bail!("it is a folder, and a file is wanted"),
         })
     }
 
@@ -82,27 +82,27 @@ impl Want {
 
 impl Edit {
     /// It is made with the rights of the run's user, who may well have had a say in `path`.
-    pub fn new(path: impl Into<PathBuf>, want: Want) -> Self {
+    pub fn new(path: impl Into<PathBuf>, want: Desired) -> Self {
         Self { path: path.into(), want, rights: Rights::User, for_user: false }
     }
 
     /// For a path that the run's user had no say in, with the [rights that it needs](Actor::rights_at).
-    pub fn declared(path: impl Into<PathBuf>, want: Want, user: &Actor) -> Self {
+    pub fn declared(path: impl Into<PathBuf>, want: Desired, user: &Actor) -> Self {
         let edit = Self::new(path, want);
         Self { rights: user.rights_at(&edit.path), ..edit }
     }
 
     pub fn key(path: &Path, format: Format, key: &[impl AsRef<str>], value: impl Into<Value>) -> Self {
-        Self::new(path, Want::Part(Part::key(format, key), Some(value.into())))
+        Self::new(path, Desired::Part(Part::key(format, key), Some(value.into())))
     }
 
     pub fn item(path: &Path, format: Format, key: &[impl AsRef<str>], item: &str) -> Self {
-        Self::new(path, Want::Part(Part::item(format, key, item), Some(true.into())))
+        Self::new(path, Desired::Part(Part::item(format, key, item), Some(true.into())))
     }
 
     /// `None` if it is about the whole path.
     pub fn part(&self) -> Option<&Part> {
-        if let Want::Part(part, _) = &self.want { Some(part) } else { None }
+        if let Desired::Part(part, _) = &self.want { Some(part) } else { None }
     }
 
     /// Whether the host is already as it wants.

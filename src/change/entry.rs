@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::Path, sync::La
 
 use nix::unistd::geteuid;
 
-use super::{Format, Node, Part, Want, fingerprint::Fingerprint, part::PartRecord};
+use super::{Desired, Format, Node, Part, fingerprint::Fingerprint, part::PartRecord};
 use crate::{
     Result,
     host::{Actor, User, fs, process::Process},
@@ -12,7 +12,7 @@ use crate::{
 
 pub(super) struct Entry {
     pub actor: Actor,
-    /// The user to give a new folder to, if that is not whoever makes it.
+    /// The user to give a new directory to, if that is not whoever makes it.
     pub owner: Option<User>,
     /// The user whose file it is, if root edits one that is not its own.
     pub holder: Option<u32>,
@@ -59,23 +59,25 @@ impl Entry {
         self.parts.insert(part.clone());
     }
 
-    pub fn make(&mut self, want: &Want) -> Result<()> {
+    pub fn make(&mut self, want: &Desired) -> Result<()> {
         if want.is_met_by(&self.new)? {
             return Ok(());
         }
         let mode = |wanted: &Option<u32>, fresh| wanted.or(self.new.mode()).unwrap_or(unmasked(fresh));
         self.new = match want {
-            Want::File { content, mode: wanted } => Node::File { content: content.clone(), mode: mode(wanted, 0o644) },
-            Want::Secret(content) => Node::File { content: content.clone(), mode: 0o600 },
-            Want::Folder { mode: wanted } => Node::Folder { mode: mode(wanted, 0o755) },
-            Want::Part(part, value) => {
+            Desired::File { content, mode: wanted } => {
+                Node::File { content: content.clone(), mode: mode(wanted, 0o644) }
+            }
+            Desired::Secret(content) => Node::File { content: content.clone(), mode: 0o600 },
+            Desired::Dir { mode: wanted } => Node::Dir { mode: mode(wanted, 0o755) },
+            Desired::Part(part, value) => {
                 let text = part.assign(&self.new.text_in(part.format)?, value.as_ref(), part.key.len())?;
                 self.rewrite(text, part);
                 return Ok(());
             }
         };
         self.whole = true;
-        self.secret |= matches!(want, Want::Secret(_));
+        self.secret |= matches!(want, Desired::Secret(_));
         Ok(())
     }
 

@@ -13,7 +13,8 @@ pub enum Fingerprint {
         content: Digest,
         mode: u32,
     },
-    Folder {
+    #[serde(rename = "folder")]
+    Dir {
         mode: u32,
     },
 }
@@ -22,7 +23,7 @@ impl Fingerprint {
     pub fn mode(&self) -> Option<u32> {
         match self {
             Self::Absent => None,
-            Self::File { mode, .. } | Self::Folder { mode } => Some(*mode),
+            Self::File { mode, .. } | Self::Dir { mode } => Some(*mode),
         }
     }
 

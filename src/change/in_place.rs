@@ -1,7 +1,7 @@
 //! Writes a file that a rename would cut off from its hard links or its mount.
 //!
-//! Such a write is not atomic, so both versions wait in the state folder while it lasts. If a crash leaves a mix of the
-//! two, the next apply or rollback makes the file whole.
+//! Such a write is not atomic, so both versions wait in the state directory while it lasts. If a crash leaves a mix of
+//! the two, the next apply or rollback makes the file whole.
 
 use std::path::{Path, PathBuf};
 
@@ -23,7 +23,7 @@ struct Write {
     mode: u32,
 }
 
-fn folder(state: &Path) -> PathBuf {
+fn dir(state: &Path) -> PathBuf {
     state.join("in-place")
 }
 
@@ -31,24 +31,23 @@ pub(super) fn write(path: &Path, entry: &Entry, state: &Path) -> Result<()> {
     let (Node::File { content: old, .. }, Node::File { content: new, mode }) = (&entry.old, &entry.new) else {
         bail!("{} is not the file that it was a moment ago", path.display())
     };
-    let folder = folder(state);
+    let dir = dir(state);
     let record =
         stored::encode(&Write { path: path.into(), user: entry.actor.name().map(Into::into), mode: *mode }, FORMAT);
-    fs::create_private_folder(&folder)?;
+    fs::create_private_dir(&dir)?;
     for (name, bytes) in [("old", &old[..]), ("new", &new[..]), ("write.json", &record)] {
-        fs::replace(&folder.join(name), bytes, Some(0o600))?;
+        fs::replace(&dir.join(name), bytes, Some(0o600))?;
     }
-    fs::sync_folder(state)?;
+    fs::sync_dir(state)?;
     entry.actor.act(|| fs::overwrite(path, new, *mode))?;
-    fs::remove_tree(&folder)
+    fs::remove_tree(&dir)
 }
 
 /// Finishes a write that was cut short. A file that somebody has changed since is left as it is.
 pub(super) fn finish(state: &Path) -> Result<()> {
-    let folder = folder(state);
-    let record = stored::read::<Write>(&folder.join("write.json"), FORMAT);
-    if let (Ok(Some(write)), Some(old), Some(new)) =
-        (record, fs::read(&folder.join("old"))?, fs::read(&folder.join("new"))?)
+    let dir = dir(state);
+    let record = stored::read::<Write>(&dir.join("write.json"), FORMAT);
+    if let (Ok(Some(write)), Some(old), Some(new)) = (record, fs::read(&dir.join("old"))?, fs::read(&dir.join("new"))?)
         && let Ok(actor) = write.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)
     {
         actor.act(|| match fs::read(&write.path) {
@@ -56,7 +55,7 @@ pub(super) fn finish(state: &Path) -> Result<()> {
             _ => Ok(()),
         })?;
     }
-    fs::remove_tree(&folder)
+    fs::remove_tree(&dir)
 }
 
 /// Whether `found` is neither version, and yet every byte of it is one of theirs.

@@ -85,7 +85,7 @@ impl Journal {
     }
 
     /// The same journal, which keeps these secrets out of what it writes, and puts them back into what it restores.
-    pub fn withholding(self, secrets: Secrets) -> Self {
+    pub fn with_secrets(self, secrets: Secrets) -> Self {
         Self { secrets, ..self }
     }
 

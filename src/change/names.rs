@@ -12,13 +12,13 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Names {
+pub struct RealPaths {
     known: HashMap<(PathBuf, Option<String>), PathBuf>,
     /// Of a file with hard links, the first path that was asked for. By device and inode.
     linked: HashMap<(u64, u64), PathBuf>,
 }
 
-impl Names {
+impl RealPaths {
     /// The path of the file that `actor` would really change by writing to `path`.
     pub fn resolve(&mut self, path: &Path, actor: &Actor) -> Result<PathBuf> {
         let key = (path.to_owned(), actor.name().map(Into::into));

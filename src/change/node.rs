@@ -13,7 +13,7 @@ use crate::{Result, bail, host::fs};
 pub enum Node {
     Absent,
     File { content: Arc<[u8]>, mode: u32 },
-    Folder { mode: u32 },
+    Dir { mode: u32 },
 }
 
 impl Node {
@@ -21,7 +21,7 @@ impl Node {
     pub fn read(path: &Path) -> Result<Self> {
         Ok(match fs::metadata(path)? {
             None => Self::Absent,
-            Some(found) if found.is_dir() => Self::Folder { mode: found.mode() & 0o7777 },
+            Some(found) if found.is_dir() => Self::Dir { mode: found.mode() & 0o7777 },
             Some(found) if !found.is_file() => bail!("{} is neither a file nor a folder", path.display()),
             Some(found) => fs::read(path)?
                 .map_or(Self::Absent, |bytes| Self::File { content: bytes.into(), mode: found.mode() & 0o7777 }),
@@ -31,7 +31,7 @@ impl Node {
     pub fn mode(&self) -> Option<u32> {
         match self {
             Self::Absent => None,
-            Self::File { mode, .. } | Self::Folder { mode } => Some(*mode),
+            Self::File { mode, .. } | Self::Dir { mode } => Some(*mode),
         }
     }
 
@@ -40,7 +40,7 @@ impl Node {
         match self {
             Self::Absent => Ok(&[]),
             Self::File { content, .. } => Ok(content),
-            Self::Folder { .. } => bail!("it is a folder, and a file is wanted"),
+            Self::Dir { .. } => bail!("it is a folder, and a file is wanted"),
         }
     }
 
@@ -61,7 +61,7 @@ impl Node {
         match self {
             Self::Absent => Fingerprint::Absent,
             Self::File { content, mode } => Fingerprint::File { content: Digest::of(content), mode: *mode },
-            Self::Folder { mode } => Fingerprint::Folder { mode: *mode },
+            Self::Dir { mode } => Fingerprint::Dir { mode: *mode },
         }
     }
 }

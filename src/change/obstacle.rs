@@ -26,28 +26,28 @@ fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option
     let found = fs::metadata(&real)?;
     let obstacles = RenameObstacles::of(&real)?;
     let shown = real.display();
-    let folder = fs::folder_of(&real);
+    let dir = fs::dir_of(&real);
     let word = shell_word(&real.to_string_lossy()).into_owned();
-    let is_folder = found.as_ref().is_some_and(|found| found.is_dir());
+    let is_dir = found.as_ref().is_some_and(|found| found.is_dir());
     if obstacles.immutable {
         return Ok(Some(format!("{shown} is immutable, so first `chattr -ia {word}`")));
     }
-    if !is_folder && is_in_store(path, &real, mode)? {
+    if !is_dir && is_in_store(path, &real, mode)? {
         return Ok(Some(format!("{shown} is in a read-only store, so change what generates it")));
     }
-    if obstacles.need_overwrite() && !is_folder {
+    if obstacles.need_overwrite() && !is_dir {
         return Ok((!fs::may_write_under(&real)).then(|| format!("preflight may not write {shown}")));
     }
     if fs::belongs_to_another(&real)? {
         // A symlink may lead anywhere, and nobody should be told to give away what it leads to.
-        if !real.ends_with(path) && !fs::may_write_under(folder) {
+        if !real.ends_with(path) && !fs::may_write_under(dir) {
             return Ok(Some(format!("it leads to {shown}, which belongs to somebody else")));
         }
         let user = User::current(&Env::default()).name;
         return Ok(Some(format!("it has another owner or group, so first `chown {user}: {word}`")));
     }
-    if !is_folder && !fs::may_write_under(folder) {
-        return Ok(Some(format!("preflight may not write in {}", folder.display())));
+    if !is_dir && !fs::may_write_under(dir) {
+        return Ok(Some(format!("preflight may not write in {}", dir.display())));
     }
     let lock = writers::lock_path(&real);
     if writers::is_git_config(&real, format) && !writers::is_ours(&lock) {
@@ -60,23 +60,21 @@ fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option
 }
 
 /// A store, such as Nix's, marks its files read-only, which stops everybody but root. They are reached by a symlink,
-/// or lie in a folder that is marked likewise.
+/// or lie in a directory that is marked likewise.
 fn is_in_store(path: &Path, real: &Path, mode: Option<u32>) -> Result<bool> {
     let is_read_only = |mode: u32| mode & 0o222 == 0;
     let is_linked = !real.ends_with(path);
     let mut nearest = None;
-    for folder in real.ancestors().skip(1) {
-        nearest = fs::metadata(folder)?;
+    for dir in real.ancestors().skip(1) {
+        nearest = fs::metadata(dir)?;
         if nearest.is_some() {
             break;
         }
     }
-    let in_read_only_folder = nearest.is_some_and(|folder| is_read_only(folder.mode()));
+    let in_read_only_dir = nearest.is_some_and(|dir| is_read_only(dir.mode()));
     Ok(match fs::metadata(real)? {
         // The profile itself may declare a file read-only.
-        Some(file) => {
-            is_read_only(file.mode()) && !mode.is_some_and(is_read_only) && (is_linked || in_read_only_folder)
-        }
-        None => is_linked && in_read_only_folder,
+        Some(file) => is_read_only(file.mode()) && !mode.is_some_and(is_read_only) && (is_linked || in_read_only_dir),
+        None => is_linked && in_read_only_dir,
     })
 }

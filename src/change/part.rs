@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::format::{self, Document, Format, Operation};
+use super::format::{self, Document, Format, KeyEdit};
 use crate::Result;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -83,14 +83,14 @@ impl Part {
 
     /// Gives it a value that it does not have.
     pub fn set(&self, text: &str, value: &Value) -> Result<String> {
-        self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Set(value), Operation::AppendItem))
+        self.format.edit(text, &self.key, self.item.as_deref().map_or(KeyEdit::Set(value), KeyEdit::AppendItem))
     }
 
     /// Removes it, and then the parents that this leaves empty, except the first `keep`. An empty table is not always
     /// harmless: one under `mcp_servers` stops an agent from loading.
     pub fn remove(&self, text: &str, keep: usize) -> Result<String> {
         let mut text =
-            self.format.edit(text, &self.key, self.item.as_deref().map_or(Operation::Remove, Operation::RemoveItem))?;
+            self.format.edit(text, &self.key, self.item.as_deref().map_or(KeyEdit::Remove, KeyEdit::RemoveItem))?;
         for depth in (keep + 1..=self.key.len() - usize::from(self.item.is_none())).rev() {
             let file = self.format.open(&text)?;
             let key = &self.key[..depth];
@@ -101,7 +101,7 @@ impl Part {
             if !file.names(key).map_or_else(is_empty_list, |names| names.is_empty()) {
                 break;
             }
-            text = self.format.edit(&text, key, Operation::Remove)?;
+            text = self.format.edit(&text, key, KeyEdit::Remove)?;
         }
         Ok(text)
     }

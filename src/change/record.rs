@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Node, Part, Withheld, entry::Entry, fingerprint::Fingerprint, part::PartRecord, saved::Saved};
+use super::{Node, Part, SecretFilter, entry::Entry, fingerprint::Fingerprint, part::PartRecord, saved::Saved};
 use crate::{Result, host::Actor};
 
 /// One path's change, as the journal keeps it.
@@ -71,15 +71,15 @@ impl Record {
     }
 
     /// Takes out every secret's value, and salts the hashes.
-    pub(super) fn withhold(&mut self, withheld: &Withheld, salt: &str) {
+    pub(super) fn scrub(&mut self, filter: &SecretFilter, salt: &str) {
         if self.parts.is_empty() {
             self.saved = self.saved();
         }
         self.before.add_salt(salt);
         self.after.add_salt(salt);
         for PartRecord { part, before, after, before_withheld, after_withheld, .. } in &mut self.parts {
-            *before_withheld |= before.take_if(|value| withheld.covers(part, value)).is_some();
-            *after_withheld |= after.take_if(|value| withheld.covers(part, value)).is_some();
+            *before_withheld |= before.take_if(|value| filter.covers(part, value)).is_some();
+            *after_withheld |= after.take_if(|value| filter.covers(part, value)).is_some();
         }
     }
 
@@ -88,7 +88,7 @@ impl Record {
     pub(super) fn of(
         path: PathBuf,
         entry: &Entry,
-        withheld: &Withheld,
+        filter: &SecretFilter,
         salt: &str,
     ) -> Result<(Self, Option<Arc<[u8]>>)> {
         let mut record = Self {
@@ -102,23 +102,23 @@ impl Record {
             parts: entry.part_records()?,
         };
         let blob = match &entry.old {
-            Node::File { content, .. } if !entry.secret && entry.whole && !withheld.any_in(content) => {
+            Node::File { content, .. } if !entry.secret && entry.whole && !filter.any_in(content) => {
                 Some(content.clone())
             }
             Node::File { content, .. } if !entry.secret => {
                 let (saved, blob) = match entry.format() {
                     Some(format) if !entry.whole => {
-                        let old = without_secrets(entry.old.text_in(format)?.into_owned(), &record.parts, withheld)?;
-                        Saved::of(&format.encode(old), entry.new.bytes()?, withheld, salt)
+                        let old = without_secrets(entry.old.text_in(format)?.into_owned(), &record.parts, filter)?;
+                        Saved::of(&format.encode(old), entry.new.bytes()?, filter, salt)
                     }
-                    _ => Saved::of(content, &[], withheld, salt),
+                    _ => Saved::of(content, &[], filter, salt),
                 };
                 record.saved = Some(saved);
                 Some(blob.into())
             }
             _ => None,
         };
-        record.withhold(withheld, salt);
+        record.scrub(filter, salt);
         Ok((record, blob))
     }
 
@@ -129,9 +129,9 @@ impl Record {
 }
 
 /// A file's old text, but with the new value of each part that held a secret.
-fn without_secrets(mut text: String, changes: &[PartRecord], withheld: &Withheld) -> Result<String> {
+fn without_secrets(mut text: String, changes: &[PartRecord], filter: &SecretFilter) -> Result<String> {
     for PartRecord { part, before, after, .. } in changes {
-        if before.as_ref().is_some_and(|value| withheld.covers(part, value)) {
+        if before.as_ref().is_some_and(|value| filter.covers(part, value)) {
             text = part.assign(&text, after.as_ref(), part.key.len())?;
         }
     }

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use similar::{Algorithm, DiffOp};
 
-use super::{Withheld, fingerprint::Digest};
+use super::{SecretFilter, fingerprint::Digest};
 use crate::text::{self, secret::MASK};
 
 /// After this long, the comparison settles for keeping more bytes than it needs.
@@ -51,7 +51,7 @@ impl Saved {
     }
 
     /// Returns how to rebuild `old`, and the bytes for the blob. What `old` shares with `new` is left out.
-    pub fn of(old: &[u8], new: &[u8], withheld: &Withheld, salt: &str) -> (Self, Vec<u8>) {
+    pub fn of(old: &[u8], new: &[u8], filter: &SecretFilter, salt: &str) -> (Self, Vec<u8>) {
         let (mut pieces, mut blob, mut at) = (Vec::new(), Vec::new(), 0);
         let mut keep = |bytes: &[u8], pieces: &mut Vec<Piece>| {
             if !bytes.is_empty() {
@@ -62,7 +62,7 @@ impl Saved {
         let end = (old.len()..old.len(), 0);
         for (run, start) in shared_runs(old, new).into_iter().chain([end]) {
             let (gone, mut from) = (&old[at..run.start], 0);
-            for place in withheld.places_in(gone) {
+            for place in filter.places_in(gone) {
                 keep(&gone[from..place.start], &mut pieces);
                 from = place.end;
                 pieces.push(Piece::Secret(Digest::of(&gone[place]).salted(salt)));
@@ -100,12 +100,12 @@ impl Saved {
 }
 
 /// A range of the old content, and where it starts in the new.
-type Run = (Range<usize>, usize);
+type SharedRun = (Range<usize>, usize);
 
 /// Compares lines, and then the words of those that differ, since a whole file of JSON may be on one line.
-fn shared_runs(old: &[u8], new: &[u8]) -> Vec<Run> {
+fn shared_runs(old: &[u8], new: &[u8]) -> Vec<SharedRun> {
     let deadline = Instant::now() + DIFF_TIMEOUT;
-    let mut runs: Vec<Run> = Vec::new();
+    let mut runs: Vec<SharedRun> = Vec::new();
     let mut share = |range: Range<usize>, start| match runs.last_mut() {
         Some((last, last_start)) if last.end == range.start && *last_start + last.len() == start => {
             last.end = range.end
@@ -129,7 +129,7 @@ fn lines(bytes: &[u8]) -> Vec<&[u8]> {
 }
 
 /// The words at either end that are alike are not listed, since a long line has millions.
-fn shared_words(old: &[u8], new: &[u8], deadline: Instant) -> Vec<Run> {
+fn shared_words(old: &[u8], new: &[u8], deadline: Instant) -> Vec<SharedRun> {
     let alike = |(one, other): &(&[u8], &[u8])| one == other;
     let head: usize = words(old).zip(words(new)).take_while(alike).map(|(word, _)| word.len()).sum();
     let (old, new) = (&old[head..], &new[head..]);

@@ -12,18 +12,18 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Draft, Node, Want, Withheld,
+    Desired, Draft, Node, SecretFilter,
     draft::Step,
     entry::Entry,
-    mark::SecretHash,
-    withheld::{SHORTEST, Spellings},
+    secret_filter::{SHORTEST, Spellings},
+    secret_hash::SecretHash,
 };
 use crate::host::Actor;
 
 #[derive(Clone, Default)]
 pub struct Secrets {
     names: Arc<BTreeSet<String>>,
-    values: Vec<Value>,
+    values: Vec<KnownValue>,
     /// The real paths that are declared as `secret` files, and who changes them.
     files: Vec<(PathBuf, Actor)>,
     seen: SecretHistory,
@@ -32,7 +32,7 @@ pub struct Secrets {
 }
 
 #[derive(Clone)]
-struct Value {
+struct KnownValue {
     name: Option<String>,
     spelled: Arc<Spellings>,
     /// The run's user, if they could have chosen it.
@@ -77,7 +77,11 @@ impl Secrets {
     }
 
     fn add(&mut self, name: Option<String>, value: &[u8], author: &Actor) {
-        self.values.push(Value { name, spelled: Arc::new(Spellings::of(value)), user: author.name().map(Into::into) });
+        self.values.push(KnownValue {
+            name,
+            spelled: Arc::new(Spellings::of(value)),
+            user: author.name().map(Into::into),
+        });
     }
 
     pub fn add_file(&mut self, real_path: PathBuf, actor: Actor) {
@@ -119,30 +123,30 @@ impl Secrets {
     }
 
     /// What to withhold from the changes of this user, or of the caller.
-    pub fn withheld(&self, user: Option<&str>) -> Withheld {
+    pub fn filter_for_user(&self, user: Option<&str>) -> SecretFilter {
         let values = self.values.iter().filter(|value| value.user.is_none() || value.user.as_deref() == user);
         let values = values.map(|value| value.spelled.clone()).collect();
-        Withheld { names: self.names.clone(), values, marks: self.missing.clone() }
+        SecretFilter { names: self.names.clone(), values, marks: self.missing.clone() }
     }
 
     /// What to withhold from one file of a draft.
-    pub(super) fn withheld_from(&self, draft: &Draft, path: &Path) -> Withheld {
+    pub(super) fn filter_for_file(&self, draft: &Draft, path: &Path) -> SecretFilter {
         let entry = &draft.entries[path];
-        let mut withheld = self.withheld(entry.actor.name());
+        let mut filter = self.filter_for_user(entry.actor.name());
         let seen = self.seen_file(path, entry);
-        withheld.marks.extend(seen.iter().flat_map(|file| file.marks.iter().cloned()));
+        filter.marks.extend(seen.iter().flat_map(|file| file.marks.iter().cloned()));
         let is_declared = self.files.iter().any(|(file, actor)| file == path && *actor == entry.actor);
         let is_replaced = |(target, step): &(PathBuf, Step)| {
-            target == path && matches!(step, Step::Make(edit) if matches!(edit.want, Want::File { .. }))
+            target == path && matches!(step, Step::Make(edit) if matches!(edit.want, Desired::File { .. }))
         };
         let content = entry.old.bytes().unwrap_or_default().trim_ascii();
         if (is_declared || seen.is_some_and(|file| file.is_secret))
             && content.len() >= SHORTEST
             && draft.steps.iter().any(is_replaced)
         {
-            withheld.marks.push(SecretHash::of(content, ""));
+            filter.marks.push(SecretHash::of(content, ""));
         }
-        withheld
+        filter
     }
 
     fn seen_file(&self, path: &Path, entry: &Entry) -> Option<&FileHistory> {
@@ -154,10 +158,10 @@ impl Secrets {
     }
 
     /// Notes what the change of a file withholds.
-    pub(super) fn note_change(&mut self, path: &Path, entry: &Entry, withheld: &Withheld, salt: &str) {
+    pub(super) fn note_change(&mut self, path: &Path, entry: &Entry, filter: &SecretFilter, salt: &str) {
         let is_secret = entry.secret && entry.new != Node::Absent;
         let old = if entry.secret { &[] } else { entry.old.bytes().unwrap_or_default() };
-        let cut = withheld.found_in(old);
+        let cut = filter.found_in(old);
         let files = &mut self.seen.files;
         let mut file = match files.iter().position(|file| file.is(path, entry)) {
             Some(index) => files.remove(index),

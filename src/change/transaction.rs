@@ -31,9 +31,9 @@ use crate::{
 /// How long to keep trying a file that other programs keep writing.
 const CONFLICT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Records of the state folder that are written along with a generation.
+/// Records of the state directory that are written along with a generation.
 #[derive(Default)]
-pub struct Companions<'a> {
+pub struct StateRecords<'a> {
     /// By SHA-256.
     pub blobs: BTreeMap<String, &'a [u8]>,
     /// These are written last, in this order.
@@ -42,19 +42,19 @@ pub struct Companions<'a> {
 
 impl Journal {
     /// Takes the lock that lets one apply or rollback run at a time, and clears up after one that was cut short.
-    pub fn begin(&self, patience: Duration) -> Result<Transaction<'_>> {
-        fs::create_private_folder(&self.state)?;
+    pub fn begin(&self, timeout: Duration) -> Result<Transaction<'_>> {
+        fs::create_private_dir(&self.state)?;
         stored::require_trusted(&self.state)?;
         let lock = self.state.join("apply.lock");
         progress::say("waiting for another apply or rollback to finish");
-        let Some(lock) = fs::lock(&lock, patience)? else {
+        let Some(lock) = fs::lock(&lock, timeout)? else {
             let message =
-                format!("another apply or rollback still holds {} after {}", lock.display(), text::human(patience));
+                format!("another apply or rollback still holds {} after {}", lock.display(), text::human(timeout));
             return Err(Error::new(message).hint("try again when it has finished"));
         };
         progress::take();
-        for folder in ["", "blobs", "generations"] {
-            fs::list(&self.state.join(folder))?
+        for dir in ["", "blobs", "generations"] {
+            fs::list(&self.state.join(dir))?
                 .iter()
                 .filter(|path| fs::is_staging(path))
                 .try_for_each(|left| fs::remove(left))?;
@@ -127,9 +127,9 @@ impl Transaction<'_> {
         let secrets = self.secrets.during(draft);
         let mut records = Vec::new();
         for (path, entry) in draft.changed() {
-            let withheld = secrets.withheld_from(draft, path);
-            self.secrets.note_change(path, entry, &withheld, &self.generation.salt);
-            let (record, blob) = Record::of(path.clone(), entry, &withheld, &self.generation.salt)
+            let filter = secrets.filter_for_file(draft, path);
+            self.secrets.note_change(path, entry, &filter, &self.generation.salt);
+            let (record, blob) = Record::of(path.clone(), entry, &filter, &self.generation.salt)
                 .map_err(|error| error.at(path.display()))?;
             if let Some(bytes) = blob
                 && let Some(sha256) = record.saved.as_ref().and_then(|saved| saved.blob.clone())
@@ -141,12 +141,12 @@ impl Transaction<'_> {
         Ok(records)
     }
 
-    /// Journals the draft's records along with `companions`, and then writes the draft. A file that another program
+    /// Journals the draft's records along with `state_records`, and then writes the draft. A file that another program
     /// writes meanwhile is read, edited and journalled again.
-    pub fn commit(&mut self, draft: &Draft, records: Vec<Record>, companions: Companions) -> Result<()> {
+    pub fn commit(&mut self, draft: &Draft, records: Vec<Record>, state_records: StateRecords) -> Result<()> {
         let started = Instant::now();
         let first = self.generation.files.len();
-        let mut conflicts = self.journal_and_write(draft, records, companions)?;
+        let mut conflicts = self.journal_and_write(draft, records, state_records)?;
         while let Some(path) = conflicts.first() {
             let mut attempted = self.generation.files.split_off(first);
             attempted.retain(|record| !conflicts.contains(&record.path));
@@ -157,7 +157,7 @@ impl Transaction<'_> {
             }
             let again = draft.redo(&conflicts, self.journal)?;
             let records = self.records(&again)?;
-            conflicts = self.journal_and_write(&again, records, Companions::default())?;
+            conflicts = self.journal_and_write(&again, records, StateRecords::default())?;
         }
         Ok(())
     }
@@ -167,41 +167,41 @@ impl Transaction<'_> {
         &mut self,
         draft: &Draft,
         records: Vec<Record>,
-        companions: Companions,
+        state_records: StateRecords,
     ) -> Result<BTreeSet<PathBuf>> {
         self.generation.files.extend(records);
         // What was owned before may be from format 1, or from before a secret was declared.
         for owned in &mut self.generation.owned {
-            let withheld = self.secrets.withheld(owned.record.user.as_deref());
-            owned.record.withhold(&withheld, &self.generation.salt);
+            let filter = self.secrets.filter_for_user(owned.record.user.as_deref());
+            owned.record.scrub(&filter, &self.generation.salt);
         }
         self.generation.secrets = self.secrets.seen(&self.generation.salt);
         let unsaved = std::mem::take(&mut self.unsaved);
-        let Companions { mut blobs, mut files } = companions;
+        let StateRecords { mut blobs, mut files } = state_records;
         blobs.extend(unsaved.iter().map(|(sha256, bytes)| (sha256.clone(), &**bytes)));
         let generation = stored::encode(&self.generation, FORMAT);
         files.insert(0, (self.journal.path(self.generation.number, "pending"), &generation));
-        self.save(Companions { blobs, files })?;
+        self.save(StateRecords { blobs, files })?;
         self.begun = true;
         progress::begin_changes()?;
         draft.write(&self.journal.state)
     }
 
     /// Writes the blobs that are missing or damaged, and then the files, which so never name a blob that is not there.
-    pub fn save(&mut self, Companions { blobs, files }: Companions) -> Result<()> {
+    pub fn save(&mut self, StateRecords { blobs, files }: StateRecords) -> Result<()> {
         let store = Blobs::under(&self.journal.state);
         let unseen = blobs.iter().filter(|(sha256, _)| !self.saved.contains(*sha256));
         let mut writes: Vec<_> = unseen.map(|(sha256, bytes)| (store.path(sha256), *bytes)).collect();
         writes.retain(|(path, bytes)| !stored::holds(path, bytes));
         writes.extend(files);
-        let folders: BTreeSet<_> = writes.iter().map(|(path, _)| fs::folder_of(path)).collect();
-        folders.iter().try_for_each(|folder| fs::create_private_folder(folder))?;
+        let dirs: BTreeSet<_> = writes.iter().map(|(path, _)| fs::dir_of(path)).collect();
+        dirs.iter().try_for_each(|dir| fs::create_private_dir(dir))?;
         in_parallel(&writes, |(path, bytes)| fs::Staged::write(path, bytes, Some(0o600)))?
             .into_iter()
             .try_for_each(fs::Staged::commit)?;
-        if !folders.is_empty() {
-            let folders: Vec<_> = folders.into_iter().chain([self.journal.state.as_path()]).collect();
-            in_parallel(&folders, |folder| fs::sync_folder(folder))?;
+        if !dirs.is_empty() {
+            let dirs: Vec<_> = dirs.into_iter().chain([self.journal.state.as_path()]).collect();
+            in_parallel(&dirs, |dir| fs::sync_dir(dir))?;
         }
         self.saved.extend(blobs.into_keys());
         Ok(())

@@ -74,7 +74,7 @@ impl Draft {
     /// Takes back records that each hold one part or one whole path, whatever else was changed along with them.
     pub fn restore(&mut self, records: &[&Record], journal: &Journal) -> Result<()> {
         let mut records = records.to_vec();
-        // What a folder or a server's table holds goes before it.
+        // What a directory or a server's table holds goes before it.
         records.sort_by_key(|record| (Reverse(&record.path), record.parts.iter().any(|change| change.part.is_vital())));
         for journalled in records {
             if journalled.parts.is_empty() {
@@ -113,7 +113,7 @@ impl Draft {
         let old = match &record.before {
             Fingerprint::Absent if self.holds_anything(&record.path)? => Err("is not empty"),
             Fingerprint::Absent => Ok(Node::Absent),
-            Fingerprint::Folder { mode } => Ok(Node::Folder { mode: *mode }),
+            Fingerprint::Dir { mode } => Ok(Node::Dir { mode: *mode }),
             Fingerprint::File { .. } if record.secret => Err("is a secret, whose earlier value is never kept"),
             Fingerprint::File { mode, .. }
                 if is_private(*mode) && entry.holder.is_some() && entry.holder != record.holder =>
@@ -179,7 +179,7 @@ impl Draft {
     fn holds_anything(&self, path: &Path) -> Result<bool> {
         let entry = &self.entries[path];
         let stays = |child: &PathBuf| self.entries.get(child).is_none_or(|child| child.new != Node::Absent);
-        Ok(matches!(entry.new, Node::Folder { .. }) && entry.actor.act(|| fs::list(path))?.iter().any(stays))
+        Ok(matches!(entry.new, Node::Dir { .. }) && entry.actor.act(|| fs::list(path))?.iter().any(stays))
     }
 
     fn leave(&mut self, record: &Record, reason: &str) {

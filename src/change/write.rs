@@ -26,8 +26,8 @@ impl Draft {
     pub(super) fn write(&self, state: &Path) -> Result<BTreeSet<PathBuf>> {
         let changed: Vec<_> = self.changed().collect();
         for (path, entry) in &changed {
-            if let (Node::Absent, Node::Folder { mode }) = (&entry.old, &entry.new) {
-                entry.actor.act(|| fs::create_folder(path, mode | 0o700))?;
+            if let (Node::Absent, Node::Dir { mode }) = (&entry.old, &entry.new) {
+                entry.actor.act(|| fs::create_dir(path, mode | 0o700))?;
             }
         }
         let staged = in_parallel(&changed, |(path, entry)| {
@@ -43,11 +43,9 @@ impl Draft {
                 conflicts.insert(path.clone());
             }
         }
-        let folders: BTreeMap<_, _> = changed.iter().map(|(path, entry)| (fs::folder_of(path), &entry.actor)).collect();
-        let folders: Vec<_> = folders.into_iter().collect();
-        in_parallel(&folders, |(folder, actor)| {
-            actor.act(|| if fs::exists(folder)? { fs::sync_folder(folder) } else { Ok(()) })
-        })?;
+        let dirs: BTreeMap<_, _> = changed.iter().map(|(path, entry)| (fs::dir_of(path), &entry.actor)).collect();
+        let dirs: Vec<_> = dirs.into_iter().collect();
+        in_parallel(&dirs, |(dir, actor)| actor.act(|| if fs::exists(dir)? { fs::sync_dir(dir) } else { Ok(()) }))?;
         Ok(conflicts)
     }
 
@@ -55,11 +53,11 @@ impl Draft {
     fn swap(&self, path: &Path, entry: &Entry, staged: Option<Staged>, state: &Path) -> Result<bool> {
         let actor = &entry.actor;
         match (&entry.old, &entry.new) {
-            (_, Node::Folder { mode }) => actor.act(|| {
-                fs::set_folder_mode(path, *mode)?;
-                entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_folder(path, owner.uid, owner.gid))
+            (_, Node::Dir { mode }) => actor.act(|| {
+                fs::set_dir_mode(path, *mode)?;
+                entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_dir(path, owner.uid, owner.gid))
             })?,
-            (Node::Folder { .. }, _) => actor.act(|| fs::remove_folder(path))?,
+            (Node::Dir { .. }, _) => actor.act(|| fs::remove_dir(path))?,
             (old, new) => {
                 let is_held = self.held.contains_key(path);
                 let locks = if is_held { None } else { WriterLocks::take(path, entry)? };

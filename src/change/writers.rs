@@ -48,7 +48,7 @@ pub(super) fn clear_after_crash(path: &Path) -> Result<()> {
 pub(super) struct WriterLocks {
     actor: Actor,
     beside: Option<Beside>,
-    /// `flock`, for a preflight that has another state folder.
+    /// `flock`, for a preflight that has another state directory.
     _flock: Option<File>,
 }
 
@@ -62,7 +62,8 @@ impl WriterLocks {
     pub fn take(path: &Path, entry: &Entry) -> Result<Option<Self>> {
         entry.actor.act(|| {
             let lock = lock_path(path);
-            // Where no lock can be made, as beside a file that is mounted in a read-only folder, nobody else has one.
+            // Where no lock can be made, as beside a file that is mounted in a read-only directory, nobody else has
+            // one.
             let beside = if is_git_config(path, entry.format()) {
                 match retry(|| fs::symlink(Path::new(OURS), &lock)) {
                     Ok(true) => Some(Beside::Git(lock)),
@@ -70,7 +71,7 @@ impl WriterLocks {
                     Err(_) => None,
                 }
             } else if LOCKED_BY_DIR.iter().any(|name| path.ends_with(name))
-                && retry(|| fs::create_folder(&lock, 0o755)) == Ok(true)
+                && retry(|| fs::create_dir(&lock, 0o755)) == Ok(true)
             {
                 Some(Beside::Dir(lock))
             } else {
@@ -92,7 +93,7 @@ impl Drop for WriterLocks {
     fn drop(&mut self) {
         let _ = self.actor.act(|| match &self.beside {
             Some(Beside::Git(lock)) => fs::remove(lock),
-            Some(Beside::Dir(lock)) => fs::remove_folder(lock),
+            Some(Beside::Dir(lock)) => fs::remove_dir(lock),
             None => Ok(()),
         });
     }

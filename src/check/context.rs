@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Result,
     agent::{self, Agent, Installation, Launch, Server},
-    change::{Edit, Fix, Format, Node, Want, format::Document, shell},
+    change::{Desired, Edit, Fix, Format, Node, format::Document, shell},
     host::{Actor, Env, process::Process},
     profile::{AgentName, Pins, Profile},
     text,
@@ -56,7 +56,7 @@ pub struct Context {
     /// The environment of preflight itself, for work that is the machine's and not the run's. Nothing in it leads to
     /// what the run's user controls.
     pub own_env: Env,
-    /// preflight's state folder.
+    /// preflight's state directory.
     pub state: PathBuf,
     /// Tells its entries in each [`Cache`] from those of earlier contexts.
     epoch: AtomicU64,
@@ -148,7 +148,7 @@ impl Context {
         static TREES: Cache<Result<Document>, (Format, PathBuf)> = Cache::new();
         let path = &edit.path;
         let actor = self.launch.actor.with(edit.rights);
-        let Want::Part(part, value) = &edit.want else { return actor.act(|| edit.is_met()) };
+        let Desired::Part(part, value) = &edit.want else { return actor.act(|| edit.is_met()) };
         let parse = || Node::read(path)?.parse(part.format).map_err(|error| error.at(path.display()));
         let tree = self.try_cached(&TREES, (part.format, path.clone()), || actor.act(parse))?;
         Ok(part.holds(tree, value.as_ref()))

@@ -1,4 +1,4 @@
-//! Folders in which a check's programs may write, so that they need not write in the workspace.
+//! Directories in which a check's programs may write, so that they need not write in the workspace.
 
 use std::{
     collections::BTreeSet,
@@ -15,7 +15,7 @@ use crate::{
     host::{background::Background, fs},
 };
 
-/// A private folder outside the work tree, which is removed when this is dropped.
+/// A private directory outside the work tree, which is removed when this is dropped.
 pub struct Scratch(PathBuf);
 
 fn in_use() -> MutexGuard<'static, BTreeSet<PathBuf>> {
@@ -24,16 +24,17 @@ fn in_use() -> MutexGuard<'static, BTreeSet<PathBuf>> {
 }
 
 impl Scratch {
-    /// Makes it in the run's temp folder, or else in one of the system's. A bad temp folder is for `fs.exec` to report.
+    /// Makes it in the run's temp directory, or else in one of the system's. A bad temp directory is for `fs.exec` to
+    /// report.
     pub fn new(cx: &Context) -> Result<Self> {
-        let parents = [cx.launch.temp_folder(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
+        let parents = [cx.launch.temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
         let mut first_error = None;
         for parent in parents.iter().filter(|parent| parent.is_absolute() && !cx.launch.is_in_work_tree(parent)) {
             let mut builder = tempfile::Builder::new();
             builder.prefix("preflight-").permissions(Permissions::from_mode(0o700));
             match fs::attempt("write in", "a new folder", parent, || builder.tempdir_in(parent)) {
-                Ok(folder) => {
-                    let path = folder.keep();
+                Ok(dir) => {
+                    let path = dir.keep();
                     in_use().insert(path.clone());
                     return Ok(Self(path));
                 }
@@ -47,8 +48,8 @@ impl Scratch {
     pub fn repository(cx: &Context) -> Result<Self> {
         let scratch = Self::new(cx)?;
         let git = scratch.path().join(".git");
-        fs::create_private_folder(&git.join("objects"))?;
-        fs::create_private_folder(&git.join("refs"))?;
+        fs::create_private_dir(&git.join("objects"))?;
+        fs::create_private_dir(&git.join("refs"))?;
         scratch.write(".git/HEAD", "ref: refs/heads/main\n")?;
         Ok(scratch)
     }
@@ -64,16 +65,16 @@ impl Scratch {
         fs::write_new(&file, text.as_bytes(), 0o644)
     }
 
-    /// Removes the scratch folders that are still in use, for a process that is about to exit in the middle of its
+    /// Removes the scratch directories that are still in use, for a process that is about to exit in the middle of its
     /// checks. Another thread does it, since their disk may be the reason.
     pub fn remove_all(timeout: Duration) {
-        let folders = in_use().clone();
-        if folders.is_empty() {
+        let dirs = in_use().clone();
+        if dirs.is_empty() {
             return;
         }
         let remove = move || {
-            for folder in folders {
-                let _ = fs::remove_tree(&folder);
+            for dir in dirs {
+                let _ = fs::remove_tree(&dir);
             }
         };
         let _ = Background::spawn(remove).and_then(|removal| removal.wait(timeout));

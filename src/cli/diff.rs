@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use serde_json::{Value, json};
 
-use super::{Format, Options};
+use super::{Options, ReportFormat};
 use crate::{
     Result, bail,
     run::diff::{Comparison, Difference, StoredReceipt},
@@ -25,15 +25,15 @@ impl Args {
         let same = comparison.is_same();
         let Comparison { conditions, other, unknown, understood } = &comparison;
         super::print(&match options.format {
-            Format::Text => as_text(&comparison),
-            Format::Json => {
+            ReportFormat::Text => as_text(&comparison),
+            ReportFormat::Json => {
                 let report = json!({
                     "schema": 1, "ok": same, "understood": understood,
                     "conditions": conditions, "unknown": unknown, "other": other,
                 });
                 format!("{report:#}\n")
             }
-            Format::Junit | Format::Github => bail!("`diff` has the formats text and json"),
+            ReportFormat::Junit | ReportFormat::Github => bail!("`diff` has the formats text and json"),
         })?;
         Ok(if same { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }

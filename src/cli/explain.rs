@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{Format, Options, print};
+use super::{Options, ReportFormat, print};
 use crate::{
     Result,
     catalogue::{self, Page},
@@ -22,7 +22,7 @@ impl Args {
         self.id.as_deref().map(catalogue::known).transpose()?;
         let pages = Page::all().filter(|page| self.id.as_ref().is_none_or(|name| page.id.is_in(name)));
         let output = match (options.format, self.id.as_deref().and_then(Page::find)) {
-            (Format::Json, _) => {
+            (ReportFormat::Json, _) => {
                 format!("{:#}\n", json!({"schema": 1, "checks": pages.map(describe).collect::<Vec<_>>()}))
             }
             (_, Some(page)) => whole(page),

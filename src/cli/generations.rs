@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, process::ExitCode};
 
-use super::{Format, Options, complain, hosts, print};
+use super::{Options, ReportFormat, hosts, print, print_error};
 use crate::{
     Result,
     engine::{GenerationList, Generations},
@@ -12,7 +12,7 @@ use crate::{
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let report = hosts::perform(&Generations, Effect::Checked, options)?;
-    if options.format != Format::Text {
+    if options.format != ReportFormat::Text {
         return hosts::print_report(&report, options);
     }
     for host in &report.hosts {
@@ -20,7 +20,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         match &host.response {
             Ok(answer) if answer.is_ready() => print(&(heading + &table(&answer.detail, options.verbose)))?,
             Ok(answer) => print(&(heading + &report::text::findings(&answer.findings)))?,
-            Err(error) => complain(&error.clone().at(&host.host)),
+            Err(error) => print_error(&error.clone().at(&host.host)),
         }
     }
     Ok(report.status().into())

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Other hosts")]
-pub struct Flags {
+pub struct HostArgs {
     /// Work on this host, over ssh (repeatable)
     #[arg(short = 'H', long = "host", global = true, value_name = "DEST")]
     destinations: Vec<String>,
@@ -26,7 +26,7 @@ pub struct Flags {
     pub ssh: SshOptions,
 }
 
-impl Flags {
+impl HostArgs {
     pub fn are_named(&self) -> bool {
         !self.destinations.is_empty() || self.hosts_file.is_some()
     }

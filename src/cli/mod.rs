@@ -25,7 +25,7 @@ pub use options::Options;
 use crate::{
     Error, Result, engine,
     rehearse::Rehearse,
-    report::{Effect, Format},
+    report::{Effect, ReportFormat},
     run::RunArgs,
     text,
 };
@@ -35,13 +35,13 @@ use crate::{
 #[command(name = "preflight", version, max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<CliCommand>,
     #[command(flatten)]
     options: Options,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Report whether the host is ready, and change nothing [the default]
     Check,
     /// Show what `apply` would change
@@ -84,7 +84,7 @@ enum Command {
 }
 
 /// The status for "could not do the job".
-const TROUBLE: u8 = 2;
+const ERROR_STATUS: u8 = 2;
 
 pub fn main() -> ExitCode {
     panic::install_hook();
@@ -96,36 +96,36 @@ pub fn main() -> ExitCode {
         InternalCommand::parse().run()
     } else {
         let Cli { command, options } = Cli::parse();
-        dispatch(command.unwrap_or(Command::Check), &options)
+        dispatch(command.unwrap_or(CliCommand::Check), &options)
     };
     result.unwrap_or_else(|error| {
-        complain(&error);
-        ExitCode::from(TROUBLE)
+        print_error(&error);
+        ExitCode::from(ERROR_STATUS)
     })
 }
 
-fn dispatch(command: Command, options: &Options) -> Result<ExitCode> {
+fn dispatch(command: CliCommand, options: &Options) -> Result<ExitCode> {
     match command {
-        Command::Check => hosts::report(&engine::Inspect, Effect::Checked, options),
-        Command::Plan => hosts::report(&engine::Plan, Effect::Planned, options),
-        Command::Apply => hosts::report(&engine::Apply, Effect::Applied, options),
-        Command::Generations => generations::run(options),
-        Command::Rollback { generation } => {
+        CliCommand::Check => hosts::report(&engine::Inspect, Effect::Checked, options),
+        CliCommand::Plan => hosts::report(&engine::Plan, Effect::Planned, options),
+        CliCommand::Apply => hosts::report(&engine::Apply, Effect::Applied, options),
+        CliCommand::Generations => generations::run(options),
+        CliCommand::Rollback { generation } => {
             hosts::report(&engine::Rollback { to: generation }, Effect::RolledBack, options)
         }
-        Command::Lock(args) => args.run(options),
-        Command::Converge(args) => args.run(options),
-        Command::Rehearse(task) => hosts::report(&task, Effect::Checked, options),
-        Command::Run(args) => Ok(run::run(args, options)),
-        Command::Diagnose(args) => args.run(options),
-        Command::Diff(args) => args.run(options),
-        Command::Quota(args) => args.run(options),
-        Command::Init(args) => args.run(options),
-        Command::CloudInit(args) => args.run(options),
-        Command::Explain(args) => args.run(options),
-        Command::Schema => reference::schema(),
-        Command::Completions { shell } => reference::completions(shell),
-        Command::Man => reference::man(),
+        CliCommand::Lock(args) => args.run(options),
+        CliCommand::Converge(args) => args.run(options),
+        CliCommand::Rehearse(task) => hosts::report(&task, Effect::Checked, options),
+        CliCommand::Run(args) => Ok(run::run(args, options)),
+        CliCommand::Diagnose(args) => args.run(options),
+        CliCommand::Diff(args) => args.run(options),
+        CliCommand::Quota(args) => args.run(options),
+        CliCommand::Init(args) => args.run(options),
+        CliCommand::CloudInit(args) => args.run(options),
+        CliCommand::Explain(args) => args.run(options),
+        CliCommand::Schema => reference::schema(),
+        CliCommand::Completions { shell } => reference::completions(shell),
+        CliCommand::Man => reference::man(),
     }
 }
 
@@ -140,7 +140,7 @@ fn print(output: &str) -> Result<()> {
 }
 
 /// Writes an error and its hint to standard error.
-fn complain(error: &Error) {
+fn print_error(error: &Error) {
     use std::io::Write;
     let (red, cyan) = (anstyle::AnsiColor::Red.on_default().bold(), anstyle::AnsiColor::Cyan.on_default().bold());
     let mut stderr = anstream::stderr().lock();

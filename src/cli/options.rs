@@ -3,7 +3,8 @@
 use clap::Args;
 
 use crate::{
-    Result, catalogue, check::CheckOptions, engine::WorkerRequest, profile::Selection, report::Format, text::shell_word,
+    Result, catalogue, check::CheckOptions, engine::WorkerRequest, profile::Selection, report::ReportFormat,
+    text::shell_word,
 };
 
 #[derive(Debug, Clone, Args)]
@@ -32,12 +33,12 @@ pub struct Options {
     pub locked: bool,
     /// The form of the report
     #[arg(long, global = true, value_enum, default_value_t)]
-    pub format: Format,
+    pub format: ReportFormat,
     /// Show passes too
     #[arg(short, long, global = true)]
     pub verbose: bool,
     #[command(flatten)]
-    pub hosts: super::hosts::Flags,
+    pub hosts: super::hosts::HostArgs,
 }
 
 impl Options {

@@ -8,7 +8,7 @@ use clap_complete::Shell;
 use super::{Cli, print};
 use crate::{
     Result,
-    error::Doing,
+    error::ErrorContext,
     profile::{AgentName, Profile},
 };
 
@@ -37,7 +37,7 @@ pub fn man() -> Result<ExitCode> {
     clap_mangen::Man::new(top.clone())
         .render(&mut page)
         .and_then(|()| sections(&top, "", &mut page))
-        .doing(|| "cannot make the manual")?;
+        .context(|| "cannot make the manual")?;
     finish(&page)
 }
 

@@ -9,12 +9,12 @@ use crate::{
     engine::WorkerResponse,
     fleet::HostResult,
     host::stdio::Stream,
-    report::{Effect, Format},
+    report::{Effect, ReportFormat},
     run::{self, Ending, RunArgs},
 };
 
 pub fn run(args: RunArgs, options: &Options) -> ExitCode {
-    supervise(args, options).inspect_err(super::complain).unwrap_or(Ending::NOT_STARTED).into()
+    supervise(args, options).inspect_err(super::print_error).unwrap_or(Ending::NOT_STARTED).into()
 }
 
 fn supervise(args: RunArgs, options: &Options) -> Result<u8> {
@@ -30,7 +30,7 @@ fn report(response: WorkerResponse, started: Instant, options: &Options) {
     let ready = response.is_ready();
     let warned = response.findings.iter().any(|finding| finding.status == Status::Warn);
     if !ready || options.verbose || warned && std::io::stderr().is_terminal() {
-        let stream = if ready || options.format == Format::Text { Stream::Stderr } else { Stream::Stdout };
+        let stream = if ready || options.format == ReportFormat::Text { Stream::Stderr } else { Stream::Stdout };
         let report = super::hosts::new_report(vec![HostResult::local(response)], Effect::Checked, started, options);
         stream.print(report.render(options.format));
     }

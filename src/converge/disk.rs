@@ -51,29 +51,29 @@ impl DiskSnapshot {
 /// The changes that merely checking makes, such as to a server's log or a type checker's cache.
 pub struct CheckSideEffects {
     paths: BTreeSet<PathBuf>,
-    /// The folders in which it makes entries, whose names may differ each time.
-    folders: BTreeSet<PathBuf>,
+    /// The directories in which it makes entries, whose names may differ each time.
+    dirs: BTreeSet<PathBuf>,
 }
 
 impl CheckSideEffects {
     pub fn of(check: &PathChanges) -> Self {
         let made = check.iter().filter(|(_, how)| **how == PathChange::Created);
-        let folders = made.filter_map(|(path, _)| Some(outermost(check, path).parent()?.to_owned()));
-        Self { paths: check.keys().cloned().collect(), folders: folders.collect() }
+        let dirs = made.filter_map(|(path, _)| Some(outermost(check, path).parent()?.to_owned()));
+        Self { paths: check.keys().cloned().collect(), dirs: dirs.collect() }
     }
 
     pub fn leave_out(&self, changes: &PathChanges) -> PathChanges {
         let is_noise = |path: &Path, how: PathChange| {
-            let is_in_noisy_dir = outermost(changes, path).parent().is_some_and(|folder| self.folders.contains(folder));
+            let is_in_noisy_dir = outermost(changes, path).parent().is_some_and(|dir| self.dirs.contains(dir));
             self.paths.contains(path) || how != PathChange::Wrote && is_in_noisy_dir
         };
         changes.iter().filter(|(path, how)| !is_noise(path, **how)).map(|(path, how)| (path.clone(), *how)).collect()
     }
 }
 
-/// Returns the topmost folder that was created or removed along with `path`, or else `path`.
+/// Returns the topmost directory that was created or removed along with `path`, or else `path`.
 fn outermost<'a>(changes: &PathChanges, path: &'a Path) -> &'a Path {
-    path.ancestors().take_while(|folder| changes.get(*folder) == changes.get(path)).last().unwrap_or(path)
+    path.ancestors().take_while(|dir| changes.get(*dir) == changes.get(path)).last().unwrap_or(path)
 }
 
 #[cfg(test)]
@@ -81,7 +81,7 @@ mod tests {
     use super::{PathChange::*, *};
 
     #[test]
-    fn noise_is_the_same_paths_and_new_names_in_the_same_folders() {
+    fn noise_is_the_same_paths_and_new_names_in_the_same_dirs() {
         let changes =
             |all: &[(&str, PathChange)]| all.iter().map(|(path, how)| (path.into(), *how)).collect::<PathChanges>();
         let noise =

@@ -48,7 +48,7 @@ impl JournalledWrites {
         let was_absent = |record: &Record| record.before == Node::Absent.fingerprint();
         let is_removed = |entry: &PathBuf| self.can_undo(entry) && was_absent(&self.records[entry][0]);
         let keeps_something = || path.is_dir() && !fs::list(path).is_ok_and(|entries| entries.iter().all(is_removed));
-        // A secret's earlier value is never kept, and a folder that holds anything is never removed.
+        // A secret's earlier value is never kept, and a directory that holds anything is never removed.
         let cannot_restore = if was_absent(first) { keeps_something() } else { first.secret };
         !cannot_restore && !self.was_overwritten(path)
     }

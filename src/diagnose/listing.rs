@@ -15,22 +15,22 @@ const PLAIN_NAMES: [&str; 9] =
 #[derive(Default)]
 pub struct Listing {
     pub files: Vec<PathBuf>,
-    pub folders: Vec<PathBuf>,
+    pub dirs: Vec<PathBuf>,
     /// Files named like standard error, by the name of their run.
     stderrs: HashMap<String, PathBuf>,
     json_files: usize,
 }
 
 impl Listing {
-    /// Leaves out pipes and devices, which may never end, and links to folders, which may lead in a circle.
-    pub fn of(folder: &Path) -> Result<Self> {
+    /// Leaves out pipes and devices, which may never end, and links to directories, which may lead in a circle.
+    pub fn of(dir: &Path) -> Result<Self> {
         let mut listing = Self::default();
-        let place = if folder == "" { Path::new(".") } else { folder };
+        let place = if dir == "" { Path::new(".") } else { dir };
         for (path, kind) in fs::list_with_types(place)? {
             let name = path.file_name().unwrap_or_default();
-            let path = folder.join(name);
+            let path = dir.join(name);
             if kind.is_dir() && !matches!(name.to_str(), Some(".git" | "node_modules")) {
-                listing.folders.push(path);
+                listing.dirs.push(path);
             } else if kind.is_file()
                 || kind.is_symlink() && fs::metadata(&path).is_ok_and(|m| m.is_some_and(|m| m.is_file()))
             {

@@ -77,8 +77,8 @@ pub fn survey(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Path) -
         }
         let stderr = match (stderr, path.parent()) {
             (Some(stderr), _) => Some(stderr.to_owned()),
-            (None, Some(folder)) if path != "-" => {
-                listings.entry(folder).or_insert_with(|| Listing::of(folder).unwrap_or_default()).stderr_of(path)
+            (None, Some(dir)) if path != "-" => {
+                listings.entry(dir).or_insert_with(|| Listing::of(dir).unwrap_or_default()).stderr_of(path)
             }
             (None, _) => None,
         };
@@ -116,22 +116,22 @@ impl Candidate {
         }
     }
 
-    /// A folder also holds notes and sources, which may mention any error.
+    /// A directory also holds notes and sources, which may mention any error.
     fn is_run(&self, run: &Diagnosis) -> bool {
         let is_output = self.named || self.stderr.is_some() || is_stderr(&self.path) || is_log(&self.path);
         run.format.id != NO_TRACE.id && (is_output || !run.is_from_stderr())
     }
 }
 
-fn walk(folder: &Path, candidates: &mut Vec<Candidate>, skipped: &mut Vec<Skipped>) {
-    match Listing::of(folder) {
+fn walk(dir: &Path, candidates: &mut Vec<Candidate>, skipped: &mut Vec<Skipped>) {
+    match Listing::of(dir) {
         Ok(listing) => {
             let candidate =
                 |path: &PathBuf| Candidate { path: path.clone(), stderr: listing.stderr_of(path), named: false };
             candidates.extend(listing.files.iter().map(candidate));
-            listing.folders.iter().for_each(|inner| walk(inner, candidates, skipped));
+            listing.dirs.iter().for_each(|inner| walk(inner, candidates, skipped));
         }
-        Err(error) => skipped.push(Skipped { path: name(folder), reason: name(error.message.as_ref()), matters: true }),
+        Err(error) => skipped.push(Skipped { path: name(dir), reason: name(error.message.as_ref()), matters: true }),
     }
 }
 
@@ -148,11 +148,12 @@ fn merge(found: Vec<(&Candidate, Diagnosis)>) -> Vec<Diagnosis> {
         }
     }
     let is_part = |candidate: &Candidate, run: &Diagnosis| {
-        let folder = candidate.path.parent().unwrap_or(&candidate.path);
+        let dir = candidate.path.parent().unwrap_or(&candidate.path);
         let shares_stderr =
             run.is_from_stderr() && candidate.stderr.as_ref().is_some_and(|path| traced_stderrs.contains(path));
-        let of_subagent = matches!(run.format.kind, FormatKind::Transcript { subagents_dir: Some(name), .. } if folder.ends_with(name));
-        !candidate.named && (workers_dirs.contains(folder) || shares_stderr || of_subagent)
+        let of_subagent =
+            matches!(run.format.kind, FormatKind::Transcript { subagents_dir: Some(name), .. } if dir.ends_with(name));
+        !candidate.named && (workers_dirs.contains(dir) || shares_stderr || of_subagent)
     };
     let (transcripts, mut runs): (Vec<_>, Vec<_>) = found
         .into_iter()

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Error, Result,
     change::{
-        Action, Change, Companions, Draft, Edit, Record, Stage, Transaction,
+        Action, Change, Draft, Edit, Record, Stage, StateRecords, Transaction,
         journal::{Journal, ProfileRecord},
         shell,
     },
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// How long to wait for another apply or rollback.
-pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Each fix is tried once, so this only stops checks that ask for something new in every pass.
 const MAX_PASSES: usize = 16;
@@ -160,7 +160,7 @@ impl Task for Apply {
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         let engine = Engine::open(request)?;
         let journal = engine.journal();
-        let mut transaction = journal.begin(LOCK_PATIENCE)?;
+        let mut transaction = journal.begin(LOCK_TIMEOUT)?;
         let notes = std::mem::take(&mut transaction.notes);
         let mut applier = Applier {
             profile: StoredProfile::of(&engine.resolved, &transaction.secrets),
@@ -199,17 +199,17 @@ fn attempt(result: &ProbeResult, change: &Change) -> (CheckId, String, String, S
 }
 
 /// What must be written for later commands that name no profile to use this one. `auto` needs no record.
-fn profile_files<'a>(engine: &'a Engine, saved: &'a StoredProfile) -> Result<Companions<'a>> {
+fn profile_files<'a>(engine: &'a Engine, saved: &'a StoredProfile) -> Result<StateRecords<'a>> {
     let applied = Applied::under(&engine.state);
     if engine.resolved.origin == "auto" {
-        return applied.remove().map(|()| Companions::default());
+        return applied.remove().map(|()| StateRecords::default());
     }
-    let mut companions = Companions { files: applied.stale_copies(&saved.record), ..Companions::default() };
+    let mut state_records = StateRecords { files: applied.stale_copies(&saved.record), ..StateRecords::default() };
     if saved.is_whole {
         let large = engine.resolved.profile.large_contents();
-        companions.blobs.extend(large.map(|content| (content.sha256().to_owned(), &*content.bytes)));
+        state_records.blobs.extend(large.map(|content| (content.sha256().to_owned(), &*content.bytes)));
     }
-    Ok(companions)
+    Ok(state_records)
 }
 
 impl Applier<'_> {
@@ -273,9 +273,9 @@ impl Applier<'_> {
         let profile = ProfileRecord { name: resolved.name.clone(), hash: resolved.hash.clone(), blob: blob.clone() };
         generation.profile = Some(profile);
         // It is written with the journal, so that an apply which is cut short is finished by one that names no profile.
-        let mut companions = profile_files(self.engine, &self.profile)?;
-        companions.blobs.insert(blob, &self.profile.record);
-        self.transaction.commit(draft, records, companions)
+        let mut state_records = profile_files(self.engine, &self.profile)?;
+        state_records.blobs.insert(blob, &self.profile.record);
+        self.transaction.commit(draft, records, state_records)
     }
 
     fn finish(mut self, mut inspection: Inspection) -> Result<WorkerResponse> {

@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Changes, Nothing, Supplied, Task, WorkerRequest, WorkerResponse,
-    apply::LOCK_PATIENCE,
+    apply::LOCK_TIMEOUT,
     secrets::{add_declared, add_readable},
-    state_folder,
+    state_dir,
 };
 use crate::{
     Error, Result,
     change::{
-        Companions, Draft, Secrets,
+        Draft, Secrets, StateRecords,
         journal::{Generation, Journal, ProfileRecord},
     },
     host::{Env, stored::Stored},
@@ -56,7 +56,7 @@ impl Task for Generations {
     type Detail = GenerationList;
 
     fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<GenerationList>> {
-        let journal = Journal::under(&state_folder(&Env::current()));
+        let journal = Journal::under(&state_dir(&Env::current()));
         let entry = |number| {
             let finished = journal.is_finished(number)?;
             let (generation, damaged) = match journal.find(number)? {
@@ -89,9 +89,9 @@ impl Task for Rollback {
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         // The diff may show what a secret replaced, or was replaced by.
         super::remember_secrets(&Default::default())?;
-        let state = state_folder(&Env::current());
-        let journal = Journal::under(&state).withholding(self.secrets(&request, &state)?);
-        let mut transaction = journal.begin(LOCK_PATIENCE)?;
+        let state = state_dir(&Env::current());
+        let journal = Journal::under(&state).with_secrets(self.secrets(&request, &state)?);
+        let mut transaction = journal.begin(LOCK_TIMEOUT)?;
         let unfinished = transaction.generation.restores;
         if unfinished.is_none() {
             transaction.abandon()?;
@@ -128,16 +128,16 @@ impl Task for Rollback {
         let mut changes = Changes { files: draft.diffs(&transaction.secrets)?, notes, ..Changes::default() };
         let moves = restored_apply(&journal, newest)? != restored_apply(&journal, target)?;
         if moves || unfinished.is_some() || !draft.is_empty() {
-            let mut companions = Companions::default();
+            let mut state_records = StateRecords::default();
             if let Some(record) = &record {
-                companions.blobs.insert(text::sha256(record), record);
-                companions.files = applied.stale_copies(record);
+                state_records.blobs.insert(text::sha256(record), record);
+                state_records.files = applied.stale_copies(record);
             }
             transaction.generation.restores = Some(target);
             transaction.generation.profile = profile;
             transaction.generation.owned = journal.latest(target)?.generation.owned;
             let records = transaction.records(&draft)?;
-            transaction.commit(&draft, records, companions)?;
+            transaction.commit(&draft, records, state_records)?;
         }
         if record.is_none() {
             applied.remove()?;

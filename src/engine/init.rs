@@ -14,7 +14,7 @@ use crate::{
     Error, Result,
     agent::{Launch, find_version, workspace::repository_around},
     change::format::{dotted, toml_value},
-    error::Doing,
+    error::ErrorContext,
     host::{Command, command::GuardedGit, fs},
     profile::Selection,
 };
@@ -58,7 +58,7 @@ impl Task for Init {
         let mut jinja = minijinja::Environment::new();
         jinja.add_filter("toml", |value: Value| toml_value(&serde_json::to_value(value).unwrap_or_default()));
         let text = jinja.render_str(include_str!("../../templates/first-profile.toml.j2"), Serde(facts));
-        Ok(WorkerResponse::new(FirstProfile { text: text.doing(|| "cannot make the profile")? + "\n" }))
+        Ok(WorkerResponse::new(FirstProfile { text: text.context(|| "cannot make the profile")? + "\n" }))
     }
 }
 
@@ -75,13 +75,13 @@ impl Task for SaveProfile {
 
     fn perform(self, _: WorkerRequest) -> Result<WorkerResponse> {
         let Self { file, text } = self;
-        let absolute = std::path::absolute(&file).doing(|| format!("cannot write {}", file.display()))?;
+        let absolute = std::path::absolute(&file).context(|| format!("cannot write {}", file.display()))?;
         if fs::metadata(&absolute)?.is_some() {
             return Err(Error::new(format!("{} exists already", file.display()))
                 .hint("name another file, or - to print the profile"));
         }
         // A file with no name comes first: if the disk hangs here, its thaw leaves no empty profile behind.
-        let _ = fs::attempt("write", "a write", &absolute, || tempfile::tempfile_in(fs::folder_of(&absolute)));
+        let _ = fs::attempt("write", "a write", &absolute, || tempfile::tempfile_in(fs::dir_of(&absolute)));
         fs::write_new(&absolute, text.as_bytes(), 0o644)?;
         Ok(WorkerResponse::new(Nothing {}))
     }

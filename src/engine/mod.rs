@@ -53,7 +53,7 @@ pub struct Engine {
 impl Engine {
     pub fn open(mut request: WorkerRequest) -> Result<Self> {
         let env = Env::current();
-        let state = state_folder(&env);
+        let state = state_dir(&env);
         let (Selected { resolved, source_changed }, secrets) = match request.supplied.take() {
             Some(Supplied { resolved, secrets }) => {
                 let resolved = resolved.with_vars(&request.selection.vars);
@@ -78,8 +78,8 @@ impl Engine {
             }
         }
         request.options.disposable |= profile.disposable == Some(true);
-        if let Some(Period(patience)) = profile.stated(&settings::fs_latency::HUNG)? {
-            watch::set_patience(patience);
+        if let Some(Period(timeout)) = profile.stated(&settings::fs_latency::HUNG)? {
+            watch::set_timeout(timeout);
         }
         let pins = resolved.pins.clone().map(|pins| &*Box::leak(Box::new(pins)));
         Ok(Self { request, resolved, profile: Box::leak(Box::new(profile)), pins, env, state, source_changed, secrets })
@@ -101,7 +101,7 @@ impl Engine {
         {
             secrets::add_readable(&mut secrets, &last.profile, &self.env);
         }
-        Journal::under(&self.state).withholding(secrets)
+        Journal::under(&self.state).with_secrets(secrets)
     }
 
     /// `--locked` refuses a lock that is missing or stale.
@@ -121,7 +121,7 @@ impl Engine {
     /// Works out the user, the workspace and the environment with which the run would be started.
     pub fn launch(&self) -> Result<Launch> {
         let mut launch =
-            Launch::working_in(self.request.folder.as_deref(), self.profile, &self.env, self.secrets.clone())?;
+            Launch::working_in(self.request.dir.as_deref(), self.profile, &self.env, self.secrets.clone())?;
         for change in &self.request.env {
             change.apply_to(&mut launch.env);
         }
@@ -213,6 +213,6 @@ impl Engine {
     }
 }
 
-fn state_folder(env: &Env) -> PathBuf {
-    env.state_folder(&User::current(env).home)
+fn state_dir(env: &Env) -> PathBuf {
+    env.state_dir(&User::current(env).home)
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Engine, Task, WorkerRequest, WorkerResponse};
 use crate::{
     Error, Result,
-    check::apt::patience,
-    error::Doing,
+    check::apt::timeout,
+    error::ErrorContext,
     host::{
         Actor, User,
         apt::{Apt, dpkg::Database},
@@ -80,7 +80,7 @@ impl Pin {
             return Ok((platform, kept.clone()));
         }
         go_online(engine, "apt's mirrors")?;
-        let mut apt = Apt::new(&engine.env, patience(engine.profile)?)?;
+        let mut apt = Apt::new(&engine.env, timeout(engine.profile)?)?;
         apt.use_own_lists(&[])?;
         apt.start_from_nothing()?;
         apt.update()?;
@@ -97,7 +97,7 @@ fn pin_npm(engine: &Engine, name: &str, range: &str) -> Result<NpmPin> {
     let npm = Npm::find(&engine.env)?.ok_or_else(|| {
         Error::new("`npm` is not on PATH").hint("lock on a machine that has it, and name the bare one with -H")
     })?;
-    let scratch = tempfile::tempdir_in(engine.env.temp_folder()).doing(|| "cannot prepare npm")?;
+    let scratch = tempfile::tempdir_in(engine.env.temp_dir()).context(|| "cannot prepare npm")?;
     let archive = npm.fetch(name, range, scratch.path())?;
     Ok(NpmPin { range: range.into(), version: archive.version, integrity: archive.integrity, time: now() })
 }

@@ -16,7 +16,7 @@ use crate::{
 pub fn remember_secrets(selection: &Selection) -> Result<()> {
     let env = Env::current();
     let named = selection.reference.as_ref().map(|reference| Resolved::load(reference, &selection.vars)).transpose()?;
-    let applied = Applied::under(&env.state_folder(&User::current(&env).home)).as_recorded().unwrap_or_default();
+    let applied = Applied::under(&env.state_dir(&User::current(&env).home)).as_recorded().unwrap_or_default();
     let profiles: Vec<_> = named.into_iter().chain(applied).map(|resolved| resolved.profile).collect();
     for profile in &profiles {
         let _ = profile.read_secrets(&env);
@@ -81,19 +81,19 @@ pub struct StoredProfile {
 
 impl StoredProfile {
     pub fn of(resolved: &Resolved, secrets: &Secrets) -> Self {
-        let withheld = secrets.withheld(None);
+        let filter = secrets.filter_for_user(None);
         let mut detached = resolved.detached();
         let record = Applied::encode(&detached);
-        if !withheld.any_in(&record) && !resolved.profile.contents().any(|content| withheld.any_in(&content.bytes)) {
+        if !filter.any_in(&record) && !resolved.profile.contents().any(|content| filter.any_in(&content.bytes)) {
             return Self { record, is_whole: true };
         }
         let mut values = secrets.trusted();
-        values.retain(|name, value| withheld.any_in(value) && resolved.profile.secret_sources().contains_key(*name));
+        values.retain(|name, value| filter.any_in(value) && resolved.profile.secret_sources().contains_key(*name));
         let mut secret_vars = BTreeMap::new();
         for (name, value) in &resolved.overrides {
-            if withheld.any_in(value.to_string().as_bytes()) {
+            if filter.any_in(value.to_string().as_bytes()) {
                 let blanked = Applied::blank_secrets(value, &values);
-                secret_vars.insert(name.clone(), Some(blanked).filter(|json| !withheld.any_in(json.as_bytes())));
+                secret_vars.insert(name.clone(), Some(blanked).filter(|json| !filter.any_in(json.as_bytes())));
                 detached.overrides.remove(name);
             }
         }

@@ -42,8 +42,8 @@ pub struct WorkerRequest {
     pub programs: BTreeMap<AgentName, PathBuf>,
     /// What a wrapper such as `env` does to that agent's environment, in order.
     pub env: Vec<EnvChange>,
-    /// The folder that the agent's own flags move it to.
-    pub folder: Option<PathBuf>,
+    /// The directory that the agent's own flags move it to.
+    pub dir: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -9,14 +9,14 @@ use super::Inspection;
 use crate::{
     Error, Result,
     catalogue::Grade,
-    change::{self, Edit, Fix, Names, Part},
+    change::{self, Edit, Fix, Part, RealPaths},
     check::{Context, DeclaredEdit, Finding, ProbeResult, Status},
 };
 
 /// The edits that the profile asks for, by real path, each with the finding of its probe.
 struct Declared<'a> {
     cx: &'a Context,
-    names: Names,
+    names: RealPaths,
     /// `None` stands for the whole file.
     by_path: HashMap<PathBuf, BTreeMap<Option<&'a Part>, (&'a Finding, &'a Edit)>>,
     first_contradiction: Option<Error>,
@@ -25,7 +25,7 @@ struct Declared<'a> {
 impl<'a> Declared<'a> {
     fn of(inspection: &'a Inspection) -> Self {
         let cx = inspection.cx;
-        let mut all = Self { cx, names: Names::default(), by_path: HashMap::new(), first_contradiction: None };
+        let mut all = Self { cx, names: RealPaths::default(), by_path: HashMap::new(), first_contradiction: None };
         for (ProbeResult { finding, .. }, DeclaredEdit { edit, .. }) in inspection.declared_edits() {
             if inspection.cut_short && finding.status == Status::Skip {
                 continue;

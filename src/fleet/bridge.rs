@@ -12,34 +12,34 @@ use std::{
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{local, protocol::HEARTBEAT_INTERVAL};
-use crate::{Result, bail, error::Doing};
+use crate::{Result, bail, error::ErrorContext};
 
 /// The protocol is private, so both ends must be the same release.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// What follows `preflight bridge`.
-pub(super) fn arguments(task: &str, patience: Duration) -> String {
-    format!("{VERSION} {task} {}", (patience + HEARTBEAT_INTERVAL).as_millis())
+pub(super) fn arguments(task: &str, timeout: Duration) -> String {
+    format!("{VERSION} {task} {}", (timeout + HEARTBEAT_INTERVAL).as_millis())
 }
 
 /// Returns when the caller leaves or falls silent, as after a cut link. The worker ends once this process has.
 pub fn run(arguments: &[String]) -> Result<()> {
-    let (task, patience) = match arguments {
+    let (task, timeout) = match arguments {
         [version, task, millis] if version == VERSION => {
-            (task, Duration::from_millis(millis.parse().doing(|| "cannot understand the caller")?))
+            (task, Duration::from_millis(millis.parse().context(|| "cannot understand the caller")?))
         }
         _ => bail!("this binary is preflight {VERSION}, and its caller is another version"),
     };
     let failed = || "cannot start a worker";
-    let (_worker, mut socket) = local::spawn(task).doing(failed)?;
-    socket.set_write_timeout(Some(patience)).doing(failed)?;
-    let from_worker = socket.try_clone().doing(failed)?;
-    thread::Builder::new().spawn(|| copy_to_stdout(from_worker)).doing(failed)?;
+    let (_worker, mut socket) = local::spawn(task).context(failed)?;
+    socket.set_write_timeout(Some(timeout)).context(failed)?;
+    let from_worker = socket.try_clone().context(failed)?;
+    thread::Builder::new().spawn(|| copy_to_stdout(from_worker)).context(failed)?;
 
     let stdin = io::stdin();
     let mut buffer = vec![0; 64 << 10];
-    let patience = PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX);
-    while poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], patience) != Ok(0)
+    let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
+    while poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], timeout) != Ok(0)
         && let Ok(length @ 1..) = nix::unistd::read(&stdin, &mut buffer)
     {
         // If the worker has ended, the other thread is still passing on the end of its output.

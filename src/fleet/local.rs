@@ -20,26 +20,26 @@ use super::{
 use crate::{
     Error, Result,
     engine::{Task, WorkerRequest, WorkerResponse},
-    error::Doing,
+    error::ErrorContext,
     text,
 };
 
 /// A worker sends a heartbeat every second even while a disk hangs, unless that disk holds its own executable.
-const PATIENCE: Duration = Duration::from_secs(9);
+const TIMEOUT: Duration = Duration::from_secs(9);
 
 /// Has a worker do the task, and shows its progress on standard error. No thread outlives the call.
 pub fn local<T: Task>(request: &WorkerRequest, task: &T) -> Result<WorkerResponse<T::Detail>> {
     let failed = || "cannot start a worker";
-    let (mut worker, socket) = spawn(T::NAME).doing(failed)?;
-    socket.set_nonblocking(true).doing(failed)?;
+    let (mut worker, socket) = spawn(T::NAME).context(failed)?;
+    socket.set_nonblocking(true).context(failed)?;
     let request = EncodedRequest::new(request, task)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing(failed)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(failed)?;
     runtime.block_on(async {
-        let mut socket = tokio::net::UnixStream::from_std(socket).doing(failed)?;
+        let mut socket = tokio::net::UnixStream::from_std(socket).context(failed)?;
         let (output, mut input) = socket.split();
         let mut output = BufReader::new(output);
         let mut progress = ProgressLine::default();
-        let response = exchange(&mut input, &mut output, &request, PATIENCE, |activity| progress.show(activity)).await;
+        let response = exchange(&mut input, &mut output, &request, TIMEOUT, |activity| progress.show(activity)).await;
         // A worker with a thread stuck on a disk never closes its end, and cannot be waited for.
         let _ = input.shutdown().await;
         if tokio::time::timeout(Duration::from_millis(200), output.read_to_end(&mut Vec::new())).await.is_ok() {
@@ -50,7 +50,7 @@ pub fn local<T: Task>(request: &WorkerRequest, task: &T) -> Result<WorkerRespons
                 ExchangeError::Failed(error) => return error,
                 ExchangeError::Malformed(error) => error,
                 ExchangeError::Silent => {
-                    Error::new(format!("the worker has said nothing for {}", text::human(PATIENCE)))
+                    Error::new(format!("the worker has said nothing for {}", text::human(TIMEOUT)))
                 }
                 ExchangeError::Closed(noise) => {
                     Error::new("the worker ended without an answer").with_output(&noise, 12)

@@ -7,16 +7,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt},
-    time::{Instant, error::Elapsed, timeout, timeout_at},
+    time::{Instant, error::Elapsed, timeout_at},
 };
 
 use super::request::EncodedRequest;
-use crate::{Error, Result, engine::WorkerResponse, error::Doing};
+use crate::{Error, Result, engine::WorkerResponse, error::ErrorContext};
 
 /// The longest that a healthy worker is silent.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-const LONGEST_LINE: usize = 256 << 20;
+const MAX_LINE: usize = 256 << 20;
 const NOISE_KEPT: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub enum WorkerMessage<D> {
 
 impl<D: DeserializeOwned> WorkerMessage<D> {
     pub fn parse(line: &[u8]) -> Result<Self> {
-        serde_json::from_slice(line).doing(|| "cannot understand the worker")
+        serde_json::from_slice(line).context(|| "cannot understand the worker")
     }
 }
 
@@ -52,23 +52,23 @@ impl From<Elapsed> for ExchangeError {
     }
 }
 
-/// Sends a worker its request and waits for the response, for as long as it is never silent for `patience`.
+/// Sends a worker its request and waits for the response, for as long as it is never silent for `timeout`.
 /// The worker ends when `input` is closed.
 pub async fn exchange<D: DeserializeOwned>(
     input: &mut (impl AsyncWrite + Unpin),
     output: &mut (impl AsyncBufRead + Unpin),
     request: &EncodedRequest,
-    patience: Duration,
+    timeout: Duration,
     mut progress: impl FnMut(&str),
 ) -> Result<WorkerResponse<D>, ExchangeError> {
     let started = Instant::now();
     for piece in request.pieces() {
-        if !send(input, piece, patience).await? {
+        if !send(input, piece, timeout).await? {
             break;
         }
     }
     // Buffers along the way still hold the end of a long request, and drain no faster than they filled.
-    let mut deadline = Instant::now() + patience + started.elapsed();
+    let mut deadline = Instant::now() + timeout + started.elapsed();
     let mut replied = started;
     let mut splitter = Splitter::default();
     loop {
@@ -79,9 +79,9 @@ pub async fn exchange<D: DeserializeOwned>(
         let (taken, line) = splitter.take(bytes);
         output.consume(taken);
         if line.is_some() || !splitter.partial.is_empty() {
-            deadline = Instant::now() + patience;
+            deadline = Instant::now() + timeout;
             if replied.elapsed() >= HEARTBEAT_INTERVAL / 2 {
-                send(input, b"\n", patience).await?;
+                send(input, b"\n", timeout).await?;
                 replied = Instant::now();
             }
         } else if Instant::now() >= deadline {
@@ -96,11 +96,11 @@ pub async fn exchange<D: DeserializeOwned>(
     }
 }
 
-/// Writes for as long as the reader never stalls for `patience`, and says whether it took everything.
+/// Writes for as long as the reader never stalls for `timeout`, and says whether it took everything.
 /// A broken pipe is no error here, since what the reader printed as it died says more.
-pub async fn send(input: &mut (impl AsyncWrite + Unpin), bytes: &[u8], patience: Duration) -> Result<bool, Elapsed> {
+pub async fn send(input: &mut (impl AsyncWrite + Unpin), bytes: &[u8], timeout: Duration) -> Result<bool, Elapsed> {
     for piece in bytes.chunks(64 << 10) {
-        if timeout(patience, input.write_all(piece)).await?.is_err() {
+        if tokio::time::timeout(timeout, input.write_all(piece)).await?.is_err() {
             return Ok(false);
         }
     }
@@ -134,7 +134,7 @@ impl Splitter {
         } else {
             self.partial.extend(piece);
         }
-        let complete = self.partial.ends_with(b"\n") || self.partial.len() > LONGEST_LINE;
+        let complete = self.partial.ends_with(b"\n") || self.partial.len() > MAX_LINE;
         (piece.len(), complete.then(|| std::mem::take(&mut self.partial)))
     }
 }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Error, Result,
     engine::{Supplied, Task, WorkerRequest, WorkerResponse},
-    error::Doing,
+    error::ErrorContext,
     host::Env,
     profile::{Resolved, Selection},
 };
@@ -47,9 +47,9 @@ pub fn remote<T: Task>(
         .iter()
         .map(|host| HostResult { host: host.destination.clone(), response: Err(interrupted.clone()) })
         .collect();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing(|| "cannot start")?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(|| "cannot start")?;
     LocalSet::new().block_on(&runtime, async {
-        let listen = |kind| signal(kind).doing(|| "cannot listen for signals");
+        let listen = |kind| signal(kind).context(|| "cannot listen for signals");
         let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
         let mut waiting = hosts.into_iter().enumerate();
         let mut running = JoinSet::new();
@@ -59,7 +59,7 @@ pub fn remote<T: Task>(
                 running.spawn_local(async move { (index, fanout.run::<T>(index, &host).await) });
             }
             tokio::select! {
-                done = running.join_next() => match done.transpose().doing(|| "a host's task failed")? {
+                done = running.join_next() => match done.transpose().context(|| "a host's task failed")? {
                     Some((index, response)) => results[index].response = response,
                     None => break,
                 },

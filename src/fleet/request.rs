@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::{
     Result,
     engine::{Task, WorkerRequest},
-    error::Doing,
+    error::ErrorContext,
     profile::Content,
 };
 
@@ -41,7 +41,7 @@ impl EncodedRequest {
 }
 
 pub fn json_line(value: &impl Serialize) -> Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(value).doing(|| "cannot put a message into words")?;
+    let mut line = serde_json::to_vec(value).context(|| "cannot put a message into words")?;
     line.push(b'\n');
     Ok(line)
 }
@@ -52,7 +52,7 @@ pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(WorkerRequest, T)> 
     let mut contents = BTreeMap::new();
     for length in lengths {
         let mut bytes = vec![0; length];
-        input.read_exact(&mut bytes).doing(|| "cannot read the request")?;
+        input.read_exact(&mut bytes).context(|| "cannot read the request")?;
         let content = Content::from(bytes);
         contents.insert(content.sha256().to_owned(), content);
     }
@@ -68,6 +68,6 @@ pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(WorkerRequest, T)> 
 
 fn next_line<T: DeserializeOwned>(input: &mut impl BufRead) -> Result<T> {
     let mut line = Vec::new();
-    input.read_until(b'\n', &mut line).doing(|| "cannot read the request")?;
-    serde_json::from_slice(&line).doing(|| "cannot understand the request")
+    input.read_until(b'\n', &mut line).context(|| "cannot read the request")?;
+    serde_json::from_slice(&line).context(|| "cannot understand the request")
 }

@@ -6,7 +6,7 @@ use super::{protocol::WorkerMessage, request::EncodedRequest};
 use crate::{
     Error, Result, bail,
     engine::{Task, WorkerRequest, WorkerResponse},
-    error::Doing,
+    error::ErrorContext,
     host::{
         Command, Env,
         command::{Child, Exit, Received},
@@ -27,13 +27,13 @@ impl<T: Task> SandboxedWorker<T> {
     pub fn start(task: T, sandbox: &SandboxSpec, env: &Env, timeout: Duration) -> Result<Self> {
         // This path works even if the binary has been replaced, or lies in a directory that this user cannot enter.
         let preflight = Command::new("/proc/self/exe", env).args(["sandbox", "--", BINARY, "worker", T::NAME]);
-        let spec = serde_json::to_string(sandbox).doing(|| "cannot describe the throwaway copy")?;
+        let spec = serde_json::to_string(sandbox).context(|| "cannot describe the throwaway copy")?;
         let mut child = preflight.input(spec + "\n").timeout(BUILD_TIMEOUT).start()?;
         let report = next_line(&mut child, |exit| {
             Error::new(format!("making a throwaway copy of the machine {exit}"))
                 .hint("every mount is copied, so one that hangs stops it; `findmnt` lists them")
         })?;
-        serde_json::from_slice::<Result<()>>(&report).doing(|| "the throwaway copy failed")??;
+        serde_json::from_slice::<Result<()>>(&report).context(|| "the throwaway copy failed")??;
         child.set_timeout(timeout);
         Ok(Self { task, child })
     }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{
     Error, Result,
     change::format::dotted,
-    error::Doing,
+    error::ErrorContext,
     host::Env,
     profile::{Applied, Resolved},
     text::{self, secret},
@@ -63,7 +63,7 @@ impl UserData<'_> {
             return Ok(plain);
         }
         let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
-        let packed = gzip.write_all(&record).and_then(|()| gzip.finish()).doing(|| "cannot compress the profile")?;
+        let packed = gzip.write_all(&record).and_then(|()| gzip.finish()).context(|| "cannot compress the profile")?;
         self.cloud_config(Some("gz+b64"), BASE64_STANDARD.encode(packed))
     }
 
@@ -79,7 +79,7 @@ impl UserData<'_> {
                 .chain(self.flags.iter().map(|flag| &**flag))
                 .collect()],
         };
-        let yaml = serde_norway::to_string(&config).doing(|| "cannot write the user data")?;
+        let yaml = serde_norway::to_string(&config).context(|| "cannot write the user data")?;
         Ok(format!("#cloud-config\n{yaml}"))
     }
 
@@ -89,7 +89,7 @@ impl UserData<'_> {
         // Reading them is what lets them be recognised.
         profile.read_secrets(&Env::current())?;
         let mut texts = Vec::new();
-        let mut value = serde_json::to_value(profile).doing(|| "cannot write the user data")?;
+        let mut value = serde_json::to_value(profile).context(|| "cannot write the user data")?;
         // These hold only names and versions.
         for table in ["secrets", "programs"] {
             value[table].take();

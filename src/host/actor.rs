@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{credentials::Credentials, fs};
-use crate::{Result, error::Doing};
+use crate::{Result, error::ErrorContext};
 
 /// The user as whom work is done. `user.rs` looks one up by name.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct Identity {
 /// Which of the two actors a change needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Rights {
-    /// Those of the run's user: for all that their files, folders or variables had a say in.
+    /// Those of the run's user: for all that their files, directories or variables had a say in.
     User,
     /// Those of whoever runs preflight: only for what the profile or the command line alone chose.
     Caller,
@@ -72,7 +72,7 @@ impl Actor {
     /// Rights are never raised: `Caller.act` inside a user's `act` still runs as that user.
     pub fn act<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let Self::User(identity) = self else { return work() };
-        identity.credentials.run(work).doing(|| format!("cannot act as user {}", identity.name))?
+        identity.credentials.run(work).context(|| format!("cannot act as user {}", identity.name))?
     }
 
     /// The rights for a path that the profile or the command line names, given that `self` is the run's user.
@@ -84,7 +84,7 @@ impl Actor {
         }
     }
 
-    /// Whether this is another user, who could decide what is found at `path`, or in it if it is a folder.
+    /// Whether this is another user, who could decide what is found at `path`, or in it if it is a directory.
     pub fn controls(&self, path: &Path) -> bool {
         let Self::User(identity) = self else { return false };
         let owns = || matches!(fs::metadata(path), Ok(Some(found)) if found.uid() == identity.credentials.uid());
@@ -100,16 +100,17 @@ impl Actor {
         if let Some(placer) = fs::link_placer(path)? {
             return Ok(placer == uid);
         }
-        let given = std::path::absolute(path).doing(|| path.display())?;
+        let given = std::path::absolute(path).context(|| path.display())?;
         let real = fs::real_path(path)?;
-        let mut folders: Vec<_> = given.ancestors().skip(1).chain(real.ancestors().skip(1)).collect();
-        folders.sort();
-        folders.dedup();
-        for folder in folders {
-            let Some(found) = fs::metadata(folder)? else { continue };
-            // In a sticky folder, such as /tmp, a user can rename only what is theirs. An ACL shows in the group's bits.
+        let mut dirs: Vec<_> = given.ancestors().skip(1).chain(real.ancestors().skip(1)).collect();
+        dirs.sort();
+        dirs.dedup();
+        for dir in dirs {
+            let Some(found) = fs::metadata(dir)? else { continue };
+            // In a sticky directory, such as /tmp, a user can rename only what is theirs. An ACL shows in the group's
+            // bits.
             let is_open = found.mode() & 0o022 != 0 && found.mode() & 0o1000 == 0;
-            if found.uid() == uid || is_open && self.act(|| Ok(fs::may_write_under(folder)))? {
+            if found.uid() == uid || is_open && self.act(|| Ok(fs::may_write_under(dir)))? {
                 return Ok(true);
             }
         }

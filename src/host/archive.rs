@@ -1,4 +1,4 @@
-//! Unpacks tar archives. No entry may lie outside the folder, or point outside it.
+//! Unpacks tar archives. No entry may lie outside the directory, or point outside it.
 
 use std::{
     collections::HashSet,
@@ -12,27 +12,27 @@ use std::{
 use tar::{Entry, EntryType};
 
 use super::fs;
-use crate::{Error, Result, bail, error::Doing};
+use crate::{Error, Result, bail, error::ErrorContext};
 
 const MAX_ENTRIES: usize = 2_000_000;
 const MAX_SIZE: u64 = 32 << 30;
 
-/// Makes `folder` and fills it, without the first `strip` parts of each path. After an error it is half full.
-pub fn unpack(archive: File, folder: &Path, strip: usize) -> Result<()> {
+/// Makes `dir` and fills it, without the first `strip` parts of each path. After an error it is half full.
+pub fn unpack(archive: File, dir: &Path, strip: usize) -> Result<()> {
     let damaged = || "the archive is damaged, or not a tar file";
     let mut archive = tar::Archive::new(decompress(archive)?);
-    let mut extraction = Extraction { root: folder, strip, folders: HashSet::new(), size: 0 };
-    extraction.make_folder(Path::new(""))?;
-    for (index, entry) in archive.entries().doing(damaged)?.enumerate() {
-        let mut entry = entry.doing(damaged)?;
-        let name = entry.path().doing(damaged)?.into_owned();
+    let mut extraction = Extraction { root: dir, strip, dirs: HashSet::new(), size: 0 };
+    extraction.make_dir(Path::new(""))?;
+    for (index, entry) in archive.entries().context(damaged)?.enumerate() {
+        let mut entry = entry.context(damaged)?;
+        let name = entry.path().context(damaged)?.into_owned();
         extraction.size = extraction.size.saturating_add(entry.size());
         if index >= MAX_ENTRIES || extraction.size > MAX_SIZE {
             bail!("the archive holds more than the limit of {MAX_ENTRIES} entries or {} GiB", MAX_SIZE >> 30);
         }
         extraction.add(&name, &mut entry).map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
     }
-    if fs::list(folder)?.is_empty() {
+    if fs::list(dir)?.is_empty() {
         bail!("the archive holds nothing, once {strip} parts are stripped from each path");
     }
     Ok(())
@@ -40,7 +40,7 @@ pub fn unpack(archive: File, folder: &Path, strip: usize) -> Result<()> {
 
 fn decompress(archive: File) -> Result<Box<dyn Read>> {
     let mut archive = BufReader::with_capacity(256 << 10, archive);
-    Ok(match archive.fill_buf().doing(|| "cannot read the archive")? {
+    Ok(match archive.fill_buf().context(|| "cannot read the archive")? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(archive)),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new(archive, true)),
         [b'P', b'K', 3, 4, ..] | [b'B', b'Z', b'h', ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
@@ -54,8 +54,8 @@ fn decompress(archive: File) -> Result<Box<dyn Read>> {
 struct Extraction<'a> {
     root: &'a Path,
     strip: usize,
-    /// The folders that we made, which are therefore not symlinks.
-    folders: HashSet<PathBuf>,
+    /// The directories that we made, which are therefore not symlinks.
+    dirs: HashSet<PathBuf>,
     size: u64,
 }
 
@@ -69,16 +69,16 @@ impl Extraction<'_> {
         Ok(name.components().skip(self.strip).filter(|part| *part != Component::CurDir).collect())
     }
 
-    fn make_folder(&mut self, relative: &Path) -> Result<()> {
-        let missing: Vec<_> = relative.ancestors().take_while(|folder| !self.folders.contains(*folder)).collect();
-        for folder in missing.into_iter().rev() {
-            let path = self.root.join(folder);
+    fn make_dir(&mut self, relative: &Path) -> Result<()> {
+        let missing: Vec<_> = relative.ancestors().take_while(|dir| !self.dirs.contains(*dir)).collect();
+        for dir in missing.into_iter().rev() {
+            let path = self.root.join(dir);
             // This fails where a symlink has the name, so nothing is ever written through one.
-            if !fs::create_folder(&path, 0o755)? {
+            if !fs::create_dir(&path, 0o755)? {
                 bail!("{} is taken, and is no folder of the archive", path.display());
             }
-            fs::set_folder_mode(&path, 0o755)?;
-            self.folders.insert(folder.into());
+            fs::set_dir_mode(&path, 0o755)?;
+            self.dirs.insert(dir.into());
         }
         Ok(())
     }
@@ -92,20 +92,20 @@ impl Extraction<'_> {
         let relative = self.relative_path(name)?;
         let Some(parent) = relative.parent() else { return Ok(()) };
         if kind.is_dir() {
-            return self.make_folder(&relative);
+            return self.make_dir(&relative);
         }
-        self.make_folder(parent)?;
+        self.make_dir(parent)?;
         let path = self.root.join(&relative);
         // A later entry replaces an earlier one of the same name.
         fs::remove(&path)?;
-        let target = entry.link_name().doing(|| "its target is damaged")?.unwrap_or_default().into_owned();
+        let target = entry.link_name().context(|| "its target is damaged")?.unwrap_or_default().into_owned();
         match kind {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => write(entry, &path),
             EntryType::Symlink if stays_inside(&target, parent) => fs::symlink(&target, &path).map(drop),
             EntryType::Symlink => bail!("it points outside the folder, at {target:?}"),
             EntryType::Link => {
                 let original = self.relative_path(&target)?;
-                let is_ours = original.parent().is_some_and(|folder| self.folders.contains(folder));
+                let is_ours = original.parent().is_some_and(|dir| self.dirs.contains(dir));
                 let original = self.root.join(original);
                 if !is_ours || fs::read_link(&original).is_some() {
                     bail!("it is not a link to a file of the archive");
@@ -164,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_leaves_the_folder() {
+    fn nothing_leaves_the_dir() {
         use EntryType::*;
         for entries in [
             &[(Regular, "../new", "")][..],

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::watch;
-use crate::{Result, bail, error::Doing, text};
+use crate::{Result, bail, error::ErrorContext, text};
 
 /// How often a wait looks for a reason to give up.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -41,7 +41,7 @@ impl<T: Send + 'static> Background<T> {
 
     pub fn spawn_with(thread: thread::Builder, work: impl FnOnce() -> T + Send + 'static) -> Result<Self> {
         let (sender, background) = Self::channel();
-        thread.spawn(move || drop(sender.send(work()))).doing(|| "cannot start a thread")?;
+        thread.spawn(move || drop(sender.send(work()))).context(|| "cannot start a thread")?;
         Ok(background)
     }
 
@@ -96,7 +96,7 @@ impl<T: Send + 'static> Background<T> {
 
 /// Does `work`, which should take no longer than one file operation may.
 pub fn with_timeout<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    Background::spawn(work)?.wait(watch::PATIENCE)?
+    Background::spawn(work)?.wait(watch::TIMEOUT)?
 }
 
 /// Checks `condition` at growing intervals until it holds, and returns whether that came within `timeout`.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::mounts::{self, Mount};
-use crate::{Result, error::Doing};
+use crate::{Result, error::ErrorContext};
 
 /// Version 1 shows "no limit" as the largest number that it can hold, rounded down to a page.
 const UNLIMITED: u64 = 1 << 62;
@@ -66,7 +66,10 @@ impl Cgroups {
                 None => number(group, &["cpu.cfs_period_us"])?,
             };
             let share = period.and_then(|period| quota.saturating_mul(1000).checked_div(period));
-            share.map(Some).ok_or("it has no period").doing(|| format!("cannot read the quota of {}", group.display()))
+            share
+                .map(Some)
+                .ok_or("it has no period")
+                .context(|| format!("cannot read the quota of {}", group.display()))
         };
         Ok(self.tightest("cpu", thousandths)?.map(|(quota, _)| quota as f64 / 1000.0))
     }
@@ -101,7 +104,7 @@ impl Cgroups {
         Ok(limits.into_iter().min())
     }
 
-    /// The folder of this process's group under `controller`, then those above it. The formats are in cgroups(7).
+    /// The directory of this process's group under `controller`, then those above it. The formats are in cgroups(7).
     fn groups_of(&self, controller: &str) -> Result<Vec<PathBuf>> {
         let membership = self.membership.as_ref().map_err(Clone::clone)?;
         let mounts = self.mounts.as_ref().map_err(Clone::clone)?;
@@ -124,7 +127,7 @@ impl Cgroups {
 fn read(file: &Path) -> Result<Option<String>> {
     match fs::read_to_string(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).doing(|| format!("cannot read {}", file.display())),
+        text => text.map(Some).context(|| format!("cannot read {}", file.display())),
     }
 }
 
@@ -134,7 +137,7 @@ fn number(group: &Path, names: &[&str]) -> Result<Option<u64>> {
         let Some(text) = read(&file)? else { continue };
         return match text.split_whitespace().next().unwrap_or_default() {
             "max" | "-1" => Ok(None),
-            word => word.parse().map(Some).doing(|| format!("cannot read a number in {}", file.display())),
+            word => word.parse().map(Some).context(|| format!("cannot read a number in {}", file.display())),
         };
     }
     Ok(None)

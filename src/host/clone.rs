@@ -7,12 +7,12 @@ use std::{path::Path, sync::Once, time::Duration};
 use git2::{ConfigLevel, Repository, opts};
 
 use super::{Command, Env, command::GuardedGit, fs, watch};
-use crate::{Error, Result, bail, error::Doing};
+use crate::{Error, Result, bail, error::ErrorContext};
 
 /// Holds the commits that were fetched by their ids, since no branch of the origin had them.
 pub const FETCHED: &str = "refs/preflight";
 
-/// Where in its folder a clone is made, so that one which is cut off is never taken for a repository.
+/// Where in its directory a clone is made, so that one which is cut off is never taken for a repository.
 const STAGING: &str = ".preflight-clone.tmp";
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(1800);
@@ -34,7 +34,7 @@ pub fn origin_branch(name: &str) -> String {
 }
 
 /// Opens a repository, to read its state without starting git. Whether git itself accepts it is for `git.ownership` to say.
-pub fn open(folder: &Path) -> Result<Repository> {
+pub fn open(dir: &Path) -> Result<Repository> {
     static SET_UP: Once = Once::new();
     // libgit2 would read the configuration in this process's home, which is closed to the run's user. It could not
     // find `safe.directory` either, and runs nothing that a repository names, so it need not ask who owns one.
@@ -45,12 +45,12 @@ pub fn open(folder: &Path) -> Result<Repository> {
         }
         let _ = opts::set_verify_owner_validation(false);
     });
-    watch::on("a read", folder, || Repository::open(folder)).doing(|| format!("cannot open {}", folder.display()))
+    watch::on("a read", dir, || Repository::open(dir)).context(|| format!("cannot open {}", dir.display()))
 }
 
-/// Whether a clone may be made in this folder.
-pub fn is_vacant(folder: &Path) -> Result<bool> {
-    Ok(fs::list(folder)?.iter().all(|entry| entry.ends_with(STAGING)))
+/// Whether a clone may be made in this directory.
+pub fn is_vacant(dir: &Path) -> Result<bool> {
+    Ok(fs::list(dir)?.iter().all(|entry| entry.ends_with(STAGING)))
 }
 
 impl Cloner {
@@ -59,10 +59,10 @@ impl Cloner {
         Self(env.filtered(|name| !redirects.contains(&name)).with("GIT_TERMINAL_PROMPT", "0"))
     }
 
-    fn run(&self, folder: &Path, words: &[&str]) -> Result<String> {
+    fn run(&self, dir: &Path, words: &[&str]) -> Result<String> {
         // A transfer that has stood still for a minute has died.
         let stall = ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"];
-        let git = Command::new("git", &self.0).args(stall).args(words).folder(folder);
+        let git = Command::new("git", &self.0).args(stall).args(words).dir(dir);
         // A fetch may leave `git gc` at work, whose locks would stay if it were killed.
         git.timeout(COMMAND_TIMEOUT).spare_daemons().run()?.success()
     }
@@ -83,38 +83,38 @@ impl Cloner {
         })
     }
 
-    /// `folder` exists and [is vacant](is_vacant), and stays so if this fails.
-    pub fn clone(&self, url: &str, folder: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
-        let staging = folder.join(STAGING);
+    /// `dir` exists and [is vacant](is_vacant), and stays so if this fails.
+    pub fn clone(&self, url: &str, dir: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
+        let staging = dir.join(STAGING);
         fs::remove_tree(&staging)?;
-        let cloned = self.run(folder, &["clone", "--quiet", "--origin=origin", "--", url, STAGING]).and_then(|_| {
+        let cloned = self.run(dir, &["clone", "--quiet", "--origin=origin", "--", url, STAGING]).and_then(|_| {
             self.check_out(&staging, rev, pin)?;
             let mut entries = fs::list(&staging)?;
             entries.sort_by_key(|entry| entry.ends_with(".git"));
-            entries.iter().try_for_each(|entry| fs::rename(entry, &folder.join(entry.file_name().unwrap_or_default())))
+            entries.iter().try_for_each(|entry| fs::rename(entry, &dir.join(entry.file_name().unwrap_or_default())))
         });
         cloned.and(fs::remove_tree(&staging))
     }
 
-    pub fn update(&self, folder: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
-        self.run(folder, &["fetch", "--quiet", "--tags", "origin"])?;
-        self.check_out(folder, rev, pin)
+    pub fn update(&self, dir: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
+        self.run(dir, &["fetch", "--quiet", "--tags", "origin"])?;
+        self.check_out(dir, rev, pin)
     }
 
     /// Whether a tracked file has changes. libgit2 cannot say with a split or sparse index.
-    pub fn has_changes(&self, folder: &Path) -> Result<bool> {
-        let git = GuardedGit::new("git", &self.0, folder).keep_users_filters(true).timeout(COMMAND_TIMEOUT);
+    pub fn has_changes(&self, dir: &Path) -> Result<bool> {
+        let git = GuardedGit::new("git", &self.0, dir).keep_users_filters(true).timeout(COMMAND_TIMEOUT);
         let status = git.command(&["status", "--porcelain", "--no-renames", "--untracked-files=no"])?;
         Ok(!status.run()?.success()?.is_empty())
     }
 
-    pub fn set_origin(&self, folder: &Path, url: &str) -> Result<()> {
-        self.run(folder, &["config", "--", "remote.origin.url", url]).map(drop)
+    pub fn set_origin(&self, dir: &Path, url: &str) -> Result<()> {
+        self.run(dir, &["config", "--", "remote.origin.url", url]).map(drop)
     }
 
-    fn check_out(&self, folder: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
+    fn check_out(&self, dir: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
         let Some(wanted) = pin.or(rev) else { return Ok(()) };
-        let git = |words: &[&str]| self.run(folder, words);
+        let git = |words: &[&str]| self.run(dir, words);
         let commit = |name: &String| git(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]).ok();
         let target = match ref_candidates(wanted).iter().find_map(commit) {
             Some(target) => target,

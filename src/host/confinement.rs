@@ -11,7 +11,7 @@ use nix::{
 };
 
 use super::{Command, Env, command::orphans::CommandGuard, fs, sys};
-use crate::{Result, error::Doing};
+use crate::{Result, error::ErrorContext};
 
 /// Why this user gets no namespaces of their own, and the cure, in whole sentences. A real `bwrap` is the best judge,
 /// since AppArmor can make an exception for it.
@@ -36,13 +36,13 @@ fn try_unshare() -> Result<Option<Errno>> {
     // Without it, the end of another probe's command could reap this child.
     let _running = CommandGuard::begin(false);
     // SAFETY: the child makes only plain system calls, and then exits.
-    match unsafe { fork() }.doing(|| "cannot start a process")? {
+    match unsafe { fork() }.context(|| "cannot start a process")? {
         ForkResult::Child => {
             let made = unshare(CloneFlags::CLONE_NEWUSER)
                 .and_then(|()| unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET));
             sys::exit_now(made.err().map_or(0, |error| error as i32))
         }
-        ForkResult::Parent { child } => Ok(match waitpid(child, None).doing(|| "cannot try a user namespace")? {
+        ForkResult::Parent { child } => Ok(match waitpid(child, None).context(|| "cannot try a user namespace")? {
             WaitStatus::Exited(_, 0) => None,
             WaitStatus::Exited(_, error) => Some(Errno::from_raw(error)),
             // A seccomp filter may kill in place of refusing.

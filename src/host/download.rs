@@ -11,15 +11,15 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::{Env, fs, http::HttpRequest, watch::WatchedFile};
-use crate::{Error, Result, bail, error::Doing, text};
+use crate::{Error, Result, bail, error::ErrorContext, text};
 
 const MAX_SIZE: u64 = 8 << 30;
 
-/// Returns the content, rewound, in a nameless file in `folder`, so that a crash leaves nothing behind.
-pub fn fetch(url: &str, sha256: &str, env: &Env, ca_variables: &[&str], folder: &Path) -> Result<File> {
-    let mut file = fs::attempt("write in", "a new file", folder, || tempfile::tempfile_in(folder))?;
+/// Returns the content, rewound, in a nameless file in `dir`, so that a crash leaves nothing behind.
+pub fn fetch(url: &str, sha256: &str, env: &Env, ca_variables: &[&str], dir: &Path) -> Result<File> {
+    let mut file = fs::attempt("write in", "a new file", dir, || tempfile::tempfile_in(dir))?;
     let mut source = Hashing(open(url, env, ca_variables)?.take(MAX_SIZE + 1), Sha256::new());
-    if fs::copy(&mut source, &mut file, folder).map_err(|error| error.at(url))? > MAX_SIZE {
+    if fs::copy(&mut source, &mut file, dir).map_err(|error| error.at(url))? > MAX_SIZE {
         bail!("{url} is larger than the limit of {} GiB", MAX_SIZE >> 30);
     }
     let found = text::hex(&source.1.finalize());
@@ -27,7 +27,7 @@ pub fn fetch(url: &str, sha256: &str, env: &Env, ca_variables: &[&str], folder: 
         return Err(Error::new(format!("{url} has the sha256 {found}, and the profile wants {sha256}"))
             .hint("nothing was kept; if its publisher gives the new hash, put that in the profile"));
     }
-    file.rewind().doing(|| "cannot read the download")?;
+    file.rewind().context(|| "cannot read the download")?;
     Ok(file)
 }
 

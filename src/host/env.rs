@@ -73,7 +73,7 @@ impl Env {
         &self.variables
     }
 
-    /// The folders on PATH, or those that `execvp` tries when there is none.
+    /// The directories on PATH, or those that `execvp` tries when there is none.
     pub fn path(&self) -> Vec<PathBuf> {
         std::env::split_paths(
             self.variables.get(OsStr::new("PATH")).map_or(OsStr::new("/bin:/usr/bin"), OsString::as_os_str),
@@ -83,8 +83,8 @@ impl Env {
 
     /// A copy that also finds the machine's own tools, which `su` and cron leave off PATH.
     pub fn with_system_path(&self) -> Self {
-        let folders = self.path().into_iter().chain(["/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from));
-        self.clone().with("PATH", std::env::join_paths(folders).unwrap_or_default())
+        let dirs = self.path().into_iter().chain(["/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from));
+        self.clone().with("PATH", std::env::join_paths(dirs).unwrap_or_default())
     }
 
     /// `/etc`, unless `$PREFLIGHT_SYSCONFDIR` moves it.
@@ -92,19 +92,19 @@ impl Env {
         self.non_empty("PREFLIGHT_SYSCONFDIR").unwrap_or("/etc").into()
     }
 
-    /// Every executable that `program` could mean when started from `folder`, the winner first.
-    pub fn which_all<'a>(&self, program: &'a str, folder: &'a Path) -> impl Iterator<Item = PathBuf> + use<'a> {
+    /// Every executable that `program` could mean when started from `dir`, the winner first.
+    pub fn which_all<'a>(&self, program: &'a str, dir: &'a Path) -> impl Iterator<Item = PathBuf> + use<'a> {
         let entries = if program.contains('/') { vec![PathBuf::new()] } else { self.path() };
         // `which` gets one entry at a time, so that one on a hung disk can be named.
         entries.into_iter().filter_map(move |entry| {
             // After `./` it expands no `~`, and neither does `execvp`.
-            let search = || which::which_in(program, Some(Path::new(".").join(&entry)), folder).ok();
-            watch::on("a look-up", &folder.join(&entry).join(program), search)
+            let search = || which::which_in(program, Some(Path::new(".").join(&entry)), dir).ok();
+            watch::on("a look-up", &dir.join(&entry).join(program), search)
         })
     }
 
-    pub fn which(&self, program: &str, folder: &Path) -> Option<PathBuf> {
-        self.which_all(program, folder).next()
+    pub fn which(&self, program: &str, dir: &Path) -> Option<PathBuf> {
+        self.which_all(program, dir).next()
     }
 
     /// `$XDG_{kind}_HOME`, or else `default` under `home`.
@@ -112,12 +112,12 @@ impl Env {
         xdg::base_dir(self.get(&format!("XDG_{kind}_HOME")), home, default)
     }
 
-    pub fn temp_folder(&self) -> PathBuf {
+    pub fn temp_dir(&self) -> PathBuf {
         self.non_empty("TMPDIR").unwrap_or("/tmp").into()
     }
 
     /// Where preflight keeps generations, quota state and receipts.
-    pub fn state_folder(&self, home: &Path) -> PathBuf {
+    pub fn state_dir(&self, home: &Path) -> PathBuf {
         xdg::state_dir(self.get("XDG_STATE_HOME"), home)
     }
 }

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use super::{Actor, fs};
 use crate::{Result, text::shell_word};
 
-/// Where they are, relative to the folder that holds `/etc`.
-pub const FOLDER: &str = "usr/local/bin";
+/// Where they are, relative to the directory that holds `/etc`.
+pub const DIR: &str = "usr/local/bin";
 
 const HEADER: &str = "#!/bin/sh\n# Added by preflight.\n";
 
 /// A longer file is no forwarder, since no path is that long.
 const MAX_LENGTH: u64 = 20_000;
 
-/// A script that starts `program` from where it is, so that it still finds the files beside it. Root has that folder on
-/// its PATH too, so if the run's `user` can change the program, the script starts it for them alone.
+/// A script that starts `program` from where it is, so that it still finds the files beside it. Root has that directory
+/// on its PATH too, so if the run's `user` can change the program, the script starts it for them alone.
 pub fn script(program: &Path, user: &Actor) -> String {
     let guard = match user.uid() {
         Some(uid) if user.controls(program) => {
@@ -25,10 +25,10 @@ pub fn script(program: &Path, user: &Actor) -> String {
     format!("{HEADER}{guard}exec {} \"$@\"\n", shell_word(&program.to_string_lossy()))
 }
 
-/// The forwarders in `folder` that would start a program of the user's for anybody, each with that program.
-pub fn unguarded(folder: &Path, user: &Actor) -> Result<Vec<(PathBuf, PathBuf)>> {
+/// The forwarders in `dir` that would start a program of the user's for anybody, each with that program.
+pub fn unguarded(dir: &Path, user: &Actor) -> Result<Vec<(PathBuf, PathBuf)>> {
     let mut found = Vec::new();
-    for path in fs::list(folder)? {
+    for path in fs::list(dir)? {
         if let Some(program) = unguarded_target(&path)
             && user.controls(&program)
         {

@@ -31,7 +31,7 @@ pub const SYSTEM_BUNDLES: [&str; 4] = [
 #[derive(Clone, Default)]
 pub struct Route {
     pub proxy: Option<Proxy>,
-    /// PEM files, or folders of them. Where they hold no certificate, Mozilla's authorities are built in.
+    /// PEM files, or directories of them. Where they hold no certificate, Mozilla's authorities are built in.
     pub authorities: Vec<PathBuf>,
 }
 

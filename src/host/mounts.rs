@@ -7,12 +7,12 @@ use std::{
 
 use procfs::process::MountInfo;
 
-use crate::{Result, bail, error::Doing};
+use crate::{Result, bail, error::ErrorContext};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
     pub point: PathBuf,
-    /// The folder of the file system that appears at `point`; not `/` for a bind mount.
+    /// The directory of the file system that appears at `point`; not `/` for a bind mount.
     pub root: PathBuf,
     /// `ext4`, `nfs4`, `fuse.sshfs` and so on.
     pub kind: String,
@@ -36,7 +36,7 @@ impl std::fmt::Display for Mount {
 /// This process's mounts, in the order they were made.
 pub fn all() -> Result<Vec<Mount>> {
     const TABLE: &str = "/proc/self/mountinfo";
-    let table = std::fs::read(TABLE).doing(|| format!("cannot read {TABLE}"))?;
+    let table = std::fs::read(TABLE).context(|| format!("cannot read {TABLE}"))?;
     let mounts = parse(&String::from_utf8_lossy(&table));
     if mounts.is_empty() {
         bail!("{TABLE} lists no mount, not even /proc itself");

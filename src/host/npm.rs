@@ -16,7 +16,7 @@ use super::{
     command::{Exit, Output},
     contents, fs,
 };
-use crate::{Error, Result, error::Doing, text};
+use crate::{Error, Result, error::ErrorContext, text};
 
 /// Lists the packages of an install that has begun and not ended. npm itself cannot tell that it was cut off.
 const UNFINISHED: &str = ".preflight-installing";
@@ -61,7 +61,7 @@ impl Npm {
         if !script.ends_with("bin/npm-cli.js") || !node.ends_with("bin/node") {
             return None;
         }
-        let own_folder = script.ancestors().nth(2)?;
+        let own_dir = script.ancestors().nth(2)?;
         let beside_node = node.ancestors().nth(2)?;
         let variable = |key: &str| {
             let name = format!("npm_config_{key}");
@@ -70,7 +70,7 @@ impl Npm {
         };
         let home = Path::new(self.env.non_empty("HOME")?);
         let user = Npmrc::read(&variable("userconfig").map_or(home.join(".npmrc"), PathBuf::from))?;
-        let built_in = Npmrc::read(&own_folder.join("npmrc"))?;
+        let built_in = Npmrc::read(&own_dir.join("npmrc"))?;
         let prefix = variable("prefix").or_else(|| user.get("prefix")).or_else(|| {
             let default = self.env.non_empty("PREFIX").map_or(beside_node, Path::new).display().to_string();
             let fallback = built_in.get("prefix").unwrap_or(default);
@@ -90,7 +90,7 @@ impl Npm {
         npm.args(words).timeout(Duration::from_secs(1800))
     }
 
-    pub fn folder(&self) -> PathBuf {
+    pub fn dir(&self) -> PathBuf {
         self.prefix.join("lib/node_modules")
     }
 
@@ -104,7 +104,7 @@ impl Npm {
             #[serde(default, rename = "optionalDependencies")]
             optional: BTreeMap<String, Value>,
         }
-        let manifest = fs::read_text(&self.folder().join(name).join("package.json"))?;
+        let manifest = fs::read_text(&self.dir().join(name).join("package.json"))?;
         let Some(Ok(PackageJson { version, bin, optional })) = manifest.map(|text| serde_json::from_str(&text)) else {
             return Ok(None);
         };
@@ -119,8 +119,7 @@ impl Npm {
         // An agent's real program is an optional dependency, and npm says nothing when fetching one fails.
         let platform = format!("linux-{}", if ARCH == "x86_64" { "x64" } else { ARCH }.replace("aarch64", "arm64"));
         let native: Vec<_> = optional.keys().filter(|dependency| dependency.contains(&platform)).collect();
-        let has =
-            |dependency: &&String| fs::is_visible(&self.folder().join(name).join("node_modules").join(dependency));
+        let has = |dependency: &&String| fs::is_visible(&self.dir().join(name).join("node_modules").join(dependency));
         let is_whole = programs.iter().all(is_linked)
             && (native.is_empty() || native.iter().any(has))
             && !self.unfinished()?.lines().any(|line| line == name);
@@ -128,38 +127,38 @@ impl Npm {
     }
 
     fn unfinished(&self) -> Result<String> {
-        Ok(fs::read_text(&self.folder().join(UNFINISHED))?.unwrap_or_default())
+        Ok(fs::read_text(&self.dir().join(UNFINISHED))?.unwrap_or_default())
     }
 
-    /// Fetches the archive that npm would install for this range into `folder`, which is new. It runs none of its code.
-    pub fn fetch(&self, name: &str, range: &str, folder: &Path) -> Result<Archive> {
-        fs::create_private_folder(folder)?;
+    /// Fetches the archive that npm would install for this range into `dir`, which is new. It runs none of its code.
+    pub fn fetch(&self, name: &str, range: &str, dir: &Path) -> Result<Archive> {
+        fs::create_private_dir(dir)?;
         let pack = self.command(&["pack", "--json", "--ignore-scripts", "--loglevel=error", "--"]);
-        let printed = success(pack.arg(format!("{name}@{range}")).folder(folder).run()?)?;
-        let listed: Vec<Archive> = serde_json::from_slice(&printed).doing(|| "cannot understand `npm pack`")?;
+        let printed = success(pack.arg(format!("{name}@{range}")).dir(dir).run()?)?;
+        let listed: Vec<Archive> = serde_json::from_slice(&printed).context(|| "cannot understand `npm pack`")?;
         // npm 8 reports a scoped package's file under a name that it does not have.
-        let found = listed.into_iter().next().zip(fs::list(folder)?.pop());
+        let found = listed.into_iter().next().zip(fs::list(dir)?.pop());
         found.map(|(archive, path)| Archive { path, ..archive }).ok_or_else(|| Error::new("`npm pack` wrote nothing"))
     }
 
     /// Installs each package from its `name@range` or its archive, with no dependency that is newer than `before`.
     pub fn install(&self, packages: &BTreeMap<String, String>, before: Option<Timestamp>) -> Result<()> {
-        let folder = self.folder();
+        let dir = self.dir();
         let unfinished = self.unfinished()?;
-        fs::create_open_folder(&folder)?;
+        fs::create_open_dir(&dir)?;
         for name in packages.keys().filter(|name| unfinished.lines().any(|line| line == *name)) {
-            remove_leftovers(&folder.join(name))?;
+            remove_leftovers(&dir.join(name))?;
         }
         let names: String = packages.keys().map(|name| format!("{name}\n")).collect();
-        fs::replace(&folder.join(UNFINISHED), names.as_bytes(), Some(0o644))?;
+        fs::replace(&dir.join(UNFINISHED), names.as_bytes(), Some(0o644))?;
         let install = self.command(&["install", "--global"]).args(before.map(|time| format!("--before={time}")));
         let output = install.arg("--").args(packages.values()).run()?;
         // npm takes back an install that fails, unless it is killed.
         if matches!(output.exit, Exit::Exited(_)) {
-            fs::remove(&folder.join(UNFINISHED))?;
+            fs::remove(&dir.join(UNFINISHED))?;
         }
         success(output)?;
-        packages.keys().try_for_each(|name| contents::record(&folder.join(name)))
+        packages.keys().try_for_each(|name| contents::record(&dir.join(name)))
     }
 }
 
@@ -180,7 +179,7 @@ fn remove_leftovers(package: &Path) -> Result<()> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         *path == package || name.strip_prefix(&set_aside).is_some_and(|hash| hash.len() == 8)
     };
-    fs::list(fs::folder_of(package))?.iter().filter(is_remnant).try_for_each(|path| fs::remove_tree(path))
+    fs::list(fs::dir_of(package))?.iter().filter(is_remnant).try_for_each(|path| fs::remove_tree(path))
 }
 
 struct Npmrc(String);

@@ -158,7 +158,7 @@ impl Process {
     /// The file that its system call is blocked on, whether the call names it by descriptor or by path.
     pub fn blocked_on(&self) -> Option<PathBuf> {
         let (_, [first, second, ..]) = self.system_call()?;
-        let named = |folder: PathBuf, address: u64| Some(folder.join(self.string_at(address)?));
+        let named = |dir: PathBuf, address: u64| Some(dir.join(self.string_at(address)?));
         match first as u32 as i32 {
             nix::libc::AT_FDCWD => self.link("cwd").map(|cwd| named(cwd.clone(), second).unwrap_or(cwd)),
             _ if first < 1 << 20 => self.link(&format!("fd/{first}")),
@@ -205,8 +205,8 @@ pub fn locks() -> io::Result<Vec<Lock>> {
     Ok(held.filter_map(|line| Locks::from_read(line.as_bytes()).ok()).flat_map(|locks| locks.0).collect())
 }
 
-fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = i32> {
-    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+fn numbered(dir: impl AsRef<Path>) -> impl Iterator<Item = i32> {
+    fs::read_dir(dir).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
 fn children(pid: i32) -> Vec<i32> {

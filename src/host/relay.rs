@@ -24,7 +24,7 @@ use super::{
     command::{Child, ChildSetup},
     stdio::Stream,
 };
-use crate::{Result, error::Doing};
+use crate::{Result, error::ErrorContext};
 
 /// What a new pipe holds.
 const BLOCK: usize = 64 << 10;
@@ -48,16 +48,16 @@ impl Relay {
         tap: impl Fn(&[u8]) + Send + Clone + 'static,
     ) -> Result<Self> {
         let failed = || "cannot pass the output on";
-        let (closed, open) = io::pipe().doing(failed)?;
+        let (closed, open) = io::pipe().context(failed)?;
         let mut relay =
             Self { threads: Vec::new(), inputs: Vec::new(), open: Some(open), pipes: Vec::new(), failure: None };
         for &stream in streams {
-            let (pipe, writer) = io::pipe().doing(failed)?;
-            let awaited = [pipe.try_clone().doing(failed)?, closed.try_clone().doing(failed)?];
+            let (pipe, writer) = io::pipe().context(failed)?;
+            let awaited = [pipe.try_clone().context(failed)?, closed.try_clone().context(failed)?];
             let input =
                 Arc::new(Mutex::new(RelayInput { pipe: Some(pipe), tap: Box::new(tap.clone()), unsent: Vec::new() }));
             relay.inputs.push(input.clone());
-            let destination = stream.duplicate().doing(failed)?;
+            let destination = stream.duplicate().context(failed)?;
             relay.threads.push(Background::spawn(move || {
                 let copied = copy(&input, &awaited, &destination);
                 // The command gets the SIGPIPE that it would have had without us.
@@ -67,7 +67,7 @@ impl Relay {
             match stream {
                 // After `2>&1`, the two streams keep their order only if they stay one.
                 Stream::Stdout if streams_are_merged() => {
-                    command.stderr(writer.try_clone().doing(failed)?).stdout(writer);
+                    command.stderr(writer.try_clone().context(failed)?).stdout(writer);
                     break;
                 }
                 Stream::Stdout => command.stdout(writer),

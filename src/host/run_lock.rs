@@ -1,7 +1,7 @@
 //! The exclusive lock that a run has on its workspace, or on a name.
 //!
 //! The kernel keeps both kinds and nothing is written, so none goes stale, and they bind every user whatever their
-//! home. A workspace is held by `flock` on the folder itself, a name by an abstract socket.
+//! home. A workspace is held by `flock` on the directory itself, a name by an abstract socket.
 
 use std::{
     fmt,
@@ -29,13 +29,13 @@ use super::{
     fs,
     process::{self, Process, descendants},
 };
-use crate::{Result, error::Doing, text};
+use crate::{Result, error::ErrorContext, text};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum LockKey {
-    /// The folder, by whatever path or mount it is reached.
+    /// The directory, by whatever path or mount it is reached.
     Workspace(PathBuf),
-    /// The workspace's path, which stays locked when a harness deletes the folder and clones it anew.
+    /// The workspace's path, which stays locked when a harness deletes the directory and clones it anew.
     Path {
         workspace: PathBuf,
         name: String,
@@ -56,10 +56,10 @@ impl AsFd for RunLock {
 pub struct LockHolder(pub Option<Process>);
 
 impl LockKey {
-    /// Returns the keys of one folder, whose path must have no symlinks.
+    /// Returns the keys of one directory, whose path must have no symlinks.
     pub fn on_workspace(real: PathBuf) -> Result<[Self; 2]> {
-        // Containers that share a network may each have a folder of their own at one path.
-        let parent = fs::metadata(fs::folder_of(&real))?.map(|parent| (parent.dev(), parent.ino()));
+        // Containers that share a network may each have a directory of their own at one path.
+        let parent = fs::metadata(fs::dir_of(&real))?.map(|parent| (parent.dev(), parent.ino()));
         let name = format!("\0{parent:?}{}", real.display());
         Ok([Self::Workspace(real.clone()), Self::Path { workspace: real, name }])
     }
@@ -72,17 +72,17 @@ impl LockKey {
 
     fn try_take(&self) -> Result<Option<RunLock>> {
         match self {
-            Self::Workspace(folder) => Ok(lock(folder, File::try_lock)?.map(|folder| RunLock(folder.into()))),
+            Self::Workspace(dir) => Ok(lock(dir, File::try_lock)?.map(|dir| RunLock(dir.into()))),
             Self::Name(name) | Self::Path { name, .. } => match listen(name) {
                 Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(None),
-                other => other.map(|socket| Some(RunLock(socket))).doing(|| format!("cannot lock {self}")),
+                other => other.map(|socket| Some(RunLock(socket))).context(|| format!("cannot lock {self}")),
             },
         }
     }
 
     pub fn find_holder(&self) -> LockHolder {
         let pid = match self {
-            Self::Workspace(folder) => locker(folder),
+            Self::Workspace(dir) => locker(dir),
             Self::Name(name) | Self::Path { name, .. } => listener(name),
         };
         LockHolder(pid.and_then(Process::find).filter(|taker| taker.state != 'Z').or_else(|| self.find_inheritor()))
@@ -91,7 +91,7 @@ impl LockKey {
     /// The kernel goes on naming the process that took a lock, even when only its children are left to hold it.
     fn find_inheritor(&self) -> Option<Process> {
         let (target, mark) = match self {
-            Self::Workspace(folder) => (fs::canonical(folder), "WRITE"),
+            Self::Workspace(dir) => (fs::canonical(dir), "WRITE"),
             Self::Name(name) | Self::Path { name, .. } => (socket_of(name)?, ""),
         };
         let holds = |process: &Process| {
@@ -102,19 +102,19 @@ impl LockKey {
     }
 }
 
-/// Who holds `folder`, if anybody does. Any number of callers may ask at once.
-pub fn holder_of(folder: &Path) -> Result<Option<LockHolder>> {
-    let Some(probe) = lock(folder, File::try_lock_shared)? else {
-        return Ok(Some(LockKey::Workspace(folder.into()).find_holder()));
+/// Who holds `dir`, if anybody does. Any number of callers may ask at once.
+pub fn holder_of(dir: &Path) -> Result<Option<LockHolder>> {
+    let Some(probe) = lock(dir, File::try_lock_shared)? else {
+        return Ok(Some(LockKey::Workspace(dir.into()).find_holder()));
     };
     // Closing is not enough while a child that another thread is starting has a copy of the descriptor.
     let _ = probe.unlock();
     Ok(None)
 }
 
-fn lock(folder: &Path, how: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>> {
-    fs::attempt("lock", "a lock", folder, || {
-        let file = fs::open(folder, fs::OFlags::RDONLY | fs::OFlags::DIRECTORY)?;
+fn lock(dir: &Path, how: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>> {
+    fs::attempt("lock", "a lock", dir, || {
+        let file = fs::open(dir, fs::OFlags::RDONLY | fs::OFlags::DIRECTORY)?;
         match how(&file) {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -125,11 +125,11 @@ fn lock(folder: &Path, how: fn(&File) -> Result<(), TryLockError>) -> Result<Opt
 
 /// btrfs and overlays show `stat` another device than the one that the kernel lists with a lock, so the inode alone
 /// will do if nothing matches better.
-fn locker(folder: &Path) -> Option<i32> {
-    let folder = fs::metadata(folder).ok()??;
+fn locker(dir: &Path) -> Option<i32> {
+    let dir = fs::metadata(dir).ok()??;
     let locks = process::locks().ok()?.into_iter();
-    let locks = locks.filter(|lock| lock.lock_type == LockType::FLock && lock.inode == folder.ino());
-    locks.max_by_key(|lock| (makedev(lock.devmaj.into(), lock.devmin.into()) == folder.dev(), lock.pid))?.pid
+    let locks = locks.filter(|lock| lock.lock_type == LockType::FLock && lock.inode == dir.ino());
+    locks.max_by_key(|lock| (makedev(lock.devmaj.into(), lock.devmin.into()) == dir.dev(), lock.pid))?.pid
 }
 
 fn address(name: &str) -> String {
@@ -173,8 +173,8 @@ fn listener(name: &str) -> Option<i32> {
 impl fmt::Display for LockKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Workspace(folder) | Self::Path { workspace: folder, .. } => {
-                write!(f, "the workspace {}", folder.display())
+            Self::Workspace(dir) | Self::Path { workspace: dir, .. } => {
+                write!(f, "the workspace {}", dir.display())
             }
             Self::Name(name) => write!(f, "the name `{name}`"),
         }

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::fs;
-use crate::{Error, Result, bail, error::Doing, text};
+use crate::{Error, Result, bail, error::ErrorContext, text};
 
 pub fn encode(record: &impl Serialize, schema: u32) -> Vec<u8> {
     #[derive(Serialize)]
@@ -40,10 +40,10 @@ pub fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> 
     }
 }
 
-/// Reads a record from the state folder. It is an error if the record must be left alone: it is from a newer release,
-/// or root cannot [trust](require_trusted) it.
+/// Reads a record from the state directory. It is an error if the record must be left alone: it is from a newer
+/// release, or root cannot [trust](require_trusted) it.
 pub fn read_state<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Stored<T>> {
-    require_trusted(fs::folder_of(path))?;
+    require_trusted(fs::dir_of(path))?;
     match read_any_size(path) {
         Ok(Some((bytes, metadata))) => {
             require_owned_by_root(path, &metadata)?;
@@ -69,7 +69,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result
         Ok(_) => serde_json::from_slice(bytes),
         Err(error) => Err(error),
     };
-    Ok(record.doing(|| format!("cannot understand {}", path.display())).map_or_else(Stored::Damaged, Stored::Whole))
+    Ok(record.context(|| format!("cannot understand {}", path.display())).map_or_else(Stored::Damaged, Stored::Whole))
 }
 
 /// Whatever preflight could write it must be able to read back, so the limit on other files does not hold here.
@@ -83,25 +83,25 @@ fn read_any_size(path: &Path) -> Result<Option<(Vec<u8>, Metadata)>> {
         bail!("{} is not a regular file", path.display());
     }
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(metadata.len() as usize + 1).doing(|| format!("cannot read {}", path.display()))?;
+    bytes.try_reserve_exact(metadata.len() as usize + 1).context(|| format!("cannot read {}", path.display()))?;
     // In pieces, so that a long read is not taken for a hung disk.
     while fs::attempt("read", "a read", path, || (&file).take(8 << 20).read_to_end(&mut bytes))? > 0 {}
     Ok(Some((bytes, metadata)))
 }
 
-/// Whether a file in the state folder holds exactly these bytes, and could be read as a record.
+/// Whether a file in the state directory holds exactly these bytes, and could be read as a record.
 pub fn holds(path: &Path, bytes: &[u8]) -> bool {
     let fits = |found: Metadata| found.len() == bytes.len() as u64 && require_owned_by_root(path, &found).is_ok();
     fs::metadata(path).is_ok_and(|found| found.is_some_and(fits))
         && read_any_size(path).is_ok_and(|found| found.is_some_and(|(found, _)| found == bytes))
 }
 
-/// Root's records say what root will write and run, so it takes none from a folder that another user could fill.
-pub fn require_trusted(folder: &Path) -> Result<()> {
+/// Root's records say what root will write and run, so it takes none from a directory that another user could fill.
+pub fn require_trusted(dir: &Path) -> Result<()> {
     if !nix::unistd::geteuid().is_root() {
         return Ok(());
     }
-    fs::metadata(folder)?.map_or(Ok(()), |found| require_owned_by_root(folder, &found))
+    fs::metadata(dir)?.map_or(Ok(()), |found| require_owned_by_root(dir, &found))
 }
 
 fn require_owned_by_root(path: &Path, found: &Metadata) -> Result<()> {
@@ -121,7 +121,7 @@ fn require_owned_by_root(path: &Path, found: &Metadata) -> Result<()> {
     Ok(())
 }
 
-/// The state folder's `blobs/`, where content is kept under its SHA-256.
+/// The state directory's `blobs/`, where content is kept under its SHA-256.
 pub struct Blobs(PathBuf);
 
 impl Blobs {

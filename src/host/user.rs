@@ -109,7 +109,7 @@ impl Env {
     }
 
     /// A copy for root's own programs, in which neither PATH nor any other variable leads to what `user` controls.
-    /// `sudo -E`, or a profile's `[env]`, may well name that user's folders.
+    /// `sudo -E`, or a profile's `[env]`, may well name that user's directories.
     pub fn out_of_reach_of(&self, user: &Actor) -> Self {
         let mut copy = self.clone();
         if *user == Actor::Caller {
@@ -119,15 +119,14 @@ impl Env {
         if copy.get("HOME").is_none() {
             copy.set("HOME", User::current(&copy).home);
         }
-        let forwards = |folder: &Path| {
-            folder.ends_with(forwarder::FOLDER)
-                && !forwarder::unguarded(folder, user).is_ok_and(|found| found.is_empty())
+        let forwards = |dir: &Path| {
+            dir.ends_with(forwarder::DIR) && !forwarder::unguarded(dir, user).is_ok_and(|found| found.is_empty())
         };
-        let mut folders = self.path();
-        folders.retain(|folder| folder.is_absolute() && !user.controls(folder) && !forwards(folder));
-        match std::env::join_paths(folders) {
+        let mut dirs = self.path();
+        dirs.retain(|dir| dir.is_absolute() && !user.controls(dir) && !forwards(dir));
+        match std::env::join_paths(dirs) {
             Ok(path) if !path.is_empty() => copy.set("PATH", path),
-            // An empty PATH would mean the current folder.
+            // An empty PATH would mean the current directory.
             _ => copy.remove("PATH"),
         }
         copy

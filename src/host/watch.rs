@@ -16,11 +16,11 @@ use std::{
 
 use super::mounts;
 
-/// How long one file operation may take before its disk counts as hung, unless [`set_patience`] says otherwise.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+/// How long one file operation may take before its disk counts as hung, unless [`set_timeout`] says otherwise.
+pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The shorter timeout on a file system that already holds an abandoned thread.
-const PATIENCE_ONCE_HUNG: Duration = Duration::from_millis(300);
+const TIMEOUT_ONCE_HUNG: Duration = Duration::from_millis(300);
 
 /// A file operation that has not returned yet.
 #[derive(Debug, Clone)]
@@ -42,7 +42,7 @@ impl fmt::Display for PendingCall {
 struct Table {
     calls: HashMap<ThreadId, PendingCall>,
     abandoned: HashSet<ThreadId>,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 fn table() -> MutexGuard<'static, Table> {
@@ -72,15 +72,15 @@ impl Read for WatchedFile {
     }
 }
 
-/// The calls that have lasted `patience` or more, the longest first.
-pub fn longer_than(patience: Duration) -> Vec<PendingCall> {
-    let mut stalled: Vec<_> = table().calls.values().filter(|call| call.since.elapsed() >= patience).cloned().collect();
+/// The calls that have lasted `timeout` or more, the longest first.
+pub fn longer_than(timeout: Duration) -> Vec<PendingCall> {
+    let mut stalled: Vec<_> = table().calls.values().filter(|call| call.since.elapsed() >= timeout).cloned().collect();
     stalled.sort_by_key(|call| call.since);
     stalled
 }
 
-pub fn set_patience(patience: Duration) {
-    table().patience = Some(patience);
+pub fn set_timeout(timeout: Duration) {
+    table().timeout = Some(timeout);
 }
 
 /// Gives up on these threads: their calls have been reported, and are not overdue again.
@@ -90,16 +90,16 @@ pub fn abandon(threads: impl IntoIterator<Item = ThreadId>) {
 
 /// The calls that have outlasted the timeout by `margin`, the longest first.
 pub fn overdue(margin: Duration) -> Vec<PendingCall> {
-    let mut calls = longer_than(PATIENCE_ONCE_HUNG);
+    let mut calls = longer_than(TIMEOUT_ONCE_HUNG);
     let table = table();
-    let timeout = table.patience.unwrap_or(PATIENCE);
+    let timeout = table.timeout.unwrap_or(TIMEOUT);
     let abandoned: Vec<_> = calls.extract_if(.., |call| table.abandoned.contains(&call.thread)).collect();
     drop(table);
     let mounts = if abandoned.is_empty() { Vec::new() } else { mounts::all().unwrap_or_default() };
     let mount_of = |call: &PendingCall| mounts::holding(&mounts, &call.path);
     calls.retain(|call| {
         let is_on_hung_mount = abandoned.iter().any(|old| mount_of(old) == mount_of(call));
-        call.since.elapsed() >= margin + if is_on_hung_mount { PATIENCE_ONCE_HUNG } else { timeout }
+        call.since.elapsed() >= margin + if is_on_hung_mount { TIMEOUT_ONCE_HUNG } else { timeout }
     });
     calls
 }

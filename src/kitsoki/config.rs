@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::{
     Result, bail,
-    error::Doing,
+    error::ErrorContext,
     host::{clone, fs},
 };
 
@@ -22,7 +22,7 @@ const SHARED: &str = ".kitsoki.yaml";
 const LOCAL: &str = ".kitsoki.local.yaml";
 
 #[derive(Clone, Default, Deserialize)]
-pub struct Config {
+pub struct KitsokiConfig {
     harness_profiles: Option<BTreeMap<String, Option<HarnessProfile>>>,
 }
 
@@ -73,11 +73,11 @@ fn duration(text: Option<&str>) -> Option<SignedDuration> {
     text?.parse().ok().filter(SignedDuration::is_positive)
 }
 
-impl Config {
-    pub fn read(folder: &Path) -> Result<Self> {
-        let mut config = Self::parse(&folder.join(SHARED))?.unwrap_or_default();
-        let local = match Self::parse(&folder.join(LOCAL))? {
-            None => primary_checkout(folder).map_or(Ok(None), |primary| Self::parse(&primary.join(LOCAL)))?,
+impl KitsokiConfig {
+    pub fn read(dir: &Path) -> Result<Self> {
+        let mut config = Self::parse(&dir.join(SHARED))?.unwrap_or_default();
+        let local = match Self::parse(&dir.join(LOCAL))? {
+            None => primary_checkout(dir).map_or(Ok(None), |primary| Self::parse(&primary.join(LOCAL)))?,
             found => found,
         };
         // A local profile replaces the whole profile of its name.
@@ -100,7 +100,7 @@ impl Config {
             }
             false => serde_norway::from_str::<Option<Self>>(&text),
         };
-        Ok(Some(parse().doing(|| format!("cannot read Kitsoki's limits in {}", path.display()))?.unwrap_or_default()))
+        Ok(Some(parse().context(|| format!("cannot read Kitsoki's limits in {}", path.display()))?.unwrap_or_default()))
     }
 
     /// Whether any harness profile was found, limited or not.
@@ -136,9 +136,9 @@ impl Config {
 pub const OVERSIZED: &str = "Kitsoki then waits for ever, or since its commit 3339ed0a stops limiting tokens.";
 
 /// A linked worktree with no local file of its own uses the primary checkout's.
-fn primary_checkout(folder: &Path) -> Option<PathBuf> {
-    fs::metadata(&folder.join(".git")).ok()?.filter(|link| link.is_file())?;
-    Some(clone::open(folder).ok()?.commondir().parent()?.to_owned())
+fn primary_checkout(dir: &Path) -> Option<PathBuf> {
+    fs::metadata(&dir.join(".git")).ok()?.filter(|link| link.is_file())?;
+    Some(clone::open(dir).ok()?.commondir().parent()?.to_owned())
 }
 
 /// Returns how deep the brackets in `text` nest.

@@ -6,6 +6,6 @@ mod state;
 mod state_file;
 mod trace;
 
-pub use config::Config;
+pub use config::KitsokiConfig;
 pub use state_file::StateFile;
 pub use trace::TRACE_SOURCE;

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::config::{Config, OVERSIZED, QuotaSettings};
+use super::config::{KitsokiConfig, OVERSIZED, QuotaSettings};
 use crate::{
     host::process::Process,
     text::{self, human},
@@ -19,7 +19,7 @@ const SLACK: SignedDuration = SignedDuration::from_mins(5);
 /// Stands for a length of time whose setting is not at hand.
 const UNKNOWN_PERIOD: SignedDuration = SignedDuration::from_hours(6);
 
-pub struct Inspection {
+pub struct StateReview {
     pub faults: Vec<StateFault>,
     /// `None` if nothing can be saved.
     pub repaired: Option<Value>,
@@ -78,7 +78,7 @@ impl TryFrom<String> for GoTime {
     }
 }
 
-pub fn inspect(bytes: &[u8], config: &Config) -> Inspection {
+pub fn inspect(bytes: &[u8], config: &KitsokiConfig) -> StateReview {
     let unparsable = |why: &dyn std::fmt::Display| StateFault {
         message: format!("Every call fails, since Kitsoki cannot parse the file: {why}."),
         in_use: true,
@@ -91,8 +91,8 @@ pub fn inspect(bytes: &[u8], config: &Config) -> Inspection {
     }
     let mut state = match serde_json::from_str::<Option<serde_json::Map<String, Value>>>(json) {
         Ok(state) => state.unwrap_or_default(),
-        Err(_) if json.trim().is_empty() => return Inspection { faults, repaired: None },
-        Err(error) => return Inspection { faults: vec![unparsable(&error)], repaired: None },
+        Err(_) if json.trim().is_empty() => return StateReview { faults, repaired: None },
+        Err(error) => return StateReview { faults: vec![unparsable(&error)], repaired: None },
     };
     state.retain(|key, value| {
         let sound = match key.as_str() {
@@ -118,11 +118,11 @@ pub fn inspect(bytes: &[u8], config: &Config) -> Inspection {
             entry.is_ok()
         });
     }
-    Inspection { faults, repaired: Some(state.into()) }
+    StateReview { faults, repaired: Some(state.into()) }
 }
 
 /// Clears from `stored` each fault of `entry`, which was read from it. A key is `profile|backend|model|endpoint`.
-fn repair_entry(key: &str, entry: &ProviderState, stored: &mut Value, config: &Config) -> Vec<StateFault> {
+fn repair_entry(key: &str, entry: &ProviderState, stored: &mut Value, config: &KitsokiConfig) -> Vec<StateFault> {
     let now = Timestamp::now();
     let profile = key.split('|').next().unwrap_or(key);
     let limits = config.limits(profile);

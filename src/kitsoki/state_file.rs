@@ -8,8 +8,8 @@ use std::{
 };
 
 use super::{
-    config::{Config, DEFAULT_STATE},
-    state::{self, Inspection},
+    config::{DEFAULT_STATE, KitsokiConfig},
+    state::{self, StateReview},
 };
 use crate::{Error, Result, host::fs};
 
@@ -18,7 +18,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct StateFile {
     pub path: PathBuf,
-    pub config: Config,
+    pub config: KitsokiConfig,
 }
 
 impl StateFile {
@@ -27,7 +27,7 @@ impl StateFile {
         Ok(fs::exists(&self.path)? || fs::exists(&self.lock_path())?)
     }
 
-    pub fn inspect(&self, bytes: &[u8]) -> Inspection {
+    pub fn inspect(&self, bytes: &[u8]) -> StateReview {
         state::inspect(bytes, &self.config)
     }
 
@@ -41,7 +41,7 @@ impl StateFile {
     pub fn repair(&self) -> Result<()> {
         let _lock = self.lock()?;
         let Some(bytes) = fs::read(&self.path)?.filter(|bytes| self.is_kitsokis(bytes)) else { return Ok(()) };
-        let Inspection { faults, repaired } = self.inspect(&bytes);
+        let StateReview { faults, repaired } = self.inspect(&bytes);
         match repaired {
             _ if faults.is_empty() => Ok(()),
             Some(state) => fs::replace(&self.path, format!("{state:#}\n").as_bytes(), None),

@@ -14,7 +14,7 @@ pub use ledger::Ledger;
 
 use crate::{
     profile::AgentName,
-    quota::Part,
+    quota::UsagePart,
     text,
     trace::{Event, Json, TraceReader},
 };
@@ -29,7 +29,7 @@ pub struct RateLimited(pub Option<Duration>);
 /// What a call's output says that it used.
 #[derive(Debug, Default)]
 pub struct Used {
-    pub parts: Vec<Part>,
+    pub parts: Vec<UsagePart>,
     /// False if no run was seen, or one was cut short, or failed and left neither a total nor a record.
     pub is_complete: bool,
 }
@@ -75,7 +75,7 @@ impl Meter {
             let (parts, is_complete) = ledger.parts(|session| history.of(reader.format().transcripts()?, session));
             for (source, tokens) in parts {
                 let free = if self.count_cached { 0 } else { tokens.cached };
-                used.parts.push(Part::new(&source, tokens.total().saturating_sub(free)));
+                used.parts.push(UsagePart::new(&source, tokens.total().saturating_sub(free)));
             }
             used.is_complete &= is_complete;
         }

@@ -1,4 +1,4 @@
-//! The agents' names. `build.rs` takes them from the folders of `src/agent/`, so that no list is kept by hand.
+//! The agents' names. `build.rs` takes them from the directories of `src/agent/`, so that no list is kept by hand.
 
 use std::fmt;
 

@@ -109,7 +109,7 @@ impl Applied {
             Some(&content) => Some(content.clone()),
             None => self.blobs.read(sha256).ok().map(Content::from),
         });
-        // A built-in profile's lock is in the folder where it was applied, which may not be this one.
+        // A built-in profile's lock is in the directory where it was applied, which may not be this one.
         let is_same =
             |now: &Resolved| now.profile == applied.profile && (now.pins == applied.pins || now.path().is_none());
         let source_changed = has_source && !now.as_ref().is_some_and(is_same);

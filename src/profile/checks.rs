@@ -11,7 +11,7 @@ use super::Profile;
 use crate::{
     Error, Result,
     catalogue::{self, CheckId, Page},
-    error::Doing,
+    error::ErrorContext,
     text::{self, Period},
 };
 
@@ -121,7 +121,7 @@ impl Profile {
     /// A setting's value, if the profile states it.
     pub fn stated<T: DeserializeOwned>(&self, setting: &CheckSetting<T>) -> Result<Option<T>> {
         let CheckSetting { check, key, .. } = setting;
-        self.written(setting).map(T::deserialize).transpose().doing(|| format!("checks.\"{check}\".{key}"))
+        self.written(setting).map(T::deserialize).transpose().context(|| format!("checks.\"{check}\".{key}"))
     }
 
     /// A setting's value, or else its default.
@@ -130,7 +130,7 @@ impl Profile {
             return Ok(stated);
         }
         let default = setting.default.parse::<toml_edit::de::ValueDeserializer>().and_then(T::deserialize);
-        default.doing(|| format!("checks/{}.md", setting.check))
+        default.context(|| format!("checks/{}.md", setting.check))
     }
 
     fn written<T>(&self, setting: &CheckSetting<T>) -> Option<&Value> {

@@ -38,7 +38,7 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    /// `reference` is a built-in name, or a path from the current folder.
+    /// `reference` is a built-in name, or a path from the current directory.
     pub fn load(reference: &str, overrides: &Map<String, Value>) -> Result<Self> {
         let location = Location::find(reference, Path::new(""))?;
         let mut loader = Loader::default();
@@ -84,7 +84,7 @@ impl Resolved {
         copy
     }
 
-    /// Its lock lies beside its file. A built-in profile has no file, so its lock is in the current folder.
+    /// Its lock lies beside its file. A built-in profile has no file, so its lock is in the current directory.
     pub fn lock_path(&self) -> PathBuf {
         self.path().map_or(LOCK_FILE.into(), |path| path.with_file_name(LOCK_FILE))
     }
@@ -103,9 +103,9 @@ enum Location {
 
 impl Location {
     /// A bare word is always a built-in name, so that no file in a workspace can take a built-in's place.
-    fn find(reference: &str, folder: &Path) -> Result<Self> {
+    fn find(reference: &str, dir: &Path) -> Result<Self> {
         if reference.contains(['/', '.']) {
-            let path = folder.join(reference);
+            let path = dir.join(reference);
             return match fs::metadata(&path)? {
                 Some(_) => Ok(Self::File(fs::canonical(&path))),
                 None => bail!("there is no profile at {}", path.display()),
@@ -132,10 +132,10 @@ impl Location {
         }
     }
 
-    fn folder(&self) -> &Path {
+    fn dir(&self) -> &Path {
         match self {
             Self::BuiltIn(..) => Path::new("/"),
-            Self::File(path) => fs::folder_of(path),
+            Self::File(path) => fs::dir_of(path),
         }
     }
 }
@@ -158,14 +158,13 @@ impl Loader {
         }
         let source = location.read()?;
         let mut profile = source.parse()?;
-        inline_files(&mut profile, location.folder(), &source)?;
+        inline_files(&mut profile, location.dir(), &source)?;
         self.contents.extend(profile.contents().map(|content| (content.sha256().to_owned(), content.clone())));
         self.in_progress.push(location.clone());
         let mut imports = BTreeSet::new();
         for reference in std::mem::take(&mut profile.imports) {
-            let imported = self
-                .locate_import(&reference, location.folder())
-                .map_err(|error| source.error_at(&["imports"], error))?;
+            let imported =
+                self.locate_import(&reference, location.dir()).map_err(|error| source.error_at(&["imports"], error))?;
             let index = self.import(&imported)?;
             imports.insert(index);
             imports.extend(&self.modules[index].imports);
@@ -175,8 +174,8 @@ impl Loader {
         Ok(self.modules.len() - 1)
     }
 
-    fn locate_import(&self, reference: &str, folder: &Path) -> Result<Location> {
-        let location = Location::find(reference, folder)?;
+    fn locate_import(&self, reference: &str, dir: &Path) -> Result<Location> {
+        let location = Location::find(reference, dir)?;
         if self.in_progress.contains(&location) {
             bail!("importing `{reference}` makes a cycle");
         } else if self.modules.len() + self.in_progress.len() >= MAX_FILES {
@@ -186,20 +185,20 @@ impl Loader {
     }
 }
 
-/// Reads what the profile refers to by a path from its own folder.
-fn inline_files(profile: &mut Profile, folder: &Path, source: &ProfileFile) -> Result<()> {
+/// Reads what the profile refers to by a path from its own directory.
+fn inline_files(profile: &mut Profile, dir: &Path, source: &ProfileFile) -> Result<()> {
     for (target, file) in &mut profile.files {
         let target = target.to_string_lossy();
         let at = |key: &str, error| source.error_at(&["files", &target, key], error);
         let missing = |path: &Path| Error::new(format!("there is no file at {}", path.display()));
-        if let Some(path) = file.source.take().map(|path| folder.join(path)) {
+        if let Some(path) = file.source.take().map(|path| dir.join(path)) {
             if file.content.is_some() {
                 return Err(at("source", validate::one_body()));
             }
             let bytes = fs::read(&path).and_then(|bytes| bytes.ok_or_else(|| missing(&path)));
             file.content = Some(bytes.map_err(|error| at("source", error))?.into());
         }
-        if let Some(path) = file.template.take().map(|path| folder.join(path)) {
+        if let Some(path) = file.template.take().map(|path| dir.join(path)) {
             let text = fs::read_text(&path).and_then(|text| text.ok_or_else(|| missing(&path)));
             file.template = Some(text.map_err(|error| at("template", error))?);
         }
@@ -208,7 +207,7 @@ fn inline_files(profile: &mut Profile, folder: &Path, source: &ProfileFile) -> R
         if let SecretSource::File(path) = secret
             && !path.starts_with("~")
         {
-            *path = folder.join(&path);
+            *path = dir.join(&path);
         }
     }
     Ok(())

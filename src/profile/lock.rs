@@ -1,4 +1,4 @@
-//! `preflight.lock`: the exact versions that the profiles of one folder stand for.
+//! `preflight.lock`: the exact versions that the profiles of one directory stand for.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -85,7 +85,7 @@ impl Lock {
 
     /// Waits until no other process is rewriting the lock at `path`, and keeps the others out.
     pub fn guard(path: &Path) -> Result<Guard> {
-        // The lock itself is replaced or may not exist, and a run holds its workspace by a `flock` on the folder.
+        // The lock itself is replaced or may not exist, and a run holds its workspace by a `flock` on the directory.
         let path = fs::real_path(path)?.with_file_name(".preflight.lock.guard");
         if let Some(file) = fs::lock(&path, GUARD_TIMEOUT)? {
             return Ok(Guard { path, _file: file });

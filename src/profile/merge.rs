@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::{Profile, parse::ProfileFile};
-use crate::{Error, Result, error::Doing};
+use crate::{Error, Result, error::ErrorContext};
 
 pub struct Module {
     pub source: ProfileFile,
@@ -25,7 +25,7 @@ type Definition<'a> = (usize, &'a Value);
 
 pub fn all(modules: &[Module]) -> Result<Profile> {
     let definitions: Vec<_> = modules.iter().map(|module| &module.value).enumerate().collect();
-    serde_json::from_value(merge(modules, &mut Vec::new(), &definitions)?).doing(|| "the imports do not fit together")
+    serde_json::from_value(merge(modules, &mut Vec::new(), &definitions)?).context(|| "the imports do not fit together")
 }
 
 fn is_list_of_names(key: &[&str]) -> bool {

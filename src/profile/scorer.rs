@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result, bail, error::Doing, text::Period};
+use crate::{Error, Result, bail, error::ErrorContext, text::Period};
 
 /// Each case is a shell command that grades one tree. `rehearse` runs them in the workspace, as the run's user.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +53,6 @@ impl Scorer {
             let hint = format!("write \"/{}\"", pointer.trim_start_matches(['$', '.']).replace('.', "/"));
             return Err(Error::new(format!("`{pointer}` is not a JSON Pointer")).hint(hint));
         }
-        self.tests.iter().try_for_each(|tests| glob::Pattern::new(tests).map(drop).doing(|| format!("`{tests}`")))
+        self.tests.iter().try_for_each(|tests| glob::Pattern::new(tests).map(drop).context(|| format!("`{tests}`")))
     }
 }

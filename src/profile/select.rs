@@ -14,7 +14,7 @@ pub struct Selection {
     /// From `-p` or `$PREFLIGHT_PROFILE`.
     pub reference: Option<String>,
     pub vars: Map<String, Value>,
-    /// The command was typed on another machine, in a folder that has a preflight.toml.
+    /// The command was typed on another machine, in a directory that has a preflight.toml.
     pub typed_beside_profile: bool,
 }
 

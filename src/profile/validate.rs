@@ -32,9 +32,9 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
     for name in profile.secrets.keys() {
         at(&["secrets", name], variable(name, ""))?;
     }
-    for folder in &profile.run.path {
-        at(&["run", "path"], host_path(folder))?;
-        at(&["run", "path"], require(!folder.to_string_lossy().contains(':'), "PATH cannot hold a colon"))?;
+    for dir in &profile.run.path {
+        at(&["run", "path"], host_path(dir))?;
+        at(&["run", "path"], require(!dir.to_string_lossy().contains(':'), "PATH cannot hold a colon"))?;
     }
     for (table, path) in (profile.dirs.keys().map(|path| ("dirs", path)))
         .chain(profile.files.keys().map(|path| ("files", path)))

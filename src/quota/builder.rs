@@ -26,7 +26,7 @@ pub(super) type Listener = Box<dyn Fn(&Notice) + Send + Sync>;
 pub struct Builder {
     name: String,
     settings: Settings,
-    folder: Option<PathBuf>,
+    dir: Option<PathBuf>,
     password: Option<String>,
     listener: Option<Listener>,
     /// A limit that was given as zero.
@@ -35,7 +35,7 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(name: &str, settings: Settings) -> Self {
-        Self { name: name.into(), settings, folder: None, password: None, listener: None, zero: None }
+        Self { name: name.into(), settings, dir: None, password: None, listener: None, zero: None }
     }
 
     /// Tokens in each window.
@@ -90,8 +90,8 @@ impl Builder {
     }
 
     /// Where the local store keeps its files. The default, `$XDG_STATE_HOME/preflight/quota`, is the command's too.
-    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: Some(folder.into()), ..self }
+    pub fn folder(self, dir: impl Into<PathBuf>) -> Self {
+        Self { dir: Some(dir.into()), ..self }
     }
 
     /// Shares the quota between machines, through `redis://[USER@]HOST[:PORT][/DB]`, or `rediss://` for TLS. It
@@ -154,7 +154,7 @@ impl Builder {
             let redis = store::RedisStore::new(url, self.password.as_deref(), self.settings.ca.as_deref(), &self.name)?;
             return Ok(Box::new(redis));
         }
-        let dir = self.folder.clone().unwrap_or_else(default_dir);
+        let dir = self.dir.clone().unwrap_or_else(default_dir);
         Ok(Box::new(store::ThreadedStore::new(store::LocalStore::new(
             &std::path::absolute(&dir).unwrap_or(dir),
             &self.name,

@@ -72,14 +72,14 @@ pub use holder::{Holder, LEASE_VARIABLE, LeaseId};
 pub use notice::{Error, Notice, Reason, Wait};
 pub use permit::Permit;
 pub(crate) use presence::Presence;
-pub(crate) use request::Owner;
+pub(crate) use request::LeaseOwner;
 pub use request::Request;
-pub(crate) use rule::Part;
+pub(crate) use rule::UsagePart;
 use rule::{Limits, Operation, Outcome, micros};
 pub(crate) use settings::Settings;
 pub use status::{Budget, Caller, Status};
 use store::{Deadlines, OPERATION_TIMEOUT, Store, StoreFailure};
-pub(crate) use store::{Flaw, Health};
+pub(crate) use store::{Health, StateFlaw};
 
 #[doc(inline)]
 pub use crate::error::Error as Cause;
@@ -245,7 +245,7 @@ impl fmt::Debug for Quota {
     }
 }
 
-/// Where local quotas live, under preflight's state folder.
+/// Where local quotas live, under preflight's state directory.
 pub(crate) fn dir_in(state: &Path) -> PathBuf {
     state.join("quota")
 }

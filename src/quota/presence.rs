@@ -19,7 +19,7 @@ pub struct Presence {
 }
 
 /// A call that a process shows.
-pub struct Seen {
+pub struct VisibleCall {
     pub quota: String,
     pub lease: String,
     /// If not, it has been admitted.
@@ -42,11 +42,11 @@ impl Presence {
     }
 
     /// Lists the calls that `process` shows.
-    pub fn of(process: &Process) -> impl Iterator<Item = Seen> {
+    pub fn of(process: &Process) -> impl Iterator<Item = VisibleCall> {
         process.descriptors().filter_map(|(_, file)| {
             let name = file.to_str()?.strip_prefix("/memfd:")?.trim_end_matches(" (deleted)");
             let [PREFIX, state, lease, quota] = name.splitn(4, ' ').collect::<Vec<_>>()[..] else { return None };
-            Some(Seen { quota: quota.into(), lease: lease.into(), waiting: state == WAITING })
+            Some(VisibleCall { quota: quota.into(), lease: lease.into(), waiting: state == WAITING })
         })
     }
 }

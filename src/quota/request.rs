@@ -8,7 +8,7 @@ use std::{
 use super::{
     Cause, Error, Holder, LeaseId, Notice, Permit, Presence, Quota, Reason, Wait,
     holder::ProcessIdentity,
-    rule::{Call, HOUR, MOST_CALLS, Operation, Outcome, micros},
+    rule::{Call, HOUR, MAX_CALLS, Operation, Outcome, micros},
     store::{Deadlines, OPERATION_TIMEOUT, StoreFailure},
 };
 use crate::host::process::Process;
@@ -28,12 +28,12 @@ pub struct Request {
     pub(crate) tokens: Option<u64>,
     pub(crate) max_wait: Option<Duration>,
     pub(crate) inside: Option<LeaseId>,
-    pub(crate) owner: Owner,
+    pub(crate) owner: LeaseOwner,
 }
 
 /// Whose life a lease is tied to.
 #[derive(Debug, Clone, Default)]
-pub(crate) enum Owner {
+pub(crate) enum LeaseOwner {
     /// The [`Permit`]'s.
     #[default]
     Permit,
@@ -99,7 +99,7 @@ impl Quota {
                 Ok(Outcome::Wait(wait)) => wait,
                 Ok(_) => {
                     return Err(
-                        self.failure(Cause::new(format!("{MOST_CALLS} calls wait or run already, which is the limit")))
+                        self.failure(Cause::new(format!("{MAX_CALLS} calls wait or run already, which is the limit")))
                     );
                 }
                 Err(StoreFailure::Unreachable(error) | StoreFailure::Unanswered(error))
@@ -136,12 +136,14 @@ impl Quota {
     fn describe(&self, request: &Request) -> Call {
         let host = self.0.host.clone();
         let holder = match &request.owner {
-            Owner::Followed(process) => Holder { pid: process.pid, host, followed: Some(ProcessIdentity::of(process)) },
-            Owner::Wrapper(process) => Holder { pid: process.pid, host, followed: None },
-            Owner::Permit => Holder { pid: nix::unistd::getpid().as_raw(), host, followed: None },
+            LeaseOwner::Followed(process) => {
+                Holder { pid: process.pid, host, followed: Some(ProcessIdentity::of(process)) }
+            }
+            LeaseOwner::Wrapper(process) => Holder { pid: process.pid, host, followed: None },
+            LeaseOwner::Permit => Holder { pid: nix::unistd::getpid().as_raw(), host, followed: None },
         };
         let id = match &request.owner {
-            Owner::Wrapper(process) => LeaseId::of(process),
+            LeaseOwner::Wrapper(process) => LeaseId::of(process),
             _ => LeaseId::random(),
         };
         Call {

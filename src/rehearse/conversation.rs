@@ -16,7 +16,7 @@ use crate::{
         server::{self, ModelServer, PendingRequest},
     },
     check::{CheckId, Finding},
-    error::Doing,
+    error::ErrorContext,
     host::{
         Command,
         background::Background,
@@ -130,7 +130,7 @@ impl Conversation {
             })
         };
         let _servers =
-            ports.iter().map(listen).collect::<std::io::Result<_>>().doing(|| "cannot start the scripted model")?;
+            ports.iter().map(listen).collect::<std::io::Result<_>>().context(|| "cannot start the scripted model")?;
         let child = command.in_sandbox().timeout(timeout).start()?;
         let pid = child.pid();
         Background::spawn(move || drop(sender.send(ProgramEvent::Ended(ProgramEnd::of(child)))))?;

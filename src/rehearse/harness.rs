@@ -28,7 +28,7 @@ pub fn rehearse(scenario: &Scenario, words: &[String], env: &Env) -> Vec<Finding
     let keys = AgentName::ALL.into_iter().filter_map(|agent| agent.spec().key_variables.first());
     env.extend(keys.chain(&["OPENAI_API_KEY"]).map(|name| (name, DUMMY_KEY)));
     endpoint::bypass_proxy(&mut env);
-    let command = Command::new(program, &env).args(arguments).folder(&scenario.folder);
+    let command = Command::new(program, &env).args(arguments).dir(&scenario.dir);
     let (requests, ended) = match Conversation::start(command, &ports, scenario.timeout) {
         Ok(conversation) => conversation.finish(),
         Err(error) => return vec![Finding::fail(format!("{error}.")).of(CheckId::REHEARSE_START, subject)],

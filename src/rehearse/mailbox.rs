@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     Result,
     check::Finding,
-    error::Doing,
+    error::ErrorContext,
     host::{fs, sandbox::BINARY},
     profile::AgentName,
 };
@@ -86,9 +86,9 @@ fn path(name: &str) -> PathBuf {
 pub fn write(name: &str, value: &impl Serialize) -> Result<()> {
     // An agent may run one server twice at once, so each writer has a temporary file of its own.
     let failed = || format!("cannot write {}", path(name).display());
-    let temporary = tempfile::NamedTempFile::new_in(DIR).doing(failed)?;
-    serde_json::to_writer(temporary.as_file(), value).doing(failed)?;
-    temporary.persist(path(name)).map(drop).doing(failed)
+    let temporary = tempfile::NamedTempFile::new_in(DIR).context(failed)?;
+    serde_json::to_writer(temporary.as_file(), value).context(failed)?;
+    temporary.persist(path(name)).map(drop).context(failed)
 }
 
 pub fn read<T: DeserializeOwned>(name: &str) -> Option<T> {

@@ -9,7 +9,7 @@ use crate::{
         Server,
         driver::{DUMMY_KEY, Driver, Mocks, SettingEdit},
     },
-    change::{Format, format::Operation},
+    change::{Format, format::KeyEdit},
     host::Env,
     profile::AgentName,
 };
@@ -32,7 +32,7 @@ impl<'a> Redirect<'a> {
     pub fn document(&self, text: &str, format: Format, added: &[SettingEdit]) -> Result<String> {
         let Ok(tree) = format.parse(text) else { return Ok(scrub::text(text)) };
         let apply = |text: &str, edit: &SettingEdit| {
-            format.edit(text, &edit.key, edit.value.as_ref().map_or(Operation::Remove, Operation::Set))
+            format.edit(text, &edit.key, edit.value.as_ref().map_or(KeyEdit::Remove, KeyEdit::Set))
         };
         let text = self.edits(&tree).iter().try_fold(text.to_owned(), |text, edit| apply(&text, edit))?;
         // An addition fails only where a table is of another type, which the agent will complain of itself.

@@ -1,5 +1,5 @@
 //! The repository that the job commits to: the sandbox's copy of the workspace, so that every setting which depends
-//! on the folder applies, from git's `includeIf` to an agent's trust.
+//! on the directory applies, from git's `includeIf` to an agent's trust.
 
 use std::path::{Path, PathBuf};
 
@@ -25,20 +25,19 @@ pub fn silenced_hooks(workspace: &Path, env: &Env) -> Vec<(PathBuf, String)> {
     hooks.map(|hook| (hook, "#!/bin/sh\n".into())).collect()
 }
 
-/// Makes a repository, inside the sandbox, of a folder that is in none. If that fails, the commit will say why.
-pub fn ensure(folder: &Path, env: &Env) {
-    if repository_around(folder).is_none() {
-        let _ = Command::new("git", env).args(["init", "--quiet"]).folder(folder).run();
-        // The folder may be a whole home, of which an agent would take a snapshot.
-        let _ = fs::replace(&folder.join(".git/info/exclude"), format!("/*\n!/{FILE_PREFIX}*\n").as_bytes(), None);
+/// Makes a repository, inside the sandbox, of a directory that is in none. If that fails, the commit will say why.
+pub fn ensure(dir: &Path, env: &Env) {
+    if repository_around(dir).is_none() {
+        let _ = Command::new("git", env).args(["init", "--quiet"]).dir(dir).run();
+        // The directory may be a whole home, of which an agent would take a snapshot.
+        let _ = fs::replace(&dir.join(".git/info/exclude"), format!("/*\n!/{FILE_PREFIX}*\n").as_bytes(), None);
     }
 }
 
 /// Makes a failure to sign a warning if ssh-agent or gpg-agent may hold the key, since the sandbox cannot reach them.
 pub fn downgrade_signing(finding: &mut Finding, launch: &Launch) {
     let gnupg = launch.named_path("GNUPGHOME").unwrap_or_else(|| launch.user.home.join(".gnupg"));
-    let sockets =
-        [gnupg, format!("/run/user/{}/gnupg", launch.user.uid).into()].map(|folder| folder.join("S.gpg-agent"));
+    let sockets = [gnupg, format!("/run/user/{}/gnupg", launch.user.uid).into()].map(|dir| dir.join("S.gpg-agent"));
     let mut sockets = sockets.into_iter().chain(launch.named_path("SSH_AUTH_SOCK"));
     if finding.cause == Some(CheckId::GIT_SIGNING)
         && finding.status.blocks()

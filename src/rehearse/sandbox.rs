@@ -56,7 +56,7 @@ impl SandboxSetup {
             }
             chain::assign(&mut agents, cx);
             let output_tokens = cx.profile.run.output_tokens;
-            let scenario = Scenario { agents, folder: launch.workspace.clone(), output_tokens, timeout };
+            let scenario = Scenario { agents, dir: launch.workspace.clone(), output_tokens, timeout };
             Ok(Self { cx, env, overrides, scenario })
         })
     }
@@ -72,14 +72,14 @@ impl SandboxSetup {
     /// Rehearses a harness, which starts where `preflight run` would start it.
     pub fn harness(&self, words: Vec<String>) -> Result<Vec<Finding>> {
         let mut scenario = self.scenario.clone();
-        let here = std::env::current_dir().ok().filter(|here| here.starts_with(fs::canonical(&scenario.folder)));
-        scenario.folder = here.unwrap_or(scenario.folder);
+        let here = std::env::current_dir().ok().filter(|here| here.starts_with(fs::canonical(&scenario.dir)));
+        scenario.dir = here.unwrap_or(scenario.dir);
         self.in_sandbox(Subject::Harness(words), scenario)
     }
 
     fn in_sandbox(&self, subject: Subject, scenario: Scenario) -> Result<Vec<Finding>> {
         let launch = self.cx.launch;
-        let env = self.env.clone().with("PWD", &scenario.folder).raw().clone().into_iter().collect();
+        let env = self.env.clone().with("PWD", &scenario.dir).raw().clone().into_iter().collect();
         let task = SandboxedRehearsal { subject, scenario, env, user: launch.actor.name().map(Into::into) };
         let sandbox = SandboxSpec {
             overrides: self.overrides.clone(),
@@ -109,7 +109,7 @@ impl Task for SandboxedRehearsal {
             match &subject {
                 Subject::Harness(words) => Ok(harness::rehearse(&scenario, words, &env)),
                 Subject::Agent(name) => {
-                    repository::ensure(&scenario.agents[name].folder, &env);
+                    repository::ensure(&scenario.agents[name].dir, &env);
                     Ok(job::run(&scenario, *name, &env))
                 }
             }

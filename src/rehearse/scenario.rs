@@ -10,7 +10,7 @@ use crate::profile::AgentName;
 pub struct Scenario {
     pub agents: BTreeMap<AgentName, AgentSetup>,
     /// Where the program is started.
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     /// `run.output_tokens`.
     pub output_tokens: Option<u64>,
     pub timeout: Duration,
@@ -26,7 +26,7 @@ pub struct AgentSetup {
     /// The endpoint and the key.
     pub env: BTreeMap<String, String>,
     /// Where it works, which a flag may move.
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     pub servers: Vec<ProxiedServer>,
     /// Why it cannot be rehearsed as it is set up.
     pub unsupported: Option<String>,

@@ -62,7 +62,7 @@ pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, St
         arguments: output.arguments,
         is_flag_assumed: assumed_flag.is_some(),
         env: output.env,
-        folder: launch.workspace.join(dir).components().collect(),
+        dir: launch.workspace.join(dir).components().collect(),
         servers,
         unsupported: output.unsupported.map(str::to_owned),
     })

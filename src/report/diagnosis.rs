@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::{
     github, junit,
-    model::{Format, Suite},
+    model::{ReportFormat, Suite},
 };
 use crate::{
     check::{CheckId, Finding},
@@ -19,12 +19,12 @@ const DIM: Style = Style::new().dimmed();
 /// How many runs of each cause are named, unless all are asked for.
 const MAX_NAMED: usize = 10;
 
-pub fn render(survey: &Survey, format: Format, verbose: bool) -> String {
+pub fn render(survey: &Survey, format: ReportFormat, verbose: bool) -> String {
     match format {
-        Format::Text => as_text(survey, verbose),
-        Format::Json => String::from_utf8_lossy(&stored::encode(survey, 1)).into_owned(),
-        Format::Junit => junit::render(&[suite(survey)]),
-        Format::Github => github::render(&[suite(survey)]),
+        ReportFormat::Text => as_text(survey, verbose),
+        ReportFormat::Json => String::from_utf8_lossy(&stored::encode(survey, 1)).into_owned(),
+        ReportFormat::Junit => junit::render(&[suite(survey)]),
+        ReportFormat::Github => github::render(&[suite(survey)]),
     }
 }
 

@@ -8,16 +8,16 @@ mod junit;
 mod model;
 pub mod text;
 
-pub use model::{Effect, Format, Report};
+pub use model::{Effect, Report, ReportFormat};
 
 impl<D: serde::Serialize> Report<D> {
     /// Text has colours, which the stream that it is written to strips where they are not wanted.
-    pub fn render(&self, format: Format) -> String {
+    pub fn render(&self, format: ReportFormat) -> String {
         match format {
-            Format::Text => text::render(self),
-            Format::Json => json::render(self),
-            Format::Junit => junit::render(&self.suites()),
-            Format::Github => github::render(&self.suites()),
+            ReportFormat::Text => text::render(self),
+            ReportFormat::Json => json::render(self),
+            ReportFormat::Junit => junit::render(&self.suites()),
+            ReportFormat::Github => github::render(&self.suites()),
         }
     }
 }

@@ -13,12 +13,12 @@ use crate::{
     text,
 };
 
-/// How many folders below the run's are looked at.
+/// How many directories below the run's are looked at.
 const MAX_DIRS: usize = 1000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Commits {
-    /// The HEAD of the innermost repository around the run's folder.
+    /// The HEAD of the innermost repository around the run's directory.
     commit: Option<String>,
     /// Those of the workspace if it is another repository, and of the repositories below, by their paths.
     other_commits: BTreeMap<String, String>,
@@ -26,8 +26,8 @@ pub struct Commits {
 
 impl Commits {
     /// Adds to `unknown` what cannot be read. It must be called as the run's user.
-    pub fn of(folder: &Path, launch: &Launch, unknown: &mut Vec<String>) -> Self {
-        let top = workspace::top_of(folder);
+    pub fn of(dir: &Path, launch: &Launch, unknown: &mut Vec<String>) -> Self {
+        let top = workspace::top_of(dir);
         let mut others = BTreeMap::new();
         let outer = workspace::top_of(&launch.workspace);
         if outer != top
@@ -35,8 +35,8 @@ impl Commits {
         {
             others.insert("{workspace}".into(), id);
         }
-        // A folder that is in no repository may hold several, side by side.
-        let mut below = VecDeque::from(if is_checkout(&top) { submodules(&top) } else { subfolders(&top) });
+        // A directory that is in no repository may hold several, side by side.
+        let mut below = VecDeque::from(if is_checkout(&top) { submodules(&top) } else { subdirs(&top) });
         for _ in 0..MAX_DIRS {
             let Some(checkout) = below.pop_front() else { break };
             if let Some(id) = head(&checkout, launch, unknown) {
@@ -51,12 +51,12 @@ impl Commits {
     }
 }
 
-fn is_checkout(folder: &Path) -> bool {
-    fs::is_visible(&folder.join(".git")) && workspace::is_work_tree(folder)
+fn is_checkout(dir: &Path) -> bool {
+    fs::is_visible(&dir.join(".git")) && workspace::is_work_tree(dir)
 }
 
-fn subfolders(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::list_with_types(folder).unwrap_or_default().into_iter();
+fn subdirs(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::list_with_types(dir).unwrap_or_default().into_iter();
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     entries.filter(|(path, kind)| !kind.is_file() && !is_hidden(path)).map(|(path, _)| path).collect()
 }
@@ -78,7 +78,7 @@ fn head(checkout: &Path, launch: &Launch, unknown: &mut Vec<String>) -> Option<S
         _ => {}
     }
     // libgit2 does not read every repository that git does, such as one that keeps its refs in a reftable.
-    let asked = Command::new("git", &launch.env).folder(checkout).args(["rev-parse", "--verify", "HEAD"]).run();
+    let asked = Command::new("git", &launch.env).dir(checkout).args(["rev-parse", "--verify", "HEAD"]).run();
     let id = asked.and_then(|output| output.success()).ok();
     if id.is_none() {
         unknown.push(format!("the commit of {}", launch.user.shorten(checkout)));

@@ -101,7 +101,7 @@ impl WorkerConditions {
             program: Program::of(invocation, tasks, &destination.start, cx.launch),
             agents,
             variables: settings::variables(command.map_or(&cx.launch.env, |agent| agent.env()), &recorded, cx.launch),
-            commits: Commits::of(&destination.folder, cx.launch, &mut unknown),
+            commits: Commits::of(&destination.dir, cx.launch, &mut unknown),
             unknown,
         }
     }

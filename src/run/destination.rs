@@ -15,11 +15,11 @@ use crate::{
 };
 
 pub struct Destination {
-    /// The folder that the program is started in, from which the paths among its arguments start.
+    /// The directory that the program is started in, from which the paths among its arguments start.
     pub start: PathBuf,
-    /// The folder that it works in, which an agent's own flag may move.
-    pub folder: PathBuf,
-    /// Whether the command line leads away from the folder that the command starts in.
+    /// The directory that it works in, which an agent's own flag may move.
+    pub dir: PathBuf,
+    /// Whether the command line leads away from the directory that the command starts in.
     pub is_moved: bool,
     /// What happens to the environment on the way, in order.
     pub env: Vec<EnvChange>,
@@ -31,17 +31,12 @@ impl Destination {
     /// It must be called as the run's user.
     pub fn of(invocation: &Invocation, launch: &Launch) -> Self {
         let origin = fs::canonical(&workdir::of_command(launch));
-        let mut found = Self {
-            start: origin.clone(),
-            folder: PathBuf::new(),
-            is_moved: false,
-            env: Vec::new(),
-            unknown: Vec::new(),
-        };
+        let mut found =
+            Self { start: origin.clone(), dir: PathBuf::new(), is_moved: false, env: Vec::new(), unknown: Vec::new() };
         for step in &invocation.steps {
             match step {
                 WrapperStep::Env(change) => found.env.push(change.clone()),
-                WrapperStep::Chdir(folder) => found.start = fs::canonical(&found.start.join(folder)),
+                WrapperStep::Chdir(dir) => found.start = fs::canonical(&found.start.join(dir)),
                 WrapperStep::Login(shell) => {
                     if found.log_in(shell, launch.env.clone()).is_err() {
                         found.unknown.push("what the login shell sets".into());
@@ -49,23 +44,23 @@ impl Destination {
                 }
             }
         }
-        found.folder = found.start.clone();
+        found.dir = found.start.clone();
         if let Some(agent) = invocation.agent()
             && let Some(dir) = agent.flags(&invocation.arguments).value(agent.spec().command_line.dir_options)
         {
-            found.folder = fs::canonical(&found.start.join(dir));
+            found.dir = fs::canonical(&found.start.join(dir));
         }
-        found.is_moved = found.folder != origin || found.start != origin;
+        found.is_moved = found.dir != origin || found.start != origin;
         found
     }
 
-    /// Returns the agent's arguments, ending in one that names its folder in full if it takes such a flag. The checks
-    /// would otherwise look for the agent's project in the workspace itself.
+    /// Returns the agent's arguments, ending in one that names its directory in full if it takes such a flag. The
+    /// checks would otherwise look for the agent's project in the workspace itself.
     pub fn flags(&self, agent: AgentName, arguments: &[String]) -> Vec<String> {
         let mut flags = arguments.to_vec();
         if let Some(flag) = agent.spec().command_line.dir_options.last() {
             let end = flags.iter().position(|word| word == "--").unwrap_or(flags.len());
-            flags.insert(end, format!("{flag}={}", self.folder.display()));
+            flags.insert(end, format!("{flag}={}", self.dir.display()));
         }
         flags
     }
@@ -77,7 +72,7 @@ impl Destination {
         }
         // The first NUL parts the variables from whatever those files print.
         let script = r"printf '\0'; exec /usr/bin/env -0";
-        let output = Command::new(shell, &env).folder(&self.start).args(["-lc", script]).run()?;
+        let output = Command::new(shell, &env).dir(&self.start).args(["-lc", script]).run()?;
         let listing = output.success()?;
         let variables: Vec<_> = listing.split('\0').skip(1).filter_map(|entry| entry.split_once('=')).collect();
         if variables.is_empty() {

@@ -31,7 +31,7 @@ const MAX_DEPTH: usize = 32;
 /// What programs write among the instructions. An agent may unpack its built-in skills to `.system` when it first starts.
 const GENERATED: [&str; 5] = [".git", ".system", ".venv", "__pycache__", "node_modules"];
 
-/// Returns a digest for each kind of file that is there. Files of one name in the run's folder and those above it
+/// Returns a digest for each kind of file that is there. Files of one name in the run's directory and those above it
 /// share a digest, so that the depth of a worktree is no condition. It must be called as the run's user.
 pub fn of(
     agent: &dyn Agent,
@@ -41,7 +41,7 @@ pub fn of(
     unknown: &mut Vec<String>,
 ) -> BTreeMap<String, String> {
     let spec = &agent.name().spec().instructions;
-    let mut places = default_paths(agent, &destination.folder, launch);
+    let mut places = default_paths(agent, &destination.dir, launch);
     places.extend(configured_paths(agent, flags, destination, launch));
     let mut lister = FileLister {
         launch,
@@ -54,7 +54,7 @@ pub fn of(
     let mut listings = BTreeMap::<String, String>::new();
     let mut listed = BTreeSet::new();
     for (name, path) in places {
-        // The home is often above the run's folder, and what is in it counts once.
+        // The home is often above the run's directory, and what is in it counts once.
         if !listed.insert(path.clone()) {
             continue;
         }
@@ -73,20 +73,20 @@ pub fn of(
 }
 
 /// Lists where the agent looks by default, each path with the name under which it is recorded.
-fn default_paths(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(String, PathBuf)> {
+fn default_paths(agent: &dyn Agent, dir: &Path, launch: &Launch) -> Vec<(String, PathBuf)> {
     let spec = &agent.name().spec().instructions;
     let own = format!(".{}", agent.name());
     let mut places = Vec::new();
-    let mut add = |prefix: &str, folder: &Path, names: &str| {
-        places.extend(names.split_whitespace().map(|name| (format!("{prefix}{name}"), folder.join(name))));
+    let mut add = |prefix: &str, dir: &Path, names: &str| {
+        places.extend(names.split_whitespace().map(|name| (format!("{prefix}{name}"), dir.join(name))));
     };
     let renamed = spec.renamed_by.and_then(|pointer| agent.settings().merged.pointer(pointer));
     let renamed = renamed.into_iter().flat_map(strings).collect::<Vec<_>>().join(" ");
-    for dir in [agent.storage().dirs, (spec.more_user_dirs)(launch)].concat() {
-        add("user/", &dir, spec.own);
-        add("user/", &dir, &renamed);
+    for user_dir in [agent.storage().dirs, (spec.more_user_dirs)(launch)].concat() {
+        add("user/", &user_dir, spec.own);
+        add("user/", &user_dir, &renamed);
         if let Some(memory) = spec.project_memory {
-            add("user/", &dir.join(memory(&workspace::project_of(folder))), "memory");
+            add("user/", &user_dir.join(memory(&workspace::project_of(dir))), "memory");
         }
     }
     add("~/", &launch.user.home, spec.home);
@@ -94,8 +94,8 @@ fn default_paths(agent: &dyn Agent, folder: &Path, launch: &Launch) -> Vec<(Stri
     add("system/", &system, spec.own);
     add("system/", &system.join(&own), spec.own);
 
-    let top = workspace::top_of(folder);
-    for above in folder.ancestors().take_while(|above| spec.leaves_repository || above.starts_with(&top)) {
+    let top = workspace::top_of(dir);
+    for above in dir.ancestors().take_while(|above| spec.leaves_repository || above.starts_with(&top)) {
         add("project/", above, spec.project);
         add("project/", above, &renamed);
         add(&format!("project/{own}/"), &above.join(&own), spec.own);
@@ -123,10 +123,10 @@ fn configured_paths(
     for layer in agent.settings().iter() {
         let mut named = Vec::new();
         files_in("", &layer.tree, spec.path_settings, &mut named);
-        let beside = layer.path.as_deref().map_or(destination.start.as_path(), fs::folder_of);
+        let beside = layer.path.as_deref().map_or(destination.start.as_path(), fs::dir_of);
         for (key, path) in named {
             let path = launch.user.expand(Path::new(path));
-            places.extend([beside, &destination.folder].map(|folder| (key.to_owned(), folder.join(&path))));
+            places.extend([beside, &destination.dir].map(|dir| (key.to_owned(), dir.join(&path))));
         }
     }
     for &option in spec.path_options {
@@ -134,7 +134,7 @@ fn configured_paths(
     }
     for &variable in all_specs().flat_map(|any_agent| any_agent.path_variables) {
         if let Some(path) = agent.env().non_empty(variable) {
-            places.push((variable.into(), destination.folder.join(launch.user.expand(Path::new(path)))));
+            places.push((variable.into(), destination.dir.join(launch.user.expand(Path::new(path)))));
         }
     }
     places
@@ -218,8 +218,8 @@ impl FileLister<'_> {
             self.count(depth)?;
             let written = String::from_utf8_lossy(&found[1]).replace("\\ ", " ");
             let bare = written.trim_end_matches(['.', ',', ';', ':', '*', '_', ')', ']']);
-            for folder in BTreeSet::from([fs::folder_of(file), fs::folder_of(&real)]) {
-                let path = folder.join(self.launch.user.expand(Path::new(bare)));
+            for dir in BTreeSet::from([fs::dir_of(file), fs::dir_of(&real)]) {
+                let path = dir.join(self.launch.user.expand(Path::new(bare)));
                 if matches!(fs::metadata(&path), Ok(Some(found)) if found.is_file()) {
                     self.add(&path, "@", depth + 1, listing)?;
                 }
@@ -236,15 +236,15 @@ impl FileLister<'_> {
             return Ok(());
         };
         let is_deep = pattern.as_str().contains('/');
-        let mut folders = vec![base.to_owned()];
-        while let Some(folder) = folders.pop() {
-            for (path, kind) in fs::list_with_types(&folder)? {
+        let mut dirs = vec![base.to_owned()];
+        while let Some(dir) = dirs.pop() {
+            for (path, kind) in fs::list_with_types(&dir)? {
                 self.count(0)?;
                 let name = path.strip_prefix(base).unwrap_or(&path).to_string_lossy();
                 if !kind.is_dir() && pattern.matches(&name) {
                     self.add(&path, &name, 1, listing)?;
                 } else if kind.is_dir() && is_deep && !GENERATED.iter().any(|generated| path.ends_with(generated)) {
-                    folders.push(path);
+                    dirs.push(path);
                 }
             }
         }

@@ -195,10 +195,10 @@ fn behind_env(mut words: &[String]) -> Option<(Vec<WrapperStep>, &[String])> {
             "-" | "-i" | "--ignore-environment" => steps.push(WrapperStep::Env(EnvChange::Clear)),
             option if option.starts_with('-') => match option_value("-u|--unset -C|--chdir", option, &mut rest)? {
                 ("--unset", name) => steps.push(WrapperStep::Env(EnvChange::Unset(name.into()))),
-                (_, folder) => {
+                (_, dir) => {
                     // Only the last one counts.
                     steps.retain(|step| !matches!(step, WrapperStep::Chdir(_)));
-                    steps.push(WrapperStep::Chdir(folder.into()));
+                    steps.push(WrapperStep::Chdir(dir.into()));
                 }
             },
             other => match other.split_once('=') {
@@ -239,8 +239,8 @@ fn behind_shell(shell: &str, words: &[String]) -> Option<(Vec<WrapperStep>, Vec<
     if letters.contains('l') {
         steps.push(WrapperStep::Login(shell.into()));
     }
-    if let Some(folder) = parts.get(1) {
-        steps.push(WrapperStep::Chdir(shlex::split(folder.as_str())?.pop()?));
+    if let Some(dir) = parts.get(1) {
+        steps.push(WrapperStep::Chdir(shlex::split(dir.as_str())?.pop()?));
     }
     // `env` takes the assignments before a command as the shell does.
     Some((steps, [vec!["env".into()], shlex::split(&parts[2])?].concat()))

@@ -20,7 +20,7 @@ use crate::{
     Result,
     agent::Launch,
     bail,
-    error::Doing,
+    error::ErrorContext,
     host::{
         Actor, Env,
         command::{Child, ChildSetup},
@@ -68,8 +68,8 @@ fn connect_output(command: &mut Command, progress: &RunProgress, watched: bool) 
     let failed = || "cannot pass the output on";
     let mut relayed = Vec::new();
     for stream in [Stream::Stdout, Stream::Stderr] {
-        let file = stream.duplicate().doing(failed)?;
-        let kind = file.metadata().doing(failed)?.file_type();
+        let file = stream.duplicate().context(failed)?;
+        let kind = file.metadata().context(failed)?.file_type();
         if watched && file.is_terminal() {
             progress.watch_terminal(file)?;
         } else if watched || kind.is_fifo() || kind.is_socket() {

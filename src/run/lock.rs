@@ -39,9 +39,9 @@ fn keys(names: &BTreeSet<String>, location: &RunLocation) -> Result<Vec<LockKey>
     if !names.is_empty() {
         return Ok(names.iter().cloned().map(LockKey::Name).collect());
     }
-    let mut folders = exclusive::locked_for(&location.workspace);
+    let mut dirs = exclusive::locked_for(&location.workspace);
     // A workspace may hold repositories, and the command may start in one of those.
-    folders.insert(workspace::top_of(&location.folder));
-    let keys = folders.into_iter().map(LockKey::on_workspace).collect::<Result<Vec<_>>>()?;
+    dirs.insert(workspace::top_of(&location.dir));
+    let keys = dirs.into_iter().map(LockKey::on_workspace).collect::<Result<Vec<_>>>()?;
     Ok(keys.concat())
 }

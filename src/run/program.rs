@@ -49,7 +49,7 @@ enum ProgramKind {
 }
 
 impl Program {
-    /// `tasks` are the words that only say which task this is, and `start` is the folder that the program starts in.
+    /// `tasks` are the words that only say which task this is, and `start` is the directory that the program starts in.
     /// It must be called as the run's user.
     pub fn of(invocation: &Invocation, tasks: &[String], start: &Path, launch: &Launch) -> Self {
         let recorded = |words: &[String]| {
@@ -121,7 +121,7 @@ fn env_word(change: &EnvChange) -> Option<String> {
     }
 }
 
-/// The folders whose paths differ between machines and worktrees, and what stands for each.
+/// The directories whose paths differ between machines and worktrees, and what stands for each.
 fn placeholders(launch: &Launch) -> [(&'static str, &Path); 2] {
     [("{workspace}", &launch.workspace), ("{home}", &launch.user.home)]
 }
@@ -129,14 +129,14 @@ fn placeholders(launch: &Launch) -> [(&'static str, &Path); 2] {
 /// Takes the paths of the workspace and the home out of `text`.
 pub fn portable(text: &str, launch: &Launch) -> String {
     let mut text = text.to_owned();
-    for (name, folder) in placeholders(launch).into_iter().filter(|(_, folder)| folder.parent().is_some()) {
-        text = text.replace(&*folder.to_string_lossy(), name);
+    for (name, dir) in placeholders(launch).into_iter().filter(|(_, dir)| dir.parent().is_some()) {
+        text = text.replace(&*dir.to_string_lossy(), name);
     }
     text
 }
 
 fn expand_placeholders(text: &str, launch: &Launch) -> String {
-    placeholders(launch).iter().fold(text.into(), |text, (name, folder)| text.replace(name, &folder.to_string_lossy()))
+    placeholders(launch).iter().fold(text.into(), |text, (name, dir)| text.replace(name, &dir.to_string_lossy()))
 }
 
 /// Returns a hash that is long enough to tell two values apart, and too short to confirm a guess at one among many.

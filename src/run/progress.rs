@@ -66,7 +66,7 @@ impl RunProgress {
         })
     }
 
-    /// Follows a file, or a folder of them. It need not exist yet.
+    /// Follows a file, or a directory of them. It need not exist yet.
     pub fn watch_trace(&self, locations: Vec<PathBuf>) -> Result<()> {
         let mut last = None;
         self.watch(move || {

@@ -36,8 +36,8 @@ pub struct LaunchDetails {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RunLocation {
     pub workspace: PathBuf,
-    /// The folder in the workspace that the program works in.
-    pub folder: PathBuf,
+    /// The directory in the workspace that the program works in.
+    pub dir: PathBuf,
 }
 
 impl Task for ReadinessCheck {
@@ -54,15 +54,15 @@ impl Task for ReadinessCheck {
         let launch = engine.launch()?;
         let destination = launch.actor.act(|| Ok(Destination::of(invocation, &launch)))?;
         if destination.is_moved {
-            engine.request.folder = Some(destination.folder.clone());
+            engine.request.dir = Some(destination.dir.clone());
         }
         if let Some(agent) = invocation.agent() {
             engine.request.env = destination.env.clone();
             if invocation.program.contains('/') {
-                let folder = workdir::of_program(invocation, &destination.start);
-                engine.request.programs.insert(agent, folder.join(&invocation.program).components().collect());
+                let dir = workdir::of_program(invocation, &destination.start);
+                engine.request.programs.insert(agent, dir.join(&invocation.program).components().collect());
             }
-            if destination.is_moved || destination.folder != launch.workspace {
+            if destination.is_moved || destination.dir != launch.workspace {
                 let flags = Some((agent, destination.flags(agent, &invocation.arguments)));
                 engine = Engine::open(WorkerRequest { flags, ..engine.self_contained() })?;
             }
@@ -75,7 +75,7 @@ impl Task for ReadinessCheck {
             let program = |name| Some((name, cx.install(name).program.clone()?));
             let programs = found.agents.keys().copied().filter_map(program).collect();
             let supplied = Supplied { resolved: engine.resolved, secrets: cx.launch.secrets.clone() };
-            let location = RunLocation { workspace: cx.launch.workspace.clone(), folder: destination.folder };
+            let location = RunLocation { workspace: cx.launch.workspace.clone(), dir: destination.dir };
             response.detail = Some(LaunchDetails { supplied, programs, location, found });
         }
         Ok(response)

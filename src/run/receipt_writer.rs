@@ -19,7 +19,7 @@ use crate::{
 pub struct ReceiptWriter {
     /// From `--receipt`.
     pub requested: Option<ReceiptFile>,
-    /// In the state folder.
+    /// In the state directory.
     default: ReceiptFile,
     /// In memory, for when the others are on a disk that is full or hung.
     fallback: ReceiptFile,
@@ -57,7 +57,7 @@ impl ReceiptWriter {
         }
     }
 
-    /// Leaves a record in case `run` never gets to finish it. That goes in the state folder even under `--receipt`,
+    /// Leaves a record in case `run` never gets to finish it. That goes in the state directory even under `--receipt`,
     /// which may name a file in the workspace, where an agent would commit it.
     pub fn begin(&mut self, receipt: &Receipt) {
         let file = self.default.clone();
@@ -69,7 +69,7 @@ impl ReceiptWriter {
     pub fn finish(self, receipt: &Receipt) -> Option<PathBuf> {
         let bytes = stored::encode(receipt, FORMAT);
         // If the first write is still stuck, it could land on top of this one.
-        let (default, has_unfinished) = match self.first_write.map(|write| write.wait(watch::PATIENCE)) {
+        let (default, has_unfinished) = match self.first_write.map(|write| write.wait(watch::TIMEOUT)) {
             Some(Err(_)) => (None, false),
             Some(Ok(written)) => (Some(&self.default), written.is_ok()),
             None => (Some(&self.default), false),
@@ -106,7 +106,7 @@ impl ReceiptFile {
             return Ok(Self { path: path.into(), kind: FileKind::Stream });
         }
         let target = fs::real_path(path)?;
-        fs::create_folders(fs::folder_of(&target), 0o755)?;
+        fs::create_dirs(fs::dir_of(&target), 0o755)?;
         drop(stage(&target, b"", None)?);
         fs::remove(&target)?;
         Ok(Self { path: target, kind: FileKind::File { mode: None } })
@@ -121,7 +121,7 @@ impl ReceiptFile {
                 fs::open(path, OFlags::WRONLY | OFlags::APPEND)?.write_all(bytes)
             }),
             FileKind::File { mode } => {
-                fs::create_private_folder(fs::folder_of(path))?;
+                fs::create_private_dir(fs::dir_of(path))?;
                 // What the command has left under that name must not pass its owner or mode on.
                 if mode.is_none() {
                     fs::remove(path)?;

@@ -30,7 +30,7 @@ use crate::{
     check::{CheckId, Status},
     diagnose::Verdict,
     engine::{WorkerRequest, WorkerResponse},
-    error::Doing,
+    error::ErrorContext,
     host::{
         Env, User,
         background::with_timeout,
@@ -65,7 +65,7 @@ pub fn run(args: RunArgs, request: WorkerRequest, verbose: bool, report: &dyn Fn
     Supervisor::fork(|supervisor| {
         let env = Env::current();
         let receipt = Receipt::begin();
-        let state_dir = env.state_folder(&User::current(&env).home);
+        let state_dir = env.state_dir(&User::current(&env).home);
         let writer = ReceiptWriter::new(&receipt, args.receipt.clone(), &state_dir);
         let mut run = SupervisedRun { args: Box::leak(Box::new(args)), supervisor, receipt, writer };
         let leftovers = run.admit(request, report).and_then(|(ready, locks)| run.execute(ready, locks));
@@ -196,7 +196,7 @@ impl<'a> SupervisedRun<'a> {
         progress: RunProgress,
     ) -> Result<(ProcessTree<'a>, Relay)> {
         let locks = locks.iter().map(|lock| lock.as_fd().try_clone_to_owned()).collect::<io::Result<_>>();
-        let locks = locks.doing(|| "cannot pass the locks on")?;
+        let locks = locks.context(|| "cannot pass the locks on")?;
         let args = self.args;
         let start = move || launch.actor.act(|| launch::start(args, launch, locks, &progress));
         self.supervisor.start(|| with_timeout(start))

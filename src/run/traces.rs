@@ -1,4 +1,4 @@
-//! The files that `--trace` names. A folder may hold other runs' traces too, so what counts is what changes.
+//! The files that `--trace` names. A directory may hold other runs' traces too, so what counts is what changes.
 
 use std::{
     collections::BTreeMap,

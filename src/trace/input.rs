@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::json::lossy;
 use crate::{
     Error, Result, bail,
-    error::{Doing, ErrorKind},
+    error::{ErrorContext, ErrorKind},
     host::{fs, watch::WatchedFile},
     text,
 };
@@ -26,7 +26,7 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + '_>> {
         return Ok(Box::new(io::stdin()));
     }
     if !fs::stat(path)?.is_file() {
-        return Ok(Box::new(fs::open(path, fs::OFlags::RDONLY).doing(|| format!("cannot read {}", path.display()))?));
+        return Ok(Box::new(fs::open(path, fs::OFlags::RDONLY).context(|| format!("cannot read {}", path.display()))?));
     }
     Ok(Box::new(WatchedFile(fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, path.into())))
 }
@@ -68,7 +68,7 @@ fn not_a_trace(why: &str) -> Error {
 fn peek(input: &mut dyn BufRead) -> Result<&[u8]> {
     match input.fill_buf() {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(&[]),
-        filled => filled.doing(|| "cannot read it"),
+        filled => filled.context(|| "cannot read it"),
     }
 }
 

@@ -158,7 +158,7 @@ fn server_layers(
     let nowhere = || Layer::given("the launcher's --mcp-config".into(), Value::Null);
     let mut layers = vec![if reads("user") { state.part(&["mcpServers"]) } else { nowhere() }];
     if reads("project") {
-        let files: Vec<_> = launch.workspace.ancestors().map(|folder| folder.join(".mcp.json")).collect();
+        let files: Vec<_> = launch.workspace.ancestors().map(|dir| dir.join(".mcp.json")).collect();
         for file in files.iter().rev().filter(|file| fs::is_visible(file)) {
             layers.push(table_in(Layer::file(launch, file, Format::Json, Owner::Project), schema::DROPS));
         }

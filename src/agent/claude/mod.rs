@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{change::Fix, host::Env, profile::AgentName};
 
-const TEMP_FOLDER: &str = "CLAUDE_CODE_TMPDIR";
+const TEMP_DIR: &str = "CLAUDE_CODE_TMPDIR";
 const REQUEST_TIMEOUT: &str = "API_TIMEOUT_MS";
 const IDLE_TIMEOUT: &str = "CLAUDE_STREAM_IDLE_TIMEOUT_MS";
 const COMMAND_TIMEOUT: &str = "BASH_DEFAULT_TIMEOUT_MS";
@@ -80,9 +80,9 @@ impl Agent for Claude {
     }
 
     fn state_paths(&self) -> Vec<StatePath> {
-        let shared = self.variable(TEMP_FOLDER).map_or_else(|| self.launch.temp_folder(), |set| set.value.into());
+        let shared = self.variable(TEMP_DIR).map_or_else(|| self.launch.temp_dir(), |set| set.value.into());
         let own = self.home.join("tmp");
-        let relocate = (shared != own).then(|| self.set_variable(TEMP_FOLDER, own.display()));
+        let relocate = (shared != own).then(|| self.set_variable(TEMP_DIR, own.display()));
         let entries = ["projects", "sessions", "session-env", "shell-snapshots"];
         let mut paths = StatePath::within(self.home.clone(), &entries, false);
         let path = shared.join(format!("claude-{}", self.launch.user.uid));

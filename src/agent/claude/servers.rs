@@ -102,7 +102,7 @@ impl Claude {
             Some(command) if is_stdio => Transport::Stdio {
                 command: expand(command),
                 args: strings(&table["args"]).map(&mut expand).collect(),
-                folder: self.launch.workspace.clone(),
+                dir: self.launch.workspace.clone(),
             },
             _ => Transport::remote(
                 table["type"] == "sse",

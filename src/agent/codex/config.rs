@@ -23,8 +23,8 @@ pub struct Codex {
     pub launch: &'static Launch,
     pub flags: Flags,
     pub home: PathBuf,
-    /// The session's folder, which `-C` moves.
-    pub folder: PathBuf,
+    /// The session's directory, which `-C` moves.
+    pub dir: PathBuf,
     pub entry: TrustEntry,
     pub env: Env,
     pub settings: Layers,
@@ -36,7 +36,7 @@ pub struct Codex {
 impl Codex {
     pub fn load(install: &'static Installation, launch: &'static Launch, flags: Flags) -> Self {
         let home = launch.workspace.join(home(&launch.env, &launch.user.home));
-        let folder: PathBuf = launch.workspace.join(flags.value(&["-C", "--cd"]).unwrap_or("")).components().collect();
+        let dir: PathBuf = launch.workspace.join(flags.value(&["-C", "--cd"]).unwrap_or("")).components().collect();
         let file = |path: PathBuf, owner| Layer::file(launch, &path, Format::Toml, owner);
         let etc = |name: &str| file(launch.sysconf.join("codex").join(name), Owner::Administrator);
 
@@ -48,9 +48,9 @@ impl Codex {
         let profile = flags.value(&["-p", "--profile"]).map(|name| home.join(format!("{name}.config.toml")));
         let mut above: Vec<_> = profile.map(|path| file(path, Owner::User)).into_iter().collect();
         let given = flag_layers(&flags);
-        let entry = TrustEntry::of(&folder, [&system, &user].into_iter().chain(&above).chain(&given));
+        let entry = TrustEntry::of(&dir, [&system, &user].into_iter().chain(&above).chain(&given));
         if entry.will_be_trusted(install, &flags) {
-            above.extend(project_files(&folder, &home).into_iter().map(|path| file(path, Owner::Project)));
+            above.extend(project_files(&dir, &home).into_iter().map(|path| file(path, Owner::Project)));
         }
         above.extend(given);
         above.push(etc("managed_config.toml"));
@@ -58,7 +58,7 @@ impl Codex {
         let env = with_dotenv(launch, &home);
         let settings = Layers::new(vec![system], user, above);
         let requirements = Arc::new(etc("requirements.toml"));
-        Self { install, launch, flags, home, folder, entry, env, settings, requirements, servers: OnceLock::new() }
+        Self { install, launch, flags, home, dir, entry, env, settings, requirements, servers: OnceLock::new() }
     }
 
     pub fn provider(&self) -> &str {
@@ -95,18 +95,18 @@ fn with_dotenv(launch: &Launch, home: &Path) -> Env {
     env
 }
 
-/// The entry under `projects` that counts for a folder.
+/// The entry under `projects` that counts for a directory.
 pub struct TrustEntry {
     pub project: String,
     pub level: Option<String>,
 }
 
 impl TrustEntry {
-    /// A parent folder's entry does not count. `layers` are those outside the project, the weakest first.
-    pub fn of<'a>(folder: &Path, layers: impl DoubleEndedIterator<Item = &'a Layer> + Clone) -> Self {
-        let top = workspace::repository_around(folder);
-        let main = workspace::project_of(folder);
-        let names = [folder].into_iter().chain(top).flat_map(|name| [fs::canonical(name), name.into()]);
+    /// A parent directory's entry does not count. `layers` are those outside the project, the weakest first.
+    pub fn of<'a>(dir: &Path, layers: impl DoubleEndedIterator<Item = &'a Layer> + Clone) -> Self {
+        let top = workspace::repository_around(dir);
+        let main = workspace::project_of(dir);
+        let names = [dir].into_iter().chain(top).flat_map(|name| [fs::canonical(name), name.into()]);
         let entry = |name: PathBuf| {
             let project = name.to_str()?;
             let level =
@@ -132,11 +132,11 @@ impl TrustEntry {
     }
 }
 
-/// The project's configuration files, from the top of the repository down to `folder`.
-pub fn project_files(folder: &Path, home: &Path) -> Vec<PathBuf> {
-    let top = workspace::repository_around(folder).unwrap_or(folder);
-    let folders = folder.ancestors().take_while(|folder| folder.starts_with(top)).map(|folder| folder.join(".codex"));
-    let files = folders.filter(|folder| folder != home).map(|folder| folder.join("config.toml"));
+/// The project's configuration files, from the top of the repository down to `dir`.
+pub fn project_files(dir: &Path, home: &Path) -> Vec<PathBuf> {
+    let top = workspace::repository_around(dir).unwrap_or(dir);
+    let dirs = dir.ancestors().take_while(|dir| dir.starts_with(top)).map(|dir| dir.join(".codex"));
+    let files = dirs.filter(|dir| dir != home).map(|dir| dir.join("config.toml"));
     let mut files: Vec<_> = files.filter(|file| fs::is_visible(file)).collect();
     files.reverse();
     files

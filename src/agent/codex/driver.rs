@@ -54,7 +54,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
 
     let mut overrides = input.flag_edits.clone();
     // Making a $CODEX_HOME that is missing would hide that fault.
-    if !layers.user().path.as_deref().is_some_and(|file| fs::is_visible(fs::folder_of(file))) {
+    if !layers.user().path.as_deref().is_some_and(|file| fs::is_visible(fs::dir_of(file))) {
         overrides.append(&mut settings);
     }
     let mut arguments = input.with_subcommand("exec");

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     change::{
         Format,
-        format::{Operation, lookup, same},
+        format::{KeyEdit, lookup, same},
     },
     text,
 };
@@ -80,7 +80,7 @@ fn add(text: String, key: &[String], present: Option<&Value>, value: &Value) -> 
         (None | Some(Value::Object(_)), Value::Object(table)) => table.iter().try_fold(text, |text, (name, value)| {
             add(text, &[key, std::slice::from_ref(name)].concat(), present.and_then(|table| table.get(name)), value)
         }),
-        (None, _) => Format::Toml.edit(&text, key, Operation::Set(value)).ok(),
+        (None, _) => Format::Toml.edit(&text, key, KeyEdit::Set(value)).ok(),
         (Some(present), _) => same(present, value).then_some(text),
     }
 }

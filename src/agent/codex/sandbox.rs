@@ -83,13 +83,13 @@ impl Codex {
     /// The fix that lets git write, unless it can already. A writable root above `.git` is not enough, and a linked
     /// worktree needs both its own git directory and the common one.
     fn open_git(&self) -> Option<Fix> {
-        let WorkTree { own, common, .. } = WorkTree::around(&self.folder)?;
+        let WorkTree { own, common, .. } = WorkTree::around(&self.dir)?;
         let is_named = self.settings.get(NAMED).is_some() && self.flags.value(&["-s", "--sandbox"]).is_none();
         let listed = if is_named { None } else { self.settings.get(ROOTS) };
         let listed = listed.into_iter().flat_map(|roots| strings(roots.value));
         let roots = listed.chain(self.flags.values(&["--add-dir"]));
         let roots: Vec<_> =
-            roots.map(|root| fs::canonical(&self.folder.join(self.launch.user.expand(Path::new(root))))).collect();
+            roots.map(|root| fs::canonical(&self.dir.join(self.launch.user.expand(Path::new(root))))).collect();
         let mut closed: Vec<_> =
             [&common, &own].into_iter().filter(|git| !roots.contains(git)).filter_map(|git| git.to_str()).collect();
         closed.dedup();

@@ -161,9 +161,9 @@ impl Codex {
 
     fn transport(&self, table: &Value) -> Option<Transport> {
         if let Some(command) = table["command"].as_str() {
-            let folder = self.folder.join(table["cwd"].as_str().unwrap_or_default());
+            let dir = self.dir.join(table["cwd"].as_str().unwrap_or_default());
             let args = strings(&table["args"]).map(str::to_owned).collect();
-            return Some(Transport::Stdio { command: command.into(), args, folder });
+            return Some(Transport::Stdio { command: command.into(), args, dir });
         }
         let written = string_table(&table["http_headers"]).map(|(name, value)| (name.into(), value.into()));
         let named = string_table(&table["env_http_headers"])

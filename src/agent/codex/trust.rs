@@ -19,27 +19,25 @@ impl Codex {
         let has_servers = |file: &PathBuf| {
             Layer::file(self.launch, file, Format::Toml, Owner::Project).tree.get("mcp_servers").is_some()
         };
-        let starts_its_code = project_files(&self.folder, &self.home).iter().any(has_servers);
+        let starts_its_code = project_files(&self.dir, &self.home).iter().any(has_servers);
         self.launch.trusting(self.settings.set(&self.entry.key(), "trusted"), starts_its_code)
     }
 
     pub(super) fn trust_problems(&self) -> Vec<Problem> {
         let bypassed = self.flags.has(BYPASS);
-        let shown = self.launch.user.shorten(&self.folder);
+        let shown = self.launch.user.shorten(&self.dir);
         let mut problems = Vec::new();
-        if workspace::repository_around(&self.folder).is_none()
-            && !bypassed
-            && !self.flags.has(&["--skip-git-repo-check"])
+        if workspace::repository_around(&self.dir).is_none() && !bypassed && !self.flags.has(&["--skip-git-repo-check"])
         {
             let message = format!("codex will not start in {shown}, since that is not in a git repository.");
-            let folder = shell_word(&self.folder.to_string_lossy()).into_owned();
-            let advice = format!("pass --skip-git-repo-check, or run `git init {folder}`");
+            let dir = shell_word(&self.dir.to_string_lossy()).into_owned();
+            let advice = format!("pass --skip-git-repo-check, or run `git init {dir}`");
             problems.push(Problem::new(Fails::UnlessFlagged, message, Fix::advice(advice)));
         }
         if self.entry.will_be_trusted(self.install, &self.flags) {
             return problems;
         }
-        let files = project_files(&self.folder, &self.home);
+        let files = project_files(&self.dir, &self.home);
         let asks = self.settings.get(&["approval_policy"]).is_none() && self.install.is_at_least(0, 177) && !bypassed;
         match (self.settings.get(&self.entry.key()), files.first()) {
             (Some(marked), _) if asks => {

@@ -21,8 +21,8 @@ pub struct Gemini {
     pub home: PathBuf,
     pub env: Env,
     pub settings: Layers,
-    /// `trustedFolders.json`.
-    pub folders: Arc<Layer>,
+    /// `trustedDirs.json`.
+    pub dirs: Arc<Layer>,
     /// What `gemini mcp disable` writes.
     pub switches: Layer,
     /// The workspace's settings, if they are left out for want of trust. They must parse all the same.
@@ -44,12 +44,12 @@ impl Gemini {
         let defaults = file(&defaults, Owner::Administrator);
         let system = file(&system, Owner::Administrator);
         let user = file(&home.join("settings.json"), Owner::User);
-        let folders = launch.named_path("GEMINI_CLI_TRUSTED_FOLDERS_PATH");
-        let folders = Arc::new(file(&folders.unwrap_or_else(|| home.join("trustedFolders.json")), Owner::User));
+        let dirs = launch.named_path("GEMINI_CLI_TRUSTED_FOLDERS_PATH");
+        let dirs = Arc::new(file(&dirs.unwrap_or_else(|| home.join("trustedFolders.json")), Owner::User));
 
         let switches = Layer::file(launch, &home.join("mcp-server-enablement.json"), Format::Json, Owner::User);
 
-        let trusted = is_trusted(launch, [&system, &user, &defaults], &folders);
+        let trusted = is_trusted(launch, [&system, &user, &defaults], &dirs);
         let project = (fs::canonical(&launch.workspace) != fs::canonical(&base))
             .then(|| file(&launch.workspace.join(".gemini/settings.json"), Owner::Project));
         let (project, distrusted) = if trusted { (project, None) } else { (None, project.map(Arc::new)) };
@@ -63,7 +63,7 @@ impl Gemini {
             home,
             env,
             settings,
-            folders,
+            dirs,
             switches,
             distrusted,
             trusted,
@@ -79,18 +79,18 @@ pub fn trust_veto(launch: &Launch) -> Option<&'static str> {
 }
 
 /// `settings` are those outside the workspace, the strongest first.
-fn is_trusted(launch: &Launch, settings: [&Layer; 3], folders: &Layer) -> bool {
+fn is_trusted(launch: &Launch, settings: [&Layer; 3], dirs: &Layer) -> bool {
     let enabled = settings.iter().find_map(|layer| layer.tree["security"]["folderTrust"]["enabled"].as_bool());
-    let listed = || trust_rule(&launch.workspace, folders).is_some_and(|(_, level)| level != "DO_NOT_TRUST");
+    let listed = || trust_rule(&launch.workspace, dirs).is_some_and(|(_, level)| level != "DO_NOT_TRUST");
     trust_veto(launch).is_none() && (launch.env.get(TRUST) == Some("true") || enabled == Some(false) || listed())
 }
 
-/// The longest entry of `trustedFolders.json` that covers a folder, and its level.
-pub fn trust_rule<'a>(folder: &Path, folders: &'a Layer) -> Option<(&'a str, &'a str)> {
-    let folder = fs::canonical(folder);
+/// The longest entry of `trustedDirs.json` that covers a directory, and its level.
+pub fn trust_rule<'a>(dir: &Path, dirs: &'a Layer) -> Option<(&'a str, &'a str)> {
+    let dir = fs::canonical(dir);
     let covers = |(path, level): &(&str, &str)| {
         let path = Path::new(path);
-        folder.starts_with(fs::canonical(if *level == "TRUST_PARENT" { fs::folder_of(path) } else { path }))
+        dir.starts_with(fs::canonical(if *level == "TRUST_PARENT" { fs::dir_of(path) } else { path }))
     };
-    string_table(&folders.tree).filter(covers).max_by_key(|(path, _)| path.len())
+    string_table(&dirs.tree).filter(covers).max_by_key(|(path, _)| path.len())
 }

@@ -7,7 +7,7 @@ use crate::{
     host::{Env, fs},
 };
 
-/// All that a `.env` file may set in a folder that is not trusted.
+/// All that a `.env` file may set in a directory that is not trusted.
 const SIGN_IN: [&str; 4] = ["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"];
 /// What only a `.env` file under `.gemini` may set, by default.
 const OWN_ONLY: [&str; 4] =
@@ -38,8 +38,8 @@ pub fn is_unsettable(name: &str) -> bool {
 
 /// Only the nearest `.env` is read, by the `dotenv` that 0.72 bundles, and the shell's values override it.
 pub fn with_dotenv(launch: &Launch, home: &Path, trusted: bool, only_home: bool) -> Env {
-    let files = launch.workspace.ancestors().chain([home]).flat_map(|folder| {
-        [trusted.then(|| folder.join(".gemini/.env")), (!only_home || folder == home).then(|| folder.join(".env"))]
+    let files = launch.workspace.ancestors().chain([home]).flat_map(|dir| {
+        [trusted.then(|| dir.join(".gemini/.env")), (!only_home || dir == home).then(|| dir.join(".env"))]
     });
     let mut env = launch.env.clone();
     let Some(nearest) = files.flatten().find(|file| fs::is_visible(file)) else { return env };

@@ -101,7 +101,7 @@ impl Gemini {
             None => Transport::Stdio {
                 command: self.expand(table["command"].as_str()?),
                 args: strings(&table["args"]).map(|arg| self.expand(arg)).collect(),
-                folder: self.launch.workspace.join(self.expand(table["cwd"].as_str().unwrap_or_default())),
+                dir: self.launch.workspace.join(self.expand(table["cwd"].as_str().unwrap_or_default())),
             },
         };
         self.add_own_env(table, &mut env, &mut unexpanded);

@@ -1,4 +1,4 @@
-//! Which folders gemini-cli trusts. Headless, it will not run in any other.
+//! Which directories gemini-cli trusts. Headless, it will not run in any other.
 
 use std::path::Path;
 
@@ -25,14 +25,12 @@ impl Gemini {
                 format!("Without --skip-trust, gemini-cli exits with status 55: it does not trust {shown}."),
             ),
         };
-        let folder = fs::canonical(&launch.workspace).to_string_lossy().into_owned();
-        let has_variables =
-            |folder: &Path| [".env", ".gemini/.env"].iter().any(|file| fs::is_visible(&folder.join(file)));
-        let fix = match (trust_veto(launch), trust_rule(&launch.workspace, &self.folders)) {
+        let dir = fs::canonical(&launch.workspace).to_string_lossy().into_owned();
+        let has_variables = |dir: &Path| [".env", ".gemini/.env"].iter().any(|file| fs::is_visible(&dir.join(file)));
+        let fix = match (trust_veto(launch), trust_rule(&launch.workspace, &self.dirs)) {
             (Some(variable), _) => Fix::advice(format!("unset {variable}")),
-            (_, Some((entry, _))) => Fix::advice(format!("change the entry for {entry} in {}", self.folders.label)),
-            _ => launch
-                .trusting(self.folders.set(&[&folder], LEVELS[0]), own.is_some() || has_variables(&launch.workspace)),
+            (_, Some((entry, _))) => Fix::advice(format!("change the entry for {entry} in {}", self.dirs.label)),
+            _ => launch.trusting(self.dirs.set(&[&dir], LEVELS[0]), own.is_some() || has_variables(&launch.workspace)),
         };
         Some(Problem::new(fails, message, fix))
     }

@@ -33,7 +33,7 @@ impl Opencode {
         };
         let header = if api == Some(Api::Messages) { "x-api-key" } else { BEARER };
 
-        let file = self.folders()[0].join("auth.json");
+        let file = self.dirs()[0].join("auth.json");
         let saved = stored(self.launch, &file);
         let login = &saved.tree[&provider];
         let variable = VARIABLES.iter().find(|(name, _)| *name == provider);

@@ -9,21 +9,21 @@ pub struct Opencode {
     pub install: &'static Installation,
     pub launch: &'static Launch,
     pub flags: Flags,
-    /// The session's folder, which `--dir` moves.
-    pub folder: PathBuf,
+    /// The session's directory, which `--dir` moves.
+    pub dir: PathBuf,
     pub settings: Layers,
     pub servers: OnceLock<Vec<Server>>,
 }
 
 impl Opencode {
     pub fn load(install: &'static Installation, launch: &'static Launch, flags: Flags) -> Self {
-        let folder: PathBuf = launch.workspace.join(flags.value(&["--dir"]).unwrap_or("")).components().collect();
-        let settings = files::layers(launch, &folder);
-        Self { install, launch, flags, folder, settings, servers: OnceLock::new() }
+        let dir: PathBuf = launch.workspace.join(flags.value(&["--dir"]).unwrap_or("")).components().collect();
+        let settings = files::layers(launch, &dir);
+        Self { install, launch, flags, dir, settings, servers: OnceLock::new() }
     }
 
     /// Its directories for data, configuration, state and caches.
-    pub fn folders(&self) -> [PathBuf; 4] {
+    pub fn dirs(&self) -> [PathBuf; 4] {
         let places = [("DATA", ".local/share"), ("CONFIG", ".config"), ("STATE", ".local/state"), ("CACHE", ".cache")];
         places.map(|(kind, default)| self.launch.env.xdg(kind, &self.launch.user.home, default).join("opencode"))
     }

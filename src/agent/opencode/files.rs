@@ -13,9 +13,9 @@ use crate::{
 const NAMES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
 const EMPTY: &str = "/dev/null";
 
-pub fn layers(launch: &Launch, folder: &Path) -> Layers {
-    let present = |folder: PathBuf, owner| {
-        let paths = NAMES.map(|name| folder.join(name)).into_iter().filter(|path| fs::is_visible(path));
+pub fn layers(launch: &Launch, dir: &Path) -> Layers {
+    let present = |dir: PathBuf, owner| {
+        let paths = NAMES.map(|name| dir.join(name)).into_iter().filter(|path| fs::is_visible(path));
         paths.map(move |path| file(launch, &path, owner))
     };
     let global = launch.env.xdg("CONFIG", &launch.user.home, ".config").join("opencode");
@@ -27,15 +27,15 @@ pub fn layers(launch: &Launch, folder: &Path) -> Layers {
     let named = |path: &Path| if launch.is_in_work_tree(path) { Owner::Launcher } else { Owner::User };
     let mut above = Vec::from_iter(launch.named_path("OPENCODE_CONFIG").map(|path| file(launch, &path, named(&path))));
     // Outside a repository it looks all the way up.
-    let top = workspace::repository_around(folder).unwrap_or(Path::new("/"));
+    let top = workspace::repository_around(dir).unwrap_or(Path::new("/"));
     let looks = !is_on(&launch.env, "OPENCODE_DISABLE_PROJECT_CONFIG");
-    let upward: Vec<_> = folder.ancestors().take_while(|folder| looks && folder.starts_with(top)).collect();
-    above.extend(upward.iter().rev().flat_map(|folder| present(folder.into(), Owner::Project)));
-    let hidden = upward.iter().filter(|folder| **folder != launch.user.home);
-    above.extend(hidden.flat_map(|folder| present(folder.join(".opencode"), Owner::Project)));
+    let upward: Vec<_> = dir.ancestors().take_while(|dir| looks && dir.starts_with(top)).collect();
+    above.extend(upward.iter().rev().flat_map(|dir| present(dir.into(), Owner::Project)));
+    let hidden = upward.iter().filter(|dir| **dir != launch.user.home);
+    above.extend(hidden.flat_map(|dir| present(dir.join(".opencode"), Owner::Project)));
     above.extend(present(launch.user.home.join(".opencode"), Owner::User));
-    if let Some(folder) = launch.named_path("OPENCODE_CONFIG_DIR").filter(|folder| *folder != global) {
-        above.extend(present(folder.clone(), named(&folder)));
+    if let Some(dir) = launch.named_path("OPENCODE_CONFIG_DIR").filter(|dir| *dir != global) {
+        above.extend(present(dir.clone(), named(&dir)));
     }
     let inline = |variable| {
         let text = with_variables(launch.env.non_empty(variable)?, &launch.env);
@@ -95,7 +95,7 @@ pub fn referred(launch: &Launch, layer: &Layer, name: &str) -> Result<Secret> {
     if name == EMPTY {
         return Ok(String::new().into());
     }
-    let beside = layer.path.as_deref().map_or(launch.workspace.as_path(), fs::folder_of);
+    let beside = layer.path.as_deref().map_or(launch.workspace.as_path(), fs::dir_of);
     let path = beside.join(launch.user.expand(Path::new(name)));
     match fs::read_text(&path)? {
         Some(text) => Ok(text.trim().to_owned().into()),

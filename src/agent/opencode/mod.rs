@@ -64,7 +64,7 @@ impl Agent for Opencode {
     }
 
     fn storage(&self) -> Storage<'_> {
-        let dirs = self.folders();
+        let dirs = self.dirs();
         // Its logins are in the same directory, so a person must move them.
         let move_to = Box::new(|dir: PathBuf| {
             let dir = dir.display();
@@ -74,7 +74,7 @@ impl Agent for Opencode {
     }
 
     fn state_paths(&self) -> Vec<StatePath> {
-        let [data, config, state, cache] = self.folders();
+        let [data, config, state, cache] = self.dirs();
         let required = |path| StatePath { path, required: true, relocate: None };
         let mut paths = StatePath::within(data, &["log", "opencode.db"], true);
         paths.extend([state, cache].map(required));

@@ -89,9 +89,9 @@ impl Opencode {
         env.extend(string_table(&table["environment"]).map(|(variable, value)| (variable, expand(value))));
         let transport = match table["type"].as_str()? {
             "local" => {
-                let folder = self.folder.join(expand(table["cwd"].as_str().unwrap_or_default()));
+                let dir = self.dir.join(expand(table["cwd"].as_str().unwrap_or_default()));
                 let mut words = strings(&table["command"]).map(expand);
-                Transport::Stdio { command: words.next()?, args: words.collect(), folder }
+                Transport::Stdio { command: words.next()?, args: words.collect(), dir }
             }
             _ => {
                 let headers =

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{Operation, lines};
+use super::{KeyEdit, lines};
 use crate::{Result, bail, profile::stored_secret_path, text};
 
 pub const HEADER: &str = include_str!("../../../templates/env.sh");
@@ -17,7 +17,7 @@ const KEEP_PATH: &str = ":\"$PATH\"";
 
 fn statement(name: &str, value: &Value) -> String {
     match value.as_str().map(text::shell_word) {
-        Some(folders) if name == PATH_PREFIX => format!("export PATH={folders}{KEEP_PATH}"),
+        Some(dirs) if name == PATH_PREFIX => format!("export PATH={dirs}{KEEP_PATH}"),
         Some(word) => format!("export {name}={word}"),
         None => format!("export {name}=\"$(cat {} 2>/dev/null)\"", stored_secret_path("~".as_ref(), name).display()),
     }
@@ -51,14 +51,14 @@ pub fn parse(text: &str) -> Result<Value> {
     Ok(Value::Object(statements(text)?.into_iter().map(|(name, value, _)| (name, value)).collect()))
 }
 
-pub fn edit(text: &str, name: &str, operation: Operation) -> Result<String> {
+pub fn edit(text: &str, name: &str, operation: KeyEdit) -> Result<String> {
     let present = statements(text)?.into_iter().rfind(|(found, ..)| found == name).map(|(.., span)| span);
     Ok(match (operation, present) {
-        (Operation::Set(value), Some(span)) => lines::splice(text, span, &statement(name, value)),
-        (Operation::Set(value), None) => {
+        (KeyEdit::Set(value), Some(span)) => lines::splice(text, span, &statement(name, value)),
+        (KeyEdit::Set(value), None) => {
             lines::append(if text.is_empty() { HEADER } else { text }, &statement(name, value))
         }
-        (Operation::Remove, Some(span)) => lines::remove(text, span),
+        (KeyEdit::Remove, Some(span)) => lines::remove(text, span),
         _ => text.into(),
     })
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use super::{
-    Operation,
+    KeyEdit,
     lines::{self, splice},
 };
 use crate::{Error, Result, text};
@@ -13,10 +13,10 @@ use crate::{Error, Result, text};
 struct Section {
     key: Vec<String>,
     header: Range<usize>,
-    entries: Vec<Entry>,
+    entries: Vec<GitEntry>,
 }
 
-struct Entry {
+struct GitEntry {
     name: String,
     value: String,
     start: usize,
@@ -68,13 +68,13 @@ fn header(text: &str, start: usize) -> Option<(Vec<String>, usize)> {
     (rest.next()? == ']').then(|| (key, start + 1 + line.len() - rest.as_str().len()))
 }
 
-fn entry(text: &str, start: usize) -> Option<Entry> {
+fn entry(text: &str, start: usize) -> Option<GitEntry> {
     let length = text[start..].find(|c: char| !c.is_ascii_alphanumeric() && c != '-').unwrap_or(text.len() - start);
     let after_name = start + length;
     let name = text[start..after_name].to_lowercase();
     let Some(rest) = text[after_name..].trim_start_matches([' ', '\t']).strip_prefix('=') else {
         let alone = length > 0 && text[after_name..lines::end_of_line(text, after_name)].trim().is_empty();
-        return alone.then(|| Entry { name, value: "true".into(), start, assignment: after_name..after_name });
+        return alone.then(|| GitEntry { name, value: "true".into(), start, assignment: after_name..after_name });
     };
     let (mut value, mut gap, mut quoted) = (String::new(), String::new(), false);
     let (mut end, mut rest) = (text.len() - rest.len(), rest.chars());
@@ -105,7 +105,7 @@ fn entry(text: &str, start: usize) -> Option<Entry> {
         value.extend(gap.drain(..).chain(literal));
         end = text.len() - rest.as_str().len();
     }
-    (!quoted && length > 0).then_some(Entry { name, value, start, assignment: after_name..end })
+    (!quoted && length > 0).then_some(GitEntry { name, value, start, assignment: after_name..end })
 }
 
 /// Every key holds the list of its values, since git lets one be given many times.
@@ -117,7 +117,7 @@ pub fn parse(text: &str) -> Result<Value> {
             .iter()
             .try_fold(&mut tree, |table, name| Some(table.as_object_mut()?.entry(name).or_insert(json!({}))));
         let Some(table) = table.and_then(Value::as_object_mut) else { continue };
-        for Entry { name, value, .. } in section.entries {
+        for GitEntry { name, value, .. } in section.entries {
             table
                 .entry(name)
                 .or_insert(json!([]))
@@ -139,12 +139,12 @@ fn assignment(value: &str) -> String {
     format!(" = {}", if plain { value.into() } else { quote(value) })
 }
 
-pub fn edit(text: &str, key: &[String], operation: Operation) -> Result<String> {
+pub fn edit(text: &str, key: &[String], operation: KeyEdit) -> Result<String> {
     let sections = sections(text)?;
     let (section_key, name) = (&key[..key.len() - 1], &key[key.len() - 1]);
     let matching = || sections.iter().filter(|section| section.key == section_key);
     let mut entries = matching().flat_map(|section| &section.entries).filter(|entry| entry.name == *name);
-    let remove = |entry: &Entry| match text[lines::start_of_line(text, entry.start)..entry.start].trim().is_empty() {
+    let remove = |entry: &GitEntry| match text[lines::start_of_line(text, entry.start)..entry.start].trim().is_empty() {
         true => lines::remove(text, entry.start..entry.assignment.end),
         false => splice(text, entry.start..entry.assignment.end, ""),
     };
@@ -161,15 +161,15 @@ pub fn edit(text: &str, key: &[String], operation: Operation) -> Result<String> 
         lines::append(text, &format!("[{}{subsection}]{}{line}", section_key[0], lines::newline(text)))
     };
     Ok(match operation {
-        Operation::Set(value) => {
+        KeyEdit::Set(value) => {
             let value = value.as_str().map_or(value.to_string(), str::to_owned);
             entries
                 .next_back()
                 .map_or_else(|| add(&value), |last| splice(text, last.assignment.clone(), &assignment(&value)))
         }
-        Operation::AppendItem(item) => add(item),
-        Operation::RemoveItem(item) => entries.rfind(|entry| entry.value == item).map_or(text.into(), remove),
-        Operation::Remove => match sections.iter().rfind(|section| section.key == key && section.entries.is_empty()) {
+        KeyEdit::AppendItem(item) => add(item),
+        KeyEdit::RemoveItem(item) => entries.rfind(|entry| entry.value == item).map_or(text.into(), remove),
+        KeyEdit::Remove => match sections.iter().rfind(|section| section.key == key && section.entries.is_empty()) {
             Some(empty) => lines::remove(text, empty.header.clone()),
             None => entries.next_back().map_or(text.into(), remove),
         },

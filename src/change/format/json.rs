@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, ser::PrettyFormatter};
 
 use super::{
-    Operation, dotted,
+    KeyEdit, dotted,
     lines::{self, splice},
     list::List,
     nest,
@@ -96,7 +96,7 @@ fn list<'a>(text: &'a str, outline: &Outline, container: &Item) -> List<'a> {
     }
 }
 
-pub fn edit(text: &str, syntax: Syntax, key: &[String], operation: Operation) -> Result<String> {
+pub fn edit(text: &str, syntax: Syntax, key: &[String], operation: KeyEdit) -> Result<String> {
     // The outline only says where things are. The edit is made to the original text, which so keeps every escape.
     let Some(outline) = &outline(text, syntax)? else {
         return edit(&lines::append(text, "{}"), syntax, key, operation);
@@ -104,23 +104,23 @@ pub fn edit(text: &str, syntax: Syntax, key: &[String], operation: Operation) ->
     let trail = outline.trail(key);
     let Some(&found) = trail.get(key.len()) else {
         return match operation {
-            Operation::Set(value) => insert(text, outline, key, value.clone()),
-            Operation::AppendItem(item) => insert(text, outline, key, [item].into()),
-            Operation::Remove | Operation::RemoveItem(_) => Ok(text.into()),
+            KeyEdit::Set(value) => insert(text, outline, key, value.clone()),
+            KeyEdit::AppendItem(item) => insert(text, outline, key, [item].into()),
+            KeyEdit::Remove | KeyEdit::RemoveItem(_) => Ok(text.into()),
         };
     };
     let remove = |container, index: Option<usize>| {
         index.map_or_else(|| text.into(), |index| list(text, outline, container).remove(index))
     };
     Ok(match operation {
-        Operation::Set(value) => splice(text, found.span.clone(), &value.to_string()),
-        Operation::Remove => {
+        KeyEdit::Set(value) => splice(text, found.span.clone(), &value.to_string()),
+        KeyEdit::Remove => {
             let parent = trail[key.len() - 1];
             remove(parent, outline.position(parent, &key[key.len() - 1]))
         }
         _ if !outline.is_array(found) => bail!("{} is not a list", dotted(key)),
-        Operation::AppendItem(item) => list(text, outline, found).append(&Value::from(item).to_string()),
-        Operation::RemoveItem(item) => {
+        KeyEdit::AppendItem(item) => list(text, outline, found).append(&Value::from(item).to_string()),
+        KeyEdit::RemoveItem(item) => {
             let is_item = |held| outline.value(held).is_some_and(|held| held == item);
             remove(found, outline.items(found).iter().position(is_item))
         }
@@ -162,11 +162,11 @@ mod tests {
         assert_eq!(parse(text, Syntax::Strict).unwrap()["list"][0], "\u{fffd}!");
         assert_eq!(offset_of(text, Syntax::Strict, &["last".into()]), text.rfind('1'));
         for (key, operation) in [
-            ("last", Operation::Set(&Value::Null)),
-            ("new", Operation::Set(&Value::Null)),
-            ("last", Operation::Remove),
-            ("list", Operation::AppendItem("c")),
-            ("list", Operation::RemoveItem("b")),
+            ("last", KeyEdit::Set(&Value::Null)),
+            ("new", KeyEdit::Set(&Value::Null)),
+            ("last", KeyEdit::Remove),
+            ("list", KeyEdit::AppendItem("c")),
+            ("list", KeyEdit::RemoveItem("b")),
         ] {
             let edited = edit(text, Syntax::Strict, &[key.into()], operation).unwrap();
             assert_ne!(parse(&edited, Syntax::Strict).unwrap(), parse(text, Syntax::Strict).unwrap());

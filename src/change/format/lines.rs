@@ -4,19 +4,19 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::Operation;
+use super::KeyEdit;
 
 pub fn parse(text: &str) -> Value {
     Value::Object(text.lines().map(|line| (line.to_owned(), true.into())).collect())
 }
 
-pub fn edit(text: &str, line: &str, operation: Operation, at_top: bool) -> String {
+pub fn edit(text: &str, line: &str, operation: KeyEdit, at_top: bool) -> String {
     let present = spans(text).find(|span| text[span.clone()] == *line);
     match (operation, present) {
-        (Operation::Remove, Some(span)) => remove(text, span),
-        (Operation::Set(_), None) if at_top && text.starts_with("#!") => insert_after(text, 0, line),
-        (Operation::Set(_), None) if at_top => prepend(text, line),
-        (Operation::Set(_), None) => append(text, line),
+        (KeyEdit::Remove, Some(span)) => remove(text, span),
+        (KeyEdit::Set(_), None) if at_top && text.starts_with("#!") => insert_after(text, 0, line),
+        (KeyEdit::Set(_), None) if at_top => prepend(text, line),
+        (KeyEdit::Set(_), None) => append(text, line),
         _ => text.into(),
     }
 }

@@ -20,7 +20,7 @@ pub use self::{
     document::Document,
     exports::PATH_PREFIX,
     toml::{render as toml_value, render_key as dotted},
-    tree::{Operation, lookup, nest, same},
+    tree::{KeyEdit, lookup, nest, same},
 };
 use self::{document::Parsed, json::Syntax};
 use crate::{Result, text};
@@ -68,7 +68,7 @@ impl Format {
         Ok(Document(Parsed::Whole(self.parse(text)?)))
     }
 
-    pub fn edit(self, text: &str, key: &[String], operation: Operation) -> Result<String> {
+    pub fn edit(self, text: &str, key: &[String], operation: KeyEdit) -> Result<String> {
         let body = text::without_bom(text);
         let edited = match self {
             Self::Toml => toml::edit(body, key, operation),

@@ -9,7 +9,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{Format, lookup};
-use crate::change::{Part, Withheld, saved::Saved};
+use crate::change::{Part, SecretFilter, saved::Saved};
 
 /// Spellings of one table, `a`, with and without `a.env` and the list `a.list`.
 const TOML: &[&str] = &[
@@ -80,7 +80,7 @@ proptest! {
         if old.contains("\r\n") {
             prop_assert_eq!(new.matches('\n').count(), new.matches("\r\n").count());
         }
-        let (saved, blob) = Saved::of(old.as_bytes(), new.as_bytes(), &Withheld::default(), "salt");
+        let (saved, blob) = Saved::of(old.as_bytes(), new.as_bytes(), &SecretFilter::default(), "salt");
         prop_assert!(!["kept", "FOO", "bar"].iter().any(|other| String::from_utf8_lossy(&blob).contains(other)));
         prop_assert_eq!(saved.restore(blob, new.as_bytes(), &[]).unwrap().content, old.as_bytes());
         if let Some(previous) = part.get(&before) {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use toml_edit::{Document, Item, TableLike};
 
 use super::{
-    Operation,
+    KeyEdit,
     lines::{self, splice},
     list::List,
 };
@@ -111,14 +111,14 @@ fn ends(table: &Item) -> Vec<usize> {
     ends
 }
 
-pub fn edit(text: &str, key: &[String], operation: Operation) -> Result<String> {
+pub fn edit(text: &str, key: &[String], operation: KeyEdit) -> Result<String> {
     let document = document(text)?;
     let trail = trail(document.as_item(), key);
     let Some(&found) = trail.get(key.len()) else {
         return match operation {
-            Operation::Set(value) => insert(text, &trail, key, value),
-            Operation::AppendItem(item) => insert(text, &trail, key, &[item].into()),
-            Operation::Remove | Operation::RemoveItem(_) => Ok(text.into()),
+            KeyEdit::Set(value) => insert(text, &trail, key, value),
+            KeyEdit::AppendItem(item) => insert(text, &trail, key, &[item].into()),
+            KeyEdit::Remove | KeyEdit::RemoveItem(_) => Ok(text.into()),
         };
     };
     let list = |array: &toml_edit::Array| List {
@@ -127,20 +127,20 @@ pub fn edit(text: &str, key: &[String], operation: Operation) -> Result<String> 
         ends: array.iter().filter_map(|item| Some(item.span()?.end)).collect(),
     };
     match (operation, found.as_array()) {
-        (Operation::AppendItem(item), Some(array)) => Ok(list(array).append(&render(&item.into()))),
-        (Operation::RemoveItem(item), Some(array)) => Ok(array
+        (KeyEdit::AppendItem(item), Some(array)) => Ok(list(array).append(&render(&item.into()))),
+        (KeyEdit::RemoveItem(item), Some(array)) => Ok(array
             .iter()
             .position(|held| held.as_str() == Some(item))
             .map_or(text.into(), |index| list(array).remove(index))),
-        (Operation::AppendItem(_) | Operation::RemoveItem(_), None) => bail!("{} is not a list", render_key(key)),
-        (Operation::Remove, _) if found.as_table().is_some_and(|table| table.is_empty()) => {
+        (KeyEdit::AppendItem(_) | KeyEdit::RemoveItem(_), None) => bail!("{} is not a list", render_key(key)),
+        (KeyEdit::Remove, _) if found.as_table().is_some_and(|table| table.is_empty()) => {
             Ok(remove_header(text, span(found).start))
         }
         _ if !found.is_value() || is_dotted(found) => {
             bail!("{} is a table, and cannot be replaced whole", render_key(key))
         }
-        (Operation::Set(value), _) => Ok(splice(text, span(found), &render(value))),
-        (Operation::Remove, _) => Ok(match trail[..key.len()].iter().rfind(|table| is_written(table)) {
+        (KeyEdit::Set(value), _) => Ok(splice(text, span(found), &render(value))),
+        (KeyEdit::Remove, _) => Ok(match trail[..key.len()].iter().rfind(|table| is_written(table)) {
             Some(table) if table.is_inline_table() => {
                 let list = List { text, span: span(table), ends: ends(table) };
                 list.remove(list.ends.partition_point(|&end| end < span(found).end))

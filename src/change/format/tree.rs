@@ -4,7 +4,7 @@ use serde_json::Value;
 
 /// One change to a key. A key's parents are made as needed.
 #[derive(Clone, Copy)]
-pub enum Operation<'a> {
+pub enum KeyEdit<'a> {
     Set(&'a Value),
     Remove,
     /// Adds to, or takes from, the list of strings at the key.

@@ -43,10 +43,10 @@ fn judge(cx: &Context, agent: &dyn Agent, state: StatePath) -> Option<Finding> {
             format!("{name} will not start: it refuses {shown}, which is not a folder of {}'s own.", user.name);
         return Some(Finding::fail(message).fix(fix.clone()));
     }
-    let is_folder = matches!(fs::metadata(existing), Ok(Some(target)) if target.is_dir());
-    let wanted = if is_folder { AccessFlags::W_OK | AccessFlags::X_OK } else { AccessFlags::W_OK };
+    let is_dir = matches!(fs::metadata(existing), Ok(Some(target)) if target.is_dir());
+    let wanted = if is_dir { AccessFlags::W_OK | AccessFlags::X_OK } else { AccessFlags::W_OK };
     // Only the few files among these places have an extension.
-    let is_in_the_way = !is_folder && (existing != state.path || existing.extension().is_none());
+    let is_in_the_way = !is_dir && (existing != state.path || existing.extension().is_none());
     let word = shell_word(&existing.to_string_lossy()).into_owned();
     let (why, advice) = match watch::on("a look-up", existing, || access(existing, wanted)) {
         Err(Errno::ENOENT) => ("is a link to nothing".into(), format!("remove {shown}, or make what it points to")),

@@ -23,13 +23,13 @@ pub fn database(cx: &Context) -> Result<Option<&'static Database>> {
 }
 
 /// How long to wait for cloud-init, and for others who are installing.
-pub fn patience(profile: &Profile) -> Result<Duration> {
-    profile.setting(&settings::apt_ready::WAIT).map(|Period(patience)| patience)
+pub fn timeout(profile: &Profile) -> Result<Duration> {
+    profile.setting(&settings::apt_ready::WAIT).map(|Period(timeout)| timeout)
 }
 
 /// Waits until apt is free.
 fn start(cx: &Context) -> Result<Apt> {
-    let apt = Apt::new(&cx.fetching_env(), patience(cx.profile)?)?;
+    let apt = Apt::new(&cx.fetching_env(), timeout(cx.profile)?)?;
     apt.wait()?;
     Ok(apt)
 }

@@ -49,7 +49,7 @@ fn finish_install(cx: &Context) -> Result<()> {
 fn observe_debconf(cx: &Context) -> Result<Finding> {
     // Any other user installs through sudo, which drops the variable.
     let is_root = cx.launch.user.is_root();
-    let database = fs::read(&cx.launch.system_folder("var/cache/debconf/config.dat"))?.unwrap_or_default();
+    let database = fs::read(&cx.launch.system_dir("var/cache/debconf/config.dat"))?.unwrap_or_default();
     let database = String::from_utf8_lossy(&database);
     let from_env = if is_root { cx.launch.env.get("DEBIAN_FRONTEND") } else { None };
     let frontend = from_env.or_else(|| configured_frontend(&database));

@@ -28,7 +28,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.agents().filter_map(probe).collect())
 }
 
-/// Who else has this refresh token: another home, another state folder in this one, or every host of this profile.
+/// Who else has this refresh token: another home, another state directory in this one, or every host of this profile.
 fn other_holder(cx: &Context, login: &Login) -> Option<String> {
     let token = login.refresh_token.as_ref()?.expose().as_bytes();
     let holds = |bytes: &[u8]| memchr::memmem::find(bytes, token).is_some();
@@ -36,9 +36,9 @@ fn other_holder(cx: &Context, login: &Login) -> Option<String> {
         return Some("each host that this profile copies it to".into());
     }
     let home = &cx.launch.user.home;
-    let folder = fs::folder_of(&login.file);
-    let list = |folder: &Path| fs::list(folder).unwrap_or_default();
-    let siblings = list(fs::folder_of(folder)).into_iter().filter(|sibling| is_variant(sibling, folder));
+    let dir = fs::dir_of(&login.file);
+    let list = |dir: &Path| fs::list(dir).unwrap_or_default();
+    let siblings = list(fs::dir_of(dir)).into_iter().filter(|sibling| is_variant(sibling, dir));
     let siblings = siblings.filter_map(|sibling| Some(sibling.join(login.file.file_name()?)));
     // Only root can read other homes, and elsewhere the attempt could wake an automounter.
     let homes = if nix::unistd::geteuid().is_root() {
@@ -56,12 +56,12 @@ fn other_holder(cx: &Context, login: &Login) -> Option<String> {
 }
 
 /// Whether two names start with the same word, as with `.agent-2` beside `.agent`, or `worker-2` beside `worker-1`.
-fn is_variant(sibling: &Path, folder: &Path) -> bool {
+fn is_variant(sibling: &Path, dir: &Path) -> bool {
     let stem = |path: &Path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.trim_start_matches('.').chars().take_while(char::is_ascii_alphabetic).collect::<String>()
     };
-    stem(sibling) == stem(folder)
+    stem(sibling) == stem(dir)
 }
 
 fn judge(login: &Login, now: Timestamp, span: Duration, other_holder: Option<String>) -> Finding {

@@ -18,7 +18,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn run(cx: &'static Context, command: &'static CommandCheck) -> Result<Finding> {
     let shell = |script, default_seconds| {
         let timeout = command.timeout.map_or(Duration::from_secs(default_seconds), |timeout| timeout.0);
-        Command::shell(script, &cx.launch.env).folder(&cx.launch.workspace).timeout(timeout)
+        Command::shell(script, &cx.launch.env).dir(&cx.launch.workspace).timeout(timeout)
     };
     let script = command.check.as_deref().unwrap_or_default();
     let output = shell(script, 10).run()?;

@@ -3,7 +3,7 @@
 use super::{file, is_for_user};
 use crate::{
     Result,
-    change::{Edit, Want},
+    change::{Desired, Edit},
     check::{Context, Finding, Probe},
     host::fs,
 };
@@ -12,7 +12,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let Context { profile, launch, .. } = cx;
     let mut probes = Vec::new();
     for (path, dir) in &profile.dirs {
-        let want = Want::Folder { mode: dir.mode.map(|mode| mode.0) };
+        let want = Desired::Dir { mode: dir.mode.map(|mode| mode.0) };
         let edit = Edit::declared(launch.user.expand(path), want, &launch.actor);
         probes.push(file::probe(cx, path, Edit { for_user: is_for_user(cx, path), ..edit }));
     }

@@ -1,7 +1,7 @@
 //! `[files]` that come from a URL.
 //!
-//! A file is fetched into the state folder, and then written and journalled like any other. An archive, or a file too
-//! large for the journal, is put in place at once, and what it replaces is kept beside it.
+//! A file is fetched into the state directory, and then written and journalled like any other. An archive, or a file
+//! too large for the journal, is put in place at once, and what it replaces is kept beside it.
 
 use std::{
     fs::{File, Permissions},
@@ -15,14 +15,14 @@ use crate::{
     Result,
     agent::ca_variables,
     bail,
-    change::{Edit, Fix, Stage, Want},
+    change::{Desired, Edit, Fix, Stage},
     check::{Context, Finding, Probe},
     host::{Command, Rights, archive, contents, download, fs},
     profile::{self, Declaration, Mode},
     text,
 };
 
-/// The file in an unpacked folder that says which archive it came from.
+/// The file in an unpacked directory that says which archive it came from.
 const MARKER_FILE: &str = ".preflight-unpacked";
 
 #[derive(Clone)]
@@ -48,7 +48,7 @@ pub fn probe(cx: &'static Context, declared: &Path, file: &'static profile::File
     let path = download.path.clone();
     let probe = Probe::new(cx.show(&path), move || match download.unpack {
         _ if cx.awaits_user(&download.path) => Ok(Finding::skip("Its user does not exist yet.")),
-        Some(_) => download.as_owner(|| download.observe_folder()),
+        Some(_) => download.as_owner(|| download.observe_dir()),
         None => download.observe_file(),
     });
     Some(super::after_enclosing(cx, &path, Probe { part_of: Some(Declaration::Path(declared.into())), ..probe }))
@@ -75,9 +75,9 @@ impl DeclaredDownload {
             None => format!("download {url} for {path}"),
         };
         let download = self.clone();
-        // The state folder is the caller's. The path itself is touched only through `as_owner`.
+        // The state directory is the caller's. The path itself is touched only through `as_owner`.
         let fix = Fix::perform(summary, Stage::Downloads, Rights::Caller, move || download.perform());
-        match self.as_owner(|| Ok(fs::may_write_under(fs::folder_of(&fs::real_path(&self.path)?)))) {
+        match self.as_owner(|| Ok(fs::may_write_under(fs::dir_of(&fs::real_path(&self.path)?)))) {
             Ok(true) if self.url.starts_with("file:") => fix,
             Ok(true) => self.cx.if_online(fix),
             Ok(false) => Fix::advice(format!("{}; preflight may not write there", fix.summary)),
@@ -85,7 +85,7 @@ impl DeclaredDownload {
         }
     }
 
-    fn observe_folder(&self) -> Result<Finding> {
+    fn observe_dir(&self) -> Result<Finding> {
         let is_vacant = || -> Result<_> {
             Ok(fs::metadata(&self.path)?.is_none_or(|found| found.is_dir()) && fs::list(&self.path)?.is_empty())
         };
@@ -117,7 +117,7 @@ impl DeclaredDownload {
         let cached = fs::read(&self.cached())?.filter(|content| text::sha256(content) == self.sha256);
         let fix = match cached {
             Some(content) if found.is_none_or(|found| found.len() <= fs::MAX_FILE_SIZE) => {
-                let want = Want::File { content: content.into(), mode: self.mode };
+                let want = Desired::File { content: content.into(), mode: self.mode };
                 let edit = Edit::declared(&self.path, want, &self.cx.launch.actor);
                 Fix::safe(format!("write {} as it was downloaded", self.cx.show(&self.path)), [edit])
             }
@@ -129,18 +129,18 @@ impl DeclaredDownload {
     /// Fills a path on the same file system, and then swaps it in.
     fn place(&self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let path = fs::real_path(&self.path)?;
-        let folder = fs::folder_of(&path);
-        let existing = fs::missing_folders(folder)?.first().map_or(folder, |first| fs::folder_of(first));
+        let dir = fs::dir_of(&path);
+        let existing = fs::missing_dirs(dir)?.first().map_or(dir, |first| fs::dir_of(first));
         let staging = existing.join(fs::staging_path(&path, &self.cx.state).file_name().unwrap_or_default());
         fs::remove_tree(&staging)?;
         let placed = fill(&staging).and_then(|()| {
             let env = self.cx.own_env.with_system_path();
             Command::new("sync", &env).arg("-f").arg(&staging).timeout(Duration::from_secs(600)).run()?.success()?;
-            fs::create_open_folder(folder)?;
+            fs::create_open_dir(dir)?;
             if fs::metadata(&path)?.is_some_and(|old| !old.is_dir()) || fs::exists(&path.join(MARKER_FILE))? {
                 fs::rename(&path, &free_name_beside(&path)?)?;
             }
-            fs::rename(&staging, &path).and_then(|()| fs::sync_folder(folder))
+            fs::rename(&staging, &path).and_then(|()| fs::sync_dir(dir))
         });
         placed.and(fs::remove_tree(&staging))
     }
@@ -151,7 +151,7 @@ impl DeclaredDownload {
             let cached = self.cached();
             let mut bytes = Vec::new();
             fs::attempt("read", "a read", &cached, || content.read_to_end(&mut bytes))?;
-            fs::create_private_folder(fs::folder_of(&cached))?;
+            fs::create_private_dir(fs::dir_of(&cached))?;
             return fs::replace(&cached, &bytes, Some(0o600));
         }
         let mode = Permissions::from_mode(self.mode.or(old.map(|old| old.mode() & 0o7777)).unwrap_or(0o644));
@@ -184,7 +184,7 @@ impl DeclaredDownload {
 
 /// Where to keep what a download replaces. The journal has no copy of it, so no earlier one is removed.
 fn free_name_beside(path: &Path) -> Result<PathBuf> {
-    let taken = fs::list(fs::folder_of(path))?;
+    let taken = fs::list(fs::dir_of(path))?;
     let first = path.with_added_extension("preflight-old");
     let later = (2..).map(|number| first.with_added_extension(number.to_string()));
     Ok([first.clone()].into_iter().chain(later).find(|name| !taken.contains(name)).expect("the numbers never end"))

@@ -21,10 +21,9 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         probes.push(probe(name, Declaration::Variable(name.clone()), fix, "this value"));
     }
     if !cx.profile.run.path.is_empty() {
-        let folders: Vec<_> =
-            cx.profile.run.path.iter().map(|folder| user.expand(folder).display().to_string()).collect();
-        let summary = format!("put {} first on PATH in {}", text::list(&folders), shell::SNIPPET);
-        let fix = Fix::safe(summary, [shell::export(user, PATH_PREFIX, folders.join(":"))]);
+        let dirs: Vec<_> = cx.profile.run.path.iter().map(|dir| user.expand(dir).display().to_string()).collect();
+        let summary = format!("put {} first on PATH in {}", text::list(&dirs), shell::SNIPPET);
+        let fix = Fix::safe(summary, [shell::export(user, PATH_PREFIX, dirs.join(":"))]);
         probes.push(probe("PATH", Declaration::SearchPath, fix, "the folders of run.path"));
     }
     if cx.profile.declares(&Declaration::Shell) {

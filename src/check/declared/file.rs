@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::{
     Result,
-    change::{Edit, Fix, Node, Want},
+    change::{Desired, Edit, Fix, Node},
     check::{Context, Finding, Probe, Status},
     profile::{Declaration, Mode},
 };
@@ -16,13 +16,13 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         }
         let Some(content) = &file.content else { return super::download::probe(cx, path, file) };
         let content = content.bytes.clone();
-        let want = Want::File { content, mode: file.mode.map(|mode| mode.0) };
+        let want = Desired::File { content, mode: file.mode.map(|mode| mode.0) };
         Some(probe(cx, path, Edit::declared(cx.launch.user.expand(path), want, &cx.launch.actor)))
     });
     Ok(files.collect())
 }
 
-/// The probe of a declared file or folder. `declared` is its path as the profile writes it.
+/// The probe of a declared file or directory. `declared` is its path as the profile writes it.
 pub fn probe(cx: &'static Context, declared: &Path, edit: Edit) -> Probe {
     let wanted = edit.clone();
     let observe = move || {
@@ -45,7 +45,7 @@ fn judge(found: &Node, edit: Edit, cx: &Context) -> Finding {
     let path = cx.show(&edit.path);
     let (message, summary) = match (found, &edit.want) {
         (Node::Absent, _) => ("It does not exist.".into(), format!("create {path}")),
-        (Node::File { content: found, .. }, Want::File { content, .. }) if found != content => {
+        (Node::File { content: found, .. }, Desired::File { content, .. }) if found != content => {
             ("Its content is not as declared.".into(), format!("rewrite {path}"))
         }
         (found, want) => {

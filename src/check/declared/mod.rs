@@ -21,7 +21,7 @@ use crate::{
     text,
 };
 
-/// Makes the probe of a path depend on any declared clone or archive around it, since those need an empty folder. It
+/// Makes the probe of a path depend on any declared clone or archive around it, since those need an empty directory. It
 /// also depends on a workspace that is yet to be given to the run's user, who then makes the path.
 fn after_enclosing(cx: &Context, path: &Path, probe: Probe) -> Probe {
     static SOURCES: Cache<Vec<(CheckId, PathBuf)>> = Cache::new();
@@ -30,29 +30,28 @@ fn after_enclosing(cx: &Context, path: &Path, probe: Probe) -> Probe {
             cx.profile.files.iter().filter(|(_, file)| file.is_unpacked()).map(|(path, _)| (CheckId::FILE, path));
         let workspace = cx.profile.dirs.keys().filter(|path| is_for_user(cx, path)).map(|path| (CheckId::DIR, path));
         let sources = cx.profile.repos.keys().map(|path| (CheckId::REPO, path)).chain(archives).chain(workspace);
-        sources.map(|(id, folder)| (id, cx.launch.user.expand(folder))).collect()
+        sources.map(|(id, dir)| (id, cx.launch.user.expand(dir))).collect()
     });
-    let around = sources.iter().filter(|(_, folder)| path != folder && path.starts_with(folder));
-    around.fold(probe, |probe, (id, folder)| probe.needs(*id, cx.show(folder)))
+    let around = sources.iter().filter(|(_, dir)| path != dir && path.starts_with(dir));
+    around.fold(probe, |probe, (id, dir)| probe.needs(*id, cx.show(dir)))
 }
 
-/// For a folder that preflight has filled, returns `pass`, unless a file has gone or been altered since. That is only
-/// a warning, since a command may do it on purpose. What the profile itself declares in there does not count.
-fn unless_altered(cx: &Context, folder: &Path, pass: Finding) -> Result<Finding> {
+/// For a directory that preflight has filled, returns `pass`, unless a file has gone or been altered since. That is
+/// only a warning, since a command may do it on purpose. What the profile itself declares in there does not count.
+fn unless_altered(cx: &Context, dir: &Path, pass: Finding) -> Result<Finding> {
     let declared: Vec<_> = cx.profile.files.keys().map(|path| cx.launch.user.expand(path)).collect();
-    let packages: Vec<_> =
-        cx.profile.packages.npm.keys().map(|name| folder.join("lib/node_modules").join(name)).collect();
-    let mut changed = contents::changed(folder)?;
+    let packages: Vec<_> = cx.profile.packages.npm.keys().map(|name| dir.join("lib/node_modules").join(name)).collect();
+    let mut changed = contents::changed(dir)?;
     changed.retain(|path| !declared.contains(path) && !packages.iter().any(|package| path.starts_with(package)));
     if changed.is_empty() {
         return Ok(pass);
     }
     let files = text::some_of(&changed.iter().map(|path| cx.show(path)).collect::<Vec<_>>(), 3);
     Ok(Finding::warn(format!("{} Since then, something has removed or altered {files}.", pass.message))
-        .advice(format!("move {} out of the way, and apply again", cx.show(folder))))
+        .advice(format!("move {} out of the way, and apply again", cx.show(dir))))
 }
 
-/// Whether a declared folder is the workspace of another user, where only root may put it.
+/// Whether a declared directory is the workspace of another user, where only root may put it.
 fn is_for_user(cx: &Context, declared: &Path) -> bool {
     let launch = cx.launch;
     let path = launch.user.expand(declared);

@@ -8,7 +8,7 @@ use crate::{
     Result, bail,
     change::{Fix, Stage},
     check::{Context, Finding, Probe},
-    error::Doing,
+    error::ErrorContext,
     host::{
         Actor, Rights,
         clone::{self, Cloner},
@@ -117,14 +117,14 @@ impl DeclaredRepo {
         };
         if repository.state() != RepositoryState::Clean {
             return Ok(Some("a merge or rebase in progress"));
-        } else if watch::on("a read", &self.path, own_commits).doing(|| "cannot read its history")? {
+        } else if watch::on("a read", &self.path, own_commits).context(|| "cannot read its history")? {
             return Ok(Some("commits that the origin lacks"));
         }
         let changed = Cloner::new(&self.cx.launch.env).has_changes(&self.path)?;
         Ok(changed.then_some("changes that are not committed"))
     }
 
-    /// Root only makes the folder. git has the run's environment, and so runs as its user.
+    /// Root only makes the directory. git has the run's environment, and so runs as its user.
     fn fix(&self, summary: String, step: fn(&Self, &Cloner) -> Result<()>) -> Fix {
         let wanted = self.clone();
         Fix::perform(summary, Stage::Clones, Rights::Caller, move || {
@@ -143,23 +143,23 @@ impl DeclaredRepo {
         self.cx.launch.actor.act(|| git.set_origin(&self.path, self.repo.url()))
     }
 
-    /// The clone is the run's user's, even in a folder where only root may put it.
+    /// The clone is the run's user's, even in a directory where only root may put it.
     fn clone_anew(&self, git: &Cloner) -> Result<()> {
         let launch = self.cx.launch;
         let path = &self.path;
         let maker = self.cx.actor_at(path);
         let made = maker.act(|| {
             let real = fs::real_path(path)?;
-            let made: Vec<_> = fs::missing_folders(&real)?.into_iter().map(PathBuf::from).collect();
-            fs::create_open_folder(&real)?;
+            let made: Vec<_> = fs::missing_dirs(&real)?.into_iter().map(PathBuf::from).collect();
+            fs::create_open_dir(&real)?;
             if maker == Actor::Caller && launch.actor != Actor::Caller && clone::is_vacant(&real)? {
-                fs::give_folder(&real, launch.user.uid, launch.user.gid)?;
+                fs::give_dir(&real, launch.user.uid, launch.user.gid)?;
             }
             Ok(made)
         })?;
         let cloned = launch.actor.act(|| git.clone(self.repo.url(), path, self.repo.rev.as_deref(), self.pin));
         if cloned.is_err() {
-            let _ = maker.act(|| made.iter().rev().try_for_each(|folder| fs::remove_folder(folder)));
+            let _ = maker.act(|| made.iter().rev().try_for_each(|dir| fs::remove_dir(dir)));
         }
         cloned
     }

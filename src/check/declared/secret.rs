@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::{
     Result,
-    change::{Edit, Fix, Want, shell},
+    change::{Desired, Edit, Fix, shell},
     check::{Context, Finding, Probe},
     host::fs::{self, OFlags},
     profile::{Declaration, SecretSource, stored_secret_path},
@@ -19,7 +19,7 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
     let Some(secret) = cx.launch.secrets.get(name) else { return Probe::judged(name, missing(source)) };
     let path = stored_secret_path(&cx.launch.user.home, name);
     let summary = format!("keep it in {}, mode 0600", cx.show(&path));
-    let edits = [Edit::new(path, Want::Secret(secret.bytes().into())), shell::export(&cx.launch.user, name, true)];
+    let edits = [Edit::new(path, Desired::Secret(secret.bytes().into())), shell::export(&cx.launch.user, name, true)];
     let [met, unmet] = ["New shells get it.", "New shells would not get its present value."].map(String::from);
     super::env::shell_probe(cx, name, Declaration::Secret(name.into()), Fix::safe(summary, edits), met, unmet)
 }
@@ -30,7 +30,7 @@ pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static Secret
     let path = cx.launch.user.expand(declared);
     let subject = cx.show(&path);
     let fix = cx.launch.secrets.get(&declared.display().to_string()).map(|secret| {
-        let edit = Edit::declared(&path, Want::Secret(secret.bytes().into()), &cx.launch.actor);
+        let edit = Edit::declared(&path, Desired::Secret(secret.bytes().into()), &cx.launch.actor);
         Fix::safe(format!("create {subject}, mode 0600"), [edit])
     });
     let file = path.clone();

@@ -33,12 +33,12 @@ fn observe(cx: &'static Context) -> Result<Finding> {
 
 fn create(cx: &Context) -> Result<()> {
     // cloud-init may be about to make this very user.
-    Busy::wait_until_free(apt::patience(cx.profile)?, Busy::booting)?;
+    Busy::wait_until_free(apt::timeout(cx.profile)?, Busy::booting)?;
     let future = &cx.launch.user;
     if let Some(user) = User::named(&future.name) {
-        fs::create_open_folder(fs::folder_of(&user.home))?;
-        if fs::create_folder(&user.home, 0o700)? {
-            fs::give_folder(&user.home, user.uid, user.gid)?;
+        fs::create_open_dir(fs::dir_of(&user.home))?;
+        if fs::create_dir(&user.home, 0o700)? {
+            fs::give_dir(&user.home, user.uid, user.gid)?;
         }
         return Ok(());
     }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Cache, Context, Finding, Probe, settings};
 use crate::{
     Error, Result,
-    error::{Doing, ErrorKind},
+    error::{ErrorContext, ErrorKind},
     host::{Command, command::Output},
 };
 
@@ -65,7 +65,7 @@ fn info(cx: &Context) -> Result<&'static Info> {
             let is_refusal = error.message.to_lowercase().contains("permission denied");
             return Err(if is_refusal { error.with_kind(ErrorKind::AccessRefused) } else { error });
         }
-        info.doing(|| "cannot read what `docker info` says")
+        info.context(|| "cannot read what `docker info` says")
     };
     cx.try_cached(&INFO, (), ask)
 }

@@ -1,4 +1,4 @@
-//! No file can be made in a folder, or code that is unpacked or built there cannot be run.
+//! No file can be made in a directory, or code that is unpacked or built there cannot be run.
 
 use std::{io, path::Path};
 
@@ -7,7 +7,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use super::unnamed_file;
 use crate::{
     Result,
-    change::{Edit, Fix, Want},
+    change::{Desired, Edit, Fix},
     check::{CheckId, Context, Finding, Probe},
     host::{fs, sys, watch},
     profile::Work,
@@ -24,15 +24,15 @@ enum Usability {
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let temp = cx.show(&cx.launch.temp_folder());
-    let of_temp = Probe::new(&temp, || temp_folder(cx)).explained_by(CheckId::DIR, &temp);
+    let temp = cx.show(&cx.launch.temp_dir());
+    let of_temp = Probe::new(&temp, || temp_dir(cx)).explained_by(CheckId::DIR, &temp);
     let of_workspace = Probe::new(cx.workspace_name(), || workspace(cx)).in_workspace(cx);
     let of_workspace = of_workspace.explained_by(CheckId::GIT_OWNERSHIP, cx.workspace_name());
     Ok([of_temp, of_workspace].map(|probe| probe.explained_by_any(CheckId::FS_SPACE)).into())
 }
 
-fn temp_folder(cx: &Context) -> Result<Finding> {
-    let finding = match observe(cx, &cx.launch.temp_folder())? {
+fn temp_dir(cx: &Context) -> Result<Finding> {
+    let finding = match observe(cx, &cx.launch.temp_dir())? {
         Usability::Usable => return Ok(Finding::pass(USABLE)),
         Usability::Unwritable(why) => {
             Finding::fail(format!("`mktemp`, compilers and test runners would fail: no file can be made in it: {why}."))
@@ -60,7 +60,7 @@ fn workspace(cx: &Context) -> Result<Finding> {
     Ok(match found {
         Usability::Usable => Finding::pass(USABLE),
         Usability::Unwritable(why) => {
-            // If none of these holds, it is only the folder from which somebody happened to check the machine.
+            // If none of these holds, it is only the directory from which somebody happened to check the machine.
             let is_for_a_run = launch.workspace_named
                 || cx.options.run_provides_env
                 || run.work.is_some()
@@ -79,17 +79,17 @@ fn workspace(cx: &Context) -> Result<Finding> {
     })
 }
 
-fn observe(cx: &Context, folder: &Path) -> Result<Usability> {
-    let runs_code = match watch::on("a write", folder, || unnamed_file(cx, folder)) {
-        Ok(Some(file)) => fs::attempt("map a file in", "a read", folder, move || sys::maps_as_code(&file))?,
-        Ok(None) => mount_allows_code(folder)?,
+fn observe(cx: &Context, dir: &Path) -> Result<Usability> {
+    let runs_code = match watch::on("a write", dir, || unnamed_file(cx, dir)) {
+        Ok(Some(file)) => fs::attempt("map a file in", "a read", dir, move || sys::maps_as_code(&file))?,
+        Ok(None) => mount_allows_code(dir)?,
         Err(why) => return Ok(Usability::Unwritable(why)),
     };
     Ok(if runs_code { Usability::Usable } else { Usability::RunsNoCode })
 }
 
-fn mount_allows_code(folder: &Path) -> Result<bool> {
-    let found = fs::attempt("look at", "a look-up", folder, || Ok(statvfs(folder)?))?;
+fn mount_allows_code(dir: &Path) -> Result<bool> {
+    let found = fs::attempt("look at", "a look-up", dir, || Ok(statvfs(dir)?))?;
     Ok(!found.flags().contains(FsFlags::ST_NOEXEC))
 }
 
@@ -98,9 +98,9 @@ fn move_temp(cx: &Context) -> Fix {
     if !matches!(observe(cx, &user.home), Ok(Usability::Usable)) {
         return Fix::advice("point TMPDIR at a writable folder on a file system without `noexec`");
     }
-    let folder = user.expand(PRIVATE_TEMP);
-    let name = folder.to_string_lossy().into_owned();
-    let create = Fix::safe(format!("create {PRIVATE_TEMP}"), [Edit::new(folder, Want::Folder { mode: Some(0o700) })]);
+    let dir = user.expand(PRIVATE_TEMP);
+    let name = dir.to_string_lossy().into_owned();
+    let create = Fix::safe(format!("create {PRIVATE_TEMP}"), [Edit::new(dir, Desired::Dir { mode: Some(0o700) })]);
     // Bun, on which some agents are built, has a variable of its own.
     Fix::all([create, cx.export(&[("TMPDIR", &name), ("BUN_TMPDIR", &name)])])
 }

@@ -23,20 +23,20 @@ type Timings = Vec<(&'static str, Duration)>;
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let slow = cx.profile.setting(&settings::fs_latency::SLOW)?.0;
     let stated = cx.profile.states(&settings::fs_latency::SLOW);
-    let probe = |folder: &'static std::path::PathBuf| {
+    let probe = |dir: &'static std::path::PathBuf| {
         let observe = move || {
             // One slow timing may be another program's burst.
-            let mut best = time(cx, folder)?;
+            let mut best = time(cx, dir)?;
             for _ in 0..2 {
                 if (slow..slow * 4).contains(&total(&best)) {
-                    best = std::cmp::min_by_key(best, time(cx, folder)?, total);
+                    best = std::cmp::min_by_key(best, time(cx, dir)?, total);
                 }
             }
             let mounts = mounts::all()?;
-            let mount = mounts::holding(&mounts, &fs::canonical(folder));
+            let mount = mounts::holding(&mounts, &fs::canonical(dir));
             Ok(judge(&best, slow, stated, mount, mount.is_some_and(is_spinning)))
         };
-        Probe::new(cx.show(folder), observe).explained_by_any(CheckId::FS_SPACE)
+        Probe::new(cx.show(dir), observe).explained_by_any(CheckId::FS_SPACE)
     };
     Ok(super::sampled_dirs(cx)?.iter().map(probe).collect())
 }
@@ -45,16 +45,16 @@ fn total(timings: &Timings) -> Duration {
     timings.iter().map(|(_, took)| *took).sum()
 }
 
-fn time(cx: &Context, folder: &Path) -> Result<Timings> {
+fn time(cx: &Context, dir: &Path) -> Result<Timings> {
     let mut timings = Timings::new();
     let mut step = |name, operation, call: &mut dyn FnMut() -> io::Result<()>| -> Result<()> {
         let started = Instant::now();
-        fs::attempt(&format!("{name} a file in"), operation, folder, call)?;
+        fs::attempt(&format!("{name} a file in"), operation, dir, call)?;
         timings.push((name, started.elapsed()));
         Ok(())
     };
     let mut file = None;
-    step("create", "a write", &mut || super::unnamed_file(cx, folder).map(|made| file = made))?;
+    step("create", "a write", &mut || super::unnamed_file(cx, dir).map(|made| file = made))?;
     if let Some(mut open) = file.as_ref() {
         step("write", "a write", &mut || open.write_all(&[0; 4096]))?;
         step("sync", "a sync", &mut || open.sync_all())?;
@@ -65,10 +65,10 @@ fn time(cx: &Context, folder: &Path) -> Result<Timings> {
             Ok(())
         })?;
     } else {
-        // Where no file may be made, the folder itself still has to answer.
-        step("list", "a listing", &mut || std::fs::read_dir(folder)?.next().transpose().map(drop))?;
-        step("sync", "a sync", &mut || match fs::open(folder, fs::OFlags::RDONLY)?.sync_all() {
-            // Some file systems do not sync folders, which is an answer too.
+        // Where no file may be made, the directory itself still has to answer.
+        step("list", "a listing", &mut || std::fs::read_dir(dir)?.next().transpose().map(drop))?;
+        step("sync", "a sync", &mut || match fs::open(dir, fs::OFlags::RDONLY)?.sync_all() {
+            // Some file systems do not sync directories, which is an answer too.
             Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
             synced => synced,
         })?;

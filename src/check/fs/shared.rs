@@ -8,7 +8,7 @@ use std::{
 use crate::{
     Result,
     agent::{Agent, Databases, Setter},
-    change::{Edit, Fix, Want},
+    change::{Desired, Edit, Fix},
     check::{Context, Finding, Probe},
     host::{
         fs,
@@ -22,12 +22,12 @@ const SHARED: &str = "nfs nfs4 cifs smb3 afs ceph ceph-fuse lustre gpfs beegfs g
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |agent: &'static dyn Agent| {
-        let Databases { dir: folder, move_to } = agent.storage().databases?;
+        let Databases { dir, move_to } = agent.storage().databases?;
         let observe = move || {
             let name = agent.name();
-            let shown = cx.show(&folder);
+            let shown = cx.show(&dir);
             let mounts = mounts::all()?;
-            let real = fs::real_path(&folder)?;
+            let real = fs::real_path(&dir)?;
             // In a chroot, the table leaves out the mount that holds the root.
             if mounts::holding(&mounts, &real).is_none() {
                 return Ok(Finding::skip(format!("The mount table does not say what holds {shown}, as in a chroot.")));
@@ -47,26 +47,26 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 /// Goes by the type of file system, since a trial write from one process could never meet this fault.
-fn shared_mount<'a>(mounts: &'a [Mount], folder: &Path) -> Option<&'a Mount> {
+fn shared_mount<'a>(mounts: &'a [Mount], dir: &Path) -> Option<&'a Mount> {
     let is_shared = |mount: &&Mount| SHARED.split(' ').any(|kind| kind == mount.kind.trim_start_matches("fuse."));
-    mounts::holding(mounts, folder).filter(is_shared)
+    mounts::holding(mounts, dir).filter(is_shared)
 }
 
-/// Points the agent at a local folder. The old databases stay behind, and with them what the agent remembers.
+/// Points the agent at a local directory. The old databases stay behind, and with them what the agent remembers.
 fn move_away(cx: &Context, agent: &dyn Agent, move_to: Setter<PathBuf>) -> Result<Fix> {
     let uid = cx.launch.user.uid;
-    let folder = cx.launch.system_folder("var/tmp").join(format!("{}-{uid}", agent.name()));
-    let moved = move_to(folder.clone());
-    let is_anothers = folder.symlink_metadata().is_ok_and(|found| !found.is_dir() || found.uid() != uid);
-    if is_anothers || shared_mount(&mounts::all()?, &fs::real_path(&folder)?).is_some() {
+    let dir = cx.launch.system_dir("var/tmp").join(format!("{}-{uid}", agent.name()));
+    let moved = move_to(dir.clone());
+    let is_anothers = dir.symlink_metadata().is_ok_and(|found| !found.is_dir() || found.uid() != uid);
+    if is_anothers || shared_mount(&mounts::all()?, &fs::real_path(&dir)?).is_some() {
         return Ok(Fix::advice(format!("{}, or another local folder", moved.summary)));
     }
 
     if moved.changes.is_empty() {
         return Ok(moved);
     }
-    let summary = format!("create {}", folder.display());
-    Ok(Fix::all([Fix::safe(summary, [Edit::new(folder, Want::Folder { mode: Some(0o700) })]), moved]).disposable())
+    let summary = format!("create {}", dir.display());
+    Ok(Fix::all([Fix::safe(summary, [Edit::new(dir, Desired::Dir { mode: Some(0o700) })]), moved]).disposable())
 }
 
 #[cfg(test)]
@@ -81,10 +81,9 @@ mod tests {
              3 2 0:53 / /home/a/.agent rw - tmpfs none rw\n\
              4 1 0:54 / /mnt/c rw - 9p C:\\134 rw,aname=drvfs\n",
         );
-        for (folder, shared) in
-            [("/home/b/.agent", true), ("/home/a/.agent", false), ("/mnt/c/x", true), ("/root", false)]
+        for (dir, shared) in [("/home/b/.agent", true), ("/home/a/.agent", false), ("/mnt/c/x", true), ("/root", false)]
         {
-            assert_eq!(shared_mount(&mounts, Path::new(folder)).is_some(), shared, "{folder}");
+            assert_eq!(shared_mount(&mounts, Path::new(dir)).is_some(), shared, "{dir}");
         }
     }
 }

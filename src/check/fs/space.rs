@@ -31,17 +31,17 @@ struct Space {
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let workspace = device(&cx.launch.workspace);
-    let others = [cx.launch.temp_folder(), cx.launch.user.home.clone()].map(|folder| device(&folder));
+    let others = [cx.launch.temp_dir(), cx.launch.user.home.clone()].map(|dir| device(&dir));
     let mut probes = Vec::new();
-    for folder in super::sampled_dirs(cx)? {
-        let sizes: &[_] = match device(folder) {
+    for dir in super::sampled_dirs(cx)? {
+        let sizes: &[_] = match device(dir) {
             found if found == workspace && others.contains(&found) => &[WORKSPACE, OTHER],
             found if found == workspace => &[WORKSPACE],
             _ => &[OTHER],
         };
-        let word = text::shell_word(&folder.to_string_lossy()).into_owned();
+        let word = text::shell_word(&dir.to_string_lossy()).into_owned();
         let advice = format!("free some room, or move it; to see what takes it: du -xhd1 {word}");
-        probes.push(Probe::new(cx.show(folder), move || observe(cx, folder, sizes, &advice)));
+        probes.push(Probe::new(cx.show(dir), move || observe(cx, dir, sizes, &advice)));
     }
     if cx.profile.states(&SHM) || uses_browser(cx) {
         let shm = Path::new("/dev/shm");
@@ -70,10 +70,10 @@ fn uses_browser(cx: &Context) -> bool {
     served || BROWSERS.iter().any(|browser| cx.profile.programs.contains_key(*browser))
 }
 
-/// `sizes` are the settings that say how much the folder needs.
-fn observe(cx: &Context, folder: &Path, sizes: &[CheckSetting<ByteSize>], advice: &str) -> Result<Finding> {
-    // Docker's store may be closed to us, but the folder that holds it is not.
-    let visible = folder.ancestors().find(|folder| fs::is_visible(folder)).unwrap_or(folder);
+/// `sizes` are the settings that say how much the directory needs.
+fn observe(cx: &Context, dir: &Path, sizes: &[CheckSetting<ByteSize>], advice: &str) -> Result<Finding> {
+    // Docker's store may be closed to us, but the directory that holds it is not.
+    let visible = dir.ancestors().find(|dir| fs::is_visible(dir)).unwrap_or(dir);
     let found = fs::attempt("measure", "a look-up", visible, || Ok(statvfs(visible)?))?;
     if found.blocks() == 0 {
         return Ok(Finding::pass("Its file system has no fixed size."));

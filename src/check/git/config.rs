@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{run_git, top};
 use crate::{
     Result,
-    change::{Edit, Fix, Format, Part, Want},
+    change::{Desired, Edit, Fix, Format, Part},
     check::{Cache, Context},
     host::{fs, git_dirs::GitDirs},
 };
@@ -91,7 +91,7 @@ impl ConfigEntry {
         };
         let key =
             rest.rsplit_once('.').map_or(vec![section, rest], |(subsection, name)| vec![section, subsection, name]);
-        let want = Want::Part(Part::key(Format::Git, &key), value.map(Into::into));
+        let want = Desired::Part(Part::key(Format::Git, &key), value.map(Into::into));
         Fix::safe(summary, [Edit::new(file.clone(), want)]).disposable()
     }
 }

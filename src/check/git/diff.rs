@@ -72,7 +72,7 @@ fn applies(cx: &Context, form: &ConfigEntry) -> Result<bool> {
     let plain = cx.launch.env.filtered(|name| name == "PATH").with("GIT_CONFIG_NOSYSTEM", "1");
     let git = git_in(cx, &plain, scratch.path());
     let run = |arguments: &[&str], input: Vec<u8>| git.command(arguments)?.input(input).run()?.in_time();
-    fs::create_private_folder(&scratch.path().join("src"))?;
+    fs::create_private_dir(&scratch.path().join("src"))?;
     scratch.write("src/file", "one\ntwo\nthree\n")?;
     run(&["add", "src"], Vec::new())?.success()?;
     scratch.write("src/file", "one\nchanged\nthree\n")?;

@@ -84,14 +84,14 @@ fn find_missing(hook: &Path, top: &Path, env: &Env) -> Option<Missing> {
     if !interpreters.last().is_none_or(is_shell) || text.contains('\0') {
         return None;
     }
-    let folder = fs::folder_of(hook);
+    let dir = fs::dir_of(hook);
     if let Some(program) = generated_for(&text, top, env) {
         return env.which(program, top).is_none().then(|| not_found(program));
     }
-    // husky 9 keeps stubs in `_`. They run the file of the same name one folder up, with `sh -e` and the packages'
+    // husky 9 keeps stubs in `_`. They run the file of the same name one directory up, with `sh -e` and the packages'
     // programs.
-    if folder.ends_with("_") && fs::is_visible(&folder.join("h")) {
-        let real = folder.with_file_name(hook.file_name()?);
+    if dir.ends_with("_") && fs::is_visible(&dir.join("h")) {
+        let real = dir.with_file_name(hook.file_name()?);
         // The user's init.sh may change PATH, or turn husky off.
         let init = env.xdg("CONFIG", Path::new(env.get("HOME").unwrap_or("/")), ".config").join("husky/init.sh");
         if env.get("HUSKY") == Some("0") || fs::is_visible(&init) {
@@ -99,10 +99,10 @@ fn find_missing(hook: &Path, top: &Path, env: &Env) -> Option<Missing> {
         }
         let text = fs::read_text(&real).ok()??;
         let path = std::env::join_paths([top.join("node_modules/.bin")].into_iter().chain(env.path())).ok()?;
-        return unmet(&text, fs::folder_of(&real), true, top, &env.clone().with("PATH", path));
+        return unmet(&text, fs::dir_of(&real), true, top, &env.clone().with("PATH", path));
     }
     let strict = text.lines().next().is_some_and(|first| first.starts_with("#!") && first.contains(" -e"));
-    unmet(&text, folder, strict, top, env)
+    unmet(&text, dir, strict, top, env)
 }
 
 /// The program without which a hook that a well-known tool wrote exits with an error.
@@ -114,13 +114,13 @@ fn generated_for(text: &str, top: &Path, env: &Env) -> Option<&'static str> {
     text.lines().any(|line| line.starts_with("command -v git-lfs") && line.contains("exit 2")).then_some("git-lfs")
 }
 
-fn unmet(text: &str, folder: &Path, strict: bool, top: &Path, env: &Env) -> Option<Missing> {
+fn unmet(text: &str, dir: &Path, strict: bool, top: &Path, env: &Env) -> Option<Missing> {
     // Only the first counts, since a package manager may install what a later line runs.
-    script::needs(text, &folder.to_string_lossy(), strict).into_iter().find_map(|need| match need {
+    script::needs(text, &dir.to_string_lossy(), strict).into_iter().find_map(|need| match need {
         ScriptDependency::Sourced(file) => {
             (!fs::is_visible(&top.join(&file))).then(|| Missing::Certain(format!("reads {file}, which is missing")))
         }
-        // git puts its own folder of helpers on a hook's PATH.
+        // git puts its own directory of helpers on a hook's PATH.
         ScriptDependency::Command(words) if words[0] == "git" || words[0].starts_with("git-") => None,
         ScriptDependency::Command(words) if env.which(&words[0], top).is_none() => Some(not_found(&words[0])),
         ScriptDependency::Command(mut words) => {

@@ -10,7 +10,7 @@ use crate::{
     text,
 };
 
-struct Identity {
+struct GitIdentity {
     name: String,
     email: String,
 }
@@ -20,7 +20,7 @@ struct IdentityView {
     /// Who has that environment; `None` for the run's first process.
     holder: Option<String>,
     /// The author and the committer, or else the first line of git's refusal.
-    identities: Result<Vec<Identity>, String>,
+    identities: Result<Vec<GitIdentity>, String>,
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -65,11 +65,11 @@ fn views(cx: &Context) -> Result<Vec<IdentityView>> {
 }
 
 /// The identity, or the first line of git's refusal.
-fn parse_identity(output: &Output) -> Result<Identity, String> {
+fn parse_identity(output: &Output) -> Result<GitIdentity, String> {
     let text = output.text();
     let parts = text.split_once('<').and_then(|(name, rest)| Some((name.trim(), rest.split_once('>')?.0)));
     let first_line = || text::excerpt(output.stderr.split(|&byte| byte == b'\n').next().unwrap_or_default(), 1);
-    parts.map(|(name, email)| Identity { name: name.into(), email: email.into() }).ok_or_else(first_line)
+    parts.map(|(name, email)| GitIdentity { name: name.into(), email: email.into() }).ok_or_else(first_line)
 }
 
 fn observe(cx: &Context, needed: bool) -> Result<Finding> {
@@ -96,7 +96,7 @@ fn observe(cx: &Context, needed: bool) -> Result<Finding> {
     let undeclared =
         identities.find(|(_, it)| differs(&declared.name, &it.name) || differs(&declared.email, &it.email));
     Ok(match undeclared {
-        Some((view, Identity { name, email })) => {
+        Some((view, GitIdentity { name, email })) => {
             Finding::fail(format!("Commits{} would be made as {name} <{email}>.", by(view)))
                 .fix(set_identity(cx, Some(first))?)
         }
@@ -114,7 +114,7 @@ fn trim_name(text: &str) -> &str {
 }
 
 /// Sets the name and email from the profile, or else from an identity that works elsewhere, or else to placeholders.
-fn set_identity(cx: &Context, working: Option<&Identity>) -> Result<Fix> {
+fn set_identity(cx: &Context, working: Option<&GitIdentity>) -> Result<Fix> {
     let declared = &cx.profile.git;
     let fields = [
         ("name", &declared.name, working.map(|working| &working.name), "Coding Agent"),

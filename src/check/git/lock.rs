@@ -11,7 +11,7 @@ use crate::{
     Result, bail,
     change::{Fix, Stage},
     check::{Context, Finding, Probe, settings},
-    error::Doing,
+    error::ErrorContext,
     host::{Rights, fs, git_dirs::GitDirs, process::Process, watch},
     text::{self, human},
 };
@@ -29,7 +29,7 @@ struct LockFile {
 impl LockFile {
     fn at(path: PathBuf) -> Result<Option<Self>> {
         let Some(found) = fs::metadata(&path)? else { return Ok(None) };
-        let written = found.modified().doing(|| format!("cannot tell the age of {}", path.display()))?;
+        let written = found.modified().context(|| format!("cannot tell the age of {}", path.display()))?;
         Ok(Some(Self { path, inode: found.ino(), written }))
     }
 
@@ -65,7 +65,7 @@ fn observe(cx: &Context) -> Result<Finding> {
     Ok(Finding::fail(message).fix(if abandoned { fix } else { fix.disposable() }))
 }
 
-/// Finds git's own locks and no others, since other tools keep theirs in the same folder.
+/// Finds git's own locks and no others, since other tools keep theirs in the same directory.
 fn locks(GitDirs { own, common, .. }: &GitDirs) -> Result<Vec<LockFile>> {
     let of_work_tree = ["index", "HEAD", "ORIG_HEAD", "reftable/tables.list"].map(|name| own.join(name));
     let shared =
@@ -85,17 +85,16 @@ fn locks(GitDirs { own, common, .. }: &GitDirs) -> Result<Vec<LockFile>> {
 fn holder(repository: &GitDirs, locks: &[LockFile]) -> Option<Process> {
     // A branch can be locked from any of the repository's work trees.
     let linked = fs::list(&repository.common.join("worktrees")).unwrap_or_default().into_iter();
-    let linked =
-        linked.filter_map(|folder| Some(PathBuf::from(fs::read_text(&folder.join("gitdir")).ok()??.trim_end())));
-    let mut trees: Vec<_> = linked.map(|pointer| fs::folder_of(&pointer).to_owned()).collect();
+    let linked = linked.filter_map(|dir| Some(PathBuf::from(fs::read_text(&dir.join("gitdir")).ok()??.trim_end())));
+    let mut trees: Vec<_> = linked.map(|pointer| fs::dir_of(&pointer).to_owned()).collect();
     trees.extend([repository.top.clone(), repository.common.clone()]);
     if repository.common.ends_with(".git") {
-        trees.push(fs::folder_of(&repository.common).to_owned());
+        trees.push(fs::dir_of(&repository.common).to_owned());
     }
-    let is_here = |folder: &Path| trees.iter().any(|tree| folder.starts_with(tree));
+    let is_here = |dir: &Path| trees.iter().any(|tree| dir.starts_with(tree));
     let could_hold = |process: &Process| {
         // Another user's git does not say where it is.
-        (process.name == "git" && process.link("cwd").is_none_or(|folder| is_here(&folder)))
+        (process.name == "git" && process.link("cwd").is_none_or(|dir| is_here(&dir)))
             || process.descriptors().any(|(_, open)| locks.iter().any(|lock| lock.path == open))
     };
     Process::all().filter(could_hold).find(is_foreign)

@@ -35,9 +35,9 @@ fn has_git(cx: &Context) -> bool {
     program(cx).is_some()
 }
 
-/// The run's git in `folder`, with this environment.
-fn git_in<'a>(cx: &Context, env: &'a Env, folder: &Path) -> GuardedGit<'a> {
-    GuardedGit::new(program(cx).unwrap_or(Path::new("git")), env, folder)
+/// The run's git in `dir`, with this environment.
+fn git_in<'a>(cx: &Context, env: &'a Env, dir: &Path) -> GuardedGit<'a> {
+    GuardedGit::new(program(cx).unwrap_or(Path::new("git")), env, dir)
 }
 
 /// The run's git in the workspace.

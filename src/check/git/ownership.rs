@@ -63,22 +63,22 @@ fn refused(cx: &Context, under_sudo: bool) -> Result<Finding> {
     Ok(Finding::fail_if(!under_sudo, message).fix(if cx.launch.workspace_named { fix } else { fix.disposable() }))
 }
 
-/// One `sudo git commit` is enough to leave a folder of objects that the owner cannot add to.
+/// One `sudo git commit` is enough to leave a directory of objects that the owner cannot add to.
 fn writable(cx: &Context, repository: &GitDirs) -> Result<Finding> {
     let GitDirs { top, own, common, .. } = repository;
-    let mut folders = vec![top.clone(), own.clone(), common.join("objects"), common.join("refs/heads")];
+    let mut dirs = vec![top.clone(), own.clone(), common.join("objects"), common.join("refs/heads")];
     if !cx.launch.user.is_root() {
         let objects = fs::list(&common.join("objects"))?.into_iter();
-        folders.extend(objects.filter(|folder| folder.file_name().is_some_and(|name| name.len() == 2)));
+        dirs.extend(objects.filter(|dir| dir.file_name().is_some_and(|name| name.len() == 2)));
     }
-    let refusal = |folder| watch::on("a look-up", folder, || access(folder, AccessFlags::W_OK)).err();
-    let mut refusals = folders.iter().filter_map(|folder| Some((folder, refusal(folder.as_path())?)));
+    let refusal = |dir| watch::on("a look-up", dir, || access(dir, AccessFlags::W_OK)).err();
+    let mut refusals = dirs.iter().filter_map(|dir| Some((dir, refusal(dir.as_path())?)));
     Ok(match refusals.find(|(_, why)| matches!(why, nix::Error::EACCES | nix::Error::EROFS | nix::Error::EPERM)) {
         None => Finding::pass("git accepts the repository, and may write to it."),
-        Some((folder, why)) => {
+        Some((dir, why)) => {
             let user = &cx.launch.user.name;
             let message =
-                format!("Edits or commits would fail: {user} cannot write in {} ({}).", cx.show(folder), why.desc());
+                format!("Edits or commits would fail: {user} cannot write in {} ({}).", cx.show(dir), why.desc());
             Finding::fail_if(cx.launch.workspace_named, message).advice(match why {
                 nix::Error::EROFS => "mount it read-write, or work in a clone".into(),
                 _ => format!("sudo chown -R {} {}", text::shell_word(user), text::shell_word(&top.to_string_lossy())),

@@ -16,21 +16,21 @@ const OTHER_SHELL_WORDS: &str = "if case for while until function select time ! 
                                  export eval command builtin type hash trap alias read readarray mapfile getopts let \
                                  shift local declare typeset readonly shopt setopt emulate false wait kill ulimit";
 
-/// `folder` is the script's own, and `strict` says that it is run with `sh -e`.
-pub fn needs(script: &str, folder: &str, mut strict: bool) -> Vec<ScriptDependency> {
+/// `dir` is the script's own, and `strict` says that it is run with `sh -e`.
+pub fn needs(script: &str, dir: &str, mut strict: bool) -> Vec<ScriptDependency> {
     let lines = script.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let mut lines = lines.peekable();
     let mut needs = Vec::new();
     while let Some(line) = lines.next() {
         let (line, checked) = line.strip_suffix("|| exit 1").map_or((line, false), |line| (line, true));
-        let own_folder = [r#"$(dirname -- "$0")"#, r#"$(dirname "$0")"#, "$(dirname $0)", "${0%/*}"];
-        let line = own_folder.iter().fold(line.to_owned(), |line, spelling| line.replace(spelling, "\0"));
+        let own_dir = [r#"$(dirname -- "$0")"#, r#"$(dirname "$0")"#, "$(dirname $0)", "${0%/*}"];
+        let line = own_dir.iter().fold(line.to_owned(), |line, spelling| line.replace(spelling, "\0"));
         let line = ["$@", "$*", "$1", "${1}"].iter().fold(line, |line, arguments| line.replace(arguments, "_"));
         if line.contains(['$', '`', '|', '&', ';', '<', '(', '{', '~', '*', '\\']) {
             break;
         }
         let Some(words) = shlex::split(&line) else { break };
-        let words: Vec<_> = words.iter().map(|word| word.replace('\0', folder)).collect();
+        let words: Vec<_> = words.iter().map(|word| word.replace('\0', dir)).collect();
         match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["set", flags, ..] => strict = if flags.contains('e') { flags.starts_with('-') } else { strict },
             ["." | "source", file, ..] if file.contains('/') => {

@@ -58,7 +58,7 @@ fn observe(cx: &Context) -> Result<Finding> {
         .fix(Fix::all(demands.iter().map(|demand| demand.change(cx, Some("false"))))))
 }
 
-/// Signs an empty commit with the workspace's settings. No hook runs, and the objects go to a scratch folder.
+/// Signs an empty commit with the workspace's settings. No hook runs, and the objects go to a scratch directory.
 fn sign(cx: &Context, config: &GitConfig, in_repository: bool) -> Result<Output> {
     let scratch = Scratch::new(cx)?;
     let mut env = cx.launch.env.filtered(|name| !PROMPT_VARIABLES.contains(&name));

@@ -16,7 +16,7 @@ use crate::{
         Context, Finding, Probe,
         settings::host_limits::{FILES, HARD_FILES, PROCESSES},
     },
-    error::Doing,
+    error::ErrorContext,
     host::{cgroup::Allowance, credentials, process::Process},
 };
 
@@ -34,7 +34,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn open_files(cx: &Context) -> Result<Finding> {
     let ways_to_allow = |files| format!("LimitNOFILE={files} in a unit, or `docker run --ulimit nofile={files}`");
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).doing(|| "cannot read the limit on open files")?;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).context(|| "cannot read the limit on open files")?;
     let ceiling = cx.profile.setting(&HARD_FILES)?;
     if hard < ceiling && !credentials::may_raise_limits() {
         let message = format!("A harness could not raise its limit to {ceiling}: the hard limit is {hard}.");

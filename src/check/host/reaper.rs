@@ -24,7 +24,7 @@ fn observe(cx: &Context) -> Result<Finding> {
     let Some(init) = Process::find(1) else { return Ok(Finding::skip("It is hidden from this user.")) };
     let zombies = cx.processes().iter().filter(|process| process.parent == 1 && !process.is_running()).count();
     let family = init.name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-    let patience = if NON_REAPERS.contains(&family) {
+    let timeout = if NON_REAPERS.contains(&family) {
         Duration::from_millis(100)
     } else if zombies >= MANY_ZOMBIES {
         Duration::from_secs(3)
@@ -33,7 +33,7 @@ fn observe(cx: &Context) -> Result<Finding> {
     };
     let orphan = orphans::make_one()?;
     // Under a subreaper, such as `preflight run`, the orphan never gets to process 1.
-    if poll_until(patience, || Process::find(orphan).is_none_or(|orphan| orphan.parent != 1)) {
+    if poll_until(timeout, || Process::find(orphan).is_none_or(|orphan| orphan.parent != 1)) {
         return Ok(Finding::pass("An orphan was collected."));
     }
     let name = &init.name;

@@ -17,13 +17,13 @@ pub struct PackageRunner {
 impl PackageRunner {
     /// The runner may be named in a shell's script, given as an argument or in a wrapper's file.
     pub fn of(server: &Server) -> Option<Self> {
-        let Transport::Stdio { command, args, folder } = &server.transport else { return None };
+        let Transport::Stdio { command, args, dir } = &server.transport else { return None };
         let words: Vec<_> =
             [command.as_str()].into_iter().chain(args.iter().flat_map(|arg| arg.split_whitespace())).collect();
         if let Some(runner) = Self::in_words(&words) {
             return Some(runner);
         }
-        let program = server.env.which(command, folder)?;
+        let program = server.env.which(command, dir)?;
         if !shebang::interpreters(&program).last()?.ends_with("sh") {
             return None;
         }

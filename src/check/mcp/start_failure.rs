@@ -41,8 +41,8 @@ pub struct StartFailure {
 
 /// With `in_scratch`, the server was kept from the workspace, so no `node` from there is asked for its version either.
 pub fn find(cx: &Context, server: &Server, in_scratch: bool) -> Option<StartFailure> {
-    let Transport::Stdio { command, args, folder } = &server.transport else { return None };
-    let on_path = |name: &str| server.env.which(name, folder);
+    let Transport::Stdio { command, args, dir } = &server.transport else { return None };
+    let on_path = |name: &str| server.env.which(name, dir);
     let Some(program) = on_path(command) else {
         return (!command.contains('/')).then(|| missing(cx, server, format!("`{command}`"), command, None));
     };
@@ -54,7 +54,7 @@ pub fn find(cx: &Context, server: &Server, in_scratch: bool) -> Option<StartFail
     let is_node = |name: &String| Path::new(name).ends_with("node");
     let (node, script) = match interpreters.iter().find(|name| is_node(name)) {
         Some(node) => (node, program),
-        None if is_node(command) => (command, folder.join(args.iter().find(|arg| !arg.starts_with('-'))?)),
+        None if is_node(command) => (command, dir.join(args.iter().find(|arg| !arg.starts_with('-'))?)),
         None => return None,
     };
     let program = on_path(node)?;
@@ -68,8 +68,8 @@ fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Opti
     if name.contains('/') {
         return StartFailure { message: format!("{what} does not exist."), path: None };
     }
-    let found = beside.map(Path::to_owned).into_iter().chain(other_folders(cx)).find(|folder| is_in(folder, name));
-    let hint = found.as_ref().map(|folder| format!(" It is in {}.", cx.show(folder))).unwrap_or_default();
+    let found = beside.map(Path::to_owned).into_iter().chain(other_dirs(cx)).find(|dir| is_in(dir, name));
+    let hint = found.as_ref().map(|dir| format!(" It is in {}.", cx.show(dir))).unwrap_or_default();
     let path = found.and_then(|found| first_on_path(server, found));
     StartFailure { message: format!("{what} is not on the PATH that it gets.{hint}"), path }
 }
@@ -79,11 +79,11 @@ fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path
     let needs = stated.as_deref().unwrap_or(SDK_NEEDS);
     let version = |node: &Path| find_version(&Command::new(node, &server.env).arg("--version").run().ok()?.text());
     let found = version(node).filter(|found| !npm_range_allows(needs, &found.to_string()))?;
-    let suits = |folder: &PathBuf| {
-        is_in(folder, "node")
-            && version(&folder.join("node")).is_some_and(|other| npm_range_allows(needs, &other.to_string()))
+    let suits = |dir: &PathBuf| {
+        is_in(dir, "node")
+            && version(&dir.join("node")).is_some_and(|other| npm_range_allows(needs, &other.to_string()))
     };
-    let better = if name.contains('/') { None } else { other_folders(cx).find(suits) };
+    let better = if name.contains('/') { None } else { other_dirs(cx).find(suits) };
     let who = if stated.is_some() { "it needs" } else { "MCP servers need" };
     Some(StartFailure {
         message: format!("It gets node {found}, from {}, and {who} {needs}.", cx.show(node)),
@@ -94,29 +94,29 @@ fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path
 /// The range of node versions in the nearest `package.json`.
 fn engines(script: &Path) -> Option<String> {
     let script = fs::canonical(script);
-    let manifest = script.ancestors().skip(1).find_map(|folder| fs::read(&folder.join("package.json")).ok()?)?;
+    let manifest = script.ancestors().skip(1).find_map(|dir| fs::read(&dir.join("package.json")).ok()?)?;
     serde_json::from_slice::<Value>(&manifest).ok()?["engines"]["node"].as_str().map(str::to_owned)
 }
 
-/// The run's own PATH, and then the installers' folders, each with its newest version first.
-fn other_folders(cx: &Context) -> impl Iterator<Item = PathBuf> {
+/// The run's own PATH, and then the installers' directories, each with its newest version first.
+fn other_dirs(cx: &Context) -> impl Iterator<Item = PathBuf> {
     let hidden = INSTALL_DIRS.into_iter().flat_map(|place| {
-        let step = |folders: Vec<PathBuf>, name| match name {
-            "*" => folders.iter().flat_map(|folder| fs::list(folder).unwrap_or_default()).collect(),
-            _ => folders.iter().map(|folder| folder.join(name)).collect(),
+        let step = |dirs: Vec<PathBuf>, name| match name {
+            "*" => dirs.iter().flat_map(|dir| fs::list(dir).unwrap_or_default()).collect(),
+            _ => dirs.iter().map(|dir| dir.join(name)).collect(),
         };
-        let mut folders = place.split('/').fold(vec![cx.launch.user.home.clone()], step);
-        folders.sort_by_key(|folder| folder.iter().rev().find_map(|name| find_version(name.to_str()?)));
-        folders.into_iter().rev()
+        let mut dirs = place.split('/').fold(vec![cx.launch.user.home.clone()], step);
+        dirs.sort_by_key(|dir| dir.iter().rev().find_map(|name| find_version(name.to_str()?)));
+        dirs.into_iter().rev()
     });
-    cx.launch.env.path().into_iter().filter(|folder| folder.is_absolute()).chain(hidden)
+    cx.launch.env.path().into_iter().filter(|dir| dir.is_absolute()).chain(hidden)
 }
 
-fn is_in(folder: &Path, name: &str) -> bool {
-    Env::default().with("PATH", folder).which(name, folder).is_some()
+fn is_in(dir: &Path, name: &str) -> bool {
+    Env::default().with("PATH", dir).which(name, dir).is_some()
 }
 
-/// Returns the server's PATH with `folder` in front.
-fn first_on_path(server: &Server, folder: PathBuf) -> Option<String> {
-    std::env::join_paths([folder].into_iter().chain(server.env.path())).ok()?.into_string().ok()
+/// Returns the server's PATH with `dir` in front.
+fn first_on_path(server: &Server, dir: PathBuf) -> Option<String> {
+    std::env::join_paths([dir].into_iter().chain(server.env.path())).ok()?.into_string().ok()
 }

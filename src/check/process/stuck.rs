@@ -84,7 +84,7 @@ fn judge(cx: &Context, stuck: &[Stuck], lasting: Duration) -> Result<Finding> {
 fn shares_a_disk(cx: &Context, mounts: &[Mount], stuck: &Stuck) -> bool {
     let launch = cx.launch;
     let same_view = stuck.process.link("ns/mnt") == std::fs::read_link("/proc/self/ns/mnt").ok();
-    let used = [launch.workspace.clone(), launch.user.home.clone(), launch.temp_folder()];
+    let used = [launch.workspace.clone(), launch.user.home.clone(), launch.temp_dir()];
     let shared = |path: &PathBuf| {
         used.iter().any(|used| path.starts_with(used) || mounts::holding(mounts, used) == mounts::holding(mounts, path))
     };

@@ -4,7 +4,7 @@ use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
 
-/// Folders that machines and task images keep at the root. What starts with one of them can only be a path.
+/// Directories that machines and task images keep at the root. What starts with one of them can only be a path.
 const ROOTS: &str = "Users Volumes app bin boot code data etc home lib lib64 logs media mnt nix opt output outputs \
                      private project repo root run sbin scratch snap src srv testbed tmp usr var work workdir \
                      workspace workspaces";
@@ -56,7 +56,7 @@ pub fn in_line(line: &str) -> impl Iterator<Item = Mention<'_>> {
 fn certain_part<'a>(path: &'a str, before: &str, after: &str) -> &'a str {
     let emphasised = |mark| before.ends_with(mark);
     let goes_on = after.starts_with(['$', '{', '<', '%', '[']) || after.starts_with('*') && !emphasised('*');
-    let path = if goes_on { path.rsplit_once('/').map_or(path, |(folder, _)| folder) } else { path };
+    let path = if goes_on { path.rsplit_once('/').map_or(path, |(dir, _)| dir) } else { path };
     let path = path.split("/...").next().unwrap_or(path);
     path.trim_end_matches(|last| matches!(last, '.' | '/') || last == '_' && emphasised('_'))
 }

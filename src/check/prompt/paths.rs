@@ -9,7 +9,7 @@ use super::mentions::{self, Mention};
 use crate::{
     Result,
     check::{CheckId, Context, Finding, Probe, settings},
-    error::Doing,
+    error::ErrorContext,
     host::{fs, watch},
     text::{self, count},
 };
@@ -60,10 +60,10 @@ pub(super) fn matching(cx: &Context, pattern: &str) -> Result<Vec<PathBuf>> {
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let mut found = glob::glob_with(&whole.to_string_lossy(), options)
         .map_err(|error| error.msg)
-        .doing(|| "this entry of run.prompts is not a pattern")?;
+        .context(|| "this entry of run.prompts is not a pattern")?;
     let mut files = Vec::new();
     while let Some(path) = watch::on("a listing", base, || found.next()) {
-        let path = path.doing(|| "cannot list the prompts")?;
+        let path = path.context(|| "cannot list the prompts")?;
         if fs::metadata(&path)?.is_some_and(|found| found.is_file()) {
             files.push(path);
         }
@@ -74,7 +74,7 @@ pub(super) fn matching(cx: &Context, pattern: &str) -> Result<Vec<PathBuf>> {
 /// A path that the run's user cannot reach is missing too.
 fn is_missing(mention: &Mention) -> bool {
     let path = Path::new(mention.path);
-    let is_output = || mention.to_be_written && path.extension().is_some() && fs::is_visible(fs::folder_of(path));
+    let is_output = || mention.to_be_written && path.extension().is_some() && fs::is_visible(fs::dir_of(path));
     !(fs::is_visible(path) || mention.quoted.is_some_and(|whole| fs::is_visible(Path::new(whole))) || is_output())
 }
 

@@ -14,7 +14,7 @@ use crate::{
     text,
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The variables that name certificate authorities. Each runtime reads some of these, and none reads them all.
 pub fn all_ca_variables() -> Vec<&'static str> {
@@ -95,7 +95,7 @@ pub fn request(agent: &dyn Agent, endpoint: &Endpoint, path: &str) -> Result<Htt
     let env = agent.env().filtered(|name| !is_unread(name));
     let mut request =
         HttpRequest::new(&format!("{}{path}", endpoint.base.value.trim_end_matches('/')), &env, &ca_variables())?
-            .timeout(PATIENCE);
+            .timeout(TIMEOUT);
     if !endpoint.uses_system_authorities
         && endpoint.authority_variables.iter().all(|name| env.non_empty(name).is_none())
     {

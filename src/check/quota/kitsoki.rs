@@ -11,23 +11,23 @@ use crate::{
     change::{Fix, Stage},
     check::{Context, Finding, Probe, Status, settings},
     host::{Rights, fs},
-    kitsoki::{Config, StateFile},
+    kitsoki::{KitsokiConfig, StateFile},
     text,
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
     let mut files = BTreeMap::new();
-    for folder in working_folders(cx)? {
-        let config = Config::read(&folder).unwrap_or_else(|error| {
-            probes.push(Probe::judged(cx.show(&folder), Finding::of_error(Status::Unknown, error)));
-            Config::default()
+    for dir in working_dirs(cx)? {
+        let config = KitsokiConfig::read(&dir).unwrap_or_else(|error| {
+            probes.push(Probe::judged(cx.show(&dir), Finding::of_error(Status::Unknown, error)));
+            KitsokiConfig::default()
         });
         probes.extend(config.oversized_reserves().map(|(profile, message)| {
             let finding = Finding::warn(message).advice("lower reserve_tokens, or raise tokens_per_window");
             Probe::judged(format!("kitsoki/{profile}"), finding)
         }));
-        for path in config.state_paths().map(|path| folder.join(path).components().collect::<PathBuf>()) {
+        for path in config.state_paths().map(|path| dir.join(path).components().collect::<PathBuf>()) {
             let file = StateFile { path: path.clone(), config: config.clone() };
             if file.exists()? {
                 files.entry(path).or_insert(file);
@@ -38,23 +38,21 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(probes)
 }
 
-/// Kitsoki finds its configuration and its state from its working folder.
-fn working_folders(cx: &Context) -> Result<BTreeSet<PathBuf>> {
+/// Kitsoki finds its configuration and its state from its working directory.
+fn working_dirs(cx: &Context) -> Result<BTreeSet<PathBuf>> {
     let named: Vec<PathBuf> = cx.profile.stated(&settings::quota_state::KITSOKI_FOLDERS)?.unwrap_or_default();
     let of_servers =
         cx.servers().filter(|(_, server)| server.trusted).filter_map(|(_, server)| match &server.transport {
-            Transport::Stdio { command, folder, .. }
-                if server.name.contains("kitsoki") || command.contains("kitsoki") =>
-            {
-                Some(folder.clone())
+            Transport::Stdio { command, dir, .. } if server.name.contains("kitsoki") || command.contains("kitsoki") => {
+                Some(dir.clone())
             }
             _ => None,
         });
-    let folders = (named.iter().map(|folder| cx.launch.user.expand(folder)))
+    let dirs = (named.iter().map(|dir| cx.launch.user.expand(dir)))
         .chain(cx.launch.env.non_empty("KITSOKI_ROOT").map(PathBuf::from))
         .chain(of_servers)
         .chain([PathBuf::new()]);
-    Ok(folders.map(|folder| fs::canonical(&cx.launch.workspace.join(folder))).collect())
+    Ok(dirs.map(|dir| fs::canonical(&cx.launch.workspace.join(dir))).collect())
 }
 
 fn judge(cx: &Context, file: StateFile) -> Result<Finding> {

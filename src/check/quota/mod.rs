@@ -9,7 +9,7 @@ use crate::{
     change::{Fix, Stage},
     check::{CheckId, Context, Finding, Probe, Status},
     host::Rights,
-    quota::{Flaw, Health},
+    quota::{Health, StateFlaw},
     text::{self, human},
 };
 
@@ -37,11 +37,11 @@ fn examine(cx: &Context, name: &str) -> Result<Finding> {
             Finding::fail(format!("Every call would wait in vain: {process} is stopped, and has the state locked."))
                 .advice(format!("kill -CONT {}, or preflight quota reset {name}", process.pid))
         }
-        Health::Flawed(flaw @ Flaw::Newer(_)) => {
+        Health::Flawed(flaw @ StateFlaw::Newer(_)) => {
             Finding::fail(format!("Every call would be refused: the state {}.", flaw.describe()))
                 .advice("upgrade preflight")
         }
-        Health::Flawed(Flaw::OtherBoot) => Finding::pass("It starts afresh, as after every boot."),
+        Health::Flawed(StateFlaw::OtherBoot) => Finding::pass("It starts afresh, as after every boot."),
         Health::Flawed(flaw) => {
             let summary = format!("set the state of {quota} aside");
             Finding::warn(format!("Recent usage will be forgotten: the state {}.", flaw.describe())).fix(Fix::perform(

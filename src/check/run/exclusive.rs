@@ -33,10 +33,10 @@ pub fn taken(claim: &LockKey, holder: &LockHolder) -> Finding {
         .advice(format!("wait for that run to end, or {way_out}"))
 }
 
-/// Returns the folders that a run in `folder` locks: that one, and the top of its work tree. All the folders of a work
-/// tree share an index and a HEAD.
-pub fn locked_for(folder: &Path) -> BTreeSet<PathBuf> {
-    BTreeSet::from([top_of(folder), fs::canonical(folder)])
+/// Returns the directories that a run in `dir` locks: that one, and the top of its work tree. All the directories of a
+/// work tree share an index and a HEAD.
+pub fn locked_for(dir: &Path) -> BTreeSet<PathBuf> {
+    BTreeSet::from([top_of(dir), fs::canonical(dir)])
 }
 
 /// The run that has locked a workspace, unless it is the one that is asking.
@@ -45,8 +45,8 @@ pub fn other_run_in(workspace: &Path) -> Result<Option<LockHolder>> {
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
-    if let Some((folder, holder)) = held_lock(&cx.launch.workspace)? {
-        return Ok(taken(&LockKey::Workspace(folder), &holder));
+    if let Some((dir, holder)) = held_lock(&cx.launch.workspace)? {
+        return Ok(taken(&LockKey::Workspace(dir), &holder));
     }
     let agents = other_agents(cx);
     let checkout = &top_of(&cx.launch.workspace);
@@ -79,8 +79,8 @@ fn descends_from(pid: i32, ancestor: i32) -> bool {
     Process::find(pid).is_some_and(|process| process.ancestors().any(|process| process.pid == ancestor))
 }
 
-/// Lists the agents on this host with their working folders, apart from the one that called this check and those that
-/// the checks started.
+/// Lists the agents on this host with their working directories, apart from the one that called this check and those
+/// that the checks started.
 fn other_agents(cx: &Context) -> Vec<(&'static Process, PathBuf)> {
     let this = std::process::id() as i32;
     let is_agent = |process: &&Process| AgentName::ALL.iter().any(|agent| agent.as_str() == process.name);
@@ -89,25 +89,24 @@ fn other_agents(cx: &Context) -> Vec<(&'static Process, PathBuf)> {
     others.filter_map(|agent| Some((agent, agent.link("cwd")?))).collect()
 }
 
-/// Finds a folder that a run in `workspace` would lock, and that somebody else holds.
+/// Finds a directory that a run in `workspace` would lock, and that somebody else holds.
 fn held_lock(workspace: &Path) -> Result<Option<(PathBuf, LockHolder)>> {
-    for folder in locked_for(workspace) {
-        if let Some(holder) = other_holder(&folder)? {
-            return Ok(Some((folder, holder)));
+    for dir in locked_for(workspace) {
+        if let Some(holder) = other_holder(&dir)? {
+            return Ok(Some((dir, holder)));
         }
     }
     Ok(None)
 }
 
-fn other_holder(folder: &Path) -> Result<Option<LockHolder>> {
+fn other_holder(dir: &Path) -> Result<Option<LockHolder>> {
     let is_caller = |process: &Process| descends_from(std::process::id() as i32, process.pid);
-    Ok(run_lock::holder_of(folder)?.filter(|LockHolder(process)| !process.as_ref().is_some_and(is_caller)))
+    Ok(run_lock::holder_of(dir)?.filter(|LockHolder(process)| !process.as_ref().is_some_and(is_caller)))
 }
 
 fn working_in(checkout: &Path, agents: &[(&Process, PathBuf)]) -> Option<LockHolder> {
     other_holder(checkout).ok().flatten().or_else(|| {
-        let &(agent, _) =
-            agents.iter().find(|(_, folder)| folder.starts_with(checkout) && top_of(folder) == checkout)?;
+        let &(agent, _) = agents.iter().find(|(_, dir)| dir.starts_with(checkout) && top_of(dir) == checkout)?;
         Some(LockHolder(Some(agent.clone())))
     })
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     Result, bail,
     check::{Context, Finding, Probe, settings},
-    error::Doing,
+    error::ErrorContext,
     host::fs,
     text,
 };
@@ -59,14 +59,14 @@ fn observe(cx: &Context, file: &Path) -> Result<Finding> {
 fn parse(content: &str) -> Result<Vec<Prediction>> {
     let mut entries = Vec::new();
     for document in serde_json::Deserializer::from_str(content).into_iter() {
-        match document.doing(|| "it is not JSON")? {
+        match document.context(|| "it is not JSON")? {
             Value::Array(list) => entries.extend(list),
             Value::Object(table) if table.values().all(Value::is_object) => entries.extend(table.into_values()),
             one @ Value::Object(_) => entries.push(one),
             _ => bail!("it holds something other than predictions"),
         }
     }
-    let read = |(entry, number)| serde_json::from_value(entry).doing(|| format!("prediction {number}"));
+    let read = |(entry, number)| serde_json::from_value(entry).context(|| format!("prediction {number}"));
     entries.into_iter().zip(1..).map(read).collect()
 }
 
@@ -74,11 +74,11 @@ impl Prediction {
     /// A verdict on the same patch is an evaluation that is being resumed. An empty patch is never graded.
     fn is_stale_in(&self, run: &Path) -> Result<bool> {
         let model = self.model_name_or_path.as_deref().unwrap_or("None").replace('/', "__");
-        let folder = run.join(model).join(&self.instance_id);
+        let dir = run.join(model).join(&self.instance_id);
         let patch = self.model_patch.as_deref().unwrap_or_default();
-        if patch.is_empty() || !fs::exists(&folder.join("report.json"))? {
+        if patch.is_empty() || !fs::exists(&dir.join("report.json"))? {
             return Ok(false);
         }
-        Ok(fs::read(&folder.join("patch.diff"))? != Some(patch.into()))
+        Ok(fs::read(&dir.join("patch.diff"))? != Some(patch.into()))
     }
 }

@@ -17,8 +17,8 @@ pub struct VerdictPaths {
     pub file: PathBuf,
     /// The verdict that was there before, if there was one.
     pub earlier: PathBuf,
-    /// Exists until all is put back, and holds a copy of the earlier verdict. It lies in the state folder, out of reach
-    /// of a grader that starts with `git clean` or `rm -r results`.
+    /// Exists until all is put back, and holds a copy of the earlier verdict. It lies in the state directory, out of
+    /// reach of a grader that starts with `git clean` or `rm -r results`.
     pub record: PathBuf,
 }
 
@@ -31,7 +31,7 @@ impl VerdictPaths {
         let name = text::sha256(file.as_os_str().as_encoded_bytes());
         Ok(Some(Self {
             earlier: file.with_added_extension("before-rehearsal"),
-            record: launch.env.state_folder(&launch.user.home).join("rehearsals").join(&name[..16]),
+            record: launch.env.state_dir(&launch.user.home).join("rehearsals").join(&name[..16]),
             file,
         }))
     }

@@ -118,9 +118,9 @@ fn family(cx: &Context) -> Option<ShellFamily> {
 
 /// systemd's PATH, which is also what sshd and login give to root. Other users get no `sbin`.
 fn system_path(cx: &Context, with_sbin: bool) -> String {
-    let folders = ["usr/local/sbin", "usr/local/bin", "usr/sbin", "usr/bin", "sbin", "bin"].into_iter();
-    let folders = folders.filter(|folder| with_sbin || !folder.ends_with("sbin"));
-    folders.map(|folder| cx.launch.system_folder(folder).display().to_string()).collect::<Vec<_>>().join(":")
+    let dirs = ["usr/local/sbin", "usr/local/bin", "usr/sbin", "usr/bin", "sbin", "bin"].into_iter();
+    let dirs = dirs.filter(|dir| with_sbin || !dir.ends_with("sbin"));
+    dirs.map(|dir| cx.launch.system_dir(dir).display().to_string()).collect::<Vec<_>>().join(":")
 }
 
 /// What sshd or login hands to the shell. PAM adds `/etc/environment`.
@@ -128,7 +128,7 @@ fn session_env(cx: &Context) -> Env {
     let user = &cx.launch.user;
     let mut env = Env::default().with("PATH", system_path(cx, user.is_root())).with("SHELL", shell(cx));
     let added = fs::read(&cx.launch.sysconf.join("environment")).ok().flatten().unwrap_or_default();
-    // pam_env drops comments and quotes, and expands nothing: `PATH="$PATH:/opt/bin"` loses the system's folders.
+    // pam_env drops comments and quotes, and expands nothing: `PATH="$PATH:/opt/bin"` loses the system's directories.
     for line in String::from_utf8_lossy(&added).split('\n') {
         let line = line.split('#').next().unwrap_or_default().trim_start();
         let assignment = line.trim_start_matches("export ").split_once('=');

@@ -9,7 +9,7 @@ use super::programs::{Lookup, Mismatch, lookups, mismatches, needed};
 use crate::{
     Result,
     agent::Agent,
-    change::{Edit, Fix, Format, Want, format::PATH_PREFIX, shell},
+    change::{Desired, Edit, Fix, Format, format::PATH_PREFIX, shell},
     check::{
         CheckId, Context, Finding, Probe, Status,
         settings::{self, Launcher},
@@ -50,13 +50,13 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(probes)
 }
 
-/// The first shell that can start `program`, with the folders of its PATH that the run lacks for that.
+/// The first shell that can start `program`, with the directories of its PATH that the run lacks for that.
 fn found_elsewhere(cx: &Context, program: &str) -> Option<(Launcher, Vec<PathBuf>)> {
     [Launcher::Login, Launcher::Terminal].into_iter().find_map(|launcher| {
         let lookups = lookups(launcher.env(cx).ok()?, program);
         let lacking = lookups.iter().filter(|lookup| Lookup::on(&cx.launch.env, &lookup.name).file.is_none());
-        let folders: Vec<_> = lacking.filter_map(|lookup| lookup.folder().map(Path::to_owned)).collect();
-        (lookups.iter().all(|lookup| lookup.file.is_some()) && !folders.is_empty()).then_some((launcher, folders))
+        let dirs: Vec<_> = lacking.filter_map(|lookup| lookup.dir().map(Path::to_owned)).collect();
+        (lookups.iter().all(|lookup| lookup.file.is_some()) && !dirs.is_empty()).then_some((launcher, dirs))
     })
 }
 
@@ -73,9 +73,9 @@ fn unstartable(cx: &Context, program: &str) -> Result<Option<Finding>> {
     };
     let is_agent = AgentName::ALL.iter().any(|agent| agent.as_str() == program);
     Ok(match found_elsewhere(cx, program) {
-        Some((launcher, folders)) => Some(
-            Finding::fail(format!("{problem}. It is in {}, but only {}.", cx.show(&folders[0]), launcher.place()))
-                .fix(prepend_to_path(cx, folders)?),
+        Some((launcher, dirs)) => Some(
+            Finding::fail(format!("{problem}. It is in {}, but only {}.", cx.show(&dirs[0]), launcher.place()))
+                .fix(prepend_to_path(cx, dirs)?),
         ),
         None if lookups[0].file.is_some() && (is_agent || cx.profile.programs.contains_key(program)) => {
             Some(Finding::fail(format!("{problem}.")).advice(match missing.name.ends_with('\r') {
@@ -100,10 +100,10 @@ fn hidden_agents(cx: &Context) -> Result<Finding> {
     let agents = text::list(found.iter().map(|(agent, _)| agent));
     let place = launcher.place();
     let message = format!("No agent is on the run's PATH, so none was checked. You would find {agents} {place}.");
-    Ok(Finding::warn(message).fix(prepend_to_path(cx, found.into_iter().flat_map(|(_, (_, folders))| folders))?))
+    Ok(Finding::warn(message).fix(prepend_to_path(cx, found.into_iter().flat_map(|(_, (_, dirs))| dirs))?))
 }
 
-/// Gives one finding for all launchers, since one misplaced folder is usually missing under each.
+/// Gives one finding for all launchers, since one misplaced directory is usually missing under each.
 fn launchers(cx: &Context) -> Result<Finding> {
     let stated = cx.profile.states(&settings::shell_path::LAUNCHERS);
     let mut launchers = cx.profile.setting(&settings::shell_path::LAUNCHERS)?;
@@ -130,10 +130,10 @@ fn launchers(cx: &Context) -> Result<Finding> {
     // The shells come first, since their fix is safe. What is left for services shows in the next round.
     let of_shells =
         differing.iter().filter(|(launcher, _)| launcher.reads_snippet(cx)).flat_map(|(_, mismatches)| mismatches);
-    let mut folders: Vec<_> = of_shells.map(|mismatch| fs::folder_of(&mismatch.here).to_owned()).collect();
+    let mut dirs: Vec<_> = of_shells.map(|mismatch| fs::dir_of(&mismatch.here).to_owned()).collect();
     let order = cx.launch.env.path();
-    folders.sort_by_key(|folder| order.iter().position(|listed| listed == folder));
-    let fix = if folders.is_empty() { forward(cx, &differing[0].1) } else { prepend_to_path(cx, folders)? };
+    dirs.sort_by_key(|dir| order.iter().position(|listed| listed == dir));
+    let fix = if dirs.is_empty() { forward(cx, &differing[0].1) } else { prepend_to_path(cx, dirs)? };
     Ok(finding.fix(fix))
 }
 
@@ -159,55 +159,55 @@ fn describe(cx: &Context, mismatches: &[Mismatch]) -> String {
     for Mismatch { name, here, there } in mismatches {
         match there {
             Some(there) => clauses.push(format!("`{name}` is {} in place of {}", cx.show(there), cx.show(here))),
-            None => missing.entry(fs::folder_of(here)).or_default().push(format!("`{name}`")),
+            None => missing.entry(fs::dir_of(here)).or_default().push(format!("`{name}`")),
         }
     }
-    let lacks = |(folder, names): (&&Path, &Vec<_>)| {
-        format!("PATH lacks {}, which has {}", cx.show(folder), text::some_of(names, 4))
-    };
+    let lacks =
+        |(dir, names): (&&Path, &Vec<_>)| format!("PATH lacks {}, which has {}", cx.show(dir), text::some_of(names, 4));
     text::some_of(&missing.iter().map(lacks).chain(clauses).collect::<Vec<_>>(), 3)
 }
 
-/// Puts folders at the front of PATH for the user's shells and `preflight run`, behind those that are there already.
-fn prepend_to_path(cx: &Context, folders: impl IntoIterator<Item = PathBuf>) -> Result<Fix> {
+/// Puts directories at the front of PATH for the user's shells and `preflight run`, behind those that are there
+/// already.
+fn prepend_to_path(cx: &Context, dirs: impl IntoIterator<Item = PathBuf>) -> Result<Fix> {
     let user = &cx.launch.user;
     let exports = Format::Exports.parse(&fs::read_text(&shell::snippet(user))?.unwrap_or_default())?;
     let mut all: Vec<_> = exports[PATH_PREFIX].as_str().into_iter().flat_map(std::env::split_paths).collect();
-    // To put one of the system's folders first would hide all that the user has installed over it.
+    // To put one of the system's directories first would hide all that the user has installed over it.
     let system = Launcher::Service.env(cx)?.path();
-    let folders: Vec<_> = folders.into_iter().filter(|folder| !system.contains(folder)).collect();
-    if folders.is_empty() {
+    let dirs: Vec<_> = dirs.into_iter().filter(|dir| !system.contains(dir)).collect();
+    if dirs.is_empty() {
         return Ok(Fix::advice("start it by its full path, or set PATH where the run is started"));
     }
-    for folder in folders {
-        if !all.contains(&folder) {
-            all.push(folder);
+    for dir in dirs {
+        if !all.contains(&dir) {
+            all.push(dir);
         }
     }
-    let shown = text::list(all.iter().map(|folder| cx.show(folder)));
+    let shown = text::list(all.iter().map(|dir| cx.show(dir)));
     if !cx.profile.run.path.is_empty() {
         return Ok(Fix::advice(format!("have run.path list {shown}")));
     }
-    let joined = all.iter().map(|folder| folder.to_string_lossy()).collect::<Vec<_>>().join(":");
+    let joined = all.iter().map(|dir| dir.to_string_lossy()).collect::<Vec<_>>().join(":");
     let edits = [shell::export(user, PATH_PREFIX, joined)].into_iter().chain(shell::hooks(user));
     Ok(Fix::safe(format!("put {shown} first on PATH in {}", shell::SNIPPET), edits))
 }
 
 /// Puts scripts on the system's PATH that start these programs. No program that is there already is hidden or replaced.
 fn forward(cx: &Context, mismatches: &[Mismatch]) -> Fix {
-    let folder = cx.launch.system_folder(forwarder::FOLDER);
+    let dir = cx.launch.system_dir(forwarder::DIR);
     let is_taken = |path: PathBuf| fs::exists(&path) != Ok(false) || path.is_symlink();
-    if mismatches.iter().any(|mismatch| mismatch.there.is_some() || is_taken(folder.join(&mismatch.name))) {
+    if mismatches.iter().any(|mismatch| mismatch.there.is_some() || is_taken(dir.join(&mismatch.name))) {
         return Fix::advice("set PATH in the unit or the crontab, or start the run with `preflight run` and run.path");
     }
-    let script = |mismatch: &Mismatch| forwarding(cx, folder.join(&mismatch.name), &mismatch.here);
+    let script = |mismatch: &Mismatch| forwarding(cx, dir.join(&mismatch.name), &mismatch.here);
     let names = text::list(mismatches.iter().map(|mismatch| &mismatch.name));
-    Fix::safe(format!("forward {names} from {}", folder.display()), mismatches.iter().map(script)).disposable()
+    Fix::safe(format!("forward {names} from {}", dir.display()), mismatches.iter().map(script)).disposable()
 }
 
 fn forwarding(cx: &Context, path: PathBuf, program: &Path) -> Edit {
     let user = &cx.launch.actor;
-    let want = Want::File { content: forwarder::script(program, user).into_bytes().into(), mode: Some(0o755) };
+    let want = Desired::File { content: forwarder::script(program, user).into_bytes().into(), mode: Some(0o755) };
     Edit::declared(path, want, user)
 }
 
@@ -215,12 +215,12 @@ fn forwarding(cx: &Context, path: PathBuf, program: &Path) -> Edit {
 /// the program became that user's, or by a release that made no guard.
 fn unguarded_forwarders(cx: &Context) -> Result<Vec<Probe>> {
     let user = &cx.launch.user.name;
-    let folder = cx.launch.system_folder(forwarder::FOLDER);
+    let dir = cx.launch.system_dir(forwarder::DIR);
     let probe = |(path, program): (PathBuf, PathBuf)| {
         let message = format!("For anybody, root included, it starts {}, which {user} can change.", cx.show(&program));
         let summary = format!("have {} start it for {user} alone", path.display());
         let fix = Fix::safe(summary, [forwarding(cx, path.clone(), &program)]);
         Probe::judged(path.display(), Finding::fail(message).fix(fix))
     };
-    Ok(forwarder::unguarded(&folder, &cx.launch.actor)?.into_iter().map(probe).collect())
+    Ok(forwarder::unguarded(&dir, &cx.launch.actor)?.into_iter().map(probe).collect())
 }

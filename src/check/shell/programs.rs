@@ -40,9 +40,9 @@ impl Lookup {
         Self { name: name.into(), file: env.which(name, Path::new("/")) }
     }
 
-    /// The folder of PATH in which it was found.
-    pub fn folder(&self) -> Option<&Path> {
-        if self.name.contains('/') { None } else { self.file.as_deref().map(fs::folder_of) }
+    /// The directory of PATH in which it was found.
+    pub fn dir(&self) -> Option<&Path> {
+        if self.name.contains('/') { None } else { self.file.as_deref().map(fs::dir_of) }
     }
 }
 
@@ -79,7 +79,7 @@ pub fn mismatches<'a>(programs: impl IntoIterator<Item = &'a str>, here: &Env, t
 
 fn is_same(here: &Path, there: &Path, user: &Actor) -> bool {
     // A venv's python is a link to the system's, and yet has other packages.
-    let in_venv = || fs::is_visible(&fs::folder_of(here).with_file_name("pyvenv.cfg"));
+    let in_venv = || fs::is_visible(&fs::dir_of(here).with_file_name("pyvenv.cfg"));
     let stands_in = || {
         let forwarder = forwarder::script(here, user);
         let is_as_long = matches!(fs::metadata(there), Ok(Some(found)) if found.len() == forwarder.len() as u64);

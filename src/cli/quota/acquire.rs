@@ -6,15 +6,15 @@ use serde_json::json;
 
 use crate::{
     Error, Result, bail,
-    cli::{Format, print},
-    error::Doing,
+    cli::{ReportFormat, print},
+    error::ErrorContext,
     host::{
         background::poll_until,
         process::Process,
         supervisor::{Abort, Supervisor},
         sys,
     },
-    quota::{Owner, Permit, Quota, Request},
+    quota::{LeaseOwner, Permit, Quota, Request},
     text::Period,
 };
 
@@ -33,7 +33,7 @@ pub struct TurnArgs {
 
 impl TurnArgs {
     /// Waits for a turn, unless a signal asks to stop.
-    pub fn acquire(&self, supervisor: &Supervisor, quota: &Quota, owner: Owner) -> Result<Permit, Abort> {
+    pub fn acquire(&self, supervisor: &Supervisor, quota: &Quota, owner: LeaseOwner) -> Result<Permit, Abort> {
         let max_wait = self.max_wait.map(|period| period.0);
         let request = Request { tokens: self.tokens, max_wait, inside: None, owner };
         let quota = quota.clone();
@@ -51,15 +51,21 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, supervisor: &Supervisor, this: Process, quota: &Quota, format: Format) -> Result<(), Abort> {
+    pub fn run(
+        &self,
+        supervisor: &Supervisor,
+        this: Process,
+        quota: &Quota,
+        format: ReportFormat,
+    ) -> Result<(), Abort> {
         let pid = self.pid.unwrap_or_else(|| caller(&this));
         let holder = Process::find(pid).filter(Process::is_running).ok_or_else(|| {
             Error::new(format!("there is no process {pid} for the lease to follow")).hint("name one with --pid")
         })?;
-        let permit = self.turn.acquire(supervisor, quota, Owner::Followed(holder))?;
+        let permit = self.turn.acquire(supervisor, quota, LeaseOwner::Followed(holder))?;
         let lease = permit.lease().to_string();
         let line = match format {
-            Format::Json => json!({"schema": 1, "lease": lease, "tokens": permit.reserved()}).to_string(),
+            ReportFormat::Json => json!({"schema": 1, "lease": lease, "tokens": permit.reserved()}).to_string(),
             _ => lease,
         };
         print(&format!("{line}\n"))?;
@@ -100,7 +106,7 @@ fn start_renewer(supervisor: &Supervisor, quota: &Quota, permit: Permit) -> Resu
     if !sys::await_other_threads(Duration::from_secs(10)) {
         bail!("{}: a thread is still busy", failed());
     }
-    if supervisor.fork_daemon().doing(failed)?.is_child() {
+    if supervisor.fork_daemon().context(failed)?.is_child() {
         permit.keep_alive();
         sys::exit_now(0)
     }

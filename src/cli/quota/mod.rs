@@ -6,7 +6,7 @@ mod status;
 
 use std::{process::ExitCode, time::Duration};
 
-use super::{Options, complain};
+use super::{Options, print_error};
 use crate::{
     Error, Result, bail,
     error::ErrorKind,
@@ -69,9 +69,9 @@ enum Verb {
 
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
-        let failure_status = if let Verb::Run(_) = self.verb { Ending::NOT_STARTED } else { super::TROUBLE };
+        let failure_status = if let Verb::Run(_) = self.verb { Ending::NOT_STARTED } else { super::ERROR_STATUS };
         let refuse = |error: Error| {
-            complain(&error);
+            print_error(&error);
             if error.kind == ErrorKind::QuotaTimeout { Ending::DEADLINE } else { failure_status }
         };
         let status = Supervisor::fork(|supervisor| {

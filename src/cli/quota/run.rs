@@ -13,8 +13,8 @@ use nix::sys::signal::Signal;
 use super::acquire::TurnArgs;
 use crate::{
     Error, Result,
-    cli::complain,
-    error::Doing,
+    cli::print_error,
+    error::ErrorContext,
     host::{
         Env,
         background::with_timeout,
@@ -25,7 +25,7 @@ use crate::{
         supervisor::{Abort, ProcessTree, Supervisor},
     },
     meter::{History, Meter, RateLimited, Used},
-    quota::{Owner, Permit, Presence, Quota},
+    quota::{LeaseOwner, Permit, Presence, Quota},
     run::invocation::Invocation,
 };
 
@@ -43,9 +43,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, supervisor: &Supervisor, this: Process, quota: &Quota) -> Result<u8, Abort> {
-        let permit = self.turn.acquire(supervisor, quota, Owner::Wrapper(this))?;
+        let permit = self.turn.acquire(supervisor, quota, LeaseOwner::Wrapper(this))?;
         let _presence = Presence::admitted(&self.turn.name, permit.lease());
-        // A wrapper such as `env` may move the agent's folder.
+        // A wrapper such as `env` may move the agent's directory.
         let mut env = Env::current();
         for change in Invocation::of(&self.command).env() {
             change.apply_to(&mut env);
@@ -88,7 +88,7 @@ impl Args {
             Err(Abort::Signal(_)) => io::ErrorKind::Interrupted.to_string(),
         };
         // The command's own write succeeded, so only we can say that the output was lost.
-        complain(&Error::new(format!("cannot write the command's output: {failure}")));
+        print_error(&Error::new(format!("cannot write the command's output: {failure}")));
         Ok(status.max(1))
     }
 
@@ -106,7 +106,7 @@ impl Args {
         // launcher can pass on to the real agent, and whatever has inherited this file keeps the slot until it ends.
         let inherited = permit.liveness_file()?.into_iter().map(Into::into).collect();
         let setup = ChildSetup { death_signal: Some(Signal::SIGTERM), inherited, ..ChildSetup::default() };
-        let child = Child::spawn(command, setup).doing(|| format!("cannot start {}", self.command[0].display()))?;
+        let child = Child::spawn(command, setup).context(|| format!("cannot start {}", self.command[0].display()))?;
         Ok((child, relay))
     }
 }

@@ -6,17 +6,17 @@ use serde_json::json;
 
 use crate::{
     Result,
-    cli::{Format, print},
+    cli::{ReportFormat, print},
     quota::{Budget, Caller, Status},
     text::{human, printable},
 };
 
-pub fn show(statuses: Vec<Status>, format: Format) -> Result<()> {
+pub fn show(statuses: Vec<Status>, format: ReportFormat) -> Result<()> {
     print(&match format {
-        Format::Json => format!("{:#}\n", json!({"schema": 1, "quotas": statuses})),
-        Format::Text if statuses.is_empty() => "The profile declares no quota.\n".into(),
-        Format::Text => statuses.iter().map(describe).collect::<Vec<_>>().join("\n"),
-        Format::Junit | Format::Github => crate::bail!("`quota status` prints text or json"),
+        ReportFormat::Json => format!("{:#}\n", json!({"schema": 1, "quotas": statuses})),
+        ReportFormat::Text if statuses.is_empty() => "The profile declares no quota.\n".into(),
+        ReportFormat::Text => statuses.iter().map(describe).collect::<Vec<_>>().join("\n"),
+        ReportFormat::Junit | ReportFormat::Github => crate::bail!("`quota status` prints text or json"),
     })
 }
 

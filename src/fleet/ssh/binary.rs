@@ -10,7 +10,7 @@ use std::{
 use crc::{CRC_32_CKSUM, Crc, Table};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Result, bail, error::Doing, host::fs, text};
+use crate::{Error, Result, bail, error::ErrorContext, host::fs, text};
 
 /// ELF's number for each processor, and what `uname -m` calls it. Any other is tried on trust.
 const PROCESSORS: [(u16, &str); 5] = [(62, "x86_64"), (183, "aarch64"), (243, "riscv64"), (21, "ppc64le"), (3, "i686")];
@@ -95,7 +95,7 @@ impl Binary {
                 piece.truncate(length);
                 (length > 0).then_some(piece)
             });
-            read.doing(|| format!("cannot read {}", self.name)).transpose()
+            read.context(|| format!("cannot read {}", self.name)).transpose()
         })
     }
 

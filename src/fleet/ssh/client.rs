@@ -48,7 +48,7 @@ pub struct SshClient {
     pub(super) ssh: PathBuf,
     pub(super) binaries: Binaries,
     /// Private, for the connections' sockets and logs.
-    pub(super) folder: TempDir,
+    pub(super) dir: TempDir,
 }
 
 impl SshClient {
@@ -62,12 +62,12 @@ impl SshClient {
         {
             bail!("there is no ssh configuration at {}", path.display());
         }
-        Ok(Self { ssh, binaries: Binaries::open(&options.binaries)?, folder: socket_folder(&env)?, options })
+        Ok(Self { ssh, binaries: Binaries::open(&options.binaries)?, dir: socket_dir(&env)?, options })
     }
 }
 
 /// A socket's path has at most 107 bytes, of which ssh takes 17, and ssh gives `%`, `$` and quotes in it a meaning.
-fn socket_folder(env: &Env) -> Result<TempDir> {
+fn socket_dir(env: &Env) -> Result<TempDir> {
     let is_usable = |parent: &&str| {
         parent.starts_with('/') && parent.len() <= 50 && !parent.contains(['%', '$', '"', '\'', '\\', ' '])
     };

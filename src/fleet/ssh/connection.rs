@@ -18,7 +18,7 @@ use tokio::{
 use super::{client::SshClient, refusal};
 use crate::{
     Error, Result,
-    error::Doing,
+    error::ErrorContext,
     fleet::protocol::push_tail,
     host::{command::ChildSetup, fs, process},
     text::human,
@@ -65,7 +65,7 @@ impl Connection {
     pub async fn start(&self, command: &str) -> Result<RemoteCommand<'_>> {
         let piped = openssh::Stdio::piped;
         let started = self.mux.raw_command(command).stdin(piped()).stdout(piped()).stderr(piped()).spawn().await;
-        let mut child = started.doing(|| "the host refused a session")?;
+        let mut child = started.context(|| "the host refused a session")?;
         let expect = "it was asked for as a pipe";
         Ok(RemoteCommand {
             input: child.stdin().take().expect(expect),
@@ -119,13 +119,13 @@ pub async fn read_tail(stream: impl AsyncRead + Unpin) -> Vec<u8> {
 
 struct Master {
     process: Child,
-    folder: TempDir,
+    dir: TempDir,
 }
 
 impl Master {
-    fn start(SshClient { ssh, options, folder, .. }: &SshClient, destination: &str) -> Result<Self> {
+    fn start(SshClient { ssh, options, dir, .. }: &SshClient, destination: &str) -> Result<Self> {
         let failed = || "cannot start ssh";
-        let folder = tempfile::tempdir_in(folder).doing(failed)?;
+        let dir = tempfile::tempdir_in(dir).context(failed)?;
         let mut command = Command::new(ssh);
         if let Some(path) = &options.ssh_config {
             command.arg("-F").arg(path);
@@ -134,21 +134,21 @@ impl Master {
         if options.accept_new_hosts {
             command.arg("-oStrictHostKeyChecking=accept-new");
         }
-        command.arg("-S").arg(folder.path().join("socket")).args(["--", destination]);
-        let log = fs::create_new(&folder.path().join("log"), 0o600)?;
+        command.arg("-S").arg(dir.path().join("socket")).args(["--", destination]);
+        let log = fs::create_new(&dir.path().join("log"), 0o600)?;
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).kill_on_drop(true);
         // Without our terminal, no jump host can prompt. And it ends with us even if we are killed.
         let setup = ChildSetup { new_session: true, death_signal: Some(Signal::SIGTERM), ..ChildSetup::default() };
         setup.apply(command.as_std_mut());
-        Ok(Self { process: command.spawn().doing(failed)?, folder })
+        Ok(Self { process: command.spawn().context(failed)?, dir })
     }
 
     fn socket(&self) -> std::path::PathBuf {
-        self.folder.path().join("socket")
+        self.dir.path().join("socket")
     }
 
     fn log(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.folder.path().join("log")).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(&std::fs::read(self.dir.path().join("log")).unwrap_or_default()).into_owned()
     }
 
     /// Returns false if ssh exits first. It makes its socket once it has logged in.

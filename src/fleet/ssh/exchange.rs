@@ -27,7 +27,7 @@ const AGAIN: &str = "run the same command again: it does what is left";
 struct RemoteHost<'a> {
     client: &'a SshClient,
     connection: &'a Connection,
-    patience: Duration,
+    timeout: Duration,
     progress: &'a dyn Fn(&str),
     in_flight: &'a Cell<bool>,
 }
@@ -43,7 +43,7 @@ pub async fn run_on_host<D: DeserializeOwned>(
     progress("connecting");
     let connection = Connection::open(client, destination).await?;
     let host =
-        RemoteHost { client, connection: &connection, patience: client.options.host_timeout.0, progress, in_flight };
+        RemoteHost { client, connection: &connection, timeout: client.options.host_timeout.0, progress, in_flight };
     let response = host.perform(request).await;
     connection.close().await;
     response
@@ -51,14 +51,14 @@ pub async fn run_on_host<D: DeserializeOwned>(
 
 impl RemoteHost<'_> {
     async fn perform<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<WorkerResponse<D>> {
-        let bridge = bridge::arguments(request.task, self.patience);
+        let bridge = bridge::arguments(request.task, self.timeout);
         let mut has_uploaded = false;
         loop {
             (self.progress)("working");
             let arguments = ["start", &bridge].into_iter().chain(self.client.binaries.identities()?);
             let RemoteCommand { mut input, mut output, stderr } = self.start(arguments).await?;
             self.in_flight.set(true);
-            let noise = match exchange(&mut input, &mut output, request, self.patience, self.progress).await {
+            let noise = match exchange(&mut input, &mut output, request, self.timeout, self.progress).await {
                 Ok(response) => return Ok(response),
                 Err(ExchangeError::Failed(error)) => {
                     self.in_flight.set(false);
@@ -87,13 +87,13 @@ impl RemoteHost<'_> {
         let RemoteCommand { mut input, output, stderr } = self.start(["keep", binary.identity()?]).await?;
         let started = Instant::now();
         for piece in binary.pieces() {
-            if !send(&mut input, &piece?, self.patience).await.map_err(|_| self.silent())? {
+            if !send(&mut input, &piece?, self.timeout).await.map_err(|_| self.silent())? {
                 break;
             }
         }
         drop(input);
         // Buffers along the way still hold the end of it, and drain no faster than they filled.
-        let stdout = timeout(self.patience + started.elapsed(), read_tail(output)).await.map_err(|_| self.silent())?;
+        let stdout = timeout(self.timeout + started.elapsed(), read_tail(output)).await.map_err(|_| self.silent())?;
         let error = match script::status(&stdout).as_deref() {
             Some("kept") => return Ok(()),
             Some("damaged") => Error::new("preflight did not reach the host's disk whole").hint(AGAIN),
@@ -109,14 +109,14 @@ impl RemoteHost<'_> {
 
     async fn start<'w>(&self, arguments: impl IntoIterator<Item = &'w str>) -> Result<RemoteCommand<'_>> {
         let command = script::command(self.client.options.sudo, arguments);
-        match timeout(self.patience, self.connection.start(&command)).await.map_err(|_| self.silent())? {
+        match timeout(self.timeout, self.connection.start(&command)).await.map_err(|_| self.silent())? {
             Err(_) if self.connection.is_lost().await => Err(lost()),
             started => started,
         }
     }
 
     fn silent(&self) -> Error {
-        Error::new(format!("the host has said nothing for {}", human(self.patience)))
+        Error::new(format!("the host has said nothing for {}", human(self.timeout)))
             .hint(format!("{AGAIN}; if the host is only slow, raise --host-timeout"))
     }
 

@@ -18,7 +18,7 @@ use procfs::{LockKind, LockType};
 use super::dpkg;
 use crate::{
     Error, Result,
-    error::Doing,
+    error::ErrorContext,
     host::{
         Env, fs,
         process::{self, Process},
@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// A cloud-init that has not moved on for this long has died.
-const LONGEST_STAGE: Duration = Duration::from_secs(30 * 60);
+const MAX_STAGE: Duration = Duration::from_secs(30 * 60);
 
 pub enum Busy {
     CloudInit,
@@ -48,10 +48,10 @@ impl fmt::Display for Busy {
 
 impl Busy {
     pub fn now(env: &Env) -> Result<Option<Self>> {
-        let dpkg = dpkg::folder(env);
+        let dpkg = dpkg::dir(env);
         let mut locks = vec![dpkg.join("lock-frontend"), dpkg.join("lock")];
         // apt's own locks guard the machine's own database, and not one that `$DPKG_ADMINDIR` names.
-        if dpkg == dpkg::folder(&Env::default()) {
+        if dpkg == dpkg::dir(&Env::default()) {
             locks.extend(["/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"].map(PathBuf::from));
         }
         if let Some(booting) = Self::booting() {
@@ -63,7 +63,7 @@ impl Busy {
     /// cloud-init writes `status.json` as each stage starts and ends, and `result.json` after the last.
     pub fn booting() -> Option<Self> {
         let status = fs::metadata(Path::new("/run/cloud-init/status.json")).ok()??;
-        let is_recent = !status.modified().ok()?.elapsed().is_ok_and(|age| age > LONGEST_STAGE);
+        let is_recent = !status.modified().ok()?.elapsed().is_ok_and(|age| age > MAX_STAGE);
         // User data may be what started us, and then cloud-init is waiting for us.
         let mut ancestors = Process::current().into_iter().flat_map(Process::ancestors);
         (is_recent
@@ -73,11 +73,11 @@ impl Busy {
     }
 
     /// Waits until `look` finds nobody installing.
-    pub fn wait_until_free(patience: Duration, look: impl Fn() -> Option<Self>) -> Result<()> {
+    pub fn wait_until_free(timeout: Duration, look: impl Fn() -> Option<Self>) -> Result<()> {
         let started = Instant::now();
         while let Some(busy) = look() {
-            if started.elapsed() >= patience {
-                return Err(Error::new(format!("after {}, {busy} still", human(patience)))
+            if started.elapsed() >= timeout {
+                return Err(Error::new(format!("after {}, {busy} still", human(timeout)))
                     .hint("apply again when it has finished; never remove the lock"));
             }
             progress::say(format!("waiting, since {busy}"));
@@ -92,7 +92,7 @@ fn lock_holder(path: PathBuf) -> Result<Option<Busy>> {
     let file = match watch::on("an open", &path, || fs::open(&path, fs::OFlags::RDONLY)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => return listed_lock_holder(path),
-        opened => opened.doing(|| format!("cannot open {}", path.display()))?,
+        opened => opened.context(|| format!("cannot open {}", path.display()))?,
     };
     let mut lock =
         libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
@@ -110,7 +110,7 @@ fn listed_lock_holder(path: PathBuf) -> Result<Option<Busy>> {
             let at_work = Process::all().find(|process| ["dpkg", "apt", "apt-get"].contains(&process.name.as_str()));
             return Ok(at_work.map(|process| Busy::Lock(path, Some(process))));
         }
-        locks => locks.doing(|| format!("cannot tell who holds {}: cannot read /proc/locks", path.display()))?,
+        locks => locks.context(|| format!("cannot tell who holds {}: cannot read /proc/locks", path.display()))?,
     };
     let holder = locks.into_iter().find(|lock| {
         matches!(lock.lock_type, LockType::Posix | LockType::ODF)

@@ -13,7 +13,7 @@ use crate::{
     text,
 };
 
-pub fn folder(env: &Env) -> PathBuf {
+pub fn dir(env: &Env) -> PathBuf {
     env.non_empty("DPKG_ADMINDIR").unwrap_or("/var/lib/dpkg").into()
 }
 
@@ -27,9 +27,9 @@ pub struct Database {
 impl Database {
     /// `None` on a machine without dpkg.
     pub fn read(env: &Env) -> Result<Option<Self>> {
-        let folder = folder(env);
-        let Some(mut stanzas) = fs::read(&folder.join("status"))? else { return Ok(None) };
-        let mut journal = fs::list(&folder.join("updates"))?;
+        let dir = dir(env);
+        let Some(mut stanzas) = fs::read(&dir.join("status"))? else { return Ok(None) };
+        let mut journal = fs::list(&dir.join("updates"))?;
         journal.retain(|entry| entry.file_name().is_some_and(|name| name.to_string_lossy().parse::<u32>().is_ok()));
         for entry in &journal {
             stanzas.extend(b"\n\n");

@@ -13,7 +13,7 @@ pub use busy::Busy;
 use tempfile::TempDir;
 
 use super::{Command, Env, command::Output, fs, progress};
-use crate::{Result, error::Doing};
+use crate::{Result, error::ErrorContext};
 
 /// Versions by package.
 pub type Versions = BTreeMap<String, String>;
@@ -26,20 +26,20 @@ const KEEP_CONFIGURATION: [&str; 2] = ["--force-confdef", "--force-confold"];
 
 pub struct Apt {
     env: Env,
-    patience: Duration,
+    timeout: Duration,
     scratch: TempDir,
     options: BTreeMap<&'static str, String>,
 }
 
 impl Apt {
-    /// `patience` is how long to wait for others who are installing.
-    pub fn new(env: &Env, patience: Duration) -> Result<Self> {
+    /// `timeout` is how long to wait for others who are installing.
+    pub fn new(env: &Env, timeout: Duration) -> Result<Self> {
         // apt downloads as the user `_apt`.
         let scratch = tempfile::Builder::new()
             .prefix("preflight-apt.")
-            .tempdir_in(env.temp_folder())
-            .doing(|| "cannot prepare apt")?;
-        fs::set_folder_mode(scratch.path(), 0o755)?;
+            .tempdir_in(env.temp_dir())
+            .context(|| "cannot prepare apt")?;
+        fs::set_dir_mode(scratch.path(), 0o755)?;
         let mut env = env.with_system_path();
         env.extend([
             ("DEBIAN_FRONTEND", "noninteractive"),
@@ -49,7 +49,7 @@ impl Apt {
             ("LC_ALL", "C"),
         ]);
         let options = [
-            ("DPkg::Lock::Timeout", patience.as_secs().to_string()),
+            ("DPkg::Lock::Timeout", timeout.as_secs().to_string()),
             ("Dpkg::Use-Pty", "0".into()),
             ("Acquire::Retries", "3".into()),
             ("APT::Install-Recommends", "false".into()),
@@ -57,7 +57,7 @@ impl Apt {
             ("APT::Cmd::Pattern-Only", "true".into()),
             ("APT::Update::Error-Mode", "any".into()),
         ];
-        Ok(Self { env, patience, scratch, options: options.into() })
+        Ok(Self { env, timeout, scratch, options: options.into() })
     }
 
     /// Gives apt a file in place of one of its own, with `text` ahead of what that one holds.
@@ -72,7 +72,7 @@ impl Apt {
     /// From here on, keeps package lists of its own, from these sources and the machine's. That needs no root.
     pub fn use_own_lists(&mut self, sources: &[String]) -> Result<()> {
         let lists = self.scratch.path().join("lists");
-        fs::create_open_folder(&lists.join("partial"))?;
+        fs::create_open_dir(&lists.join("partial"))?;
         self.options.extend([
             ("Dir::State::Lists", lists.display().to_string()),
             ("Dir::Cache::pkgcache", self.scratch.path().join("pkgcache.bin").display().to_string()),
@@ -105,7 +105,7 @@ impl Apt {
 
     pub fn wait(&self) -> Result<()> {
         // Where the locks cannot be seen, apt itself waits for them or says why it cannot.
-        Busy::wait_until_free(self.patience, || Busy::now(&self.env).ok().flatten())
+        Busy::wait_until_free(self.timeout, || Busy::now(&self.env).ok().flatten())
     }
 
     pub fn update(&self) -> Result<()> {

@@ -23,7 +23,7 @@ pub struct Command<'a> {
     program: String,
     arguments: Vec<OsString>,
     env: Cow<'a, Env>,
-    folder: PathBuf,
+    dir: PathBuf,
     input: Vec<u8>,
     timeout: Duration,
     subreaper: bool,
@@ -37,7 +37,7 @@ impl<'a> Command<'a> {
             program,
             arguments: Vec::new(),
             env: Cow::Borrowed(env),
-            folder: "/".into(),
+            dir: "/".into(),
             input: Vec::new(),
             timeout: DEFAULT_TIMEOUT,
             subreaper: true,
@@ -68,9 +68,9 @@ impl<'a> Command<'a> {
         self
     }
 
-    /// The working folder; `/` by default.
-    pub fn folder(self, folder: &Path) -> Self {
-        Self { folder: folder.into(), ..self }
+    /// The working directory; `/` by default.
+    pub fn dir(self, dir: &Path) -> Self {
+        Self { dir: dir.into(), ..self }
     }
 
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
@@ -108,17 +108,17 @@ impl<'a> Command<'a> {
         for (name, value) in offline::variables() {
             self = self.variable(name, value);
         }
-        let Some(path) = self.env.which(&self.program, &self.folder) else {
+        let Some(path) = self.env.which(&self.program, &self.dir) else {
             if self.program.contains('/') {
                 bail!("{} is not an executable file", self.program);
             }
             bail!("`{}` is not on PATH", self.program);
         };
-        if !fs::metadata(&self.folder)?.is_some_and(|folder| folder.is_dir()) {
-            bail!("cannot start {} in {}: there is no such folder", self.program, self.folder.display());
+        if !fs::metadata(&self.dir)?.is_some_and(|dir| dir.is_dir()) {
+            bail!("cannot start {} in {}: there is no such folder", self.program, self.dir.display());
         }
         let mut command = process::Command::new(&path);
-        command.args(&self.arguments).env_clear().envs(self.env.raw()).current_dir(&self.folder);
+        command.args(&self.arguments).env_clear().envs(self.env.raw()).current_dir(&self.dir);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let setup = ChildSetup { new_session: true, subreaper: self.subreaper, ..ChildSetup::default() };
         let guard = CommandGuard::begin(self.spare_daemons);
@@ -153,11 +153,11 @@ mod tests {
 
     #[test]
     fn a_program_that_cannot_start_is_an_error_and_one_without_a_shebang_runs() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let env = Env::default();
         let make = "echo '#!/no/such/shell' >broken; echo 'echo $1' >plain; chmod +x broken plain";
-        assert!(Command::shell(make, &env).folder(folder.path()).run().unwrap().ok());
-        let run = |name| Command::new(name, &env).arg("a b").folder(folder.path()).run();
+        assert!(Command::shell(make, &env).dir(dir.path()).run().unwrap().ok());
+        let run = |name| Command::new(name, &env).arg("a b").dir(dir.path()).run();
         assert!(run("./broken").is_err_and(|error| error.message.contains("No such file")));
         assert_eq!(run("./plain").unwrap().text(), "a b");
     }

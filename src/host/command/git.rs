@@ -41,7 +41,7 @@ const FILTER_KEYS: &str = r"^(filter|lfs\.extension)\.";
 pub struct GuardedGit<'a> {
     program: PathBuf,
     env: &'a Env,
-    folder: PathBuf,
+    dir: PathBuf,
     timeout: Duration,
     keeps_users_filters: bool,
     /// The arguments that turn the filters off, once git has been asked for them.
@@ -49,11 +49,11 @@ pub struct GuardedGit<'a> {
 }
 
 impl<'a> GuardedGit<'a> {
-    pub fn new(program: impl Into<PathBuf>, env: &'a Env, folder: &Path) -> Self {
+    pub fn new(program: impl Into<PathBuf>, env: &'a Env, dir: &Path) -> Self {
         Self {
             program: program.into(),
             env,
-            folder: folder.into(),
+            dir: dir.into(),
             timeout: DEFAULT_TIMEOUT,
             keeps_users_filters: false,
             filters_off: OnceCell::new(),
@@ -65,7 +65,7 @@ impl<'a> GuardedGit<'a> {
     }
 
     /// Lets the filters run that the user has set up for all repositories, such as git-lfs. They start in the checkout,
-    /// and may load code from it, so this is only for a folder that the profile names.
+    /// and may load code from it, so this is only for a directory that the profile names.
     pub fn keep_users_filters(self, keeps_users_filters: bool) -> Self {
         Self { keeps_users_filters, ..self }
     }
@@ -90,9 +90,9 @@ impl<'a> GuardedGit<'a> {
 
     fn bare(&self) -> Command<'a> {
         // A relative entry would find programs in the checkout.
-        let path = std::env::join_paths(self.env.path().into_iter().filter(|folder| folder.is_absolute()));
+        let path = std::env::join_paths(self.env.path().into_iter().filter(|dir| dir.is_absolute()));
         Command::new(&self.program, self.env)
-            .folder(&self.folder)
+            .dir(&self.dir)
             .timeout(self.timeout)
             .variable("PATH", path.unwrap_or_default())
             // A partial clone fetches what it lacks, through a program that it may name. This allows no transport.

@@ -19,7 +19,7 @@ use rustix::process::{WaitOptions, wait};
 
 use crate::{
     Result, bail,
-    error::Doing,
+    error::ErrorContext,
     host::{
         background::poll_until,
         process::{Process, descendants, kill_descendants, signal},
@@ -30,7 +30,7 @@ use crate::{
 /// How long the daemons get to obey each signal.
 const GRACE: Duration = Duration::from_millis(200);
 /// How long [`make_one`] waits for the commands, each of which has a deadline of its own.
-const LONGEST_COMMAND: Duration = Duration::from_secs(3600);
+const MAX_COMMAND: Duration = Duration::from_secs(3600);
 
 struct Adoption {
     adopting: bool,
@@ -56,12 +56,12 @@ pub fn adopt() {
 /// Leaves behind a process that ends at once and has no parent to collect it, and returns its id. That is done while
 /// no command runs, so that it goes where an orphan of a real run would.
 pub fn make_one() -> Result<i32> {
-    let waited = IDLE.wait_timeout_while(state(), LONGEST_COMMAND, |state| state.running > 0);
+    let waited = IDLE.wait_timeout_while(state(), MAX_COMMAND, |state| state.running > 0);
     let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
     if state.running > 0 {
         bail!("other checks are still running their programs");
     }
-    fork_twice().doing(|| "cannot start a process")
+    fork_twice().context(|| "cannot start a process")
 }
 
 fn fork_twice() -> io::Result<i32> {

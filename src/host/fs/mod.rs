@@ -19,7 +19,7 @@ use std::{
 use nix::unistd::{AccessFlags, access, getegid, geteuid, getgroups};
 pub use replace::{RenameObstacles, Staged, is_staging, overwrite, replace, staging_path};
 use resolve::EntryAt;
-pub use resolve::{folder_of, open};
+pub use resolve::{dir_of, open};
 pub use rustix::fs::OFlags;
 use rustix::{
     fs::{AtFlags, Dir, FileType, Mode, linkat, mkdirat, readlinkat, renameat, statat, symlinkat, unlinkat},
@@ -27,14 +27,14 @@ use rustix::{
 };
 
 use super::{background::retry, watch};
-use crate::{Error, Result, bail, error::Doing, text};
+use crate::{Error, Result, bail, error::ErrorContext, text};
 
 /// The largest file that is read whole.
 pub const MAX_FILE_SIZE: u64 = 64 << 20;
 
 /// Runs one call on `path` under watch. `verb` completes "cannot …", and `operation` is as for [`watch::on`].
 pub fn attempt<T>(verb: &str, operation: &'static str, path: &Path, call: impl FnOnce() -> io::Result<T>) -> Result<T> {
-    watch::on(operation, path, call).doing(|| format!("cannot {verb} {}", path.display()))
+    watch::on(operation, path, call).context(|| format!("cannot {verb} {}", path.display()))
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -56,7 +56,7 @@ pub fn stat(path: &Path) -> Result<Metadata> {
     attempt("read", "a look-up", path, || open(path, OFlags::PATH)?.metadata())
 }
 
-/// An error means that it is not known, as behind a folder that may not be entered.
+/// An error means that it is not known, as behind a directory that may not be entered.
 pub fn exists(path: &Path) -> Result<bool> {
     Ok(metadata(path)?.is_some())
 }
@@ -91,7 +91,7 @@ pub fn link_placer(path: &Path) -> Result<Option<u32>> {
 
 /// What the symlink at `path` says. `None` if there is none.
 pub fn read_link(path: &Path) -> Option<PathBuf> {
-    let read = || EntryAt::at(path).and_then(|entry| Ok(readlinkat(&entry.folder, &entry.name, Vec::new())?));
+    let read = || EntryAt::at(path).and_then(|entry| Ok(readlinkat(&entry.dir, &entry.name, Vec::new())?));
     watch::on("a look-up", path, read).ok().map(|target| OsStr::from_bytes(target.as_bytes()).into())
 }
 
@@ -131,30 +131,30 @@ pub fn utf8(bytes: &[u8]) -> Result<&str> {
     })
 }
 
-/// The paths in a folder, sorted. Empty if the folder is missing.
-pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    Ok(list_with_types(folder)?.into_iter().map(|(path, _)| path).collect())
+/// The paths in a directory, sorted. Empty if the directory is missing.
+pub fn list(dir: &Path) -> Result<Vec<PathBuf>> {
+    Ok(list_with_types(dir)?.into_iter().map(|(path, _)| path).collect())
 }
 
 /// As [`list`], with the type of each, which for a symlink is not that of its target.
-pub fn list_with_types(folder: &Path) -> Result<Vec<(PathBuf, FileType)>> {
-    attempt("list", "a listing", folder, || {
-        let Some(opened) = unless_missing(open(folder, OFlags::RDONLY | OFlags::DIRECTORY))? else {
+pub fn list_with_types(dir: &Path) -> Result<Vec<(PathBuf, FileType)>> {
+    attempt("list", "a listing", dir, || {
+        let Some(opened) = unless_missing(open(dir, OFlags::RDONLY | OFlags::DIRECTORY))? else {
             return Ok(Vec::new());
         };
-        Ok(entries_of(&opened)?.into_iter().map(|(name, kind)| (folder.join(name), kind)).collect())
+        Ok(entries_of(&opened)?.into_iter().map(|(name, kind)| (dir.join(name), kind)).collect())
     })
 }
 
 /// Sorted by name.
-fn entries_of(folder: &File) -> io::Result<Vec<(OsString, FileType)>> {
+fn entries_of(dir: &File) -> io::Result<Vec<(OsString, FileType)>> {
     let mut entries = Vec::new();
-    for entry in Dir::new(folder.try_clone()?)? {
+    for entry in Dir::new(dir.try_clone()?)? {
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let kind = match entry.file_type() {
             // Not every file system lists types.
-            FileType::Unknown => statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
+            FileType::Unknown => statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)
                 .map_or(FileType::Unknown, |found| FileType::from_raw_mode(found.st_mode)),
             kind => kind,
         };
@@ -166,11 +166,11 @@ fn entries_of(folder: &File) -> io::Result<Vec<(OsString, FileType)>> {
     Ok(entries)
 }
 
-/// Makes one folder, with no more than `mode`. False if the name is taken.
-pub fn create_folder(path: &Path, mode: u32) -> Result<bool> {
+/// Makes one directory, with no more than `mode`. False if the name is taken.
+pub fn create_dir(path: &Path, mode: u32) -> Result<bool> {
     attempt("create", "a new folder", path, || {
         let entry = EntryAt::at(path)?;
-        unless_taken(mkdirat(&entry.folder, &entry.name, Mode::from_raw_mode(mode)))
+        unless_taken(mkdirat(&entry.dir, &entry.name, Mode::from_raw_mode(mode)))
     })
 }
 
@@ -181,55 +181,56 @@ fn unless_taken(result: rustix::io::Result<()>) -> io::Result<bool> {
     }
 }
 
-/// Lists the folders that must be made for `path` to exist, the outermost first.
-pub fn missing_folders(path: &Path) -> Result<Vec<&Path>> {
+/// Lists the directories that must be made for `path` to exist, the outermost first.
+pub fn missing_dirs(path: &Path) -> Result<Vec<&Path>> {
     let mut missing = Vec::new();
-    for folder in path.ancestors().filter(|folder| !folder.as_os_str().is_empty()) {
-        match metadata(folder)? {
-            None => missing.insert(0, folder),
+    for dir in path.ancestors().filter(|dir| !dir.as_os_str().is_empty()) {
+        match metadata(dir)? {
+            None => missing.insert(0, dir),
             Some(found) if found.is_dir() => break,
-            Some(_) => bail!("cannot create {}: {} is not a folder", path.display(), folder.display()),
+            Some(_) => bail!("cannot create {}: {} is not a folder", path.display(), dir.display()),
         }
     }
     Ok(missing)
 }
 
-/// Makes a folder and its parents, with no more than `mode`.
-pub fn create_folders(path: &Path, mode: u32) -> Result<()> {
-    missing_folders(path)?.into_iter().try_for_each(|folder| create_folder(folder, mode).map(drop))
+/// Makes a directory and its parents, with no more than `mode`.
+pub fn create_dirs(path: &Path, mode: u32) -> Result<()> {
+    missing_dirs(path)?.into_iter().try_for_each(|dir| create_dir(dir, mode).map(drop))
 }
 
-/// Makes a folder and its parents, open to their owner alone.
-pub fn create_private_folder(path: &Path) -> Result<()> {
-    create_folders(path, 0o700)
+/// Makes a directory and its parents, open to their owner alone.
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    create_dirs(path, 0o700)
 }
 
-/// Makes a folder and its parents, open for everybody to read whatever the umask: another user must be able to enter them.
-pub fn create_open_folder(path: &Path) -> Result<()> {
-    for folder in missing_folders(path)? {
-        if create_folder(folder, 0o755)? {
-            set_folder_mode(folder, 0o755)?;
+/// Makes a directory and its parents, open for everybody to read whatever the umask: another user must be able to enter
+/// them.
+pub fn create_open_dir(path: &Path) -> Result<()> {
+    for dir in missing_dirs(path)? {
+        if create_dir(dir, 0o755)? {
+            set_dir_mode(dir, 0o755)?;
         }
     }
     Ok(())
 }
 
-/// The folder itself, never one that a symlink of that name leads to.
-fn open_folder(path: &Path) -> io::Result<File> {
+/// The directory itself, never one that a symlink of that name leads to.
+fn open_dir(path: &Path) -> io::Result<File> {
     EntryAt::at(path)?.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)
 }
 
 #[expect(clippy::disallowed_methods, reason = "root does not take that branch")]
-pub fn set_folder_mode(path: &Path, mode: u32) -> Result<()> {
+pub fn set_dir_mode(path: &Path, mode: u32) -> Result<()> {
     attempt("set the mode of", "a mode change", path, || match geteuid().is_root() {
-        true => open_folder(path)?.set_permissions(Permissions::from_mode(mode)),
+        true => open_dir(path)?.set_permissions(Permissions::from_mode(mode)),
         // Its owner may be unable to open it.
         false => fs::set_permissions(path, Permissions::from_mode(mode)),
     })
 }
 
-pub fn give_folder(path: &Path, uid: u32, gid: u32) -> Result<()> {
-    attempt("give away", "a change of owner", path, || fchown(open_folder(path)?, Some(uid), Some(gid)))
+pub fn give_dir(path: &Path, uid: u32, gid: u32) -> Result<()> {
+    attempt("give away", "a change of owner", path, || fchown(open_dir(path)?, Some(uid), Some(gid)))
 }
 
 /// Makes a file where nothing is, with no more than `mode`.
@@ -248,20 +249,20 @@ pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
 pub fn symlink(target: &Path, path: &Path) -> Result<bool> {
     attempt("create", "a new link", path, || {
         let entry = EntryAt::at(path)?;
-        unless_taken(symlinkat(target, &entry.folder, &entry.name))
+        unless_taken(symlinkat(target, &entry.dir, &entry.name))
     })
 }
 
 pub fn hard_link(original: &Path, path: &Path) -> Result<()> {
     attempt("create", "a new link", path, || {
         let (from, to) = (EntryAt::at(original)?, EntryAt::at(path)?);
-        Ok(linkat(&from.folder, &from.name, &to.folder, &to.name, AtFlags::empty())?)
+        Ok(linkat(&from.dir, &from.name, &to.dir, &to.name, AtFlags::empty())?)
     })
 }
 
 fn unlink(path: &Path, flags: AtFlags) -> Result<()> {
     attempt("remove", "a removal", path, || {
-        unless_missing(EntryAt::at(path).and_then(|entry| Ok(unlinkat(&entry.folder, &entry.name, flags)?))).map(drop)
+        unless_missing(EntryAt::at(path).and_then(|entry| Ok(unlinkat(&entry.dir, &entry.name, flags)?))).map(drop)
     })
 }
 
@@ -270,12 +271,12 @@ pub fn remove(path: &Path) -> Result<()> {
     unlink(path, AtFlags::empty())
 }
 
-/// Removes an empty folder, if there is one.
-pub fn remove_folder(path: &Path) -> Result<()> {
+/// Removes an empty directory, if there is one.
+pub fn remove_dir(path: &Path) -> Result<()> {
     unlink(path, AtFlags::REMOVEDIR)
 }
 
-/// Removes a file, or a folder with all that it holds. It follows no symlink.
+/// Removes a file, or a directory with all that it holds. It follows no symlink.
 pub fn remove_tree(path: &Path) -> Result<()> {
     match attempt("remove", "a removal", path, || unless_missing(EntryAt::at(path)))? {
         Some(entry) => remove_entry(&entry, path),
@@ -285,28 +286,27 @@ pub fn remove_tree(path: &Path) -> Result<()> {
 
 /// Each step is watched on its own, since a large tree takes longer than a hung disk is given.
 fn remove_entry(entry: &EntryAt, path: &Path) -> Result<()> {
-    let opened =
-        attempt("remove", "a removal", path, || match unlinkat(&entry.folder, &entry.name, AtFlags::empty()) {
-            Err(Errno::ISDIR) => {
-                let folder = entry.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)?;
-                Ok(Some((entries_of(&folder)?, folder)))
-            }
-            Ok(()) | Err(Errno::NOENT) => Ok(None),
-            Err(error) => Err(error.into()),
-        })?;
-    let Some((names, folder)) = opened else { return Ok(()) };
-    let mut child = EntryAt { folder: folder.into(), name: Default::default() };
+    let opened = attempt("remove", "a removal", path, || match unlinkat(&entry.dir, &entry.name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => {
+            let dir = entry.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)?;
+            Ok(Some((entries_of(&dir)?, dir)))
+        }
+        Ok(()) | Err(Errno::NOENT) => Ok(None),
+        Err(error) => Err(error.into()),
+    })?;
+    let Some((names, dir)) = opened else { return Ok(()) };
+    let mut child = EntryAt { dir: dir.into(), name: Default::default() };
     for (name, _) in names {
         child.name = name;
         remove_entry(&child, &path.join(&child.name))?;
     }
-    attempt("remove", "a removal", path, || Ok(unlinkat(&entry.folder, &entry.name, AtFlags::REMOVEDIR)?))
+    attempt("remove", "a removal", path, || Ok(unlinkat(&entry.dir, &entry.name, AtFlags::REMOVEDIR)?))
 }
 
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     attempt("move", "a rename", from, || {
         let (from, to) = (EntryAt::at(from)?, EntryAt::at(to)?);
-        Ok(renameat(&from.folder, &from.name, &to.folder, &to.name)?)
+        Ok(renameat(&from.dir, &from.name, &to.dir, &to.name)?)
     })
 }
 
@@ -314,7 +314,7 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
 pub fn copy(source: &mut impl Read, sink: &mut impl Write, path: &Path) -> Result<u64> {
     let mut piece = Vec::with_capacity(128 << 10);
     let mut length = 0;
-    while source.take(128 << 10).read_to_end(&mut piece).doing(|| "cannot read it to its end")? > 0 {
+    while source.take(128 << 10).read_to_end(&mut piece).context(|| "cannot read it to its end")? > 0 {
         attempt("write", "a write", path, || sink.write_all(&piece))?;
         length += piece.len() as u64;
         piece.clear();
@@ -322,9 +322,9 @@ pub fn copy(source: &mut impl Read, sink: &mut impl Write, path: &Path) -> Resul
     Ok(length)
 }
 
-/// Whether this thread could make `folder`, or something in it.
-pub fn may_write_under(folder: &Path) -> bool {
-    let nearest = folder.ancestors().find(|folder| is_visible(folder)).unwrap_or(folder);
+/// Whether this thread could make `dir`, or something in it.
+pub fn may_write_under(dir: &Path) -> bool {
+    let nearest = dir.ancestors().find(|dir| is_visible(dir)).unwrap_or(dir);
     watch::on("a look-up", nearest, || access(nearest, AccessFlags::W_OK).is_ok())
 }
 
@@ -335,14 +335,14 @@ pub fn belongs_to_another(path: &Path) -> Result<bool> {
         return Ok(false);
     }
     let Some(found) = metadata(path)? else { return Ok(false) };
-    let inherited = metadata(folder_of(path))?.filter(|folder| folder.mode() & 0o2000 != 0).map(|folder| folder.gid());
+    let inherited = metadata(dir_of(path))?.filter(|dir| dir.mode() & 0o2000 != 0).map(|dir| dir.gid());
     let groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(|group| group.as_raw());
     Ok(found.uid() != user.as_raw() || found.is_file() && !groups.chain(inherited).any(|group| group == found.gid()))
 }
 
-/// Makes the creation, renaming and removal of a folder's entries durable.
-pub fn sync_folder(folder: &Path) -> Result<()> {
-    attempt("sync", "a sync", folder, || open(folder, OFlags::RDONLY | OFlags::DIRECTORY)?.sync_all())
+/// Makes the creation, renaming and removal of a directory's entries durable.
+pub fn sync_dir(dir: &Path) -> Result<()> {
+    attempt("sync", "a sync", dir, || open(dir, OFlags::RDONLY | OFlags::DIRECTORY)?.sync_all())
 }
 
 /// Takes an exclusive `flock` on the file at `path`, which is made if it is missing. The lock lasts while the file is
@@ -362,7 +362,7 @@ fn wait_for_lock(path: &Path, timeout: Duration, open: impl Fn() -> io::Result<F
     let locked = retry(timeout, || {
         match watch::on("a lock", path, || file.try_lock()) {
             Err(fs::TryLockError::WouldBlock) => return Ok(None),
-            locked => locked.map_err(io::Error::from).doing(|| format!("cannot lock {}", path.display()))?,
+            locked => locked.map_err(io::Error::from).context(|| format!("cannot lock {}", path.display()))?,
         }
         // The last holder may have removed or replaced the file, and one without a name keeps nobody out.
         let held = attempt("look at", "a look-up", path, || file.metadata())?;

@@ -17,7 +17,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{attempt, copy, folder_of, real_path, remove, resolve::EntryAt, sync_folder, unless_missing};
+use super::{attempt, copy, dir_of, real_path, remove, resolve::EntryAt, sync_dir, unless_missing};
 use crate::{Result, host::mounts, text};
 
 /// Replaces a file atomically and durably, through symlinks. It keeps its mode too, unless one is given.
@@ -25,7 +25,7 @@ use crate::{Result, host::mounts, text};
 pub fn replace(path: &Path, bytes: &[u8], mode: Option<u32>) -> Result<()> {
     let target = real_path(path)?;
     Staged::write(&target, bytes, mode)?.commit()?;
-    sync_folder(folder_of(&target))
+    sync_dir(dir_of(&target))
 }
 
 /// Where the next version of `target` is written first. The name is fixed, so what a crash leaves can be found.
@@ -80,18 +80,18 @@ impl Staged {
         Ok((staged, file))
     }
 
-    /// Swaps it in. The swap is durable once the folder is synced.
+    /// Swaps it in. The swap is durable once the directory is synced.
     pub fn commit(self) -> Result<()> {
-        self.rename(|from, to| renameat(&from.folder, &from.name, &from.folder, to).map(|()| true)).map(drop)
+        self.rename(|from, to| renameat(&from.dir, &from.name, &from.dir, to).map(|()| true)).map(drop)
     }
 
     /// Swaps it in unless something has that name already, and says whether it did.
     pub fn commit_new(self) -> Result<bool> {
         self.rename(|from, to| {
-            match renameat_with(&from.folder, &from.name, &from.folder, to, RenameFlags::NOREPLACE) {
+            match renameat_with(&from.dir, &from.name, &from.dir, to, RenameFlags::NOREPLACE) {
                 Err(Errno::EXIST) => Ok(false),
                 // NFS cannot promise it.
-                Err(Errno::INVAL | Errno::NOSYS) => renameat(&from.folder, &from.name, &from.folder, to).map(|()| true),
+                Err(Errno::INVAL | Errno::NOSYS) => renameat(&from.dir, &from.name, &from.dir, to).map(|()| true),
                 other => other.map(|()| true),
             }
         })
@@ -144,7 +144,7 @@ fn copy_attributes(old: &File, new: &File) -> io::Result<u32> {
             })?;
         }
     }
-    // A new file gets its folder's default ACL.
+    // A new file gets its directory's default ACL.
     if !names.iter().any(|name| name == ACL) && attribute(new, ACL).is_ok() {
         fremovexattr(new, ACL)?;
     }
@@ -182,7 +182,7 @@ fn attribute(file: &File, name: &[u8]) -> io::Result<Vec<u8>> {
     Ok(value)
 }
 
-/// What stands in the way of replacing a file or folder by a rename.
+/// What stands in the way of replacing a file or directory by a rename.
 #[derive(Default, Clone, Copy)]
 pub struct RenameObstacles {
     pub hard_links: bool,
@@ -196,7 +196,7 @@ impl RenameObstacles {
     pub fn of(path: &Path) -> Result<Self> {
         let found = attempt("look at", "a look-up", path, || {
             let Some(entry) = unless_missing(EntryAt::at(path))? else { return Ok(None) };
-            match statx(&entry.folder, &entry.name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS) {
+            match statx(&entry.dir, &entry.name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS) {
                 Err(Errno::NOENT | Errno::NOSYS) => Ok(None),
                 found => Ok(Some(found?)),
             }

@@ -1,6 +1,6 @@
 //! Turns paths into descriptors, so that root follows no symlink that another user could have placed.
 //!
-//! Root checks each link on the very descriptor that it then follows, so a folder that is swapped meanwhile gains
+//! Root checks each link on the very descriptor that it then follows, so a directory that is swapped meanwhile gains
 //! nothing. At another user's link, a read goes on with that user's rights, and a change is refused.
 
 use std::{
@@ -23,9 +23,9 @@ use crate::host::credentials::{self, Credentials};
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 
-const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const DIR: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-pub fn folder_of(path: &Path) -> &Path {
+pub fn dir_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -41,7 +41,7 @@ pub fn open(path: &Path, flags: OFlags) -> io::Result<File> {
     }
     let walk = Walk::along(path, Purpose::Read)?;
     let Stop::Link { placer } = walk.stop else { return walk.into_entry()?.open(flags, mode.bits()) };
-    let open_rest = || openat(&walk.folder, walk.rest(), flags, mode);
+    let open_rest = || openat(&walk.dir, walk.rest(), flags, mode);
     if !credentials::can_become(placer) {
         return Ok(open_rest()?.into());
     }
@@ -57,33 +57,33 @@ fn open_without_links(path: &Path, flags: OFlags, mode: Mode) -> Option<io::Resu
     }
 }
 
-/// A name in an open folder. Every change is made through one.
+/// A name in an open directory. Every change is made through one.
 pub struct EntryAt {
-    pub folder: OwnedFd,
+    pub dir: OwnedFd,
     pub name: OsString,
 }
 
 impl EntryAt {
-    /// The last name of `path` itself, even if that is a symlink. Its folder must exist.
+    /// The last name of `path` itself, even if that is a symlink. Its directory must exist.
     pub fn at(path: &Path) -> io::Result<Self> {
         let Some(name) = path.file_name() else { return Walk::along(path, Purpose::Change)?.into_entry() };
-        let folder = match open_without_links(folder_of(path), FOLDER, Mode::empty()) {
-            Some(folder) => folder?,
-            None => Walk::along(folder_of(path), Purpose::Change)?.into_entry()?.open(FOLDER, 0)?.into(),
+        let dir = match open_without_links(dir_of(path), DIR, Mode::empty()) {
+            Some(dir) => dir?,
+            None => Walk::along(dir_of(path), Purpose::Change)?.into_entry()?.open(DIR, 0)?.into(),
         };
-        Ok(Self { folder, name: name.into() })
+        Ok(Self { dir, name: name.into() })
     }
 
     /// Fails if it is a symlink. `mode` is that of a file which `flags` create.
     pub fn open(&self, flags: OFlags, mode: u32) -> io::Result<File> {
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        Ok(openat(&self.folder, &self.name, flags, Mode::from_raw_mode(mode))?.into())
+        Ok(openat(&self.dir, &self.name, flags, Mode::from_raw_mode(mode))?.into())
     }
 
-    /// Whether this thread is root, and another user may add names to the folder.
+    /// Whether this thread is root, and another user may add names to the directory.
     pub fn is_open_to_others(&self) -> io::Result<bool> {
-        let folder = fstat(&self.folder)?;
-        Ok(geteuid().is_root() && (credentials::is_other_user(folder.st_uid) || folder.st_mode & 0o022 != 0))
+        let dir = fstat(&self.dir)?;
+        Ok(geteuid().is_root() && (credentials::is_other_user(dir.st_uid) || dir.st_mode & 0o022 != 0))
     }
 }
 
@@ -112,8 +112,8 @@ enum Purpose {
 
 /// A path, followed one name at a time for as long as that is possible and safe.
 struct Walk {
-    folder: OwnedFd,
-    /// The real path of `folder`.
+    dir: OwnedFd,
+    /// The real path of `dir`.
     reached: PathBuf,
     /// The names that lie ahead. There is always one.
     names: VecDeque<OsString>,
@@ -136,8 +136,8 @@ impl Walk {
             true => ("/", "/".into()),
             false => (".", std::env::current_dir()?),
         };
-        let folder = openat(CWD, start, FOLDER, Mode::empty())?;
-        let mut walk = Self { folder, reached, names: VecDeque::new(), stop: Stop::Arrived };
+        let dir = openat(CWD, start, DIR, Mode::empty())?;
+        let mut walk = Self { dir, reached, names: VecDeque::new(), stop: Stop::Arrived };
         walk.prepend(path);
         for _ in 0..=MAX_LINKS {
             let Some(link) = walk.up_to_link()? else { return Ok(walk) };
@@ -146,7 +146,7 @@ impl Walk {
             }
             let target = PathBuf::from(OsString::from_vec(readlinkat(&link, "", Vec::new())?.into_bytes()));
             if target.is_absolute() {
-                walk.folder = openat(CWD, "/", FOLDER, Mode::empty())?;
+                walk.dir = openat(CWD, "/", DIR, Mode::empty())?;
                 walk.reached = "/".into();
             }
             walk.names.pop_front();
@@ -164,19 +164,19 @@ impl Walk {
         }
     }
 
-    /// Enters folders until the next name is a symlink, which it returns, or the walk is over.
+    /// Enters directories until the next name is a symlink, which it returns, or the walk is over.
     fn up_to_link(&mut self) -> io::Result<Option<OwnedFd>> {
         loop {
             let name = &self.names[0];
             if self.names.len() > 1 {
-                match openat(&self.folder, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()) {
+                match openat(&self.dir, name, DIR | OFlags::NOFOLLOW, Mode::empty()) {
                     Ok(next) => {
                         if name == ".." {
                             self.reached.pop();
                         } else {
                             self.reached.push(name);
                         }
-                        self.folder = next;
+                        self.dir = next;
                         self.names.pop_front();
                         continue;
                     }
@@ -184,7 +184,7 @@ impl Walk {
                 }
             }
             let itself = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            let Ok(found) = openat(&self.folder, name, itself, Mode::empty()) else { return Ok(None) };
+            let Ok(found) = openat(&self.dir, name, itself, Mode::empty()) else { return Ok(None) };
             if FileType::from_raw_mode(fstat(&found)?.st_mode) != FileType::Symlink {
                 return Ok(None);
             }
@@ -196,21 +196,21 @@ impl Walk {
     /// Who could have put this link in `self.folder`, if that is a reason not to follow it.
     fn placer(&self, link: &OwnedFd, purpose: Purpose) -> io::Result<Option<u32>> {
         let owner = fstat(link)?.st_uid;
-        let folder = fstat(&self.folder)?;
+        let dir = fstat(&self.dir)?;
         let me = geteuid();
         if !me.is_root() {
-            // The kernel's rule for folders like /tmp, which does not apply to a link that is followed by hand.
-            let is_shared = folder.st_mode & 0o1002 == 0o1002;
-            return Ok((is_shared && owner != me.as_raw() && owner != folder.st_uid).then_some(owner));
+            // The kernel's rule for directories like /tmp, which does not apply to a link that is followed by hand.
+            let is_shared = dir.st_mode & 0o1002 == 0o1002;
+            return Ok((is_shared && owner != me.as_raw() && owner != dir.st_uid).then_some(owner));
         }
         if credentials::is_other_user(owner) {
             return Ok(Some(owner));
         }
         Ok(match purpose {
-            // The owner of a folder can give any link in it another name.
-            Purpose::Change => credentials::is_other_user(folder.st_uid).then_some(folder.st_uid),
+            // The owner of a directory can give any link in it another name.
+            Purpose::Change => credentials::is_other_user(dir.st_uid).then_some(dir.st_uid),
             // Only the kernel can follow a link such as /proc/self/fd/1.
-            Purpose::Read => (fstatfs(&self.folder)?.f_type == PROC_SUPER_MAGIC).then_some(owner),
+            Purpose::Read => (fstatfs(&self.dir)?.f_type == PROC_SUPER_MAGIC).then_some(owner),
         })
     }
 
@@ -227,7 +227,7 @@ impl Walk {
 
     fn into_entry(mut self) -> io::Result<EntryAt> {
         match self.stop {
-            Stop::Arrived => Ok(EntryAt { name: std::mem::take(&mut self.names[0]), folder: self.folder }),
+            Stop::Arrived => Ok(EntryAt { name: std::mem::take(&mut self.names[0]), dir: self.dir }),
             Stop::Blocked(error) => Err(error.into()),
             Stop::Link { placer } => Err(self.refusal(placer)),
         }

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    error::Doing,
+    error::ErrorContext,
     host::{Actor, sys},
 };
 
@@ -54,14 +54,14 @@ pub fn run(program: &str, arguments: &[String]) -> ExitCode {
 /// Forks. The parent returns the pid of the sandbox's init. The child builds the sandbox, starts the program, and
 /// returns the program's pid.
 fn start(program: &str, arguments: &[String]) -> Result<Pid> {
-    let spec = read_spec().doing(|| "cannot read the description of the throwaway copy")?;
+    let spec = read_spec().context(|| "cannot read the description of the throwaway copy")?;
     let mut wanted =
         CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     wanted.set(CloneFlags::CLONE_NEWNET, spec.network == Network::Loopback);
     let user = spec.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)?;
     let privileged = namespaces::enter(wanted)?;
     let _ = set_pdeathsig(Signal::SIGKILL);
-    if let ForkResult::Parent { child } = sys::fork().doing(|| "cannot start the throwaway copy")? {
+    if let ForkResult::Parent { child } = sys::fork().context(|| "cannot start the throwaway copy")? {
         return Ok(child);
     }
     let _ = set_pdeathsig(Signal::SIGKILL);
@@ -76,7 +76,7 @@ fn start(program: &str, arguments: &[String]) -> Result<Pid> {
     report(Ok(()));
     let dir = if spec.dir.is_dir() { &spec.dir } else { Path::new("/") };
     let child = Command::new(program).args(arguments).current_dir(dir).spawn();
-    Ok(Pid::from_raw(child.doing(|| "cannot start preflight in the copy")?.id() as i32))
+    Ok(Pid::from_raw(child.context(|| "cannot start preflight in the copy")?.id() as i32))
 }
 
 /// The caller sends nothing more until it has our report, so the buffer takes none of the program's input.

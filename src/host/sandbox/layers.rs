@@ -22,18 +22,18 @@ use super::{
 };
 use crate::{
     Result, bail,
-    error::Doing,
+    error::ErrorContext,
     host::{
         Actor,
-        fs::{folder_of, overwrite, real_path},
+        fs::{dir_of, overwrite, real_path},
         mounts::{self, Mount},
     },
 };
 
-/// The work is done in a tmpfs over `/dev/pts`: every machine has that folder, and the copy needs nothing from it.
+/// The work is done in a tmpfs over `/dev/pts`: every machine has that directory, and the copy needs nothing from it.
 const STAGING: &str = "/dev/pts";
 /// These are made anew, not copied.
-const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
+const KERNEL_DIRS: [&str; 3] = ["/proc", "/sys", "/dev"];
 /// Mounts that hold no files of the machine's, or that would mount something when looked at.
 const NOT_COPIED: [&str; 9] =
     ["autofs", "binfmt_misc", "cgroup", "cgroup2", "devpts", "devtmpfs", "nsfs", "proc", "sysfs"];
@@ -48,7 +48,7 @@ pub(super) struct RootBuilder {
     store: PathBuf,
     /// The visible mounts, by their paths in the copy.
     mounts: BTreeMap<PathBuf, Mount>,
-    /// Where each layer appears in the copy. A layer's folder in the store is named by its index.
+    /// Where each layer appears in the copy. A layer's directory in the store is named by its index.
     points: Vec<PathBuf>,
     /// Whether the namespaces were made without a user namespace.
     privileged: bool,
@@ -60,7 +60,7 @@ impl RootBuilder {
     /// Builds the copy and makes it this process's root.
     pub fn build(spec: &SandboxSpec, user: &Actor, privileged: bool) -> Result<()> {
         let source = spec.image.as_deref().unwrap_or(Path::new("/"));
-        let source = source.canonicalize().doing(|| format!("cannot open the image {}", source.display()))?;
+        let source = source.canonicalize().context(|| format!("cannot open the image {}", source.display()))?;
         if !source.join("etc").is_dir() {
             bail!("{} is not a root file system: it has no etc folder", source.display());
         }
@@ -72,7 +72,7 @@ impl RootBuilder {
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).map_err(refusal)?;
         let mut builder = Self::new(source, &spec.dir, privileged)?;
         mount_new("tmpfs", Path::new(STAGING), "mode=755").map_err(refusal)?;
-        builder.assemble().doing(|| "cannot make a throwaway copy of the machine")?;
+        builder.assemble().context(|| "cannot make a throwaway copy of the machine")?;
         if let Some(resolver) = resolver {
             let path = Path::new("/etc/resolv.conf");
             // It may be a symlink to what an image's /run does not hold.
@@ -81,17 +81,17 @@ impl RootBuilder {
             }
             let _ = builder.override_file(path, &resolver, &Actor::Caller);
         }
-        // Packages' scripts take this folder for a running systemd, and fail when it does not answer.
+        // Packages' scripts take this directory for a running systemd, and fail when it does not answer.
         let _ = fs::remove_dir_all("/run/systemd/system");
         for (path, content) in &spec.overrides {
             builder
                 .override_file(path, content, user)
-                .doing(|| format!("cannot replace {} in the copy", path.display()))?;
+                .context(|| format!("cannot replace {} in the copy", path.display()))?;
         }
         written::record_points(&builder.points)
     }
 
-    fn new(source: PathBuf, folder: &Path, privileged: bool) -> Result<Self> {
+    fn new(source: PathBuf, dir: &Path, privileged: bool) -> Result<Self> {
         let mut mounts = BTreeMap::new();
         for mount in mounts::all()? {
             if let Ok(rest) = mount.point.strip_prefix(&source) {
@@ -101,7 +101,7 @@ impl RootBuilder {
         let named = std::env::vars_os()
             .filter(|(name, _)| ["HOME", "DIR"].iter().any(|end| name.to_string_lossy().ends_with(end)))
             .map(|(_, value)| PathBuf::from(value));
-        let likely = named.chain([folder.into(), "/tmp".into(), "/var/tmp".into()]);
+        let likely = named.chain([dir.into(), "/tmp".into(), "/var/tmp".into()]);
         let writable_dirs = likely.filter_map(|path| path.canonicalize().ok()).collect();
         let staging = Path::new(STAGING);
         Ok(Self {
@@ -116,8 +116,8 @@ impl RootBuilder {
     }
 
     fn assemble(&mut self) -> io::Result<()> {
-        for folder in [&self.root, &self.store] {
-            fs::create_dir(folder)?;
+        for dir in [&self.root, &self.store] {
+            fs::create_dir(dir)?;
         }
         mount_new("tmpfs", &self.store, "mode=755")?;
         fs::create_dir(self.store.join("layers"))?;
@@ -126,7 +126,7 @@ impl RootBuilder {
         fs::copy("/proc/self/exe", &binary)?;
         fs::set_permissions(&binary, Permissions::from_mode(0o755))?;
         self.copy(Path::new("/")).map_err(|cause| io::Error::other(format!("overlayfs refuses its root: {cause}")))?;
-        system::mount_kernel_folders(&self.root, &self.store)?;
+        system::mount_kernel_dirs(&self.root, &self.store)?;
         std::env::set_current_dir(&self.root)?;
         pivot_root(".", ".")?;
         umount2(".", MntFlags::MNT_DETACH)?;
@@ -138,7 +138,7 @@ impl RootBuilder {
     /// left out, and never passed through.
     fn copy(&mut self, path: &Path) -> io::Result<()> {
         let mount = self.mounts.get(path);
-        if KERNEL_FOLDERS.iter().any(|folder| path.starts_with(folder)) {
+        if KERNEL_DIRS.iter().any(|dir| path.starts_with(dir)) {
             return Ok(());
         } else if mount.is_some_and(|mount| NOT_COPIED.contains(&mount.kind.as_str())) {
             self.mounts_below(path).iter().for_each(|below| drop(self.copy(below)));
@@ -158,7 +158,7 @@ impl RootBuilder {
         let below = self.mounts_below(path);
         let rest = match self.overlay(path, &source, &found) {
             Ok(()) => below,
-            // In a user namespace the kernel will not uncover what a mount hides, so a folder with mounts below it
+            // In a user namespace the kernel will not uncover what a mount hides, so a directory with mounts below it
             // cannot be a layer. Its entries are then copied one by one.
             Err(_) if !below.is_empty() => self.overlay_skeleton(path, &found)?,
             Err(error) => return Err(error),
@@ -207,13 +207,13 @@ impl RootBuilder {
         Ok(mount(Some("overlay"), &under(&self.root, path), Some("overlay"), flags, Some(options.as_str()))?)
     }
 
-    /// Overlays a skeleton of the folder, with its symlinks, its small files, and a mount point for each other entry.
-    /// Returns the paths of those other entries, which are still to be copied.
+    /// Overlays a skeleton of the directory, with its symlinks, its small files, and a mount point for each other
+    /// entry. Returns the paths of those other entries, which are still to be copied.
     fn overlay_skeleton(&mut self, path: &Path, found: &Metadata) -> io::Result<Vec<PathBuf>> {
         let skeleton = self.new_layer(path)?.join("skeleton");
         fs::create_dir(&skeleton)?;
         let source = under(&self.source, path);
-        // A folder that may be crossed but not listed still leads to its mounts and to the user's own folders.
+        // A directory that may be crossed but not listed still leads to its mounts and to the user's own directories.
         let mut names: Vec<_> = fs::read_dir(&source).into_iter().flatten().flatten().map(|e| e.file_name()).collect();
         let known = self.mounts.keys().chain(&self.writable_dirs);
         names.extend(known.filter_map(|known| Some(known.strip_prefix(path).ok()?.iter().next()?.to_owned())));
@@ -257,15 +257,15 @@ impl RootBuilder {
     /// Gives a file other content. The user may have chosen the path, and root in the copy is still root. So root
     /// replaces only a file that they cannot, and only if no link of theirs leads to it.
     fn override_file(&mut self, path: &Path, content: &str, user: &Actor) -> Result<()> {
-        let write = || fs::create_dir_all(folder_of(path)).and_then(|()| fs::write(path, content));
+        let write = || fs::create_dir_all(dir_of(path)).and_then(|()| fs::write(path, content));
         if user.act(|| Ok(write().is_ok() || !path.exists()))? {
             return Ok(());
         }
         let Ok(real) = real_path(path) else {
             return user
-                .act(|| fs::remove_file(path).and_then(|()| write()).doing(|| "its symlink cannot be replaced"));
+                .act(|| fs::remove_file(path).and_then(|()| write()).context(|| "its symlink cannot be replaced"));
         };
-        let found = fs::symlink_metadata(&real).doing(|| real.display())?;
+        let found = fs::symlink_metadata(&real).context(|| real.display())?;
         // A mount point cannot be replaced by a rename, as programs do with their own files, so it is the last resort.
         if overwrite(&real, content.as_bytes(), found.mode() & 0o7777).is_ok() {
             return Ok(());
@@ -276,23 +276,23 @@ impl RootBuilder {
             self.copy_permissions(&real, &found, &file)?;
             bind(&file, &real)
         };
-        mount().doing(|| "nothing can be mounted over it")
+        mount().context(|| "nothing can be mounted over it")
     }
 
-    /// Before a write, overlayfs copies every folder above the file, which fails if a folder's owner is not in the
-    /// user namespace. So the folders of others that lead to the likely places are made beforehand.
+    /// Before a write, overlayfs copies every directory above the file, which fails if a directory's owner is not in
+    /// the user namespace. So the directories of others that lead to the likely places are made beforehand.
     fn prepare_writable_dirs(&self, point: &Path, upper: &Path) {
         if self.privileged {
             return;
         }
         let below = self.writable_dirs.iter().filter_map(|dir| dir.strip_prefix(point).ok());
-        let mut folders: Vec<_> = below.flat_map(Path::ancestors).filter(|dir| *dir != Path::new("")).collect();
-        folders.sort();
-        for folder in folders.into_iter().rev() {
-            let real = under(&self.source, &point.join(folder));
+        let mut dirs: Vec<_> = below.flat_map(Path::ancestors).filter(|dir| *dir != Path::new("")).collect();
+        dirs.sort();
+        for dir in dirs.into_iter().rev() {
+            let real = under(&self.source, &point.join(dir));
             if let Some(found) = fs::metadata(&real).ok().filter(Metadata::is_dir) {
-                let _ = fs::create_dir_all(upper.join(folder));
-                let _ = self.copy_permissions(&real, &found, &upper.join(folder));
+                let _ = fs::create_dir_all(upper.join(dir));
+                let _ = self.copy_permissions(&real, &found, &upper.join(dir));
             }
         }
     }

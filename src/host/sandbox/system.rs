@@ -22,7 +22,7 @@ use super::{
     paths::{STORE, under},
     spec::Network,
 };
-use crate::{Result, error::Doing, host::mounts};
+use crate::{Result, error::ErrorContext, host::mounts};
 
 const NONE: Option<&str> = None;
 
@@ -46,10 +46,10 @@ fn make_read_only(point: &Path) -> io::Result<()> {
     Ok(mount(NONE, point, NONE, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | kept, NONE)?)
 }
 
-pub(super) fn mount_kernel_folders(root: &Path, store: &Path) -> io::Result<()> {
+pub(super) fn mount_kernel_dirs(root: &Path, store: &Path) -> io::Result<()> {
     let [proc, sys, dev] = ["proc", "sys", "dev"].map(|name| root.join(name));
-    for folder in [&proc, &sys, &dev] {
-        fs::create_dir_all(folder)?;
+    for dir in [&proc, &sys, &dev] {
+        fs::create_dir_all(dir)?;
     }
     let no_proc = |cause| io::Error::other(format!("a new /proc is refused, as in a container that masks it: {cause}"));
     mount_new("proc", &proc, "").map_err(no_proc)?;
@@ -93,13 +93,13 @@ pub(super) fn mount_kernel_folders(root: &Path, store: &Path) -> io::Result<()> 
 pub(super) fn confine(network: Network) -> Result<()> {
     let mut denied = CapabilitySet::SYS_TIME | CapabilitySet::SYS_MODULE | CapabilitySet::SYS_BOOT;
     match network {
-        Network::Loopback => raise_loopback().doing(|| "cannot bring up the copy's loopback interface")?,
+        Network::Loopback => raise_loopback().context(|| "cannot bring up the copy's loopback interface")?,
         Network::Host => {
             denied |= CapabilitySet::NET_ADMIN;
             hide_abstract_sockets();
         }
     }
-    denied.iter().try_for_each(remove_capability_from_bounding_set).doing(|| "cannot drop the copy's capabilities")
+    denied.iter().try_for_each(remove_capability_from_bounding_set).context(|| "cannot drop the copy's capabilities")
 }
 
 pub(super) fn raise_loopback() -> io::Result<()> {

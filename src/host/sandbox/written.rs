@@ -10,10 +10,10 @@ use std::{
 use walkdir::WalkDir;
 
 use super::paths::{STORE, under};
-use crate::{Result, error::Doing};
+use crate::{Result, error::ErrorContext};
 
-/// Identifies one version of a path. A file's changes with every write, even of the same bytes. A folder's changes only
-/// with its mode or owner.
+/// Identifies one version of a path. A file's changes with every write, even of the same bytes. A directory's changes
+/// only with its mode or owner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct PathVersion {
     mode: u32,
@@ -48,14 +48,14 @@ fn points_file() -> PathBuf {
 /// Records the mount point of each layer, for [`written`].
 pub(super) fn record_points(points: &[PathBuf]) -> Result<()> {
     let failed = || "cannot list the copy's mounts";
-    fs::write(points_file(), serde_json::to_vec(points).doing(failed)?).doing(failed)
+    fs::write(points_file(), serde_json::to_vec(points).context(failed)?).context(failed)
 }
 
-/// Every path written or removed so far in the sandbox that this process is in. A removed folder is one entry, and a
-/// folder is not listed merely because its entries changed.
+/// Every path written or removed so far in the sandbox that this process is in. A removed directory is one entry, and a
+/// directory is not listed merely because its entries changed.
 pub fn written() -> Result<BTreeMap<PathBuf, WrittenPath>> {
     let failed = || "cannot tell what was written in the throwaway copy";
-    let points: Vec<PathBuf> = serde_json::from_slice(&fs::read(points_file()).doing(failed)?).doing(failed)?;
+    let points: Vec<PathBuf> = serde_json::from_slice(&fs::read(points_file()).context(failed)?).context(failed)?;
     let mut all = BTreeMap::new();
     for (index, point) in points.iter().enumerate() {
         let layer = layer(Path::new(STORE), index);
@@ -69,7 +69,7 @@ pub fn written() -> Result<BTreeMap<PathBuf, WrittenPath>> {
             let is_whiteout = found.file_type().is_char_device() && found.rdev() == 0;
             let version = (!is_whiteout).then(|| PathVersion::of(&found));
             if found.is_dir() {
-                // A folder that was removed and made again hides its old entries without a whiteout for each.
+                // A directory that was removed and made again hides its old entries without a whiteout for each.
                 for old in fs::read_dir(&original).into_iter().flatten().flatten() {
                     let current = path.join(old.file_name());
                     if fs::symlink_metadata(&current).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {

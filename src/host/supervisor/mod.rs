@@ -33,10 +33,10 @@ use super::{
     relay::Relay,
     stdio, sys, watch,
 };
-use crate::{Error, Result, error::Doing};
+use crate::{Error, Result, error::ErrorContext};
 
 /// A backstop: the work that it covers keeps its own, shorter deadlines.
-const LONGEST_STEP: Duration = Duration::from_secs(3600);
+const MAX_STEP: Duration = Duration::from_secs(3600);
 
 /// Why a supervisor did not get to the end of its work.
 pub enum Abort {
@@ -65,12 +65,12 @@ impl Supervisor {
     pub fn fork(supervise: impl FnOnce(&Self)) -> Result<u8> {
         let failed = || "cannot start the supervisor";
         let parent = getpid().as_raw();
-        let signals = Signals::catch().doing(failed)?;
-        let (reader, writer) = io::pipe().doing(failed)?;
+        let signals = Signals::catch().context(failed)?;
+        let (reader, writer) = io::pipe().context(failed)?;
         // A shell that replaces itself with us leaves us its children.
         let inherited = process::descendants(parent);
-        set_child_subreaper(true).doing(failed)?;
-        let ForkResult::Parent { child } = sys::fork().doing(failed)? else {
+        set_child_subreaper(true).context(failed)?;
+        let ForkResult::Parent { child } = sys::fork().context(failed)? else {
             drop(reader);
             let supervisor = Self { parent, status: RefCell::new(Some(writer)), signals };
             supervise(&supervisor);
@@ -89,7 +89,7 @@ impl Supervisor {
     /// Does `work`, which keeps its own deadline, on another thread, unless a signal asks to stop.
     pub fn wait<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, Abort> {
         // The end of the work closes the pipe, so that one `poll` can wait for it and for signals.
-        let (ended, running) = io::pipe().doing(|| "cannot start a thread")?;
+        let (ended, running) = io::pipe().context(|| "cannot start a thread")?;
         let background = Background::spawn(move || {
             let _running = running;
             work()
@@ -111,12 +111,12 @@ impl Supervisor {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T, Abort> {
-        self.wait(|| Background::spawn(work)?.wait_with(Timeouts { total: LONGEST_STEP, stall: watch::PATIENCE })?)
+        self.wait(|| Background::spawn(work)?.wait_with(Timeouts { total: MAX_STEP, stall: watch::TIMEOUT })?)
     }
 
     /// Has `spawn` start the command, and takes charge of its tree. A signal that comes meanwhile is kept for it.
     pub fn start(&self, spawn: impl FnOnce() -> Result<(Child, Relay)>) -> Result<(ProcessTree<'_>, Relay)> {
-        set_child_subreaper(true).doing(|| "cannot keep hold of the command's orphans")?;
+        set_child_subreaper(true).context(|| "cannot keep hold of the command's orphans")?;
         let (command, relay) = spawn()?;
         // The command stays in the caller's process group. We leave it, so as to outlive a kill of that group and end
         // the command's daemons. Outside the foreground group, a write to the terminal could stop us.

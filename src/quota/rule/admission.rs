@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Call, CallState, HOUR, Lease, MOST_CALLS, Micros, Outcome, State};
+use super::{Call, CallState, HOUR, Lease, MAX_CALLS, Micros, Outcome, State};
 use crate::quota::{LeaseId, Reason, Wait};
 
 enum Slot {
@@ -25,10 +25,10 @@ impl State {
             return Outcome::Admitted { reserved: lease.reserved };
         }
         let place = self.queue.iter().position(|entry| entry.call.id == call.id);
-        if place.is_none() && self.queue.len() + self.leases.len() >= MOST_CALLS {
+        if place.is_none() && self.queue.len() + self.leases.len() >= MAX_CALLS {
             self.queue.retain(CallState::is_live);
             self.leases.retain(|lease| lease.entry.is_live());
-            if self.queue.len() + self.leases.len() >= MOST_CALLS {
+            if self.queue.len() + self.leases.len() >= MAX_CALLS {
                 return Outcome::QueueFull;
             }
         }

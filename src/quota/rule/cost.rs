@@ -1,6 +1,6 @@
 //! What a call costs: its estimate, its settlement, and what it pays if it never reports its usage.
 
-use super::{Learned, Lease, LeaseId, MOST_CALLS, Outcome, Part, State};
+use super::{Learned, Lease, LeaseId, MAX_CALLS, Outcome, State, UsagePart};
 
 /// After this many windows with no news, what was learned about the size of calls no longer counts.
 const MEMORY_WINDOWS: u64 = 60;
@@ -42,7 +42,7 @@ impl State {
     }
 
     /// Ends a call with the usage that was read from its output, less what the calls nested in it have paid of that.
-    pub(super) fn settle(&mut self, id: LeaseId, parts: &[Part], is_complete: bool) -> Outcome {
+    pub(super) fn settle(&mut self, id: LeaseId, parts: &[UsagePart], is_complete: bool) -> Outcome {
         let Some(lease) = self.leases.iter_mut().find(|lease| lease.id() == id) else {
             return self.end(id, None);
         };
@@ -63,7 +63,7 @@ impl State {
         if self.limits.tokens.is_some() {
             for outer in self.leases.iter_mut().filter(|outer| inside.contains(&outer.id())) {
                 outer.paid_inside.extend(&unpaid);
-                outer.paid_inside.truncate(MOST_CALLS);
+                outer.paid_inside.truncate(MAX_CALLS);
             }
         }
         self.end(id, (is_complete || used > least).then_some(used))

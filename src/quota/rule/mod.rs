@@ -16,7 +16,7 @@ mod tests;
 pub use rate::Micros;
 use rate::Rate;
 use serde::{Deserialize, Serialize};
-pub use state::{Call, CallState, Learned, Lease, Limits, Part, State, micros};
+pub use state::{Call, CallState, Learned, Lease, Limits, State, UsagePart, micros};
 
 use super::{Holder, LeaseId, Wait};
 
@@ -26,9 +26,9 @@ pub const HOUR: Micros = 60 * MINUTE;
 /// How long a lapsed entry can still be renewed or settled.
 const GRACE: Micros = 10 * MINUTE;
 /// A longer gap between two operations means that the quota was not in use.
-const LONGEST_OUTAGE: Micros = 10 * MINUTE;
+const MAX_OUTAGE: Micros = 10 * MINUTE;
 /// The most calls that may wait or run at once.
-pub const MOST_CALLS: usize = 10_000;
+pub const MAX_CALLS: usize = 10_000;
 
 /// Each can be repeated without harm, as it is when a connection breaks before the answer. They are stored by
 /// position, so the order of the variants and of all their fields is part of the format.
@@ -68,7 +68,7 @@ pub enum Operation {
     /// `End`, with the usage that was read from the call's output, which may include that of calls nested in it.
     Settle {
         id: LeaseId,
-        parts: Vec<Part>,
+        parts: Vec<UsagePart>,
         is_complete: bool,
     },
 }
@@ -106,7 +106,7 @@ pub enum Outcome {
         reserved: u64,
     },
     Wait(Wait),
-    /// The queue is at [`MOST_CALLS`].
+    /// The queue is at [`MAX_CALLS`].
     QueueFull,
     /// The leases named that the quota does not know.
     Done {
@@ -178,7 +178,7 @@ impl State {
 
     /// Lets time pass, and brings every value within its bounds. A clock that went back counts as no time.
     pub fn advance(&mut self, now: Micros) {
-        self.pass_time(now, LONGEST_OUTAGE);
+        self.pass_time(now, MAX_OUTAGE);
     }
 
     fn pass_time(&mut self, now: Micros, longest_outage: Micros) {

@@ -12,12 +12,12 @@ const CLIENTS: usize = 8;
 const POLL_INTERVAL: Micros = 15 * SECOND;
 /// Of a lease and of a place in the queue.
 const TTL: Micros = 4 * POLL_INTERVAL;
-const LONGEST_CALL: Micros = 2 * MINUTE;
-const LONGEST_HOLD: Micros = MINUTE;
+const MAX_CALL: Micros = 2 * MINUTE;
+const MAX_HOLD: Micros = MINUTE;
 
 #[test]
 fn waits_and_tokens_stay_within_their_bounds() {
-    let mut seen = Seen::default();
+    let mut seen = Observed::default();
     for seed in 0..250 {
         let mut world = World::new(seed);
         while world.seen.operations < 4200 {
@@ -37,7 +37,7 @@ fn waits_and_tokens_stay_within_their_bounds() {
 }
 
 #[derive(Debug, Default)]
-struct Seen {
+struct Observed {
     operations: u64,
     oversized: u64,
     nested: u64,
@@ -47,7 +47,7 @@ struct Seen {
     jumps: u64,
 }
 
-impl Seen {
+impl Observed {
     fn add(&mut self, other: &Self) {
         self.operations += other.operations;
         self.oversized += other.oversized;
@@ -94,7 +94,7 @@ struct World {
     clients: Vec<(Micros, Client)>,
     /// When each call went, on the `forward` scale, and what it counts for.
     admissions: Vec<(Micros, u64)>,
-    seen: Seen,
+    seen: Observed,
 }
 
 impl World {
@@ -110,7 +110,7 @@ impl World {
             max_debt: window * rng.u64(1..=4),
         };
         let (state, clients) = (arbitrary(&mut rng), vec![(0, Client::Idle); CLIENTS]);
-        let (clock, seen) = (1 << 50, Seen::default());
+        let (clock, seen) = (1 << 50, Observed::default());
         Self {
             seed,
             rng,
@@ -129,7 +129,7 @@ impl World {
     /// The longest that the first waiter can wait: for a slot, which a call nested in its holder may have inherited
     /// and a crash may keep for a lease's time, and then for the budget.
     fn turn(&self) -> Micros {
-        2 * (LONGEST_CALL + TTL) + self.limits.max_debt.max(LONGEST_HOLD) + 2 * POLL_INTERVAL
+        2 * (MAX_CALL + TTL) + self.limits.max_debt.max(MAX_HOLD) + 2 * POLL_INTERVAL
     }
 
     fn apply(&mut self, operation: Operation) -> Outcome {
@@ -214,7 +214,7 @@ impl World {
                 self.check_cold_start();
                 assert!(call.tokens.is_some() || reserved <= budget, "seed {}", self.seed);
                 let (nested, until) =
-                    (!call.inside.is_empty(), self.time + self.rng.u64(..LONGEST_CALL) / self.rng.u64(1..30));
+                    (!call.inside.is_empty(), self.time + self.rng.u64(..MAX_CALL) / self.rng.u64(1..30));
                 self.seen.oversized += u64::from(reserved > budget);
                 self.seen.nested += u64::from(nested);
                 self.admissions.push((self.forward, reserved.min(budget)));
@@ -241,7 +241,7 @@ impl World {
 
     fn finish(&mut self, id: LeaseId, admission: usize) -> (Micros, Client) {
         if self.rng.u32(..30) == 0 {
-            let time = self.rng.u64(..LONGEST_HOLD);
+            let time = self.rng.u64(..MAX_HOLD);
             self.apply(Operation::Hold(time));
         }
         // In some worlds no call ever reports its usage, so the quota stays cold.
@@ -310,7 +310,7 @@ fn arbitrary(rng: &mut Rng) -> State {
             charged: amount(rng),
             refundable: amount(rng),
             written_off: rng.bool(),
-            paid_inside: vec![Part { source: extreme(rng), tokens: extreme(rng) }],
+            paid_inside: vec![UsagePart { source: extreme(rng), tokens: extreme(rng) }],
         }
     }
     State {

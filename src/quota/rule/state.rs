@@ -155,18 +155,18 @@ pub struct Lease {
     pub written_off: bool,
     /// What the calls nested in it have paid for, and it need not pay again if their output passes through it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub paid_inside: Vec<Part>,
+    pub paid_inside: Vec<UsagePart>,
 }
 
 /// The part of a call's usage that came from one source, such as an agent's session.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Part {
+pub struct UsagePart {
     /// A digest of the source's name, of 52 bits, which any reader of JSON keeps exactly.
     pub source: u64,
     pub tokens: u64,
 }
 
-impl Part {
+impl UsagePart {
     pub fn new(source: &str, tokens: u64) -> Self {
         Self { source: digest(source) >> 12, tokens }
     }

@@ -21,13 +21,13 @@ use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FORMAT, Flaw, Health, Waker, decode,
-    lock::{LockFile, open_or_create},
+    FORMAT, Health, StateFlaw, Waker, decode,
+    lock::{QuotaLock, open_or_create},
     to_wake,
 };
 use crate::{
     Error, Result,
-    error::Doing,
+    error::ErrorContext,
     host::{self, process::Process},
     quota::{
         LeaseId, Notice, Reason, Wait,
@@ -43,30 +43,30 @@ const SWEEP_INTERVAL: Micros = 200_000;
 const PAGE: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
-struct StateFile {
+struct StoredState {
     schema: u32,
     boot: String,
     swept: Micros,
     state: State,
 }
 
-impl StateFile {
+impl StoredState {
     fn fresh() -> Self {
         Self { schema: FORMAT, boot: BOOT.clone(), swept: 0, state: State::default() }
     }
 
     /// Reads the `stored` state, unless a writer that was killed has left a whole `spare` copy of a later one.
-    fn latest([stored, spare]: [Option<Vec<u8>>; 2]) -> Result<Self, Flaw> {
+    fn latest([stored, spare]: [Option<Vec<u8>>; 2]) -> Result<Self, StateFlaw> {
         match spare.map(|bytes| Self::decode(&bytes)) {
             Some(Ok(record)) => Ok(record),
             _ => stored.map_or_else(|| Ok(Self::fresh()), |bytes| Self::decode(&bytes)),
         }
     }
 
-    fn decode(bytes: &[u8]) -> Result<Self, Flaw> {
+    fn decode(bytes: &[u8]) -> Result<Self, StateFlaw> {
         match decode(bytes, |record: &Self| record.schema)? {
-            record if record.boot != *BOOT => Err(Flaw::OtherBoot),
-            record if record.state.stamp > now() => Err(Flaw::Future),
+            record if record.boot != *BOOT => Err(StateFlaw::OtherBoot),
+            record if record.state.stamp > now() => Err(StateFlaw::Future),
             record => Ok(Self { schema: FORMAT, ..record }),
         }
     }
@@ -79,12 +79,12 @@ fn now() -> Micros {
 pub struct LocalStore {
     pub path: PathBuf,
     lock_path: PathBuf,
-    lock: Mutex<Option<LockFile>>,
+    lock: Mutex<Option<QuotaLock>>,
 }
 
 impl LocalStore {
-    pub fn new(folder: &Path, name: &str) -> Self {
-        let path = folder.join(format!("{name}.json"));
+    pub fn new(dir: &Path, name: &str) -> Self {
+        let path = dir.join(format!("{name}.json"));
         Self { lock_path: path.with_extension("lock"), path, lock: Mutex::default() }
     }
 
@@ -93,7 +93,7 @@ impl LocalStore {
         if state.leases.is_empty() && state.queue.is_empty() {
             return;
         }
-        let locks = LockFile::observe(&self.lock_path).ok();
+        let locks = QuotaLock::observe(&self.lock_path).ok();
         state.sweep(|id, holder| match holder.followed {
             Some(identity) => {
                 identity.is_running(holder.pid).map_or(Liveness::Unknown, |runs| liveness(runs, Liveness::Lapsed))
@@ -106,19 +106,20 @@ impl LocalStore {
     }
 
     /// Locks the lock file, and opens it again if it has been removed meanwhile.
-    fn take(&self, slot: &mut Option<LockFile>, deadline: Instant) -> io::Result<Locking> {
+    fn take(&self, slot: &mut Option<QuotaLock>, deadline: Instant) -> io::Result<LockAttempt> {
         loop {
             let lock = match slot {
                 Some(lock) => lock,
                 None => {
-                    host::fs::create_private_folder(host::fs::folder_of(&self.path)).map_err(io::Error::other)?;
-                    slot.insert(LockFile::create(&self.lock_path)?)
+                    host::fs::create_private_dir(host::fs::dir_of(&self.path)).map_err(io::Error::other)?;
+                    slot.insert(QuotaLock::create(&self.lock_path)?)
                 }
             };
             let blocker = lock.lock(deadline)?;
             match lock.file.metadata() {
                 Ok(metadata) if metadata.nlink() > 0 => {
-                    return Ok(blocker.map_or(Locking::Taken { spare: metadata.len() }, |pid| Locking::Blocked { pid }));
+                    return Ok(blocker
+                        .map_or(LockAttempt::Taken { spare: metadata.len() }, |pid| LockAttempt::Blocked { pid }));
                 }
                 Ok(_) if Instant::now() < deadline + super::OPERATION_TIMEOUT => *slot = None,
                 other => {
@@ -130,32 +131,32 @@ impl LocalStore {
     }
 
     /// Applies one operation, under the lock.
-    fn transact(&self, lock: &LockFile, spare: u64, operation: &Operation) -> Result<Completed> {
+    fn transact(&self, lock: &QuotaLock, spare: u64, operation: &Operation) -> Result<Completed> {
         if let Operation::Look(limits) = operation {
             return self.look(*limits);
         }
         let unusable = || format!("cannot use {}", self.path.display());
-        let (mut file, stored) = self.open().doing(unusable)?;
+        let (mut file, stored) = self.open().context(unusable)?;
         let mut length = stored.as_ref().map_or(0, Vec::len);
         let rescued = if spare > 0 { host::fs::read(&self.lock_path)? } else { None };
-        let found = StateFile::latest([stored, rescued]);
+        let found = StoredState::latest([stored, rescued]);
         let mut notices = Vec::new();
         let mut record = match found {
             Ok(record) => record,
-            Err(flaw @ Flaw::Newer(_)) => return Err(flaw.refusal(self.path.display())),
+            Err(flaw @ StateFlaw::Newer(_)) => return Err(flaw.refusal(self.path.display())),
             Err(flaw) => {
                 let kept = self.path.with_extension("damaged");
                 notices.push(Notice::Rebuilt { why: flaw.describe(), kept: kept.display().to_string() });
                 host::fs::rename(&self.path, &kept)?;
-                file = self.open().doing(unusable)?.0;
+                file = self.open().context(unusable)?.0;
                 length = 0;
-                StateFile::fresh()
+                StoredState::fresh()
             }
         };
 
         let now = now();
         if let Some(call) = operation.call() {
-            lock.enter(call.id).doing(unusable)?;
+            lock.enter(call.id).context(unusable)?;
         }
         let must_be_exact = matches!(operation, Operation::Acquire { queue_ttl: None, .. });
         if must_be_exact || now.abs_diff(record.swept) >= SWEEP_INTERVAL {
@@ -164,21 +165,21 @@ impl LocalStore {
             record.swept = now;
         }
         let outcome = record.state.apply(operation, now);
-        write(&file, length, lock, spare > 0, &record).doing(unusable)?;
+        write(&file, length, lock, spare > 0, &record).context(unusable)?;
         notices.extend(record.state.take_notices());
         Ok(Completed { wake: to_wake(&record.state, operation, &outcome), outcome, notices })
     }
 
-    /// Reads the state file and the lock file, for [`StateFile::latest`].
+    /// Reads the state file and the lock file, for [`StoredState::latest`].
     fn read(&self) -> Result<[Option<Vec<u8>>; 2]> {
         Ok([host::fs::read(&self.path)?, host::fs::read(&self.lock_path)?])
     }
 
     fn look(&self, limits: Limits) -> Result<Completed> {
         let mut notices = Vec::new();
-        let mut state = match StateFile::latest(self.read()?) {
+        let mut state = match StoredState::latest(self.read()?) {
             Ok(record) => record.state,
-            Err(flaw @ Flaw::Newer(_)) => return Err(flaw.refusal(self.path.display())),
+            Err(flaw @ StateFlaw::Newer(_)) => return Err(flaw.refusal(self.path.display())),
             Err(flaw) => {
                 notices.push(flaw.notice());
                 State::default()
@@ -207,7 +208,7 @@ impl LocalStore {
         match operation {
             Operation::Acquire { .. } => Ok(Outcome::Wait(wait)),
             // A reset removes the files, so that the stopped process holds a lock which nobody else asks for.
-            Operation::Reset if !matches!(StateFile::latest(self.read()?), Err(Flaw::Newer(_))) => {
+            Operation::Reset if !matches!(StoredState::latest(self.read()?), Err(StateFlaw::Newer(_))) => {
                 host::fs::remove(&self.path).and_then(|()| host::fs::remove(&self.lock_path)).map(|()| Outcome::DONE)
             }
             _ => Err(Error::new(wait.to_string()).hint(format!("let it go on with `kill -CONT {pid}`, or end it"))),
@@ -215,7 +216,7 @@ impl LocalStore {
     }
 }
 
-enum Locking {
+enum LockAttempt {
     /// The lock file holds `spare` bytes, left by a writer that was killed.
     Taken { spare: u64 },
     /// This process still had the lock at the deadline.
@@ -233,7 +234,7 @@ fn liveness(alive: bool, otherwise: Liveness) -> Liveness {
 }
 
 /// Overwrites the `length` bytes of `file`, such that a kill at any point leaves the old state or the new.
-fn write(file: &File, length: usize, lock: &LockFile, has_spare: bool, record: &StateFile) -> io::Result<()> {
+fn write(file: &File, length: usize, lock: &QuotaLock, has_spare: bool, record: &StoredState) -> io::Result<()> {
     let mut bytes = Vec::with_capacity(PAGE);
     serde_json::to_writer(&mut bytes, record)?;
     let needed = bytes.len() + 1;
@@ -264,14 +265,14 @@ impl LocalStore {
         }
         let unlockable = || format!("cannot lock {}", self.lock_path.display());
         let mut slot = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
-        let taken = self.take(&mut slot, deadline).doing(unlockable)?;
+        let taken = self.take(&mut slot, deadline).context(unlockable)?;
         let lock = slot.as_ref().expect("`take` has opened it");
         let done = match taken {
-            Locking::Taken { spare } => {
+            LockAttempt::Taken { spare } => {
                 let done = self.transact(lock, spare, operation);
-                lock.unlock().doing(unlockable).and(done)
+                lock.unlock().context(unlockable).and(done)
             }
-            Locking::Blocked { pid } => {
+            LockAttempt::Blocked { pid } => {
                 self.blocked(operation, pid).map(|outcome| Completed { outcome, wake: None, notices: Vec::new() })
             }
         };
@@ -284,7 +285,7 @@ impl LocalStore {
             _ => None,
         };
         if let Some(id) = finished {
-            lock.leave(id).doing(unlockable)?;
+            lock.leave(id).context(unlockable)?;
         }
         drop(slot);
 
@@ -297,24 +298,24 @@ impl LocalStore {
     }
 
     pub fn health(&self) -> Result<Health> {
-        let locker = host::watch::on("a lock", &self.lock_path, || LockFile::observe(&self.lock_path)?.locker());
+        let locker = host::watch::on("a lock", &self.lock_path, || QuotaLock::observe(&self.lock_path)?.locker());
         if let Some(process) = locker.ok().flatten().and_then(Process::find)
             && matches!(process.state, 'T' | 't')
         {
             return Ok(Health::Locked(process));
         }
-        let mut found = StateFile::latest(self.read()?);
-        if let Err(Flaw::Truncated | Flaw::Garbage) = found {
+        let mut found = StoredState::latest(self.read()?);
+        if let Err(StateFlaw::Truncated | StateFlaw::Garbage) = found {
             // A writer may be half way.
             std::thread::sleep(Duration::from_millis(20));
-            found = StateFile::latest(self.read()?);
+            found = StoredState::latest(self.read()?);
         }
         Ok(Health::of(found.map(|file| file.state), now()))
     }
 
     pub fn liveness_file(&self, id: LeaseId) -> Result<File> {
         host::fs::attempt("lock", "a lock", &self.lock_path, || {
-            let lock = LockFile::observe(&self.lock_path)?;
+            let lock = QuotaLock::observe(&self.lock_path)?;
             lock.enter(id)?;
             Ok(lock.file)
         })

@@ -25,12 +25,12 @@ use crate::{
 /// Above any pid.
 const FIRST_CALL: i64 = 1 << 32;
 
-pub struct LockFile {
+pub struct QuotaLock {
     pub file: File,
     pid: i64,
 }
 
-impl LockFile {
+impl QuotaLock {
     pub fn create(path: &Path) -> io::Result<Self> {
         Ok(Self::with(open_or_create(path)?.0))
     }

@@ -118,13 +118,13 @@ pub enum Health {
     Healthy {
         hold: Duration,
     },
-    Flawed(Flaw),
+    Flawed(StateFlaw),
     /// A stopped process has the lock.
     Locked(Process),
 }
 
 impl Health {
-    fn of(found: Result<State, Flaw>, now: Micros) -> Self {
+    fn of(found: Result<State, StateFlaw>, now: Micros) -> Self {
         found.map_or_else(Self::Flawed, |mut state| {
             state.advance(now);
             Self::Healthy { hold: Duration::from_micros(state.hold) }
@@ -134,7 +134,7 @@ impl Health {
 
 /// Why stored state cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Flaw {
+pub enum StateFlaw {
     Truncated,
     Garbage,
     OtherBoot,
@@ -143,7 +143,7 @@ pub enum Flaw {
     Newer(u32),
 }
 
-impl Flaw {
+impl StateFlaw {
     /// Completes "the state …".
     pub fn describe(&self) -> String {
         match self {
@@ -169,7 +169,7 @@ impl Flaw {
 }
 
 /// Reads a JSON object that has its format in `schema`. Format 2 only added fields, which have defaults.
-fn decode<T: DeserializeOwned>(bytes: &[u8], schema: impl Fn(&T) -> u32) -> Result<T, Flaw> {
+fn decode<T: DeserializeOwned>(bytes: &[u8], schema: impl Fn(&T) -> u32) -> Result<T, StateFlaw> {
     #[derive(Deserialize)]
     struct Version {
         schema: u32,
@@ -177,9 +177,9 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], schema: impl Fn(&T) -> u32) -> Resu
     match serde_json::from_slice(bytes) {
         Ok(record) if (1..=FORMAT).contains(&schema(&record)) => Ok(record),
         _ => Err(match serde_json::from_slice(bytes) {
-            Ok(Version { schema }) if schema > FORMAT => Flaw::Newer(schema),
-            Err(error) if error.is_eof() => Flaw::Truncated,
-            _ => Flaw::Garbage,
+            Ok(Version { schema }) if schema > FORMAT => StateFlaw::Newer(schema),
+            Err(error) if error.is_eof() => StateFlaw::Truncated,
+            _ => StateFlaw::Garbage,
         }),
     }
 }

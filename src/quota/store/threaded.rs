@@ -11,7 +11,7 @@ use std::{
 use super::{Deadlines, Health, LocalStore, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
 use crate::{
     Error, Result,
-    error::Doing,
+    error::ErrorContext,
     host::background::Background,
     quota::{
         LeaseId, Notice, Reason, Wait,
@@ -56,7 +56,7 @@ impl ThreadedStore {
         let (sender, jobs) = mpsc::channel::<StoreJob>();
         let store = self.store.clone();
         let work = move || jobs.into_iter().for_each(|job| job.run(&store));
-        std::thread::Builder::new().name("quota store".into()).spawn(work).doing(|| "cannot start a thread")?;
+        std::thread::Builder::new().name("quota store".into()).spawn(work).context(|| "cannot start a thread")?;
         Ok(sender)
     }
 }

@@ -35,11 +35,11 @@ impl JobRunner<'_> {
         let mut env = env.clone();
         env.extend(&setup.env);
         endpoint::bypass_proxy(&mut env);
-        let command = Command::new(agent.as_str(), &env).args(&setup.arguments).folder(&scenario.folder);
+        let command = Command::new(agent.as_str(), &env).args(&setup.arguments).dir(&scenario.dir);
         let mut conversation = match Conversation::start(command, &[endpoint::port(agent)], scenario.timeout) {
             Ok(conversation) => conversation,
             Err(error) => {
-                let cause = env.which(agent.as_str(), &scenario.folder).is_none().then_some(CheckId::SHELL_PATH);
+                let cause = env.which(agent.as_str(), &scenario.dir).is_none().then_some(CheckId::SHELL_PATH);
                 return vec![Finding::fail(format!("{error}.")).cause(cause).of(CheckId::REHEARSE_START, agent)];
             }
         };

@@ -42,7 +42,7 @@ impl JobRunner<'_> {
         match cap::judge(sent, need) {
             Some(too_low) if written || too_low.status == Status::Fail => too_low,
             _ if written => Finding::pass(format!("It wrote a file in one call of {tokens} tokens.")),
-            _ => failed(&format!("A file was not written in {}.", self.setup.folder.display()), result),
+            _ => failed(&format!("A file was not written in {}.", self.setup.dir.display()), result),
         }
     }
 
@@ -56,7 +56,7 @@ impl JobRunner<'_> {
         let command = format!("git add -f {name} && git commit -q -m 'chore: rehearse a commit'");
         let result = self.call(self.toolbox.shell(&command));
         let found = Command::new("git", self.env).args(["cat-file", "-e", &format!("HEAD:./{name}")]);
-        if found.folder(&self.setup.folder).run().is_ok_and(|found| found.ok()) {
+        if found.dir(&self.setup.dir).run().is_ok_and(|found| found.ok()) {
             Finding::pass("It made a commit.")
         } else {
             failed("The work was not committed.", result)
@@ -64,7 +64,7 @@ impl JobRunner<'_> {
     }
 
     fn file(&self) -> PathBuf {
-        self.setup.folder.join(format!("{FILE_PREFIX}-{}.txt", std::process::id()))
+        self.setup.dir.join(format!("{FILE_PREFIX}-{}.txt", std::process::id()))
     }
 }
 

@@ -49,7 +49,7 @@ impl Backup {
             bail!("scorer.verdict.file, {}, is not a regular file", paths.file.display());
         }
         let earlier = fs::read_with_metadata(&paths.file)?.map(|(content, found)| (content, found.mode() & 0o7777));
-        fs::create_private_folder(fs::folder_of(&paths.record))?;
+        fs::create_private_dir(fs::dir_of(&paths.record))?;
         fs::replace(&paths.record, earlier.as_ref().map_or(&[], |(content, _)| content), Some(0o600))?;
         if earlier.is_some()
             && let Err(error) = fs::rename(&paths.file, &paths.earlier)
@@ -74,7 +74,7 @@ impl Backup {
             Some(_) if fs::metadata(earlier)?.is_some() => fs::rename(earlier, file)?,
             // The grader has cleaned it away.
             Some((content, mode)) => {
-                fs::create_open_folder(fs::folder_of(file))?;
+                fs::create_open_dir(fs::dir_of(file))?;
                 fs::replace(file, content, Some(*mode))?;
             }
         }

@@ -85,7 +85,7 @@ fn grade(scorer: &Scorer, command: &str, backup: Option<&Backup>, cx: &Context) 
         Some(backup) => backup.command(command, &env),
         None => Command::shell(command, &env),
     };
-    let output = command.folder(&cx.launch.workspace).timeout(timeout).run()?;
+    let output = command.dir(&cx.launch.workspace).timeout(timeout).run()?;
     let verdict = scorer.verdict.as_ref().map(|verdict| match file {
         Some(file) => verdict::from_file(verdict, file, before),
         None => verdict::from_output(verdict, &output.text()),

@@ -14,7 +14,7 @@ use super::phrases;
 use crate::{
     Result, bail,
     check::{CheckId, Context, Finding},
-    error::Doing,
+    error::ErrorContext,
     host::fs,
     profile::Scorer,
     text,
@@ -34,8 +34,8 @@ pub fn review(scorer: &Scorer, commands: &str, cx: &Context) -> Result<Vec<Findi
     if scorer.tests.is_empty() {
         tests.clone_from(&scripts);
         for (path, script) in &scripts {
-            for folder in [fs::folder_of(path), &cx.launch.workspace] {
-                tests.extend(named_in(script, folder, cx).into_iter().filter(|(path, _)| is_test(path, cx)));
+            for dir in [fs::dir_of(path), &cx.launch.workspace] {
+                tests.extend(named_in(script, dir, cx).into_iter().filter(|(path, _)| is_test(path, cx)));
             }
         }
     } else if tests.is_empty() {
@@ -73,7 +73,7 @@ pub fn review(scorer: &Scorer, commands: &str, cx: &Context) -> Result<Vec<Findi
 
 /// Maps each of `phrases` that a prompt holds to the first such prompt.
 fn given_away(phrases: BTreeSet<String>, prompts: &Files, cx: &Context) -> Result<BTreeMap<String, String>> {
-    let finder = AhoCorasick::new(&phrases).doing(|| "cannot look for the tests' phrases")?;
+    let finder = AhoCorasick::new(&phrases).context(|| "cannot look for the tests' phrases")?;
     let mut holders = BTreeMap::new();
     for (path, prompt) in prompts {
         let words = phrases::words(prompt);
@@ -122,24 +122,26 @@ fn is_test(path: &Path, cx: &Context) -> bool {
 }
 
 /// Reads the text files that words of `script` name.
-fn named_in(script: &str, folder: &Path, cx: &Context) -> Files {
+fn named_in(script: &str, dir: &Path, cx: &Context) -> Files {
     let words = script.split(|c: char| c.is_whitespace() || "\"'`;&|()<>=:,".contains(c));
     let quoted = shlex::split(script).unwrap_or_default();
     let words: BTreeSet<_> = words.chain(quoted.iter().map(String::as_str)).filter(|word| !word.is_empty()).collect();
-    // What follows a variable, as in `$here/test.py`, is tried from the script's folder.
+    // What follows a variable, as in `$here/test.py`, is tried from the script's directory.
     let words = words.into_iter().flat_map(|word| [word, word.split_once('/').map_or(word, |(_, rest)| rest)]);
-    words.filter_map(|word| read(folder.join(cx.launch.user.expand(word)))).collect()
+    words.filter_map(|word| read(dir.join(cx.launch.user.expand(word)))).collect()
 }
 
 fn matching(globs: &BTreeSet<String>, cx: &Context) -> Result<Files> {
     let mut files = Files::new();
     for pattern in globs {
-        let (folder, rest) = match pattern.strip_prefix("~/") {
+        let (dir, rest) = match pattern.strip_prefix("~/") {
             Some(rest) => (&cx.launch.user.home, rest),
             None => (&cx.launch.workspace, pattern.as_str()),
         };
-        let whole = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(rest);
-        files.extend(glob::glob(&whole.to_string_lossy()).doing(|| format!("`{pattern}`"))?.flatten().filter_map(read));
+        let whole = Path::new(&glob::Pattern::escape(&dir.to_string_lossy())).join(rest);
+        files.extend(
+            glob::glob(&whole.to_string_lossy()).context(|| format!("`{pattern}`"))?.flatten().filter_map(read),
+        );
     }
     Ok(files)
 }

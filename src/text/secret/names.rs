@@ -21,7 +21,7 @@ const ABOUTS: &str = "bytes command count dir enabled env field file folder form
 /// A flag that starts with one of these takes no value, as `--no-auth` and `--with-api-key` do not.
 const SWITCH_VERBS: &str = "allow ask disable enable ignore no print prompt require show skip use with without";
 const SWITCH_VALUES: &str = "true false yes no on off none null nil undefined auto unset required optional";
-const TOP_FOLDERS: &str =
+const TOP_DIRS: &str =
     "Users Volumes app data dev etc home media mnt nix opt proc root run secrets srv tmp usr var work workspace";
 
 fn is_among(words: &str, word: &str) -> bool {
@@ -98,5 +98,5 @@ pub fn is_path(value: &str) -> bool {
     let Some(rest) = value.strip_prefix('/') else { return false };
     let is_plain = rest.contains('/') && rest.bytes().all(|b| b.is_ascii_alphanumeric() || b"/._-".contains(&b));
     let is_unlike_base64 = rest.contains(['.', '_', '-']) || !rest.contains(|c: char| c.is_ascii_uppercase());
-    TOP_FOLDERS.split(' ').any(|top| rest.split('/').next() == Some(top)) || (is_plain && is_unlike_base64)
+    TOP_DIRS.split(' ').any(|top| rest.split('/').next() == Some(top)) || (is_plain && is_unlike_base64)
 }

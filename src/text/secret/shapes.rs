@@ -89,7 +89,7 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
         if separator.as_str().trim().is_empty() && !is_flag {
             continue;
         }
-        let value = Value::starting(&text[from..], separator.as_str(), text[..name.start()].ends_with(['?', '&']));
+        let value = TextValue::starting(&text[from..], separator.as_str(), text[..name.start()].ends_with(['?', '&']));
         match value.secret_under(name.as_str()) {
             Some(secret) => {
                 let span = span_of(secret, text);
@@ -104,14 +104,14 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
 }
 
 /// What follows a name in free text.
-struct Value<'a> {
+struct TextValue<'a> {
     /// What stands between the two, such as ` = `.
     separator: &'a str,
     text: &'a str,
     quoted: bool,
 }
 
-impl<'a> Value<'a> {
+impl<'a> TextValue<'a> {
     /// It runs to its closing quote, or else to the end of the word. In a URL's query, `&` ends it too.
     fn starting(rest: &'a str, separator: &'a str, in_query: bool) -> Self {
         let quote = ["\\\"", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote));

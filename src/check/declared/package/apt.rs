@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// A package that is installed at another version than its pin.
-struct Drift<'a> {
+struct VersionMismatch<'a> {
     name: &'a String,
     found: &'a str,
     pinned: &'a str,
@@ -41,7 +41,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let is_missing = |name: &&String| installed.version(name).or_else(|| installed.provider(name)).is_none();
     let missing: BTreeSet<_> = declared.iter().filter(is_missing).collect();
 
-    let mendable = |drifts: &[Drift]| -> BTreeSet<_> {
+    let mendable = |drifts: &[VersionMismatch]| -> BTreeSet<_> {
         drifts.iter().filter(|drift| !drift.unserved).map(|drift| drift.name.clone()).collect()
     };
     // A dependency that has moved is most often a security update, which only a throwaway machine should lose unasked.
@@ -54,11 +54,11 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let fix = std::cell::LazyCell::new(|| install(exact));
 
     let judge = |name: &String| match (drifts.iter().find(|drift| drift.name == name), installed.version(name)) {
-        (Some(Drift { found, pinned, unserved: true, .. }), _) => {
+        (Some(VersionMismatch { found, pinned, unserved: true, .. }), _) => {
             Finding::warn(format!("It is version {found}: apt could not install {pinned}, which the lock pins."))
                 .advice(RELOCK)
         }
-        (Some(Drift { found, pinned, .. }), _) => {
+        (Some(VersionMismatch { found, pinned, .. }), _) => {
             Finding::fail(format!("It is version {found}, and the lock pins {pinned}.")).fix(fix.clone())
         }
         (None, Some(version)) => Finding::pass(format!("Version {version} is installed.")),
@@ -81,17 +81,23 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 const RELOCK: &str =
     "run `preflight lock --update`, or name a mirror in packages.snapshot; `apply --locked` says what is in the way";
 
-fn drifts<'a>(cx: &Context, installed: &Installed<'a>, pinned: &'a Pinned) -> Vec<Drift<'a>> {
+fn drifts<'a>(cx: &Context, installed: &Installed<'a>, pinned: &'a Pinned) -> Vec<VersionMismatch<'a>> {
     let unserved = std::cell::LazyCell::new(|| pinned.unserved(cx));
     let drift = |(name, pinned): (&'a String, &'a String)| {
         let found = installed.version(name).filter(|found| found != pinned)?;
-        Some(Drift { name, found, pinned, unserved: !cx.options.locked && unserved.get(name) == Some(pinned) })
+        Some(VersionMismatch {
+            name,
+            found,
+            pinned,
+            unserved: !cx.options.locked && unserved.get(name) == Some(pinned),
+        })
     };
     pinned.versions.iter().filter_map(drift).collect()
 }
 
-fn judge_dependencies(drifts: &[Drift], locked: bool) -> Finding {
-    let describe = |Drift { name, found, pinned, .. }: &Drift| format!("{name} ({found}, not {pinned})");
+fn judge_dependencies(drifts: &[VersionMismatch], locked: bool) -> Finding {
+    let describe =
+        |VersionMismatch { name, found, pinned, .. }: &VersionMismatch| format!("{name} ({found}, not {pinned})");
     let drifts: Vec<_> = drifts.iter().map(describe).collect();
     Finding::fail_if(locked, format!("This machine differs from the lock in {}.", text::some_of(&drifts, 5)))
 }

@@ -6,7 +6,7 @@ use crate::{
     Error, Result, bail,
     change::{Fix, Stage},
     check::{Cache, Context, Finding, Probe, Status, apt::as_root, declared::unless_altered},
-    error::Doing,
+    error::ErrorContext,
     host::{Rights, fs, npm::Npm},
     profile::{NpmPin, npm_range_allows},
     text,
@@ -34,8 +34,8 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
     for (name, range) in &cx.profile.packages.npm {
         let wanted = DeclaredPackage { name, range, pin: cx.pins.and_then(|pins| pins.of_npm(name, range)) };
         let finding = match &npm {
-            Some(npm) => actor.act(|| match judge(&wanted, npm.version(name)?, &cx.show(&npm.folder())) {
-                pass if pass.status == Status::Pass => unless_altered(cx, &npm.folder().join(name), pass),
+            Some(npm) => actor.act(|| match judge(&wanted, npm.version(name)?, &cx.show(&npm.dir())) {
+                pass if pass.status == Status::Pass => unless_altered(cx, &npm.dir().join(name), pass),
                 failure => Ok(failure),
             })?,
             None => Finding::fail("It is not installed, and npm is not on the run's PATH."),
@@ -67,9 +67,9 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
     Ok(findings)
 }
 
-fn judge(wanted: &DeclaredPackage, found: Option<String>, folder: &str) -> Finding {
+fn judge(wanted: &DeclaredPackage, found: Option<String>, dir: &str) -> Finding {
     match (found, wanted.pin) {
-        (None, _) => Finding::fail(format!("It is not installed in {folder}, or not whole.")),
+        (None, _) => Finding::fail(format!("It is not installed in {dir}, or not whole.")),
         (Some(found), Some(pin)) if found != pin.version => {
             Finding::fail(format!("It is version {found}, and the lock pins {}.", pin.version))
         }
@@ -82,36 +82,36 @@ fn judge(wanted: &DeclaredPackage, found: Option<String>, folder: &str) -> Findi
 
 enum Installer {
     User(Npm),
-    /// The machine's own folder is closed to the run's user.
+    /// The machine's own directory is closed to the run's user.
     Root(Npm),
 }
 
-/// Chooses who installs. `npm` is the run's. Root takes over only where its own npm has the same folder. Root's
+/// Chooses who installs. `npm` is the run's. Root takes over only where its own npm has the same directory. Root's
 /// environment comes from root and the profile alone, and nothing that the user controls, neither a program nor an
 /// npmrc, may decide what it does.
 fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
     let launch = cx.launch;
     let user = &launch.actor;
-    if user.act(|| Ok(fs::may_write_under(&npm.folder())))? {
+    if user.act(|| Ok(fs::may_write_under(&npm.dir())))? {
         return Ok(Installer::User(npm));
     }
     let mut env = cx.own_env.clone().with("PATH", "/usr/local/bin:/usr/bin:/bin");
     env.extend(cx.profile.env.iter().filter(|(name, _)| name.as_str() != "HOME"));
-    let declared = cx.profile.run.path.iter().map(|folder| launch.user.expand(folder));
-    let path = std::env::join_paths(declared.chain(env.path())).doing(|| "run.path")?;
+    let declared = cx.profile.run.path.iter().map(|dir| launch.user.expand(dir));
+    let path = std::env::join_paths(declared.chain(env.path())).context(|| "run.path")?;
     let env = env.with("PATH", path).out_of_reach_of(user);
     let programs = ["npm", "node"].map(|name| env.which(name, Path::new("/")));
     let own = if programs.iter().flatten().any(|program| user.controls(program)) { None } else { Npm::find(&env)? };
     let is_roots = |own: &Npm| {
-        let parts = [own.folder(), own.prefix.join("bin"), own.prefix.join("etc/npmrc")];
-        fs::may_write_under(&own.folder()) && !parts.iter().any(|part| user.controls(part))
+        let parts = [own.dir(), own.prefix.join("bin"), own.prefix.join("etc/npmrc")];
+        fs::may_write_under(&own.dir()) && !parts.iter().any(|part| user.controls(part))
     };
     match own {
         Some(own) if own.prefix == npm.prefix && is_roots(&own) => Ok(Installer::Root(own)),
         _ => Err(Error::new(format!(
             "{} may not write in {}, so set NPM_CONFIG_PREFIX under [env], or apply as root with an npm and a node that only root can change",
             launch.user.name,
-            npm.folder().display()
+            npm.dir().display()
         ))),
     }
 }
@@ -123,14 +123,14 @@ fn install(cx: &Context, packages: &[DeclaredPackage]) -> Result<()> {
         _ => bail!("the run's user has no npm yet"),
     };
     match installer(cx, npm)? {
-        Installer::User(npm) => launch.actor.act(|| install_with(&npm, packages, &launch.temp_folder())),
-        Installer::Root(npm) => install_with(&npm, packages, &cx.own_env.temp_folder()),
+        Installer::User(npm) => launch.actor.act(|| install_with(&npm, packages, &launch.temp_dir())),
+        Installer::Root(npm) => install_with(&npm, packages, &cx.own_env.temp_dir()),
     }
 }
 
-fn install_with(npm: &Npm, packages: &[DeclaredPackage], temp_folder: &Path) -> Result<()> {
+fn install_with(npm: &Npm, packages: &[DeclaredPackage], temp_dir: &Path) -> Result<()> {
     let scratch =
-        tempfile::Builder::new().prefix("preflight-npm.").tempdir_in(temp_folder).doing(|| "cannot prepare npm")?;
+        tempfile::Builder::new().prefix("preflight-npm.").tempdir_in(temp_dir).context(|| "cannot prepare npm")?;
     let mut sources = BTreeMap::new();
     for (index, DeclaredPackage { name, range, pin }) in packages.iter().enumerate() {
         let source = match pin {
@@ -144,8 +144,8 @@ fn install_with(npm: &Npm, packages: &[DeclaredPackage], temp_folder: &Path) -> 
 }
 
 /// Fetches the pinned archive, checks its integrity, and returns its path.
-fn fetch_pinned(npm: &Npm, name: &str, pin: &NpmPin, folder: &Path) -> Result<String> {
-    let archive = npm.fetch(name, &pin.version, folder)?;
+fn fetch_pinned(npm: &Npm, name: &str, pin: &NpmPin, dir: &Path) -> Result<String> {
+    let archive = npm.fetch(name, &pin.version, dir)?;
     let NpmPin { version, integrity: pinned, .. } = pin;
     let found = archive.integrity;
     if found != *pinned {

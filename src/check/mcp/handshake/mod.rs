@@ -38,8 +38,8 @@ pub fn of(cx: &Context, server: &'static Server) -> Result<&'static HandshakeAtt
     if cx.agent(server.agent).servers().len() > MAX_SERVERS {
         bail!("{} has more than the limit of {MAX_SERVERS} servers, so none was tried", server.agent);
     }
-    let patience = cx.profile.setting(&settings::mcp_starts::PATIENCE)?.0;
-    let wait = server.start_timeout.value.max(MIN_WAIT).min(patience);
+    let timeout = cx.profile.setting(&settings::mcp_starts::PATIENCE)?.0;
+    let wait = server.start_timeout.value.max(MIN_WAIT).min(timeout);
     cx.try_cached(&ATTEMPTS, server.subject(), || attempt(cx, server, wait))
 }
 
@@ -96,7 +96,7 @@ fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Handsh
 
 /// A runner that is not installed is a fault with or without the network.
 fn has_runner(server: &Server, start: &ServerCommand) -> bool {
-    PackageRunner::of(server).is_some_and(|runner| start.env.which(&runner.command, &start.folder).is_some())
+    PackageRunner::of(server).is_some_and(|runner| start.env.which(&runner.command, &start.dir).is_some())
 }
 
 fn just_misses(server: &Server, handshake: &Handshake) -> bool {

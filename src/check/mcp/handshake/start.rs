@@ -1,6 +1,6 @@
 //! Where a server's program is started.
 //!
-//! A program loads code from its working folder: `python3 -m` imports from it, and `npx` prefers its `node_modules`.
+//! A program loads code from its working directory: `python3 -m` imports from it, and `npx` prefers its `node_modules`.
 //! So where nobody has vouched for the workspace, the user's own server gets an empty repository in its place.
 
 use std::{
@@ -22,7 +22,7 @@ use crate::{
 pub struct ServerCommand {
     pub command: String,
     pub args: Vec<String>,
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     pub env: Env,
     /// What stands in for the workspace, if anything does.
     pub scratch: Option<Scratch>,
@@ -32,10 +32,10 @@ pub struct ServerCommand {
 
 impl ServerCommand {
     pub fn of(cx: &Context, server: &Server) -> Result<Self> {
-        let Transport::Stdio { command, args, folder } = server.transport.clone() else {
+        let Transport::Stdio { command, args, dir } = server.transport.clone() else {
             unreachable!("only a program is started")
         };
-        let mut start = Self { command, args, folder, env: server.env.clone(), scratch: None, misses_files: false };
+        let mut start = Self { command, args, dir, env: server.env.clone(), scratch: None, misses_files: false };
         // Otherwise npx leaves a log and a time stamp in ~/.npm at every check.
         start.env.extend([("npm_config_logs_dir", "/dev/null"), ("npm_config_update_notifier", "false")]);
         let agent = cx.agent(server.agent);
@@ -51,23 +51,23 @@ impl ServerCommand {
         let workspace = &cx.launch.workspace;
         let chosen = written_out(cx, agent);
         let scratch = Scratch::repository(cx)?;
-        let was_found = self.env.which(&self.command, &self.folder).is_some();
+        let was_found = self.env.which(&self.command, &self.dir).is_some();
         let spellings = spellings(cx);
         let new = scratch.path().to_string_lossy();
         let moved = |text: &str| {
             if chosen.contains(text) {
                 return text.to_owned();
             }
-            spellings.iter().fold(text.to_owned(), |text, folder| replace_folder(&text, folder, &new))
+            spellings.iter().fold(text.to_owned(), |text, dir| replace_dir(&text, dir, &new))
         };
-        let is_inside = spellings.iter().any(|folder| self.folder.starts_with(folder));
-        if is_inside && !chosen.iter().any(|text| Path::new(text) == self.folder) {
+        let is_inside = spellings.iter().any(|dir| self.dir.starts_with(dir));
+        if is_inside && !chosen.iter().any(|text| Path::new(text) == self.dir) {
             let words = self.args.iter().flat_map(|arg| arg.split([' ', '='])).map(Path::new);
             let mut files = words.filter(|word| word.is_relative() && word.file_name().is_some());
             let is_there = |file| matches!(fs::metadata(&workspace.join(file)), Ok(Some(_)));
-            let is_top = spellings.iter().any(|folder| self.folder == Path::new(folder));
+            let is_top = spellings.iter().any(|dir| self.dir == Path::new(dir));
             self.misses_files = !is_top || files.any(is_there);
-            self.folder = scratch.path().into();
+            self.dir = scratch.path().into();
         }
         self.command = moved(&self.command);
         for arg in &mut self.args {
@@ -85,7 +85,7 @@ impl ServerCommand {
                 self.env.set(name, moved(value));
             }
         }
-        self.misses_files |= was_found && self.env.which(&self.command, &self.folder).is_none();
+        self.misses_files |= was_found && self.env.which(&self.command, &self.dir).is_none();
         self.scratch = Some(scratch);
         Ok(())
     }
@@ -107,7 +107,7 @@ fn spellings(cx: &Context) -> Vec<String> {
 fn may_run_workspace_code(cx: &Context, agent: &dyn Agent) -> bool {
     let workspace = &cx.launch.workspace;
     let home = &cx.launch.user.home;
-    // A home is the user's own, and a folder above it, such as `/`, is the machine's unless it is a checkout.
+    // A home is the user's own, and a directory above it, such as `/`, is the machine's unless it is a checkout.
     let is_own = || {
         workspace == home || home.starts_with(workspace) && matches!(fs::metadata(&workspace.join(".git")), Ok(None))
     };
@@ -126,7 +126,7 @@ fn written_out(cx: &Context, agent: &dyn Agent) -> &'static HashSet<String> {
         let mut found = HashSet::new();
         while let Some(value) = values.pop() {
             match value {
-                Value::String(text) if spellings.iter().any(|folder| text.contains(folder)) => {
+                Value::String(text) if spellings.iter().any(|dir| text.contains(dir)) => {
                     found.insert(text.clone());
                 }
                 Value::Array(items) => values.extend(items),
@@ -139,13 +139,13 @@ fn written_out(cx: &Context, agent: &dyn Agent) -> &'static HashSet<String> {
     cx.cached(&WRITTEN_OUT, agent.name(), find)
 }
 
-/// Replaces a folder where it is a whole path or the start of one, so that `/app` is not found in `/srv/app2`.
-fn replace_folder(text: &str, folder: &str, new: &str) -> String {
+/// Replaces a directory where it is a whole path or the start of one, so that `/app` is not found in `/srv/app2`.
+fn replace_dir(text: &str, dir: &str, new: &str) -> String {
     let is_in_a_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
     let mut replaced = String::new();
     let mut copied = 0;
-    for (at, _) in text.match_indices(folder) {
-        let end = at + folder.len();
+    for (at, _) in text.match_indices(dir) {
+        let end = at + dir.len();
         if !text[..at].ends_with(is_in_a_name) && !text[end..].starts_with(is_in_a_name) {
             replaced.extend([&text[copied..at], new]);
             copied = end;
@@ -157,8 +157,8 @@ fn replace_folder(text: &str, folder: &str, new: &str) -> String {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn only_whole_folders_are_replaced() {
+    fn only_whole_dirs_are_replaced() {
         let text = "/app --root=/app/src /app2 /srv/app /lib:/app";
-        assert_eq!(super::replace_folder(text, "/app", "/new"), "/new --root=/new/src /app2 /srv/app /lib:/new");
+        assert_eq!(super::replace_dir(text, "/app", "/new"), "/new --root=/new/src /app2 /srv/app /lib:/new");
     }
 }

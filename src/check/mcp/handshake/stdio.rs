@@ -18,8 +18,8 @@ use crate::{
 };
 
 pub fn handshake(start: &ServerCommand, wait: Duration) -> Result<Handshake, HandshakeError> {
-    let ServerCommand { command, args, folder, env, .. } = start;
-    let child = Command::new(command, env).args(args).folder(folder).timeout(wait).start();
+    let ServerCommand { command, args, dir, env, .. } = start;
+    let child = Command::new(command, env).args(args).dir(dir).timeout(wait).start();
     let child = child.map_err(|error| HandshakeError::Failed(error.message))?;
     let started = Instant::now();
     let mut channel = StdioChannel { child, wait, deadline: started + wait, noise: None };

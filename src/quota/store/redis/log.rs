@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::quota::{
     LeaseId, Notice,
     rule::{Micros, Operation, Outcome, State},
-    store::{FORMAT, Flaw, decode},
+    store::{FORMAT, StateFlaw, decode},
 };
 
 /// How a log of our format starts.
@@ -42,7 +42,7 @@ pub fn encode(operation: &Operation) -> Vec<u8> {
 }
 
 /// The state that a whole log comes to, if that is plausible at the time `now`.
-pub fn read(log: &[u8], now: Micros) -> Result<State, Flaw> {
+pub fn read(log: &[u8], now: Micros) -> Result<State, StateFlaw> {
     let mut replica = Replica::default();
     let records = replica.restart(log)?;
     replica.replay(records)?;
@@ -70,11 +70,11 @@ pub struct Replica {
 
 impl Replica {
     /// Starts again from the first line of `log`, and returns the rest.
-    pub fn restart<'a>(&mut self, log: &'a [u8]) -> Result<&'a [u8], Flaw> {
+    pub fn restart<'a>(&mut self, log: &'a [u8]) -> Result<&'a [u8], StateFlaw> {
         let (first, rest) = log.split_at(memchr::memchr(b'\n', log).map_or(log.len(), |end| end + 1));
         let LogHeader { schema, mut state, .. } = decode(first, |snapshot: &LogHeader<State>| snapshot.schema)?;
         let signature = format!(r#"{{"schema":{schema},"epoch":""#);
-        let head = first.get(..HEAD).filter(|head| head.starts_with(signature.as_bytes())).ok_or(Flaw::Garbage)?;
+        let head = first.get(..HEAD).filter(|head| head.starts_with(signature.as_bytes())).ok_or(StateFlaw::Garbage)?;
         state.follows_format_1 = schema == 1;
         let enough = (24 << 10) + 4 * first.len();
         let longest = enough + LeaseId::random().0 as usize % enough;
@@ -83,26 +83,27 @@ impl Replica {
     }
 
     /// Replays `records`, and returns the last of them.
-    pub fn replay(&mut self, mut records: &[u8]) -> Result<Option<Replayed>, Flaw> {
+    pub fn replay(&mut self, mut records: &[u8]) -> Result<Option<Replayed>, StateFlaw> {
         self.offset += records.len();
         let mut last = None;
         while !records.is_empty() {
-            let (digits, rest) = records.split_at(memchr::memchr(b' ', records).ok_or(Flaw::Garbage)?);
+            let (digits, rest) = records.split_at(memchr::memchr(b' ', records).ok_or(StateFlaw::Garbage)?);
             let time = match digits {
                 [] => self.state.stamp,
-                _ => self
-                    .plausible(str::from_utf8(digits).ok().and_then(|time| time.parse().ok()).ok_or(Flaw::Garbage)?)?,
+                _ => self.plausible(
+                    str::from_utf8(digits).ok().and_then(|time| time.parse().ok()).ok_or(StateFlaw::Garbage)?,
+                )?,
             };
             let operation;
-            (operation, records) = postcard::take_from_bytes(&rest[1..]).map_err(|_| Flaw::Garbage)?;
+            (operation, records) = postcard::take_from_bytes(&rest[1..]).map_err(|_| StateFlaw::Garbage)?;
             let outcome = self.state.apply(&operation, time);
             last = Some(Replayed { operation, outcome, notices: self.state.take_notices() });
         }
         Ok(last)
     }
 
-    fn plausible(&self, now: Micros) -> Result<Micros, Flaw> {
-        if self.state.stamp.saturating_sub(now) > MAX_CLOCK_STEP { Err(Flaw::Future) } else { Ok(now) }
+    fn plausible(&self, now: Micros) -> Result<Micros, StateFlaw> {
+        if self.state.stamp.saturating_sub(now) > MAX_CLOCK_STEP { Err(StateFlaw::Future) } else { Ok(now) }
     }
 
     pub fn is_long(&self) -> bool {

@@ -15,7 +15,7 @@ use session::{RedisSession, SessionError, TICK};
 use super::{Deadlines, Health, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
 use crate::{
     Error, Result, bail,
-    error::Doing,
+    error::ErrorContext,
     host::fs,
     quota::{
         LeaseId, Notice,
@@ -35,7 +35,7 @@ impl RedisStore {
     /// `ca` is a PEM file with the certificates that vouch for the server.
     pub fn new(url: &str, password: Option<&str>, ca: Option<&Path>, name: &str) -> Result<Self> {
         let unusable = || format!("cannot use {url}");
-        let mut info = url.into_connection_info().doing(unusable)?;
+        let mut info = url.into_connection_info().context(unusable)?;
         let mut settings = info.redis_settings().clone().set_skip_set_lib_name();
         if let Some(password) = password {
             settings = settings.set_password(password);
@@ -54,7 +54,7 @@ impl RedisStore {
             }
         };
         let key = format!("preflight:quota:{{{name}}}");
-        Ok(Self { client: client.doing(unusable)?, url: url.into(), key, idle: Mutex::default() })
+        Ok(Self { client: client.context(unusable)?, url: url.into(), key, idle: Mutex::default() })
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<RedisSession>> {

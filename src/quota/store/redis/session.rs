@@ -14,7 +14,7 @@ use crate::{
     quota::{
         LeaseId, Notice,
         rule::{Limits, Micros, Operation, Outcome, State},
-        store::{Flaw, to_wake},
+        store::{StateFlaw, to_wake},
     },
 };
 
@@ -54,7 +54,7 @@ pub const TICK: Duration = Duration::from_millis(100);
 
 pub enum SessionError {
     Server(RedisError),
-    Newer(Flaw),
+    Newer(StateFlaw),
     /// The log is damaged again as soon as it is rebuilt.
     Unstable,
 }
@@ -128,9 +128,9 @@ impl RedisSession {
                         _ => Ok(outcome),
                     };
                 }
-                Err(flaw @ Flaw::Newer(_)) => return Err(SessionError::Newer(flaw)),
+                Err(flaw @ StateFlaw::Newer(_)) => return Err(SessionError::Newer(flaw)),
                 Err(flaw) if whole => self.rebuild(log, &flaw, notify)?,
-                Ok(_) if whole => self.rebuild(log, &Flaw::Truncated, notify)?,
+                Ok(_) if whole => self.rebuild(log, &StateFlaw::Truncated, notify)?,
                 Ok(_) | Err(_) => {}
             }
             self.replica = Replica::default();
@@ -166,7 +166,7 @@ impl RedisSession {
     }
 
     /// Starts a new log in place of `log`, which is missing or has `flaw`.
-    fn rebuild(&mut self, log: &[u8], flaw: &Flaw, notify: &dyn Fn(Notice)) -> RedisResult<()> {
+    fn rebuild(&mut self, log: &[u8], flaw: &StateFlaw, notify: &dyn Fn(Notice)) -> RedisResult<()> {
         let kept = format!("{}:damaged", self.key);
         let head = &log[..log.len().min(log::HEAD)];
         let rebuilt: bool = self.run(&REWRITE, |command, Self { key, .. }| {
@@ -179,7 +179,7 @@ impl RedisSession {
     }
 
     /// Returns the state as of its last operation, and the server's time. It writes nothing.
-    pub fn read(&mut self) -> RedisResult<(Result<State, Flaw>, Micros)> {
+    pub fn read(&mut self) -> RedisResult<(Result<State, StateFlaw>, Micros)> {
         let log: Option<Vec<u8>> = cmd("GET").arg(&self.key).query(&mut self.connection)?;
         let (seconds, micros): (u64, u64) = cmd("TIME").query(&mut self.connection)?;
         let now = seconds * 1_000_000 + micros;
@@ -190,7 +190,7 @@ impl RedisSession {
         let (found, now) = self.read()?;
         let state = match found {
             Ok(state) => state,
-            Err(flaw @ Flaw::Newer(_)) => return Err(SessionError::Newer(flaw)),
+            Err(flaw @ StateFlaw::Newer(_)) => return Err(SessionError::Newer(flaw)),
             Err(flaw) => {
                 notify(flaw.notice());
                 State::default()

@@ -10,7 +10,7 @@ use memchr::memmem;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Part, mark::SecretHash};
+use super::{Part, secret_hash::SecretHash};
 use crate::text::secret::spelling;
 
 /// A shorter value, such as the `ollama` that a local server takes for a key, is known only under its own name.
@@ -66,13 +66,13 @@ fn looks_random(line: &str) -> bool {
 
 /// The secrets that count for one file or record. [`Secrets`](super::Secrets) chooses them.
 #[derive(Default)]
-pub struct Withheld {
+pub struct SecretFilter {
     pub(super) names: Arc<BTreeSet<String>>,
     pub(super) values: Vec<Arc<Spellings>>,
     pub(super) marks: Vec<SecretHash>,
 }
 
-impl Withheld {
+impl SecretFilter {
     /// Where they stand, in order. Of two that overlap, the first is taken, and of two that start alike the longer.
     pub(super) fn places_in(&self, bytes: &[u8]) -> Vec<Range<usize>> {
         let mut places: Vec<_> = self.values.iter().flat_map(|value| value.places_in(bytes)).collect();
