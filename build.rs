@@ -70,11 +70,21 @@ fn embed_pages(out: &Path) -> io::Result<()> {
 /// Each module that needs the list defines that macro, and includes the call.
 fn list_agents(out: &Path) -> io::Result<()> {
     println!("cargo::rerun-if-changed=src/agent");
+    let modules = fs::read_to_string("src/agent/mod.rs")?;
     let mut agents = Vec::new();
     for entry in fs::read_dir("src/agent")? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
             let name = entry.file_name().display().to_string();
+            let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
+                && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
+            if !is_plain {
+                println!(
+                    "cargo::error=src/agent/{name}: an agent's name is a lower-case letter, then letters and digits"
+                );
+            } else if !modules.contains(&format!("mod {name};")) {
+                println!("cargo::error=add `mod {name};` to src/agent/mod.rs");
+            }
             agents.push(format!("{}{} {name}", name[..1].to_uppercase(), &name[1..]));
         }
     }

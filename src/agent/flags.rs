@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{Origin, Sourced};
 
-/// What is known of an agent's command line. Names are parted by spaces, and the spellings of one name by `|`.
+/// What is known of an agent's command line. Names are separated by spaces, and the spellings of one name by `|`.
 ///
-/// An option that is not listed takes every word up to the next option. In a receipt, that may make a task look like a
-/// condition of the run, but it never hides a condition.
+/// An option that is not listed takes every word up to the next option. So a receipt may record a prompt as that
+/// option's value, but never misses a value.
 pub struct CommandLine {
     pub subcommands: &'static str,
     /// The options that take no value.

@@ -153,7 +153,7 @@ pub enum Adjustment<'a> {
     Forward(&'a str),
     ToolTimeout(Duration),
     StartTimeout(Duration),
-    /// Hold the first request until it has started.
+    /// Hold the first request until it has started. This is asked only for a server that has a `grace`.
     Await,
     /// Let its tools run unasked.
     Approve,

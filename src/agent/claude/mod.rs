@@ -23,7 +23,7 @@ use super::{
     Timer, TimerKind, Trust,
     units::{MILLISECOND, whole},
 };
-use crate::{change::Fix, host::Env, profile::AgentName};
+use crate::{change::Fix, host::Env};
 
 const TEMP_DIR: &str = "CLAUDE_CODE_TMPDIR";
 const REQUEST_TIMEOUT: &str = "API_TIMEOUT_MS";
@@ -34,7 +34,12 @@ const MAX_IDLE: Duration = Duration::from_secs(1800);
 
 impl Agent for Claude {
     fn config(&self) -> Config<'_> {
-        Config { name: AgentName::Claude, settings: &self.settings, env: &self.env, server_layers: &self.server_layers }
+        Config {
+            name: self.install.agent,
+            settings: &self.settings,
+            env: &self.env,
+            server_layers: &self.server_layers,
+        }
     }
 
     fn set(&self, key: &[&str], value: Value) -> Fix {

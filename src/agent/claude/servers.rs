@@ -13,7 +13,7 @@ use crate::{
         units::{MILLISECOND, duration, whole},
     },
     change::Fix,
-    profile::{AgentName, Mcp},
+    profile::Mcp,
 };
 
 const IDLE: &str = "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT";
@@ -128,7 +128,7 @@ impl Claude {
         let (total, idle) = self.tool_limits(name, layer);
         let awaited = table["alwaysLoad"] == true || self.is_from_flag(layer);
         Some(Server {
-            agent: AgentName::Claude,
+            agent: self.install.agent,
             name: name.into(),
             transport,
             env,

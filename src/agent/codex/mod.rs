@@ -24,13 +24,12 @@ use super::{
 use crate::{
     change::{Fix, format::lookup},
     host::{Env, fs},
-    profile::AgentName,
 };
 
 impl Agent for Codex {
     fn config(&self) -> Config<'_> {
         let server_layers = std::slice::from_ref(&self.requirements);
-        Config { name: AgentName::Codex, settings: &self.settings, env: &self.env, server_layers }
+        Config { name: self.install.agent, settings: &self.settings, env: &self.env, server_layers }
     }
 
     fn set(&self, key: &[&str], value: Value) -> Fix {

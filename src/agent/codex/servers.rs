@@ -15,7 +15,7 @@ use crate::{
         units::{MILLISECOND, SECOND, whole},
     },
     change::{Fix, format::lookup},
-    profile::{AgentName, Mcp},
+    profile::Mcp,
 };
 
 /// All that a server inherits, besides what its `env_vars` names.
@@ -130,7 +130,7 @@ impl Codex {
         let own = |field, unit| self.settings.duration(&key(name, &[field]), unit);
         let is_projects = |layer: &Arc<Layer>| layer.owner == Owner::Project && layer.get(&key(name, &[])).is_some();
         Some(Server {
-            agent: AgentName::Codex,
+            agent: self.install.agent,
             name: name.into(),
             unexpanded: self.unexpanded(table).chain(UnexpandedVar::in_arguments(&transport, &env, LITERAL)).collect(),
             transport,

@@ -21,7 +21,7 @@ use super::{
     TimerKind, Trust,
     units::{MILLISECOND, SECOND, whole},
 };
-use crate::{change::Fix, host::Env, profile::AgentName};
+use crate::{change::Fix, host::Env};
 
 const REQUEST_VARIABLE: &str = "GEMINI_API_HEADERS_TIMEOUT_MS";
 const REQUEST_KEY: &[&str] = &["model", "requestTimeoutMs"];
@@ -29,7 +29,7 @@ const COMMAND_KEY: &[&str] = &["tools", "shell", "inactivityTimeout"];
 
 impl Agent for Gemini {
     fn config(&self) -> Config<'_> {
-        Config { name: AgentName::Gemini, settings: &self.settings, env: &self.env, server_layers: &[] }
+        Config { name: self.install.agent, settings: &self.settings, env: &self.env, server_layers: &[] }
     }
 
     fn set(&self, key: &[&str], value: Value) -> Fix {

@@ -14,7 +14,7 @@ use crate::{
     },
     change::Fix,
     host::Env,
-    profile::{AgentName, Mcp},
+    profile::Mcp,
 };
 
 const TABLE: &str = "mcpServers";
@@ -39,7 +39,7 @@ impl McpClient for Gemini {
             Adjustment::ToolTimeout(limit) | Adjustment::StartTimeout(limit) => {
                 layer.set(&[TABLE, server, "timeout"], whole(limit, MILLISECOND))
             }
-            Adjustment::Await => Fix::all([]),
+            Adjustment::Await => Fix::advice("start the server before the agent"),
             Adjustment::Hide(tools) => layer.add(&[TABLE, server, "excludeTools"], tools).disposable(),
             Adjustment::Approve => layer.set(&[TABLE, server, "trust"], true).disposable(),
         }
@@ -111,7 +111,7 @@ impl Gemini {
         let limit = limit.and_then(|limit| limit.and_then(|limit| Some(duration(number(limit)?, MILLISECOND))));
         let limit = limit.unwrap_or_else(|| self.install.default_seconds(600));
         Some(Server {
-            agent: AgentName::Gemini,
+            agent: self.install.agent,
             name: name.into(),
             transport,
             env,

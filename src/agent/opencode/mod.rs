@@ -23,14 +23,13 @@ use super::{
 use crate::{
     change::Fix,
     host::{Env, fs},
-    profile::AgentName,
 };
 
 const COMMAND_LIMIT: &str = "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS";
 
 impl Agent for Opencode {
     fn config(&self) -> Config<'_> {
-        Config { name: AgentName::Opencode, settings: &self.settings, env: &self.launch.env, server_layers: &[] }
+        Config { name: self.install.agent, settings: &self.settings, env: &self.launch.env, server_layers: &[] }
     }
 
     fn set(&self, key: &[&str], value: Value) -> Fix {

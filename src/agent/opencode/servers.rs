@@ -13,7 +13,7 @@ use crate::{
         units::{MILLISECOND, whole},
     },
     change::{Fix, format::lookup},
-    profile::{AgentName, Mcp},
+    profile::Mcp,
 };
 
 const LITERAL: &str = "opencode expands only {env:…}";
@@ -39,7 +39,7 @@ impl McpClient for Opencode {
                 let value = if is_next_version { json!({"catalog": limit, "execution": limit}) } else { limit.into() };
                 set(&["timeout"], value)
             }
-            Adjustment::Await => Fix::all([]),
+            Adjustment::Await => Fix::advice("start the server before the agent"),
             Adjustment::Approve => self.rule(&format!("{}*", permissions::qualified(server, "")), "allow"),
             Adjustment::Hide(tools) => {
                 Fix::all(tools.iter().map(|tool| self.rule(&permissions::qualified(server, tool), "deny")))
@@ -109,7 +109,7 @@ impl Opencode {
         let shared = self.settings.duration(&["experimental", "mcp_timeout"], MILLISECOND);
         let mut sources = self.settings.iter().filter(|layer| lookup(&layer.tree, key).is_some());
         Some(Server {
-            agent: AgentName::Opencode,
+            agent: self.install.agent,
             name: key[key.len() - 1].into(),
             transport,
             env,

@@ -22,6 +22,12 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn problems(agent: &dyn Agent) -> Vec<Problem> {
     let mut problems = agent.problems();
+    if problems.is_empty() {
+        // An agent words this best itself, but one that does not must not pass.
+        problems.extend(
+            agent.settings().iter().filter_map(|layer| Problem::unreadable("It cannot read its settings", layer)),
+        );
+    }
     let servers = agent.servers().len();
     if servers > MAX_SERVERS {
         let message = format!("{} has {servers} MCP servers, and the limit is {MAX_SERVERS}.", agent.name());

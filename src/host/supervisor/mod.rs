@@ -67,7 +67,7 @@ impl Supervisor {
         let parent = getpid().as_raw();
         let signals = Signals::catch().context(failed)?;
         let (reader, writer) = io::pipe().context(failed)?;
-        // A shell that replaces itself with us leaves us its children.
+        // A shell that `exec`s us leaves us its children. They are not the command's, so the kill below spares them.
         let inherited = process::descendants(parent);
         set_child_subreaper(true).context(failed)?;
         let ForkResult::Parent { child } = sys::fork().context(failed)? else {
@@ -159,7 +159,7 @@ impl Supervisor {
         self.on_parent_death(Signal::SIGKILL);
     }
 
-    /// From now on, the parent's death only ends a [poll](ProcessTree::poll), as a child's does.
+    /// From now on, the parent's death does not kill this process, but wakes [`ProcessTree::poll`].
     pub fn outlive_parent(&self) {
         self.on_parent_death(Signal::SIGCHLD);
     }

@@ -25,7 +25,7 @@ pub struct ProcessTree<'a> {
     pub exit: Option<Exit>,
     /// The first signal that asked the run to stop.
     pub interrupted: Option<Signal>,
-    /// Whether one came from outside. What a Ctrl-C means is for the command to decide, since a person is watching.
+    /// Whether such a signal was sent by a process, and not typed. What a Ctrl-C means is for the command to decide.
     pub must_stop: bool,
     last_forwarded: Option<(Signal, Instant)>,
     empty: bool,

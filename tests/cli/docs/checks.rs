@@ -10,7 +10,7 @@ const HEADER: &str = "| Check | Fault | Fix | Agents | Found by |\n|---|---|---|
 pub struct Page {
     pub id: String,
     title: String,
-    grade: String,
+    pub grade: String,
     agents: Vec<String>,
     /// The command that reports it, if that is not `check`.
     pub found_by: Option<String>,
@@ -32,7 +32,8 @@ pub fn pages() -> Vec<Page> {
 }
 
 fn row(Page { id, title, grade, agents, found_by, .. }: Page) -> String {
-    let every_agent = agents.len() == pages().iter().map(|page| page.agents.len()).max().unwrap();
+    let homes = glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/src/agent/*/spec.rs")).unwrap();
+    let every_agent = agents.len() == homes.count();
     let agents = if agents.is_empty() || every_agent { "any".into() } else { agents.join(", ") };
     let command = found_by.as_deref().unwrap_or("check");
     format!("| [`{id}`](../checks/{id}.md) | {title} | {grade} | {agents} | `{command}` |\n")
