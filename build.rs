@@ -110,7 +110,9 @@ fn link_statically(out: &Path) -> io::Result<()> {
         }
     }
     fs::write(out.join("libgcc_s.so"), "GROUP(-lgcc_eh -lgcc)")?;
-    for flag in [&format!("-L{}", out.display()), "-static", "-no-pie"] {
+    // std links this function weakly, and without it must fork to start a program in another directory.
+    let spawn = "-Wl,-u,posix_spawn_file_actions_addchdir_np";
+    for flag in [&format!("-L{}", out.display()), "-static", "-no-pie", spawn] {
         println!("cargo::rustc-link-arg-bins={flag}");
     }
     Ok(())

@@ -2,7 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, catalogue::CheckId, change::Fix, profile::Level, text};
+use crate::{
+    Error,
+    catalogue::CheckId,
+    change::Fix,
+    profile::Level,
+    text::{self, secret},
+};
 
 /// In the order of a report: the worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -127,10 +133,21 @@ impl Finding {
     }
 
     /// Removes secrets and terminal escapes. Every finding goes through this before it is shown or stored.
-    pub fn masked(mut self) -> Self {
+    pub fn masked(self) -> Self {
+        self.masked_by(secret::redact)
+    }
+
+    /// The same for a probe's finding. Its pass quotes no other program, which spares a healthy machine the search for
+    /// keys by their shape.
+    pub fn masked_from_probe(self) -> Self {
+        let may_quote = self.status != Status::Pass || self.message.contains("://");
+        self.masked_by(if may_quote { secret::redact } else { secret::redact_known })
+    }
+
+    fn masked_by(mut self, redact: fn(&str) -> String) -> Self {
         let summary = self.fix.as_mut().map(|fix| &mut fix.summary);
         for field in [&mut self.subject, &mut self.message].into_iter().chain(summary) {
-            *field = text::safe(field.trim_end());
+            *field = redact(&text::printable(field.trim_end()));
         }
         self
     }

@@ -198,7 +198,8 @@ impl Engine {
     }
 
     pub fn answer<D: Default>(&self, inspection: &Inspection, detail: D) -> WorkerResponse<D> {
-        let mut findings: Vec<_> = inspection.results.iter().map(|result| result.finding.clone().masked()).collect();
+        let mut findings: Vec<_> =
+            inspection.results.iter().map(|result| result.finding.clone().masked_from_probe()).collect();
         Finding::sort(&mut findings);
         let changes = Changes { notes: inspection.notes.clone(), ..Changes::default() };
         WorkerResponse { findings, changes, ..self.blank_answer(inspection.cx, detail) }

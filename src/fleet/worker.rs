@@ -26,7 +26,6 @@ const MARGIN: Duration = Duration::from_millis(1500);
 
 /// Reads a request from standard input, and responds on standard output.
 pub fn serve<T: Task>() -> Result<()> {
-    let _ = nix::unistd::setsid();
     // It was started as /proc/self/exe, which is what `ps` would call it.
     let _ = nix::sys::prctl::set_name(c"preflight");
     // Whoever waits for the other end of one of these to close would wait for a stuck worker too.

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     ffi::{OsStr, OsString},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{self, Stdio},
     time::Duration,
@@ -120,8 +121,15 @@ impl<'a> Command<'a> {
         let mut command = process::Command::new(&path);
         command.args(&self.arguments).env_clear().envs(self.env.raw()).current_dir(&self.dir);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let setup = ChildSetup { new_session: true, subreaper: self.subreaper, ..ChildSetup::default() };
         let guard = CommandGuard::begin(self.spare_daemons);
+        // A worker has no terminal, and adopts daemons itself. With no setup std need not fork, which in a large process
+        // costs more than most commands do.
+        let setup = if guard.leaves_daemons && !self.spare_daemons {
+            command.process_group(0);
+            None
+        } else {
+            Some(ChildSetup { new_session: true, subreaper: self.subreaper, ..ChildSetup::default() })
+        };
         let mut child = fs::attempt("start", "a program's start", &path, || Child::spawn(command, setup))?;
         child.name = self.program;
         child.timeout = self.timeout;

@@ -88,14 +88,16 @@ pub struct Child {
     pub(super) name: String,
     /// Counts from its start.
     pub(super) timeout: Duration,
-    /// Only a child of a `Command` has one. It leads a session of its own, and is cleaned up when it is dropped.
+    /// Only a child of a `Command` has one. It leads a process group of its own, and is cleaned up when it is dropped.
     pub(super) guard: Option<CommandGuard>,
 }
 
 impl Child {
     /// Starts `command`, and captures those of its streams that are piped. The caller gives it a deadline, and ends it.
-    pub fn spawn(mut command: process::Command, setup: ChildSetup) -> io::Result<Self> {
-        setup.apply(&mut command);
+    pub fn spawn(mut command: process::Command, setup: impl Into<Option<ChildSetup>>) -> io::Result<Self> {
+        if let Some(setup) = setup.into() {
+            setup.apply(&mut command);
+        }
         let mut process = command.spawn()?;
         Ok(Self {
             pidfd: pidfd_open(Pid::from_child(&process), PidfdFlags::empty()).ok(),

@@ -1,8 +1,7 @@
 //! Ends the daemons that commands leave behind.
 //!
-//! While a command runs, it is the subreaper of all that it starts. Once it exits, its daemons pass to the next
-//! subreaper above it. A process that has called [`adopt`] is that subreaper for as long as any command runs, so when
-//! the last one has ended, every child that it still has is such a daemon.
+//! A process that has called [`adopt`] is a subreaper for as long as any command runs. So when the last one has ended,
+//! every child that it still has is such a daemon. In any other process, each command is the subreaper of all that it starts.
 
 use std::{
     collections::BTreeSet,
@@ -12,8 +11,12 @@ use std::{
 };
 
 use nix::{
-    sys::{prctl::set_child_subreaper, signal::Signal, wait::waitpid},
-    unistd::{ForkResult, fork, write},
+    sys::{
+        prctl::set_child_subreaper,
+        signal::{SigSet, Signal},
+        wait::waitpid,
+    },
+    unistd::{ForkResult, fork, setsid, write},
 };
 use rustix::process::{WaitOptions, wait};
 
@@ -48,8 +51,10 @@ fn state() -> MutexGuard<'static, Adoption> {
 }
 
 /// From here on, even a daemon that has left its command's session ends with the commands. Only a process that
-/// starts all its children through [`Command`](super::Command) may call this.
+/// starts all its children through [`Command`](super::Command) may call this, before it starts a thread. It leaves the
+/// caller's session and unblocks its signals, since its commands inherit both.
 pub fn adopt() {
+    let _ = (setsid(), SigSet::empty().thread_set_mask());
     state().adopting = true;
 }
 
