@@ -10,7 +10,7 @@ const HEADER: &str = "| Check | Fault | Fix | Agents | Found by |\n|---|---|---|
 pub struct Page {
     pub id: String,
     title: String,
-    pub grade: String,
+    grade: String,
     agents: Vec<String>,
     /// The command that reports it, if that is not `check`.
     pub found_by: Option<String>,

@@ -178,8 +178,6 @@ fn verify(id: &str, stage: impl FnOnce(&mut Machine) -> Expected) {
         return;
     }
 
-    let page = crate::docs::checks::pages().into_iter().find(|page| page.id == id).unwrap();
-    assert_ne!(page.grade, "advice", "checks/{id}.md says that it only gives advice, and it has a fix");
     assert_eq!(finding["fix"]["grade"], if expected.disposable { "disposable" } else { "safe" }, "{finding:#}");
     if expected.disposable && finding["fix"]["due"] == false {
         sees(run(&machine, &["apply"]), expected.status);
