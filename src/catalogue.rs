@@ -1,14 +1,15 @@
 //! The faults' pages in `checks/`: the one description of each, for `explain`, the docs and `diagnose`.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use derive_more::Display;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{Error, Result, text};
 
 /// The name of a page in `checks/`. `build.rs` makes a constant for each, such as [`CheckId::MCP_TOOL_TIMEOUT`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Display)]
 pub struct CheckId(&'static str);
 
 include!(concat!(env!("OUT_DIR"), "/checks.rs"));
@@ -38,12 +39,6 @@ impl CheckId {
     }
 }
 
-impl fmt::Display for CheckId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.0)
-    }
-}
-
 impl<'de> Deserialize<'de> for CheckId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let id = String::deserialize(deserializer)?;
@@ -52,8 +47,9 @@ impl<'de> Deserialize<'de> for CheckId {
 }
 
 /// Who may make a fix.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Grade {
     /// `apply` makes it.
     Safe,
@@ -61,16 +57,6 @@ pub enum Grade {
     Disposable,
     /// A person must act.
     Advice,
-}
-
-impl Grade {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Safe => "safe",
-            Self::Disposable => "disposable",
-            Self::Advice => "advice",
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -24,42 +24,29 @@ mod host;
 pub mod quota;
 mod text;
 
-#[cfg(feature = "cli")]
-mod agent;
-#[cfg(feature = "cli")]
-mod api;
-#[cfg(feature = "cli")]
-mod catalogue;
-#[cfg(feature = "cli")]
-mod change;
-#[cfg(feature = "cli")]
-mod check;
-#[cfg(feature = "cli")]
-mod cli;
-#[cfg(feature = "cli")]
-mod converge;
-#[cfg(feature = "cli")]
-mod diagnose;
-#[cfg(feature = "cli")]
-mod engine;
-#[cfg(feature = "cli")]
-mod fleet;
-#[cfg(feature = "cli")]
-mod kitsoki;
-#[cfg(feature = "cli")]
-mod meter;
-#[cfg(feature = "cli")]
-mod profile;
-#[cfg(feature = "cli")]
-mod rehearse;
-#[cfg(feature = "cli")]
-mod report;
-#[cfg(feature = "cli")]
-mod run;
-#[cfg(feature = "cli")]
-mod trace;
+cfg_if::cfg_if! {
+    if #[cfg(feature = "cli")] {
+        mod agent;
+        mod api;
+        mod catalogue;
+        mod change;
+        mod check;
+        mod cli;
+        mod converge;
+        mod diagnose;
+        mod engine;
+        mod fleet;
+        mod kitsoki;
+        mod meter;
+        mod profile;
+        mod rehearse;
+        mod report;
+        mod run;
+        mod trace;
 
-#[doc(hidden)]
-#[cfg(feature = "cli")]
-pub use cli::main;
+        #[doc(hidden)]
+        pub use cli::main;
+    }
+}
+
 use error::{Error, Result, bail};

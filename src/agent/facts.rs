@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use derive_more::Display;
+
 use super::{Origin, Problem, Sourced};
 use crate::change::Fix;
 
@@ -154,24 +156,17 @@ impl<'a> Timer<'a> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Display)]
 pub enum TimerKind {
     /// Until the provider's first byte.
+    #[display("API request")]
     Request,
     /// Between two pieces of a streamed reply.
+    #[display("stream idle")]
     StreamIdle,
     /// One shell command.
+    #[display("shell command")]
     Command,
-}
-
-impl TimerKind {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Request => "API request",
-            Self::StreamIdle => "stream idle",
-            Self::Command => "shell command",
-        }
-    }
 }
 
 /// A variable that an agent demands before it skips permissions as root.

@@ -106,6 +106,13 @@ impl Launch {
         Ok(launch)
     }
 
+    /// A profile's glob as one that starts at `/`. It is relative to the workspace, unless it starts with `~/`.
+    pub fn absolute_glob(&self, pattern: &str) -> String {
+        let (base, rest) =
+            pattern.strip_prefix("~/").map_or((&self.workspace, pattern), |rest| (&self.user.home, rest));
+        Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(rest).to_string_lossy().into_owned()
+    }
+
     /// Adds the variables that earlier applies gave to this user's shells. A damaged snippet is for the `env` check to report.
     fn read_snippet(&mut self) {
         let text = fs::read_text(&shell::snippet(&self.user)).ok().flatten().unwrap_or_default();

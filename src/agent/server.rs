@@ -38,19 +38,12 @@ pub enum Transport {
     Http {
         url: String,
         headers: Vec<(String, String)>,
-    },
-    /// The older transport, on which replies come over a stream of their own.
-    Sse {
-        url: String,
-        headers: Vec<(String, String)>,
+        /// The older transport, on which replies come over a stream of their own.
+        is_sse: bool,
     },
 }
 
 impl Transport {
-    pub(super) fn remote(is_sse: bool, url: String, headers: Vec<(String, String)>) -> Self {
-        if is_sse { Self::Sse { url, headers } } else { Self::Http { url, headers } }
-    }
-
     /// Whether a shell is handed a script, as by `bash -lc` or `ssh`, and expands what the agent did not.
     pub(super) fn runs_a_script(&self) -> bool {
         let Self::Stdio { command, args, .. } = self else { return false };
@@ -123,7 +116,7 @@ impl Server {
             Transport::Stdio { command, args, .. } => {
                 declared.command.as_ref() == Some(command) && declared.args.as_deref().unwrap_or_default() == args
             }
-            Transport::Http { url, .. } | Transport::Sse { url, .. } => declared.url.as_ref() == Some(url),
+            Transport::Http { url, .. } => declared.url.as_ref() == Some(url),
         }
     }
 

@@ -1,7 +1,8 @@
 //! The types that an agent demands of its settings.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
+use derive_more::Display;
 use serde_json::Value;
 
 use super::{Layer, Problem, tree::entries};
@@ -14,19 +15,26 @@ use crate::{
 const MAX_REPORTED: usize = 20;
 
 /// What an agent demands of a value.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Display)]
 pub enum Shape {
+    #[display("a string")]
     String,
+    #[display("a list of strings")]
     Strings,
-    /// Zero or more.
+    #[display("a number, zero or more")]
     Number,
-    /// One or more, with no fraction.
+    #[display("a whole number, one or more")]
     Positive,
     /// Zero or more, with no fraction written.
+    #[display("a whole number")]
     Unsigned,
+    #[display("true or false")]
     Bool,
+    #[display("a list")]
     List,
+    #[display("a table")]
     Table,
+    #[display("one of {}", text::list(_0.iter().map(|word| format!("{word:?}"))))]
     OneOf(&'static [&'static str]),
 }
 
@@ -86,22 +94,4 @@ impl Shape {
 fn children<'a>(key: &[&'a str], table: &'a Value, wanted: &str) -> Vec<(Vec<&'a str>, &'a Value)> {
     let found = entries(table).filter(|(name, _)| wanted == "*" || *name == wanted);
     found.map(|(name, value)| ([key, &[name]].concat(), value)).collect()
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::String => "a string",
-            Self::Strings => "a list of strings",
-            Self::Number => "a number, zero or more",
-            Self::Positive => "a whole number, one or more",
-            Self::Unsigned => "a whole number",
-            Self::Bool => "true or false",
-            Self::List => "a list",
-            Self::Table => "a table",
-            Self::OneOf(words) => {
-                return write!(f, "one of {}", text::list(words.iter().map(|word| format!("{word:?}"))));
-            }
-        })
-    }
 }

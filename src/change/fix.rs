@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use derive_more::From;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Edit, Record, Stage};
 use crate::{Result, catalogue::Grade, host::Rights};
 
 /// Its changes never leave the worker.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, derive_more::Debug)]
+#[debug("{summary}")]
 pub struct Fix {
     pub grade: Grade,
     /// In the imperative: "set user.name in ~/.gitconfig".
@@ -17,12 +20,6 @@ pub struct Fix {
     pub due: bool,
     #[serde(skip)]
     pub changes: Vec<Change>,
-}
-
-impl std::fmt::Debug for Fix {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.summary)
-    }
 }
 
 impl Fix {
@@ -52,11 +49,10 @@ impl Fix {
 
     /// Several fixes as one, of the most cautious grade among them.
     pub fn all(fixes: impl IntoIterator<Item = Self>) -> Self {
-        let mut fixes: Vec<_> = fixes.into_iter().collect();
-        fixes.dedup_by(|one, other| one.summary == other.summary);
+        let fixes = fixes.into_iter().dedup_by(|one, other| one.summary == other.summary).collect_vec();
         Self {
             grade: fixes.iter().map(|fix| fix.grade).max().unwrap_or(Grade::Safe),
-            summary: fixes.iter().map(|fix| fix.summary.as_str()).collect::<Vec<_>>().join("\n"),
+            summary: fixes.iter().map(|fix| fix.summary.as_str()).join("\n"),
             due: false,
             changes: fixes.into_iter().flat_map(|fix| fix.changes).collect(),
         }
@@ -67,18 +63,13 @@ impl Fix {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, From)]
 pub enum Change {
+    #[from]
     Edit(Edit),
     /// Puts back what an earlier edit replaced.
     Restore(Record),
     Action(Action),
-}
-
-impl From<Edit> for Change {
-    fn from(edit: Edit) -> Self {
-        Self::Edit(edit)
-    }
 }
 
 impl Change {

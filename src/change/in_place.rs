@@ -48,7 +48,7 @@ pub(super) fn finish(state: &Path) -> Result<()> {
     let dir = dir(state);
     let record = stored::read::<Write>(&dir.join("write.json"), FORMAT);
     if let (Ok(Some(write)), Some(old), Some(new)) = (record, fs::read(&dir.join("old"))?, fs::read(&dir.join("new"))?)
-        && let Ok(actor) = write.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)
+        && let Ok(actor) = Actor::named(write.user.as_deref())
     {
         actor.act(|| match fs::read(&write.path) {
             Ok(Some(found)) if is_torn(&found, &old, &new) => fs::overwrite(&write.path, &new, write.mode),

@@ -27,7 +27,7 @@ fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option
     let obstacles = RenameObstacles::of(&real)?;
     let shown = real.display();
     let dir = fs::dir_of(&real);
-    let word = shell_word(&real.to_string_lossy()).into_owned();
+    let word = shell_word(&real);
     let is_dir = found.as_ref().is_some_and(|found| found.is_dir());
     if obstacles.immutable {
         return Ok(Some(format!("{shown} is immutable, so first `chattr -ia {word}`")));

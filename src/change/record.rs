@@ -124,7 +124,7 @@ impl Record {
 
     /// An error if the account is gone: nobody else may stand in for it.
     pub fn actor(&self) -> Result<Actor> {
-        self.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)
+        Actor::named(self.user.as_deref())
     }
 }
 

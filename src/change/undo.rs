@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
+
 use super::{
     Draft, Node, Record, draft::Step, fingerprint::Fingerprint, journal::Journal, obstacle, part::PartRecord,
     saved::Restored,
@@ -90,9 +92,7 @@ impl Draft {
     }
 
     fn undo_parts(&mut self, record: &Record) -> Result<()> {
-        let mut changes: Vec<_> = record.parts.iter().rev().collect();
-        changes.sort_by_key(|change| change.part.is_vital());
-        for change in changes {
+        for change in record.parts.iter().rev().sorted_by_key(|change| change.part.is_vital()) {
             if change.before_withheld || change.after_withheld {
                 self.leave_secret(record, change);
                 continue;

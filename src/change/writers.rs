@@ -16,8 +16,8 @@ use crate::{
 /// How long a lock is waited for. The holder of a lock directory has then probably died, and other writers go on too.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Files whose writers hold a directory `NAME.lock` while they rewrite them. The rule
-/// goes by the file's name, since a rollback knows no more than that.
+/// Files whose writers hold a directory `NAME.lock` while they rewrite them. The rule goes by the file's name,
+/// since a rollback knows no more than that.
 const LOCKED_BY_DIR: [&str; 1] = [".claude.json"];
 
 /// Our lock on a git file is a symlink to this. It is made in one step, so one that a crash leaves is known for ours.

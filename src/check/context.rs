@@ -4,11 +4,12 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::{
-        Mutex, OnceLock, PoisonError,
+        OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -79,7 +80,7 @@ impl Context {
 
     /// Observes something once for all the checks that want it.
     pub fn cached<T, K: Ord>(&self, cache: &Cache<T, K>, key: K, observe: impl FnOnce() -> T) -> &'static T {
-        let mut cells = cache.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cells = cache.0.lock();
         // The cell is leaked, so that the map's lock need not be held while it is filled.
         let cell = *cells.entry((self.epoch.load(Ordering::Relaxed), key)).or_insert_with(|| Box::leak(Box::default()));
         drop(cells);

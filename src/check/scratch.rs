@@ -5,9 +5,10 @@ use std::{
     fs::Permissions,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
+
+use parking_lot::Mutex;
 
 use super::Context;
 use crate::{
@@ -18,10 +19,7 @@ use crate::{
 /// A private directory outside the work tree, which is removed when this is dropped.
 pub struct Scratch(PathBuf);
 
-fn in_use() -> MutexGuard<'static, BTreeSet<PathBuf>> {
-    static IN_USE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    IN_USE.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static IN_USE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 impl Scratch {
     /// Makes it in the run's temp directory, or else in one of the system's. A bad temp directory is for `fs.exec` to
@@ -35,7 +33,7 @@ impl Scratch {
             match fs::attempt("write in", "a new folder", parent, || builder.tempdir_in(parent)) {
                 Ok(dir) => {
                     let path = dir.keep();
-                    in_use().insert(path.clone());
+                    IN_USE.lock().insert(path.clone());
                     return Ok(Self(path));
                 }
                 Err(error) => first_error = first_error.or(Some(error)),
@@ -68,7 +66,7 @@ impl Scratch {
     /// Removes the scratch directories that are still in use, for a process that is about to exit in the middle of its
     /// checks. Another thread does it, since their disk may be the reason.
     pub fn remove_all(timeout: Duration) {
-        let dirs = in_use().clone();
+        let dirs = IN_USE.lock().clone();
         if dirs.is_empty() {
             return;
         }
@@ -84,6 +82,6 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         let _ = fs::remove_tree(&self.0);
-        in_use().remove(&self.0);
+        IN_USE.lock().remove(&self.0);
     }
 }

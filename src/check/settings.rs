@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use derive_more::Display;
 use serde::Deserialize;
 
 use crate::{
@@ -24,14 +25,18 @@ pub enum Billing {
     Subscription,
 }
 
-/// A way in which a run gets started.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+/// A way in which a run gets started. Its text follows a verb, as in "it is found …".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Launcher {
+    #[display("in a login shell")]
     Login,
+    #[display("in `ssh host cmd`")]
     Ssh,
+    #[display("in a service")]
     Service,
     /// Where a person installs things, and sees them work. Its start-up files can be slow, so it is asked last.
     #[serde(skip)]
+    #[display("at a terminal")]
     Terminal,
 }

@@ -44,7 +44,7 @@ impl Args {
             );
         }
         let env = Env::current();
-        let resolved = options.request()?.selection.resolve(&env.state_dir(&env.home()))?.resolved;
+        let resolved = options.request()?.selection.resolve(&env.state_dir())?.resolved;
         let download = self.download(options)?;
         let user_data =
             UserData { resolved: &resolved, download, flags: options.terms(), not_secret: &self.not_secret };

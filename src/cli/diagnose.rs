@@ -8,7 +8,7 @@ use crate::{
     diagnose::{self, Survey},
     engine,
     host::{
-        Env, User,
+        Env,
         background::{Background, Timeouts},
     },
     profile::{Profile, Selection},
@@ -71,7 +71,7 @@ impl Args {
 /// Returns how the runs were started, which says whose transcripts are theirs: the run's user's, or failing that the caller's.
 fn launch(selection: &Selection) -> Option<Launch> {
     let env = Env::current();
-    let selected = selection.resolve(&env.state_dir(&User::current(&env).home));
+    let selected = selection.resolve(&env.state_dir());
     let of_profile = selected.and_then(|selected| Launch::new(&selected.resolved.profile, &env, BTreeMap::new()));
     of_profile.or_else(|_| Launch::new(&Profile::default(), &env, BTreeMap::new())).ok()
 }

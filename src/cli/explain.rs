@@ -39,19 +39,14 @@ fn describe(page: Page) -> serde_json::Value {
 
 fn line(page: Page) -> String {
     let summary = page.summary();
-    format!("{:<22}{:<12}{}\n", page.id, summary.grade.as_str(), summary.title)
+    format!("{:<22}{:<12}{}\n", page.id, summary.grade, summary.title)
 }
 
 fn whole(page: Page) -> String {
     let summary = page.summary();
     let bold = anstyle::Style::new().bold();
-    let mut text = format!(
-        "# {}: {}\n\nGrade of its fix: {}\n\n{}\n",
-        page.id,
-        summary.title,
-        summary.grade.as_str(),
-        page.body()
-    );
+    let mut text =
+        format!("# {}: {}\n\nGrade of its fix: {}\n\n{}\n", page.id, summary.title, summary.grade, page.body());
     if !summary.settings.is_empty() {
         text += &format!("\n## Settings, with their defaults\n\n[checks.\"{}\"]\n", page.id);
         text.extend(summary.settings.iter().map(|(key, value)| format!("{key} = {}\n", toml_value(value))));

@@ -37,7 +37,7 @@ impl HostArgs {
         let files = (self.hosts_file.iter().map(|path| ("--hosts", path)))
             .chain(self.ssh.ssh_config.iter().map(|path| ("--ssh-config", path)))
             .chain(self.ssh.binaries.iter().map(|path| ("--binary", path)))
-            .map(|(flag, path)| format!(" {flag} {}", shell_word(&path.to_string_lossy())));
+            .map(|(flag, path)| format!(" {flag} {}", shell_word(path)));
         named.chain(files).collect::<String>() + if self.ssh.sudo { " --sudo" } else { "" }
     }
 }

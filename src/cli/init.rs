@@ -39,7 +39,7 @@ impl Args {
         print(&format!(
             "Wrote {}. Check this host against it:\n  preflight -p {}\n",
             self.file.display(),
-            shell_word(&path.to_string_lossy())
+            shell_word(&path)
         ))?;
         Ok(ExitCode::SUCCESS)
     }

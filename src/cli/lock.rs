@@ -88,7 +88,7 @@ impl Args {
                 kept.npm.remove(name);
                 kept.repos.remove(Path::new(name));
             } else {
-                let repos = profile.repos.keys().map(|path| text::shell_word(&path.to_string_lossy()).into_owned());
+                let repos = profile.repos.keys().map(text::shell_word);
                 let names = ["apt".into()].into_iter().chain(profile.packages.npm.keys().cloned()).chain(repos);
                 return Err(Error::new(format!("there is nothing named `{name}` to update"))
                     .hint(format!("there are {}", text::list(names))));

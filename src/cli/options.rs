@@ -70,7 +70,7 @@ impl Options {
         let from_variable = |profile: &&String| std::env::var("PREFLIGHT_PROFILE").as_ref() == Ok(*profile);
         let profile = self.profile.iter().filter(|profile| !from_variable(profile));
         let profile: String = profile.map(|profile| format!(" -p {}", shell_word(profile))).collect();
-        let var = |(name, value): &(String, String)| format!(" --var {}", shell_word(&format!("{name}={value}")));
+        let var = |(name, value): &(String, String)| format!(" --var {}", shell_word(format!("{name}={value}")));
         let vars: String = self.vars.iter().map(var).collect();
         let terms: String = self.terms().iter().map(|word| format!(" {}", shell_word(word))).collect();
         let command = format!("preflight apply{profile}{vars}{}{terms}", self.hosts.as_typed());

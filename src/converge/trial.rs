@@ -35,7 +35,7 @@ impl Task for Trial {
 
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         let env = Env::current();
-        let state = fs::real_path(&env.state_dir(&env.home()))?;
+        let state = fs::real_path(&env.state_dir())?;
         let journal = Journal::under(&state);
         // An apply that was cut short on the real machine would be carried on, and could not be told from ours.
         journal.begin(Duration::ZERO)?.abandon()?;

@@ -31,9 +31,7 @@ impl Listing {
             let path = dir.join(name);
             if kind.is_dir() && !matches!(name.to_str(), Some(".git" | "node_modules")) {
                 listing.dirs.push(path);
-            } else if kind.is_file()
-                || kind.is_symlink() && fs::metadata(&path).is_ok_and(|m| m.is_some_and(|m| m.is_file()))
-            {
+            } else if kind.is_file() || kind.is_symlink() && fs::is_file(&path) == Ok(true) {
                 if is_stderr(&path) {
                     listing.stderrs.insert(split(&path).0.into(), path.clone());
                 }

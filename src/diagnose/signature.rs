@@ -2,6 +2,7 @@
 
 use std::sync::{LazyLock, OnceLock};
 
+use itertools::Itertools;
 use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use serde::Deserialize;
 
@@ -133,9 +134,7 @@ static ALL: LazyLock<Vec<Signature>> = LazyLock::new(|| {
     }
     let of =
         |page: Page| page.front_matter::<FrontMatter>().trace.into_iter().map(move |s| Signature { id: page.id, ..s });
-    let mut all: Vec<_> = Page::all().flat_map(of).collect();
-    all.sort_by_key(|signature| signature.breadth);
-    all
+    Page::all().flat_map(of).sorted_by_key(|signature| signature.breadth).collect()
 });
 
 /// One origin's signatures, the narrowest first, and one automaton for them all.

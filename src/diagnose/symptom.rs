@@ -1,5 +1,7 @@
 //! Evidence: how it is kept while a trace is read, and how it is made safe to show.
 
+use itertools::Itertools;
+
 use super::signature::SignatureMatch;
 use crate::{catalogue::CheckId, text};
 
@@ -39,7 +41,7 @@ pub fn clip(text: &str) -> &str {
 /// Returns a text as one masked line of at most `limit` characters.
 pub fn safe_line(text: &str, limit: usize) -> String {
     let safe = text::safe(text);
-    text::shorten(&safe.split_whitespace().collect::<Vec<_>>().join(" "), limit).into_owned()
+    text::shorten(&safe.split_whitespace().join(" "), limit).into_owned()
 }
 
 /// Keeps the first symptom of each fault.

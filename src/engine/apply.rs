@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -75,7 +76,7 @@ fn summary_of(result: &ProbeResult) -> String {
 }
 
 fn with_hint(error: Error) -> String {
-    [error.message].into_iter().chain(error.hint).collect::<Vec<_>>().join("\n")
+    [error.message].into_iter().chain(error.hint).join("\n")
 }
 
 fn due_changes(inspection: &Inspection) -> impl Iterator<Item = (&ProbeResult, &Change)> {

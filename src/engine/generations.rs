@@ -12,7 +12,6 @@ use super::{
     Changes, Nothing, Supplied, Task, WorkerRequest, WorkerResponse,
     apply::LOCK_TIMEOUT,
     secrets::{add_declared, add_readable},
-    state_dir,
 };
 use crate::{
     Error, Result,
@@ -56,7 +55,7 @@ impl Task for Generations {
     type Detail = GenerationList;
 
     fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<GenerationList>> {
-        let journal = Journal::under(&state_dir(&Env::current()));
+        let journal = Journal::under(&Env::current().state_dir());
         let entry = |number| {
             let finished = journal.is_finished(number)?;
             let (generation, damaged) = match journal.find(number)? {
@@ -89,7 +88,7 @@ impl Task for Rollback {
     fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
         // The diff may show what a secret replaced, or was replaced by.
         super::remember_secrets(&Default::default())?;
-        let state = state_dir(&Env::current());
+        let state = Env::current().state_dir();
         let journal = Journal::under(&state).with_secrets(self.secrets(&request, &state)?);
         let mut transaction = journal.begin(LOCK_TIMEOUT)?;
         let unfinished = transaction.generation.restores;

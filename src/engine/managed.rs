@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
+
 use super::Inspection;
 use crate::{
     Result,
@@ -35,8 +37,7 @@ pub fn no_longer_declared<'a>(inspection: &Inspection, owned: impl Iterator<Item
     }
     let mut findings = Vec::new();
     for ((check, subject), group) in groups {
-        let mut places: Vec<_> = group.iter().map(|owned| inspection.cx.show(&owned.declared)).collect();
-        places.dedup();
+        let places = group.iter().map(|owned| inspection.cx.show(&owned.declared)).dedup();
         let summary = format!("put it back as it was found in {}", text::list(places));
         let fix = Fix::safe(summary, group.into_iter().map(|owned| Change::Restore(owned.record.clone())));
         let finding = Finding::warn("The profile no longer declares it.").fix(Fix { due: true, ..fix });

@@ -31,7 +31,7 @@ use crate::{
         journal::{Journal, Latest, Owned},
     },
     check::{Check, CheckId, Context, Finding, ProbeResult, Status, settings},
-    host::{Env, User, apt::dpkg, watch},
+    host::{Env, apt::dpkg, watch},
     profile::{Applied, Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
     text::{Period, Secret},
 };
@@ -53,7 +53,7 @@ pub struct Engine {
 impl Engine {
     pub fn open(mut request: WorkerRequest) -> Result<Self> {
         let env = Env::current();
-        let state = state_dir(&env);
+        let state = env.state_dir();
         let (Selected { resolved, source_changed }, secrets) = match request.supplied.take() {
             Some(Supplied { resolved, secrets }) => {
                 let resolved = resolved.with_vars(&request.selection.vars);
@@ -212,8 +212,4 @@ impl Engine {
         let user = Some(cx.launch.user.name.clone());
         WorkerResponse { user, profile: Some(profile), ..WorkerResponse::new(detail) }
     }
-}
-
-fn state_dir(env: &Env) -> PathBuf {
-    env.state_dir(&User::current(env).home)
 }

@@ -5,10 +5,13 @@
 use std::{
     collections::{HashMap, VecDeque},
     panic::{self, AssertUnwindSafe},
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     thread::{self, ThreadId},
     time::{Duration, Instant},
 };
+
+use itertools::Itertools;
+use parking_lot::{Condvar, Mutex};
 
 use crate::{
     Error, Result,
@@ -55,7 +58,7 @@ struct Pool {
 /// Returns the results, and the hung calls that made the pool give up, if it did.
 pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> (Vec<ProbeResult>, Vec<PendingCall>) {
     let pool = Arc::new(Pool::default());
-    let mut queue = pool.lock();
+    let mut queue = pool.queue.lock();
     queue.waiting.extend(checks.map(|check| Job { check, result: unfinished(check, "all"), run: None }));
     let started = Instant::now();
     let mut stalled = false;
@@ -70,23 +73,22 @@ pub fn run(cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -
             queue.threads += 1;
             drop(queue);
             pool.work(cx);
-            queue = pool.lock();
+            queue = pool.queue.lock();
             continue;
         }
         let taken = queue.taken;
         let interval = Duration::from_millis(if queue.waiting.is_empty() { 50 } else { 1 });
-        let (guard, waited) = pool.changed.wait_timeout(queue, interval).unwrap_or_else(PoisonError::into_inner);
-        queue = guard;
-        stalled = waited.timed_out() && queue.taken == taken;
+        stalled = pool.changed.wait_for(&mut queue, interval).timed_out() && queue.taken == taken;
         if started.elapsed() > Duration::from_millis(250) {
             let hung = watch::overdue(Duration::ZERO);
             let nothing_else = queue.waiting.is_empty() && hung.len() >= queue.running.len();
             if !hung.is_empty() && (nothing_else || !watch::overdue(GRACE).is_empty()) {
                 return (queue.give_up(&hung), hung);
             }
-            let mut names: Vec<_> = queue.running.values().map(|result| result.finding.label()).collect();
-            names.sort();
-            progress::say(format!("checking {}", text::some_of(&names, 1)));
+            let names = queue.running.values().map(|result| result.finding.label()).sorted().collect_vec();
+            if !names.is_empty() {
+                progress::say(format!("checking {}", text::some_of(&names, 1)));
+            }
         }
     }
     (std::mem::take(&mut queue.finished), Vec::new())
@@ -125,13 +127,9 @@ impl Queue {
 }
 
 impl Pool {
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn work(&self, cx: &'static Context) {
         let me = thread::current().id();
-        let mut queue = self.lock();
+        let mut queue = self.queue.lock();
         while let Some(Job { check, result, run }) = queue.waiting.pop_front() {
             queue.taken += 1;
             queue.running.insert(me, result);
@@ -144,7 +142,7 @@ impl Pool {
             let observed = if check.scope == Scope::User { cx.launch.actor.act(perform) } else { perform() };
             let (finding, probes) =
                 observed.unwrap_or_else(|error| (Some(Finding::of_error(Status::Unknown, error)), Vec::new()));
-            queue = self.lock();
+            queue = self.queue.lock();
             let Some(result) = queue.running.remove(&me) else { return };
             if let Some(finding) = finding {
                 queue.finished.push(ProbeResult { finding: finding.of(check.id, &result.finding.subject), ..result });

@@ -16,7 +16,7 @@ use crate::{
 pub fn remember_secrets(selection: &Selection) -> Result<()> {
     let env = Env::current();
     let named = selection.reference.as_ref().map(|reference| Resolved::load(reference, &selection.vars)).transpose()?;
-    let applied = Applied::under(&env.state_dir(&User::current(&env).home)).as_recorded().unwrap_or_default();
+    let applied = Applied::under(&env.state_dir()).as_recorded().unwrap_or_default();
     let profiles: Vec<_> = named.into_iter().chain(applied).map(|resolved| resolved.profile).collect();
     for profile in &profiles {
         let _ = profile.read_secrets(&env);

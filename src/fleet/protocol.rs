@@ -11,13 +11,12 @@ use tokio::{
 };
 
 use super::request::EncodedRequest;
-use crate::{Error, Result, engine::WorkerResponse, error::ErrorContext};
+use crate::{Error, Result, engine::WorkerResponse, error::ErrorContext, text};
 
 /// The longest that a healthy worker is silent.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 const MAX_LINE: usize = 256 << 20;
-const NOISE_KEPT: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "preflight", content = "says", rename_all = "lowercase")]
@@ -107,12 +106,6 @@ pub async fn send(input: &mut (impl AsyncWrite + Unpin), bytes: &[u8], timeout: 
     Ok(true)
 }
 
-/// Appends to the tail of a program's output, and drops the oldest bytes beyond a limit.
-pub fn push_tail(kept: &mut Vec<u8>, bytes: &[u8]) {
-    kept.drain(..kept.len().saturating_sub(NOISE_KEPT));
-    kept.extend(bytes);
-}
-
 /// Sorts a worker's output into messages and noise.
 #[derive(Default)]
 struct Splitter {
@@ -126,7 +119,7 @@ impl Splitter {
     fn take(&mut self, bytes: &[u8]) -> (usize, Option<Vec<u8>>) {
         let piece = &bytes[..memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1)];
         if self.partial.is_empty() {
-            push_tail(&mut self.noise, piece);
+            text::push_tail(&mut self.noise, piece);
             let recent = self.noise.len().saturating_sub(piece.len() + MARK.len());
             if let Some(start) = memchr::memmem::find(&self.noise[recent..], MARK) {
                 self.partial = self.noise.split_off(recent + start);

@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
+
 use super::{credentials::Credentials, fs};
 use crate::{Result, error::ErrorContext};
 
@@ -102,10 +104,7 @@ impl Actor {
         }
         let given = std::path::absolute(path).context(|| path.display())?;
         let real = fs::real_path(path)?;
-        let mut dirs: Vec<_> = given.ancestors().skip(1).chain(real.ancestors().skip(1)).collect();
-        dirs.sort();
-        dirs.dedup();
-        for dir in dirs {
+        for dir in given.ancestors().skip(1).chain(real.ancestors().skip(1)).sorted().dedup() {
             let Some(found) = fs::metadata(dir)? else { continue };
             // In a sticky directory, such as /tmp, a user can rename only what is theirs. An ACL shows in the group's
             // bits.

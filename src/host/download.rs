@@ -7,22 +7,23 @@ use std::{
     time::Duration,
 };
 
-use sha2::{Digest, Sha256};
+use digest_io::HashReader;
+use sha2::Sha256;
 use url::Url;
 
 use super::{Env, fs, http::HttpRequest, watch::WatchedFile};
-use crate::{Error, Result, bail, error::ErrorContext, text};
+use crate::{Error, Result, bail, error::ErrorContext};
 
 const MAX_SIZE: u64 = 8 << 30;
 
 /// Returns the content, rewound, in a nameless file in `dir`, so that a crash leaves nothing behind.
 pub fn fetch(url: &str, sha256: &str, env: &Env, ca_variables: &[&str], dir: &Path) -> Result<File> {
     let mut file = fs::attempt("write in", "a new file", dir, || tempfile::tempfile_in(dir))?;
-    let mut source = Hashing(open(url, env, ca_variables)?.take(MAX_SIZE + 1), Sha256::new());
+    let mut source = HashReader::<Sha256, _>::new(open(url, env, ca_variables)?.take(MAX_SIZE + 1));
     if fs::copy(&mut source, &mut file, dir).map_err(|error| error.at(url))? > MAX_SIZE {
         bail!("{url} is larger than the limit of {} GiB", MAX_SIZE >> 30);
     }
-    let found = text::hex(&source.1.finalize());
+    let found = hex::encode(source.finalize());
     if !found.eq_ignore_ascii_case(sha256) {
         return Err(Error::new(format!("{url} has the sha256 {found}, and the profile wants {sha256}"))
             .hint("nothing was kept; if its publisher gives the new hash, put that in the profile"));
@@ -46,17 +47,9 @@ fn open(url: &str, env: &Env, ca_variables: &[&str]) -> Result<Box<dyn Read>> {
 
 /// A file's sha256, whatever its size.
 pub fn sha256_of(path: &Path) -> Result<String> {
-    let mut source = Hashing(open_file(path)?, Sha256::new());
+    let mut source = HashReader::<Sha256, _>::new(open_file(path)?);
     fs::copy(&mut source, &mut io::sink(), path)?;
-    Ok(text::hex(&source.1.finalize()))
-}
-
-struct Hashing<R>(R, Sha256);
-
-impl<R: Read> Read for Hashing<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|read| self.1.update(&buffer[..*read]))
-    }
+    Ok(hex::encode(source.finalize()))
 }
 
 fn open_file(path: &Path) -> Result<WatchedFile> {

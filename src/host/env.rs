@@ -117,8 +117,8 @@ impl Env {
     }
 
     /// Where preflight keeps generations, quota state and receipts.
-    pub fn state_dir(&self, home: &Path) -> PathBuf {
-        xdg::state_dir(self.get("XDG_STATE_HOME"), home)
+    pub fn state_dir(&self) -> PathBuf {
+        xdg::state_dir(self.get("XDG_STATE_HOME"), &self.home())
     }
 }
 

@@ -22,7 +22,7 @@ pub fn script(program: &Path, user: &Actor) -> String {
         }
         _ => String::new(),
     };
-    format!("{HEADER}{guard}exec {} \"$@\"\n", shell_word(&program.to_string_lossy()))
+    format!("{HEADER}{guard}exec {} \"$@\"\n", shell_word(program))
 }
 
 /// The forwarders in `dir` that would start a program of the user's for anybody, each with that program.

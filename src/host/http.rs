@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use ipnet::IpNet;
 use ureq::{
     http,
     tls::{PemItem, RootCerts, TlsConfig, parse_pem},
@@ -90,13 +91,7 @@ fn is_exempt(url: &Url, list: &str) -> bool {
 }
 
 fn is_in_network(host: &str, network: &str) -> Option<bool> {
-    let (base, bits) = network.split_once('/')?;
-    let (difference, width) = match (host.parse().ok()?, base.parse().ok()?) {
-        (IpAddr::V4(host), IpAddr::V4(base)) => ((host.to_bits() ^ base.to_bits()).leading_zeros(), 32),
-        (IpAddr::V6(host), IpAddr::V6(base)) => ((host.to_bits() ^ base.to_bits()).leading_zeros(), 128),
-        _ => return None,
-    };
-    Some(difference >= bits.parse::<u32>().ok()?.min(width))
+    Some(network.parse::<IpNet>().ok()?.contains(&host.parse::<IpAddr>().ok()?))
 }
 
 /// Why there was no answer.

@@ -1,6 +1,8 @@
 //! What this process is busy with. A worker passes it on to whoever is waiting.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
 
 use crate::{Result, bail};
 
@@ -8,12 +10,12 @@ static LATEST: Mutex<Option<String>> = Mutex::new(None);
 
 /// In a few words, such as "installing jq". An activity that ends between two heartbeats is never shown.
 pub fn say(activity: impl Into<String>) {
-    *LATEST.lock().unwrap_or_else(PoisonError::into_inner) = Some(activity.into());
+    *LATEST.lock() = Some(activity.into());
 }
 
 /// Returns what has been said since the last call.
 pub fn take() -> Option<String> {
-    LATEST.lock().unwrap_or_else(PoisonError::into_inner).take()
+    LATEST.lock().take()
 }
 
 /// Whichever comes first sets it: the first change to the host sets true, and a response that reports none sets false.

@@ -8,7 +8,7 @@ use std::{
     io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write},
     os::{fd::AsFd, unix::fs::FileTypeExt},
     process::{Command, Stdio},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -17,6 +17,7 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::stat::fstat,
 };
+use parking_lot::Mutex;
 use rustix::io::ioctl_fionread;
 
 use super::{
@@ -61,7 +62,7 @@ impl Relay {
             relay.threads.push(Background::spawn(move || {
                 let copied = copy(&input, &awaited, &destination);
                 // The command gets the SIGPIPE that it would have had without us.
-                lock(&input).pipe = None;
+                input.lock().pipe = None;
                 copied
             })?);
             match stream {
@@ -84,7 +85,7 @@ impl Relay {
     /// Takes what the child has written so far, and no more. The tap has then seen it all, however slow the reader is.
     pub fn close(&mut self) {
         for input in &self.inputs {
-            let mut input = lock(input);
+            let mut input = input.lock();
             input.read(usize::MAX);
             self.pipes.extend(input.pipe.take());
         }
@@ -138,10 +139,6 @@ impl RelayInput {
     }
 }
 
-fn lock(input: &Mutex<RelayInput>) -> MutexGuard<'_, RelayInput> {
-    input.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Copies until the child's pipe ends, the relay is closed, or the reader goes away. `awaited` shows the first two.
 fn copy(input: &Mutex<RelayInput>, awaited: &[PipeReader; 2], destination: &File) -> io::Result<()> {
     let is_pipe = destination.metadata()?.file_type().is_fifo();
@@ -153,7 +150,7 @@ fn copy(input: &Mutex<RelayInput>, awaited: &[PipeReader; 2], destination: &File
         // Small pieces let the tap see that output still moves, while a slow reader is behind.
         let backlog = if is_pipe { unread(destination) } else { 0 };
         let bytes = {
-            let mut input = lock(input);
+            let mut input = input.lock();
             input.read(BLOCK.saturating_sub(backlog).max(PIPE_BUF));
             std::mem::take(&mut input.unsent)
         };

@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use derive_more::Display;
 use nix::sys::{
     socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, sockopt::PeerCredentials},
     stat::makedev,
@@ -31,15 +32,15 @@ use super::{
 };
 use crate::{Result, error::ErrorContext, text};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 pub enum LockKey {
     /// The directory, by whatever path or mount it is reached.
+    #[display("the workspace {}", _0.display())]
     Workspace(PathBuf),
     /// The workspace's path, which stays locked when a harness deletes the directory and clones it anew.
-    Path {
-        workspace: PathBuf,
-        name: String,
-    },
+    #[display("the workspace {}", workspace.display())]
+    Path { workspace: PathBuf, name: String },
+    #[display("the name `{_0}`")]
     Name(String),
 }
 
@@ -168,17 +169,6 @@ fn listener(name: &str) -> Option<i32> {
     let (socket, address) = endpoint(name).ok()?;
     socket::connect(socket.as_raw_fd(), &address).ok()?;
     Some(socket::getsockopt(&socket, PeerCredentials).ok()?.pid())
-}
-
-impl fmt::Display for LockKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Workspace(dir) | Self::Path { workspace: dir, .. } => {
-                write!(f, "the workspace {}", dir.display())
-            }
-            Self::Name(name) => write!(f, "the name `{name}`"),
-        }
-    }
 }
 
 /// "preflight (pid 40), started 5m ago by uid 0, running node (pid 41)".

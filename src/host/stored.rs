@@ -114,9 +114,8 @@ fn require_owned_by_root(path: &Path, found: &Metadata) -> Result<()> {
             .hint("give root its own home, as `sudo -H` does, and an XDG_STATE_HOME that is its own or unset"));
     }
     if found.mode() & 0o022 != 0 {
-        let path = path.to_string_lossy();
         return Err(refusal("other users may write to it")
-            .hint(format!("remove it; or, if you trust what it holds: chmod go-w {}", text::shell_word(&path))));
+            .hint(format!("remove it; or, if you trust what it holds: chmod go-w {}", text::shell_word(path))));
     }
     Ok(())
 }

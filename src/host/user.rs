@@ -97,7 +97,9 @@ impl Actor {
         Ok(Self::new(user.name.clone(), Some(user.home.clone()), Credentials::new(user.uid, user.gid, groups)))
     }
 
-    pub fn named(name: &str) -> Result<Self> {
+    /// With no name, it is the caller.
+    pub fn named(name: Option<&str>) -> Result<Self> {
+        let Some(name) = name else { return Ok(Self::Caller) };
         Self::of(&User::named(name).ok_or_else(|| Error::new(format!("the user {name} no longer exists")))?)
     }
 }

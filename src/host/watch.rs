@@ -9,10 +9,12 @@ use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::LazyLock,
     thread::{self, ThreadId},
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::mounts;
 
@@ -45,20 +47,17 @@ struct Table {
     timeout: Option<Duration>,
 }
 
-fn table() -> MutexGuard<'static, Table> {
-    static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
-    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
 
 /// Runs `call`, which may block on `path`. `operation` completes "no reply to …", as in "a read".
 pub fn on<T>(operation: &'static str, path: &Path, call: impl FnOnce() -> T) -> T {
     let thread = thread::current().id();
     let pending = PendingCall { thread, operation, path: path.into(), since: Instant::now() };
-    let outer = table().calls.insert(thread, pending);
+    let outer = TABLE.lock().calls.insert(thread, pending);
     let result = call();
     match outer {
-        Some(outer) => table().calls.insert(thread, outer),
-        None => table().calls.remove(&thread),
+        Some(outer) => TABLE.lock().calls.insert(thread, outer),
+        None => TABLE.lock().calls.remove(&thread),
     };
     result
 }
@@ -74,24 +73,25 @@ impl Read for WatchedFile {
 
 /// The calls that have lasted `timeout` or more, the longest first.
 pub fn longer_than(timeout: Duration) -> Vec<PendingCall> {
-    let mut stalled: Vec<_> = table().calls.values().filter(|call| call.since.elapsed() >= timeout).cloned().collect();
+    let mut stalled: Vec<_> =
+        TABLE.lock().calls.values().filter(|call| call.since.elapsed() >= timeout).cloned().collect();
     stalled.sort_by_key(|call| call.since);
     stalled
 }
 
 pub fn set_timeout(timeout: Duration) {
-    table().timeout = Some(timeout);
+    TABLE.lock().timeout = Some(timeout);
 }
 
 /// Gives up on these threads: their calls have been reported, and are not overdue again.
 pub fn abandon(threads: impl IntoIterator<Item = ThreadId>) {
-    table().abandoned.extend(threads);
+    TABLE.lock().abandoned.extend(threads);
 }
 
 /// The calls that have outlasted the timeout by `margin`, the longest first.
 pub fn overdue(margin: Duration) -> Vec<PendingCall> {
     let mut calls = longer_than(TIMEOUT_ONCE_HUNG);
-    let table = table();
+    let table = TABLE.lock();
     let timeout = table.timeout.unwrap_or(TIMEOUT);
     let abandoned: Vec<_> = calls.extract_if(.., |call| table.abandoned.contains(&call.thread)).collect();
     drop(table);

@@ -1,14 +1,14 @@
 //! The agents' names. `build.rs` takes them from the directories of `src/agent/`, so that no list is kept by hand.
 
-use std::fmt;
-
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 macro_rules! agents {
     ($($Variant:ident $name:ident),*) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, Display)]
         #[serde(rename_all = "lowercase")]
+        #[display("{}", self.as_str())]
         pub enum AgentName {
             $($Variant),*
         }
@@ -26,9 +26,3 @@ macro_rules! agents {
     };
 }
 include!(concat!(env!("OUT_DIR"), "/agents.rs"));
-
-impl fmt::Display for AgentName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}

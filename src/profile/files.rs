@@ -1,7 +1,8 @@
 //! `[files]` and `[dirs]`.
 
-use std::{borrow::Cow, fmt, path::PathBuf};
+use std::{borrow::Cow, path::PathBuf};
 
+use derive_more::Display;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, syntax::SyntaxConfig, value::Serde};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -84,7 +85,7 @@ fn render(template: &str, vars: &Map<String, Value>) -> Result<String> {
         SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the delimiters are the default"),
     );
     engine.set_fuel(Some(TEMPLATE_FUEL));
-    engine.add_filter("quote", |word: String| text::shell_word(&word).into_owned());
+    engine.add_filter("quote", |word: String| text::shell_word(word));
     let text = engine.render_str(template, Serde(vars)).map_err(|error| {
         let cause = error.detail().map_or(error.kind().to_string(), str::to_owned);
         let culprit = error.range().and_then(|range| template.get(range)).filter(|text| !cause.contains(text));
@@ -105,9 +106,10 @@ fn render(template: &str, vars: &Map<String, Value>) -> Result<String> {
 }
 
 /// Permission bits in octal, as a string: "0644".
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(try_from = "Value", into = "String")]
 #[schemars(with = "String")]
+#[display("{_0:04o}")]
 pub struct Mode(pub u32);
 
 impl TryFrom<Value> for Mode {
@@ -123,11 +125,5 @@ impl TryFrom<Value> for Mode {
 impl From<Mode> for String {
     fn from(mode: Mode) -> Self {
         mode.to_string()
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04o}", self.0)
     }
 }

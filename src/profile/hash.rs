@@ -1,13 +1,13 @@
 //! A profile's hash, by which receipts and reports tell profiles apart.
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
+use digest_io::IoWrapper;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::{Content, Profile};
-use crate::text;
 
 impl Profile {
     /// A hash of the meaning alone: not of key order, comments, where it is stored, or where secrets come from.
@@ -22,9 +22,9 @@ impl Profile {
         let blank = Self::default().to_value();
         meaning.as_object_mut().expect("a profile is a table").retain(|key, value| blank.get(key) != Some(value));
         meaning.sort_all_objects();
-        let mut hasher = Hasher(Sha256::new());
+        let mut hasher = IoWrapper(Sha256::new());
         serde_json::to_writer(&mut hasher, &self.with_contents(&meaning, &[])).expect("a hasher takes any bytes");
-        text::hex(&hasher.0.finalize())
+        hex::encode(hasher.0.finalize())
     }
 
     /// The value at `key`, with each file's content in the place of its SHA-256.
@@ -48,17 +48,4 @@ enum Hashed<'a> {
     Value(&'a Value),
     Content(&'a Option<Content>),
     Table(BTreeMap<&'a String, Hashed<'a>>),
-}
-
-struct Hasher(Sha256);
-
-impl io::Write for Hasher {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.update(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -24,7 +24,7 @@ impl Builder {
 impl Selection {
     /// Loads the profile for a caller that only opens its quotas.
     pub fn for_quotas(&self, env: &Env) -> Result<Profile> {
-        Ok(self.resolve(&env.state_dir(&env.home()))?.resolved.profile)
+        Ok(self.resolve(&env.state_dir())?.resolved.profile)
     }
 }
 
@@ -41,7 +41,7 @@ impl Profile {
         let home = env.home();
         let ca = settings.ca.as_ref().map(|ca| User::current(env).expand(ca));
         let builder = Builder::new(name, Settings { ca, ..settings.clone() });
-        let builder = builder.folder(quota::dir_in(&env.state_dir(&home)));
+        let builder = builder.folder(quota::dir_in(&env.state_dir()));
         let Some(secret) = &settings.password else { return Ok(builder) };
 
         // The run's user may have no access to the source, and gets the value from `preflight run` or `apply`.

@@ -67,6 +67,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
+
 pub use builder::Builder;
 pub use holder::{Holder, LEASE_VARIABLE, LeaseId};
 pub use notice::{Error, Notice, Reason, Wait};
@@ -103,7 +105,7 @@ struct Shared {
     /// The leases that this process runs inside.
     outer_leases: Vec<LeaseId>,
     listener: builder::Listener,
-    renewals: permit::Renewals,
+    renewals: Mutex<permit::Renewals>,
 }
 
 impl Quota {

@@ -6,7 +6,7 @@ use std::{
     fmt,
     fs::File,
     process::Command,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -157,18 +157,9 @@ impl fmt::Debug for Permit {
 
 /// The leases that this process keeps alive in a shared store. One thread serves them all, while there are any.
 #[derive(Default)]
-pub(super) struct Renewals(Mutex<Renewing>);
-
-#[derive(Default)]
-struct Renewing {
+pub(super) struct Renewals {
     leases: BTreeMap<LeaseId, AdmittedCall>,
     has_thread: bool,
-}
-
-impl Renewals {
-    fn lock(&self) -> MutexGuard<'_, Renewing> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Quota {

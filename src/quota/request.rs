@@ -146,18 +146,12 @@ impl Quota {
             LeaseOwner::Wrapper(process) => LeaseId::of(process),
             _ => LeaseId::random(),
         };
+        let outer = self.0.outer_leases.iter().copied().filter(|outer| *outer != id);
         Call {
             id,
             holder,
             tokens: request.tokens,
-            inside: self
-                .0
-                .outer_leases
-                .iter()
-                .copied()
-                .filter(|outer_leases| *outer_leases != id)
-                .chain(request.inside)
-                .collect(),
+            inside: outer.chain(request.inside).collect(),
             ttl: if self.is_shared() { micros(self.0.settings.lease()) } else { HOUR },
         }
     }

@@ -114,10 +114,7 @@ impl Task for SandboxedRehearsal {
                 }
             }
         };
-        let findings = match user {
-            Some(name) => Actor::named(&name)?.act(rehearse)?,
-            None => rehearse()?,
-        };
+        let findings = Actor::named(user.as_deref())?.act(rehearse)?;
         Ok(WorkerResponse { findings, ..WorkerResponse::default() })
     }
 }

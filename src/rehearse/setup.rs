@@ -101,7 +101,7 @@ fn override_settings(
 
 fn proxied(server: &agent::Server) -> ProxiedServer {
     let backend = match &server.transport {
-        Transport::Http { .. } | Transport::Sse { .. } => Backend::Skipped("it is reached over the network".into()),
+        Transport::Http { .. } => Backend::Skipped("it is reached over the network".into()),
         _ if !server.trusted => {
             Backend::Skipped("it is the project's, and run.workspace does not vouch for that".into())
         }

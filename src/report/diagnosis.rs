@@ -1,8 +1,9 @@
 //! Diagnoses: one run in detail, or many runs by cause.
 
-use std::{collections::BTreeMap, fmt::Write, time::Duration};
+use std::{cmp::Reverse, fmt::Write, time::Duration};
 
 use anstyle::{AnsiColor, Style};
+use itertools::Itertools;
 
 use super::{
     github, junit,
@@ -133,17 +134,14 @@ fn totals(activity: &RunActivity) -> String {
         activity.stage.as_ref().map(|stage| format!("last state {stage}")),
         (activity.damaged_lines > 0).then(|| text::count(activity.damaged_lines as usize, "damaged line")),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    parts.into_iter().flatten().join(", ")
 }
 
 /// Each run is counted once, under its first cause.
 fn table(runs: &[Diagnosis], verbose: bool) -> String {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for run in runs {
-        groups.entry((run.verdict, run.causes.first().map_or("", |cause| cause.id.as_str()))).or_default().push(run);
-    }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|((verdict, _), runs)| (*verdict, std::cmp::Reverse(runs.len())));
+    let groups = runs.iter().into_group_map_by(|run| (run.verdict, run.causes.first().map_or("", |it| it.id.as_str())));
+    let groups =
+        groups.into_iter().sorted_by_key(|((verdict, id), runs)| (*verdict, Reverse(runs.len()), *id)).collect_vec();
 
     let width = groups.iter().map(|((_, id), _)| id.len()).max().unwrap_or_default().max(5);
     let mut out = format!("{DIM}  runs  verdict  cause{DIM:#}\n");

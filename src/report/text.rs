@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
+use itertools::Itertools;
 
 use super::{
     groups::{self, Body, HostGroup},
@@ -127,7 +128,7 @@ pub fn tally<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
         (skipped, format!("{skipped} skipped")),
     ];
     let words = problems.into_iter().filter(|(number, _)| *number > 0).map(|(_, words)| words);
-    words.chain([format!("{passed} passed")]).collect::<Vec<_>>().join(", ")
+    words.chain([format!("{passed} passed")]).join(", ")
 }
 
 fn summary<D>(report: &Report<D>) -> String {

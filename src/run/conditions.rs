@@ -161,7 +161,7 @@ impl AgentConditions {
             output_cap,
             output_cap_behind: behind.filter(|(_, cap)| Some(*cap) != output_cap).collect(),
             timeouts: timers
-                .map(|timer| (timer.kind.label().to_lowercase().replace(' ', "_"), Period(timer.limit.value)))
+                .map(|timer| (timer.kind.to_string().to_lowercase().replace(' ', "_"), Period(timer.limit.value)))
                 .collect(),
             tool_timeouts: servers.map(|server| (server.name.clone(), Period(server.tool_timeout.value))).collect(),
             settings: settings::of_agent(agent, &origins, cx.launch),

@@ -5,6 +5,7 @@ use std::{
     path::Path,
 };
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -71,10 +72,8 @@ impl StoredReceipt {
         let between = |part: fn(&Self) -> Value| differences(&part(self), &part(other));
         let both_name_programs = self.program().is_some() && other.program().is_some();
         let comparable = if both_name_programs { Self::all_conditions } else { Self::conditions_of_first_release };
-        let mut unknown: Vec<_> = [self, other].into_iter().filter_map(Self::program_gap).collect();
-        unknown.extend([self, other].into_iter().flat_map(Self::stated_gaps));
-        unknown.sort();
-        unknown.dedup();
+        let gaps = [self, other].into_iter().flat_map(|run| run.program_gap().into_iter().chain(run.stated_gaps()));
+        let mut unknown = gaps.sorted().dedup().collect_vec();
         // A run is like itself, whatever its receipt leaves out.
         if ["started", "host", "command"].iter().all(|&name| self.rest.get(name) == other.rest.get(name)) {
             unknown.clear();

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use itertools::Itertools;
 use regex::bytes::Regex;
 use serde_json::Value;
 
@@ -81,7 +82,7 @@ fn default_paths(agent: &dyn Agent, dir: &Path, launch: &Launch) -> Vec<(String,
         places.extend(names.split_whitespace().map(|name| (format!("{prefix}{name}"), dir.join(name))));
     };
     let renamed = spec.renamed_by.and_then(|pointer| agent.settings().merged.pointer(pointer));
-    let renamed = renamed.into_iter().flat_map(strings).collect::<Vec<_>>().join(" ");
+    let renamed = renamed.into_iter().flat_map(strings).join(" ");
     for user_dir in [agent.storage().dirs, (spec.more_user_dirs)(launch)].concat() {
         add("user/", &user_dir, spec.own);
         add("user/", &user_dir, &renamed);
@@ -220,7 +221,7 @@ impl FileLister<'_> {
             let bare = written.trim_end_matches(['.', ',', ';', ':', '*', '_', ')', ']']);
             for dir in BTreeSet::from([fs::dir_of(file), fs::dir_of(&real)]) {
                 let path = dir.join(self.launch.user.expand(Path::new(bare)));
-                if matches!(fs::metadata(&path), Ok(Some(found)) if found.is_file()) {
+                if fs::is_file(&path) == Ok(true) {
                     self.add(&path, "@", depth + 1, listing)?;
                 }
             }

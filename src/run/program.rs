@@ -147,7 +147,7 @@ pub fn digest(bytes: &[u8]) -> String {
 /// Returns `None` unless `path` is a regular file that can be read. Nothing else is opened: that would disturb the
 /// writer of a named pipe.
 fn digest_of_file(path: &Path) -> Option<String> {
-    if !fs::metadata(path).ok()??.is_file() {
+    if !fs::is_file(path).ok()? {
         return None;
     }
     Some(digest(&fs::read(path).ok()??))

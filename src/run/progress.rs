@@ -4,10 +4,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::traces::{Snapshot, WriteStamp};
 use crate::{
@@ -33,16 +35,16 @@ impl RunProgress {
     }
 
     pub fn record(&self) {
-        *self.last() = Instant::now();
+        *self.last.lock() = Instant::now();
     }
 
     pub fn quiet_for(&self) -> Duration {
-        self.last().elapsed()
+        self.last.lock().elapsed()
     }
 
     /// Returns when a silence will have lasted `stall` for certain, given that sources are looked at only now and then.
     pub fn stalls_at(&self, stall: Duration) -> Instant {
-        *self.last() + stall + self.interval
+        *self.last.lock() + stall + self.interval
     }
 
     /// Follows a terminal that the command writes to directly. Others may write to it too, so its time of last write
@@ -94,10 +96,6 @@ impl RunProgress {
             }
         };
         Background::<()>::spawn(look).map(drop)
-    }
-
-    fn last(&self) -> MutexGuard<'_, Instant> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

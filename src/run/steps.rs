@@ -32,7 +32,7 @@ use crate::{
     engine::{WorkerRequest, WorkerResponse},
     error::ErrorContext,
     host::{
-        Env, User,
+        Env,
         background::with_timeout,
         cgroup::Cgroups,
         process,
@@ -65,7 +65,7 @@ pub fn run(args: RunArgs, request: WorkerRequest, verbose: bool, report: &dyn Fn
     Supervisor::fork(|supervisor| {
         let env = Env::current();
         let receipt = Receipt::begin();
-        let state_dir = env.state_dir(&User::current(&env).home);
+        let state_dir = env.state_dir();
         let writer = ReceiptWriter::new(&receipt, args.receipt.clone(), &state_dir);
         let mut run = SupervisedRun { args: Box::leak(Box::new(args)), supervisor, receipt, writer };
         let leftovers = run.admit(request, report).and_then(|(ready, locks)| run.execute(ready, locks));

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use nix::sys::signal::Signal;
 
 use super::{
@@ -119,8 +120,7 @@ fn describe(heading: &str) -> Vec<ProcessActivity> {
     let activities = Background::spawn(observe).and_then(|observing| observing.wait(Duration::from_secs(2)));
     let activities =
         activities.unwrap_or_else(|_| ProcessTree::members().iter().map(ProcessActivity::from_state).collect());
-    let mut listed: Vec<_> = activities.iter().collect();
-    listed.sort_by_key(|activity| activity.wait);
+    let listed = activities.iter().sorted_by_key(|activity| activity.wait).collect_vec();
     let mut lines: Vec<_> = listed.iter().take(MAX_LISTED).map(|activity| format!("\n  {activity}")).collect();
     if listed.len() > MAX_LISTED {
         lines.push(format!("\n  and {} more", listed.len() - MAX_LISTED));

@@ -6,7 +6,7 @@ mod period;
 #[cfg(feature = "cli")]
 pub mod secret;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ffi::OsStr};
 
 pub use period::{Period, human};
 #[cfg(feature = "cli")]
@@ -30,10 +30,21 @@ pub fn safe(text: &str) -> String {
 /// The last `lines` lines of another program's output, safe to show: no secrets, no escapes, no endless lines.
 #[cfg(feature = "cli")]
 pub fn excerpt(output: &[u8], lines: usize) -> String {
+    use itertools::Itertools;
+
     let text = safe(&String::from_utf8_lossy(output));
-    let mut last: Vec<_> = text.lines().map(str::trim_end).filter(|l| !l.is_empty()).rev().take(lines).collect();
-    last.reverse();
-    last.into_iter().map(|line| shorten(line, 240)).collect::<Vec<_>>().join("\n")
+    text.lines()
+        .map(str::trim_end)
+        .filter(|line| !line.is_empty())
+        .tail(lines)
+        .map(|line| shorten(line, 240))
+        .join("\n")
+}
+
+/// Appends to the tail of a program's output, of which 64 KiB are kept for an [`excerpt`].
+pub fn push_tail(kept: &mut Vec<u8>, bytes: &[u8]) {
+    kept.drain(..kept.len().saturating_sub(64 << 10));
+    kept.extend(bytes);
 }
 
 /// At most `limit` characters, and an ellipsis if there were more. Redact first: half a secret matches nothing.
@@ -45,11 +56,17 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 }
 
 /// One word to a POSIX shell, whatever it holds.
-pub fn shell_word(text: &str) -> Cow<'_, str> {
+pub fn shell_word(text: impl AsRef<OsStr>) -> String {
+    let text = text.as_ref().to_string_lossy();
     if !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-./:@+,".contains(&b)) {
         return text.into();
     }
-    format!("'{}'", text.replace('\'', r"'\''")).into()
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// Whether `word` is one of the space-separated `words`, in any case.
+pub fn is_among(words: &str, word: &str) -> bool {
+    words.split_whitespace().any(|listed| listed.eq_ignore_ascii_case(word))
 }
 
 /// "1 file", "2 files".
@@ -99,16 +116,8 @@ pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
-}
-
 pub fn sha256(bytes: &[u8]) -> String {
-    hex(&Sha256::digest(bytes))
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// Parses a `NAME=VALUE` argument.

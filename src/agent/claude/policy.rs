@@ -1,5 +1,6 @@
 //! `allowedMcpServers` and `deniedMcpServers`, whose entries name a server, its whole command, or its address.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::Claude;
@@ -43,7 +44,7 @@ impl Claude {
             Transport::Stdio { command, args, .. } => {
                 strings(&entry["serverCommand"]).map(expand).eq([command].into_iter().chain(args).cloned())
             }
-            Transport::Http { url, .. } | Transport::Sse { url, .. } => {
+            Transport::Http { url, .. } => {
                 entry["serverUrl"].as_str().is_some_and(|pattern| covers(&expand(pattern), url))
             }
         }
@@ -53,7 +54,7 @@ impl Claude {
 /// `*` stands for anything, and a pattern with no path takes every path.
 fn covers(pattern: &str, url: &str) -> bool {
     let has_path = pattern.splitn(4, '/').count() == 4;
-    let url = if has_path { url.into() } else { url.split('/').take(3).collect::<Vec<_>>().join("/") };
+    let url = if has_path { url.into() } else { url.split('/').take(3).join("/") };
     let glob = glob::Pattern::escape(&pattern.to_lowercase()).replace("[*]", "*");
     glob::Pattern::new(&glob).is_ok_and(|glob| glob.matches(&url.to_lowercase()))
 }

@@ -104,11 +104,11 @@ impl Claude {
                 args: strings(&table["args"]).map(&mut expand).collect(),
                 dir: self.launch.workspace.clone(),
             },
-            _ => Transport::remote(
-                table["type"] == "sse",
-                expand(table["url"].as_str()?),
-                string_table(&table["headers"]).map(|(name, value)| (name.into(), expand(value))).collect(),
-            ),
+            _ => Transport::Http {
+                is_sse: table["type"] == "sse",
+                url: expand(table["url"].as_str()?),
+                headers: string_table(&table["headers"]).map(|(name, value)| (name.into(), expand(value))).collect(),
+            },
         };
         // A shell expands what is left, with the variables of its own start-up files.
         if transport.runs_a_script() {

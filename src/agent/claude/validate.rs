@@ -66,7 +66,7 @@ impl Claude {
             return (corrupted > 0).then(|| Problem::new(Fails::Never, message, advice));
         };
         let is_whole = |copy: &Path| Layer::file(self.launch, copy, self.state.format, Owner::User).error.is_none();
-        let word = |path: &Path| shell_word(&path.to_string_lossy()).into_owned();
+        let word = |path: &Path| shell_word(path);
         Some(match of_kind(".json.backup.").rfind(|copy| is_whole(copy)).zip(self.state.path.as_ref()) {
             Some((copy, path)) => {
                 problem.fix(Fix::advice(format!("while no claude runs: cp {} {}", word(copy), word(path))))

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::config::{BYPASS, Codex};
 use crate::{
     agent::{Fails, Origin, Problem, Requirement, Sandbox, Sourced, tree::strings, workspace::WorkTree},
@@ -90,9 +92,8 @@ impl Codex {
         let roots = listed.chain(self.flags.values(&["--add-dir"]));
         let roots: Vec<_> =
             roots.map(|root| fs::canonical(&self.dir.join(self.launch.user.expand(Path::new(root))))).collect();
-        let mut closed: Vec<_> =
-            [&common, &own].into_iter().filter(|git| !roots.contains(git)).filter_map(|git| git.to_str()).collect();
-        closed.dedup();
+        let closed = [&common, &own].into_iter().filter(|git| !roots.contains(git));
+        let closed = closed.filter_map(|git| git.to_str()).dedup().collect_vec();
         match closed.is_empty() {
             true => None,
             false if is_named => Some(Fix::advice(format!("let default_permissions write to {}", text::list(closed)))),

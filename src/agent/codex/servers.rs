@@ -171,7 +171,7 @@ impl Codex {
         let token = table["bearer_token_env_var"].as_str().and_then(|variable| self.env.get(variable));
         let bearer = token.map(|token| ("Authorization".into(), format!("Bearer {token}")));
         let headers = written.chain(named).chain(bearer).collect();
-        Some(Transport::Http { url: table["url"].as_str()?.into(), headers })
+        Some(Transport::Http { url: table["url"].as_str()?.into(), headers, is_sse: false })
     }
 
     fn unexpanded(&self, table: &Value) -> impl Iterator<Item = UnexpandedVar> {

@@ -30,7 +30,7 @@ impl Codex {
         if workspace::repository_around(&self.dir).is_none() && !bypassed && !self.flags.has(&["--skip-git-repo-check"])
         {
             let message = format!("codex will not start in {shown}, since that is not in a git repository.");
-            let dir = shell_word(&self.dir.to_string_lossy()).into_owned();
+            let dir = shell_word(&self.dir);
             let advice = format!("pass --skip-git-repo-check, or run `git init {dir}`");
             problems.push(Problem::new(Fails::UnlessFlagged, message, Fix::advice(advice)));
         }

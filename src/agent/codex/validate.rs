@@ -182,7 +182,7 @@ impl Codex {
             let home = self.home.to_string_lossy();
             let problem =
                 Problem::serious(REFUSES, &Origin::Variable("CODEX_HOME".into()), format!("{home} does not exist"));
-            return vec![problem.fix(Fix::advice(format!("mkdir -p {}", shell_word(&home))))];
+            return vec![problem.fix(Fix::advice(format!("mkdir -p {}", shell_word(&self.home))))];
         }
         let profile = self.flags.value(&["-p", "--profile"]).map(|name| self.home.join(format!("{name}.config.toml")));
         let missing = self.settings.iter().filter(|layer| layer.tree.is_null()).filter_map(|layer| {

@@ -21,7 +21,7 @@ pub struct Gemini {
     pub home: PathBuf,
     pub env: Env,
     pub settings: Layers,
-    /// `trustedDirs.json`.
+    /// `trustedFolders.json`.
     pub dirs: Arc<Layer>,
     /// What `gemini mcp disable` writes.
     pub switches: Layer,
@@ -85,7 +85,7 @@ fn is_trusted(launch: &Launch, settings: [&Layer; 3], dirs: &Layer) -> bool {
     trust_veto(launch).is_none() && (launch.env.get(TRUST) == Some("true") || enabled == Some(false) || listed())
 }
 
-/// The longest entry of `trustedDirs.json` that covers a directory, and its level.
+/// The longest entry of `trustedFolders.json` that covers a directory, and its level.
 pub fn trust_rule<'a>(dir: &Path, dirs: &'a Layer) -> Option<(&'a str, &'a str)> {
     let dir = fs::canonical(dir);
     let covers = |(path, level): &(&str, &str)| {

@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::{
     agent::{Launch, Layers, dotenv, tree::strings},
     host::{Env, fs},
+    text::is_among,
 };
 
 /// All that a `.env` file may set in a directory that is not trusted.
@@ -27,10 +28,6 @@ const UNSETTABLE: &str = "NODE_OPTIONS NODE_CLI_FLAGS _FORCE_NODE_OPTIONS NODE_P
     PYTHONSTARTUP RUBYOPT RUBYLIB PERL5OPT PERL5LIB PERL5DB LD_PRELOAD LD_AUDIT LD_DEBUG LD_PROFILE LD_LIBRARY_PATH \
     BASH_ENV ENV JAVA_TOOL_OPTIONS _JAVA_OPTIONS CLASSPATH DOTNET_STARTUP_HOOKS CORECLR_PROFILER_PATH \
     CORECLR_ENABLE_PROFILING";
-
-fn is_among(names: &str, name: &str) -> bool {
-    names.split(' ').any(|listed| listed.eq_ignore_ascii_case(name))
-}
 
 pub fn is_unsettable(name: &str) -> bool {
     is_among(UNSETTABLE, name)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Gemini, environment};
@@ -96,7 +97,7 @@ impl Gemini {
                 let header = |(name, value): (&str, _)| (name.into(), self.expand_fully(value, &mut unexpanded));
                 let headers = string_table(&table["headers"]).map(header).collect();
                 let is_sse = table["type"] == "sse" && table["httpUrl"].is_null();
-                Transport::remote(is_sse, self.expand(url), headers)
+                Transport::Http { is_sse, url: self.expand(url), headers }
             }
             None => Transport::Stdio {
                 command: self.expand(table["command"].as_str()?),
@@ -151,7 +152,7 @@ impl Gemini {
             unexpanded.push(UnexpandedVar::unset(reference.variable, "so the server gets nothing in its place"));
             Some(String::new())
         };
-        self.expand(text).split("\\$").map(|piece| expand::dollars(piece, &mut empty)).collect::<Vec<_>>().join("$")
+        self.expand(text).split("\\$").map(|piece| expand::dollars(piece, &mut empty)).join("$")
     }
 
     fn define(&self, server: &str, declared: &Mcp) -> Fix {

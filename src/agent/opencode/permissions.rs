@@ -1,5 +1,6 @@
 //! opencode's permission rules. It allows nearly everything until it is told otherwise.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::Opencode;
@@ -53,8 +54,7 @@ impl Opencode {
         }
         let denied = ["bash", "edit"].map(|tool| self.rule_for(tool).filter(|rule| rule.value == "deny"));
         let [Some(bash), Some(edit)] = denied else { return None };
-        let mut places = vec![bash.origin.to_string(), edit.origin.to_string()];
-        places.dedup();
+        let places = [bash, edit].into_iter().map(|rule| rule.origin.to_string()).dedup();
         let message = format!("opencode will change nothing: bash and edit are denied ({}).", text::list(places));
         Some(Problem::new(Fails::IfWork(Work::Edit), message, Fix::advice("allow one of them")))
     }

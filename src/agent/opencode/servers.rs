@@ -96,7 +96,7 @@ impl Opencode {
             _ => {
                 let headers =
                     string_table(&table["headers"]).map(|(name, value)| (name.into(), expand(value))).collect();
-                Transport::Http { url: expand(table["url"].as_str()?), headers }
+                Transport::Http { url: expand(table["url"].as_str()?), headers, is_sse: false }
             }
         };
         let literal = string_table(&table["environment"]).chain(string_table(&table["headers"]));

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use serde_json::Value;
 use toml_edit::{Document, Item, TableLike};
 
@@ -51,9 +52,9 @@ fn value_meaning(value: &toml_edit::Value) -> Value {
 
 pub fn render(value: &Value) -> String {
     match value {
-        Value::Array(items) => format!("[{}]", items.iter().map(render).collect::<Vec<_>>().join(", ")),
+        Value::Array(items) => format!("[{}]", items.iter().map(render).join(", ")),
         Value::Object(table) if !table.is_empty() => {
-            format!("{{ {} }}", table.iter().map(|(name, value)| entry(&[name], value)).collect::<Vec<_>>().join(", "))
+            format!("{{ {} }}", table.iter().map(|(name, value)| entry(&[name], value)).join(", "))
         }
         // JSON's escapes are TOML's too, but TOML has one more character that needs it.
         scalar => scalar.to_string().replace('\u{7f}', r"\u007f"),
@@ -63,9 +64,9 @@ pub fn render(value: &Value) -> String {
 pub fn render_key(key: &[impl AsRef<str>]) -> String {
     let bare =
         |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-');
-    let names =
+    let mut names =
         key.iter().map(AsRef::as_ref).map(|name| if bare(name) { name.to_owned() } else { render(&name.into()) });
-    names.collect::<Vec<_>>().join(".")
+    names.join(".")
 }
 
 fn entry(key: &[impl AsRef<str>], value: &Value) -> String {
@@ -106,9 +107,7 @@ fn span(item: &Item) -> Range<usize> {
 /// Where each value written directly in `table` ends, in order.
 fn ends(table: &Item) -> Vec<usize> {
     let values = table.as_table_like().map(TableLike::get_values).unwrap_or_default();
-    let mut ends: Vec<_> = values.iter().filter_map(|(_, value)| Some(value.span()?.end)).collect();
-    ends.sort_unstable();
-    ends
+    values.iter().filter_map(|(_, value)| Some(value.span()?.end)).sorted().collect()
 }
 
 pub fn edit(text: &str, key: &[String], operation: KeyEdit) -> Result<String> {

@@ -43,11 +43,11 @@ fn judge(cx: &Context, agent: &dyn Agent, state: StatePath) -> Option<Finding> {
             format!("{name} will not start: it refuses {shown}, which is not a folder of {}'s own.", user.name);
         return Some(Finding::fail(message).fix(fix.clone()));
     }
-    let is_dir = matches!(fs::metadata(existing), Ok(Some(target)) if target.is_dir());
+    let is_dir = fs::is_dir(existing) == Ok(true);
     let wanted = if is_dir { AccessFlags::W_OK | AccessFlags::X_OK } else { AccessFlags::W_OK };
     // Only the few files among these places have an extension.
     let is_in_the_way = !is_dir && (existing != state.path || existing.extension().is_none());
-    let word = shell_word(&existing.to_string_lossy()).into_owned();
+    let word = shell_word(existing);
     let (why, advice) = match watch::on("a look-up", existing, || access(existing, wanted)) {
         Err(Errno::ENOENT) => ("is a link to nothing".into(), format!("remove {shown}, or make what it points to")),
         _ if is_in_the_way => ("is not a folder".into(), format!("move {shown} out of the way")),
@@ -58,7 +58,7 @@ fn judge(cx: &Context, agent: &dyn Agent, state: StatePath) -> Option<Finding> {
         Err(_) if found.uid() == user.uid => ("is not writable".into(), format!("chmod u+rwX {word}")),
         Err(_) => {
             let owner = shell_word(&user.name);
-            let wanted = shell_word(&state.path.to_string_lossy()).into_owned();
+            let wanted = shell_word(&state.path);
             let command = if existing == state.path {
                 format!("chown -R {owner}: {word}")
             } else {

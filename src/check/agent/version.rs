@@ -43,6 +43,6 @@ fn shadowing(cx: &Context, install: &Installation) -> Option<Problem> {
     };
     let message =
         format!("The run gets {}, which comes before {} on PATH.", describe(&first, version), describe(&other, newest));
-    let dir = shell_word(&fs::dir_of(&other).to_string_lossy()).into_owned();
+    let dir = shell_word(fs::dir_of(&other));
     Some(Problem::new(Fails::Never, message, Fix::advice(format!("remove one of them, or put {dir} in run.path"))))
 }

@@ -55,7 +55,7 @@ fn readable(cx: &Context, path: &Path) -> Finding {
         Err(error) => Finding::fail(format!("It is there, and {} {error}.", launch.user.name)).advice(format!(
             "declare it in that user's home, or `chown {}: {}`",
             launch.user.name,
-            shell_word(&path.to_string_lossy())
+            shell_word(path)
         )),
     }
 }

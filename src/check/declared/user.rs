@@ -25,7 +25,7 @@ fn observe(cx: &'static Context) -> Result<Finding> {
         None => Finding::fail(format!("Its home, {}, does not exist.", home.display())).fix(fix),
         Some(found) if found.uid() != *uid && !cx.launch.actor.act(|| Ok(fs::may_write_under(home)))? => {
             Finding::fail(format!("It cannot write in its home, which belongs to user {}.", found.uid()))
-                .advice(format!("chown -R {name}: {}", shell_word(&home.to_string_lossy())))
+                .advice(format!("chown -R {name}: {}", shell_word(home)))
         }
         Some(_) => Finding::pass(format!("It exists, with its home in {}.", home.display())),
     })

@@ -69,7 +69,7 @@ fn workspace(cx: &Context) -> Result<Finding> {
             Finding::fail_if(is_for_a_run, format!("Every edit would fail: {user} can make no file in it: {why}."))
                 .advice(format!(
                     "`chown {user}: {}`, name another folder in run.workspace, or set run.work = \"read\"",
-                    text::shell_word(&launch.workspace.to_string_lossy())
+                    text::shell_word(&launch.workspace)
                 ))
         }
         Usability::RunsNoCode => {

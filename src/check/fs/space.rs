@@ -39,7 +39,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             found if found == workspace => &[WORKSPACE],
             _ => &[OTHER],
         };
-        let word = text::shell_word(&dir.to_string_lossy()).into_owned();
+        let word = text::shell_word(dir);
         let advice = format!("free some room, or move it; to see what takes it: du -xhd1 {word}");
         probes.push(Probe::new(cx.show(dir), move || observe(cx, dir, sizes, &advice)));
     }

@@ -6,6 +6,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use itertools::Itertools;
+
 use super::{git_dirs, repository_probes};
 use crate::{
     Result, bail,
@@ -76,9 +78,7 @@ fn locks(GitDirs { own, common, .. }: &GitDirs) -> Result<Vec<LockFile>> {
         let files = walkdir::WalkDir::new(&branches).into_iter().flatten().map(walkdir::DirEntry::into_path);
         paths.extend(files.filter(|file| file.extension().is_some_and(|extension| extension == "lock")));
     });
-    paths.sort();
-    paths.dedup();
-    paths.into_iter().filter_map(|path| LockFile::at(path).transpose()).collect()
+    paths.into_iter().sorted().dedup().filter_map(|path| LockFile::at(path).transpose()).collect()
 }
 
 /// git closes a lock that it still holds while a hook or an editor runs, so any git at work here counts.

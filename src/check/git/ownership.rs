@@ -31,7 +31,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 /// Whether git could refuse the repository for its owner. A linked worktree's `.git` points to one that we do not see.
 pub(super) fn may_be_refused(cx: &Context) -> bool {
-    other_owner(cx).is_some() || matches!(fs::metadata(&top(cx).join(".git")), Ok(Some(found)) if found.is_file())
+    other_owner(cx).is_some() || fs::is_file(&top(cx).join(".git")) == Ok(true)
 }
 
 /// Who owns the work tree or its `.git`, if that is not the run's user.
@@ -81,7 +81,7 @@ fn writable(cx: &Context, repository: &GitDirs) -> Result<Finding> {
                 format!("Edits or commits would fail: {user} cannot write in {} ({}).", cx.show(dir), why.desc());
             Finding::fail_if(cx.launch.workspace_named, message).advice(match why {
                 nix::Error::EROFS => "mount it read-write, or work in a clone".into(),
-                _ => format!("sudo chown -R {} {}", text::shell_word(user), text::shell_word(&top.to_string_lossy())),
+                _ => format!("sudo chown -R {} {}", text::shell_word(user), text::shell_word(top)),
             })
         }
     })

@@ -64,7 +64,7 @@ fn judge_provider(cx: &Context, agent: &dyn Agent, exchange: &Exchange) -> Findi
 fn working_bundle(agent: &dyn Agent, exchange: &Exchange) -> Option<PathBuf> {
     let named = all_ca_variables().into_iter().filter_map(|name| agent.env().non_empty(name));
     let files = named.chain(SYSTEM_BUNDLES).map(PathBuf::from);
-    files.filter(|file| fs::metadata(file).is_ok_and(|found| found.is_some_and(|found| found.is_file()))).find(|file| {
+    files.filter(|file| fs::is_file(file) == Ok(true)).find(|file| {
         exchange::request(agent, exchange.endpoint, exchange.endpoint.api.paths().0).is_ok_and(|mut request| {
             request.route.authorities = vec![file.clone()];
             request.get().is_ok()

@@ -4,6 +4,8 @@ use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
 
+use crate::text::is_among;
+
 /// Directories that machines and task images keep at the root. What starts with one of them can only be a path.
 const ROOTS: &str = "Users Volumes app bin boot code data etc home lib lib64 logs media mnt nix opt output outputs \
                      private project repo root run sbin scratch snap src srv testbed tmp usr var work workdir \
@@ -82,8 +84,7 @@ fn is_path(path: &str, sentence: &str, after: &str) -> bool {
 }
 
 fn has_any(text: &str, words: &str) -> bool {
-    let mut present = text.split(|c: char| !c.is_ascii_alphabetic());
-    present.any(|word| words.split_whitespace().any(|wanted| wanted.eq_ignore_ascii_case(word)))
+    text.split(|c: char| !c.is_ascii_alphabetic()).any(|word| is_among(words, word))
 }
 
 #[cfg(test)]

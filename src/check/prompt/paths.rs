@@ -52,19 +52,15 @@ fn examine(cx: &Context, pattern: &str) -> Result<Finding> {
 }
 
 pub(super) fn matching(cx: &Context, pattern: &str) -> Result<Vec<PathBuf>> {
-    let (base, rest) = match pattern.strip_prefix("~/") {
-        Some(rest) => (&cx.launch.user.home, rest),
-        None => (&cx.launch.workspace, pattern),
-    };
-    let whole = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(rest);
+    let base = if pattern.starts_with("~/") { &cx.launch.user.home } else { &cx.launch.workspace };
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let mut found = glob::glob_with(&whole.to_string_lossy(), options)
+    let mut found = glob::glob_with(&cx.launch.absolute_glob(pattern), options)
         .map_err(|error| error.msg)
         .context(|| "this entry of run.prompts is not a pattern")?;
     let mut files = Vec::new();
     while let Some(path) = watch::on("a listing", base, || found.next()) {
         let path = path.context(|| "cannot list the prompts")?;
-        if fs::metadata(&path)?.is_some_and(|found| found.is_file()) {
+        if fs::is_file(&path)? {
             files.push(path);
         }
     }

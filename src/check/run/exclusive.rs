@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let exists = fs::metadata(&cx.launch.workspace)?.is_some_and(|found| found.is_dir());
+    let exists = fs::is_dir(&cx.launch.workspace)?;
     Ok(if exists { vec![Probe::new(cx.workspace_name(), || observe(cx))] } else { Vec::new() })
 }
 

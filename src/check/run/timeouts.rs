@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::{
     Result,
     agent::{Agent, Timer, TimerKind},
@@ -57,7 +59,7 @@ fn judge(cx: &Context, agent: &dyn Agent, timed_waits: &[TimedWait]) -> Finding 
     }
     let lines = short.iter().map(|timed| {
         let Timer { kind, limit, .. } = &timed.timer;
-        format!("The {} timer fires after {limit}, in a wait of up to {}.\n", kind.label(), human(timed.wait))
+        format!("The {kind} timer fires after {limit}, in a wait of up to {}.\n", human(timed.wait))
     });
     let certain = short.iter().any(|timed| timed.stated || timed.timer.limit.value.is_zero());
     // With no wait stated, a bare minimum would be a poor limit.
@@ -72,13 +74,13 @@ fn timer_table(cx: &Context, agent: &dyn Agent, timed_waits: &[TimedWait]) -> St
     let turn = run.longest_turn.map(|turn| format!("a turn of {turn}"));
     let shortest_call = agent.servers().iter().map(|server| server.tool_timeout.value).min();
     let outer = [("run", run.timeout.map(|timeout| timeout.0)), ("tool call", shortest_call)];
-    let outer = outer.into_iter().filter_map(|(name, limit)| Some((name, limit?, turn.clone())));
+    let outer = outer.into_iter().filter_map(|(name, limit)| Some((name.into(), limit?, turn.clone())));
     let inner = timed_waits.iter().map(|timed| {
-        (timed.timer.kind.label(), timed.timer.limit.value, Some(format!("a wait of {}", human(timed.wait))))
+        (timed.timer.kind.to_string(), timed.timer.limit.value, Some(format!("a wait of {}", human(timed.wait))))
     });
-    let line = |(name, limit, inside): (&str, Duration, Option<String>)| {
+    let line = |(name, limit, inside): (String, Duration, Option<String>)| {
         let around = inside.map(|inside| format!("  around {inside}")).unwrap_or_default();
         format!("  {name:<13} {:>6}{around}", human(limit))
     };
-    outer.chain(inner).map(line).collect::<Vec<_>>().join("\n")
+    outer.chain(inner).map(line).join("\n")
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::{
     Error, Result,
     check::{Context, Finding, Probe, Status},
-    host::fs,
+    host::{fs, xdg},
     text::{self, shell_word},
 };
 
@@ -31,7 +31,9 @@ impl VerdictPaths {
         let name = text::sha256(file.as_os_str().as_encoded_bytes());
         Ok(Some(Self {
             earlier: file.with_added_extension("before-rehearsal"),
-            record: launch.env.state_dir(&launch.user.home).join("rehearsals").join(&name[..16]),
+            record: xdg::state_dir(launch.env.get("XDG_STATE_HOME"), &launch.user.home)
+                .join("rehearsals")
+                .join(&name[..16]),
             file,
         }))
     }
@@ -39,8 +41,7 @@ impl VerdictPaths {
     /// Returns the error to report if a rehearsal has not put everything back. A real run may have written the file
     /// since, so only a person can tell which verdict to keep.
     pub fn unfinished(&self) -> Result<Option<Error>> {
-        let [file, earlier, record] =
-            [&self.file, &self.earlier, &self.record].map(|path| shell_word(&path.to_string_lossy()).into_owned());
+        let [file, earlier, record] = [&self.file, &self.earlier, &self.record].map(shell_word);
         let undo = match (fs::metadata(&self.earlier)?, fs::metadata(&self.record)?) {
             (None, None) => return Ok(None),
             (Some(_), _) => format!("mv -f {earlier} {file} && rm -f {record}"),

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use crate::{
     Error, Result,
     check::{Cache, Context, settings::Launcher},
@@ -10,16 +12,6 @@ use crate::{
 };
 
 impl Launcher {
-    /// Follows a verb, as in "it is found …".
-    pub fn place(self) -> &'static str {
-        match self {
-            Self::Login => "in a login shell",
-            Self::Ssh => "in `ssh host cmd`",
-            Self::Service => "in a service",
-            Self::Terminal => "at a terminal",
-        }
-    }
-
     /// Whether this host could start a run that way.
     pub fn is_present(self, cx: &Context) -> bool {
         match self {
@@ -74,7 +66,7 @@ impl Launcher {
             _ => (&[], Vec::new()),
         };
         let files = files.iter().filter(|file| fs::is_visible(file));
-        let reads: String = files.map(|file| format!(". {}\n", text::shell_word(&file.to_string_lossy()))).collect();
+        let reads: String = files.map(|file| format!(". {}\n", text::shell_word(file))).collect();
         if flags.is_empty() && reads.is_empty() && matches!(family, ShellFamily::Bash | ShellFamily::Posix) {
             return Ok(env.clone());
         }
@@ -85,7 +77,7 @@ impl Launcher {
             Some(path) => Ok(env.clone().with("PATH", path)),
             None => {
                 let shell = shell(cx).display();
-                Err(Error::new(format!("{shell} never gets to its command {}: it {}", self.place(), output.exit))
+                Err(Error::new(format!("{shell} never gets to its command {self}: it {}", output.exit))
                     .hint("keep whatever waits, exits or starts another shell out of its start-up files"))
             }
         }
@@ -120,7 +112,7 @@ fn family(cx: &Context) -> Option<ShellFamily> {
 fn system_path(cx: &Context, with_sbin: bool) -> String {
     let dirs = ["usr/local/sbin", "usr/local/bin", "usr/sbin", "usr/bin", "sbin", "bin"].into_iter();
     let dirs = dirs.filter(|dir| with_sbin || !dir.ends_with("sbin"));
-    dirs.map(|dir| cx.launch.system_dir(dir).display().to_string()).collect::<Vec<_>>().join(":")
+    dirs.map(|dir| cx.launch.system_dir(dir).display().to_string()).join(":")
 }
 
 /// What sshd or login hands to the shell. PAM adds `/etc/environment`.

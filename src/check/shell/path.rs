@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
+
 use super::programs::{Lookup, Mismatch, lookups, mismatches, needed};
 use crate::{
     Result,
@@ -74,7 +76,7 @@ fn unstartable(cx: &Context, program: &str) -> Result<Option<Finding>> {
     let is_agent = AgentName::ALL.iter().any(|agent| agent.as_str() == program);
     Ok(match found_elsewhere(cx, program) {
         Some((launcher, dirs)) => Some(
-            Finding::fail(format!("{problem}. It is in {}, but only {}.", cx.show(&dirs[0]), launcher.place()))
+            Finding::fail(format!("{problem}. It is in {}, but only {launcher}.", cx.show(&dirs[0])))
                 .fix(prepend_to_path(cx, dirs)?),
         ),
         None if lookups[0].file.is_some() && (is_agent || cx.profile.programs.contains_key(program)) => {
@@ -98,8 +100,8 @@ fn hidden_agents(cx: &Context) -> Result<Finding> {
         });
     };
     let agents = text::list(found.iter().map(|(agent, _)| agent));
-    let place = launcher.place();
-    let message = format!("No agent is on the run's PATH, so none was checked. You would find {agents} {place}.");
+
+    let message = format!("No agent is on the run's PATH, so none was checked. You would find {agents} {launcher}.");
     Ok(Finding::warn(message).fix(prepend_to_path(cx, found.into_iter().flat_map(|(_, (_, dirs))| dirs))?))
 }
 
@@ -119,14 +121,14 @@ fn launchers(cx: &Context) -> Result<Finding> {
     }
     differing.retain(|(_, mismatches)| !mismatches.is_empty());
     if differing.is_empty() {
-        let places = text::list(launchers.iter().map(|launcher| launcher.place()));
+        let places = text::list(launchers);
         return Ok(Finding::pass(format!("The run's programs are the same {places}.")));
     }
-    let sentences = differing.chunk_by(|a, b| a.1 == b.1).map(|alike| {
-        let places = text::list(alike.iter().map(|(launcher, _)| launcher.place()));
+    let mut sentences = differing.chunk_by(|a, b| a.1 == b.1).map(|alike| {
+        let places = text::list(alike.iter().map(|(launcher, _)| launcher));
         text::sentence(&format!("{places}, {}", describe(cx, &alike[0].1)))
     });
-    let finding = Finding::fail_if(stated, sentences.collect::<Vec<_>>().join("\n"));
+    let finding = Finding::fail_if(stated, sentences.join("\n"));
     // The shells come first, since their fix is safe. What is left for services shows in the next round.
     let of_shells =
         differing.iter().filter(|(launcher, _)| launcher.reads_snippet(cx)).flat_map(|(_, mismatches)| mismatches);
@@ -188,7 +190,7 @@ fn prepend_to_path(cx: &Context, dirs: impl IntoIterator<Item = PathBuf>) -> Res
     if !cx.profile.run.path.is_empty() {
         return Ok(Fix::advice(format!("have run.path list {shown}")));
     }
-    let joined = all.iter().map(|dir| dir.to_string_lossy()).collect::<Vec<_>>().join(":");
+    let joined = all.iter().map(|dir| dir.to_string_lossy()).join(":");
     let edits = [shell::export(user, PATH_PREFIX, joined)].into_iter().chain(shell::hooks(user));
     Ok(Fix::safe(format!("put {shown} first on PATH in {}", shell::SNIPPET), edits))
 }

@@ -4,11 +4,12 @@ use std::{
     ffi::OsString,
     io::{self, IsTerminal},
     process::Command,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
 use nix::sys::signal::Signal;
+use parking_lot::Mutex;
 
 use super::acquire::TurnArgs;
 use crate::{
@@ -63,7 +64,7 @@ impl Args {
         let exit = await_exit(supervisor, tree);
         relay.close();
 
-        let meter = std::mem::take(&mut *meter.lock().unwrap_or_else(PoisonError::into_inner));
+        let meter = std::mem::take(&mut *meter.lock());
         // The command has run, so a failure from here on is said and does not replace its status.
         let (mut used, limited) = with_timeout(move || Ok(meter.finish(&history))).unwrap_or_else(|error| {
             quota.warn(error);
@@ -100,7 +101,7 @@ impl Args {
         let relayed: &[_] = if asks_for_json || !io::stdout().is_terminal() { &[Stream::Stdout] } else { &[] };
         let quota = quota.clone();
         let meter = meter.clone();
-        let tap = move |output: &[u8]| hold(&quota, meter.lock().unwrap_or_else(PoisonError::into_inner).feed(output));
+        let tap = move |output: &[u8]| hold(&quota, meter.lock().feed(output));
         let relay = Relay::connect(&mut command, relayed, tap)?;
         // If both of our processes are killed, nobody is left to end the tree. The command then gets a signal that a
         // launcher can pass on to the real agent, and whatever has inherited this file keeps the slot until it ends.

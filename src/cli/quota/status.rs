@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use itertools::Itertools;
 use serde_json::json;
 
 use crate::{
@@ -15,7 +16,7 @@ pub fn show(statuses: Vec<Status>, format: ReportFormat) -> Result<()> {
     print(&match format {
         ReportFormat::Json => format!("{:#}\n", json!({"schema": 1, "quotas": statuses})),
         ReportFormat::Text if statuses.is_empty() => "The profile declares no quota.\n".into(),
-        ReportFormat::Text => statuses.iter().map(describe).collect::<Vec<_>>().join("\n"),
+        ReportFormat::Text => statuses.iter().map(describe).join("\n"),
         ReportFormat::Junit | ReportFormat::Github => crate::bail!("`quota status` prints text or json"),
     })
 }

@@ -72,7 +72,7 @@ impl Binary {
 
     pub fn open(path: &Path) -> Result<Self> {
         let name = if path == OWN { "this build of preflight".into() } else { path.display().to_string() };
-        if !fs::metadata(path)?.is_some_and(|metadata| metadata.is_file()) {
+        if !fs::is_file(path)? {
             bail!("there is no file at {}", path.display());
         }
         let file = fs::attempt("open", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?;
@@ -119,7 +119,7 @@ impl Binary {
             }
             // POSIX appends the length, in as few bytes as it takes.
             checksum.update(&length.to_le_bytes()[..8 - length.leading_zeros() as usize / 8]);
-            Ok(format!("{}:{} {length}", text::hex(&hash.finalize()), checksum.finalize()))
+            Ok(format!("{}:{} {length}", hex::encode(hash.finalize()), checksum.finalize()))
         };
         self.identity.get_or_init(compute).as_deref().map_err(Error::clone)
     }

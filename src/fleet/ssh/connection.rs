@@ -19,8 +19,8 @@ use super::{client::SshClient, refusal};
 use crate::{
     Error, Result,
     error::ErrorContext,
-    fleet::protocol::push_tail,
     host::{command::ChildSetup, fs, process},
+    text,
     text::human,
 };
 
@@ -111,7 +111,7 @@ pub async fn read_tail(stream: impl AsyncRead + Unpin) -> Vec<u8> {
     let (mut stream, mut kept) = (BufReader::new(stream), Vec::new());
     while let Ok(bytes @ [_, ..]) = stream.fill_buf().await {
         let length = bytes.len();
-        push_tail(&mut kept, bytes);
+        text::push_tail(&mut kept, bytes);
         stream.consume(length);
     }
     kept

@@ -1,7 +1,6 @@
 //! Who else is installing packages. On a new VM, cloud-init and unattended-upgrades both are.
 
 use std::{
-    fmt,
     io::ErrorKind,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -9,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use derive_more::Display;
 use nix::{
     fcntl::{FcntlArg, fcntl},
     libc,
@@ -30,20 +30,13 @@ use crate::{
 /// A cloud-init that has not moved on for this long has died.
 const MAX_STAGE: Duration = Duration::from_secs(30 * 60);
 
+#[derive(Display)]
 pub enum Busy {
+    #[display("cloud-init is setting this machine up")]
     CloudInit,
     /// Its holder may be out of sight, in another container.
+    #[display("{} holds {}", _1.as_ref().map_or("another process".into(), Process::to_string), _0.display())]
     Lock(PathBuf, Option<Process>),
-}
-
-impl fmt::Display for Busy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::CloudInit => write!(f, "cloud-init is setting this machine up"),
-            Self::Lock(path, Some(holder)) => write!(f, "{holder} holds {}", path.display()),
-            Self::Lock(path, None) => write!(f, "another process holds {}", path.display()),
-        }
-    }
 }
 
 impl Busy {

@@ -115,7 +115,7 @@ impl<'a> Command<'a> {
             }
             bail!("`{}` is not on PATH", self.program);
         };
-        if !fs::metadata(&self.dir)?.is_some_and(|dir| dir.is_dir()) {
+        if !fs::is_dir(&self.dir)? {
             bail!("cannot start {} in {}: there is no such folder", self.program, self.dir.display());
         }
         let mut command = process::Command::new(&path);

@@ -1,7 +1,8 @@
 //! How a program ended, and what it wrote.
 
-use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
 
+use derive_more::Display;
 use nix::sys::signal::Signal;
 
 use crate::{
@@ -9,12 +10,17 @@ use crate::{
     text::{self, human},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Its text completes a sentence whose subject is the program.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display)]
 pub enum Exit {
+    #[display("exited with status {_0}")]
     Exited(i32),
+    #[display("was killed by {}", Signal::try_from(*_0).map_or("a signal", Signal::as_str))]
     Signalled(i32),
+    #[display("did not finish in {}", human(*_0))]
     TimedOut(Duration),
     /// It has ended, and something else took its status, as the kernel does for a process that ignores SIGCHLD.
+    #[display("ended with a status that could not be read")]
     Unseen,
 }
 
@@ -32,20 +38,6 @@ impl Exit {
 impl From<ExitStatus> for Exit {
     fn from(status: ExitStatus) -> Self {
         status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or_default()), Self::Exited)
-    }
-}
-
-/// Completes a sentence whose subject is the program.
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Exited(status) => write!(f, "exited with status {status}"),
-            Self::Signalled(number) => {
-                write!(f, "was killed by {}", Signal::try_from(number).map_or("a signal", Signal::as_str))
-            }
-            Self::TimedOut(limit) => write!(f, "did not finish in {}", human(limit)),
-            Self::Unseen => write!(f, "ended with a status that could not be read"),
-        }
     }
 }
 

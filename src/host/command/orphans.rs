@@ -6,7 +6,6 @@
 use std::{
     collections::BTreeSet,
     io::{self, Read},
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -18,6 +17,7 @@ use nix::{
     },
     unistd::{ForkResult, fork, setsid, write},
 };
+use parking_lot::{Condvar, Mutex};
 use rustix::process::{WaitOptions, wait};
 
 use crate::{
@@ -46,23 +46,19 @@ struct Adoption {
 static STATE: Mutex<Adoption> = Mutex::new(Adoption { adopting: false, running: 0, survivors: BTreeSet::new() });
 static IDLE: Condvar = Condvar::new();
 
-fn state() -> MutexGuard<'static, Adoption> {
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// From here on, even a daemon that has left its command's session ends with the commands. Only a process that
 /// starts all its children through [`Command`](super::Command) may call this, before it starts a thread. It leaves the
 /// caller's session and unblocks its signals, since its commands inherit both.
 pub fn adopt() {
     let _ = (setsid(), SigSet::empty().thread_set_mask());
-    state().adopting = true;
+    STATE.lock().adopting = true;
 }
 
 /// Leaves behind a process that ends at once and has no parent to collect it, and returns its id. That is done while
 /// no command runs, so that it goes where an orphan of a real run would.
 pub fn make_one() -> Result<i32> {
-    let waited = IDLE.wait_timeout_while(state(), MAX_COMMAND, |state| state.running > 0);
-    let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+    let mut state = STATE.lock();
+    IDLE.wait_while_for(&mut state, |state| state.running > 0, MAX_COMMAND);
     if state.running > 0 {
         bail!("other checks are still running their programs");
     }
@@ -107,7 +103,7 @@ pub(in crate::host) struct CommandGuard {
 
 impl CommandGuard {
     pub fn begin(spare_daemons: bool) -> Self {
-        let mut state = state();
+        let mut state = STATE.lock();
         state.running += 1;
         let adopts = state.adopting && set_child_subreaper(!spare_daemons).is_ok();
         Self { leaves_daemons: spare_daemons || adopts }
@@ -116,7 +112,7 @@ impl CommandGuard {
 
 impl Drop for CommandGuard {
     fn drop(&mut self) {
-        let mut state = state();
+        let mut state = STATE.lock();
         state.running -= 1;
         if state.running > 0 {
             return;

@@ -61,6 +61,14 @@ pub fn exists(path: &Path) -> Result<bool> {
     Ok(metadata(path)?.is_some())
 }
 
+pub fn is_dir(path: &Path) -> Result<bool> {
+    Ok(metadata(path)?.is_some_and(|found| found.is_dir()))
+}
+
+pub fn is_file(path: &Path) -> Result<bool> {
+    Ok(metadata(path)?.is_some_and(|found| found.is_file()))
+}
+
 /// What `test -e` says: false also where it is not known. It is for following another program's search for a file, and
 /// must never be the ground for a pass by itself.
 pub fn is_visible(path: &Path) -> bool {

@@ -193,7 +193,7 @@ impl Walk {
         }
     }
 
-    /// Who could have put this link in `self.folder`, if that is a reason not to follow it.
+    /// Who could have put this link in `self.dir`, if that is a reason not to follow it.
     fn placer(&self, link: &OwnedFd, purpose: Purpose) -> io::Result<Option<u32>> {
         let owner = fstat(link)?.st_uid;
         let dir = fstat(&self.dir)?;

@@ -58,7 +58,7 @@ fn start(program: &str, arguments: &[String]) -> Result<Pid> {
     let mut wanted =
         CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     wanted.set(CloneFlags::CLONE_NEWNET, spec.network == Network::Loopback);
-    let user = spec.user.as_deref().map_or(Ok(Actor::Caller), Actor::named)?;
+    let user = Actor::named(spec.user.as_deref())?;
     let privileged = namespaces::enter(wanted)?;
     let _ = set_pdeathsig(Signal::SIGKILL);
     if let ForkResult::Parent { child } = sys::fork().context(|| "cannot start the throwaway copy")? {

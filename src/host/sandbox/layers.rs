@@ -1,13 +1,14 @@
 //! Builds the copy's tree of files: one overlay for each mount.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File, Metadata, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use nix::{
     mount::{MntFlags, MsFlags, mount, umount2},
     unistd::{AccessFlags, access, getegid, geteuid, pivot_root},
@@ -214,11 +215,10 @@ impl RootBuilder {
         fs::create_dir(&skeleton)?;
         let source = under(&self.source, path);
         // A directory that may be crossed but not listed still leads to its mounts and to the user's own directories.
-        let mut names: Vec<_> = fs::read_dir(&source).into_iter().flatten().flatten().map(|e| e.file_name()).collect();
+        let listed = fs::read_dir(&source).into_iter().flatten().flatten().map(|entry| entry.file_name());
         let known = self.mounts.keys().chain(&self.writable_dirs);
-        names.extend(known.filter_map(|known| Some(known.strip_prefix(path).ok()?.iter().next()?.to_owned())));
-        names.sort();
-        names.dedup();
+        let known = known.filter_map(|known| Some(known.strip_prefix(path).ok()?.iter().next()?.to_owned()));
+        let names: BTreeSet<_> = listed.chain(known).collect();
         let mut entries = Vec::new();
         for name in names {
             let (real, place) = (source.join(&name), skeleton.join(&name));
@@ -286,9 +286,7 @@ impl RootBuilder {
             return;
         }
         let below = self.writable_dirs.iter().filter_map(|dir| dir.strip_prefix(point).ok());
-        let mut dirs: Vec<_> = below.flat_map(Path::ancestors).filter(|dir| *dir != Path::new("")).collect();
-        dirs.sort();
-        for dir in dirs.into_iter().rev() {
+        for dir in below.flat_map(Path::ancestors).filter(|dir| *dir != Path::new("")).sorted().rev() {
             let real = under(&self.source, &point.join(dir));
             if let Some(found) = fs::metadata(&real).ok().filter(Metadata::is_dir) {
                 let _ = fs::create_dir_all(upper.join(dir));

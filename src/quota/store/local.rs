@@ -13,11 +13,11 @@ use std::{
         },
     },
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
 use nix::time::{ClockId, clock_gettime};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -264,7 +264,7 @@ impl LocalStore {
             return Ok(done.outcome);
         }
         let unlockable = || format!("cannot lock {}", self.lock_path.display());
-        let mut slot = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.lock.lock();
         let taken = self.take(&mut slot, deadline).context(unlockable)?;
         let lock = slot.as_ref().expect("`take` has opened it");
         let done = match taken {

@@ -5,9 +5,11 @@ use std::{
     io::{self, PipeWriter, Write},
     path::Path,
     process::Command,
-    sync::{Arc, Mutex, PoisonError, mpsc::SyncSender},
+    sync::{Arc, mpsc::SyncSender},
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::lines::{Incoming, forward};
 use crate::{
@@ -26,7 +28,6 @@ use crate::{
 
 /// How long a server may go on starting after it has reached for the network in vain. npm retries for over a minute.
 const NETWORK_GRACE: Duration = Duration::from_millis(500);
-const STDERR_LIMIT: usize = 16 << 10;
 
 pub(super) struct Upstream {
     child: Child,
@@ -54,9 +55,9 @@ impl Upstream {
         let (its_stdin, stdin) = io::pipe().map_err(|error| unrelayed(&error))?;
         let (stdout, its_stdout) = io::pipe().map_err(|error| unrelayed(&error))?;
         command.args(arguments).stdin(its_stdin).stdout(its_stdout);
-        let stderr = Arc::default();
+        let stderr = Arc::new(Mutex::default());
         let kept = Arc::clone(&stderr);
-        let tap = move |bytes: &[u8]| keep_end(&kept, bytes);
+        let tap = move |bytes: &[u8]| text::push_tail(&mut kept.lock(), bytes);
         let relay = Relay::connect(&mut command, &[Stream::Stderr], tap).map_err(|error| unrelayed(&error))?;
         let child = Child::spawn(command, ChildSetup::default()).map_err(|cause| {
             UpstreamFailure::Failed(match env.which(program, Path::new(".")) {
@@ -95,7 +96,7 @@ impl Upstream {
             exit => exit.to_string(),
         };
         self.relay.flush(Duration::from_millis(30));
-        let stderr = text::excerpt(&self.stderr.lock().unwrap_or_else(PoisonError::into_inner), 6);
+        let stderr = text::excerpt(&self.stderr.lock(), 6);
         let missed_network = match &self.network {
             Some(network) => network.was_missed(),
             None => {
@@ -112,11 +113,4 @@ impl Upstream {
             UpstreamFailure::Failed(format!("{exit}.\n{stderr}").trim_end().into())
         }
     }
-}
-
-fn keep_end(kept: &Mutex<Vec<u8>>, bytes: &[u8]) {
-    let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
-    kept.extend(bytes);
-    let excess = kept.len().saturating_sub(STDERR_LIMIT);
-    kept.drain(..excess);
 }

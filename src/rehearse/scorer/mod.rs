@@ -7,6 +7,8 @@ mod verdict;
 
 use std::time::Duration;
 
+use derive_more::Display;
+
 use backup::Backup;
 
 use crate::{
@@ -22,21 +24,13 @@ use crate::{
 
 pub const IDS: [CheckId; 2] = [CheckId::SCORER_EXIT_CODE, CheckId::SCORER_ORACLE];
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Display)]
+#[display(rename_all = "lowercase")]
 enum Case {
     Baseline,
     Reference,
+    #[display("alternative {_0}")]
     Alternative(usize),
-}
-
-impl Case {
-    fn name(self) -> String {
-        match self {
-            Self::Baseline => "baseline".into(),
-            Self::Reference => "reference".into(),
-            Self::Alternative(number) => format!("alternative {number}"),
-        }
-    }
 }
 
 /// How one run of the scorer went.
@@ -69,7 +63,7 @@ pub fn rehearse(scorer: &Scorer, cx: &Context) -> Result<Vec<Finding>> {
         backup.restore()?;
     }
     let mut findings: Vec<_> =
-        grades.iter().map(|(case, grade)| judge_exit(grade).of(CheckId::SCORER_EXIT_CODE, case.name())).collect();
+        grades.iter().map(|(case, grade)| judge_exit(grade).of(CheckId::SCORER_EXIT_CODE, case)).collect();
     findings.extend(judge_verdicts(&grades));
     let commands: Vec<_> = cases.into_iter().map(|(_, command)| command).collect();
     findings.extend(sources::review(scorer, &commands.join(" "), cx)?);
@@ -149,7 +143,7 @@ fn judge_verdicts(grades: &[(Case, CaseResult)]) -> Vec<Finding> {
             _ => fail("A correct fix in other words fails, so the tests demand more than the behaviour.")
                 .advice("test what the fix does, not how the reference words it"),
         };
-        finding.of(CheckId::SCORER_ORACLE, case.name())
+        finding.of(CheckId::SCORER_ORACLE, case)
     };
     grades.iter().map(judge).collect()
 }

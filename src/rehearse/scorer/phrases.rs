@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 
 /// What stands before and after a demanded string, such as `Contains(err.Error(), ` and nothing. A string in any other
@@ -37,13 +38,12 @@ pub fn demanded(source: &str) -> Vec<(usize, &str)> {
     });
     let strings = PATTERNS.iter().flat_map(|pattern| pattern.captures_iter(source));
     let strings = strings.filter_map(|found| found.iter().skip(1).flatten().next());
-    let mut phrases: Vec<_> = strings
+    strings
         .filter(|string| is_prose(string.as_str()) && !NOT_A_DEMAND.is_match(line_around(source, string.start())))
         .map(|string| (string.start(), string.as_str()))
-        .collect();
-    phrases.sort_unstable();
-    phrases.dedup();
-    phrases
+        .sorted()
+        .dedup()
+        .collect()
 }
 
 /// Returns the line at `offset`, but at most 200 bytes to each side, so that a minified file is not slow.

@@ -134,14 +134,8 @@ fn named_in(script: &str, dir: &Path, cx: &Context) -> Files {
 fn matching(globs: &BTreeSet<String>, cx: &Context) -> Result<Files> {
     let mut files = Files::new();
     for pattern in globs {
-        let (dir, rest) = match pattern.strip_prefix("~/") {
-            Some(rest) => (&cx.launch.user.home, rest),
-            None => (&cx.launch.workspace, pattern.as_str()),
-        };
-        let whole = Path::new(&glob::Pattern::escape(&dir.to_string_lossy())).join(rest);
-        files.extend(
-            glob::glob(&whole.to_string_lossy()).context(|| format!("`{pattern}`"))?.flatten().filter_map(read),
-        );
+        let found = glob::glob(&cx.launch.absolute_glob(pattern)).context(|| format!("`{pattern}`"))?;
+        files.extend(found.flatten().filter_map(read));
     }
     Ok(files)
 }

@@ -1,12 +1,11 @@
 //! The values that this process knows to be secrets.
 
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    sync::{PoisonError, RwLock},
-};
+use std::{collections::BTreeMap, ops::Range};
+
+use parking_lot::RwLock;
 
 use super::spelling;
+use crate::text::is_among;
 
 /// A shorter value is part of too many ordinary words.
 pub(super) const SHORTEST: usize = 4;
@@ -39,7 +38,7 @@ pub fn remember(value: &str) {
 
 /// Hides a value that only its name suggests to be a secret.
 pub(super) fn remember_guess(value: &str) {
-    if !COMMON_WORDS.split(' ').any(|word| word.eq_ignore_ascii_case(value)) {
+    if !is_among(COMMON_WORDS, value) {
         insert(value, if value.len() < DISTINCTIVE { Reach::WholeWord } else { Reach::Anywhere });
     }
 }
@@ -48,7 +47,7 @@ fn insert(value: &str, reach: Reach) {
     // A thread that acts as the run's user keeps root as its saved id.
     let is_trusted = nix::unistd::getresuid().is_ok_and(|ids| ids.effective == ids.saved);
     let pieces = spelling::lines(value).chain(spelling::tokens(value)).filter(|piece| piece.len() >= SHORTEST);
-    let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
+    let mut known = KNOWN.write();
     for spelling in pieces.flat_map(spelling::spellings) {
         let held = known.entry(spelling).or_insert(Known { reach, is_trusted });
         held.reach = reach.max(held.reach);
@@ -67,7 +66,7 @@ pub(super) fn find_trusted(text: &str) -> Vec<Range<usize>> {
 }
 
 fn find_where(text: &str, counts: fn(&Known) -> bool) -> Vec<Range<usize>> {
-    let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
+    let known = KNOWN.read();
     let mut spans = Vec::new();
     for (value, known) in known.iter().filter(|(value, known)| counts(known) && text.contains(value.as_str())) {
         match known.reach {

@@ -12,7 +12,7 @@ pub mod spelling;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, ops::Range};
+use std::ops::Range;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
@@ -27,8 +27,9 @@ pub use self::{
 pub const MASK: &str = "[redacted]";
 
 /// A value with no `Display`. Making one teaches [`redact`] to hide it. It is serialised only to reach a worker.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
 #[serde(try_from = "Base64", into = "Base64")]
+#[debug("{MASK}")]
 pub struct Secret(Vec<u8>);
 
 impl Secret {
@@ -71,12 +72,6 @@ impl TryFrom<Base64> for Secret {
 
     fn try_from(encoded: Base64) -> Result<Self, Self::Error> {
         BASE64_STANDARD.decode(encoded.0).map(Self::from).map_err(|_| "a secret was damaged on its way")
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(MASK)
     }
 }
 

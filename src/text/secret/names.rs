@@ -3,6 +3,7 @@
 //! Every variable and setting passes through here at each start, so nothing in it compiles a regular expression.
 
 use super::{MASK, known::DISTINCTIVE};
+use crate::text::is_among;
 
 /// How surely a name says that its value is a secret.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,10 +24,6 @@ const SWITCH_VERBS: &str = "allow ask disable enable ignore no print prompt requ
 const SWITCH_VALUES: &str = "true false yes no on off none null nil undefined auto unset required optional";
 const TOP_DIRS: &str =
     "Users Volumes app data dev etc home media mnt nix opt proc root run secrets srv tmp usr var work workspace";
-
-fn is_among(words: &str, word: &str) -> bool {
-    words.split(' ').any(|listed| listed.eq_ignore_ascii_case(word))
-}
 
 pub fn is_secret_name(name: &str) -> bool {
     kind_of(name).is_some()

@@ -182,6 +182,12 @@ faults! {
         m.set("http_proxy", "http://192.0.2.1:3128");
         fails().naming("http_proxy")
     };
+    #[root] proxy_that_catches_a_local_sse_server: "net.proxy" => |m| {
+        m.claude("{}");
+        m.write("~/.claude.json", r#"{"mcpServers": {"s": {"type": "sse", "url": "http://127.0.0.1:8123/sse"}}}"#);
+        m.set("http_proxy", "http://192.0.2.1:3128");
+fails().naming("127.0.0.1:8123")
+    };
     #[root] dead_proxy: "net.proxy" => |m| {
         codex_at(m, "https://provider.invalid");
         m.set("HTTPS_PROXY", "http://user:hunter2-dummy@127.0.0.1:9");

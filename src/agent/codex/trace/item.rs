@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use itertools::Itertools;
+
 use crate::trace::{CallKind, Escaped, Event, EventSink, Json, JsonObject};
 
 pub fn start(item: &JsonObject, sink: &mut dyn EventSink) {
@@ -40,7 +42,7 @@ pub fn shell_call(id: &str, command: Json, sink: &mut dyn EventSink) {
     let line = match command.items().as_slice() {
         [] => command.text(),
         [_shell, flag, script] if matches!(flag.word(), "-lc" | "-c") => script.text(),
-        words => words.iter().map(|word| word.text()).collect::<Vec<_>>().join(" ").into(),
+        words => words.iter().map(|word| word.text()).join(" ").into(),
     };
     sink.emit(Event::Command { id, tool: "shell", line: &unwrap_shell(&line) });
 }

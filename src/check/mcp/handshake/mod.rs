@@ -5,10 +5,9 @@ mod remote;
 mod start;
 mod stdio;
 
-use std::{
-    sync::{PoisonError, RwLock},
-    time::Duration,
-};
+use std::time::Duration;
+
+use parking_lot::RwLock;
 
 pub use protocol::{Handshake, HandshakeError};
 use start::ServerCommand;
@@ -56,7 +55,7 @@ fn attempt(cx: &Context, server: &'static Server, wait: Duration) -> Result<Hand
         (Transport::Stdio { .. }, _) => return start(cx, server, wait),
         _ if cx.options.offline => skipped("It is reached over the network, and this is --offline."),
         (Transport::Http { url, .. }, _) if url.starts_with("ws") => skipped("Servers on a WebSocket are not tried."),
-        (Transport::Http { url, headers } | Transport::Sse { url, headers }, _) => {
+        (Transport::Http { url, headers, .. }, _) => {
             remote::handshake(cx.agent(server.agent), server, url, headers, wait)
         }
     };
@@ -70,10 +69,10 @@ fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Handsh
     let duplicates: Vec<_> = cx.servers().filter(|(_, other)| other.transport == server.transport).collect();
     let turns = cx.cached(&TURNS, duplicates.first().map_or(server, |(_, first)| first).subject(), RwLock::default);
     let alone = || {
-        let _alone = turns.write().unwrap_or_else(PoisonError::into_inner);
+        let _alone = turns.write();
         stdio::handshake(&start, wait)
     };
-    let together = turns.read().unwrap_or_else(PoisonError::into_inner);
+    let together = turns.read();
     let first = stdio::handshake(&start, wait);
     drop(together);
     let result = match first {

@@ -40,7 +40,7 @@ pub fn handshake(
     let replies = Replies::One(Vec::new());
     let mut channel =
         HttpChannel { request, has_key, started, wait, replies, shared: false, session: false, status: 0 };
-    if matches!(server.transport, Transport::Sse { .. }) {
+    if matches!(server.transport, Transport::Http { is_sse: true, .. }) {
         return channel.over_one_stream();
     }
     let result = initialize(&mut channel, started);

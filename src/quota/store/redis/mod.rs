@@ -3,12 +3,9 @@
 mod log;
 mod session;
 
-use std::{
-    path::Path,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{path::Path, time::Instant};
 
+use parking_lot::Mutex;
 use redis::{Client, ConnectionAddr, IntoConnectionInfo, RedisError, TlsCertificates};
 use session::{RedisSession, SessionError, TICK};
 
@@ -57,10 +54,6 @@ impl RedisStore {
         Ok(Self { client: client.context(unusable)?, url: url.into(), key, idle: Mutex::default() })
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<RedisSession>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Runs `work` on an idle connection, or on a new one if there is none or the server has closed it.
     fn with_session<T>(
         &self,
@@ -70,11 +63,11 @@ impl RedisStore {
         let attempt = |mut session: RedisSession| {
             session.set_deadline(deadline)?;
             let result = work(&mut session)?;
-            self.idle().push(session);
+            self.idle.lock().push(session);
             Ok(result)
         };
         let afresh = || attempt(RedisSession::connect(&self.client, &self.key, deadline)?);
-        let idle = self.idle().pop();
+        let idle = self.idle.lock().pop();
         let result = match idle.map(attempt) {
             Some(Err(SessionError::Server(error))) if !error.is_timeout() => afresh(),
             Some(result) => result,
@@ -140,6 +133,6 @@ impl Store for RedisStore {
     }
 
     fn disconnect(&self) {
-        self.idle().clear();
+        self.idle.lock().clear();
     }
 }
