@@ -39,7 +39,7 @@ fn describe(page: Page) -> serde_json::Value {
 
 fn line(page: Page) -> String {
     let summary = page.summary();
-    format!("{:<22}{:<12}{}\n", page.id, summary.grade, summary.title)
+    format!("{:<22}{:<12}{}\n", page.id, summary.grade.to_string(), summary.title)
 }
 
 fn whole(page: Page) -> String {

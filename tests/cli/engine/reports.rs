@@ -51,6 +51,12 @@ fn colour_is_for_terminals_that_want_it() {
 }
 
 #[test]
+fn explain_lists_the_checks_in_columns() {
+    let list = Machine::new().preflight(&["explain"]).expect(0).stdout;
+    assert!(list.contains("\ngit.prompts           disposable  git would wait for a person\n"), "{list}");
+}
+
+#[test]
 fn a_closed_pipe_is_quiet() {
     let m = broken();
     for (words, status) in [
