@@ -82,7 +82,9 @@ fn list_agents(out: &Path) -> io::Result<()> {
                 println!(
                     "cargo::error=src/agent/{name}: an agent's name is a lower-case letter, then letters and digits"
                 );
-            } else if !modules.contains(&format!("mod {name};")) {
+                continue;
+            }
+            if !modules.contains(&format!("mod {name};")) {
                 println!("cargo::error=add `mod {name};` to src/agent/mod.rs");
             }
             agents.push(format!("{}{} {name}", name[..1].to_uppercase(), &name[1..]));

@@ -22,11 +22,10 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 
 fn problems(agent: &dyn Agent) -> Vec<Problem> {
     let mut problems = agent.problems();
-    if problems.is_empty() {
+    if problems.iter().all(|problem| problem.fails != Fails::Always) {
         // An agent words this best itself, but one that does not must not pass.
-        problems.extend(
-            agent.settings().iter().filter_map(|layer| Problem::unreadable("It cannot read its settings", layer)),
-        );
+        let mut layers = agent.settings().iter().chain(agent.server_layers());
+        problems.extend(layers.find_map(|layer| Problem::unreadable("It cannot read its settings", layer)));
     }
     let servers = agent.servers().len();
     if servers > MAX_SERVERS {
