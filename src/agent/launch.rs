@@ -106,11 +106,11 @@ impl Launch {
         Ok(launch)
     }
 
-    /// A profile's glob as one that starts at `/`. It is relative to the workspace, unless it starts with `~/`.
-    pub fn absolute_glob(&self, pattern: &str) -> String {
+    /// The files that a profile's glob matches. It is relative to the workspace, unless it starts with `~/`.
+    pub fn glob(&self, pattern: &str, hidden: bool) -> Result<fs::glob::Matches> {
         let (base, rest) =
             pattern.strip_prefix("~/").map_or((&self.workspace, pattern), |rest| (&self.user.home, rest));
-        Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(rest).to_string_lossy().into_owned()
+        fs::glob::glob(base, rest, hidden)
     }
 
     /// Adds the variables that earlier applies gave to this user's shells. A damaged snippet is for the `env` check to report.

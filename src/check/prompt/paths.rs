@@ -9,8 +9,7 @@ use super::mentions::{self, Mention};
 use crate::{
     Result,
     check::{CheckId, Context, Finding, Probe, settings},
-    error::ErrorContext,
-    host::{fs, watch},
+    host::fs,
     text::{self, count},
 };
 
@@ -52,19 +51,12 @@ fn examine(cx: &Context, pattern: &str) -> Result<Finding> {
 }
 
 pub(super) fn matching(cx: &Context, pattern: &str) -> Result<Vec<PathBuf>> {
-    let base = if pattern.starts_with("~/") { &cx.launch.user.home } else { &cx.launch.workspace };
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let mut found = glob::glob_with(&cx.launch.absolute_glob(pattern), options)
-        .map_err(|error| error.msg)
-        .context(|| "this entry of run.prompts is not a pattern")?;
-    let mut files = Vec::new();
-    while let Some(path) = watch::on("a listing", base, || found.next()) {
-        let path = path.context(|| "cannot list the prompts")?;
-        if fs::is_file(&path)? {
-            files.push(path);
-        }
+    let found =
+        cx.launch.glob(pattern, false).map_err(|error| error.at("this entry of run.prompts is not a pattern"))?;
+    match found.errors.into_iter().next() {
+        Some(error) => Err(error),
+        None => Ok(found.files.into_iter().collect()),
     }
-    Ok(files)
 }
 
 /// A path that the run's user cannot reach is missing too.

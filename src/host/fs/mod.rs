@@ -1,6 +1,8 @@
 //! Files. Every call is [watched](super::watch), every error names its path, and no call lets another user's symlink
 //! lead root anywhere that the user could not go.
 
+#[cfg(feature = "cli")]
+pub mod glob;
 mod replace;
 mod resolve;
 

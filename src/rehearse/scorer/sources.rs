@@ -134,8 +134,8 @@ fn named_in(script: &str, dir: &Path, cx: &Context) -> Files {
 fn matching(globs: &BTreeSet<String>, cx: &Context) -> Result<Files> {
     let mut files = Files::new();
     for pattern in globs {
-        let found = glob::glob(&cx.launch.absolute_glob(pattern)).context(|| format!("`{pattern}`"))?;
-        files.extend(found.flatten().filter_map(read));
+        let found = cx.launch.glob(pattern, true).map_err(|error| error.at(format!("`{pattern}`")))?;
+        files.extend(found.files.into_iter().filter_map(read));
     }
     Ok(files)
 }

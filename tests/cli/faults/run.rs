@@ -1,4 +1,5 @@
 use std::{
+    os::unix::ffi::OsStrExt,
     process::{Child, Stdio},
     time::Duration,
 };
@@ -65,6 +66,16 @@ faults! {
         warns().naming("/srv/absent/app").by_hand(|m| {
             m.profile("run.prompts = ['~/tasks.jsonl']\nchecks.'prompt.paths'.ignore = ['/srv/absent']");
         })
+    };
+    prompt_with_a_latin_1_name_in_a_circle_of_links: "prompt.paths" => |m| {
+        m.profile("run.prompts = ['./tickets/**/*.md']");
+        m.write("tickets/.old/6.md", "See /home/retired-user.");
+        let shared = m.write("shared/7.md", "See /home/absent-user.").with_file_name("");
+        let ticket = shared.join(std::ffi::OsStr::from_bytes(b"caf\xe9.md"));
+        std::fs::rename(shared.join("7.md"), &ticket).unwrap();
+        std::os::unix::fs::symlink(&shared, m.path("tickets/shared")).unwrap();
+        std::os::unix::fs::symlink(m.path("tickets"), shared.join("back")).unwrap();
+        warns().naming("/home/absent-user").by_hand(move |_| std::fs::write(&ticket, "").unwrap())
     };
     prompts_that_match_nothing: "prompt.paths" => |m| {
         m.profile("run.prompts = ['*.md']");
