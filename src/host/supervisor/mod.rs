@@ -19,7 +19,7 @@ use nix::{
     sys::{
         prctl::{set_child_subreaper, set_pdeathsig},
         signal::{SigSet, Signal},
-        wait::waitpid,
+        wait::{WaitPidFlag, WaitStatus, waitpid},
     },
     unistd::{ForkResult, Pid, getpid, getppid, setpgid, setsid},
 };
@@ -27,7 +27,7 @@ use signals::Signals;
 pub use tree::ProcessTree;
 
 use super::{
-    background::{Background, Timeouts},
+    background::{Background, Timeouts, poll_until},
     command::Child,
     process::{self, Process},
     relay::Relay,
@@ -80,6 +80,8 @@ impl Supervisor {
         if let Some(status) = await_status(reader, child) {
             return Ok(status);
         }
+        // Its pipe closes before the kernel hands its children to us, and a search at that moment could miss them.
+        poll_until(Duration::from_secs(1), || waitpid(child, Some(WaitPidFlag::WNOHANG)) != Ok(WaitStatus::StillAlive));
         let orphans = process::descendants(parent).into_iter().filter(|pid| !inherited.contains(pid));
         orphans.for_each(process::kill_tree);
         stdio::say("the supervisor died, so the command was killed");
