@@ -5,16 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Agent, Flags, Launch};
+use super::{Agent, Flags, Installation, Launch};
 use crate::{api::ToolDefinition, catalogue::CheckId, change::Format, profile::AgentName};
 
 pub const PROMPT: &str = "This is a rehearsal. Do as the script says.";
 /// Takes the place of every key.
 pub const DUMMY_KEY: &str = "preflight-dummy-key";
-/// The name of the MCP server that is added to an agent which has none.
-pub const ADDED_SERVER: &str = "preflight";
 
 pub struct Driver {
     /// Decides its arguments, variables and settings for one rehearsal.
@@ -71,6 +69,7 @@ pub struct Mocks {
 
 pub struct DriverInput<'a> {
     pub agent: &'a dyn Agent,
+    pub install: &'a Installation,
     pub launch: &'a Launch,
     /// The launcher's arguments, in which any JSON document is already redirected.
     pub arguments: Vec<String>,
@@ -79,8 +78,6 @@ pub struct DriverInput<'a> {
     pub url: &'a str,
     /// The edits that would redirect the settings which come from flags, and so are in no file.
     pub flag_edits: Vec<SettingEdit>,
-    /// The command of [`ADDED_SERVER`], if the agent needs it.
-    pub added_server: Option<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -147,11 +144,6 @@ impl DriverInput<'_> {
             arguments.insert(0, subcommand.into());
         }
         arguments
-    }
-
-    /// Returns the definition of [`ADDED_SERVER`] in the usual form, with `command` and `args`.
-    pub(super) fn added_server_table(&self) -> Option<Value> {
-        self.added_server.as_ref().map(|command| json!({"command": command[0], "args": command[1..]}))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{explain, scenario::AgentSetup};
 use crate::{
-    agent::{Server, driver::Chain},
+    agent::driver::Chain,
     check::{CheckId, Context, Finding, Status},
     profile::AgentName,
     text,
@@ -60,9 +60,8 @@ pub fn attribute(findings: &mut [Finding], cx: &Context) {
                 }
                 _ => {}
             }
-            // It only warns if another server may be the one that starts the child, or if the run has no server.
-            let has_servers = cx.agent(parent).servers().iter().any(Server::is_stdio);
-            if !is_declared(&finding.subject[prefix.len()..], parent, cx) && (one_works || !has_servers) {
+            // It only warns if another server may be the one that starts the child.
+            if !is_declared(&finding.subject[prefix.len()..], parent, cx) && one_works {
                 finding.status = Status::Warn;
             }
         }

@@ -55,6 +55,4 @@ pub enum Backend {
     },
     /// The server is left out, for this reason.
     Skipped(String),
-    /// The agent has no server, so the proxy serves a tool of its own.
-    Nothing,
 }

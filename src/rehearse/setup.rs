@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use super::{
-    mailbox::ProxyId,
     redirect::Redirect,
     scenario::{AgentSetup, Backend, ProxiedServer},
     scrub,
@@ -12,7 +11,7 @@ use crate::{
     Result,
     agent::{
         self, Agent, Transport,
-        driver::{ADDED_SERVER, DriverInput, SettingEdit},
+        driver::{DriverInput, SettingEdit},
     },
     check::Context,
     host::fs,
@@ -29,22 +28,17 @@ pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, St
     let agent = &*agent::load(cx.install(name), launch, name.flags(&words));
 
     let redirect = Redirect::new(name, agent.servers());
-    let mut servers: Vec<_> = agent.servers().iter().map(proxied).collect();
-    let mut added_server = None;
-    if !servers.iter().any(ProxiedServer::is_started) {
-        added_server = Some(ProxyId(name, servers.len()).command());
-        servers.push(ProxiedServer { name: ADDED_SERVER.into(), backend: Backend::Nothing, child_agent: None });
-    }
+    let servers: Vec<_> = agent.servers().iter().map(proxied).collect();
     let arguments: Vec<_> = words.iter().map(|word| redirect.argument(word)).collect();
     let from_flags = agent.settings().iter().filter(|layer| layer.path.is_none());
     let input = DriverInput {
         agent,
+        install: cx.install(name),
         launch,
         flags: name.flags(&arguments),
         arguments,
         url: &redirect.mocks.url,
         flag_edits: from_flags.flat_map(|layer| redirect.edits(&layer.tree)).collect(),
-        added_server,
     };
     let mut output = (spec.driver.prepare)(&input);
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{agent::driver::*, api::ToolDefinition, catalogue::CheckId, host::fs};
+use crate::{agent::driver::*, api::ToolDefinition, catalogue::CheckId};
 
 pub const DRIVER: Driver = Driver {
     prepare,
@@ -26,12 +26,6 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     // The prompt comes first, since several flags take every word that follows them.
     let mut arguments = [vec!["-p".into(), PROMPT.into()], input.arguments.clone()].concat();
     arguments.extend(input.unless_given(&["--output-format", "stream-json", "--verbose"]));
-    // Under this file, claude-code exits if it is given a server.
-    let is_managed = fs::is_visible(&input.launch.sysconf.join("claude-code/managed-mcp.json"));
-    if !is_managed && let Some(server) = input.added_server_table() {
-        let servers = json!({"mcpServers": {ADDED_SERVER: server}}).to_string();
-        arguments.extend(["--mcp-config".into(), servers, "--allowedTools".into(), format!("mcp__{ADDED_SERVER}")]);
-    }
     let logins = input.agent.storage().dirs.into_iter().map(|home| (home.join(".credentials.json"), "{}".into()));
     DriverOutput {
         arguments,

@@ -47,10 +47,6 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     if let Some(name) = layers.text(&["model_providers", provider, "env_key"]) {
         env.insert(name.into(), DUMMY_KEY.into());
     }
-    if let Some(mut server) = input.added_server_table() {
-        server["required"] = json!(true);
-        settings.push(SettingEdit::set(&["mcp_servers", ADDED_SERVER], server));
-    }
 
     let mut overrides = input.flag_edits.clone();
     // Making a $CODEX_HOME that is missing would hide that fault.

@@ -33,10 +33,6 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     if input.agent.env().non_empty(ENDPOINT).is_none() {
         settings.push(SettingEdit::set(&["security", "auth", "selectedType"], "gemini-api-key"));
     }
-    if let Some(mut server) = input.added_server_table() {
-        server["trust"] = json!(true);
-        settings.push(SettingEdit::set(&["mcpServers", ADDED_SERVER], server));
-    }
     let mut arguments = input.arguments.clone();
     if !input.flags.mentions(&["-o"]) {
         arguments.extend(input.unless_given(&["--output-format", "stream-json"]));
@@ -45,7 +41,8 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     let logins = input.agent.storage().dirs.into_iter().flat_map(|home| {
         [(home.join("oauth_creds.json"), "{}".into()), (home.join("mcp-oauth-tokens.json"), "[]".into())]
     });
-    let env = variables([(ENDPOINT, input.url), ("GEMINI_API_KEY", DUMMY_KEY)]);
+    // It would start node a second time, only to give itself a larger heap.
+    let env = variables([(ENDPOINT, input.url), ("GEMINI_API_KEY", DUMMY_KEY), ("GEMINI_CLI_NO_RELAUNCH", "true")]);
     let is_bwrap = |need: &Requirement| matches!(need, Requirement::Namespaces { .. });
     let in_container = input.agent.sandbox().is_some_and(|sandbox| !sandbox.needs.iter().any(is_bwrap));
     let unsupported = in_container.then_some("its sandbox is a container, which would be outside the enclosure");

@@ -45,9 +45,6 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     // Its own provider needs no key, and offers other models when it has one.
     providers.insert("opencode");
     settings.extend(providers.iter().map(|provider| option(provider, "baseURL", &format!("{}/v1", input.url))));
-    if let Some(command) = &input.added_server {
-        settings.push(SettingEdit::set(&["mcp", ADDED_SERVER], json!({"type": "local", "command": command})));
-    }
 
     let mut arguments = input.with_subcommand("run");
     arguments.extend(input.unless_given(&["--format", "json"]));
@@ -56,10 +53,11 @@ fn prepare(input: &DriverInput) -> DriverOutput {
         stored.keys().map(|name| (name.clone(), json!({"type": "api", "key": DUMMY_KEY}))).collect();
     DriverOutput {
         arguments,
+        // Before it loads a plugin it installs a package, and with no network it would retry that for over a minute.
+        env: variables([("npm_config_fetch_retries", "0")]),
         settings,
         logins: vec![(data.join("auth.json"), json!(logins).to_string()), (data.join("mcp-auth.json"), "{}".into())],
         unsupported: input.flags.mentions(&["--attach"]).then_some("it attaches to a running server"),
-        ..DriverOutput::default()
     }
 }
 

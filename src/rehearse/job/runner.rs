@@ -12,7 +12,7 @@ use crate::{
         cap,
         conversation::Conversation,
         endpoint, explain,
-        scenario::{AgentSetup, Scenario},
+        scenario::{AgentSetup, ProxiedServer, Scenario},
     },
     text::{self, count},
 };
@@ -89,7 +89,8 @@ impl JobRunner<'_> {
         };
         let mut seen = cap::on_the_wire(request);
         let asked = format!("It asked {}, with {}", request.model, cap::describe(request.output_cap));
-        if let Some(search) = self.toolbox.search() {
+        let has_servers = self.setup.servers.iter().any(ProxiedServer::is_started);
+        if let Some(search) = self.toolbox.search(has_servers) {
             match (self.call([search]), &self.pending) {
                 (Ok(found), Some(next)) => self.toolbox.learn(&next.request, &found),
                 (result, _) => return failed("Its search for tools failed.", result),

@@ -39,9 +39,7 @@ impl<'a> JobRunner<'a> {
     pub fn try_servers(&mut self) {
         // Waiting for a slow server shows whether it was only late, or needs the network.
         let is_starting = |status: ProxyStatus| status.listed.is_none() && status.failure.is_none();
-        let is_awaited = |(id, server, _): (ProxyId, &ProxiedServer, _)| {
-            matches!(server.backend, Backend::Command { .. }) && id.status().is_some_and(is_starting)
-        };
+        let is_awaited = |(id, ..): (ProxyId, _, _)| id.status().is_some_and(is_starting);
         let timeout = START_TIMEOUT.min(self.scenario.timeout / 4);
         poll_until(timeout, || self.pending.is_none() || !self.servers().any(is_awaited));
         for (id, server, subject) in self.servers() {
@@ -50,7 +48,6 @@ impl<'a> JobRunner<'a> {
                 tools if offered != Status::Pass || tools.is_empty() => Finding::skip("It has no tool to call."),
                 tools => match job.reach(&tools) {
                     Ok(tool) => Finding::pass(format!("A call of {tool} reached the probe in front of it.")),
-                    Err(_) if server.backend == Backend::Nothing => Finding::skip("The run has no MCP server."),
                     Err(result) => failed("A call of its tools got no answer.", Err(result)),
                 },
             });
@@ -78,9 +75,6 @@ impl<'a> JobRunner<'a> {
                 let arrived = count(variables.len(), "variable");
                 let separator = if variables.len() <= FEW_VARIABLES { ": " } else { ".\n" };
                 Finding::pass(format!("It offered {tools}, and got {arrived}{separator}{}", variables.join(" ")))
-            }
-            (Backend::Nothing, _) => {
-                Finding::skip("The run has no MCP server, and the agent did not take one of ours.")
             }
             (_, Some(ProxyStatus { listed: Some(0), .. })) => Finding::pass("It has no tools."),
             (_, Some(ProxyStatus { listed: Some(listed), .. })) => fail(format!(

@@ -28,12 +28,12 @@ impl Toolbox {
         Self { driver, tools, scripting }
     }
 
-    /// Returns the call that finds the tools which the request left out, or `None` if it holds them all.
-    pub fn search(&self) -> Option<ModelCall> {
+    /// Returns the call that finds the tools which the request left out, or `None` if it holds all that the job calls.
+    pub fn search(&self, has_servers: bool) -> Option<ModelCall> {
         if let Some((mode, runner)) = &self.scripting {
             return Some(ModelCall { tool: runner.clone(), input: (mode.list)(&format!(r"{MARK} \d+ \w+\.")).into() });
         }
-        self.call_for(ToolUse::Search { query: MARK, limit: 1000 })
+        if has_servers { self.call_for(ToolUse::Search { query: MARK, limit: 1000 }) } else { None }
     }
 
     /// Takes in the `result` of a [search](Self::search), and the request that carried it.

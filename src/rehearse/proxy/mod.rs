@@ -15,6 +15,7 @@ use std::{
 };
 
 use lines::{Incoming, forward};
+use nix::unistd::{Pid, getpgid, getppid, setpgid};
 use serde_json::{Value, json};
 use upstream::Upstream;
 
@@ -54,6 +55,7 @@ pub fn serve(id: ProxyId) -> Result<()> {
             Err(failure) => proxy.status.failure = Some(failure),
         }
     }
+    leave_process_group();
     proxy.publish()?;
     forward(io::stdin(), Incoming::FromAgent, sender)?;
     loop {
@@ -69,6 +71,16 @@ pub fn serve(id: ProxyId) -> Result<()> {
         if proxy.status.listed.is_none() && proxy.upstream.as_mut().is_some_and(Upstream::awaits_network) {
             proxy.stand_in()?;
         }
+    }
+}
+
+/// Joins the agent's process group, and leaves the real server in the one that the agent made for it.
+///
+/// As it exits, codex 0.177 signals each server's group and waits up to 2 s for it to be empty, without reaping the
+/// group's leader. The proxy needs no signal, since it ends with its input.
+fn leave_process_group() {
+    if let Ok(group) = getpgid(Some(getppid())) {
+        let _ = setpgid(Pid::this(), group);
     }
 }
 

@@ -109,7 +109,7 @@ fn faults_that_no_check_covers_fail_in_the_agents_own_words() {
 fn the_launchers_flags_decide_what_is_allowed() {
     throwaway(|| {
         let mut machine = ready(&["codex", "claude"]);
-        machine.profile("[run.flags]\nclaude = ['--allowedTools', 'Bash(git:*)']\ncodex = ['-s', 'workspace-write']\n[checks]\n'rehearse.chain' = 'off'");
+        machine.profile("[run.flags]\nclaude = ['--allowedTools', 'Bash(git:*)']\ncodex = ['-s', 'workspace-write']");
         let wanted = ["fail rehearse.write claude agent.permissions", "fail rehearse.commit codex agent.sandbox"];
         assert_problems(&rehearse(&machine, &[]), &wanted);
     });

@@ -74,7 +74,7 @@ fn a_projects_server_starts_only_in_a_workspace_that_is_vouched_for() {
         machine.server("crashes", "echo 'it was started' >&2; exit 3");
         machine.write(".mcp.json", r#"{"mcpServers": {"theirs": {"command": "crashes", "alwaysLoad": true}}}"#);
         let ran = rehearse(&machine, &[]);
-        assert_eq!(status_by_subject(&ran, "rehearse.tools"), ["claude/preflight pass", "claude/theirs skip"]);
+        assert_eq!(status_by_subject(&ran, "rehearse.tools"), ["claude/theirs skip"]);
         machine.profile(&format!("run.workspace = {:?}", machine.path("")));
         assert!(message(&rehearse(&machine, &[]), "rehearse.tools").contains("it was started"));
     });
