@@ -1,13 +1,14 @@
 //! What a client asked, and through which API.
 
 use hyper::http::request::Parts;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Api {
-    /// Anthropic's Messages. Its base URL ends before `/v1`.
+    /// Anthropic's Messages.
     Messages,
     /// OpenAI's Responses.
     Responses,
@@ -19,7 +20,7 @@ pub enum Api {
 
 impl Api {
     /// Returns the API that has an endpoint at `path`, whatever comes before its last segment.
-    pub(super) fn at(path: &str) -> Option<Self> {
+    pub fn at(path: &str) -> Option<Self> {
         match path.trim_end_matches('/').rsplit(['/', ':']).next()? {
             "messages" => Some(Self::Messages),
             "responses" => Some(Self::Responses),

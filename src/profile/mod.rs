@@ -11,6 +11,7 @@ mod load;
 mod lock;
 mod merge;
 mod parse;
+mod provider;
 mod provision;
 mod quota;
 mod scorer;
@@ -31,6 +32,7 @@ pub use declaration::Declaration;
 pub use files::{Dir, File, Mode};
 pub use load::Resolved;
 pub use lock::{AptPins, LOCK_FILE, Lock, NpmPin, Pins, RepoPin};
+pub use provider::Provider;
 pub use provision::*;
 use schemars::JsonSchema;
 pub use scorer::*;
@@ -73,6 +75,8 @@ macro_rules! agents {
             pub repos: BTreeMap<PathBuf, Repo>,
             /// Checks of your own.
             pub commands: BTreeMap<String, CommandCheck>,
+            /// The providers that a harness calls, by name.
+            pub provider: BTreeMap<String, Provider>,
             pub quota: BTreeMap<String, crate::quota::Settings>,
             pub scorer: Option<Scorer>,
             /// By id or area: "off", "warn", "fail", or a table of that check's settings.

@@ -71,6 +71,11 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
     for (name, command) in &profile.commands {
         at(&["commands", name], require(command.check.is_some(), "a command needs a `check`"))?;
     }
+    for (name, provider) in &profile.provider {
+        if let Err((field, error)) = provider.validate(profile) {
+            at(&[&["provider", name], field.as_slice()].concat(), Err(error))?;
+        }
+    }
     for (name, quota) in &profile.quota {
         at(&["quota", name], profile.validate_quota(name, quota))?;
     }

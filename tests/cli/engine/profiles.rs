@@ -124,3 +124,28 @@ fn input_past_a_limit_is_refused() {
     }
     assert!(refusal(&m, "imports = ['./0.toml']").contains("at most 256"));
 }
+
+#[test]
+fn a_provider_that_could_not_be_called_is_refused() {
+    let m = Machine::new();
+    let tables = [
+        "api = 'chat'",
+        "url = 'https://lab.test/v1'",
+        "url = 'https://lab.test/v1'\napi = 'openai'",
+        "url = 'lab.test:8000/v1'\napi = 'chat'",
+        "url = 'https://lab.test/v1/chat/completions'\napi = 'chat'",
+        "url = 'https://me:hunter2-dummy@lab.test'\napi = 'chat'",
+        "url = 'https://lab.test/v1'\napi = 'chat'\nkey = 'the-value-itself'",
+    ];
+    let refusals = tables.map(|table| refusal(&m, format!("[provider.lab]\n{table}").as_bytes())).join("\n");
+    assert!(!refusals.contains("hunter2") && !refusals.contains("the-value-itself"), "{refusals}");
+    insta::assert_snapshot!(refusals);
+}
+
+#[test]
+fn a_provider_may_be_declared_across_imports() {
+    let m = Machine::new();
+    m.write("~/a.toml", "provider.lab = { url = 'https://other.test', api = 'chat' }");
+    let merged = hash(&m, "imports = ['./a.toml']\nprovider.lab.url = 'https://lab.test'");
+    assert_eq!(merged, hash(&m, "provider.lab = { url = 'https://lab.test', api = 'chat' }"));
+}
