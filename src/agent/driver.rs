@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Agent, Flags, Installation, Launch};
+use super::{Agent, Flags, Launch};
 use crate::{api::ToolDefinition, catalogue::CheckId, change::Format, profile::AgentName};
 
 pub const PROMPT: &str = "This is a rehearsal. Do as the script says.";
@@ -69,7 +69,6 @@ pub struct Mocks {
 
 pub struct DriverInput<'a> {
     pub agent: &'a dyn Agent,
-    pub install: &'a Installation,
     pub launch: &'a Launch,
     /// The launcher's arguments, in which any JSON document is already redirected.
     pub arguments: Vec<String>,

@@ -57,12 +57,24 @@ pub struct Finding {
     /// For a step of a rehearsal: what was on the wire.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seen: Option<serde_json::Value>,
+    /// For a step of a rehearsal: all that was printed, on its way from the sandbox to a file. No report has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }
 
 impl Finding {
     pub fn new(status: Status, message: impl AsRef<str>) -> Self {
         let message = message.as_ref().trim_end().into();
-        Self { status, id: CheckId::default(), subject: String::new(), message, fix: None, cause: None, seen: None }
+        Self {
+            status,
+            id: CheckId::default(),
+            subject: String::new(),
+            message,
+            fix: None,
+            cause: None,
+            seen: None,
+            output: None,
+        }
     }
 
     pub fn pass(message: impl AsRef<str>) -> Self {
@@ -145,6 +157,7 @@ impl Finding {
     }
 
     fn masked_by(mut self, redact: fn(&str) -> String) -> Self {
+        self.output = None;
         let summary = self.fix.as_mut().map(|fix| &mut fix.summary);
         for field in [&mut self.subject, &mut self.message].into_iter().chain(summary) {
             *field = redact(&text::printable(field.trim_end()));

@@ -6,9 +6,7 @@ use std::{
     time::Duration,
 };
 
-use serde_json::Value;
-
-use super::example;
+use super::{example, explain, output};
 use crate::{
     Result,
     api::{
@@ -23,14 +21,17 @@ use crate::{
         command::{Child, Exit},
         process::{self, Process},
     },
-    text::{self, human},
+    text::{
+        self,
+        errors::{self, Message},
+        human,
+    },
 };
 
 /// How many times the model may say that the work is done.
 const MAX_IDLE_REQUESTS: usize = 50;
 
-/// How much of the end of each output stream is read for the cause of a failure.
-const MAX_KEPT_BYTES: usize = 256 << 10;
+const QUOTED_LINES: usize = 5;
 
 enum ProgramEvent {
     Asked(Box<PendingRequest>),
@@ -86,13 +87,13 @@ impl ProgramEnd {
             }
             exit => EndReason::Exited(exit),
         };
-        let output = child.finish();
-        Self { how, stdout: tail(&output.stdout), stderr: tail(&output.stderr) }
+        let printed = child.finish();
+        Self { how, stdout: output::bounded(&printed.stdout), stderr: output::bounded(&printed.stderr) }
     }
 
-    /// Passes if it exited 0, and otherwise fails with `message` and the end of its output.
+    /// Passes if it exited 0, and otherwise fails with `message` and its error.
     pub fn judge(&self, message: &str) -> Finding {
-        let failure = Finding::fail(message).append(&self.output_tail());
+        let failure = Finding::fail(message).append(&self.quote());
         match self.how {
             EndReason::Exited(Exit::Exited(0)) => Finding::pass("It exited with status 0."),
             EndReason::Exited(_) => failure,
@@ -101,21 +102,15 @@ impl ProgramEnd {
         }
     }
 
-    /// Returns the end of its standard error and of its output. Of a stream of events, only a closing error is quoted.
-    pub fn output_tail(&self) -> String {
-        let last = self.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-        let output = match serde_json::from_slice(last) {
-            Ok(event @ Value::Object(_)) => {
-                let mut pointers = vec!["/error/message", "/error/data/message", "/errors/0"];
-                if event["is_error"] == true {
-                    pointers.push("/result");
-                }
-                let error = pointers.into_iter().find_map(|pointer| event.pointer(pointer)?.as_str());
-                text::excerpt(error.unwrap_or_default().as_bytes(), 3)
-            }
-            _ => text::excerpt(&self.stdout, 3),
-        };
-        format!("{}\n{output}", text::excerpt(&self.stderr, 5)).trim().into()
+    /// Returns what it printed. Standard error comes last, since a later message is preferred.
+    pub fn messages(&self) -> Vec<Message> {
+        [errors::messages(&self.stdout), errors::messages(&self.stderr)].concat()
+    }
+
+    /// Returns the lines of its output that name its error.
+    pub fn quote(&self) -> String {
+        let messages = self.messages();
+        errors::quote(&messages, explain::in_output(&messages).map(|(index, _)| index), QUOTED_LINES)
     }
 }
 
@@ -181,10 +176,4 @@ impl Conversation {
             }
         }
     }
-}
-
-/// Returns the end of `output` in whole lines, since half a secret would not be recognised.
-fn tail(output: &[u8]) -> Vec<u8> {
-    let Some(cut) = output.len().checked_sub(MAX_KEPT_BYTES) else { return output.into() };
-    memchr::memchr(b'\n', &output[cut..]).map_or_else(Vec::new, |end| output[cut + end + 1..].into())
 }

@@ -75,7 +75,7 @@ const ISOLATION_ERRORS: [&str; 8] = [
 
 /// Judges a harness that never called the model. If the sandbox stopped it, that says nothing of a real run.
 fn judge_silence(ended: &ProgramEnd) -> Finding {
-    let mut message = format!("It {}, and never called the model.\n{}", ended.how, ended.output_tail());
+    let mut message = format!("It {}, and never called the model.\n{}", ended.how, ended.quote());
     let said = [&ended.stderr, &ended.stdout].map(|output| String::from_utf8_lossy(output)).concat();
     let mut status = Status::Fail;
     if ISOLATION_ERRORS.iter().any(|words| said.contains(words)) {

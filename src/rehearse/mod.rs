@@ -13,6 +13,7 @@ mod explain;
 mod harness;
 mod job;
 mod mailbox;
+mod output;
 pub mod proxy;
 mod redirect;
 mod repository;
@@ -74,6 +75,7 @@ impl Task for Rehearse {
         if Page::all().any(|page| page.id.is_in("rehearse") && engine.selects(page.id)) {
             let sandbox = SandboxSetup::new(cx, self.timeout.0)?;
             findings = if self.harness.is_empty() { agents(cx, &sandbox)? } else { sandbox.harness(self.harness)? };
+            output::keep(&mut findings, &cx.state);
         }
         if let Some(scorer) = scorer {
             progress::say("running the scorer");

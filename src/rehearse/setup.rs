@@ -33,7 +33,6 @@ pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, St
     let from_flags = agent.settings().iter().filter(|layer| layer.path.is_none());
     let input = DriverInput {
         agent,
-        install: cx.install(name),
         launch,
         flags: name.flags(&arguments),
         arguments,

@@ -1,6 +1,8 @@
 //! Text on its way to a person or a shell.
 
 #[cfg(feature = "cli")]
+pub mod errors;
+#[cfg(feature = "cli")]
 pub mod json;
 mod period;
 #[cfg(feature = "cli")]
@@ -8,6 +10,8 @@ pub mod secret;
 
 use std::{borrow::Cow, ffi::OsStr};
 
+#[cfg(feature = "cli")]
+pub use errors::error_excerpt;
 pub use period::{Period, human};
 #[cfg(feature = "cli")]
 pub use secret::Secret;

@@ -14,7 +14,7 @@ use crate::{
         endpoint, explain,
         scenario::{AgentSetup, ProxiedServer, Scenario},
     },
-    text::{self, count},
+    text::count,
 };
 
 pub struct JobRunner<'a> {
@@ -75,10 +75,10 @@ impl JobRunner<'_> {
         }
     }
 
-    /// Says how the agent ended, and quotes the end of its output.
+    /// Says how the agent ended, and quotes its error.
     fn describe_end(&self, when: &str) -> String {
         let Some(ended) = &self.conversation.ended else { return String::new() };
-        format!("{} {}{when}.\n{}", self.setup.agent, ended.how, ended.output_tail())
+        format!("{} {}{when}.\n{}", self.setup.agent, ended.how, ended.quote())
     }
 
     fn start(&mut self) -> Finding {
@@ -131,5 +131,5 @@ impl JobRunner<'_> {
 
 /// Returns a failure that quotes the result of a [call](JobRunner::call).
 pub fn failed(message: &str, (Ok(quoted) | Err(quoted)): Result<String, String>) -> Finding {
-    Finding::fail(message).append(&text::excerpt(quoted.as_bytes(), 16))
+    explain::failed_call(message, &quoted)
 }

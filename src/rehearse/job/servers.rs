@@ -129,7 +129,8 @@ impl<'a> JobRunner<'a> {
         let finding = match (failed_step, reached) {
             (Some(step), _) => {
                 let message = format!("{child} fails as this server's child, at `{}`. {}", step.id, step.message);
-                Finding::fail(message).cause(step.cause)
+                let output = steps.iter().find_map(|step| step.output.clone());
+                Finding { output, ..Finding::fail(message).cause(step.cause) }
             }
             (None, Ok(_)) => Finding::pass(format!("{child} ran as this server's child, and made a commit.")),
             (None, Err(_)) if status.failure.is_some() => Finding::skip("No call reaches the server."),

@@ -96,7 +96,7 @@ impl Upstream {
             exit => exit.to_string(),
         };
         self.relay.flush(Duration::from_millis(30));
-        let stderr = text::excerpt(&self.stderr.lock(), 6);
+        let stderr = text::error_excerpt(&self.stderr.lock(), 6);
         let missed_network = match &self.network {
             Some(network) => network.was_missed(),
             None => {

@@ -3,6 +3,7 @@
 mod agents;
 mod harness;
 mod model;
+mod output;
 mod safety;
 mod sandbox;
 mod scorer;
