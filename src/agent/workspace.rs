@@ -8,7 +8,7 @@ use std::{
 use crate::host::fs;
 
 /// A git work tree, as the agents find it: by its files alone.
-pub(super) struct WorkTree {
+pub struct WorkTree {
     pub top: PathBuf,
     /// Where its index is.
     pub own: PathBuf,

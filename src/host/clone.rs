@@ -108,6 +108,22 @@ impl Cloner {
         Ok(!status.run()?.success()?.is_empty())
     }
 
+    /// Fetches the history that a shallow clone lacks.
+    pub fn unshallow(&self, dir: &Path) -> Result<()> {
+        self.run(dir, &["fetch", "--quiet", "--unshallow"]).map(drop)
+    }
+
+    /// Checks out the submodule at `path` of the work tree `dir`, and those inside it.
+    pub fn init_submodule(&self, dir: &Path, path: &str) -> Result<()> {
+        let update = ["--literal-pathspecs", "submodule", "--quiet", "update", "--init", "--recursive", "--", path];
+        self.run(dir, &update).map(drop)
+    }
+
+    /// Replaces Git LFS's pointers with their content.
+    pub fn pull_lfs(&self, dir: &Path) -> Result<()> {
+        self.run(dir, &["lfs", "pull"]).map(drop)
+    }
+
     pub fn set_origin(&self, dir: &Path, url: &str) -> Result<()> {
         self.run(dir, &["config", "--", "remote.origin.url", url]).map(drop)
     }

@@ -31,7 +31,7 @@ impl GitConfig {
     }
 
     /// git names a repository's own file from the `top` of the work tree.
-    fn parse(listing: &str, top: &Path) -> Self {
+    pub fn parse(listing: &str, top: &Path) -> Self {
         let fields: Vec<_> = listing.split('\0').collect();
         let entry = |pair: &[&str]| {
             let (key, value) = pair[1].split_once('\n').unwrap_or((pair[1], "true"));
@@ -44,6 +44,10 @@ impl GitConfig {
     /// Returns the last entry for a key, which is the one that git uses.
     pub fn get(&self, key: &str) -> Option<&ConfigEntry> {
         self.0.iter().rfind(|entry| entry.key == key)
+    }
+
+    pub fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|entry| entry.flag() == Some(true))
     }
 
     /// Whether a setting is the repository's: in one of its own files, or in any file that those include.
@@ -66,6 +70,11 @@ impl GitConfig {
 }
 
 impl ConfigEntry {
+    /// The middle of its key, such as `origin` in `remote.origin.url`.
+    pub fn subsection(&self) -> Option<&str> {
+        Some(self.key.split_once('.')?.1.rsplit_once('.')?.0)
+    }
+
     /// `None` if git would not take it for a boolean.
     pub fn flag(&self) -> Option<bool> {
         match self.value.to_ascii_lowercase().as_str() {

@@ -55,7 +55,7 @@ fn observe(cx: &Context) -> Result<Finding> {
 
 /// Whether the attributes send a tracked text file through this driver. A binary one gives no patch either way.
 fn is_in_use(cx: &Context, driver: &ConfigEntry) -> Result<bool> {
-    let Some((name, _)) = driver.key.strip_prefix("diff.").and_then(|rest| rest.rsplit_once('.')) else {
+    let Some(name) = driver.subsection() else {
         return Ok(false);
     };
     if !in_repository(cx) || !name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)) {

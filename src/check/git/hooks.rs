@@ -5,8 +5,10 @@ use std::path::Path;
 use nix::unistd::{AccessFlags, access};
 
 use super::{
-    config::GitConfig,
-    git_dirs, repository_probes,
+    config::{ConfigEntry, GitConfig},
+    git_dirs,
+    helpers::missing_program,
+    repository_probes, run_git,
     script::{self, ScriptDependency},
 };
 use crate::{
@@ -40,37 +42,83 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     repository_probes(cx, observe)
 }
 
+/// A hook that lacks something.
+struct BrokenHook {
+    /// The git command that it can stop.
+    command: &'static str,
+    shown: String,
+    /// Its NAME, if it is not a file and comes from `hook.NAME.command`.
+    configured: Option<String>,
+    missing: Missing,
+}
+
 fn observe(cx: &Context) -> Result<Finding> {
     let repository = git_dirs(cx)?;
+    let config = GitConfig::of(cx)?;
+    let env = &cx.launch.env;
     let mut active = Vec::new();
-    let mut lacks = Vec::new();
-    for (name, command) in BLOCKING_HOOKS {
+    let mut broken = Vec::new();
+    for (event, command) in BLOCKING_HOOKS {
+        for (name, entry) in configured_hooks(cx, config, event)? {
+            let missing = missing_program(cx, &entry.value).map(|program| not_found(&program));
+            if let Some(missing) = missing.or_else(|| unmet(&entry.value, &repository.top, true, &repository.top, env))
+            {
+                broken.push(BrokenHook { command, shown: entry.describe(cx), configured: Some(name), missing });
+            }
+            active.push(event);
+        }
         // git passes over a hook that is not executable.
-        let Some(hook) = cx.launch.env.which(&repository.hooks.join(name).to_string_lossy(), &repository.top) else {
-            continue;
-        };
+        let Some(hook) = env.which(&repository.hooks.join(event).to_string_lossy(), &repository.top) else { continue };
         // An unreadable hook would seem to lack nothing, so it is an error.
         fs::attempt("read", "a read", &hook, || Ok(access(&hook, AccessFlags::R_OK)?))?;
-        if let Some(missing) = find_missing(&hook, &repository.top, &cx.launch.env) {
-            lacks.push((command, cx.show(&hook), missing));
+        if let Some(missing) = find_missing(&hook, &repository.top, env) {
+            broken.push(BrokenHook { command, shown: cx.show(&hook), configured: None, missing });
         }
-        active.push(name);
+        active.push(event);
     }
-    Ok(match lacks.into_iter().min_by_key(|(_, _, missing)| matches!(missing, Missing::Packages(_))) {
-        None if active.is_empty() => Finding::pass("No hook can stop a commit."),
-        None => Finding::pass(format!("Nothing is seen to be missing for {}.", text::list(active))),
-        Some((command, hook, Missing::Packages(manager))) => {
-            Finding::warn(format!("`git {command}` may fail: {hook} runs {manager}, and there is no node_modules."))
+    active.dedup();
+    let Some(worst) = broken.iter().min_by_key(|hook| matches!(hook.missing, Missing::Packages(_))) else {
+        return Ok(match config.get("core.hookspath") {
+            Some(set) if !set.value.is_empty() && fs::exists(&repository.hooks) == Ok(false) => {
+                let dir = cx.show(&repository.hooks);
+                Finding::warn(format!(
+                    "git would pass over every hook: {} is {dir}, which is not there.",
+                    set.describe(cx)
+                ))
+                .advice("install the hooks, or set it to /dev/null if none should run")
+            }
+            _ if active.is_empty() => Finding::pass("No hook can stop a commit."),
+            _ => Finding::pass(format!("Nothing is seen to be missing for {}.", text::list(active))),
+        });
+    };
+    let BrokenHook { command, shown, missing, .. } = worst;
+    Ok(match missing {
+        Missing::Packages(manager) => {
+            Finding::warn(format!("`git {command}` may fail: {shown} runs {manager}, and there is no node_modules."))
                 .advice("install the repository's packages before the run")
         }
-        Some(("commit", hook, Missing::Certain(reason))) => {
-            Finding::fail(format!("`git commit` would fail: {hook} {reason}.")).fix(turn_off(cx, repository)?)
+        Missing::Certain(reason) if *command == "commit" => {
+            let fatal = broken.iter().filter(|it| it.command == "commit" && matches!(it.missing, Missing::Certain(_)));
+            let fixes = fatal.map(|hook| turn_off(cx, config, repository, hook));
+            Finding::fail(format!("`git commit` would fail: {shown} {reason}.")).fix(Fix::all(fixes))
         }
         // Turning hooks off takes them all, which is too much for one that the run may never meet.
-        Some((command, hook, Missing::Certain(reason))) => {
-            Finding::warn(format!("`git {command}` would fail: {hook} {reason}.")).advice("install what it needs")
+        Missing::Certain(reason) => {
+            Finding::warn(format!("`git {command}` would fail: {shown} {reason}.")).advice("install what it needs")
         }
     })
+}
+
+/// Returns the name and the command of each hook that the settings attach to an event. A git that does not run such
+/// hooks, such as 2.39, cannot list them either.
+fn configured_hooks<'a>(cx: &Context, config: &'a GitConfig, event: &str) -> Result<Vec<(String, &'a ConfigEntry)>> {
+    if config.matching("hook.", ".command").next().is_none() {
+        return Ok(Vec::new());
+    }
+    let listing = run_git(cx, &cx.launch.env, &["hook", "list", "-z", event])?.text();
+    // One that is turned off has a word before its name, and so matches no key.
+    let with_command = |name: &str| Some((name.to_owned(), config.get(&format!("hook.{name}.command"))?));
+    Ok(listing.split('\0').filter_map(with_command).collect())
 }
 
 fn find_missing(hook: &Path, top: &Path, env: &Env) -> Option<Missing> {
@@ -137,12 +185,17 @@ fn not_found(program: &str) -> Missing {
 }
 
 /// Turns hooks off for this repository alone. Hooks may be policy, so only on a disposable host.
-fn turn_off(cx: &Context, repository: &GitDirs) -> Result<Fix> {
-    let set = GitConfig::of(cx)?.get("core.hookspath");
-    if let Some(set) = set.filter(|set| set.file.as_ref().is_none_or(|file| repository.holds(file))) {
-        return Ok(set.change(cx, Some("/dev/null")));
+fn turn_off(cx: &Context, config: &GitConfig, repository: &GitDirs, hook: &BrokenHook) -> Fix {
+    // `core.hooksPath` has no effect on a configured hook.
+    let (key, value) = match &hook.configured {
+        Some(name) => (vec!["hook", name, "enabled"], "false"),
+        None => (vec!["core", "hookspath"], "/dev/null"),
+    };
+    let name = key.join(".");
+    if let Some(set) = config.get(&name).filter(|set| set.file.as_ref().is_none_or(|file| repository.holds(file))) {
+        return set.change(cx, Some(value));
     }
     let file = repository.common.join("config");
-    let summary = format!("set core.hookspath in {} to /dev/null", cx.show(&file));
-    Ok(Fix::safe(summary, [Edit::key(&file, Format::Git, &["core", "hookspath"], "/dev/null")]).disposable())
+    let summary = format!("set {name} in {} to {value}", cx.show(&file));
+    Fix::safe(summary, [Edit::key(&file, Format::Git, &key, value)]).disposable()
 }

@@ -24,7 +24,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         Err(error) if error.kind == ErrorKind::AccessRefused => refused(cx, false),
         Err(error) => Err(error),
     };
-    let probe = Probe::new(cx.workspace_name(), observe).in_workspace(cx);
+    let probe =
+        Probe::new(cx.workspace_name(), observe).in_workspace(cx).explained_by(CheckId::GIT_LINKS, cx.workspace_name());
     // Only one of the two may explain the other, or neither would be reported.
     Ok(vec![if may_be_refused(cx) { probe } else { probe.explained_by(CheckId::GIT_RESPONSIVE, cx.workspace_name()) }])
 }

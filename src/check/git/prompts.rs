@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use super::{config::GitConfig, config_probes};
+use super::{config::GitConfig, config_probes, helpers::missing_program};
 use crate::{
     Result,
     check::{Context, Finding, Probe, settings},
     host::fs,
     text,
 };
+
+/// Where git looks for its editor and its pager, in the order of git-var(1).
+pub(super) const EDITOR: [&str; 4] = ["GIT_EDITOR", "core.editor", "VISUAL", "EDITOR"];
+pub(super) const PAGER: [&str; 3] = ["GIT_PAGER", "core.pager", "PAGER"];
 
 type Variable = (&'static str, &'static str);
 
@@ -29,7 +33,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn observe(cx: &Context) -> Result<Finding> {
     let config = GitConfig::of(cx)?;
     let terminal = cx.profile.setting(&settings::git_prompts::TERMINAL)?;
-    let editor = first_set(cx, config, &["GIT_EDITOR", "core.editor", "VISUAL", "EDITOR"]);
+    let editor = first_set(cx, config, &EDITOR);
     let editor = waiting_in(cx, editor, &["editor", "vi"], ("GIT_EDITOR", "true"));
     let sequence_editor = first_set(cx, config, &["GIT_SEQUENCE_EDITOR", "sequence.editor"]);
     let sequence_editor = waiting_in(cx, sequence_editor, &[], ("GIT_SEQUENCE_EDITOR", "true"));
@@ -44,8 +48,8 @@ fn observe(cx: &Context) -> Result<Finding> {
     Ok(Finding::fail_if(terminal, format!("{lead} wait {reasons}.")).fix(cx.export(&variables).disposable()))
 }
 
-/// The first of these variables and keys that is set, with its name. The orders are those in git-var(1).
-fn first_set<'a>(cx: &'a Context, config: &'a GitConfig, names: &[&'a str]) -> Option<(&'a str, &'a str)> {
+/// The first of these variables and keys that is set, with its name.
+pub(super) fn first_set<'a>(cx: &'a Context, config: &'a GitConfig, names: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let value = |name: &str| match name.contains('.') {
         true => config.get(name).map(|entry| entry.value.as_str()),
         false => cx.launch.env.get(name),
@@ -59,6 +63,10 @@ fn waiting_in(cx: &Context, set: Option<(&str, &str)>, defaults: &[&str], variab
         let default = defaults.iter().find(|name| cx.launch.env.which(name, Path::new("/")).is_some())?;
         return Some(GitPrompt { reason: format!("in `{default}`"), is_default: true, variable });
     };
+    // git does not wait for what it cannot start. That is for `git.helpers` to report.
+    if missing_program(cx, command).is_some() {
+        return None;
+    }
     let program = command.split_whitespace().next()?.rsplit('/').next()?;
     let returns = matches!(program, "cat" | "true" | "false" | ":" | "echo" | "tee" | "touch" | "sed" | "head");
     let reason = format!("in `{}` ({source})", text::shorten(command, 60));
@@ -67,7 +75,7 @@ fn waiting_in(cx: &Context, set: Option<(&str, &str)>, defaults: &[&str], variab
 
 fn pager(cx: &Context, config: &GitConfig) -> Option<GitPrompt> {
     let cat = ("GIT_PAGER", "cat");
-    let general = waiting_in(cx, first_set(cx, config, &["GIT_PAGER", "core.pager", "PAGER"]), &["less", "pager"], cat);
+    let general = waiting_in(cx, first_set(cx, config, &PAGER), &["less", "pager"], cat);
     let of_commands =
         config.matching("pager.", "").filter(|set| set.flag().is_none() && cx.launch.env.get("GIT_PAGER").is_none());
     let of_commands = of_commands.filter_map(|set| waiting_in(cx, Some((&set.key, &set.value)), &[], cat));

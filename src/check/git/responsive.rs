@@ -2,40 +2,37 @@
 
 use std::time::Duration;
 
-use super::{git, has_git, in_repository, ownership::may_be_refused};
+use super::{git, has_git, in_repository, ownership::may_be_refused, status};
 use crate::{
     Result,
     check::{CheckId, Context, Finding, Probe, Status, settings},
-    host::command::{Child, Output},
+    host::command::Output,
     text::human,
 };
-
-/// In a partial clone, the search for renames would need the network.
-const COMMANDS: [&[&str]; 2] = [&["status", "--porcelain", "--no-renames"], &["diff", "--no-renames", "--shortstat"]];
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if !in_repository(cx) || !has_git(cx) {
         return Ok(Vec::new());
     }
-    let probe = Probe::new(cx.workspace_name(), || observe(cx)).explained_by_any(CheckId::FS_LATENCY);
+    let probe = Probe::new(cx.workspace_name(), || observe(cx))
+        .explained_by_any(CheckId::FS_LATENCY)
+        .explained_by(CheckId::GIT_LINKS, cx.workspace_name())
+        .explained_by(CheckId::GIT_HELPERS, cx.workspace_name());
     Ok(vec![if may_be_refused(cx) { probe.explained_by(CheckId::GIT_OWNERSHIP, cx.workspace_name()) } else { probe }])
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
     let git = git(cx, &cx.launch.env).timeout(cx.profile.setting(&settings::git_responsive::LIMIT)?.0);
-    let mut running = Vec::new();
-    for question in COMMANDS {
-        match git.command(question) {
-            Ok(command) => running.push(command.start()?),
-            // Its settings are read first, and a git that cannot show those is of no use either.
-            Err(error) => return Ok(Finding::of_error(Status::Fail, error).advice("try `GIT_TRACE=1 git config -l`")),
-        }
-    }
-    let answers = COMMANDS.iter().map(|question| question[0]).zip(running.into_iter().map(Child::finish));
+    let diff = match git.command(&["diff", "--no-renames", "--shortstat"]) {
+        Ok(command) => command.start()?,
+        // Its settings are read first, and a git that cannot show those is of no use either.
+        Err(error) => return Ok(Finding::of_error(Status::Fail, error).advice("try `GIT_TRACE=1 git config -l`")),
+    };
+    let answers = [("status", status::output(cx)?), ("diff", &diff.finish())];
     let slow = cx.profile.setting(&settings::git_responsive::SLOW)?.0;
-    let worst = answers.min_by_key(|(_, answer)| (answer.ok(), answer.took <= slow));
+    let worst = answers.into_iter().min_by_key(|(_, answer)| (answer.ok(), answer.took <= slow));
     let (question, answer) = worst.expect("there are two commands");
-    Ok(judge(question, &answer, slow))
+    Ok(judge(question, answer, slow))
 }
 
 fn judge(question: &str, answer: &Output, slow: Duration) -> Finding {
@@ -43,7 +40,7 @@ fn judge(question: &str, answer: &Output, slow: Duration) -> Finding {
     if answer.timed_out() {
         Finding::fail(format!("`git {question}` {}, so a harness that waits for it would hang.", answer.exit))
             .advice(trace)
-    } else if !answer.ok() && wanted_to_fetch(answer) {
+    } else if status::wanted_to_fetch(answer) {
         Finding::warn(format!("It is a partial clone, and `git {question}` must first fetch from the origin."))
             .advice(format!("run `git {question}` once before the run"))
     } else if !answer.ok() {
@@ -55,10 +52,4 @@ fn judge(question: &str, answer: &Output, slow: Duration) -> Finding {
     } else {
         Finding::pass(format!("`git status` and `git diff` answer in {}.", human(answer.took)))
     }
-}
-
-/// A check allows git no transport, so it cannot fetch the objects that a partial clone lacks.
-fn wanted_to_fetch(answer: &Output) -> bool {
-    let stderr = String::from_utf8_lossy(&answer.stderr);
-    stderr.lines().any(|line| line.contains("transport '") && line.ends_with("not allowed"))
 }

@@ -168,6 +168,24 @@ impl Child {
         }
     }
 
+    /// Like [`finish`](Self::finish), for output of any size. Each record that ends in `end` goes to `sink` and is not
+    /// kept.
+    pub fn stream(mut self, end: u8, mut sink: impl FnMut(&[u8])) -> Output {
+        self.close_input();
+        loop {
+            let is_running = self.exit.is_none() && self.poll();
+            let mut start = 0;
+            for stop in memchr::memchr_iter(end, &self.stdout.bytes) {
+                sink(&self.stdout.bytes[start..stop]);
+                start = stop + 1;
+            }
+            self.stdout.bytes.drain(..start);
+            if !is_running {
+                return self.finish();
+            }
+        }
+    }
+
     /// Sends SIGTERM to its process group, unless it has exited.
     pub fn terminate(&self) {
         if self.exit.is_none() {

@@ -29,8 +29,20 @@ const GUARDS: [&str; 7] = [
     "diff.autoRefreshIndex=false",
 ];
 
-/// These only report settings or write an object of their own. The guards would show in their answers.
-const READ_NO_FILES: [&str; 5] = ["config", "var", "rev-parse", "mktree", "commit-tree"];
+/// These read neither the index nor the work tree, so they start no monitor or filter. The guards would show in the
+/// settings that they report.
+const READ_NO_FILES: [&str; 10] = [
+    "--exec-path",
+    "commit-tree",
+    "config",
+    "for-each-ref",
+    "hook",
+    "mktree",
+    "rev-list",
+    "rev-parse",
+    "symbolic-ref",
+    "var",
+];
 
 /// A submodule has a configuration of its own, so only its commit is compared, which starts no git inside it.
 const SHALLOW: &str = "--ignore-submodules=dirty";

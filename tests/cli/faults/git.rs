@@ -127,6 +127,8 @@ faults! {
     };
     editor_and_pager_that_wait: "git.prompts" => |m| {
         repository(m);
+        m.program("code", "");
+        m.program("delta", "");
         m.sh("git config --global core.editor 'code --wait'; git config --global pager.log delta").expect(0);
         warns().naming("code --wait").naming("pager.log").disposable().then(|m| {
             assert_eq!(m.sh(". ~/.profile; git var GIT_EDITOR; git var GIT_PAGER").stdout, "true\ncat\n");
@@ -140,6 +142,7 @@ faults! {
     };
     pager_that_the_shell_insists_on: "git.prompts" => |m| {
         repository(m);
+        m.program("most", "");
         m.set("GIT_PAGER", "most");
         warns().naming("GIT_PAGER").by_hand(|m| m.profile("env.GIT_PAGER = 'cat'"))
     };

@@ -52,17 +52,27 @@ fn checkouts_of_every_shape() {
     for script in [
         "git -C ../origin worktree add -q ../work",
         "git clone -q --bare ../origin ../bare; git -C ../bare worktree add -q ../work",
-        "git clone -q --sparse ../origin .; git sparse-checkout set --sparse-index a",
-        "git clone -q --filter=blob:none --sparse \"file://$PWD/../origin\" .; rm -r ../origin",
-        "git clone -q --depth 1 \"file://$PWD/../origin\" .; git checkout -q --detach",
+        "git clone -q ../origin .; git checkout -q --detach; git update-index --split-index; echo more >>a/f",
+        "git clone -q --shared ../origin .; git worktree add -q --lock ../away; rm -r ../away",
         "git clone -q --separate-git-dir ../elsewhere ../origin .",
         "git init -q --object-format=sha256",
         "git init -q ..",
         "mkdir .git",
+    ] {
+        assert_quiet(&with_repository(IDENTITY, script));
+    }
+}
+
+#[test]
+fn checkouts_that_are_small_on_purpose_get_only_warnings() {
+    for script in [
+        "git clone -q --sparse ../origin .; git sparse-checkout set --sparse-index a",
+        "git clone -q --filter=blob:none --sparse \"file://$PWD/../origin\" .; rm -r ../origin",
+        "git clone -q --depth 1 \"file://$PWD/../origin\" .; git checkout -q --detach",
         // To see that it is a rename, git would have to fetch the old content.
         "git clone -q --filter=blob:none --no-checkout \"file://$PWD/../origin\" .; rm -r ../origin; echo 11 >new; git add new",
     ] {
-        assert_quiet(&with_repository(IDENTITY, script));
+        with_repository(IDENTITY, script).preflight(&["--only", "git"]).expect(0);
     }
 }
 

@@ -27,6 +27,7 @@ macro_rules! faults {
 mod agent;
 mod agent_access;
 mod agent_install;
+mod checkout;
 mod declared;
 mod docker;
 mod fs;
@@ -54,6 +55,7 @@ const TABLE: &[&[&str]] = &[
     agent::COVERED,
     agent_access::COVERED,
     agent_install::COVERED,
+    checkout::COVERED,
     declared::COVERED,
     docker::COVERED,
     fs::COVERED,
