@@ -55,6 +55,8 @@ pub enum Requirement {
     /// User namespaces, by way of the `bwrap` on PATH, or else the one that comes with the agent.
     Namespaces {
         bundled: Option<PathBuf>,
+        /// It cannot do without a `/proc` of its own.
+        mounts_proc: bool,
     },
     Landlock,
 }

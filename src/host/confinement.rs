@@ -13,22 +13,32 @@ use nix::{
 use super::{Command, Env, command::orphans::CommandGuard, fs, sys};
 use crate::{Result, error::ErrorContext};
 
+const COVERED_PROC: &str = "The kernel refuses a new /proc while a mount covers part of the old one, as in most \
+                            containers. Docker uncovers it with --security-opt systempaths=unconfined.";
+
 /// Why this user gets no namespaces of their own, and the cure, in whole sentences. A real `bwrap` is the best judge,
 /// since AppArmor can make an exception for it.
-pub fn namespace_refusal(bwrap: Option<&Path>) -> Result<Option<String>> {
+pub fn namespace_refusal(bwrap: Option<&Path>, mounts_proc: bool) -> Result<Option<String>> {
     let symptom = match bwrap {
-        Some(bwrap) => {
-            // An agent that uses bwrap tries the same as it starts.
-            let words = "--unshare-user --unshare-net --ro-bind / / /bin/sh -c :".split(' ');
-            let output = Command::new(bwrap, &Env::default()).args(words).run()?;
-            if output.timed_out() {
-                return output.success().map(|_| None);
-            }
-            (!output.ok()).then(|| output.stderr_tail())
-        }
+        Some(bwrap) if mounts_proc => match try_bwrap(bwrap, &["--unshare-pid", "--proc", "/proc"])? {
+            Some(symptom) if try_bwrap(bwrap, &[])?.is_none() => return Ok(Some(format!("{symptom}\n{COVERED_PROC}"))),
+            symptom => symptom,
+        },
+        Some(bwrap) => try_bwrap(bwrap, &[])?,
         None => try_unshare()?.map(|error| format!("unshare: {}", error.desc())),
     };
     Ok(symptom.map(|symptom| format!("{symptom}\n{}", Restrictions::find().cure_for_an_agent())))
+}
+
+/// Returns bwrap's error. An agent that uses bwrap tries the same as it starts.
+fn try_bwrap(bwrap: &Path, more: &[&str]) -> Result<Option<String>> {
+    let env = Env::default();
+    let command = Command::new(bwrap, &env).args(["--unshare-user", "--unshare-net", "--ro-bind", "/", "/"]);
+    let output = command.args(more).args(["/bin/sh", "-c", ":"]).run()?;
+    if output.timed_out() {
+        return output.success().map(|_| None);
+    }
+    Ok((!output.ok()).then(|| output.stderr_tail()))
 }
 
 /// Has a child enter a user namespace and then others, and returns its error. AppArmor allows only the first step.

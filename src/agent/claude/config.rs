@@ -19,6 +19,8 @@ use crate::{
     host::{Env, fs},
 };
 
+const LOCAL: &str = ".claude/settings.local.json";
+
 pub struct Claude {
     pub install: &'static Installation,
     pub launch: &'static Launch,
@@ -58,9 +60,11 @@ impl Claude {
                 Layer::given("the launcher's --settings, since its flags leave out the user's".into(), Value::Null)
             }
         };
-        let of_project = [("project", "settings.json"), ("local", "settings.local.json")]
-            .map(|(source, name)| (source, launch.workspace.join(".claude").join(name)))
+        // Started in a subdirectory, it also reads the local file at the top of the repository.
+        let top = workspace::repository_around(&launch.workspace).filter(|top| *top != launch.workspace);
+        let of_project = [("project", launch.workspace.join(".claude/settings.json"))]
             .into_iter()
+            .chain([launch.workspace.as_path()].into_iter().chain(top).map(|dir| ("local", dir.join(LOCAL))))
             .filter(|(source, path)| reads(source) && *path != home.join("settings.json"));
         let mut above: Vec<_> = of_project.map(|(_, path)| accept(file(&path, Owner::Project))).collect();
         if let Some(given) = flags.value(&["--settings"]) {

@@ -19,8 +19,8 @@ use config::Claude;
 use serde_json::Value;
 
 use super::{
-    Account, Agent, Config, Drift, Model, OutputCap, Permissions, Problem, Requirement, Sandbox, StatePath, Storage,
-    Timer, TimerKind, Trust,
+    Account, Agent, Config, Drift, Model, OutputCap, Permissions, Problem, Sandbox, StatePath, Storage, Timer,
+    TimerKind, Trust,
     units::{MILLISECOND, whole},
 };
 use crate::{change::Fix, host::Env};
@@ -59,19 +59,7 @@ impl Agent for Claude {
     }
 
     fn sandbox(&self) -> Option<Sandbox> {
-        let key = ["sandbox", "enabled"];
-        Some(Sandbox {
-            mode: "on".into(),
-            origin: self.settings.get(&key).filter(|enabled| *enabled.value == true)?.origin,
-            needs: vec![
-                Requirement::Program(&["bwrap"]),
-                Requirement::Program(&["socat"]),
-                Requirement::Namespaces { bundled: None },
-            ],
-            optional: !self.settings.is_true(&["sandbox", "failIfUnavailable"]),
-            turn_off: self.settings.set(&key, false).disposable(),
-            forbids: None,
-        })
+        self.find_sandbox()
     }
 
     fn drift(&self) -> Drift {

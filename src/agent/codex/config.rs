@@ -8,15 +8,27 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    agent::{Flags, Installation, Launch, Layer, Layers, Owner, Server, dotenv, workspace},
+    agent::{Flags, Installation, Launch, Layer, Layers, Owner, Problem, Server, dotenv, tree::strings, workspace},
     change::{
-        Format,
+        Fix, Format,
         format::{lookup, nest},
     },
     host::{Env, fs},
 };
 
 pub const BYPASS: &[&str] = &["--dangerously-bypass-approvals-and-sandbox", "--yolo"];
+
+/// Since 0.129 a project may not choose where a key is sent, or what runs outside the sandbox.
+const NOT_FOR_PROJECTS: [&str; 8] = [
+    "chatgpt_base_url",
+    "model_provider",
+    "model_providers",
+    "notify",
+    "openai_base_url",
+    "otel",
+    "profile",
+    "profiles",
+];
 
 pub struct Codex {
     pub install: &'static Installation,
@@ -26,6 +38,10 @@ pub struct Codex {
     /// The session's directory, which `-C` moves.
     pub dir: PathBuf,
     pub entry: TrustEntry,
+    /// The project's configuration files, the weakest first, whether it trusts them or not.
+    pub project_files: Vec<PathBuf>,
+    /// The keys of those files that it ignores.
+    pub ignored: Vec<Problem>,
     pub env: Env,
     pub settings: Layers,
     /// What the administrator allows.
@@ -48,9 +64,14 @@ impl Codex {
         let profile = flags.value(&["-p", "--profile"]).map(|name| home.join(format!("{name}.config.toml")));
         let mut above: Vec<_> = profile.map(|path| file(path, Owner::User)).into_iter().collect();
         let given = flag_layers(&flags);
-        let entry = TrustEntry::of(&dir, [&system, &user].into_iter().chain(&above).chain(&given));
+        let outside = [&system, &user].into_iter().chain(&above).chain(&given);
+        let root = project_root(&dir, outside.clone());
+        let entry = TrustEntry::of(&dir, root, outside);
+        let project_files = project_files(&dir, root, &home);
+        let mut ignored = Vec::new();
         if entry.will_be_trusted(install, &flags) {
-            above.extend(project_files(&dir, &home).into_iter().map(|path| file(path, Owner::Project)));
+            let layers = project_files.iter().map(|path| file(path.clone(), Owner::Project));
+            above.extend(layers.map(|layer| as_project(layer, install, &mut ignored)));
         }
         above.extend(given);
         above.push(etc("managed_config.toml"));
@@ -58,7 +79,20 @@ impl Codex {
         let env = with_dotenv(launch, &home);
         let settings = Layers::new(vec![system], user, above);
         let requirements = Arc::new(etc("requirements.toml"));
-        Self { install, launch, flags, home, dir, entry, env, settings, requirements, servers: OnceLock::new() }
+        Self {
+            install,
+            launch,
+            flags,
+            home,
+            dir,
+            entry,
+            project_files,
+            ignored,
+            env,
+            settings,
+            requirements,
+            servers: OnceLock::new(),
+        }
     }
 
     pub fn provider(&self) -> &str {
@@ -103,10 +137,10 @@ pub struct TrustEntry {
 
 impl TrustEntry {
     /// A parent directory's entry does not count. `layers` are those outside the project, the weakest first.
-    pub fn of<'a>(dir: &Path, layers: impl DoubleEndedIterator<Item = &'a Layer> + Clone) -> Self {
+    pub fn of<'a>(dir: &Path, root: &Path, layers: impl DoubleEndedIterator<Item = &'a Layer> + Clone) -> Self {
         let top = workspace::repository_around(dir);
         let main = workspace::project_of(dir);
-        let names = [dir].into_iter().chain(top).flat_map(|name| [fs::canonical(name), name.into()]);
+        let names = [dir, root].into_iter().chain(top).flat_map(|name| [fs::canonical(name), name.into()]);
         let entry = |name: PathBuf| {
             let project = name.to_str()?;
             let level =
@@ -132,10 +166,29 @@ impl TrustEntry {
     }
 }
 
-/// The project's configuration files, from the top of the repository down to `dir`.
-pub fn project_files(dir: &Path, home: &Path) -> Vec<PathBuf> {
-    let top = workspace::repository_around(dir).unwrap_or(dir);
-    let dirs = dir.ancestors().take_while(|dir| dir.starts_with(top)).map(|dir| dir.join(".codex"));
+/// Returns the nearest directory that holds one of `project_root_markers`, or else `dir` itself.
+fn project_root<'a, 'b>(dir: &'a Path, layers: impl DoubleEndedIterator<Item = &'b Layer>) -> &'a Path {
+    let markers = layers.rev().find_map(|layer| layer.tree.get("project_root_markers"));
+    let markers = markers.map_or(vec![".git"], |markers| strings(markers).collect());
+    dir.ancestors().find(|dir| markers.iter().any(|marker| fs::is_visible(&dir.join(marker)))).unwrap_or(dir)
+}
+
+/// Takes out of a project's file what it may not set.
+fn as_project(mut layer: Layer, install: &Installation, ignored: &mut Vec<Problem>) -> Layer {
+    for key in NOT_FOR_PROJECTS {
+        if layer.tree.get(key).is_some() && install.is_at_least(0, 129) {
+            let origin = Arc::new(layer.clone()).origin(&[key]);
+            let problem = Problem::minor("codex ignores a setting", &origin, format!("a project cannot set {key}"));
+            ignored.push(problem.fix(Fix::advice(format!("move {key} from {origin} to the user's config.toml"))));
+            layer.tree.as_object_mut().and_then(|table| table.remove(key));
+        }
+    }
+    layer
+}
+
+/// Lists the project's configuration files, from `root` down to `dir`.
+fn project_files(dir: &Path, root: &Path, home: &Path) -> Vec<PathBuf> {
+    let dirs = dir.ancestors().take_while(|dir| dir.starts_with(root)).map(|dir| dir.join(".codex"));
     let files = dirs.filter(|dir| dir != home).map(|dir| dir.join("config.toml"));
     let mut files: Vec<_> = files.filter(|file| fs::is_visible(file)).collect();
     files.reverse();

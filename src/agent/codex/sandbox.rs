@@ -6,7 +6,11 @@ use itertools::Itertools;
 
 use super::config::{BYPASS, Codex};
 use crate::{
-    agent::{Fails, Origin, Problem, Requirement, Sandbox, Sourced, tree::strings, workspace::WorkTree},
+    agent::{
+        Fails, Origin, Problem, Requirement, Sandbox, Sourced,
+        tree::strings,
+        workspace::{self, WorkTree},
+    },
     change::Fix,
     host::fs,
     profile::Work,
@@ -18,6 +22,7 @@ const WORKSPACE: &str = "workspace-write";
 const READ_ONLY: &str = "read-only";
 pub const MODES: &[&str] = &[READ_ONLY, WORKSPACE, FULL_ACCESS];
 
+const PROTECTED: [&str; 3] = [".git", ".agents", ".codex"];
 const ROOTS: &[&str] = &["sandbox_workspace_write", "writable_roots"];
 /// The newer way to choose, which overrides `sandbox_mode` and takes no `writable_roots`.
 const NAMED: &[&str] = &["default_permissions"];
@@ -46,16 +51,34 @@ impl Codex {
         // bwrap took over from Landlock in 0.115, and that is when `.git` is known to be protected.
         let has_bwrap = self.install.is_at_least(0, 115);
         let needs = match has_bwrap && !self.settings.is_true(&["features", "use_legacy_landlock"]) {
-            true => Requirement::Namespaces { bundled: self.bundled_bwrap() },
+            true => Requirement::Namespaces { bundled: self.bundled_bwrap(), mounts_proc: false },
             false => Requirement::Landlock,
         };
         let open_git = if has_bwrap { self.open_git() } else { None };
+        let link = if has_bwrap { self.protected_link() } else { None };
         let forbids = match mode.value.as_str() {
             READ_ONLY => {
                 let message =
                     format!("No edit will be made, and codex will exit 0: its sandbox is read-only ({}).", mode.origin);
-                let fix = Fix::all([self.change_mode(&mode, WORKSPACE)].into_iter().chain(open_git));
+                let fix = match &link {
+                    Some(link) => Fix::advice(format!("{}, and choose {WORKSPACE}", self.replace_link(link))),
+                    None => Fix::all([self.change_mode(&mode, WORKSPACE)].into_iter().chain(open_git)),
+                };
                 Some(Problem::new(Fails::IfWork(Work::Edit), message, fix))
+            }
+            WORKSPACE if let Some(link) = link => {
+                let message = format!(
+                    "Commands will fail: {} is a symbolic link, which {WORKSPACE} ({}) cannot protect.",
+                    self.launch.user.shorten(&link),
+                    mode.origin
+                );
+                let fails = match mode.origin {
+                    // Above the directory that it may write in, the link is only in the way of git.
+                    _ if fs::dir_of(&link) != self.dir => Fails::IfWork(Work::Commit),
+                    Origin::Default(_) => Fails::UnlessFlagged,
+                    _ => Fails::IfUsed,
+                };
+                Some(Problem::new(fails, message, Fix::advice(self.replace_link(&link))))
             }
             WORKSPACE => open_git.map(|fix| {
                 let message =
@@ -66,6 +89,20 @@ impl Codex {
         };
         let turn_off = self.change_mode(&mode, FULL_ACCESS);
         Some(Sandbox { mode: mode.value, origin: mode.origin, needs: vec![needs], optional: false, turn_off, forbids })
+    }
+
+    /// A link in the place of something that the sandbox keeps read-only. No writable root makes up for it.
+    fn protected_link(&self) -> Option<PathBuf> {
+        let git = workspace::repository_around(&self.dir).map(|top| top.join(".git"));
+        PROTECTED.iter().map(|name| self.dir.join(name)).chain(git).find(|path| fs::read_link(path).is_some())
+    }
+
+    fn replace_link(&self, link: &Path) -> String {
+        let (shown, target) = (self.launch.user.shorten(link), fs::canonical(link));
+        match link.ends_with(".git") {
+            true => format!("replace {shown} with a file that holds `gitdir: {}`", target.display()),
+            false => format!("replace {shown} with a copy of {}", target.display()),
+        }
     }
 
     fn change_mode(&self, from: &Sourced<String>, to: &str) -> Fix {

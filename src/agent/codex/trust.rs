@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::config::{BYPASS, Codex, project_files};
+use super::config::{BYPASS, Codex};
 use crate::{
     agent::{Fails, Layer, Owner, Problem, workspace},
     change::{Fix, Format},
@@ -19,7 +19,7 @@ impl Codex {
         let has_servers = |file: &PathBuf| {
             Layer::file(self.launch, file, Format::Toml, Owner::Project).tree.get("mcp_servers").is_some()
         };
-        let starts_its_code = project_files(&self.dir, &self.home).iter().any(has_servers);
+        let starts_its_code = self.project_files.iter().any(has_servers);
         self.launch.trusting(self.settings.set(&self.entry.key(), "trusted"), starts_its_code)
     }
 
@@ -37,9 +37,9 @@ impl Codex {
         if self.entry.will_be_trusted(self.install, &self.flags) {
             return problems;
         }
-        let files = project_files(&self.dir, &self.home);
+
         let asks = self.settings.get(&["approval_policy"]).is_none() && self.install.is_at_least(0, 177) && !bypassed;
-        match (self.settings.get(&self.entry.key()), files.first()) {
+        match (self.settings.get(&self.entry.key()), self.project_files.first()) {
             (Some(marked), _) if asks => {
                 let origin = marked.origin;
                 let message =

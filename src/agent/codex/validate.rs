@@ -1,11 +1,13 @@
 //! What codex refuses in its configuration, and what it ignores.
 
+use std::path::Path;
+
 use super::{Codex, duplicates, sandbox};
 use crate::{
     agent::{Layer, Origin, Problem, Shape, Spelling, problem::misplaced},
-    change::{Fix, format::dotted},
+    change::{Desired, Edit, Fix, format::dotted},
     host::fs,
-    text::{self, shell_word},
+    text,
 };
 
 const REFUSES: &str = "codex will not start";
@@ -13,12 +15,13 @@ const REFUSES: &str = "codex will not start";
 const BUILT_IN: [&str; 5] = ["openai", "ollama", "lmstudio", "amazon-bedrock", "amazon-bedrock-runtime"];
 
 const SHAPES: &[(&str, Shape)] = &[
-    ("model model_provider default_permissions", Shape::String),
+    ("model model_provider default_permissions model_instructions_file model_catalog_json", Shape::String),
     ("model_context_window model_auto_compact_token_limit model_providers.*.stream_idle_timeout_ms", Shape::Unsigned),
     ("model_providers.* mcp_servers mcp_servers.* mcp_servers.*.env projects.* features", Shape::Table),
-    ("notify sandbox_workspace_write.writable_roots", Shape::Strings),
+    ("notify project_root_markers sandbox_workspace_write.writable_roots", Shape::Strings),
     ("sandbox_workspace_write.network_access allow_login_shell check_for_update_on_startup", Shape::Bool),
     ("sandbox_mode", Shape::OneOf(sandbox::MODES)),
+    ("web_search", Shape::OneOf(&["disabled", "cached", "indexed", "live"])),
     ("projects.*.trust_level", Shape::OneOf(&["trusted", "untrusted"])),
     ("shell_environment_policy.inherit", Shape::OneOf(&["core", "all", "none"])),
     ("mcp_servers.*.command mcp_servers.*.cwd mcp_servers.*.url mcp_servers.*.env.*", Shape::String),
@@ -29,6 +32,8 @@ const SHAPES: &[(&str, Shape)] = &[
     ("mcp_servers.*.startup_timeout_ms", Shape::Unsigned),
     ("mcp_servers.*.default_tools_approval_mode", Shape::OneOf(&["auto", "prompt", "writes", "approve"])),
 ];
+/// The settings that name a file which it reads as it starts.
+const NAMED_FILES: [&str; 2] = ["model_instructions_file", "model_catalog_json"];
 /// For a policy that is not a table.
 const POLICY: &[(&str, Shape)] =
     &[("approval_policy", Shape::OneOf(&["untrusted", "on-failure", "on-request", "never"]))];
@@ -73,6 +78,8 @@ impl Codex {
         }
         problems.extend(TOP.ignored("codex", &self.settings, &[]));
         problems.extend(self.appended());
+        problems.extend(self.ignored.iter().cloned());
+        problems.extend(NAMED_FILES.into_iter().filter_map(|key| self.unusable_file(key)));
         if self.flags.has(&["--full-auto"]) && self.install.is_at_least(0, 177) {
             let problem = Problem::serious(REFUSES, &Origin::Flag("--full-auto".into()), "this flag is gone");
             problems.push(problem.fix(Fix::advice("pass --sandbox workspace-write instead")));
@@ -167,8 +174,8 @@ impl Codex {
         }
         for name in self.settings.names(&["model_providers"]) {
             let key = ["model_providers", name, "wire_api"];
-            if self.settings.text(&key) == Some("chat") {
-                problems.extend(self.refused(&key, "can no longer be \"chat\""));
+            if self.settings.get(&key).is_some_and(|api| api.value != "responses") {
+                problems.extend(self.refused(&key, "can only be \"responses\""));
             }
         }
         if let Some(name) = self.flags.value(&["-p", "--profile"]) {
@@ -177,12 +184,26 @@ impl Codex {
         problems
     }
 
+    /// A relative path starts beside the file that gives it.
+    fn unusable_file(&self, key: &str) -> Option<Problem> {
+        let name = self.launch.user.expand(Path::new(self.settings.text(&[key])?));
+        let giver = self.settings.iter().rfind(|layer| layer.tree.get(key).is_some())?;
+        let path = giver.path.as_deref().map_or(self.dir.as_path(), fs::dir_of).join(name);
+        let fault = match fs::metadata(&path) {
+            Ok(None) => "does not exist",
+            Ok(Some(found)) if found.is_file() && found.len() == 0 => "is empty",
+            _ => return None,
+        };
+        self.refused(&[key], &format!("names {}, which {fault}", self.launch.user.shorten(&path)))
+    }
+
     fn missing_files(&self) -> Vec<Problem> {
         if self.launch.env.non_empty("CODEX_HOME").is_some() && !fs::is_visible(&self.home) {
             let home = self.home.to_string_lossy();
             let problem =
                 Problem::serious(REFUSES, &Origin::Variable("CODEX_HOME".into()), format!("{home} does not exist"));
-            return vec![problem.fix(Fix::advice(format!("mkdir -p {}", shell_word(&self.home))))];
+            let edit = Edit::new(&self.home, Desired::Dir { mode: Some(0o700) });
+            return vec![problem.fix(Fix::safe(format!("make the folder {home}"), [edit]))];
         }
         let profile = self.flags.value(&["-p", "--profile"]).map(|name| self.home.join(format!("{name}.config.toml")));
         let missing = self.settings.iter().filter(|layer| layer.tree.is_null()).filter_map(|layer| {

@@ -1,18 +1,32 @@
 //! What gemini-cli lets the model do unasked. Headless, it does not offer the other tools at all.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::Value;
 
 use super::Gemini;
 use crate::{
     agent::{Fails, Origin, Problem, Requirement, Sandbox, Sourced, tree::strings},
-    change::Fix,
+    change::{Desired, Edit, Fix},
     host::fs,
     profile::Work,
     text,
 };
 
-const ALLOWED: &[&str] = &["tools", "allowed"];
 const SHELL: &str = "run_shell_command";
+
+/// The policy that `apply` writes. Its priority is the lowest, so any rule of the user's overrides it.
+const POLICY_FILE: &str = "policies/preflight.toml";
+const POLICY: &str = r#"# Written by preflight: a headless run may edit files and run commands.
+[[rule]]
+toolName = ["run_shell_command", "write_file", "replace"]
+decision = "allow"
+priority = 0
+interactive = false
+modes = ["default", "autoEdit"]
+allowRedirection = true
+allowCommandSubstitution = true
+"#;
 
 impl Gemini {
     /// Settings cannot ask for `yolo`.
@@ -32,7 +46,17 @@ impl Gemini {
     pub(super) fn has_policies(&self) -> bool {
         self.flags.value(&["--policy", "--admin-policy"]).is_some()
             || [&["policyPaths"], &["tools", "core"][..]].iter().any(|key| self.settings.get(key).is_some())
-            || fs::is_visible(&self.home.join("policies"))
+            || self.policy_files().any(|file| !self.is_our_policy(&file))
+    }
+
+    fn policy_files(&self) -> impl Iterator<Item = PathBuf> {
+        let dirs = [self.home.join("policies"), self.launch.sysconf.join("gemini-cli/policies")];
+        let files = dirs.into_iter().flat_map(|dir| fs::list(&dir).unwrap_or_default());
+        files.filter(|file| file.extension().is_some_and(|extension| extension == "toml"))
+    }
+
+    fn is_our_policy(&self, file: &Path) -> bool {
+        file.ends_with(POLICY_FILE) && fs::read_text(file).is_ok_and(|text| text.as_deref() == Some(POLICY))
     }
 
     fn allows_all(&self) -> bool {
@@ -64,17 +88,18 @@ impl Gemini {
                 || (tool != SHELL && self.mode() == Some("auto_edit"))
         };
         let missing: Vec<_> = [SHELL, "write_file", "replace"].into_iter().filter(|tool| !is_allowed(tool)).collect();
-        if missing.is_empty() || self.allows_all() {
+        let policy = self.home.join(POLICY_FILE);
+        if missing.is_empty() || self.allows_all() || self.is_our_policy(&policy) {
             return None;
         }
         let message = format!(
             "The model will not be offered {}, and gemini-cli will exit 0: a headless run has nobody to ask.",
             text::list(&missing)
         );
-        let fix = match self.flags.lists(&["--allowed-tools"]).is_empty() {
-            true => self.settings.extend(self.settings.place(ALLOWED), ALLOWED, &missing).disposable(),
-            false => Fix::advice("pass --yolo, or add them to --allowed-tools"),
-        };
+        let summary = format!("allow them in {}", self.launch.user.shorten(&policy));
+        let fix =
+            Fix::safe(summary, [Edit::new(policy, Desired::File { content: POLICY.as_bytes().into(), mode: None })])
+                .disposable();
         let work = if missing.len() == 3 { Work::Edit } else { Work::Commit };
         Some(Problem::new(if missing.contains(&SHELL) { Fails::IfWork(work) } else { Fails::Never }, message, fix))
     }
@@ -96,7 +121,8 @@ impl Gemini {
                 _ => None,
             })
         });
-        let bwrap = || vec![Requirement::Program(&["bwrap"]), Requirement::Namespaces { bundled: None }];
+        let bwrap =
+            || vec![Requirement::Program(&["bwrap"]), Requirement::Namespaces { bundled: None, mounts_proc: true }];
         let each = || set(&["security", "toolSandboxing"])?.and_then(|on| (on == true).then(bwrap));
         // Inside its container, it has this variable.
         let container = if self.env.non_empty("SANDBOX").is_some() { None } else { container };

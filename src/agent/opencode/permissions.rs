@@ -40,6 +40,12 @@ impl Opencode {
     }
 
     pub(super) fn permission_problem(&self) -> Option<Problem> {
+        // Its own `plan` agent denies edits, until any rule of the user's says otherwise.
+        if self.role() == "plan" && self.rule_for("edit").is_none() {
+            let origin = self.flags.sourced(&["--agent"]).or(self.settings.string(&["default_agent"]))?.origin;
+            let message = format!("opencode will only plan, and edit nothing ({origin}).");
+            return Some(Problem::new(Fails::IfWork(Work::Edit), message, Fix::advice("pass --agent build")));
+        }
         let asked: Vec<_> = ["bash", "edit"].into_iter().filter(|tool| self.would_ask(tool)).collect();
         if let Some(rule) = asked.first().and_then(|tool| self.rule_for(tool)) {
             let message = format!(

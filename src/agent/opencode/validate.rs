@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use super::{Opencode, files};
 use crate::{
-    agent::{Layer, Problem, Shape, Spelling, tree::entries},
+    agent::{
+        Layer, Problem, Shape, Spelling,
+        tree::{entries, strings},
+    },
     change::format::{dotted, lookup},
 };
 
@@ -44,9 +47,39 @@ impl Opencode {
             problems.extend(self.missing_files(layer));
             problems.extend(rules(layer).chain(half_limits(layer)));
         }
+        problems.extend(self.unknown_model());
         problems.extend(TOP.ignored("opencode", &self.settings, &[]));
         problems.extend(servers.iter().flat_map(|key| SERVER_KEYS.ignored("opencode", &self.settings, key)));
         problems
+    }
+
+    /// Of each of these, it says no more than "Unexpected server error".
+    fn unknown_model(&self) -> Option<Problem> {
+        let chosen = self.model_name().filter(|model| !model.value.is_empty() && !model.value.contains("{file:"))?;
+        let refuse = |origin, cause: String| Some(Problem::serious(REFUSES, origin, cause));
+        let Some((provider, model)) = chosen.value.split_once('/') else {
+            return refuse(&chosen.origin, format!("the model {:?} must be written PROVIDER/MODEL", chosen.value));
+        };
+        for (key, is_wanted, fault) in [("disabled_providers", false, "lists"), ("enabled_providers", true, "lacks")] {
+            if let Some(list) = self.settings.get(&[key])
+                && strings(list.value).any(|name| name == provider) != is_wanted
+            {
+                return Some(Problem::serious(
+                    REFUSES,
+                    &list.origin,
+                    format!("{key} {fault} the model's provider, {provider}"),
+                ));
+            }
+        }
+        // The models of a provider that names no package come from a catalogue.
+        let own = &self.settings.merged["provider"][provider];
+        if own["npm"].is_null() || !own["models"].is_object() || own["models"].get(model).is_some() {
+            return None;
+        }
+        refuse(
+            &chosen.origin,
+            format!("the model {model:?} is not under {}", dotted(&["provider", provider, "models"])),
+        )
     }
 
     /// Only a line that is all comment is passed over.

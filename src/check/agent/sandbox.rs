@@ -43,11 +43,13 @@ fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Pr
                     format!("{name} will {effect}: its sandbox ({origin}) needs {missing}, which is not on PATH.");
                 Problem::new(fails, message, Fix::advice(format!("install {missing}, or turn the sandbox off")))
             }),
-            Requirement::Namespaces { bundled } => {
+            Requirement::Namespaces { bundled, mounts_proc } => {
                 // It is run, so a relative entry of PATH must not find it in the workspace.
                 let bwrap = agent.env().which("bwrap", "/".as_ref()).or(bundled.clone());
-                static REFUSALS: Cache<Result<Option<String>>, Option<std::path::PathBuf>> = Cache::new();
-                let refusal = cx.cached(&REFUSALS, bwrap.clone(), || confinement::namespace_refusal(bwrap.as_deref()));
+                static REFUSALS: Cache<Result<Option<String>>, (Option<std::path::PathBuf>, bool)> = Cache::new();
+                let refusal = cx.cached(&REFUSALS, (bwrap.clone(), *mounts_proc), || {
+                    confinement::namespace_refusal(bwrap.as_deref(), *mounts_proc)
+                });
                 refusal.clone()?.as_deref().map(broken)
             }
             Requirement::Landlock => (!confinement::has_landlock()).then(|| {

@@ -96,6 +96,52 @@ faults! {
         m.claude(r#"{"cleanupPeriodDays": "30"}"#);
         fails().naming("cleanupPeriodDays")
     };
+    api_that_codex_does_not_speak: "agent.config" => |m| {
+        m.codex("model_providers.lab = { name = 'lab', wire_api = 'messages' }");
+        fails().naming("wire_api").by_hand(|m| m.codex("model_providers.lab = { name = 'lab', wire_api = 'responses' }"))
+    };
+    switch_for_a_choice: "agent.config" => |m| {
+        m.codex("web_search = true");
+        fails().naming("\"live\"").by_hand(|m| m.codex("web_search = 'live'"))
+    };
+    missing_catalogue_of_models: "agent.config" => |m| {
+        m.codex("model_catalog_json = 'models.json'");
+        fails().naming("~/.codex/models.json").by_hand(|m| drop(m.write("~/.codex/models.json", "{}")))
+    };
+    empty_file_of_instructions: "agent.config" => |m| {
+        m.codex("model_instructions_file = '~/own.md'");
+        m.write("~/own.md", "");
+        fails().naming("~/own.md").by_hand(|m| drop(m.write("~/own.md", "Work.")))
+    };
+    home_that_nobody_has_made: "agent.config" => |m| {
+        m.codex("");
+        m.set("CODEX_HOME", m.path("~/jobs/1"));
+        fails().naming("CODEX_HOME").then(|m| assert!(m.path("~/jobs/1").is_dir()))
+    };
+    provider_that_a_project_names: "agent.config" => |m| {
+        m.codex(&format!("projects.{:?}.trust_level = 'trusted'", m.root().join("work")));
+        m.write(".codex/config.toml", "model = 'x'\nmodel_provider = 'gone'");
+        warns().naming(".codex/config.toml:2").by_hand(|m| drop(m.write(".codex/config.toml", "model = 'x'")))
+    };
+    bad_value_above_the_projects_root: "agent.config" => |m| {
+        m.sh("git init -q ..; touch .top").expect(0);
+        m.codex(&format!("project_root_markers = ['.top']\nprojects.{:?}.trust_level = 'trusted'", m.root()));
+        m.write("../.codex/config.toml", "model = 1");
+        passes()
+    };
+    model_that_opencodes_provider_lacks: "agent.config" => |m| {
+        const PROVIDER: &str = r#""provider": {"lab": {"npm": "@ai-sdk/openai-compatible", "models": {"a/m": {}}}}"#;
+        m.opencode(&format!(r#"{{"model": "lab/m", {PROVIDER}}}"#));
+        fails().naming("provider.lab.models").by_hand(|m| m.opencode(&format!(r#"{{"model": "lab/a/m", {PROVIDER}}}"#)))
+    };
+    model_without_its_provider: "agent.config" => |m| {
+        m.opencode(r#"{"model": "gpt-5.5"}"#);
+        fails().naming("PROVIDER/MODEL").by_hand(|m| m.opencode(r#"{"model": "openai/gpt-5.5"}"#))
+    };
+    model_of_a_disabled_provider: "agent.config" => |m| {
+        m.opencode(r#"{"model": "openai/gpt-5.5", "disabled_providers": ["openai"]}"#);
+        fails().naming("disabled_providers").by_hand(|m| m.opencode(r#"{"model": "openai/gpt-5.5", "enabled_providers": ["openai"]}"#))
+    };
     #[root] root_without_the_variable: "claude.root-sandbox" => |m| {
         m.claude("{}");
         m.profile("imports = ['claude']");

@@ -3,7 +3,11 @@
 use nix::libc;
 
 use super::{fails, mcp::LAB, passes, warns};
-use crate::support::Machine;
+use crate::support::{Machine, tools};
+
+const MANAGED: &str = "../etc/claude-code/managed-settings.json";
+const AUTO: &str = r#"{"permissions": {"defaultMode": "auto"}}"#;
+const ALLOW: &str = r#"{"permissions": {"allow": ["Bash", "Edit", "Write"]}}"#;
 
 /// A profile for a run in the workspace, a repository, that must commit.
 fn must_commit(machine: &mut Machine, agent: &str, flags: &str) {
@@ -68,7 +72,7 @@ faults! {
     };
     bypass_that_the_administrator_forbids: "agent.permissions" => |m| {
         m.claude("{}");
-        m.write("../etc/claude-code/managed-settings.json", r#"{"permissions": {"disableBypassPermissionsMode": "disable"}}"#);
+        m.write(MANAGED, r#"{"permissions": {"disableBypassPermissionsMode": "disable"}}"#);
         m.profile("run.flags.claude = ['--dangerously-skip-permissions']");
         fails().naming("managed-settings.json").disposable()
     };
@@ -82,10 +86,58 @@ faults! {
         m.profile("run.flags.claude = ['--dangerously-skip-permissions']");
         fails().naming("permissions.ask").by_hand(|m| m.claude(r#"{"permissions": {"ask": ["Bash(git push *)"]}}"#))
     };
+    auto_mode_that_only_the_project_asks_for: "agent.permissions" => |m| {
+        m.claude("{}");
+        m.write(".claude/settings.json", AUTO);
+        must_commit(m, "claude", "");
+        fails().naming("a project cannot").disposable()
+    };
+    auto_mode_for_a_model_that_has_none: "agent.permissions" => |m| {
+        m.claude(AUTO);
+        must_commit(m, "claude", "'--model', 'claude-haiku-4-5'");
+        fails().naming("claude-haiku-4-5").disposable()
+    };
+    auto_mode_that_is_disabled: "agent.permissions" => |m| {
+        m.claude(AUTO);
+        m.write(MANAGED, r#"{"permissions": {"disableAutoMode": "disable"}}"#);
+        must_commit(m, "claude", "");
+        fails().naming("managed-settings.json").disposable()
+    };
+    rules_that_the_administrator_voids: "agent.permissions" => |m| {
+        m.claude(ALLOW);
+        m.write(MANAGED, r#"{"allowManagedPermissionRulesOnly": true}"#);
+        must_commit(m, "claude", "");
+        fails().naming("managed-settings.json").by_hand(|m| drop(m.write("../etc/claude-code/managed-settings.d/a.json", ALLOW)))
+    };
+    bypass_under_a_scrubbed_environment: "agent.permissions" => |m| {
+        m.claude("{}");
+        m.set("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "1");
+        must_commit(m, "claude", "'--dangerously-skip-permissions'");
+        fails().naming("ENV_SCRUB").disposable()
+    };
+    sandbox_that_still_asks: "agent.permissions" => |m| {
+        m.claude(r#"{"sandbox": {"enabled": true, "autoAllowBashIfSandboxed": false}}"#);
+        ["bwrap", "socat"].iter().for_each(|name| drop(m.program(name, "")));
+        must_commit(m, "claude", "'--permission-mode', 'acceptEdits'");
+        fails().naming("Bash").disposable()
+    };
+    local_rules_at_the_top_of_the_repository: "agent.permissions" => |m| {
+        m.claude("{}");
+        m.sh("git init -q ..").expect(0);
+        m.write("../.claude/settings.local.json", ALLOW);
+        m.profile("run = { work = 'commit', flags.claude = [] }");
+        passes()
+    };
     gemini_without_yolo: "agent.permissions" => |m| {
         m.gemini("{}");
         must_commit(m, "gemini", "'--skip-trust'");
-        fails().naming("run_shell_command").disposable()
+        // 0.72 calls `tools.allowed` deprecated at every start.
+        fails().naming("run_shell_command").disposable().then(|m| assert_eq!(m.read("~/.gemini/settings.json"), "{}"))
+    };
+    opencode_that_only_plans: "agent.permissions" => |m| {
+        m.opencode(r#"{"default_agent": "plan"}"#);
+        must_commit(m, "opencode", "");
+        fails().naming("opencode.json:1").by_hand(|m| must_commit(m, "opencode", "'--agent', 'build'"))
     };
     opencode_told_to_ask: "agent.permissions" => |m| {
         m.opencode(r#"{"permission": {"*": "ask", "edit": "allow"}}"#);
@@ -124,6 +176,20 @@ faults! {
         m.program("bwrap", "");
         must_commit(m, "codex", "'-s', 'workspace-write'");
         fails().naming(".git").disposable()
+    };
+    git_folder_that_is_a_link: "agent.sandbox" => |m| {
+        m.codex(&format!("sandbox_workspace_write.writable_roots = [{:?}]", m.root().join("app.git")));
+        m.program("bwrap", "");
+        must_commit(m, "codex", "'-s', 'workspace-write'");
+        m.sh("mv .git ../app.git; ln -s ../app.git .git").expect(0);
+        fails().naming("symbolic link").by_hand(|m| drop(m.sh("rm .git; echo gitdir: ../app.git >.git").expect(0)))
+    };
+    #[root] proc_that_a_container_covers: "agent.sandbox" => |m| {
+        m.claude(r#"{"sandbox": {"enabled": true}}"#);
+        ["bwrap", "socat"].iter().for_each(|name| m.link(&tools().join("sandbox/bin").join(name)));
+        m.profile("imports = ['claude']");
+        m.as_administrator("mount --bind /dev/null /proc/timer_list");
+        fails().naming("covers").disposable()
     };
     #[root] namespaces_under_a_seccomp_filter: "agent.sandbox" => |m| {
         m.codex("sandbox_mode = 'workspace-write'");
