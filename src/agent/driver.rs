@@ -5,10 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Agent, Flags, Launch};
-use crate::{api::ToolDefinition, catalogue::CheckId, change::Format, profile::AgentName};
+use super::{Agent, Flags, Installation, Launch};
+use crate::{
+    api::ToolDefinition,
+    catalogue::CheckId,
+    change::{Fix, Format},
+    profile::AgentName,
+};
 
 pub const PROMPT: &str = "This is a rehearsal. Do as the script says.";
 /// Takes the place of every key.
@@ -39,6 +45,43 @@ pub struct Driver {
     pub tool_input: fn(tool: &ToolDefinition, ToolUse) -> Option<Value>,
     pub code_mode: Option<CodeMode>,
     pub chain: Option<Chain>,
+
+    /// The command with which its model lists the files that hold a word, if it has no tool for that.
+    pub shell_search: &'static str,
+    /// A variable that its sandbox sets where commands have no network.
+    pub offline_variable: Option<&'static str>,
+    pub expected: ExpectedInstructions,
+    /// Describes each hook that went wrong without stopping the run, from what the agent printed.
+    pub hook_problems: fn(stdout: &str, stderr: &str) -> Vec<String>,
+    /// Returns the change of its settings that provides a remedy, if it has such a setting.
+    pub fix: fn(&dyn Agent, &Remedy) -> Option<Fix>,
+}
+
+/// The instructions that are meant for every one of its requests. Names are parted by spaces, and a directory stands for
+/// the Markdown files below it.
+pub struct ExpectedInstructions {
+    /// In the user's directories.
+    pub user: &'static str,
+    /// In the run's directory, and those above it in the repository. The usual name comes first.
+    pub project: &'static str,
+    /// What it writes in a request where it has cut some other text short.
+    pub cut_notices: &'static [&'static str],
+}
+
+/// What would cure a warning of a rehearsal.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remedy {
+    /// Take this many bytes of a project's instructions.
+    InstructionBytes(u64),
+    /// Take a project's instructions from a file of this name.
+    InstructionFile(String),
+    /// Let commands write in these directories.
+    WritableDirs(Vec<String>),
+    /// Let commands use the network.
+    Network,
+    /// Put this directory first on the run's PATH.
+    PathDir(PathBuf),
 }
 
 /// The flag that people give an agent which nobody watches.
@@ -69,6 +112,7 @@ pub struct Mocks {
 
 pub struct DriverInput<'a> {
     pub agent: &'a dyn Agent,
+    pub install: &'a Installation,
     pub launch: &'a Launch,
     /// The launcher's arguments, in which any JSON document is already redirected.
     pub arguments: Vec<String>,
@@ -105,6 +149,17 @@ pub enum ToolUse<'a> {
     Write {
         path: &'a Path,
         content: &'a str,
+    },
+    Read(&'a Path),
+    /// List the files in `dir` that hold a word.
+    Grep {
+        dir: &'a Path,
+        word: &'a str,
+    },
+    /// List the files in `dir` whose names match a pattern.
+    Glob {
+        dir: &'a Path,
+        pattern: &'a str,
     },
     /// Find up to `limit` of the tools that the request left out, by a word in their descriptions.
     Search {

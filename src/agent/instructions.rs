@@ -1,6 +1,11 @@
 //! Where an agent finds its instructions, rules and skills. A receipt records a digest of them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use regex::bytes::Regex;
 
 use super::Launch;
 
@@ -32,4 +37,14 @@ pub struct InstructionFiles {
     pub path_settings: &'static [&'static str],
     pub path_options: &'static [&'static str],
     pub path_variables: &'static [&'static str],
+}
+
+/// Returns each path that `@path` may bring into a Markdown text, without the punctuation that follows it.
+pub fn imports(markdown: &[u8]) -> impl Iterator<Item = String> {
+    static IMPORT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u)(?:^|[\s*_(\[])@((?:\\ |[^\s#])+)").expect("a tested pattern"));
+    IMPORT.captures_iter(markdown).map(|found| {
+        let written = String::from_utf8_lossy(&found[1]).replace("\\ ", " ");
+        written.trim_end_matches(['.', ',', ';', ':', '*', '_', ')', ']']).into()
+    })
 }

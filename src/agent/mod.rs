@@ -36,7 +36,7 @@ pub use account::{Account, Credential, Endpoint, Key, Login};
 pub use facts::*;
 pub use flags::{CommandLine, Flags, last_spelling};
 pub use install::{Installation, find_version};
-pub use instructions::InstructionFiles;
+pub use instructions::{InstructionFiles, imports};
 pub use interface::{Agent, Config, McpClient};
 pub use keys::remember_keys;
 pub use launch::Launch;

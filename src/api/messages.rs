@@ -12,8 +12,10 @@ pub fn read(body: &Value, request: &mut ModelRequest) {
     request.output_cap = body["max_tokens"].as_u64();
     request.tools = items(&body["tools"]).map(|tool| ToolDefinition::parse(tool, &tool["input_schema"])).collect();
     let blocks = items(&body["messages"]).flat_map(|message| items(&message["content"]));
-    request.results =
-        blocks.filter(|block| block["type"] == "tool_result").map(|block| text(&block["content"])).collect();
+    let mut results: Vec<_> = blocks.clone().filter(|block| block["type"] == "tool_result").collect();
+    // claude-code lists the results of one turn as they come in.
+    results.sort_by_cached_key(|result| blocks.clone().position(|call| call["id"] == result["tool_use_id"]));
+    request.results = results.into_iter().map(|block| text(&block["content"])).collect();
     request.reply_schema = body.pointer("/output_config/format/schema").cloned();
 }
 

@@ -53,6 +53,8 @@ pub struct ModelRequest {
     pub tools: Vec<ToolDefinition>,
     /// The results of the conversation's tool calls, the oldest first.
     pub results: Vec<String>,
+    /// Each piece of text that the model is given, besides its tools' definitions.
+    pub texts: Vec<String>,
     /// The JSON Schema that the reply's text must follow.
     pub reply_schema: Option<Value>,
 }
@@ -99,7 +101,7 @@ pub(super) fn string(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
 
-pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> + Clone {
     value.as_array().into_iter().flatten()
 }
 
@@ -110,5 +112,18 @@ pub(super) fn text(content: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Array(parts) => parts.iter().map(text).collect::<Vec<_>>().join("\n"),
         part => part["text"].as_str().map_or_else(|| part.to_string(), str::to_owned),
+    }
+}
+
+/// Collects the prose at or below `key` of a request's body. The APIs nest it differently, under the same few names.
+pub(super) fn collect_texts(key: &str, value: &Value, texts: &mut Vec<String>) {
+    match value {
+        _ if key == "tools" => {}
+        Value::Object(fields) => fields.iter().for_each(|(key, value)| collect_texts(key, value, texts)),
+        Value::Array(items) => items.iter().for_each(|item| collect_texts(key, item, texts)),
+        Value::String(text) if matches!(key, "text" | "content" | "instructions" | "system") => {
+            texts.push(text.clone())
+        }
+        _ => {}
     }
 }

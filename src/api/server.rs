@@ -144,8 +144,10 @@ fn parse_request(api: Api, head: Parts, body: &Value) -> ModelRequest {
         output_cap: None,
         tools: Vec::new(),
         results: Vec::new(),
+        texts: Vec::new(),
         reply_schema: None,
     };
+    request::collect_texts("", body, &mut request.texts);
     match api {
         Api::Messages => messages::read(body, &mut request),
         Api::Responses => responses::read(body, &mut request),

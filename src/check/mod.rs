@@ -33,5 +33,6 @@ pub use finding::{Finding, Status};
 pub use probe::{DeclaredEdit, Dependency, Probe, ProbeResult};
 pub use registry::{Check, Scope};
 pub use scratch::Scratch;
+pub use shell::path::prepend_to_path;
 
 pub use crate::catalogue::CheckId;

@@ -156,7 +156,7 @@ impl Conversation {
 
     pub fn answer(&mut self, pending: PendingRequest, reply: ModelReply) {
         let request = pending.answer(reply);
-        self.requests.push(ModelRequest { results: Vec::new(), ..request });
+        self.requests.push(ModelRequest { results: Vec::new(), texts: Vec::new(), ..request });
     }
 
     /// Says that the work is done, in the form that was asked for.

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::job::JobSetup;
 use crate::profile::AgentName;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,6 +29,7 @@ pub struct AgentSetup {
     /// Where it works, which a flag may move.
     pub dir: PathBuf,
     pub servers: Vec<ProxiedServer>,
+    pub job: JobSetup,
     /// Why it cannot be rehearsed as it is set up.
     pub unsupported: Option<String>,
 }

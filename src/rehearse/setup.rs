@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use super::{
+    job::JobSetup,
     redirect::Redirect,
     scenario::{AgentSetup, Backend, ProxiedServer},
     scrub,
@@ -33,6 +34,7 @@ pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, St
     let from_flags = agent.settings().iter().filter(|layer| layer.path.is_none());
     let input = DriverInput {
         agent,
+        install: cx.install(name),
         launch,
         flags: name.flags(&arguments),
         arguments,
@@ -57,6 +59,7 @@ pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, St
         env: output.env,
         dir: launch.workspace.join(dir).components().collect(),
         servers,
+        job: JobSetup::new(agent, cx),
         unsupported: output.unsupported.map(str::to_owned),
     })
 }

@@ -6,18 +6,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use itertools::Itertools;
-use regex::bytes::Regex;
+
 use serde_json::Value;
 
 use super::{destination::Destination, program::digest};
 use crate::{
     Result,
-    agent::{Agent, Flags, InstructionFiles, Launch, workspace},
+    agent::{Agent, Flags, InstructionFiles, Launch, imports, workspace},
     bail,
     host::fs,
     profile::AgentName,
@@ -212,15 +211,11 @@ impl FileLister<'_> {
     }
 
     fn add_imports(&mut self, content: &[u8], file: &Path, depth: usize, listing: &mut String) -> Result<()> {
-        static IMPORT: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(?-u)(?:^|[\s*_(\[])@((?:\\ |[^\s#])+)").expect("a tested pattern"));
         let real = fs::canonical(file);
-        for found in IMPORT.captures_iter(content) {
+        for import in imports(content) {
             self.count(depth)?;
-            let written = String::from_utf8_lossy(&found[1]).replace("\\ ", " ");
-            let bare = written.trim_end_matches(['.', ',', ';', ':', '*', '_', ')', ']']);
             for dir in BTreeSet::from([fs::dir_of(file), fs::dir_of(&real)]) {
-                let path = dir.join(self.launch.user.expand(Path::new(bare)));
+                let path = dir.join(self.launch.user.expand(Path::new(&import)));
                 if fs::is_file(&path) == Ok(true) {
                     self.add(&path, "@", depth + 1, listing)?;
                 }

@@ -2,7 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::{agent::driver::*, api::ToolDefinition, catalogue::CheckId};
+use crate::{
+    agent::{Agent, driver::*},
+    api::ToolDefinition,
+    catalogue::CheckId,
+    change::Fix,
+};
 
 pub const DRIVER: Driver = Driver {
     prepare,
@@ -20,12 +25,26 @@ pub const DRIVER: Driver = Driver {
     tool_input,
     code_mode: None,
     chain: None,
+    // Its shell has a `grep` of its own, which took the place of the Grep tool.
+    shell_search: "grep -rl",
+    offline_variable: None,
+    expected: ExpectedInstructions {
+        user: "CLAUDE.md rules",
+        project: "CLAUDE.md CLAUDE.local.md .claude/CLAUDE.md .claude/rules",
+        cut_notices: &["hook success: <persisted-output>", "WARNING: MEMORY.md is"],
+    },
+    hook_problems: super::hooks::problems,
+    fix,
 };
 
 fn prepare(input: &DriverInput) -> DriverOutput {
     // The prompt comes first, since several flags take every word that follows them.
     let mut arguments = [vec!["-p".into(), PROMPT.into()], input.arguments.clone()].concat();
     arguments.extend(input.unless_given(&["--output-format", "stream-json", "--verbose"]));
+    let streams = input.flags.value(&["--output-format"]).is_none_or(|format| format == "stream-json");
+    if streams && input.install.version().is_none_or(|version| *version >= super::hooks::REPORTED_SINCE) {
+        arguments.extend(input.unless_given(&["--include-hook-events"]));
+    }
     let logins = input.agent.storage().dirs.into_iter().map(|home| (home.join(".credentials.json"), "{}".into()));
     DriverOutput {
         arguments,
@@ -53,7 +72,17 @@ fn tool_input(tool: &ToolDefinition, wanted: ToolUse) -> Option<Value> {
     Some(match (&*tool.name, wanted) {
         ("Bash", ToolUse::Shell(command)) => json!({"command": command}),
         ("Write", ToolUse::Write { path, content }) => json!({"file_path": path, "content": content}),
+        ("Read", ToolUse::Read(path)) => json!({"file_path": path}),
+        ("Grep", ToolUse::Grep { dir, word }) => json!({"pattern": word, "path": dir}),
+        ("Glob", ToolUse::Glob { dir, pattern }) => json!({"pattern": pattern, "path": dir}),
         ("ToolSearch", ToolUse::Search { query, limit }) => json!({"query": query, "max_results": limit}),
         _ => return None,
     })
+}
+
+fn fix(agent: &dyn Agent, remedy: &Remedy) -> Option<Fix> {
+    let Remedy::WritableDirs(dirs) = remedy else { return None };
+    agent.sandbox()?;
+    let dirs: Vec<_> = dirs.iter().map(String::as_str).collect();
+    Some(agent.settings().user().add(&["sandbox", "filesystem", "allowWrite"], &dirs).disposable())
 }

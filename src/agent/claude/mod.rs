@@ -3,6 +3,7 @@
 mod account;
 mod config;
 mod driver;
+mod hooks;
 mod model;
 mod permissions;
 mod policy;

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::{
-    agent::driver::*,
+    agent::{Agent, driver::*},
     api::{ToolDefinition, ToolKind},
-    change::format::toml_value,
+    change::{Fix, format::toml_value},
     host::fs,
     profile::AgentName,
 };
@@ -26,6 +26,17 @@ pub const DRIVER: Driver = Driver {
     tool_input,
     code_mode: Some(CodeMode { tool: "exec", list: list_script, call: call_script }),
     chain: Some(Chain { child: AgentName::Claude, variables: &["IS_SANDBOX", "CLAUDE_", "ANTHROPIC_MODEL"] }),
+    // Its instructions tell the model to search with this.
+    shell_search: "rg -l",
+    offline_variable: Some("CODEX_SANDBOX_NETWORK_DISABLED"),
+    expected: ExpectedInstructions {
+        user: "AGENTS.md AGENTS.override.md",
+        project: "AGENTS.md AGENTS.override.md",
+        cut_notices: &[],
+    },
+    // 0.177 prints nothing of its hooks.
+    hook_problems: |_, _| Vec::new(),
+    fix,
 };
 
 fn prepare(input: &DriverInput) -> DriverOutput {
@@ -107,6 +118,34 @@ fn tool_input(tool: &ToolDefinition, wanted: ToolUse) -> Option<Value> {
         }
         _ => return None,
     })
+}
+
+fn fix(agent: &dyn Agent, remedy: &Remedy) -> Option<Fix> {
+    let settings = agent.settings();
+    let extend = |key: &[&str], items: &[&str]| settings.extend(settings.place(key), key, items).disposable();
+    // A named set of permissions takes none of the settings for this mode.
+    let writes_workspace = agent.sandbox().is_some_and(|sandbox| sandbox.mode == "workspace-write")
+        && settings.get(&["default_permissions"]).is_none();
+    match remedy {
+        Remedy::InstructionBytes(bytes) => {
+            let key = ["project_doc_max_bytes"];
+            let limit = settings.get(&key).and_then(|limit| limit.value.as_u64());
+            let fix = settings.set(&key, bytes.next_power_of_two());
+            match limit {
+                None => (*bytes > 32 << 10).then_some(fix),
+                Some(limit) => (*bytes > limit).then(|| fix.disposable()),
+            }
+        }
+        Remedy::InstructionFile(name) => Some(extend(&["project_doc_fallback_filenames"], &[name])),
+        Remedy::WritableDirs(dirs) if writes_workspace => {
+            let dirs: Vec<_> = dirs.iter().map(String::as_str).collect();
+            Some(extend(&["sandbox_workspace_write", "writable_roots"], &dirs))
+        }
+        Remedy::Network if writes_workspace => {
+            Some(settings.set(&["sandbox_workspace_write", "network_access"], true).disposable())
+        }
+        _ => None,
+    }
 }
 
 /// Without this first line, a script is left running after 30 s, and its output is cut at 10,000 tokens.

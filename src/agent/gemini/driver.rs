@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::{
-    agent::{Requirement, driver::*},
+    agent::{Agent, Requirement, driver::*, tree::strings},
     api::ToolDefinition,
+    change::Fix,
 };
 
 const ENDPOINT: &str = "GOOGLE_GEMINI_BASE_URL";
@@ -25,6 +26,11 @@ pub const DRIVER: Driver = Driver {
     tool_input,
     code_mode: None,
     chain: None,
+    shell_search: "grep -rl",
+    offline_variable: None,
+    expected: ExpectedInstructions { user: "GEMINI.md", project: "GEMINI.md", cut_notices: &[] },
+    hook_problems,
+    fix,
 };
 
 fn prepare(input: &DriverInput) -> DriverOutput {
@@ -58,6 +64,35 @@ fn tool_input(tool: &ToolDefinition, wanted: ToolUse) -> Option<Value> {
     Some(match (&*tool.name, wanted) {
         ("run_shell_command", ToolUse::Shell(command)) => json!({"command": command}),
         ("write_file", ToolUse::Write { path, content }) => json!({"file_path": path, "content": content}),
+        ("read_file", ToolUse::Read(path)) => json!({"file_path": path}),
+        ("grep_search", ToolUse::Grep { dir, word }) => json!({"pattern": word, "dir_path": dir}),
+        ("glob", ToolUse::Glob { dir, pattern }) => json!({"pattern": pattern, "dir_path": dir}),
         _ => return None,
     })
+}
+
+/// 0.72 names a hook that failed, and does not say why.
+fn hook_problems(_: &str, stderr: &str) -> Vec<String> {
+    let problem = |line: &str| {
+        let (hooks, rest) = line.strip_prefix("Hook(s) [")?.rsplit_once("] failed for event ")?;
+        let event = rest.split('.').next()?;
+        Some(format!(
+            "A {event} hook fails, unless it only lacked the network, and the run goes on without it: {hooks}"
+        ))
+    };
+    stderr.lines().filter_map(problem).collect()
+}
+
+fn fix(agent: &dyn Agent, remedy: &Remedy) -> Option<Fix> {
+    let Remedy::InstructionFile(name) = remedy else { return None };
+    let key = ["context", "fileName"];
+    let mut names: Vec<_> = match agent.settings().get(&key) {
+        Some(set) => strings(set.value).chain(set.value.as_str()).collect(),
+        None => vec!["GEMINI.md"],
+    };
+    if names.contains(&name.as_str()) {
+        return None;
+    }
+    names.push(name);
+    Some(agent.settings().set(&key, names).disposable())
 }

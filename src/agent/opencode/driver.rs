@@ -19,6 +19,11 @@ pub const DRIVER: Driver = Driver {
     tool_input,
     code_mode: None,
     chain: None,
+    shell_search: "grep -rl",
+    offline_variable: None,
+    expected: ExpectedInstructions { user: "AGENTS.md", project: "AGENTS.md", cut_notices: &[] },
+    hook_problems: |_, _| Vec::new(),
+    fix: |_, _| None,
 };
 
 /// Providers that a key in the environment is enough to turn on.
@@ -71,6 +76,9 @@ fn tool_input(tool: &ToolDefinition, wanted: ToolUse) -> Option<Value> {
         ("bash", ToolUse::Shell(command)) => json!({"command": command}),
         ("write", ToolUse::Write { path, content }) => json!({"filePath": path, "content": content}),
         ("apply_patch", ToolUse::Write { path, content }) => json!({"patchText": patch(path, content)}),
+        ("read", ToolUse::Read(path)) => json!({"filePath": path}),
+        ("grep", ToolUse::Grep { dir, word }) => json!({"pattern": word, "path": dir}),
+        ("glob", ToolUse::Glob { dir, pattern }) => json!({"pattern": pattern, "path": dir}),
         _ => return None,
     })
 }

@@ -171,7 +171,7 @@ fn describe(cx: &Context, mismatches: &[Mismatch]) -> String {
 
 /// Puts directories at the front of PATH for the user's shells and `preflight run`, behind those that are there
 /// already.
-fn prepend_to_path(cx: &Context, dirs: impl IntoIterator<Item = PathBuf>) -> Result<Fix> {
+pub fn prepend_to_path(cx: &Context, dirs: impl IntoIterator<Item = PathBuf>) -> Result<Fix> {
     let user = &cx.launch.user;
     let exports = Format::Exports.parse(&fs::read_text(&shell::snippet(user))?.unwrap_or_default())?;
     let mut all: Vec<_> = exports[PATH_PREFIX].as_str().into_iter().flat_map(std::env::split_paths).collect();

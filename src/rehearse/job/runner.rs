@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::toolbox::Toolbox;
+use super::{hooks, toolbox::Toolbox};
 use crate::{
     api::{ModelCall, ModelReply, server::PendingRequest},
     check::{CheckId, Finding, Status},
@@ -24,6 +24,8 @@ pub struct JobRunner<'a> {
     conversation: Conversation,
     /// The request that awaits the next step. `None` once the agent has ended.
     pub pending: Option<PendingRequest>,
+    /// The text of its first request that offered tools.
+    pub first_texts: Option<Vec<String>>,
     pub toolbox: Toolbox,
     pub findings: Vec<Finding>,
 }
@@ -46,7 +48,9 @@ impl JobRunner<'_> {
         let pending = conversation.next();
         let tools = pending.as_ref().map(|pending| pending.request.tools.clone()).unwrap_or_default();
         let toolbox = Toolbox::new(&agent.spec().driver, tools);
-        let mut job = JobRunner { scenario, setup, env: &env, conversation, pending, toolbox, findings: Vec::new() };
+        let first_texts = pending.as_ref().map(|pending| pending.request.texts.clone());
+        let mut job =
+            JobRunner { scenario, setup, env: &env, conversation, pending, first_texts, toolbox, findings: Vec::new() };
         let started = job.start();
         job.findings.push(started.of(CheckId::REHEARSE_START, agent));
         steps(&mut job);
@@ -62,15 +66,30 @@ impl JobRunner<'_> {
         status
     }
 
-    /// Has the model make these calls, and returns their results. If the agent ends instead, the error says how.
+    /// Records the findings of a step that concerns the agent itself.
+    pub fn record(&mut self, step: CheckId, findings: impl IntoIterator<Item = Finding>) {
+        self.findings.extend(findings.into_iter().map(|finding| finding.of(step, self.setup.agent)));
+    }
+
+    /// Has the model make these calls, and returns their results as one text.
     pub fn call(&mut self, calls: impl IntoIterator<Item = ModelCall>) -> Result<String, String> {
+        self.call_each(calls).map(|results| results.join("\n"))
+    }
+
+    /// Has the model make these calls in one turn, and returns their results. If the agent ends instead, the error says
+    /// how.
+    pub fn call_each(&mut self, calls: impl IntoIterator<Item = ModelCall>) -> Result<Vec<String>, String> {
+        let calls: Vec<_> = calls.into_iter().collect();
+        if calls.is_empty() {
+            return Ok(Vec::new());
+        }
         let earlier = self.pending.as_ref().map_or(0, |pending| pending.request.results.len());
         if let Some(pending) = self.pending.take() {
-            self.conversation.answer(pending, ModelReply::Calls(calls.into_iter().collect()));
+            self.conversation.answer(pending, ModelReply::Calls(calls));
         }
         self.pending = self.conversation.next();
         match &self.pending {
-            Some(pending) => Ok(pending.request.results.get(earlier..).unwrap_or_default().join("\n")),
+            Some(pending) => Ok(pending.request.results.get(earlier..).unwrap_or_default().into()),
             None => Err(self.describe_end("")),
         }
     }
@@ -105,10 +124,12 @@ impl JobRunner<'_> {
     fn finish(mut self) -> Vec<Finding> {
         let agent = self.setup.agent;
         let reached_the_end = self.pending.is_some();
-        if let Some(pending) = self.pending.take() {
-            self.conversation.dismiss(pending);
-        }
+        let extra_turns = self.pending.take().and_then(|last| hooks::say_done(&mut self.conversation, last));
         let (_, ended) = self.conversation.finish();
+        if reached_the_end {
+            let findings = hooks::judge(&agent.spec().driver, extra_turns, &ended);
+            self.findings.extend(findings.into_iter().map(|finding| finding.of(CheckId::REHEARSE_HOOKS, agent)));
+        }
         let finding = if !reached_the_end && self.findings.iter().any(|finding| finding.status.blocks()) {
             Finding::skip("The agent had already ended.")
         } else {
@@ -132,4 +153,8 @@ impl JobRunner<'_> {
 /// Returns a failure that quotes the result of a [call](JobRunner::call).
 pub fn failed(message: &str, (Ok(quoted) | Err(quoted)): Result<String, String>) -> Finding {
     explain::failed_call(message, &quoted)
+}
+
+pub fn no_tool(purpose: &str) -> Finding {
+    Finding::fail(format!("The model is offered no tool that {purpose}.")).cause(CheckId::AGENT_PERMISSIONS)
 }

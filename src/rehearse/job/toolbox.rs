@@ -69,12 +69,14 @@ impl Toolbox {
 
     /// Returns one call that makes a new file, through the shell if no other tool can. `content` ends in a line end.
     pub fn write(&self, path: &Path, content: &str) -> Option<ModelCall> {
-        let name = shell_word(path.to_str()?);
-        let direct = self.call_for(ToolUse::Write { path, content });
-        direct.or_else(|| self.shell(&format!("cat >{name} <<'END'\n{content}END")))
+        self.call_for(ToolUse::Write { path, content }).or_else(|| self.write_by_shell(path, content))
     }
 
-    fn call_for(&self, wanted: ToolUse) -> Option<ModelCall> {
+    pub fn write_by_shell(&self, path: &Path, content: &str) -> Option<ModelCall> {
+        self.shell(&format!("cat >{} <<'END'\n{content}END", shell_word(path.to_str()?)))
+    }
+
+    pub fn call_for(&self, wanted: ToolUse) -> Option<ModelCall> {
         self.tools.iter().find_map(|tool| Some(self.call(tool, (self.driver.tool_input)(tool, wanted)?)))
     }
 }

@@ -94,7 +94,7 @@ fn faults_that_no_check_covers_fail_in_the_agents_own_words() {
             ("codex", ".git/info/attributes", "* working-tree-encoding=UTF-16", "commit", "BOM is required"),
         ] {
             let mut machine = ready(&[agent]);
-            machine.profile("");
+            machine.profile("run.work = 'commit'");
             machine.write(file, content);
             machine.preflight(&["--offline", "--skip", "auth,shell"]).expect(0);
             let ran = rehearse(&machine, &[]);
@@ -109,7 +109,7 @@ fn faults_that_no_check_covers_fail_in_the_agents_own_words() {
 fn the_launchers_flags_decide_what_is_allowed() {
     throwaway(|| {
         let mut machine = ready(&["codex", "claude"]);
-        machine.profile("[run.flags]\nclaude = ['--allowedTools', 'Bash(git:*)']\ncodex = ['-s', 'workspace-write']");
+        machine.profile("run.work = 'commit'\n[run.flags]\nclaude = ['--allowedTools', 'Bash(git:*)']\ncodex = ['-s', 'workspace-write']");
         let wanted = ["fail rehearse.write claude agent.permissions", "fail rehearse.commit codex agent.sandbox"];
         assert_problems(&rehearse(&machine, &[]), &wanted);
     });

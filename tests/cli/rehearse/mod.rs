@@ -2,6 +2,7 @@
 
 mod agents;
 mod harness;
+mod job;
 mod model;
 mod output;
 mod safety;

@@ -64,6 +64,11 @@ impl Machine {
         assert!(std::env::var_os("PREFLIGHT_TEST_INSIDE").is_some(), "a real agent runs only inside `throwaway`");
         self.link(&which::which("node").unwrap());
         self.link(&tools().join(folder).join("bin").join(name));
+        // It would download ripgrep, so it borrows codex's.
+        if name == "opencode" {
+            let pattern = tools().join("agents/lib/node_modules/@openai/**/rg");
+            self.link(&glob::glob(pattern.to_str().unwrap()).unwrap().next().unwrap().unwrap());
+        }
     }
 
     pub fn git_identity(&self) {
