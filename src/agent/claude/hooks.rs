@@ -56,7 +56,7 @@ impl HookEvent {
             _ => self.stderr.lines().find(is_broken)?,
         };
         Some(format!(
-            "A {} hook is broken, and the run goes on without it.\n{}",
+            "Its {} hook is broken, and the run goes on without it.\n{}",
             self.hook_event,
             text::excerpt(line.as_bytes(), 1)
         ))
@@ -65,7 +65,7 @@ impl HookEvent {
     fn slowness(&self, start: Timestamp) -> Option<String> {
         let took = Duration::try_from(self.written_at?.duration_since(start)).ok()?;
         let is_slow = took >= SLOW && self.hook_event.ends_with("ToolUse");
-        is_slow.then(|| format!("A {} hook holds up a tool call for {} or more.", self.hook_event, human(SLOW)))
+        is_slow.then(|| format!("Its {} hook holds up a tool call for {} or more.", self.hook_event, human(SLOW)))
     }
 }
 

@@ -75,9 +75,10 @@ fn tool_input(tool: &ToolDefinition, wanted: ToolUse) -> Option<Value> {
 fn hook_problems(_: &str, stderr: &str) -> Vec<String> {
     let problem = |line: &str| {
         let (hooks, rest) = line.strip_prefix("Hook(s) [")?.rsplit_once("] failed for event ")?;
-        let event = rest.split('.').next()?;
+        // At the end of a turn, a refusal to stop is reported in the same words.
+        let event = rest.split('.').next().filter(|event| *event != "AfterAgent")?;
         Some(format!(
-            "A {event} hook fails, unless it only lacked the network, and the run goes on without it: {hooks}"
+            "Its {event} hook fails, unless it only lacked the network, and the run goes on without it: {hooks}"
         ))
     };
     stderr.lines().filter_map(problem).collect()

@@ -16,7 +16,7 @@ use crate::{
 pub struct ExtraTurns {
     count: usize,
     /// What the model was told at the first of them.
-    reason: String,
+    pub reason: String,
 }
 
 /// Answers `last`, and every request after it, by saying that the work is done.
@@ -29,7 +29,7 @@ pub fn say_done(conversation: &mut Conversation, last: PendingRequest) -> Option
         // A request without the prompt belongs to a conversation of its own, such as that of a hook which asks a model.
         if texts.iter().any(|text| text.contains(PROMPT)) {
             let reason = || texts.iter().filter(|text| !known.contains(*text) && text.trim() != "Done.").join("\n");
-            extra.get_or_insert_with(|| ExtraTurns { count: 0, reason: reason() }).count += 1;
+            extra.get_or_insert_with(|| ExtraTurns { count: 0, reason: quote(&reason()) }).count += 1;
         }
         conversation.dismiss(pending);
     }
@@ -46,7 +46,7 @@ pub fn judge(driver: &Driver, extra: Option<ExtraTurns>, ended: &ProgramEnd) -> 
             "When the model had finished, it was sent back for {}, as a stop hook does. Its last answer is then not the task's.",
             count(turns, "more turn")
         );
-        findings.push(Finding::warn(message).append(&quote(&reason)).advice("have the hook let a headless run stop"));
+        findings.push(Finding::warn(message).append(&reason).advice("have the hook let a headless run stop"));
     }
     if findings.is_empty() {
         findings.push(Finding::pass("It took no turn after the model had finished, and reported no broken hook."));

@@ -10,7 +10,7 @@ use crate::{
     profile::AgentName,
     rehearse::{
         cap,
-        conversation::Conversation,
+        conversation::{Conversation, EndReason},
         endpoint, explain,
         scenario::{AgentSetup, ProxiedServer, Scenario},
     },
@@ -126,14 +126,19 @@ impl JobRunner<'_> {
         let reached_the_end = self.pending.is_some();
         let extra_turns = self.pending.take().and_then(|last| hooks::say_done(&mut self.conversation, last));
         let (_, ended) = self.conversation.finish();
+        // Turns that never end are the failure of the last step, and no warning besides.
+        let (extra_turns, endless) =
+            if ended.how == EndReason::Looped { (None, extra_turns) } else { (extra_turns, None) };
         if reached_the_end {
-            let findings = hooks::judge(&agent.spec().driver, extra_turns, &ended);
+            let mut findings = hooks::judge(&agent.spec().driver, extra_turns, &ended);
+            findings.retain(|finding| endless.is_none() || finding.status != Status::Pass);
             self.findings.extend(findings.into_iter().map(|finding| finding.of(CheckId::REHEARSE_HOOKS, agent)));
         }
         let finding = if !reached_the_end && self.findings.iter().any(|finding| finding.status.blocks()) {
             Finding::skip("The agent had already ended.")
         } else {
-            ended.judge(&format!("{agent} {}, when the model had finished.", ended.how))
+            let finding = ended.judge(&format!("{agent} {}, when the model had finished.", ended.how));
+            finding.append(&endless.map(|turns| turns.reason).unwrap_or_default())
         };
         self.findings.push(finding.of(CheckId::REHEARSE_FINISH, agent));
         explain::failures(&mut self.findings, &ended);

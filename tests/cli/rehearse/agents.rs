@@ -94,11 +94,13 @@ fn faults_that_no_check_covers_fail_in_the_agents_own_words() {
             ("codex", ".git/info/attributes", "* working-tree-encoding=UTF-16", "commit", "BOM is required"),
         ] {
             let mut machine = ready(&[agent]);
-            machine.profile("run.work = 'commit'");
+            machine.profile("");
             machine.write(file, content);
             machine.preflight(&["--offline", "--skip", "auth,shell"]).expect(0);
             let ran = rehearse(&machine, &[]);
-            assert_problems(&ran, &[&format!("fail rehearse.{step} {agent}")]);
+            // The profile does not say that the run must write or commit.
+            let status = if matches!(step, "write" | "commit") { "warn" } else { "fail" };
+            assert_problems(&ran, &[&format!("{status} rehearse.{step} {agent}")]);
             assert!(message(&ran, &format!("rehearse.{step}")).contains(words), "{}", ran.stdout);
         }
     });

@@ -92,7 +92,7 @@ fn an_agent_that_will_not_stop_is_a_finding() {
         machine.write("~/.claude/settings.json", json!({"env": env, "hooks": hooks}).to_string());
         let ran = rehearse(&machine, &[]);
         assert_problems(&ran, &["fail rehearse.finish claude run.loop"]);
-        assert!(message(&ran, "rehearse.finish").contains("50 requests"));
+        assert!(["50 requests", "not yet"].iter().all(|words| message(&ran, "rehearse.finish").contains(words)));
     });
 }
 
