@@ -6,7 +6,7 @@ use crate::{
     Error,
     catalogue::CheckId,
     change::Fix,
-    profile::Level,
+    profile::{AgentName, Level},
     text::{self, secret},
 };
 
@@ -137,6 +137,14 @@ impl Finding {
     /// Its id and subject, as a message names it.
     pub fn label(&self) -> String {
         format!("{} {}", self.id, self.subject)
+    }
+
+    /// Whether it is the cause that a step of a rehearsal names.
+    pub fn explains(&self, step: &Self) -> bool {
+        let is_of_agent = AgentName::ALL.iter().any(|name| self.subject.split('/').next() == Some(name.as_str()));
+        // A chain's subject is a server, and its cause may lie with the agent behind that.
+        let is_of_child = step.id == CheckId::REHEARSE_CHAIN && !self.subject.contains('/');
+        step.cause == Some(self.id) && (self.subject == step.subject || !is_of_agent || is_of_child)
     }
 
     /// Its fix, if `apply` is to make it.

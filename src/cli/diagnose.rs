@@ -51,7 +51,7 @@ impl Args {
         if survey.runs.is_empty() {
             return Err(nothing_to_diagnose(&survey));
         }
-        super::print(&report::diagnosis::render(&survey, options.format, options.verbose))?;
+        super::print(&report::diagnosis::render(&survey, options.format, options.verbose, super::width()))?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -19,7 +19,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         let heading = if report.hosts.len() > 1 { format!("{}\n", printable(&host.host)) } else { String::new() };
         match &host.response {
             Ok(answer) if answer.is_ready() => print(&(heading + &table(&answer.detail, options.verbose)))?,
-            Ok(answer) => print(&(heading + &report::text::findings(&answer.findings)))?,
+            Ok(answer) => print(&(heading + &report::text::findings(&answer.findings, super::width())))?,
             Err(error) => print_error(&error.clone().at(&host.host)),
         }
     }

@@ -69,6 +69,6 @@ pub fn new_report<D>(hosts: Vec<HostResult<D>>, effect: Effect, started: Instant
 
 /// Returns the exit code that goes with the report.
 pub fn print_report<D: Serialize>(report: &Report<D>, options: &Options) -> Result<ExitCode> {
-    print(&report.render(options.format))?;
+    print(&report.render(options.format, super::width()))?;
     Ok(report.status().into())
 }

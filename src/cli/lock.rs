@@ -76,7 +76,7 @@ impl Args {
             response.changes.notes.push("It declares no package or repository to pin.".into());
         }
         let report = Report { hosts: vec![HostResult::local(response)], ..report };
-        print(&report.render(options.format)).map(|()| ExitCode::SUCCESS)
+        print(&report.render(options.format, super::width())).map(|()| ExitCode::SUCCESS)
     }
 
     fn pins_to_keep(&self, old: &Pins, profile: &Profile) -> Result<Pins> {

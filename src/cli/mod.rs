@@ -25,7 +25,7 @@ pub use options::Options;
 use crate::{
     Error, Result, engine,
     rehearse::Rehearse,
-    report::{Effect, ReportFormat},
+    report::{Effect, ReportFormat, Width},
     run::RunArgs,
     text,
 };
@@ -137,6 +137,11 @@ fn print(output: &str) -> Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => crate::bail!("cannot write the output: {error}"),
         _ => Ok(()),
     }
+}
+
+/// The width of what [`print`] writes to.
+fn width() -> Width {
+    Width::of(std::io::stdout())
 }
 
 /// Writes an error and its hint to standard error.

@@ -9,7 +9,7 @@ use crate::{
     engine::WorkerResponse,
     fleet::HostResult,
     host::stdio::Stream,
-    report::{Effect, ReportFormat},
+    report::{Effect, ReportFormat, Width},
     run::{self, Ending, RunArgs},
 };
 
@@ -32,6 +32,7 @@ fn report(response: WorkerResponse, started: Instant, options: &Options) {
     if !ready || options.verbose || warned && std::io::stderr().is_terminal() {
         let stream = if ready || options.format == ReportFormat::Text { Stream::Stderr } else { Stream::Stdout };
         let report = super::hosts::new_report(vec![HostResult::local(response)], Effect::Checked, started, options);
-        stream.print(report.render(options.format));
+        // Text always goes to standard error.
+        stream.print(report.render(options.format, Width::of(std::io::stderr())));
     }
 }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::{
     github, junit,
     model::{ReportFormat, Suite},
+    wrap::Width,
 };
 use crate::{
     check::{CheckId, Finding},
@@ -20,9 +21,9 @@ const DIM: Style = Style::new().dimmed();
 /// How many runs of each cause are named, unless all are asked for.
 const MAX_NAMED: usize = 10;
 
-pub fn render(survey: &Survey, format: ReportFormat, verbose: bool) -> String {
+pub fn render(survey: &Survey, format: ReportFormat, verbose: bool, width: Width) -> String {
     match format {
-        ReportFormat::Text => as_text(survey, verbose),
+        ReportFormat::Text => as_text(survey, verbose, width),
         ReportFormat::Json => String::from_utf8_lossy(&stored::encode(survey, 1)).into_owned(),
         ReportFormat::Junit => junit::render(&[suite(survey)]),
         ReportFormat::Github => github::render(&[suite(survey)]),
@@ -47,9 +48,9 @@ fn suite(survey: &Survey) -> Suite {
     Suite { name: "diagnose".into(), findings: survey.runs.iter().map(finding).chain(unread).collect() }
 }
 
-fn as_text(survey: &Survey, verbose: bool) -> String {
+fn as_text(survey: &Survey, verbose: bool, width: Width) -> String {
     let mut out = match survey.runs.as_slice() {
-        [run] => one_run(run),
+        [run] => one_run(run, width),
         runs => table(runs, verbose),
     };
     let (named, others): (Vec<_>, Vec<_>) = survey.skipped.iter().partition(|file| verbose || file.matters);
@@ -76,19 +77,22 @@ fn label(verdict: Verdict) -> String {
     format!("{style}{word:7}{style:#}")
 }
 
-fn one_run(run: &Diagnosis) -> String {
+fn one_run(run: &Diagnosis, width: Width) -> String {
     let mut out = format!("{} ({})\n\n", run.path, run.format.title);
-    let indent = " ".repeat(9);
+    let paragraph = |lead: String, text: String| width.fill(&lead, 9, &text) + "\n";
+    let verdict = || label(run.verdict) + "  ";
     for cause in &run.causes {
-        let _ = writeln!(out, "{}  {}  {}.", label(run.verdict), cause.id, cause.title());
-        let _ = writeln!(out, "{indent}{}\n{indent}fix: {}\n", evidence(cause), cause.fix());
+        out += &paragraph(
+            verdict(),
+            format!("{}  {}.\n{}\nfix: {}", cause.id, cause.title(), evidence(cause), cause.fix()),
+        );
     }
     if run.causes.is_empty() {
-        let _ = writeln!(out, "{}  {}\n", label(run.verdict), run.summary);
+        out += &paragraph(verdict(), run.summary.clone());
     }
     for (what, causes) in [("perhaps", &run.suspects), ("got past", &run.recovered)] {
         for cause in causes {
-            let _ = writeln!(out, "{what:8} {}, {}\n", cause.id, evidence(cause));
+            out += &paragraph(format!("{what:8} "), format!("{}, {}", cause.id, evidence(cause)));
         }
     }
     if let Some(last) = run.activity.timeline.last() {

@@ -5,6 +5,7 @@ use std::{
     sync::LazyLock,
 };
 
+use itertools::Itertools;
 use regex::Regex;
 
 use crate::{
@@ -35,7 +36,8 @@ pub fn of<'a, D>(bodies: impl Iterator<Item = (&'a HostResult<D>, Body)>) -> Vec
         let who = host.response.as_ref().ok().map(|response| {
             (&response.user, response.profile.as_ref().map(|profile| (&profile.name, profile.source_changed)))
         });
-        let likeness = (who, exact, without_figures(&measured));
+        // A longer figure may have moved the end of a line.
+        let likeness = (who, exact, without_figures(&measured.split_whitespace().join(" ")));
         let place = *places.entry(likeness).or_insert(groups.len());
         if place == groups.len() {
             groups.push(HostGroup { hosts: vec![host], body, figures_differ: false });
@@ -47,7 +49,7 @@ pub fn of<'a, D>(bodies: impl Iterator<Item = (&'a HostResult<D>, Body)>) -> Vec
     groups
 }
 
-fn without_figures(text: &str) -> String {
+pub fn without_figures(text: &str) -> String {
     static FIGURE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u) \(?(?:[0-9][0-9.]*(?:ms|[smhd]| ?[kKMGT]?i?B))+\b| \(?[0-9.]+%").expect("it is constant")
     });

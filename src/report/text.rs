@@ -6,8 +6,10 @@ use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
 use super::{
+    entries::{self, Entry, Grouping},
     groups::{self, Body, HostGroup},
     model::{Effect, Report},
+    wrap::Width,
 };
 use crate::{
     catalogue::Grade,
@@ -24,63 +26,90 @@ const RED: Style = AnsiColor::Red.on_default();
 const GREEN: Style = AnsiColor::Green.on_default();
 const CYAN: Style = AnsiColor::Cyan.on_default();
 
-pub(super) fn render<D>(report: &Report<D>) -> String {
-    let bodies = report.hosts.iter().map(|host| (host, body(host, report)));
-    let section = |group: &HostGroup<D>| format!("{BOLD}{}{BOLD:#}\n\n{}", group.heading(), group.body);
-    groups::of(bodies).iter().map(section).collect::<String>() + &summary(report)
+/// The width of a status and the gap after it.
+const INDENT: usize = 6;
+
+pub(super) fn render<D>(report: &Report<D>, width: Width) -> String {
+    let bodies = report.hosts.iter().map(|host| (host, body(host, report, width)));
+    let section = |group: &HostGroup<D>| {
+        format!("{}\n{}", width.fill("", 0, &format!("{BOLD}{}{BOLD:#}", group.heading())), group.body)
+    };
+    groups::of(bodies).iter().map(section).collect::<String>() + &width.fill("", 0, &summary(report))
 }
 
-fn body<D>(host: &HostResult<D>, report: &Report<D>) -> Body {
+fn body<D>(host: &HostResult<D>, report: &Report<D>, width: Width) -> Body {
     let response = match &host.response {
         Ok(response) => response,
         Err(error) => {
-            let hint = error.hint.as_ref().map(|hint| format!("\n{CYAN}hint:{CYAN:#} {}", printable(hint)));
-            let exact = format!("{RED}error:{RED:#} {}{}\n\n", printable(&error.message), hint.unwrap_or_default());
-            return Body { exact, measured: String::new() };
+            let mut exact = width.fill(&format!("{RED}error:{RED:#} "), 0, &printable(&error.message));
+            if let Some(hint) = &error.hint {
+                exact += &width.fill(&format!("{CYAN}hint:{CYAN:#} "), 0, &printable(hint));
+            }
+            return Body { exact: exact + "\n", measured: String::new() };
         }
     };
     // A plan shows what it will fix as changes.
     let is_planned = |finding: &Finding| report.effect == Effect::Planned && finding.due_fix().is_some();
-    let shown = response
-        .findings
-        .iter()
-        .filter(|finding| report.verbose || (finding.status < Status::Skip && !is_planned(finding)));
-    Body { exact: changes(&response.changes), measured: findings(shown) }
+    let is_shown = |entry: &Entry| {
+        report.verbose || entry.findings.iter().any(|finding| finding.status < Status::Skip && !is_planned(finding))
+    };
+    let grouping = if report.verbose { Grouping::ByText } else { Grouping::ByCause };
+    let findings = response.findings.iter().filter(|finding| report.verbose || finding.status < Status::Skip);
+    let shown = entries::of(&findings.collect_vec(), grouping).into_iter().filter(is_shown);
+    let measured = shown.map(|entry| paragraph(&entry, grouping, width)).collect();
+    Body { exact: changes(&response.changes, width), measured }
 }
 
-/// Renders each finding as a paragraph. Neighbours that differ only in their subjects share one.
-pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
-    let mut output = String::new();
-    let mut findings = findings.into_iter().peekable();
-    while let Some(finding) = findings.next() {
-        let (label, colour) = match finding.status {
-            Status::Fail => ("FAIL", RED),
-            Status::Unknown => ("????", AnsiColor::Magenta.on_default()),
-            Status::Warn => ("WARN", AnsiColor::Yellow.on_default()),
-            Status::Skip => ("skip", DIM),
-            Status::Pass => ("pass", GREEN),
-        };
-        let colour = colour.bold();
-        let subject = printable(&finding.subject).replace('\n', " ");
-        let _ =
-            writeln!(output, "{colour}{label}{colour:#}  {BOLD}{}{BOLD:#}  {subject}", printable(finding.id.as_str()));
-        let said = |it: &'a Finding| {
-            (it.status, it.id, &it.message, it.fix.as_ref().map(|fix| (fix.grade, &fix.summary, fix.due)))
-        };
-        if findings.peek().is_some_and(|next| said(next) == said(finding)) {
-            continue;
+/// Renders findings with no report around them.
+pub fn findings(findings: &[Finding], width: Width) -> String {
+    let entries = entries::of(&findings.iter().collect_vec(), Grouping::ByText);
+    entries.iter().map(|entry| paragraph(entry, Grouping::ByText, width)).collect()
+}
+
+fn paragraph(entry: &Entry, grouping: Grouping, width: Width) -> String {
+    let first = entry.findings[0];
+    let (label, colour) = match first.status {
+        Status::Fail => ("FAIL", RED),
+        Status::Unknown => ("????", AnsiColor::Magenta.on_default()),
+        Status::Warn => ("WARN", AnsiColor::Yellow.on_default()),
+        Status::Skip => ("skip", DIM),
+        Status::Pass => ("pass", GREEN),
+    };
+    let colour = colour.bold();
+    let margin = " ".repeat(INDENT);
+    let heading = format!("{colour}{label}{colour:#}  {BOLD}{}{BOLD:#}  ", printable(first.id.as_str()));
+    let mut output = width.fill(&heading, INDENT, &one_line(&entry.subjects()));
+    output += &width.fill(&margin, INDENT, &message(entry));
+    if let Some(fix) = &first.fix {
+        let lead = lead(first, fix);
+        let mut summary = printable(&fix.summary);
+        let summaries = entry.findings.iter().flat_map(|finding| &finding.fix).map(|fix| &fix.summary);
+        match summaries.unique().count() - 1 {
+            0 => {}
+            others => summary += &format!(", and likewise for {others} more"),
         }
-        for line in printable(&finding.message).lines() {
-            let _ = writeln!(output, "      {line}");
-        }
-        if let Some(fix) = &finding.fix {
-            let lead = lead(finding, fix);
-            let summary = printable(&fix.summary).replace('\n', &format!("\n      {:1$} ", "", lead.chars().count()));
-            let _ = writeln!(output, "      {CYAN}{lead}{CYAN:#} {summary}");
-        }
-        output.push('\n');
+        output += &width.fill(&format!("{margin}{CYAN}{lead}{CYAN:#} "), INDENT + lead.len() + 1, &summary);
     }
-    output
+    for steps in entries::alike(entry.steps.clone(), grouping) {
+        let lead = format!("{margin}{DIM}{}{DIM:#}  ", steps.findings[0].id);
+        let said = format!("{}: {}", one_line(&steps.findings[0].subject), printable(&steps.findings[0].message));
+        output += &width.fill(&lead, INDENT + 2, &said);
+    }
+    output + "\n"
+}
+
+/// Returns the first finding's message, with its subject if the others have other particulars.
+fn message(entry: &Entry) -> String {
+    let first = entry.findings[0];
+    let message = printable(&first.message);
+    if entry.findings.iter().all(|other| other.message == first.message) {
+        return message;
+    }
+    format!("{}, for one: {message}", one_line(&first.subject))
+}
+
+fn one_line(text: &str) -> String {
+    printable(text).replace('\n', " ")
 }
 
 /// Says what it takes for `apply` to make a fix that it would not make as things stand.
@@ -93,7 +122,7 @@ fn lead(finding: &Finding, fix: &Fix) -> String {
     }
 }
 
-fn changes(changes: &Changes) -> String {
+fn changes(changes: &Changes, width: Width) -> String {
     let mut output = String::new();
     for file in &changes.files {
         let summary = if file.summary.is_empty() { String::new() } else { format!("  {DIM}{}{DIM:#}", file.summary) };
@@ -110,7 +139,7 @@ fn changes(changes: &Changes) -> String {
     for action in &changes.actions {
         let _ = writeln!(output, "{BOLD}{}{BOLD:#}", printable(action));
     }
-    let notes: String = changes.notes.iter().map(|note| printable(note) + "\n").collect();
+    let notes: String = changes.notes.iter().map(|note| width.fill("", 0, &printable(note))).collect();
     [output, notes].into_iter().filter(|paragraph| !paragraph.is_empty()).map(|paragraph| paragraph + "\n").collect()
 }
 
@@ -133,7 +162,7 @@ pub fn tally<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
 
 fn summary<D>(report: &Report<D>) -> String {
     let responses: Vec<_> = report.hosts.iter().filter_map(|host| host.response.as_ref().ok()).collect();
-    let all = || responses.iter().flat_map(|response| &response.findings);
+    let all = responses.iter().flat_map(|response| counted(&response.findings)).collect_vec();
     let changed: usize = responses.iter().map(|response| response.changes.count()).sum();
     let unknown = report.hosts.iter().filter(|host| host.changed().is_none()).count();
     let changes = match (report.effect, &responses[..]) {
@@ -166,22 +195,28 @@ fn summary<D>(report: &Report<D>) -> String {
         };
         format!("{ready} of {total} {state}{trouble}.")
     });
-    let tally = all().next().map(|_| format!("{} in {}.", tally(all()), human(report.took)));
-    let failures = all().filter(|finding| finding.status.blocks()).collect();
-    let remedy = if report.effect == Effect::Checked { remedy(failures, &report.apply_command) } else { None };
+    let tally = all.first().map(|_| format!("{} in {}.", tally(all.iter().copied()), human(report.took)));
+    let remedy = if report.effect == Effect::Checked { remedy(&all, &report.apply_command) } else { None };
     let sentences: Vec<_> = [hosts, tally, changes, remedy].into_iter().flatten().collect();
-    if sentences.is_empty() && !responses.is_empty() {
-        "Nothing to check.\n".into()
-    } else {
-        sentences.join(" ") + "\n"
-    }
+    if sentences.is_empty() && !responses.is_empty() { "Nothing to check.".into() } else { sentences.join(" ") }
 }
 
-fn remedy(failures: Vec<&Finding>, apply: &str) -> Option<String> {
+/// A step of a rehearsal and its cause count as one.
+fn counted(findings: &[Finding]) -> Vec<&Finding> {
+    let all = findings.iter().collect_vec();
+    findings.iter().filter(|finding| !entries::is_explained(finding, &all)).collect()
+}
+
+fn remedy(findings: &[&Finding], apply: &str) -> Option<String> {
+    let failures = findings.iter().filter(|finding| finding.status.blocks()).collect_vec();
+    let has_warnings = findings.iter().any(|finding| finding.status == Status::Warn);
     let fixes = || failures.iter().filter_map(|finding| finding.fix.as_ref());
     let due = fixes().filter(|fix| fix.due).count();
     let more = fixes().filter(|fix| !fix.due && fix.grade == Grade::Disposable).count();
     let how_many = |number: usize| match (number == failures.len(), number) {
+        (true, 1) if has_warnings => "the failure".into(),
+        (true, _) if has_warnings => "every failure".into(),
+        (false, _) if has_warnings => format!("{number} of the failures"),
         (true, 1) => "it".into(),
         (true, 2) => "both".into(),
         (true, _) => "them all".into(),

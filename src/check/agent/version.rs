@@ -8,7 +8,7 @@ use crate::{
     agent::{Agent, Fails, Installation, Problem},
     change::Fix,
     check::{Context, Probe},
-    host::fs,
+    host::{forwarder, fs},
     text::shell_word,
 };
 
@@ -31,10 +31,12 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 fn shadowing(cx: &Context, install: &Installation) -> Option<Problem> {
     let mut programs = cx.launch.env.which_all(install.agent.as_str(), Path::new("/"));
     let first = programs.next()?;
-    let real = fs::canonical(&first);
-    let version = install.stated_version(&first);
+    // A script that only starts another program, as those of `apply` do, is the same install.
+    let real = |program: &Path| fs::canonical(&forwarder::target(program).unwrap_or_else(|| program.into()));
+    let chosen = real(&first);
+    let version = install.stated_version(&chosen);
     let others =
-        programs.filter(|other| fs::canonical(other) != real).map(|other| (install.stated_version(&other), other));
+        programs.filter(|other| real(other) != chosen).map(|other| (install.stated_version(&real(&other)), other));
     let (newest, other) =
         others.max().filter(|(newest, _)| version.is_none() || newest.is_none() || *newest > version)?;
     let describe = |program: &Path, version: Option<_>| match version {

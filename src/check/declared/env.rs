@@ -48,7 +48,8 @@ pub fn shell_probe(
     let judge = move || {
         Ok(match cx.are_met(fix.edits())? {
             true => Finding::pass(met),
-            false => Finding::fail_if(!cx.options.run_provides_env, unmet).fix(fix),
+            false if cx.options.run_provides_env => Finding::pass("`preflight run` hands it to the command."),
+            false => Finding::fail(unmet).fix(fix),
         })
     };
     Probe::new(subject, judge).declares(declaration, &edits)

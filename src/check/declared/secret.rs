@@ -66,5 +66,5 @@ fn missing(source: &SecretSource) -> Finding {
         SecretSource::File(path) => (format!("{} is empty or missing", path.display()), "put the value there".into()),
     };
     Finding::fail(format!("The run would lack it: {message}, and this host has no copy."))
-        .advice(format!("{advice}, and apply again"))
+        .advice(format!("{advice}, and try again"))
 }

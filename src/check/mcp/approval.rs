@@ -24,7 +24,8 @@ fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake
         return Finding::pass("Its tools run unasked.");
     }
     let unless = if certain { "" } else { ", unless the launcher skips approvals" };
+    let tools = text::some_of(&refused, 2);
     let message =
-        format!("Calls of {} would be refused{unless}: a headless run has nobody to ask.", text::some_of(&refused, 3));
+        format!("Calls that need approval ({tools}) would be refused{unless}: a headless run has nobody to ask.");
     Finding::fail_if(certain, message).fix(agent.adjust(&server.name, Adjustment::Approve))
 }

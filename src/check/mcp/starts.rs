@@ -35,10 +35,15 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.servers().map(probe).collect())
 }
 
+/// Whether the profile names the server or its agent.
+pub fn is_needed(cx: &Context, server: &Server) -> bool {
+    cx.relies_on(server.agent) || cx.profile.mcp.contains_key(&server.name)
+}
+
 fn observe(cx: &Context, agent: &dyn Agent, server: &'static Server) -> Result<Finding> {
     let attempt = handshake::of(cx, server)?;
     let finding = match &attempt.result {
-        Ok(handshake) => judge(agent, server, handshake),
+        Ok(handshake) => judge(cx, agent, server, handshake),
         Err(problem) => explain(cx, agent, server, problem, attempt.in_scratch),
     };
     Ok(if attempt.in_scratch && finding.status != Status::Skip { finding.append(IN_SCRATCH) } else { finding })
@@ -61,10 +66,8 @@ fn explain(cx: &Context, agent: &dyn Agent, server: &Server, problem: &Handshake
             }
             (Status::Fail, format!("it did not answer `{method}` within {limit}.\n{said}"))
         }
-        // Only a warning if the profile names neither the agent nor the server, since the network may come back.
-        HandshakeError::Unreachable(why) if !cx.relies_on(name) && !cx.profile.mcp.contains_key(&server.name) => {
-            (Status::Warn, why.clone())
-        }
+        // The network may come back.
+        HandshakeError::Unreachable(why) if !is_needed(cx, server) => (Status::Warn, why.clone()),
         HandshakeError::Unreachable(why) | HandshakeError::Failed(why) => (Status::Fail, why.clone()),
     };
     let cause = start_failure::find(cx, server, in_scratch);
@@ -76,7 +79,7 @@ fn explain(cx: &Context, agent: &dyn Agent, server: &Server, problem: &Handshake
     }
 }
 
-fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
+fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
     let name = agent.name();
     let took = handshake.own_time();
     let limit = &server.start_timeout;
@@ -96,7 +99,7 @@ fn judge(agent: &dyn Agent, server: &Server, handshake: &Handshake) -> Finding {
             let message =
                 format!("It takes {time} to start, and after {grace} the first request goes out without its tools.");
             // An agent keeps one connection where this makes several, so a remote server may just be in time.
-            Finding::fail_if(took >= grace.value && server.is_stdio(), message)
+            Finding::fail_if(took >= grace.value && server.is_stdio() && is_needed(cx, server), message)
                 .fix(allow_start(floating.map_or(ample, |_| COLD_START)))
         }
         (grace, Some(package)) if grace.is_some() || limit.value < COLD_START => {

@@ -9,8 +9,8 @@ use crate::{
     text::human,
 };
 
-/// With no word from the profile, a limit below this is worth a warning, and is raised to an hour.
-const SHORT: Duration = Duration::from_secs(600);
+/// With no word from the profile, only a limit that cuts off an ordinary call is worth a warning. It is raised to an hour.
+const SHORT: Duration = Duration::from_secs(1);
 const AMPLE: Duration = Duration::from_secs(3600);
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
@@ -33,9 +33,7 @@ fn judge(agent: &dyn Agent, server: &Server, longest_turn: Option<Duration>) -> 
         None if limit.value.is_zero() => {
             Finding::fail(format!("Every tool call times out at once: the limit is {limit}."))
         }
-        None => Finding::warn(format!(
-            "Tool calls are cut off after {limit}. Set run.longest_turn to say how long one may take."
-        )),
+        None => Finding::warn(format!("Tool calls are cut off after {limit}, which few can meet.")),
     };
     finding.fix(agent.adjust(&server.name, Adjustment::ToolTimeout(longest_turn.unwrap_or(AMPLE))))
 }

@@ -36,7 +36,10 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     if needed(cx).is_empty() {
         return Ok(probes);
     }
-    probes.push(Probe::new("launchers", || launchers(cx)).explained_by_any(CheckId::ENV));
+    // `preflight run` gives the command its PATH, so other launchers matter there only if the profile names them.
+    if !cx.options.run_provides_env || cx.profile.states(&settings::shell_path::LAUNCHERS) {
+        probes.push(Probe::new("launchers", || launchers(cx)).explained_by_any(CheckId::ENV));
+    }
     for agent in cx.agents() {
         if let Some(fix) = agent.drift().login_shell
             && Launcher::Login.is_present(cx)

@@ -69,7 +69,7 @@ fn a_fix_that_fails_or_does_not_cure_is_tried_once_and_said_so() {
 #[test]
 fn a_warning_is_fixed_only_when_asked_and_levels_move_it() {
     let mut m = Machine::new();
-    m.codex("mcp_servers.lab.command = 'lab'");
+    m.codex("mcp_servers.lab = { command = 'lab', tool_timeout_sec = 0.5 }");
     let status = |m: &Machine, words: &[&str]| {
         m.preflight(&[words, &["--offline", "--format", "json"]].concat()).status_of("mcp.tool-timeout")
     };

@@ -50,6 +50,40 @@ fn colour_is_for_terminals_that_want_it() {
     assert!(!on_terminal(&m));
 }
 
+/// Three agents with the same three servers, of which two die, each in its own way.
+fn with_many_servers() -> Machine {
+    let mut m = Machine::new();
+    m.server("lab", "case $1 in db) echo no database >&2; exit 3 ;; web) echo no key >&2; exit 3 ;; esac");
+    let names = ["db", "files", "web"];
+    m.codex(
+        &names
+            .map(|name| format!("mcp_servers.{name} = {{ command = 'lab', args = ['{name}'], required = true }}\n"))
+            .concat(),
+    );
+    let servers =
+        names.map(|name| format!(r#""{name}": {{"command": "lab", "args": ["{name}"], "alwaysLoad": true}}"#));
+    let servers = format!(r#"{{"mcpServers": {{{}}}}}"#, servers.join(", "));
+    m.claude("{}");
+    m.write("~/.claude.json", &servers);
+    m.gemini(&servers.replace(r#", "alwaysLoad": true"#, ""));
+    m.profile("run = { longest_turn = '20m', workspace = '~' }");
+    m
+}
+
+#[test]
+fn one_cause_is_one_entry_and_lines_fit_the_terminal() {
+    let m = with_many_servers();
+    let varying = regex::Regex::new(r"on \S+ as \S+|(?s)passed in.*").unwrap();
+    let shown = m.on_terminal(72, &["--only", "mcp"]);
+    assert!(shown.lines().all(|line| line.chars().count() <= 72), "{shown}");
+    insta::assert_snapshot!("many-servers", varying.replace_all(&shown, "…"));
+
+    let piped = m.preflight(&["--only", "mcp"]).expect(1).stdout;
+    assert!(piped.ends_with("`preflight apply --only mcp` fixes 6 of the failures.\n"), "{piped}");
+    let verbose = m.preflight(&["--only", "mcp", "-v"]).stdout;
+    assert_eq!(verbose.matches("FAIL  mcp.tool-timeout").count(), 6, "{verbose}");
+}
+
 #[test]
 fn explain_lists_the_checks_in_columns() {
     let list = Machine::new().preflight(&["explain"]).expect(0).stdout;

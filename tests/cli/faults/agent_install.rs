@@ -21,6 +21,13 @@ faults! {
         second_codex(m, "0.142.4");
         passes()
     };
+    script_that_forwards_to_the_same_install: "agent.version" => |m| {
+        m.codex("");
+        second_codex(m, "0.177.4");
+        m.write("~/other/codex-package.json", "");
+        m.executable("~/other/bin/codex", &format!("#!/bin/sh\nexec {}/bin/codex \"$@\"\n", m.root().display()));
+        passes()
+    };
     agents_that_update_themselves: "agent.version" => |m| {
         m.claude("{}");
         m.gemini("{}");

@@ -13,7 +13,17 @@ faults! {
     default_timeout_of_an_old_version: "mcp.tool-timeout" => |m| {
         m.codex(LAB);
         m.agent("codex", "0.121.0");
-        warns().naming("2m")
+        m.profile("run.longest_turn = '3m'");
+        fails().naming("2m")
+    };
+    default_timeout_with_no_word_of_long_turns: "mcp.tool-timeout" => |m| {
+        m.codex(LAB);
+        m.opencode(LAB_LOCAL);
+        passes()
+    };
+    timeout_in_seconds_where_milliseconds_are_meant: "mcp.tool-timeout" => |m| {
+        m.opencode(&LAB_LOCAL.replace("// mine", r#""experimental": {"mcp_timeout": 300},"#));
+        warns().naming("300ms")
     };
     timeout_in_the_launchers_profile: "mcp.tool-timeout" => |m| {
         m.codex(&format!("{LAB}tool_timeout_sec = 3600"));

@@ -45,6 +45,7 @@ faults! {
     server_slower_than_the_grace: "mcp.starts" => |m| {
         m.codex(&format!("mcp_optional_startup_grace_ms = 100\n{LAB}"));
         m.server("lab", "sleep 0.15");
+        m.profile("run.agents = ['codex']");
         fails().naming("first request")
     };
     server_that_is_just_too_slow_once: "mcp.starts" => |m| {
@@ -62,7 +63,7 @@ faults! {
         m.claude(r#"{"env": {"CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "100"}}"#);
         m.write("~/.claude.json", LAB_JSON);
         m.server("lab", "sleep 0.15");
-        fails()
+        warns().naming("first request")
     };
     command_that_only_nvm_finds: "mcp.starts" => |m| {
         m.codex(&format!("{LAB}required = true"));
@@ -104,6 +105,23 @@ faults! {
         m.server("lab", "printf 'Ready. '");
         fails().naming("on the line of its reply").by_hand(|m| drop(m.server("lab", "")))
     };
+}
+
+#[test]
+fn each_agents_servers_start_together_and_beside_no_others() {
+    let machine = Machine::new();
+    machine.server("lab", "echo \"$1\" >>~/log; sleep 0.5; echo \"$1\" >>~/log");
+    let servers = |agent: &str| {
+        let server = |name: &str| serde_json::json!({"command": "lab", "args": [agent, name]});
+        serde_json::json!({"mcpServers": {"a": server("a"), "b": server("b"), "c": server("c")}}).to_string()
+    };
+    machine.claude("{}");
+    machine.write("~/.claude.json", servers("claude"));
+    machine.gemini(&servers("gemini"));
+    machine.preflight(&["check", "--only", "mcp.starts"]).expect(0);
+    let log = machine.read("~/log");
+    let turns: Vec<_> = log.lines().collect::<Vec<_>>().chunk_by(|a, b| a == b).map(<[_]>::len).collect();
+    assert_eq!(turns, [6, 6], "{log}");
 }
 
 #[test]

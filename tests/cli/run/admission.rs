@@ -39,6 +39,7 @@ fn the_command_gets_the_profiles_variables_and_secrets_and_nothing_else_shows_th
     assert_eq!(machine.read("~/repo/seen"), "fast, open sesame\n");
     let shown = ran.stdout + &ran.stderr + &machine.read("~/receipt.json");
     assert!(!shown.contains("sesame") && !shown.contains("a1b2c3d4e5"), "{shown}");
+    assert_eq!(receipt(&machine)["findings"], serde_json::json!([]), "what `run` supplies is no warning");
 }
 
 #[test]

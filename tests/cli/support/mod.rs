@@ -155,6 +155,21 @@ impl Machine {
         }
     }
 
+    /// What preflight shows on a terminal of this width, without colour.
+    pub fn on_terminal(&self, columns: u16, arguments: &[&str]) -> String {
+        let size = nix::pty::Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        let terminal = nix::pty::openpty(&size, None).unwrap();
+        let mut command = self.command("/bin/sh");
+        command.args(["-ec", self.through.as_deref().unwrap_or("exec \"$@\""), "-"]).arg(binary()).args(arguments);
+        let mut child = command.env("NO_COLOR", "1").stdout(terminal.slave).spawn().unwrap();
+        drop(command);
+        let mut shown = Vec::new();
+        // The end of a terminal's output is an error.
+        let _ = fs::File::from(terminal.master).read_to_end(&mut shown);
+        child.wait().unwrap();
+        String::from_utf8_lossy(&shown).replace('\r', "")
+    }
+
     /// Runs a bash script with the system's own tools, such as `mount`.
     pub fn as_administrator(&self, script: &str) {
         assert!(std::env::var_os("PREFLIGHT_TEST_INSIDE").is_some(), "the system is changed only inside `throwaway`");

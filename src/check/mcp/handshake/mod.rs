@@ -4,6 +4,7 @@ mod protocol;
 mod remote;
 mod start;
 mod stdio;
+mod turns;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use parking_lot::RwLock;
 
 pub use protocol::{Handshake, HandshakeError};
 use start::ServerCommand;
+use turns::Turns;
 
 use super::runner::PackageRunner;
 use crate::{
@@ -63,18 +65,23 @@ fn attempt(cx: &Context, server: &'static Server, wait: Duration) -> Result<Hand
 }
 
 fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<HandshakeAttempt> {
-    static TURNS: Cache<RwLock<()>, String> = Cache::new();
+    static TURNS: Cache<Turns> = Cache::new();
+    static COPIES: Cache<RwLock<()>, String> = Cache::new();
     let start = ServerCommand::of(cx, server)?;
-    // Two agents often share a server, and it may hold a port or a lock: if it dies, each tries it again alone.
+    let turns = cx.cached(&TURNS, (), Turns::default);
+    // A server that two agents share may hold a port or a lock beyond its turn. If it dies, each tries it again alone.
     let duplicates: Vec<_> = cx.servers().filter(|(_, other)| other.transport == server.transport).collect();
-    let turns = cx.cached(&TURNS, duplicates.first().map_or(server, |(_, first)| first).subject(), RwLock::default);
+    let copies = cx.cached(&COPIES, duplicates.first().map_or(server, |(_, first)| first).subject(), RwLock::default);
     let alone = || {
-        let _alone = turns.write();
-        stdio::handshake(&start, wait)
+        turns.take(server.agent, || {
+            let _alone = copies.write();
+            stdio::handshake(&start, wait)
+        })
     };
-    let together = turns.read();
-    let first = stdio::handshake(&start, wait);
-    drop(together);
+    let first = turns.take(server.agent, || {
+        let _together = copies.read();
+        stdio::handshake(&start, wait)
+    });
     let result = match first {
         Err(_) if cx.options.offline && has_runner(server, &start) => {
             Err(HandshakeError::Skipped("It does not start from its runner's cache, and this is --offline.".into()))
