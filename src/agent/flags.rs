@@ -14,6 +14,12 @@ pub struct CommandLine {
     pub switches: &'static str,
     /// The options that take exactly one.
     pub single: &'static str,
+    /// The options that are known to take every word up to the next option.
+    pub lists: &'static str,
+    /// The subcommands that do something else than a task, and have options of their own.
+    pub other_commands: &'static str,
+    /// What a rehearsal leaves out, since it gives the task, limits it, continues another, or differs in every run.
+    pub not_rehearsed: &'static str,
     /// The options that a receipt leaves out: those that only give the task, name the session or say how to print,
     /// and the model and the directory, which it records as the agent resolves them.
     pub not_recorded: &'static str,
@@ -40,11 +46,14 @@ struct Flag {
     values: Vec<String>,
     /// Whether the value is in the same word, as in `--config=x` and `-cx`.
     is_joined: bool,
+    /// The words that give it in a rehearsal.
+    rehearsed_as: Vec<String>,
 }
 
 impl Flags {
     pub fn parse(syntax: &CommandLine, words: &[String]) -> Self {
         let mut flags = Vec::new();
+        let mut is_other_command = None;
         let mut words = words.iter().take_while(|word| *word != "--").peekable();
         while let Some(word) = words.next() {
             let (name, joined) = match word.split_at_checked(2) {
@@ -61,12 +70,33 @@ impl Flags {
                 None if bare.is_some() => Vec::new(),
                 None if single.is_some() => Vec::from_iter(words.next().cloned()),
                 // This word is part of the task.
-                None if !word.starts_with('-') || word == "-" => continue,
+                None if !word.starts_with('-') || word == "-" => {
+                    is_other_command.get_or_insert(last_spelling(syntax.other_commands, word).is_some());
+                    continue;
+                }
                 None => std::iter::from_fn(|| words.next_if(|word| !word.starts_with('-'))).cloned().collect(),
             };
             let long = bare.or(single).unwrap_or(name);
             let recorded_as = last_spelling(syntax.not_recorded, long).is_none().then(|| long.into());
-            flags.push(Flag { name: name.into(), recorded_as, values, is_joined: joined.is_some() });
+            let list = last_spelling(syntax.lists, name);
+            let rehearsed_as = match joined {
+                _ if last_spelling(syntax.not_rehearsed, list.unwrap_or(long)).is_some() => Vec::new(),
+                Some(_) => vec![word.clone()],
+                None if !word.starts_with('-') => {
+                    is_other_command.get_or_insert(false);
+                    vec![long.into()]
+                }
+                None if single.or(list).is_some() => [word].into_iter().chain(&values).cloned().collect(),
+                // The words after an option that we do not know may be the task.
+                None => {
+                    let value = values.first().filter(|value| !value.contains(char::is_whitespace));
+                    [word].into_iter().chain(value).cloned().collect()
+                }
+            };
+            flags.push(Flag { name: name.into(), recorded_as, values, is_joined: joined.is_some(), rehearsed_as });
+        }
+        if is_other_command == Some(true) {
+            flags.iter_mut().for_each(|flag| flag.rehearsed_as.clear());
         }
         Self(flags)
     }
@@ -118,6 +148,11 @@ impl Flags {
         recorded
     }
 
+    /// Returns the words with which a rehearsal starts the agent: all that say how it works, and none of the task.
+    pub fn rehearsed(self) -> Vec<String> {
+        self.0.into_iter().flat_map(|flag| flag.rehearsed_as).collect()
+    }
+
     fn uses(&self, names: &[&str]) -> impl Iterator<Item = &Flag> {
         self.0.iter().filter(|flag| names.contains(&flag.name.as_str()))
     }
@@ -144,6 +179,25 @@ mod tests {
         let flags = parse(Codex, "exec -c a=1 -cb=2 --config=c=3 --configure x --tools one two -v -- -c d=4");
         assert_eq!(flags.values(&["-c", "--config"]), ["a=1", "b=2", "c=3"]);
         assert_eq!(flags.lists(&["--tools"]), ["one", "two"]);
+    }
+
+    #[test]
+    fn a_rehearsal_gets_the_flags_without_the_task() {
+        for (agent, line, expected) in [
+            (Codex, "-a never e -sread-only -o last.txt 'fix it' -i a.png", "-a never exec -sread-only"),
+            (Codex, "exec resume --last --new 'fix it'", "exec --new"),
+            (Codex, "exec login --new value", "exec --new value"),
+            (Codex, "mcp list --json", ""),
+            (
+                Claude,
+                "-p task --max-turns 1 -r id --allowedTools 'Bash(git *)' Edit",
+                "-p --allowedTools 'Bash(git *)' Edit",
+            ),
+            (Gemini, "-y -p task --session-id=7", "-y"),
+            (Opencode, "run -m a/b -f x.txt --title t -- fix it", "run -m a/b"),
+        ] {
+            assert_eq!(parse(agent, line).rehearsed(), shlex::split(expected).unwrap(), "{line}");
+        }
     }
 
     #[test]

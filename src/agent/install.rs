@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::OnceLock,
+    time::Duration,
 };
 
 use semver::Version;
@@ -10,7 +11,8 @@ use serde::Deserialize;
 
 use super::Launch;
 use crate::{
-    host::{Command, fs},
+    Result,
+    host::{Command, command::Output, fs},
     profile::AgentName,
 };
 
@@ -30,7 +32,7 @@ impl Installation {
 
     /// Its files are read first, since starting an agent for `--version` takes far longer than all the checks.
     pub fn version(&self) -> Option<&Version> {
-        let find = |program| self.stated_version(program).or_else(|| self.ask(program));
+        let find = |program| self.stated_version(program).or_else(|| self.ask());
         self.version.get_or_init(|| self.program.as_deref().and_then(find)).as_ref()
     }
 
@@ -51,10 +53,15 @@ impl Installation {
         (manifest.name == name).then_some(manifest.version)
     }
 
-    fn ask(&self, program: &Path) -> Option<Version> {
+    fn ask(&self) -> Option<Version> {
+        find_version(&self.print_version(Duration::from_secs(5))?.ok()?.success().ok()?)
+    }
+
+    /// Starts it with `--version`, if it is installed.
+    pub fn print_version(&self, timeout: Duration) -> Option<Result<Output>> {
         let mut env = self.launch.env.clone();
         env.extend(self.agent.spec().version_env.iter().copied());
-        find_version(&Command::new(program, &env).arg("--version").run().ok()?.success().ok()?)
+        Some(Command::new(self.program.as_ref()?, &env).arg("--version").dir(Path::new("/")).timeout(timeout).run())
     }
 
     /// Whether it is this `major.minor` or later. An unknown version is taken for the newest.

@@ -18,6 +18,7 @@ use crate::{
     text::Secret,
 };
 
+#[derive(Clone)]
 pub struct Launch {
     /// If the account does not exist yet, as it will be made.
     pub user: User,

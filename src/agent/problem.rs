@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Layer, Layers, Origin};
 use crate::{
+    catalogue::CheckId,
     change::{Fix, format::dotted},
     profile::Work,
 };
@@ -28,16 +29,26 @@ pub struct Problem {
     pub fails: Fails,
     pub message: String,
     pub fix: Fix,
+    /// The step of a rehearsal that it keeps from passing, if it is known to.
+    pub stops: Option<CheckId>,
 }
+
+/// How the effect ends of a setting that keeps an agent from starting.
+const WILL_NOT_START: &str = " will not start";
 
 impl Problem {
     pub fn new(fails: Fails, message: impl Into<String>, fix: Fix) -> Self {
-        Self { fails, message: message.into(), fix }
+        let stops = match fails {
+            Fails::IfWork(Work::Edit) => Some(CheckId::REHEARSE_WRITE),
+            Fails::IfWork(Work::Commit) => Some(CheckId::REHEARSE_COMMIT),
+            _ => None,
+        };
+        Self { fails, message: message.into(), fix, stops }
     }
 
     /// The agent stops, or loses a whole file or server. `effect` says which, as in "NAME will not start".
     pub fn serious(effect: &str, origin: &Origin, cause: impl fmt::Display) -> Self {
-        Self::new(Fails::Always, format!("{effect}: {cause} ({origin})."), Fix::advice(format!("correct {origin}")))
+        Self::with_effect(effect, format!("{cause} ({origin})"), origin)
     }
 
     pub fn minor(effect: &str, origin: &Origin, cause: impl fmt::Display) -> Self {
@@ -45,12 +56,20 @@ impl Problem {
     }
 
     pub fn in_file(effect: &str, layer: &Layer, cause: impl fmt::Display) -> Self {
-        let fix = Fix::advice(format!("correct {}", layer.label));
-        Self::new(Fails::Always, format!("{effect}: {}: {cause}.", layer.label), fix)
+        Self::with_effect(effect, format!("{}: {cause}", layer.label), &layer.label)
+    }
+
+    fn with_effect(effect: &str, cause: String, place: impl fmt::Display) -> Self {
+        let problem = Self::new(Fails::Always, format!("{effect}: {cause}."), Fix::advice(format!("correct {place}")));
+        if effect.ends_with(WILL_NOT_START) { problem.stops(CheckId::REHEARSE_START) } else { problem }
     }
 
     pub fn unreadable(effect: &str, layer: &Layer) -> Option<Self> {
         Some(Self::in_file(effect, layer, layer.error.as_ref()?))
+    }
+
+    pub fn stops(self, step: CheckId) -> Self {
+        Self { stops: Some(step), ..self }
     }
 
     pub fn fix(self, fix: Fix) -> Self {

@@ -30,6 +30,8 @@ pub struct Spec {
     pub cloud_key_variables: &'static [&'static str],
     /// The variable for more certificate authorities that it alone reads.
     pub ca_variable: Option<&'static str>,
+    /// The variable, and its value, that makes it trust the directory that it works in, if it will not start otherwise.
+    pub trust_variable: Option<(&'static str, &'static str)>,
     /// `None` if every version starts inside another of its sessions.
     pub nesting: Option<Nesting>,
     /// Whether it reads standard input to the end before it starts, even when its prompt is an argument.

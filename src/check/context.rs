@@ -7,6 +7,7 @@ use std::{
         OnceLock,
         atomic::{AtomicU64, Ordering},
     },
+    time::SystemTime,
 };
 
 use parking_lot::Mutex;
@@ -14,9 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Result,
-    agent::{self, Agent, Installation, Launch, Server},
+    agent::{self, Agent, Installation, Launch, Server, Transport},
     change::{Desired, Edit, Fix, Format, Node, format::Document, shell},
-    host::{Actor, Env, process::Process},
+    host::{Actor, Env, fs, process::Process},
     profile::{AgentName, Pins, Profile},
     text,
 };
@@ -33,6 +34,10 @@ pub struct CheckOptions {
     pub idle_stdin: bool,
     /// `preflight run` is about to hand over the profile's variables and secrets, so no shell has to.
     pub run_provides_env: bool,
+    /// The agent that `preflight run` is about to start, if its command is one.
+    pub command: Option<AgentName>,
+    /// The command is `preflight rehearse`.
+    pub is_rehearsal: bool,
 }
 
 /// Holds a `T` for each key, observed at most once for each context. Declare one as a `static` in the function that
@@ -59,6 +64,8 @@ pub struct Context {
     pub own_env: Env,
     /// preflight's state directory.
     pub state: PathBuf,
+    /// When the inspection began.
+    pub started: SystemTime,
     /// Tells its entries in each [`Cache`] from those of earlier contexts.
     epoch: AtomicU64,
 }
@@ -75,7 +82,12 @@ impl Context {
         let own_env = own_env.out_of_reach_of(&launch.actor);
         let launch = Box::leak(Box::new(launch));
         let epoch = NEXT_EPOCH.fetch_add(1, Ordering::Relaxed).into();
-        Box::leak(Box::new(Self { profile, pins, launch, options, own_env, state, epoch }))
+        Box::leak(Box::new(Self { profile, pins, launch, options, own_env, state, started: SystemTime::now(), epoch }))
+    }
+
+    /// The same inspection, of a run that is launched in another way.
+    pub fn with_launch(&self, launch: Launch) -> &'static Self {
+        Self::new(self.profile, self.pins, launch, self.options.clone(), self.own_env.clone(), self.state.clone())
     }
 
     /// Observes something once for all the checks that want it.
@@ -127,8 +139,25 @@ impl Context {
         self.cached(&AGENTS, name, || self.as_user(load)).as_ref()
     }
 
-    /// The run's agents that are installed.
+    /// The agents on which the run is judged.
     pub fn agents(&self) -> impl Iterator<Item = &'static dyn Agent> {
+        self.installed_agents().filter(|agent| self.may_start(agent.name()))
+    }
+
+    /// Whether the run may start this agent. If its command is another agent, only that one's servers could.
+    pub fn may_start(&self, name: AgentName) -> bool {
+        let Some(command) = self.options.command.filter(|&command| command != name) else { return true };
+        let is_usual_child = command.spec().driver.chain.as_ref().is_some_and(|chain| chain.child == name);
+        self.agent(command).servers().iter().any(|server| match &server.transport {
+            Transport::Stdio { command, .. } => {
+                is_usual_child || self.relies_on(name) || Path::new(command).ends_with(name.as_str())
+            }
+            Transport::Http { .. } => false,
+        })
+    }
+
+    /// The profile's agents that are installed.
+    pub fn installed_agents(&self) -> impl Iterator<Item = &'static dyn Agent> {
         let named = |name: &AgentName| self.profile.run.agents.as_ref().is_none_or(|agents| agents.contains(name));
         let installed = AgentName::ALL.into_iter().filter(named).filter(|&name| self.install(name).program.is_some());
         installed.map(|name| self.agent(name))
@@ -142,6 +171,20 @@ impl Context {
     pub fn relies_on(&self, name: AgentName) -> bool {
         let run = &self.profile.run;
         run.flags.contains_key(&name) || run.agents.as_ref().is_some_and(|agents| agents.contains(&name))
+    }
+
+    /// Whether somebody has vouched for the workspace, so that its own code, hooks and servers may be run.
+    pub fn is_vouched_for(&self, agent: &dyn Agent) -> bool {
+        let workspace = &self.launch.workspace;
+        let home = &self.launch.user.home;
+        // A home is the user's own, and a directory above it, such as `/`, is the machine's unless it is a checkout.
+        let is_own = || {
+            workspace == home
+                || home.starts_with(workspace) && matches!(fs::metadata(&workspace.join(".git")), Ok(None))
+        };
+        // These commands are about to start the agent there.
+        let is_asked_for = self.options.run_provides_env || self.options.is_rehearsal;
+        self.launch.workspace_named || is_asked_for || self.as_user(|| agent.trust().granted || is_own())
     }
 
     /// Whether the host is already as the edit wants. A file that holds many parts is parsed once.

@@ -60,6 +60,9 @@ pub struct Finding {
     /// For a step of a rehearsal: all that was printed, on its way from the sandbox to a file. No report has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// The step of a rehearsal that cannot pass if this finding is right.
+    #[serde(skip)]
+    pub predicts: Option<CheckId>,
 }
 
 impl Finding {
@@ -74,6 +77,7 @@ impl Finding {
             cause: None,
             seen: None,
             output: None,
+            predicts: None,
         }
     }
 
@@ -127,6 +131,10 @@ impl Finding {
 
     pub fn seen(self, seen: serde_json::Value) -> Self {
         Self { seen: Some(seen), ..self }
+    }
+
+    pub fn predicts(self, step: impl Into<Option<CheckId>>) -> Self {
+        Self { predicts: step.into(), ..self }
     }
 
     /// Adds lines to the end of the message.

@@ -5,7 +5,7 @@
 
 mod agent;
 pub mod apt;
-mod auth;
+pub mod auth;
 mod context;
 mod declared;
 mod docker;

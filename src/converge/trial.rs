@@ -33,7 +33,9 @@ impl Task for Trial {
     const NAME: &'static str = "trial";
     type Detail = Nothing;
 
-    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
+    fn perform(self, mut request: WorkerRequest) -> Result<WorkerResponse> {
+        // Whether a profile settles does not depend on the agents, and here they could reach the network.
+        request.skip.push("rehearse".into());
         let env = Env::current();
         let state = fs::real_path(&env.state_dir())?;
         let journal = Journal::under(&state);

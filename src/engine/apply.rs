@@ -172,14 +172,19 @@ impl Task for Apply {
             failures: BTreeMap::new(),
             changes: Changes { notes, ..Changes::default() },
         };
-        let mut inspection = applier.inspect()?;
-        for _ in 0..MAX_PASSES {
-            if !applier.next_stage(&inspection)? {
-                break;
+        let mut passes = 0;
+        loop {
+            let mut inspection = applier.inspect()?;
+            passes += 1;
+            if passes < MAX_PASSES && applier.next_stage(&inspection)? {
+                continue;
             }
-            inspection = applier.inspect()?;
+            // A rehearsal is worth its time only once the known faults are cured. It may then call for more fixes.
+            engine.prove(&mut inspection)?;
+            if passes >= MAX_PASSES || !applier.next_stage(&inspection)? {
+                return applier.finish(inspection);
+            }
         }
-        applier.finish(inspection)
     }
 }
 
@@ -303,6 +308,7 @@ impl Applier<'_> {
                 None => "\nThe fix was made, and did not cure it.".into(),
             };
         }
+        self.changes.notes.append(&mut inspection.notes);
         Ok(WorkerResponse { changes: self.changes, ..self.engine.answer(&inspection, Nothing {}) })
     }
 }

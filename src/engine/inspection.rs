@@ -1,6 +1,6 @@
 //! One pass over the checks, with the profile's levels and the dependencies between findings applied.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet, btree_map::Entry};
 
 use super::pool;
 use crate::{
@@ -13,8 +13,10 @@ pub struct Inspection {
     pub results: Vec<ProbeResult>,
     /// A disk hung, so some probes never finished.
     pub cut_short: bool,
-    /// What was amiss with the journal.
+    /// What was amiss with the journal, or kept the agents from a full rehearsal.
     pub notes: Vec<String>,
+    /// The findings that have become skips, by their place in `results`.
+    set_aside: BTreeMap<usize, Finding>,
 }
 
 impl Inspection {
@@ -39,13 +41,41 @@ impl Inspection {
         results.sort_by_cached_key(|ProbeResult { finding, .. }| {
             (finding.id, finding.subject.clone(), finding.message.clone())
         });
-        skip_dependents(&mut results);
+
         let user_fails =
             results.iter().any(|ProbeResult { finding, .. }| finding.id == CheckId::USER && finding.status.blocks());
         for check in without_user {
             results.push(not_run(cx, check, user_fails).of(check.id, &cx.launch.user.name).into());
         }
-        Self { cx, results, cut_short, notes: Vec::new() }
+        Self { cx, results, cut_short, notes: Vec::new(), set_aside: BTreeMap::new() }
+    }
+
+    /// Turns each finding whose dependency fails into a skip, so that one cause gives one failure. Every probe has run
+    /// all the same, since waiting for its dependencies would cost time.
+    pub fn skip_dependents(&mut self) {
+        let mut broken = HashSet::new();
+        for ProbeResult { finding, .. } in self.results.iter().filter(|result| result.finding.status.blocks()) {
+            broken.extend([(finding.id, Some(finding.subject.clone())), (finding.id, None)]);
+        }
+        let mut spreading = !broken.is_empty();
+        while std::mem::take(&mut spreading) {
+            for (place, ProbeResult { finding, dependencies, .. }) in self.results.iter_mut().enumerate() {
+                let Entry::Vacant(aside) = self.set_aside.entry(place) else { continue };
+                let mut causes = dependencies.iter().filter(|on| on.even_if_passing || finding.status != Status::Pass);
+                let Some(cause) = causes.find(|on| broken.contains(&(on.id, on.subject.clone()))) else { continue };
+                let skip = waiting_for(cause.id).of(finding.id, &finding.subject);
+                aside.insert(std::mem::replace(finding, skip));
+                broken.insert((finding.id, Some(finding.subject.clone())));
+                spreading = true;
+            }
+        }
+    }
+
+    /// Undoes [`skip_dependents`](Self::skip_dependents).
+    pub fn restore_dependents(&mut self) {
+        for (place, finding) in std::mem::take(&mut self.set_aside) {
+            self.results[place].finding = finding;
+        }
     }
 
     /// Every edit that the profile asks for, with the result of its probe.
@@ -66,24 +96,4 @@ fn not_run(cx: &Context, check: &Check, user_fails: bool) -> Finding {
 
 fn waiting_for(id: CheckId) -> Finding {
     Finding::skip(format!("It cannot be judged until `{id}` passes."))
-}
-
-/// Turns each finding whose dependency fails into a skip, so that one cause gives one failure. Every probe has run all
-/// the same, since waiting for its dependencies would cost time.
-fn skip_dependents(results: &mut [ProbeResult]) {
-    let mut broken = HashSet::new();
-    for ProbeResult { finding, .. } in results.iter().filter(|result| result.finding.status.blocks()) {
-        broken.extend([(finding.id, Some(finding.subject.clone())), (finding.id, None)]);
-    }
-    let mut spreading = !broken.is_empty();
-    while std::mem::take(&mut spreading) {
-        for ProbeResult { finding, dependencies, .. } in results.iter_mut() {
-            let mut causes = dependencies.iter().filter(|on| on.even_if_passing || finding.status != Status::Pass);
-            let Some(cause) = causes.find(|on| broken.contains(&(on.id, on.subject.clone()))) else { continue };
-            *finding = waiting_for(cause.id).of(finding.id, &finding.subject);
-            dependencies.clear();
-            broken.insert((finding.id, Some(finding.subject.clone())));
-            spreading = true;
-        }
-    }
 }

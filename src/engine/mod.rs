@@ -7,6 +7,7 @@ mod inspection;
 mod managed;
 mod pin;
 mod pool;
+mod proof;
 mod secrets;
 pub mod shutdown;
 mod task;
@@ -147,7 +148,7 @@ impl Engine {
         self.request.only.iter().any(|name| id.is_in(name))
     }
 
-    /// Runs the selected checks.
+    /// Runs the selected checks, and has the real agents prove the verdict.
     pub fn inspect(&self) -> Result<Inspection> {
         // The journal only says what a profile has dropped, so the checks can do without it.
         let Latest { generation, notes } =
@@ -155,7 +156,10 @@ impl Engine {
                 notes: vec![format!("What the profile no longer declares was not looked for: {error}.")],
                 ..Latest::default()
             });
-        Ok(Inspection { notes, ..self.inspect_with(&generation.owned)? })
+        let mut inspection = self.inspect_with(&generation.owned)?;
+        inspection.notes = notes;
+        self.prove(&mut inspection)?;
+        Ok(inspection)
     }
 
     /// Runs the selected checks, and looks among `owned` for what the profile no longer declares.
@@ -172,18 +176,23 @@ impl Engine {
     /// Runs those of `checks` that are selected, and marks the fixes that `apply` is to make.
     fn run_checks(&self, launch: Launch, checks: impl Iterator<Item = &'static Check>) -> Inspection {
         let mut inspection = Inspection::run(self.context(launch), checks.filter(|check| self.selects(check.id)));
-        let disposable = self.request.options.disposable;
         for ProbeResult { finding, .. } in &mut inspection.results {
-            let wanted = match finding.status {
-                Status::Fail => true,
-                Status::Warn => disposable || self.is_requested(finding.id),
-                _ => false,
-            };
-            if let Some(fix) = &mut finding.fix {
-                fix.due = wanted && (fix.grade == Grade::Safe || (fix.grade == Grade::Disposable && disposable));
-            }
+            self.mark_due(finding);
         }
+        inspection.skip_dependents();
         inspection
+    }
+
+    fn mark_due(&self, finding: &mut Finding) {
+        let disposable = self.request.options.disposable;
+        let wanted = match finding.status {
+            Status::Fail => true,
+            Status::Warn => disposable || self.is_requested(finding.id),
+            _ => false,
+        };
+        if let Some(fix) = &mut finding.fix {
+            fix.due = wanted && (fix.grade == Grade::Safe || (fix.grade == Grade::Disposable && disposable));
+        }
     }
 
     /// Reports the declared files whose content was kept in a blob that is now damaged, and whose source is gone too.

@@ -10,6 +10,7 @@ use std::{
     fmt, fs, io,
     net::SocketAddr,
     path::{Path, PathBuf},
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -23,6 +24,10 @@ use procfs::{
     net::TcpState,
     process::{FDInfo, FDPermissions, Schedstat, Stat, StatFlags, Status, Syscall},
 };
+
+/// The id of this boot.
+pub static BOOT: LazyLock<String> =
+    LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into());
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Process {
@@ -166,15 +171,23 @@ impl Process {
         }
     }
 
-    // The one read of another process's memory. A call that takes a path has already copied it, so the page is there.
+    // A call that takes a path has already copied it, so the page is there.
     fn string_at(&self, address: u64) -> Option<PathBuf> {
-        use std::os::unix::fs::FileExt;
         let memory = PathBuf::from(format!("/proc/{}/mem", self.pid));
-        let mut page = vec![0; 4096 - (address % 4096) as usize];
-        super::watch::on("a read", &memory, || fs::File::open(&memory)?.read_at(&mut page, address)).ok()?;
-        let text = str::from_utf8(&page[..memchr::memchr(0, &page)?]).ok()?;
-        (!text.is_empty() && !text.contains(char::is_control)).then(|| text.into())
+        let path = super::watch::on("a read", &memory, || path_in_memory(self.pid, address)).ok()??;
+        (!path.to_str()?.contains(char::is_control)).then_some(path)
     }
+}
+
+/// Reads the path that a thread has passed to a system call. `None` if there is none at that address.
+pub fn path_in_memory(thread: i32, address: u64) -> io::Result<Option<PathBuf>> {
+    use std::os::unix::{ffi::OsStrExt, fs::FileExt};
+    let memory = fs::File::open(format!("/proc/{thread}/mem"))?;
+    let mut bytes = [0; nix::libc::PATH_MAX as usize];
+    // The read stops short at the first page that is not mapped.
+    let length = memory.read_at(&mut bytes, address).unwrap_or(0);
+    let end = memchr::memchr(0, &bytes[..length]).filter(|&end| end > 0);
+    Ok(end.map(|end| std::ffi::OsStr::from_bytes(&bytes[..end]).into()))
 }
 
 impl fmt::Display for Process {

@@ -1,8 +1,10 @@
 //! What preflight keeps on disk: JSON objects that carry the version of their format in `schema`, and blobs.
 
 use std::{
+    ffi::OsString,
     fs::Metadata,
     io::{ErrorKind, Read},
+    ops::Deref,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -22,6 +24,31 @@ pub fn encode(record: &impl Serialize, schema: u32) -> Vec<u8> {
     let mut bytes = serde_json::to_vec_pretty(&Versioned { schema, record }).expect("records are plain data");
     bytes.push(b'\n');
     bytes
+}
+
+/// A path that can be stored whatever bytes its name has: as text if it is UTF-8, and otherwise as numbers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum AnyPath {
+    Text(String),
+    Bytes(OsString),
+}
+
+impl From<PathBuf> for AnyPath {
+    fn from(path: PathBuf) -> Self {
+        path.into_os_string().into_string().map_or_else(Self::Bytes, Self::Text)
+    }
+}
+
+impl Deref for AnyPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        match self {
+            Self::Text(text) => text.as_ref(),
+            Self::Bytes(bytes) => bytes.as_ref(),
+        }
+    }
 }
 
 pub enum Stored<T> {

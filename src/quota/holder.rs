@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::host::process::Process;
+use crate::host::process::{BOOT, Process};
 
 /// The variable that lists the leases around a process, separated by commas.
 pub const LEASE_VARIABLE: &str = "PREFLIGHT_QUOTA_LEASE";
@@ -109,8 +109,5 @@ impl fmt::Display for Holder {
         self.host.iter().try_for_each(|host| write!(f, " on {}", crate::text::printable(host)))
     }
 }
-
-pub(super) static BOOT: LazyLock<String> =
-    LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into());
 
 static NAMESPACE: LazyLock<u64> = LazyLock::new(|| std::fs::metadata("/proc/self/ns/pid").map_or(0, |ns| ns.ino()));

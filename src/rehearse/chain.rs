@@ -42,6 +42,7 @@ pub fn attribute(findings: &mut [Finding], cx: &Context) {
     for (parent, chain) in chains() {
         let alone = findings.iter().filter(|found| found.subject == chain.child.as_str() && found.status.blocks());
         let fails_alone: Vec<_> = alone.map(|found| found.id.as_str()).collect();
+        let was_alone = findings.iter().any(|found| found.subject == chain.child.as_str());
         let prefix = format!("{parent}/");
         let is_chain = |found: &Finding| found.id == CheckId::REHEARSE_CHAIN && found.subject.starts_with(&prefix);
         let one_works = findings.iter().any(|found| is_chain(found) && found.status == Status::Pass);
@@ -52,6 +53,9 @@ pub fn attribute(findings: &mut [Finding], cx: &Context) {
                 Some(step) if fails_alone.contains(&step) => {
                     explain::skip_after(finding, step);
                     continue;
+                }
+                Some(_) if !lost.is_empty() && !was_alone => {
+                    finding.message += &format!("\n{parent} does not pass on {}.", text::list(lost));
                 }
                 Some(_) if !lost.is_empty() && finding.cause != Some(CheckId::SHELL_PATH) => {
                     let lost = text::list(lost);

@@ -2,9 +2,12 @@
 //!
 //! The worker makes a `scenario`: `setup` asks each agent's driver how to start it, `redirect` points its configuration
 //! at the scripted model and at a `proxy` for each MCP server, and `scrub` removes the keys. In a `sandbox`, `job` or
-//! `harness` then holds the `conversation` with the program. `scorer` runs afterwards, outside.
+//! `harness` then holds the `conversation` with the program. `scorer` runs afterwards, outside. `agents`
+//! gives every command the real agents' verdict, and `proof` remembers a pass.
 
+mod agents;
 mod cap;
+mod cast;
 mod chain;
 mod conversation;
 mod endpoint;
@@ -14,6 +17,7 @@ mod harness;
 mod job;
 mod mailbox;
 mod output;
+mod proof;
 pub mod proxy;
 mod redirect;
 mod repository;
@@ -23,8 +27,8 @@ mod scorer;
 mod scrub;
 mod setup;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
+pub use agents::{Evidence, Rehearsal};
+pub use explain::advise;
 pub use mailbox::ProxyId;
 use sandbox::SandboxSetup;
 pub use sandbox::SandboxedRehearsal;
@@ -32,19 +36,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result, bail,
-    catalogue::Page,
-    check::{CheckId, Context, Finding, Status, run::exclusive},
+    check::{CheckId, Context, Finding, Status, run::exclusive, settings},
     engine::{Engine, Nothing, Task, WorkerRequest, WorkerResponse},
-    host::{fs, parallel, progress},
-    profile::AgentName,
-    text::{self, Period},
+    host::{fs, progress},
+    text::Period,
 };
 
 #[derive(clap::Args, Serialize, Deserialize)]
 pub struct Rehearse {
-    /// The deadline of each agent, or of CMD
-    #[arg(long, value_name = "DURATION", default_value = "1m")]
-    timeout: Period,
+    /// The deadline of each agent, or of CMD [default: 1m]
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Period>,
     /// A harness to judge, in place of the agents and the scorer
     #[arg(last = true, value_name = "CMD")]
     harness: Vec<String>,
@@ -54,7 +56,8 @@ impl Task for Rehearse {
     const NAME: &'static str = "rehearse";
     type Detail = Nothing;
 
-    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
+    fn perform(self, mut request: WorkerRequest) -> Result<WorkerResponse> {
+        request.options.is_rehearsal = true;
         let engine = Engine::open(request)?;
         let cx = engine.context(engine.launch()?);
         if !cx.launch.user_exists {
@@ -72,18 +75,21 @@ impl Task for Rehearse {
             return Err(Error::new(message).hint("wait for that run to end, or pass --skip scorer"));
         }
         let mut findings = Vec::new();
-        if Page::all().any(|page| page.id.is_in("rehearse") && engine.selects(page.id)) {
-            let sandbox = SandboxSetup::new(cx, self.timeout.0)?;
-            findings = if self.harness.is_empty() { agents(cx, &sandbox)? } else { sandbox.harness(self.harness)? };
+
+        if engine.selects_rehearsal() {
+            let Period(timeout) =
+                self.timeout.map_or_else(|| cx.profile.setting(&settings::rehearse_start::TIMEOUT), Ok)?;
+            findings = match self.harness.is_empty() {
+                true => agents(&engine, cx, timeout)?,
+                false => SandboxSetup::new(cx, timeout)?.harness(self.harness)?,
+            };
             output::keep(&mut findings, &cx.state);
         }
         if let Some(scorer) = scorer {
             progress::say("running the scorer");
             findings.extend(cx.launch.actor.act(|| scorer::rehearse(scorer, cx))?);
         }
-        // No step can be said to pass if the agent did not start.
-        findings
-            .retain(|found| engine.selects(found.id) || (found.id == CheckId::REHEARSE_START && found.status.blocks()));
+        findings.retain(|found| agents::is_reported(found, |id| engine.selects(id)));
         if findings.is_empty() {
             let hint = "install an agent, describe a [scorer], or name a harness: preflight rehearse -- CMD";
             return Err(Error::new("there is nothing to rehearse").hint(hint));
@@ -97,27 +103,10 @@ impl Task for Rehearse {
     }
 }
 
-fn agents(cx: &'static Context, sandbox: &SandboxSetup) -> Result<Vec<Finding>> {
-    let mut findings = missing(cx);
-    let names: Vec<AgentName> = sandbox.scenario.agents.keys().copied().collect();
-    // Agents that compete for a core would make each other's servers late.
-    for together in names.chunks(parallel::cores()) {
-        progress::say(format!("rehearsing {}", text::list(together)));
-        let rehearse = |&name: &AgentName| {
-            catch_unwind(AssertUnwindSafe(|| sandbox.agent(name))).unwrap_or_else(|_| {
-                let crashed = Finding::unknown("Its rehearsal crashed, which is a bug in preflight.");
-                Ok(vec![crashed.of(CheckId::REHEARSE_START, name)])
-            })
-        };
-        for found in parallel::map(together, together.len(), rehearse) {
-            findings.extend(found?);
-        }
-    }
-    for finding in &mut findings {
-        repository::downgrade_signing(finding, cx.launch);
-    }
-    chain::attribute(&mut findings, cx);
-    Ok(findings)
+/// Rehearses every agent that is installed, whether or not it has a credential.
+fn agents(engine: &Engine, cx: &'static Context, timeout: std::time::Duration) -> Result<Vec<Finding>> {
+    let names: Vec<_> = cx.agents().map(|agent| agent.name()).collect();
+    Ok([missing(cx), engine.rehearse(cx, names.clone(), names, timeout)?.findings].concat())
 }
 
 /// Reports the agents and servers that the profile names, and the host lacks.

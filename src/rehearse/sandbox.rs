@@ -4,13 +4,16 @@ use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{chain, harness, job, mailbox, redirect, repository, scenario::Scenario, scrub, setup};
+use super::{cast::Cast, chain, harness, job, mailbox, redirect, repository, scenario::Scenario, scrub, setup};
 use crate::{
     Result,
-    check::{CheckId, Context, Finding},
-    engine::{Nothing, Task, WorkerRequest, WorkerResponse},
+    check::{CheckId, Context, Finding, Status},
+    engine::{Task, WorkerRequest, WorkerResponse},
     fleet::SandboxedWorker,
-    host::{Actor, Env, fs, sandbox::SandboxSpec},
+    host::{
+        Actor, Env, fs,
+        sandbox::{self, Access, SandboxSpec},
+    },
     profile::AgentName,
 };
 
@@ -22,7 +25,7 @@ pub(super) struct SandboxSetup {
     cx: &'static Context,
     env: Env,
     overrides: BTreeMap<PathBuf, String>,
-    pub scenario: Scenario,
+    scenario: Scenario,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,12 +44,15 @@ pub struct SandboxedRehearsal {
     user: Option<String>,
 }
 
+/// The paths that an agent's rehearsal read or looked for. `None` for a harness, whose pass is not remembered.
+type Accesses = Option<Result<Vec<Access>>>;
+
 impl SandboxSetup {
     pub fn new(cx: &'static Context, timeout: Duration) -> Result<Self> {
         let launch = cx.launch;
         launch.actor.act(|| {
             // Reading the agents' files teaches us their keys, so it comes first.
-            let names: Vec<_> = cx.agents().map(|agent| agent.name()).collect();
+            let names: Vec<_> = cx.installed_agents().map(|agent| agent.name()).collect();
             let env = redirect::environment(&launch.env);
             let mut overrides = scrub::files(launch);
             overrides.extend(repository::silenced_hooks(&launch.workspace, &env));
@@ -54,19 +60,30 @@ impl SandboxSetup {
             for name in names {
                 agents.insert(name, setup::agent(name, cx, &mut overrides)?);
             }
-            chain::assign(&mut agents, cx);
+
             let output_tokens = cx.profile.run.output_tokens;
             let scenario = Scenario { agents, dir: launch.workspace.clone(), output_tokens, timeout };
             Ok(Self { cx, env, overrides, scenario })
         })
     }
 
-    pub fn agent(&self, name: AgentName) -> Result<Vec<Finding>> {
-        if let Some(unsupported) = &self.scenario.agents[&name].unsupported {
-            let finding = Finding::unknown(format!("It cannot be rehearsed, since {unsupported}."));
-            return Ok(vec![finding.of(CheckId::REHEARSE_START, name.as_str()).advice("leave it out of run.agents")]);
-        }
-        self.in_sandbox(Subject::Agent(name), self.scenario.clone())
+    /// Why an agent cannot be rehearsed as it is set up, if it cannot.
+    pub fn obstacle(&self, name: AgentName) -> Option<&str> {
+        self.scenario.agents[&name].unsupported.as_deref()
+    }
+
+    /// Returns the findings, and each path that was read or looked for. An error means that there is no sandbox here.
+    pub fn agent(&self, cast: &Cast) -> Result<(Vec<Finding>, Result<Vec<Access>>)> {
+        let mut scenario = self.scenario.clone();
+        scenario.agents.retain(|name, _| cast.agents.contains(name));
+        chain::assign(&mut scenario.agents, self.cx);
+        Ok(match perform(self.start(Subject::Agent(cast.lead()), scenario)?) {
+            Ok(WorkerResponse { findings, detail, .. }) => (findings, detail.expect("an agent's accesses are logged")),
+            Err(error) => {
+                let finding = Finding::of_error(Status::Unknown, error.clone());
+                (vec![finding.of(CheckId::REHEARSE_START, cast.lead())], Err(error))
+            }
+        })
     }
 
     /// Rehearses a harness, which starts where `preflight run` would start it.
@@ -74,10 +91,12 @@ impl SandboxSetup {
         let mut scenario = self.scenario.clone();
         let here = std::env::current_dir().ok().filter(|here| here.starts_with(fs::canonical(&scenario.dir)));
         scenario.dir = here.unwrap_or(scenario.dir);
-        self.in_sandbox(Subject::Harness(words), scenario)
+        let worker =
+            self.start(Subject::Harness(words), scenario).map_err(|error| error.at("cannot rehearse safely"))?;
+        Ok(perform(worker)?.findings)
     }
 
-    fn in_sandbox(&self, subject: Subject, scenario: Scenario) -> Result<Vec<Finding>> {
+    fn start(&self, subject: Subject, scenario: Scenario) -> Result<SandboxedWorker<SandboxedRehearsal>> {
         let launch = self.cx.launch;
         let env = self.env.clone().with("PWD", &scenario.dir).raw().clone().into_iter().collect();
         let task = SandboxedRehearsal { subject, scenario, env, user: launch.actor.name().map(Into::into) };
@@ -85,22 +104,24 @@ impl SandboxSetup {
             overrides: self.overrides.clone(),
             user: task.user.clone(),
             dir: launch.workspace.clone(),
+            logs_accesses: matches!(task.subject, Subject::Agent(_)),
             ..SandboxSpec::default()
         };
         let builders_env = if task.user.is_some() { &self.cx.own_env } else { &self.env };
         let places = builders_env.filtered(|name| name.ends_with("HOME") || name.ends_with("DIR"));
-        let worker = SandboxedWorker::start(task, &sandbox, &places, self.scenario.timeout + MARGIN)
-            .map_err(|error| error.at("cannot rehearse safely"))?;
-        let response = worker.perform(&WorkerRequest::default(), |_| {}, |exit| format!("the rehearsal {exit}"))?;
-        Ok(response.findings)
+        SandboxedWorker::start(task, &sandbox, &places, self.scenario.timeout + MARGIN)
     }
+}
+
+fn perform(worker: SandboxedWorker<SandboxedRehearsal>) -> Result<WorkerResponse<Accesses>> {
+    worker.perform(&WorkerRequest::default(), |_| {}, |exit| format!("the rehearsal {exit}"))
 }
 
 impl Task for SandboxedRehearsal {
     const NAME: &'static str = "perform";
-    type Detail = Nothing;
+    type Detail = Accesses;
 
-    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse> {
+    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<Accesses>> {
         let Self { subject, scenario, env: variables, user } = self;
         let mut env = Env::default();
         env.extend(variables);
@@ -115,6 +136,7 @@ impl Task for SandboxedRehearsal {
             }
         };
         let findings = Actor::named(user.as_deref())?.act(rehearse)?;
-        Ok(WorkerResponse { findings, ..WorkerResponse::default() })
+        let detail = matches!(subject, Subject::Agent(_)).then(sandbox::accessed);
+        Ok(WorkerResponse { findings, detail, ..WorkerResponse::default() })
     }
 }

@@ -21,6 +21,8 @@ pub struct Scenario {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AgentSetup {
     pub agent: AgentName,
+    /// Its name, unless the run starts it by its path.
+    pub program: PathBuf,
     pub arguments: Vec<String>,
     /// Whether they hold the flag that skips approvals only because the profile gives no flags.
     pub is_flag_assumed: bool,

@@ -23,9 +23,7 @@ use crate::{
 pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, String>) -> Result<AgentSetup> {
     let spec = name.spec();
     let launch = cx.launch;
-    let given = cx.profile.run.flags.get(&name);
-    let assumed_flag = if given.is_some() { None } else { assumed_flag(cx.agent(name)) };
-    let words = given.cloned().unwrap_or_else(|| Vec::from_iter(assumed_flag.map(String::from)));
+    let words = launchers_arguments(name, cx);
     let agent = &*agent::load(cx.install(name), launch, name.flags(&words));
 
     let redirect = Redirect::new(name, agent.servers());
@@ -54,8 +52,9 @@ pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, St
     let dir = input.flags.value(spec.command_line.dir_options).unwrap_or_default();
     Ok(AgentSetup {
         agent: name,
+        program: launch.programs.get(&name).cloned().unwrap_or_else(|| name.as_str().into()),
         arguments: output.arguments,
-        is_flag_assumed: assumed_flag.is_some(),
+        is_flag_assumed: assumed_flag(name, cx).is_some(),
         env: output.env,
         dir: launch.workspace.join(dir).components().collect(),
         servers,
@@ -64,10 +63,19 @@ pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, St
     })
 }
 
-fn assumed_flag(agent: &dyn Agent) -> Option<&'static str> {
-    let skip = agent.name().spec().driver.skip_approvals.as_ref()?;
-    let is_decided = skip.unless_set.iter().any(|key| agent.settings().get(key).is_some());
-    (!is_decided).then_some(skip.flag)
+/// Returns the flags with which the run starts an agent, without those of any one task.
+pub fn launchers_arguments(name: AgentName, cx: &Context) -> Vec<String> {
+    match cx.profile.run.flags.get(&name) {
+        Some(words) => name.flags(words).rehearsed(),
+        None => Vec::from_iter(assumed_flag(name, cx).map(String::from)),
+    }
+}
+
+/// Returns the flag that a headless run is taken to pass, if neither the profile nor the settings say how it is started.
+pub fn assumed_flag(name: AgentName, cx: &Context) -> Option<&'static str> {
+    let skip = name.spec().driver.skip_approvals.as_ref()?;
+    let is_decided = skip.unless_set.iter().any(|key| cx.agent(name).settings().get(key).is_some());
+    (!is_decided && !cx.profile.run.flags.contains_key(&name)).then_some(skip.flag)
 }
 
 /// Redirects each file of the agent's configuration, since any of them may win, and makes `added` in the user's own.

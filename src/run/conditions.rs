@@ -73,7 +73,7 @@ impl WorkerConditions {
         let is_alone = command.is_some_and(|agent| !agent.servers().iter().any(|server| server.is_stdio()));
         let mut recorded = BTreeSet::new();
         let mut agents = BTreeMap::new();
-        for agent in cx.agents() {
+        for agent in cx.installed_agents() {
             let is_command = invocation.agent() == Some(agent.name());
             if is_alone && !is_command {
                 continue;

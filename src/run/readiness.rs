@@ -49,6 +49,7 @@ impl Task for ReadinessCheck {
         let Self { invocation, tasks } = &self;
         if let Some(agent) = invocation.agent() {
             request.flags = Some((agent, invocation.arguments.clone()));
+            request.options.command = Some(agent);
         }
         let mut engine = Engine::open(request)?;
         let launch = engine.launch()?;

@@ -50,6 +50,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
         arguments,
         env: variables([("ANTHROPIC_BASE_URL", input.url), ("ANTHROPIC_API_KEY", DUMMY_KEY)]),
         logins: logins.collect(),
+        unsupported: input.flags.mentions(&["--permission-prompt-tool"]).then_some("a server decides its permissions"),
         ..DriverOutput::default()
     }
 }

@@ -17,6 +17,7 @@ pub static SPEC: Spec = Spec {
     key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
     cloud_key_variables: &[],
     ca_variable: None,
+    trust_variable: None,
     nesting: Some(Nesting { variable: "CLAUDECODE", refused_in: Version::new(2, 1, 41)..Version::new(2, 1, 75) }),
     // It gives up after 3 s.
     waits_on_stdin: |_| false,
@@ -37,6 +38,12 @@ pub static SPEC: Spec = Spec {
                  --effort --fallback-model --input-format --json-schema --max-budget-usd --max-turns --model \
                  --output-format --permission-mode --permission-prompt-tool --plugin-dir --session-id \
                  --setting-sources --settings --system-prompt --system-prompt-file",
+        lists: "--add-dir --allowedTools|--allowed-tools --betas --disallowedTools|--disallowed-tools --file \
+                --mcp-config --tools",
+        other_commands: "agents auth config doctor install mcp plugin plugins setup-token update upgrade",
+        not_rehearsed: "-h -r -v -w --continue --debug-file --file --fork-session --from-pr --help --input-format \
+                        --json-schema --max-budget-usd --max-turns --name --replay-user-messages --resume \
+                        --session-id --tmux --version --worktree",
         not_recorded: "--debug-file --include-hook-events --include-partial-messages --input-format --model \
                        --name --no-session-persistence --output-format --session-id --verbose",
         dir_options: &[],

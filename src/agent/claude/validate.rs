@@ -43,6 +43,7 @@ impl Claude {
         });
         let in_settings = self.settings.get(&["mcpServers"]).map(|servers| servers.origin.to_string());
         problems.extend(strays.map(|path| self.launch.user.shorten(&path)).chain(in_settings).map(|place| Problem {
+            stops: None,
             fails: Fails::Never,
             message: format!("claude-code does not look for servers in {place}."),
             fix: Fix::advice(format!("move them to mcpServers in {}", self.state.label)),

@@ -16,6 +16,7 @@ pub static SPEC: Spec = Spec {
     key_variables: &["CODEX_API_KEY"],
     cloud_key_variables: &[],
     ca_variable: Some("CODEX_CA_CERTIFICATE"),
+    trust_variable: None,
     nesting: None,
     // 0.117 did not, and 0.140 did.
     waits_on_stdin: |install| install.is_at_least(0, 118),
@@ -34,6 +35,11 @@ pub static SPEC: Spec = Spec {
                    --skip-git-repo-check --strict-config --trust --worktree",
         single: "-a|--ask-for-approval -c|--config -C|--cd -m|--model -o|--output-last-message -p|--profile \
                  -s|--sandbox --add-dir --color --disable --enable --local-provider --output-schema",
+        lists: "-i|--image",
+        other_commands: "a apply app app-server cloud completion debug doctor exec-server features help login logout mcp mcp-server \
+                         plugin sandbox update",
+        not_rehearsed: "fork resume review -h -V --all --base --color --commit --help --image --last --output-last-message \
+                        --output-schema --title --uncommitted --version --worktree",
         not_recorded: "--cd --color --ephemeral --json --model --output-last-message --skip-git-repo-check",
         dir_options: &["-C", "--cd"],
         untracked: Some(WORKTREE),

@@ -15,6 +15,7 @@ pub static SPEC: Spec = Spec {
     key_variables: &["GEMINI_API_KEY"],
     cloud_key_variables: &["GOOGLE_API_KEY"],
     ca_variable: None,
+    trust_variable: Some(("GEMINI_CLI_TRUST_WORKSPACE", "true")),
     nesting: None,
     waits_on_stdin: |_| false,
 
@@ -29,6 +30,10 @@ pub static SPEC: Spec = Spec {
         subcommands: "",
         switches: "-d|--debug -s|--sandbox -y|--yolo --skip-trust",
         single: "-m|--model -o|--output-format -p|--prompt --approval-mode --session-id",
+        lists: "-e|--extensions --admin-policy --allowed-mcp-server-names --allowed-tools --include-directories --policy",
+        other_commands: "extension extensions hook hooks mcp skill skills",
+        not_rehearsed: "-h -i -l -r -v -w --acp --delete-session --experimental-acp --help --list-extensions \
+                        --list-sessions --prompt --prompt-interactive --resume --session-id --version --worktree",
         not_recorded: "--debug --model --output-format --prompt --session-id",
         dir_options: &[],
         untracked: Some(WORKTREE),

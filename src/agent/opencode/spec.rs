@@ -15,6 +15,7 @@ pub static SPEC: Spec = Spec {
     key_variables: &[],
     cloud_key_variables: &[],
     ca_variable: None,
+    trust_variable: None,
     nesting: None,
     waits_on_stdin: |_| true,
 
@@ -29,6 +30,10 @@ pub static SPEC: Spec = Spec {
         subcommands: "run",
         switches: "-c|--continue --auto --dangerously-skip-permissions --fork --print-logs --pure --thinking --yolo",
         single: "-m|--model -s|--session --agent --attach --command --dir --format --log-level --port --title --variant",
+        lists: "-f|--file",
+        other_commands: "acp agent attach auth completion db debug export github import mcp models plugin pr providers \
+                         serve session stats uninstall upgrade web",
+        not_rehearsed: "-h -v --command --continue --file --fork --help --port --prompt --session --share --title --version",
         not_recorded: "--dir --format --log-level --model --port --print-logs --thinking --title",
         dir_options: &["--dir"],
         untracked: Some((&["--attach"], "the server that opencode attaches to")),

@@ -16,7 +16,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             cx.profile.mcp.values().any(|server| server.agents.as_ref().is_some_and(|agents| agents.contains(name)));
         used.contains(name) || has_server || cx.relies_on(*name) || !cx.profile.settings_of(*name).is_empty()
     };
-    let agents = AgentName::ALL.into_iter().filter(configured);
+    let agents = AgentName::ALL.into_iter().filter(configured).filter(|&name| cx.may_start(name));
     Ok(agents.flat_map(|name| probes_for(cx, name, problems(cx.agent(name)), "It loads.")).collect())
 }
 

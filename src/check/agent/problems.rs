@@ -13,7 +13,7 @@ pub fn unread_rules(agent: &dyn Agent) -> Finding {
 
 /// Decides by what the profile says of the run whether a problem fails or warns. `None` if it does not affect that run.
 pub(super) fn judge(cx: &Context, agent: AgentName, problem: Problem) -> Option<Finding> {
-    let Problem { fails, mut message, fix } = problem;
+    let Problem { fails, mut message, fix, stops } = problem;
     let run = &cx.profile.run;
     let has_flags = run.flags.contains_key(&agent);
     let certain = match (fails, run.work) {
@@ -29,7 +29,7 @@ pub(super) fn judge(cx: &Context, agent: AgentName, problem: Problem) -> Option<
     if matches!(fails, Fails::UnlessFlagged | Fails::IfWork(_)) && !has_flags {
         message += &format!("\nIf the launcher's flags see to this, give them in run.flags.{agent}.");
     }
-    Some(Finding::fail_if(certain, message).fix(fix))
+    Some(Finding::fail_if(certain, message).fix(fix).predicts(stops))
 }
 
 /// One probe for each problem that affects the run, so that a problem which needs a person holds back no other's fix.

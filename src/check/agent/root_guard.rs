@@ -3,7 +3,7 @@
 use crate::{
     Result,
     agent::RootGuard,
-    check::{Context, Finding, Probe},
+    check::{CheckId, Context, Finding, Probe},
     profile::AgentName,
 };
 
@@ -38,5 +38,7 @@ fn judge(cx: &Context, agent: AgentName, guard: RootGuard) -> Finding {
     // With its flags unknown, an agent of the run is taken to skip permissions, as headless runs nearly always do.
     let certain = guard.bypass.is_some() || cx.relies_on(agent);
     let product = agent.spec().product;
-    Finding::fail_if(certain, format!("As root, {product} exits at once {when}: {why}.")).fix(guard.fix)
+    Finding::fail_if(certain, format!("As root, {product} exits at once {when}: {why}."))
+        .fix(guard.fix)
+        .predicts(CheckId::REHEARSE_START)
 }

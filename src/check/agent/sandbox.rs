@@ -5,7 +5,7 @@ use crate::{
     Result,
     agent::{Agent, Fails, Origin, Problem, Requirement, Sandbox},
     change::Fix,
-    check::{Cache, Context, Finding, Probe},
+    check::{Cache, CheckId, Context, Finding, Probe},
     host::confinement,
 };
 
@@ -31,7 +31,7 @@ fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Pr
     let fails = if matches!(origin, Origin::Default(_)) { Fails::UnlessFlagged } else { Fails::IfUsed };
     let broken = |why: &str| {
         let message = format!("Every command will fail, since {name}'s sandbox ({origin}) cannot start.\n{why}");
-        Problem::new(fails, message, sandbox.turn_off.clone())
+        Problem::new(fails, message, sandbox.turn_off.clone()).stops(CheckId::REHEARSE_SHELL)
     };
     for need in &sandbox.needs {
         let problem = match need {

@@ -96,7 +96,7 @@ fn flaw(key: &str) -> Option<String> {
 }
 
 /// Another agent's server that is handed a key for this one.
-fn supplier(cx: &Context, agent: &dyn Agent) -> Option<String> {
+pub(super) fn supplier(cx: &Context, agent: &dyn Agent) -> Option<String> {
     let mut others = cx.servers().map(|(_, server)| server).filter(|server| server.agent != agent.name());
     let keys = agent.name().spec().key_variables;
     let supplies =

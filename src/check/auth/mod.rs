@@ -2,6 +2,7 @@
 
 pub mod credentials;
 pub mod expiry;
+pub mod usage;
 
 use super::{Cache, Context};
 use crate::{

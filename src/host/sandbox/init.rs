@@ -18,6 +18,7 @@ use nix::{
 };
 
 use super::{
+    accessed,
     layers::RootBuilder,
     namespaces,
     paths::BINARY,
@@ -72,6 +73,9 @@ fn start(program: &str, arguments: &[String]) -> Result<Pid> {
     if spec.image.is_some() && !Command::new(BINARY).arg("--version").output().is_ok_and(|ran| ran.status.success()) {
         return Err(Error::new("this preflight binary cannot run in the image")
             .hint("use the static build, for the image's processor"));
+    }
+    if spec.logs_accesses {
+        accessed::start_logging()?;
     }
     report(Ok(()));
     let dir = if spec.dir.is_dir() { &spec.dir } else { Path::new("/") };

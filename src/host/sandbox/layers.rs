@@ -34,7 +34,7 @@ use crate::{
 /// The work is done in a tmpfs over `/dev/pts`: every machine has that directory, and the copy needs nothing from it.
 const STAGING: &str = "/dev/pts";
 /// These are made anew, not copied.
-const KERNEL_DIRS: [&str; 3] = ["/proc", "/sys", "/dev"];
+pub(super) const KERNEL_DIRS: [&str; 3] = ["/proc", "/sys", "/dev"];
 /// Mounts that hold no files of the machine's, or that would mount something when looked at.
 const NOT_COPIED: [&str; 9] =
     ["autofs", "binfmt_misc", "cgroup", "cgroup2", "devpts", "devtmpfs", "nsfs", "proc", "sysfs"];

@@ -8,15 +8,18 @@
 
 #![expect(clippy::disallowed_methods, reason = "it builds the copy in a tmpfs of its own, before anything runs there")]
 
+mod accessed;
 pub mod init;
 mod layers;
 mod namespaces;
 mod network;
 mod paths;
+mod seccomp;
 mod spec;
 mod system;
 mod written;
 
+pub use accessed::{Access, AccessKind, accessed};
 pub use network::PrivateNetwork;
 pub use paths::{BINARY, is_inside};
 pub use spec::{Network, SandboxSpec};

@@ -25,4 +25,6 @@ pub struct SandboxSpec {
     pub user: Option<String>,
     /// The program's working directory; `/` if the sandbox has no such directory.
     pub dir: PathBuf,
+    /// Whether to keep the log that [`accessed`](super::accessed) reads.
+    pub logs_accesses: bool,
 }

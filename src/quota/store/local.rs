@@ -28,10 +28,12 @@ use super::{
 use crate::{
     Error, Result,
     error::ErrorContext,
-    host::{self, process::Process},
+    host::{
+        self,
+        process::{BOOT, Process},
+    },
     quota::{
         LeaseId, Notice, Reason, Wait,
-        holder::BOOT,
         rule::{Limits, Liveness, Micros, Operation, Outcome, State, micros},
     },
 };

@@ -37,7 +37,7 @@ impl JobRunner<'_> {
         let mut env = env.clone();
         env.extend(&setup.env);
         endpoint::bypass_proxy(&mut env);
-        let command = Command::new(agent.as_str(), &env).args(&setup.arguments).dir(&scenario.dir);
+        let command = Command::new(&setup.program, &env).args(&setup.arguments).dir(&scenario.dir);
         let mut conversation = match Conversation::start(command, &[endpoint::port(agent)], scenario.timeout) {
             Ok(conversation) => conversation,
             Err(error) => {

@@ -96,7 +96,7 @@ fn faults_that_no_check_covers_fail_in_the_agents_own_words() {
             let mut machine = ready(&[agent]);
             machine.profile("");
             machine.write(file, content);
-            machine.preflight(&["--offline", "--skip", "auth,shell"]).expect(0);
+            machine.preflight(&["--offline", "--skip", "auth,shell,rehearse"]).expect(0);
             let ran = rehearse(&machine, &[]);
             // The profile does not say that the run must write or commit.
             let status = if matches!(step, "write" | "commit") { "warn" } else { "fail" };

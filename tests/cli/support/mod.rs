@@ -148,7 +148,10 @@ impl Machine {
         command
     }
 
+    /// Runs preflight. It leaves out the rehearsal if an agent is only [laid out](Self::agent), and so cannot work.
     pub fn preflight(&self, arguments: &[&str]) -> Ran {
+        let is_laid_out = self.root().join("lib/node_modules").exists() && !arguments.contains(&"rehearse");
+        let arguments = [if is_laid_out { &["--skip", "rehearse"][..] } else { &[] }, arguments].concat();
         match &self.through {
             Some(script) => Ran::of(self.command("/bin/sh").args(["-ec", script, "-"]).arg(binary()).args(arguments)),
             None => Ran::of(self.command(binary()).args(arguments)),

@@ -20,15 +20,21 @@ impl Machine {
         picture
     }
 
-    /// Changes with any write of any file, even of the same bytes.
+    /// Changes with any write of any file, even of the same bytes. Remembered rehearsals are left out.
     pub fn stamps(&self) -> Picture {
-        self.walk(|_, found| {
+        let proofs = self.path("~/.local/state/preflight/proofs");
+        let mut stamps = self.walk(|_, found| {
             if found.is_dir() {
                 String::new()
             } else {
                 format!("{} {}.{}", found.ino(), found.ctime(), found.ctime_nsec())
             }
-        })
+        });
+
+        stamps.retain(|path, _| {
+            !(path.starts_with(&proofs) || proofs.starts_with(path) && path.starts_with(self.path("~/.local")))
+        });
+        stamps
     }
 
     fn walk(&self, describe: impl Fn(&PathBuf, &fs::Metadata) -> String) -> Picture {

@@ -39,7 +39,7 @@ impl ServerCommand {
         // Otherwise npx leaves a log and a time stamp in ~/.npm at every check.
         start.env.extend([("npm_config_logs_dir", "/dev/null"), ("npm_config_update_notifier", "false")]);
         let agent = cx.agent(server.agent);
-        if !may_run_workspace_code(cx, agent) {
+        if !cx.is_vouched_for(agent) {
             start.leave_workspace(cx, agent)?;
         }
         Ok(start)
@@ -102,17 +102,6 @@ fn spellings(cx: &Context) -> Vec<String> {
         spellings.push(typed.into());
     }
     spellings
-}
-
-fn may_run_workspace_code(cx: &Context, agent: &dyn Agent) -> bool {
-    let workspace = &cx.launch.workspace;
-    let home = &cx.launch.user.home;
-    // A home is the user's own, and a directory above it, such as `/`, is the machine's unless it is a checkout.
-    let is_own = || {
-        workspace == home || home.starts_with(workspace) && matches!(fs::metadata(&workspace.join(".git")), Ok(None))
-    };
-    // `run` is about to start the agent there.
-    cx.launch.workspace_named || cx.options.run_provides_env || agent.trust().granted || is_own()
 }
 
 /// The values in the user's own configuration that hold the workspace's path, before any variable is expanded.

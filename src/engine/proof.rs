@@ -1,0 +1,104 @@
+//! Adds the real agents' verdict to an inspection. Where they and our model of them disagree, they are right.
+
+use std::time::Duration;
+
+use super::{Engine, Inspection, validate};
+use crate::{
+    Result,
+    agent::Agent,
+    catalogue::Page,
+    check::{
+        CheckId, Context, Finding, ProbeResult, Status,
+        auth::usage::{self, Usage},
+        settings,
+    },
+    host::fs,
+    profile::AgentName,
+    rehearse::{self, Evidence, Rehearsal},
+    text::Period,
+};
+
+impl Engine {
+    /// Whether any step of a rehearsal is selected.
+    pub fn selects_rehearsal(&self) -> bool {
+        Page::all().any(|page| page.id.is_in("rehearse") && self.selects(page.id))
+    }
+
+    /// Rehearses the agents that are in use, unless their passes are remembered, and judges the other findings by that.
+    pub fn prove(&self, inspection: &mut Inspection) -> Result<()> {
+        let cx = inspection.cx;
+        // Other findings say why there is nowhere, or nobody, to rehearse.
+        let has_stage = || cx.launch.user_exists && cx.as_user(|| fs::is_visible(&cx.launch.workspace));
+        if !self.selects_rehearsal() || inspection.cut_short || !has_stage() {
+            return Ok(());
+        }
+        let (mut leads, mut children, mut idle) = (Vec::new(), Vec::new(), Vec::new());
+        for agent in cx.agents() {
+            match usage::of(cx, agent)? {
+                Usage::Direct => leads.push(agent.name()),
+                Usage::BehindServer => children.push(agent.name()),
+                Usage::None => idle.push(agent),
+            }
+        }
+        let none_can_run = leads.is_empty() && self.resolved.origin == "auto" && !cx.options.run_provides_env;
+        children.extend(&leads);
+        let Period(timeout) = cx.profile.setting(&settings::rehearse_start::TIMEOUT)?;
+        let evidence = self.rehearse(cx, leads, children, timeout)?;
+
+        inspection.restore_dependents();
+        for ProbeResult { finding, .. } in &mut inspection.results {
+            if finding.status.blocks() && evidence.refutes(finding) {
+                finding.status = Status::Warn;
+                finding.message += "\nYet the real agent was not stopped by this in its rehearsal.";
+            } else if finding.status == Status::Warn && evidence.findings.iter().any(|step| explains(finding, step)) {
+                self.promote(finding, "The real agent failed on this in its rehearsal.");
+            } else if let Some(agent) = idle.iter().find(|agent| finding.subject == agent.name().as_str()) {
+                self.judge_idle(finding, *agent, none_can_run);
+            }
+        }
+        inspection.skip_dependents();
+        validate::fixes(inspection);
+        inspection.results.extend(evidence.findings.into_iter().map(rehearse::advise).map(ProbeResult::from));
+        inspection.notes.extend(evidence.notes);
+        Ok(())
+    }
+
+    pub fn rehearse(
+        &self,
+        cx: &'static Context,
+        leads: Vec<AgentName>,
+        children: Vec<AgentName>,
+        timeout: Duration,
+    ) -> Result<Evidence> {
+        let selects = |id| self.selects(id);
+        Rehearsal { cx, leads, children, timeout, profile_hash: &self.resolved.hash, selects: &selects }.run()
+    }
+
+    /// Makes a warning a failure, unless the profile says otherwise.
+    fn promote(&self, finding: &mut Finding, reason: &str) {
+        finding.status = Status::Fail.at(self.profile.level(finding.id));
+        finding.message += &format!("\n{reason}");
+        self.mark_due(finding);
+    }
+
+    /// An agent that was installed and never set up gets one finding, which is that it has no credential.
+    fn judge_idle(&self, finding: &mut Finding, agent: &dyn Agent, none_can_run: bool) {
+        if finding.id == CheckId::AUTH_CREDENTIALS {
+            if none_can_run && finding.status == Status::Warn {
+                self.promote(finding, "So no agent on this machine can run.");
+            }
+        } else if finding.status == Status::Warn && finding.due_fix().is_none() && !usage::is_set_up(agent) {
+            *finding = Finding::skip(format!("{} has not been set up.", agent.name())).of(finding.id, agent.name());
+        }
+    }
+}
+
+/// Whether a finding is the cause that a failed step of a rehearsal names.
+fn explains(finding: &Finding, step: &Finding) -> bool {
+    let agent_in =
+        |subject: &str| AgentName::ALL.into_iter().find(|name| subject.split('/').next() == Some(name.as_str()));
+    // A chain's subject is a server, and its cause may lie with the agent behind that.
+    let is_of_child = step.id == CheckId::REHEARSE_CHAIN && !finding.subject.contains('/');
+    let is_about_it = finding.subject == step.subject || agent_in(&finding.subject).is_none() || is_of_child;
+    step.status == Status::Fail && step.cause == Some(finding.id) && is_about_it
+}

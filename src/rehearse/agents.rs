@@ -1,0 +1,170 @@
+//! The verdict of the real agents, for `check`, `run`, `apply` and `rehearse` alike.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
+
+use derive_more::From;
+use itertools::Itertools;
+
+use super::{cast::Cast, chain, proof, repository, setup};
+use crate::{
+    Error, Result,
+    agent::find_version,
+    check::{CheckId, Context, Finding, Status},
+    host::parallel,
+    profile::AgentName,
+    text,
+};
+
+/// A rehearsal of some agents.
+pub struct Rehearsal<'a> {
+    pub cx: &'static Context,
+    /// The agents that are rehearsed on their own.
+    pub leads: Vec<AgentName>,
+    /// The agents that a server of theirs may start.
+    pub children: Vec<AgentName>,
+    /// The deadline of each agent.
+    pub timeout: Duration,
+    pub profile_hash: &'a str,
+    /// Whether a step is to be reported.
+    pub selects: &'a (dyn Fn(CheckId) -> bool + Sync),
+}
+
+/// What the real agents did.
+#[derive(Default)]
+pub struct Evidence {
+    pub findings: Vec<Finding>,
+    /// Where and how a rehearsal fell short of the real run, for the report's summary.
+    pub notes: Vec<String>,
+    /// The steps that an agent passed under the run's own conditions.
+    proved: Vec<(AgentName, CheckId)>,
+}
+
+#[derive(From)]
+pub(super) enum NotRehearsed {
+    /// The way in which the agent is set up does not allow it. The words complete "It cannot be rehearsed, since …".
+    Agent(String),
+    Machine(Error),
+}
+
+impl Evidence {
+    /// Whether the real agent did what this finding says that it cannot.
+    pub fn refutes(&self, finding: &Finding) -> bool {
+        self.proved.iter().any(|(agent, step)| finding.predicts == Some(*step) && finding.subject == agent.as_str())
+    }
+}
+
+impl Rehearsal<'_> {
+    /// Rehearses the agents, or recalls their passes. One that cannot be rehearsed here must at least print its version,
+    /// unless the rehearsal is all that was asked for.
+    pub fn run(&self) -> Result<Evidence> {
+        let cx = self.cx;
+        let casts = self.leads.iter().map(|&name| Cast::of(name, &self.children, cx)).collect_vec();
+        let rehearse = |cast: &Cast| {
+            let result = catch_unwind(AssertUnwindSafe(|| proof::findings(cast, self)));
+            result.unwrap_or_else(|_| Ok(vec![unknown(cast, "Its rehearsal crashed, which is a bug in preflight.")]))
+        };
+        let mut evidence = Evidence::default();
+        let mut in_scratch = Vec::new();
+        // Agents that compete for a core would make each other's servers late.
+        for (cast, result) in casts.iter().zip(parallel::map(&casts, parallel::cores(), rehearse)) {
+            let lead = cast.lead();
+            let findings = match result {
+                Ok(findings) if cast.is_in_workspace => {
+                    evidence.proved.extend(proved_steps(lead, &findings, cx));
+                    findings
+                }
+                Ok(findings) => {
+                    in_scratch.push(lead);
+                    findings
+                }
+                Err(NotRehearsed::Agent(why)) if cx.options.is_rehearsal => {
+                    vec![
+                        unknown(cast, &format!("It cannot be rehearsed, since {why}."))
+                            .advice("leave it out of run.agents"),
+                    ]
+                }
+                Err(NotRehearsed::Machine(error)) if cx.options.is_rehearsal => {
+                    return Err(error.at("cannot rehearse safely"));
+                }
+                Err(why) => {
+                    evidence.notes.push(why.describe(lead));
+                    vec![self.version(lead)]
+                }
+            };
+            evidence.findings.extend(findings.into_iter().filter_map(|finding| self.weigh(finding, cast)));
+        }
+        if !in_scratch.is_empty() {
+            let (agents, workspace) = (text::list(in_scratch), cx.workspace_name());
+            evidence
+                .notes
+                .push(format!("Rehearsed {agents} in an empty repository: run.workspace does not name {workspace}."));
+        }
+        evidence.notes = evidence.notes.iter().unique().map(|note| text::safe(note)).collect();
+        chain::attribute(&mut evidence.findings, cx);
+        Ok(evidence)
+    }
+
+    /// Returns a step as it counts for this run, or `None` if it is left out.
+    pub(super) fn weigh(&self, mut step: Finding, cast: &Cast) -> Option<Finding> {
+        // A server may need the workspace's files, and `mcp.starts` can tell whether it does.
+        if !cast.is_in_workspace && step.id == CheckId::REHEARSE_TOOLS && step.status.blocks() {
+            step = Finding::skip("It offered no tools in an empty repository.").of(step.id, step.subject);
+        }
+        // Nobody has said how the agent is started, and one flag would approve the call.
+        let may_be_flagged = !self.cx.profile.run.flags.contains_key(&cast.lead())
+            && setup::assumed_flag(cast.lead(), self.cx).is_none();
+        if step.status == Status::Fail && step.cause == Some(CheckId::MCP_APPROVAL) && may_be_flagged {
+            step.status = Status::Warn;
+        }
+        repository::downgrade_signing(&mut step, self.cx.launch);
+        step.status = step.status.at(self.cx.profile.level(step.id));
+        is_reported(&step, self.selects).then_some(step)
+    }
+
+    /// The least that an agent must do where it cannot be rehearsed.
+    fn version(&self, agent: AgentName) -> Finding {
+        let ran = self.cx.install(agent).print_version(self.timeout).expect("only an installed agent is rehearsed");
+        let finding = match ran {
+            Ok(output) if output.ok() && find_version(&output.text()).is_some() => {
+                Finding::pass("It starts and prints its version, and was not rehearsed.")
+            }
+            Ok(output) => {
+                let quoted = text::error_excerpt(&[output.stdout, output.stderr].concat(), 8);
+                Finding::fail(format!("`{agent} --version` {}, and printed no version.", output.exit)).append(&quoted)
+            }
+            Err(error) => Finding::of_error(Status::Fail, error),
+        };
+        finding.of(CheckId::REHEARSE_START, agent).masked()
+    }
+}
+
+/// No step can be said to pass if the agent did not start, so that failure is reported whichever steps were asked for.
+pub(super) fn is_reported(step: &Finding, selects: impl Fn(CheckId) -> bool) -> bool {
+    selects(step.id) || (step.id == CheckId::REHEARSE_START && step.status.blocks())
+}
+
+impl NotRehearsed {
+    fn describe(&self, agent: AgentName) -> String {
+        match self {
+            Self::Agent(why) => format!("{agent} was not rehearsed, since {why}."),
+            Self::Machine(Error { message, hint, .. }) => {
+                let hint = hint.as_ref().map(|hint| format!(" {}", text::sentence(hint))).unwrap_or_default();
+                format!("The machine was not rehearsed: {message}.{hint}")
+            }
+        }
+    }
+}
+
+fn unknown(cast: &Cast, message: &str) -> Finding {
+    Finding::unknown(message).of(CheckId::REHEARSE_START, cast.lead())
+}
+
+/// With a flag that we only assumed, the steps after the start say nothing of the real launcher.
+fn proved_steps(agent: AgentName, findings: &[Finding], cx: &Context) -> Vec<(AgentName, CheckId)> {
+    let has_real_flags = setup::assumed_flag(agent, cx).is_none();
+    let passed = findings.iter().filter(|step| step.status == Status::Pass && step.subject == agent.as_str());
+    passed.filter(|step| has_real_flags || step.id == CheckId::REHEARSE_START).map(|step| (agent, step.id)).collect()
+}
