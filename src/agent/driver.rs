@@ -132,6 +132,8 @@ pub struct DriverOutput {
     pub logins: Vec<(PathBuf, String)>,
     /// Completes "It cannot be rehearsed, since …".
     pub unsupported: Option<&'static str>,
+    /// The files that lead it to the model when a harness starts it, without `arguments`. Only missing ones are made.
+    pub fallback_files: Vec<(PathBuf, String)>,
 }
 
 #[derive(Clone)]

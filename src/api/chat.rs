@@ -15,6 +15,9 @@ pub fn read(body: &Value, request: &mut ModelRequest) {
     let results = items(&body["messages"]).filter(|message| message["role"] == "tool");
     request.results = results.map(|message| text(&message["content"])).collect();
     request.reply_schema = body.pointer("/response_format/json_schema/schema").cloned();
+    if body["response_format"]["type"] == "json_object" {
+        request.reply_schema = Some(json!({"type": "object"}));
+    }
 }
 
 pub fn body(completion: &Completion) -> Value {

@@ -11,4 +11,4 @@ mod responses;
 pub mod server;
 
 pub use reply::{BYTES_PER_TOKEN, ModelCall, ModelReply};
-pub use request::{Api, ModelRequest, ToolDefinition, ToolKind};
+pub use request::{Api, ModelRequest, ToolChoice, ToolDefinition, ToolKind};

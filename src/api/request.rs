@@ -57,6 +57,46 @@ pub struct ModelRequest {
     pub texts: Vec<String>,
     /// The JSON Schema that the reply's text must follow.
     pub reply_schema: Option<Value>,
+    pub body: Value,
+}
+
+/// Which tool the reply must call.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ToolChoice<'a> {
+    Auto,
+    None,
+    Any,
+    Named(&'a str),
+}
+
+impl ModelRequest {
+    pub fn tool_choice(&self) -> ToolChoice<'_> {
+        let find = |places: &[&str]| places.iter().find_map(|place| self.body.pointer(place)?.as_str());
+        let google = &self.body["toolConfig"]["functionCallingConfig"];
+        let only = google["allowedFunctionNames"].as_array().filter(|names| names.len() == 1);
+        let name = find(&["/tool_choice/name", "/tool_choice/function/name"]).or_else(|| only?[0].as_str());
+        match (find(&["/tool_choice", "/tool_choice/type"]).or(google["mode"].as_str()), name) {
+            (Some("none" | "NONE"), _) => ToolChoice::None,
+            (Some("tool" | "function" | "custom" | "ANY"), Some(name)) => ToolChoice::Named(name),
+            (Some("any" | "required" | "ANY"), _) => ToolChoice::Any,
+            _ => ToolChoice::Auto,
+        }
+    }
+
+    /// Returns the text of each message in the user's role, the oldest first.
+    pub fn user_messages(&self) -> Vec<String> {
+        if let Some(only) = self.body["input"].as_str() {
+            return vec![only.into()];
+        }
+        let messages = ["messages", "input", "contents"].into_iter().flat_map(|key| items(&self.body[key]));
+        let users = messages.filter(|message| message["role"] == "user");
+        users.map(|message| text(message.get("content").unwrap_or(&message["parts"]))).collect()
+    }
+
+    /// Whether it leaves out the earlier turns, for the provider to remember.
+    pub fn has_stored_history(&self) -> bool {
+        self.body["previous_response_id"].is_string()
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -124,7 +124,7 @@ async fn route(request: hyper::Request<Incoming>, parse: ParseJson, handler: &Ha
         return error(StatusCode::NOT_FOUND, "the scripted model has no such endpoint");
     };
     let request = match parse(&String::from_utf8_lossy(&bytes)) {
-        Ok(body) => parse_request(api, head, &body),
+        Ok(body) => parse_request(api, head, body),
         Err(cause) => return error(StatusCode::BAD_REQUEST, &format!("the request is not JSON: {cause}")),
     };
     let (responder, response) = oneshot::channel();
@@ -135,7 +135,7 @@ async fn route(request: hyper::Request<Incoming>, parse: ParseJson, handler: &Ha
     }
 }
 
-fn parse_request(api: Api, head: Parts, body: &Value) -> ModelRequest {
+fn parse_request(api: Api, head: Parts, body: Value) -> ModelRequest {
     let mut request = ModelRequest {
         api,
         head,
@@ -146,15 +146,16 @@ fn parse_request(api: Api, head: Parts, body: &Value) -> ModelRequest {
         results: Vec::new(),
         texts: Vec::new(),
         reply_schema: None,
+        body: Value::Null,
     };
-    request::collect_texts("", body, &mut request.texts);
+    request::collect_texts("", &body, &mut request.texts);
     match api {
-        Api::Messages => messages::read(body, &mut request),
-        Api::Responses => responses::read(body, &mut request),
-        Api::Chat => chat::read(body, &mut request),
-        Api::Gemini => gemini::read(body, &mut request),
+        Api::Messages => messages::read(&body, &mut request),
+        Api::Responses => responses::read(&body, &mut request),
+        Api::Chat => chat::read(&body, &mut request),
+        Api::Gemini => gemini::read(&body, &mut request),
     }
-    request
+    ModelRequest { body, ..request }
 }
 
 fn event(data: &Value) -> String {
@@ -167,7 +168,12 @@ fn event(data: &Value) -> String {
 
 /// Returns an error that the clients of every API can read.
 pub fn error(status: StatusCode, message: &str) -> Response {
-    json_response(status, &json!({"type": "error", "error": {"type": "invalid_request_error", "message": message}}))
+    let kind = match status.as_u16() {
+        429 => "rate_limit_error",
+        500.. => "api_error",
+        _ => "invalid_request_error",
+    };
+    json_response(status, &json!({"type": "error", "error": {"type": kind, "message": message}}))
 }
 
 fn json_response(status: StatusCode, body: &Value) -> Response {

@@ -23,7 +23,7 @@ use crate::{
     },
     text::{
         self,
-        errors::{self, Message},
+        errors::{self, Message, Severity},
         human,
     },
 };
@@ -107,6 +107,15 @@ impl ProgramEnd {
         [errors::messages(&self.stdout), errors::messages(&self.stderr)].concat()
     }
 
+    pub fn has_printed(&self, at_least: Severity) -> bool {
+        self.messages().iter().any(|message| message.severity >= at_least)
+    }
+
+    /// Whether an exception is among the last things on either stream, so that the program did not go on from it.
+    pub fn ends_in_crash(&self) -> bool {
+        [&self.stdout, &self.stderr].into_iter().any(|stream| errors::ends_in_crash(&errors::messages(stream)))
+    }
+
     /// Returns the lines of its output that name its error.
     pub fn quote(&self) -> String {
         let messages = self.messages();
@@ -135,6 +144,16 @@ impl Conversation {
     /// Returns the next request that offers tools, or `None` once the program has ended. Those for a title, a route or a
     /// summary are answered on the way.
     pub fn next(&mut self) -> Option<PendingRequest> {
+        loop {
+            match self.next_request()? {
+                pending if pending.request.tools.is_empty() => self.dismiss(pending),
+                pending => return Some(pending),
+            }
+        }
+    }
+
+    /// Returns the next request of any kind, or `None` once the program has ended.
+    pub fn next_request(&mut self) -> Option<PendingRequest> {
         let mut looped = false;
         while self.ended.is_none() {
             // The child's own deadline ends this wait.
@@ -147,7 +166,7 @@ impl Conversation {
                     looped = true;
                     process::kill_tree(self.pid);
                 }
-                ProgramEvent::Asked(pending) if pending.request.tools.is_empty() => self.dismiss(*pending),
+
                 ProgramEvent::Asked(pending) => return Some(*pending),
             }
         }
@@ -155,15 +174,29 @@ impl Conversation {
     }
 
     pub fn answer(&mut self, pending: PendingRequest, reply: ModelReply) {
-        let request = pending.answer(reply);
-        self.requests.push(ModelRequest { results: Vec::new(), texts: Vec::new(), ..request });
+        self.record(pending.answer(reply));
+    }
+
+    /// Keeps an answered request, without its history.
+    pub fn record(&mut self, request: ModelRequest) {
+        self.requests.push(ModelRequest {
+            results: Vec::new(),
+            texts: Vec::new(),
+            body: Default::default(),
+            ..request
+        });
     }
 
     /// Says that the work is done, in the form that was asked for.
     pub fn dismiss(&mut self, pending: PendingRequest) {
-        self.dismissed += 1;
         let text = pending.request.reply_schema.as_ref().map(|schema| example::of(schema).to_string());
-        self.answer(pending, ModelReply::Text(text.unwrap_or("Done.".into())));
+        self.dismiss_with(pending, ModelReply::Text(text.unwrap_or("Done.".into())));
+    }
+
+    /// Sends a `reply` that should end the task.
+    pub fn dismiss_with(&mut self, pending: PendingRequest, reply: ModelReply) {
+        self.dismissed += 1;
+        self.answer(pending, reply);
     }
 
     /// Dismisses every request until the program ends.

@@ -47,6 +47,10 @@ pub fn failed_call(message: &str, result: &str) -> Finding {
 }
 
 fn cause(finding: &Finding, ended: &ProgramEnd) -> Option<CheckId> {
+    // The errors that follow a rehearsed fault are not the machine's.
+    if finding.id == CheckId::REHEARSE_FAULT {
+        return None;
+    }
     if ![CheckId::REHEARSE_START, CheckId::REHEARSE_FINISH].contains(&finding.id) {
         let (_, quoted) = finding.message.split_once('\n')?;
         return in_result(&errors::messages(quoted.as_bytes())).map(|(_, cause)| cause);
@@ -86,6 +90,11 @@ fn in_result(messages: &[Message]) -> Option<(usize, CheckId)> {
             signatures.find(|signature| signature.sure && can_explain(signature.id)).map(|found| (index, found.id))
         })
     })
+}
+
+/// Whether `text` is the error of a client that could not use its provider.
+pub fn blames_the_provider(text: &str) -> bool {
+    TextOrigin::Error.find(text).is_some_and(|found| found.signature.id.is_in("provider"))
 }
 
 /// A rehearsal has no provider to blame, and the `run` ids say only how it ended, as the finding does.

@@ -47,6 +47,11 @@ pub struct Rehearse {
     /// The deadline of each agent, or of CMD [default: 1m]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
+
+    /// Make the model's first replies fail, one for each KIND, to see how the program copes
+    #[arg(long = "fault", value_name = "KIND", value_delimiter = ',')]
+    #[serde(default)]
+    faults: Vec<harness::Fault>,
     /// A harness to judge, in place of the agents and the scorer
     #[arg(last = true, value_name = "CMD")]
     harness: Vec<String>,
@@ -66,7 +71,8 @@ impl Task for Rehearse {
         } else if !fs::is_visible(&cx.launch.workspace) {
             bail!("the workspace, {}, does not exist", cx.workspace_name());
         }
-        let wants_scorer = self.harness.is_empty() && scorer::IDS.into_iter().any(|id| engine.selects(id));
+        let is_plain = self.harness.is_empty() && self.faults.is_empty();
+        let wants_scorer = is_plain && scorer::IDS.into_iter().any(|id| engine.selects(id));
         let scorer = if wants_scorer { cx.profile.scorer.as_ref() } else { None };
         if scorer.is_some()
             && let Some(holder) = exclusive::other_run_in(&cx.launch.workspace)?
@@ -79,9 +85,9 @@ impl Task for Rehearse {
         if engine.selects_rehearsal() {
             let Period(timeout) =
                 self.timeout.map_or_else(|| cx.profile.setting(&settings::rehearse_start::TIMEOUT), Ok)?;
-            findings = match self.harness.is_empty() {
+            findings = match is_plain {
                 true => agents(&engine, cx, timeout)?,
-                false => SandboxSetup::new(cx, timeout)?.harness(self.harness)?,
+                false => harness::all(cx, SandboxSetup::new(cx, timeout)?, self.harness, &self.faults)?,
             };
             output::keep(&mut findings, &cx.state);
         }
@@ -137,7 +143,9 @@ fn for_the_report(finding: Finding, cx: &Context) -> Finding {
 
 /// Returns what was seen on the wire, which is shown even when all is well.
 fn note(finding: &Finding) -> Option<String> {
-    if finding.status != Status::Pass || !matches!(finding.id, CheckId::REHEARSE_START | CheckId::REHEARSE_TOOLS) {
+    if finding.status != Status::Pass
+        || !matches!(finding.id, CheckId::REHEARSE_START | CheckId::REHEARSE_TOOLS | CheckId::REHEARSE_FAULT)
+    {
         return None;
     }
     Some(format!("{}: {}", finding.subject, finding.message.lines().next()?))

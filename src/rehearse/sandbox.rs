@@ -31,7 +31,7 @@ pub(super) struct SandboxSetup {
 #[derive(Serialize, Deserialize)]
 enum Subject {
     Agent(AgentName),
-    Harness(Vec<String>),
+    Harness(harness::Harness),
 }
 
 /// The part of a rehearsal that runs in the sandbox.
@@ -67,6 +67,17 @@ impl SandboxSetup {
         })
     }
 
+    /// Also redirects the agents that the run does not name or PATH lacks, since a harness may bring its own copy.
+    pub fn with_every_agent(mut self) -> Result<Self> {
+        for name in AgentName::ALL {
+            if !self.scenario.agents.contains_key(&name) {
+                let setup = self.cx.launch.actor.act(|| setup::agent(name, self.cx, &mut self.overrides))?;
+                self.scenario.agents.insert(name, setup);
+            }
+        }
+        Ok(self)
+    }
+
     /// Why an agent cannot be rehearsed as it is set up, if it cannot.
     pub fn obstacle(&self, name: AgentName) -> Option<&str> {
         self.scenario.agents[&name].unsupported.as_deref()
@@ -87,12 +98,12 @@ impl SandboxSetup {
     }
 
     /// Rehearses a harness, which starts where `preflight run` would start it.
-    pub fn harness(&self, words: Vec<String>) -> Result<Vec<Finding>> {
+    pub fn harness(&self, harness: harness::Harness) -> Result<Vec<Finding>> {
         let mut scenario = self.scenario.clone();
         let here = std::env::current_dir().ok().filter(|here| here.starts_with(fs::canonical(&scenario.dir)));
         scenario.dir = here.unwrap_or(scenario.dir);
         let worker =
-            self.start(Subject::Harness(words), scenario).map_err(|error| error.at("cannot rehearse safely"))?;
+            self.start(Subject::Harness(harness), scenario).map_err(|error| error.at("cannot rehearse safely"))?;
         Ok(perform(worker)?.findings)
     }
 
@@ -128,7 +139,7 @@ impl Task for SandboxedRehearsal {
         let rehearse = || {
             mailbox::write("scenario", &scenario)?;
             match &subject {
-                Subject::Harness(words) => Ok(harness::rehearse(&scenario, words, &env)),
+                Subject::Harness(harness) => Ok(harness::rehearse(&scenario, harness, &env)),
                 Subject::Agent(name) => {
                     repository::ensure(&scenario.agents[name].dir, &env);
                     Ok(job::run(&scenario, *name, &env))

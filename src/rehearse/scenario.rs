@@ -34,6 +34,8 @@ pub struct AgentSetup {
     pub job: JobSetup,
     /// Why it cannot be rehearsed as it is set up.
     pub unsupported: Option<String>,
+    /// The files that lead it to the model when a harness starts it. Those that exist stay as they are.
+    pub fallback_files: Vec<(PathBuf, String)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

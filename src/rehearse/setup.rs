@@ -60,6 +60,7 @@ pub fn agent(name: AgentName, cx: &Context, overrides: &mut BTreeMap<PathBuf, St
         servers,
         job: JobSetup::new(agent, cx),
         unsupported: output.unsupported.map(str::to_owned),
+        fallback_files: output.fallback_files,
     })
 }
 

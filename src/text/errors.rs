@@ -53,6 +53,11 @@ pub fn messages(output: &[u8]) -> Vec<Message> {
     reader.messages
 }
 
+/// Whether no more than a hint or a summary follows the last exception.
+pub fn ends_in_crash(messages: &[Message]) -> bool {
+    messages.iter().rev().take(MESSAGE_LINES).any(|message| message.severity == Severity::Crash)
+}
+
 /// Quotes the gravest of `messages` in their own order, and always the one at the index `wanted`.
 pub fn quote(messages: &[Message], wanted: Option<usize>, lines: usize) -> String {
     let worst = messages.iter().map(|message| message.severity).max().unwrap_or(Severity::Plain);
@@ -88,6 +93,8 @@ pub fn quote(messages: &[Message], wanted: Option<usize>, lines: usize) -> Strin
 struct Reader {
     messages: Vec<Message>,
     traceback: Traceback,
+    /// Whether Python went on from this traceback's exception, as it does from one in a destructor.
+    is_ignored: bool,
     /// Whether the next line may continue the last message.
     is_open: bool,
     /// Whether the last line was long enough to have been wrapped.
@@ -132,6 +139,7 @@ impl Reader {
             Traceback::Boxed(corner) if column(&['╰', '└']) == Some(corner) => self.traceback = Traceback::Ended,
             Traceback::Boxed(_) if line.contains(is_border) => {}
             _ if line.contains(TRACEBACK) => {
+                self.is_ignored = self.messages.last().is_some_and(|last| last.text.starts_with("Exception ignored "));
                 self.traceback = column(&['╭', '┌']).map_or(Traceback::Frames(indent), Traceback::Boxed);
                 self.is_open = false;
             }
@@ -147,7 +155,13 @@ impl Reader {
 
     fn text(&mut self, text: &str) {
         let severity = match classify(text) {
-            _ if std::mem::take(&mut self.traceback) == Traceback::Ended => Severity::Crash,
+            _ if std::mem::take(&mut self.traceback) == Traceback::Ended => {
+                if self.is_ignored {
+                    Severity::Notice
+                } else {
+                    Severity::Crash
+                }
+            }
             LineKind::Message(severity) => severity,
             LineKind::Frame => {
                 // node prints the frames below the exception, and a long message may lie between.
@@ -264,6 +278,14 @@ mod tests {
                       KeyError: 'model'\n\nDuring handling of the above exception, another exception occurred:\n\n\
                       Traceback (most recent call last):\n  File \"a.py\", line 3\nlab.Stop: no model\n\nbye\n";
         assert_quotes(output, "KeyError: 'model'\nlab.Stop: no model");
+    }
+
+    #[test]
+    fn an_exception_in_a_destructor_is_no_crash() {
+        let traceback =
+            "Traceback (most recent call last):\n  File \"a.py\", line 1\nRuntimeError: Event loop is closed\n";
+        assert!(ends_in_crash(&messages(traceback.as_bytes())));
+        assert!(!ends_in_crash(&messages(format!("Exception ignored in: <function>\n{traceback}").as_bytes())));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Rehearses `codex exec`.
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -84,7 +86,25 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     } else {
         (provider == "amazon-bedrock").then_some("the scripted model cannot stand in for Bedrock")
     };
-    DriverOutput { arguments, env, settings, logins: logins.collect(), unsupported }
+    DriverOutput {
+        arguments,
+        env,
+        settings,
+        logins: logins.collect(),
+        unsupported,
+        fallback_files: fallback_files(input),
+    }
+}
+
+/// 0.177 takes the address of its default provider from no variable. The system's file also serves a harness that gives
+/// each task a $CODEX_HOME of its own.
+fn fallback_files(input: &DriverInput) -> Vec<(PathBuf, String)> {
+    let mut dirs = vec![input.launch.sysconf.join("codex")];
+    if input.agent.env().non_empty("CODEX_HOME").is_none() {
+        dirs.push(input.launch.user.home.join(".codex"));
+    }
+    let content = format!("openai_base_url = \"{}/v1\"\nanalytics.enabled = false\n", input.url);
+    dirs.into_iter().map(|dir| (dir.join("config.toml"), content.clone())).collect()
 }
 
 fn redirect(key: &[&str], value: &Value, mocks: &Mocks) -> Option<SettingEdit> {

@@ -52,7 +52,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     let is_bwrap = |need: &Requirement| matches!(need, Requirement::Namespaces { .. });
     let in_container = input.agent.sandbox().is_some_and(|sandbox| !sandbox.needs.iter().any(is_bwrap));
     let unsupported = in_container.then_some("its sandbox is a container, which would be outside the enclosure");
-    DriverOutput { arguments, env, settings, logins: logins.collect(), unsupported }
+    DriverOutput { arguments, env, settings, logins: logins.collect(), unsupported, ..DriverOutput::default() }
 }
 
 fn redirect(key: &[&str], value: &Value, _: &Mocks) -> Option<SettingEdit> {

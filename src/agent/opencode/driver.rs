@@ -63,6 +63,7 @@ fn prepare(input: &DriverInput) -> DriverOutput {
         settings,
         logins: vec![(data.join("auth.json"), json!(logins).to_string()), (data.join("mcp-auth.json"), "{}".into())],
         unsupported: input.flags.mentions(&["--attach"]).then_some("it attaches to a running server"),
+        ..DriverOutput::default()
     }
 }
 

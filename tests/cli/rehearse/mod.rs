@@ -5,6 +5,7 @@ mod harness;
 mod job;
 mod model;
 mod output;
+mod real_harnesses;
 mod safety;
 mod sandbox;
 mod scorer;
