@@ -64,6 +64,8 @@ pub struct ExpectedInstructions {
     pub user: &'static str,
     /// In the run's directory, and those above it in the repository. The usual name comes first.
     pub project: &'static str,
+    /// The directory, in each of its own, of the subagents that its requests list by name.
+    pub subagents: Option<&'static str>,
     /// What it writes in a request where it has cut some other text short.
     pub cut_notices: &'static [&'static str],
 }

@@ -68,6 +68,11 @@ pub fn top_of(dir: &Path) -> PathBuf {
     innermost.map_or(dir, |tree| tree.top)
 }
 
+/// Returns the file that grows each time HEAD moves in the work tree that holds `dir`.
+pub fn head_log(dir: &Path) -> Option<PathBuf> {
+    Some(WorkTree::around(dir)?.own.join("logs/HEAD"))
+}
+
 /// Whether `dir` is the top of a work tree.
 pub fn is_work_tree(dir: &Path) -> bool {
     work_trees_around(dir).next().is_some_and(|tree| tree.top == dir)

@@ -31,6 +31,7 @@ pub const DRIVER: Driver = Driver {
     expected: ExpectedInstructions {
         user: "CLAUDE.md rules",
         project: "CLAUDE.md CLAUDE.local.md .claude/CLAUDE.md .claude/rules",
+        subagents: Some("agents"),
         cut_notices: &["hook success: <persisted-output>", "WARNING: MEMORY.md is"],
     },
     hook_problems: super::hooks::problems,

@@ -34,6 +34,7 @@ pub const DRIVER: Driver = Driver {
     expected: ExpectedInstructions {
         user: "AGENTS.md AGENTS.override.md",
         project: "AGENTS.md AGENTS.override.md",
+        subagents: None,
         cut_notices: &[],
     },
     // 0.177 prints nothing of its hooks.

@@ -28,7 +28,7 @@ pub const DRIVER: Driver = Driver {
     chain: None,
     shell_search: "grep -rl",
     offline_variable: None,
-    expected: ExpectedInstructions { user: "GEMINI.md", project: "GEMINI.md", cut_notices: &[] },
+    expected: ExpectedInstructions { user: "GEMINI.md", project: "GEMINI.md", subagents: None, cut_notices: &[] },
     hook_problems,
     fix,
 };

@@ -21,7 +21,7 @@ pub const DRIVER: Driver = Driver {
     chain: None,
     shell_search: "grep -rl",
     offline_variable: None,
-    expected: ExpectedInstructions { user: "AGENTS.md", project: "AGENTS.md", cut_notices: &[] },
+    expected: ExpectedInstructions { user: "AGENTS.md", project: "AGENTS.md", subagents: None, cut_notices: &[] },
     hook_problems: |_, _| Vec::new(),
     fix: |_, _| None,
 };

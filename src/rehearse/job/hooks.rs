@@ -1,13 +1,17 @@
 //! Hooks that change a run without failing it.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, path::Path};
 
 use itertools::Itertools;
 
 use crate::{
-    agent::driver::{Driver, PROMPT},
+    agent::{
+        driver::{Driver, PROMPT},
+        workspace,
+    },
     api::server::PendingRequest,
     check::Finding,
+    host::fs,
     rehearse::conversation::{Conversation, ProgramEnd},
     text::{self, count},
 };
@@ -36,7 +40,13 @@ pub fn say_done(conversation: &mut Conversation, last: PendingRequest) -> Option
     extra
 }
 
-pub fn judge(driver: &Driver, extra: Option<ExtraTurns>, ended: &ProgramEnd) -> Vec<Finding> {
+/// Returns git's record of each move of HEAD.
+pub fn head_moves(dir: &Path) -> String {
+    workspace::head_log(dir).and_then(|log| fs::read_text(&log).ok()?).unwrap_or_default()
+}
+
+/// `late_moves` are the [`head_moves`] since the model had finished.
+pub fn judge(driver: &Driver, extra: Option<ExtraTurns>, late_moves: &str, ended: &ProgramEnd) -> Vec<Finding> {
     let [stdout, stderr] = [&ended.stdout, &ended.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     let problems = (driver.hook_problems)(&stdout, &stderr).into_iter().unique();
     let mut findings: Vec<_> =
@@ -47,6 +57,15 @@ pub fn judge(driver: &Driver, extra: Option<ExtraTurns>, ended: &ProgramEnd) -> 
             count(turns, "more turn")
         );
         findings.push(Finding::warn(message).append(&reason).advice("have the hook let a headless run stop"));
+    }
+    if let Some((_, action)) = late_moves.lines().next().and_then(|line| line.split_once('\t')) {
+        let message =
+            "When the model had finished, something ran git, as a stop hook may. `git diff` will not show the work.";
+        findings.push(
+            Finding::warn(message)
+                .append(&text::excerpt(action.as_bytes(), 1))
+                .advice("turn the hook off for headless runs"),
+        );
     }
     if findings.is_empty() {
         findings.push(Finding::pass("It took no turn after the model had finished, and reported no broken hook."));

@@ -124,13 +124,16 @@ impl JobRunner<'_> {
     fn finish(mut self) -> Vec<Finding> {
         let agent = self.setup.agent;
         let reached_the_end = self.pending.is_some();
+        let earlier_moves = hooks::head_moves(&self.setup.dir).len();
         let extra_turns = self.pending.take().and_then(|last| hooks::say_done(&mut self.conversation, last));
         let (_, ended) = self.conversation.finish();
         // Turns that never end are the failure of the last step, and no warning besides.
         let (extra_turns, endless) =
             if ended.how == EndReason::Looped { (None, extra_turns) } else { (extra_turns, None) };
         if reached_the_end {
-            let mut findings = hooks::judge(&agent.spec().driver, extra_turns, &ended);
+            let moves = hooks::head_moves(&self.setup.dir);
+            let mut findings =
+                hooks::judge(&agent.spec().driver, extra_turns, moves.get(earlier_moves..).unwrap_or_default(), &ended);
             findings.retain(|finding| endless.is_none() || finding.status != Status::Pass);
             self.findings.extend(findings.into_iter().map(|finding| finding.of(CheckId::REHEARSE_HOOKS, agent)));
         }

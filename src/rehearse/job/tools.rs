@@ -8,7 +8,7 @@ use crate::{
     agent::driver::ToolUse,
     api::ModelCall,
     check::{CheckId, Finding, Status},
-    host::Command,
+    host::{Command, Env},
     profile::Work,
 };
 
@@ -62,7 +62,7 @@ impl JobRunner<'_> {
                 Some(Ok(())) => Finding::pass(passed),
                 Some(Err(_)) if is_explained => Finding::skip("It cannot run a command either."),
                 Some(Err(_)) if self.is_ignored(folder) => Finding::skip("git ignores the files that it was given."),
-                Some(Err(result)) => tool_warning(message, result),
+                Some(Err(result)) => tool_warning(message, result, self.env),
             };
             self.findings.push(finding.of(step, agent));
         }
@@ -93,6 +93,7 @@ impl JobRunner<'_> {
 
     /// An agent that can read may have been denied a shell on purpose. Only a commit cannot do without one.
     fn judge_shell(&self, outcome: Option<Outcome>, can_read: bool) -> Finding {
+        let has_tool = outcome.is_some();
         let failure = match outcome {
             Some(Ok(())) => return Finding::pass("It ran a command."),
             Some(Err(result)) => failed("A shell command did not run.", Err(result)),
@@ -102,10 +103,15 @@ impl JobRunner<'_> {
             return failure;
         }
         match self.setup.job.work {
-            Some(Work::Commit) => failure,
-            Some(_) => Finding::skip("It is not allowed a shell, and run.work asks for none."),
-            None => Finding { status: Status::Warn, ..failure },
+            Some(Work::Read | Work::Edit) => Finding::skip("It is not allowed a shell, and run.work asks for none."),
+            Some(Work::Commit) if !has_tool => failure,
+            // git may be among the few commands that it is allowed, which the commit will show.
+            _ => Finding { status: Status::Warn, ..failure },
         }
+    }
+
+    pub fn shell_is_broken(&self) -> bool {
+        self.findings.iter().any(|step| step.id == CheckId::REHEARSE_SHELL && step.status.blocks())
     }
 
     /// Agents pass over what git ignores, and some repositories ignore all that they do not name.
@@ -117,10 +123,12 @@ impl JobRunner<'_> {
 }
 
 /// The model has a way round each of these tools, so their failures only warn.
-fn tool_warning(message: &str, result: String) -> Finding {
+fn tool_warning(message: &str, result: String, env: &Env) -> Finding {
     let lacks_ripgrep = result.contains("ripgrep") || result.contains("rg: ") || result.contains(": rg");
     let warning = Finding { status: Status::Warn, ..failed(message, Err(result)) };
-    if lacks_ripgrep {
+    if warning.cause != Some(CheckId::AGENT_PERMISSIONS) && env.non_empty("RIPGREP_CONFIG_PATH").is_some() {
+        return warning.advice("try it without RIPGREP_CONFIG_PATH, whose file changes what ripgrep finds");
+    } else if lacks_ripgrep {
         return warning
             .cause(None)
             .advice("put a working ripgrep (`rg`) on the run's PATH, as packages.apt = [\"ripgrep\"] does");

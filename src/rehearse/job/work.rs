@@ -26,9 +26,9 @@ impl JobRunner<'_> {
         let has_shell = self.try_tools(folder.as_ref());
         self.try_write(has_shell);
         // The survey comes last, since some agents end the run at a command that they may not run.
-        let survey = survey.filter(|_| has_shell && self.pending.is_some());
+        let survey = survey.filter(|_| self.can_try_commands());
         let call = survey.as_ref().and_then(|survey| self.toolbox.shell(&survey.command));
-        let printed = self.try_commit(has_shell, call);
+        let printed = self.try_commit(call);
         let findings = match survey {
             Some(survey) => survey.judge(&printed),
             None => vec![Finding::skip("No script could be run in its shell.")],
@@ -40,7 +40,7 @@ impl JobRunner<'_> {
     pub fn try_work_as_child(&mut self) {
         let has_shell = self.try_tools(None);
         self.try_write(has_shell);
-        self.try_commit(has_shell, None);
+        self.try_commit(None);
     }
 
     /// Turns a refusal into a warning where the profile does not say that the run needs what was refused.
@@ -62,6 +62,10 @@ impl JobRunner<'_> {
         }
     }
 
+    fn can_try_commands(&self) -> bool {
+        self.pending.is_some() && self.toolbox.shell("").is_some() && !self.shell_is_broken()
+    }
+
     fn try_write(&mut self, has_shell: bool) {
         self.step(CheckId::REHEARSE_WRITE, self.setup.agent.as_str(), |job| {
             if !job.setup.job.may_need(Work::Edit) {
@@ -72,14 +76,14 @@ impl JobRunner<'_> {
     }
 
     /// Makes `also` in the same turn, and returns that turn's results.
-    fn try_commit(&mut self, has_shell: bool, also: Option<ModelCall>) -> String {
+    fn try_commit(&mut self, also: Option<ModelCall>) -> String {
         let file = self.file();
         let name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let skipped = if self.pending.is_none() {
             Some("The agent had already ended.")
         } else if !self.setup.job.may_need(Work::Commit) {
             Some("run.work asks for no commit.")
-        } else if !has_shell {
+        } else if !self.can_try_commands() {
             Some("It cannot run a command.")
         // A failed write need not hide how a commit would go.
         } else if !fs::is_visible(&file) && fs::replace(&file, b"rehearsal\n", None).is_err() {
@@ -118,9 +122,7 @@ impl JobRunner<'_> {
             _ if written => return Finding::pass(format!("It wrote a file in one call of {tokens} tokens.")),
             _ => failed(&format!("A file was not written in {}.", self.setup.dir.display()), result),
         };
-        let shell_is_broken =
-            self.findings.iter().any(|step| step.id == CheckId::REHEARSE_SHELL && step.status.blocks());
-        if shell_is_broken && failure.cause.is_none() {
+        if self.shell_is_broken() && failure.cause.is_none() {
             return Finding::skip("It cannot run a command either.");
         } else if has_shell && failure.cause == Some(CheckId::AGENT_PERMISSIONS) {
             let _ = self.call(self.toolbox.write_by_shell(&file, &content));

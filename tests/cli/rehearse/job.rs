@@ -106,6 +106,7 @@ fn claude_is_seen_to_lose_instructions_and_to_be_steered_by_hooks() {
         let machine = developers("claude");
         machine.write("CLAUDE.md", "@docs/gone.md\n@../outside.md\n");
         machine.write("../outside.md", "Never push.\n");
+        machine.write(".claude/agents/judge.md", "---\nname: judge\n---\nJudge.\n");
         machine.write("CLAUDE.local.md", "CLAUDE.md");
         machine.sh("ln -s nowhere.md ~/.claude/CLAUDE.md").expect(0);
         let stop = "grep -q 'stop_hook_active\":true' || { echo write a summary >&2; exit 2; }";
@@ -118,6 +119,7 @@ fn claude_is_seen_to_lose_instructions_and_to_be_steered_by_hooks() {
                 ("instructions", "imports docs/gone.md"),
                 ("instructions", "../outside.md never reaches"),
                 ("instructions", "holds only the name CLAUDE.md"),
+                ("instructions", "judge.md: it has no description"),
                 ("hooks", "no-such-guard: not found"),
                 ("hooks", "1 more turn,"),
             ],
@@ -149,6 +151,7 @@ fn gemini_and_opencode_are_seen_to_lose_instructions_and_tools() {
 fn a_shell_with_the_wrong_variables_and_habits_is_seen_from_inside() {
     throwaway(|| {
         let mut machine = developers("claude");
+        machine.set("GIT_INDEX_FILE", machine.path("~/index"));
         machine.write("package.json", PACKAGE);
         machine.write(".nvmrc", "v4.9.1\n");
         machine.write(".claude/settings.json", r#"{"env": {"NODE_ENV": "production"}}"#);
@@ -157,8 +160,14 @@ fn a_shell_with_the_wrong_variables_and_habits_is_seen_from_inside() {
         machine.write("~/main/src/app/__init__.py", "");
         machine.set("PYTHONPATH", machine.path("~/main/src"));
         machine.write("~/.bashrc", "alias cp='cp -iv'\n");
-        let wanted =
-            ["NODE_ENV=production", ".nvmrc asks for 4", "asks for >=4", "from ~/main/src/app", "cp ask first"];
+        let wanted = [
+            "NODE_ENV=production",
+            "GIT_INDEX_FILE",
+            ".nvmrc asks for 4",
+            "asks for >=4",
+            "from ~/main/src/app",
+            "cp ask first",
+        ];
         assert_warns(&rehearse(&machine, &[]), &wanted.map(|words| ("environment", words)));
     });
 }
@@ -167,14 +176,16 @@ fn a_shell_with_the_wrong_variables_and_habits_is_seen_from_inside() {
 #[ignore = "needs root and real agents"]
 fn programs_that_are_missing_broken_or_only_a_terminals_are_named() {
     throwaway(|| {
-        let machine = developers("claude");
+        let mut machine = developers("claude");
         machine.write("requirements.txt", "");
         machine.write("go.mod", "module app\n");
         machine.write("Cargo.toml", "");
         machine.program("cargo", "echo 'error: no default toolchain is configured' >&2; exit 1");
         machine.sh("python3 -m venv --without-pip ~/testbed").expect(0);
-        machine.write("~/.bashrc", "case $- in *i*) . ~/testbed/bin/activate; esac\n");
-        let wanted = ["put ~/testbed/bin first on PATH", "no default toolchain", "go.mod"];
+        machine.write("~/.bashrc", "case $- in *i*) . ~/testbed/bin/activate; export GOFLAGS=-v; esac\n");
+        // It may not run the script, so a plain shell does.
+        machine.profile("run.work = 'read'\nrun.flags.claude = []");
+        let wanted = ["set GOFLAGS", "put ~/testbed/bin first on PATH", "no default toolchain", "go.mod"];
         assert_warns(&rehearse(&machine, &[]), &wanted.map(|words| ("environment", words)));
     });
 }
@@ -233,11 +244,73 @@ fn a_refusal_fails_only_where_the_run_needs_what_was_refused() {
 fn an_agent_that_may_run_only_some_commands_still_commits() {
     throwaway(|| {
         let mut machine = developers("opencode");
-        let allowed = json!({"*": "ask", "git *": "allow", "echo *": "allow"});
-        machine.write("~/.config/opencode/opencode.json", opencode(json!({"permission": {"bash": allowed}})));
         machine.profile("run.work = 'commit'");
-        let ran = rehearse(&machine, &[]);
-        assert_problems(&ran, &[]);
-        assert_eq!(ran.findings("rehearse.environment")[0]["status"], "skip");
+        for (allowed, wanted) in [
+            (json!({"*": "ask", "git *": "allow", "echo *": "allow"}), &[][..]),
+            (json!({"*": "deny", "git *": "allow"}), &["warn rehearse.shell opencode agent.permissions"]),
+        ] {
+            machine.write("~/.config/opencode/opencode.json", opencode(json!({"permission": {"bash": allowed}})));
+            let ran = rehearse(&machine, &[]);
+            assert_problems(&ran, wanted);
+            assert_eq!(ran.findings("rehearse.commit")[0]["status"], "pass");
+            assert_eq!(ran.findings("rehearse.environment")[0]["status"], "skip");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and real agents"]
+fn a_worktree_without_the_rules_and_a_hook_that_commits_are_seen() {
+    throwaway(|| {
+        let mut machine = developers("claude");
+        machine.write("CLAUDE.md", "Never push.\n");
+        machine.sh("git commit -q --allow-empty -m first && git worktree add -q ../linked").expect(0);
+        machine.write("../linked/.claude/settings.json", hooks(&[("Stop", "git add -A && git commit -qm checkpoint")]));
+        machine.profile(&format!("run.work = 'edit'\nrun.workspace = '{}/linked'", machine.root().display()));
+        assert_warns(
+            &rehearse(&machine, &[]),
+            &[("instructions", "has no CLAUDE.md"), ("hooks", "commit: checkpoint")],
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root and real agents"]
+fn apply_cures_what_has_a_setting_and_the_real_agent_confirms_it() {
+    throwaway(|| {
+        let mut machine = developers("codex");
+        machine.profile(&format!(
+            "run.work = 'edit'\nrun.agents = ['codex']\nrun.workspace = '{}'",
+            machine.path("").display()
+        ));
+        machine.write(
+            "CLAUDE.md",
+            (1..=1000).map(|rule| format!("Rule {rule}: keep each change small and tested.\n")).collect::<String>(),
+        );
+        machine.write("package.json", PACKAGE);
+        machine.write("requirements.txt", "");
+        machine.sh("python3 -m venv --without-pip ~/testbed").expect(0);
+        machine.write("~/.bashrc", "case $- in *i*) . ~/testbed/bin/activate; esac\n");
+        machine.write("~/.bash_profile", format!("PATH=$PATH:{}/bin\n. ~/.bashrc\n", machine.root().display()));
+        machine.write(
+            "~/.codex/config.toml",
+            format!(
+                "allow_login_shell = false\n{WORKSPACE_WRITE}[sandbox_workspace_write]\nexclude_slash_tmp = true\n"
+            ),
+        );
+        let check = ["--offline", "--only", "rehearse", "--format", "json"];
+        let wanted = [
+            ("environment", "~/testbed/bin"),
+            ("environment", "create ~/.npm"),
+            ("environment", "network_access"),
+            ("instructions", "project_doc_fallback_filenames"),
+        ];
+        // The second verdict is remembered, and has the same fixes.
+        for _ in 0..2 {
+            assert_warns(&machine.preflight(&check), &wanted);
+        }
+        machine.preflight(&["apply", "--offline", "--disposable", "--only", "rehearse"]).expect(0);
+        assert!(machine.read("~/.codex/config.toml").contains("project_doc_max_bytes = 65536"));
+        assert_warns(&rehearse(&machine, &[]), &[]);
     });
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use programs::Terminal;
-use toolchain::{Project, Toolchain};
+use toolchain::{FETCHED, Project, Toolchain};
 
 use super::{folder::Folder, remedy};
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     agent::driver::Remedy,
     change::Format,
     check::Finding,
-    host::{Env, fs},
+    host::{Command, Env, fs},
     profile::Work,
     rehearse::scenario::AgentSetup,
     text,
@@ -52,6 +52,11 @@ impl<'a> Facts<'a> {
         self.all(kind, name).next().filter(|value| !value.is_empty())
     }
 
+    /// Whether it has the script's first fact and its last.
+    fn are_whole(&self) -> bool {
+        self.all("alias", "cp").next().is_some() && self.get("survey", "end").is_some()
+    }
+
     fn variable(&self, name: &str) -> Option<&'a str> {
         self.get("variable", name)
     }
@@ -75,30 +80,42 @@ impl<'a> Survey<'a> {
         Ok(survey)
     }
 
+    /// `printed` is what the agent's shell made of the script. If the agent was not allowed to run it, a plain shell with
+    /// the same environment does, which can show a fault but not rule one out.
     pub fn judge(mut self, printed: &str) -> Vec<Finding> {
-        let facts = &Facts::parse(printed);
-        if facts.get("survey", "end").is_none() || facts.all("alias", "cp").next().is_none() {
-            return vec![Finding::skip("It did not run the script that looks at its shell.")];
+        let facts = Facts::parse(printed);
+        if facts.are_whole() {
+            return self.warnings(&facts).unwrap_or_else(|| {
+                vec![Finding::pass("Its shell has the variables, programs and caches that the project needs.")]
+            });
         }
-        let terminal = self.terminal.take().and_then(|terminal| terminal.finish(self.env));
+        let plain = Command::shell(&self.command, self.env).dir(&self.setup.dir).in_sandbox().run();
+        let printed = plain.map(|output| output.text()).unwrap_or_default();
+        let facts = Facts::parse(&printed);
+        let warnings = if facts.are_whole() { self.warnings(&facts) } else { None };
+        warnings.unwrap_or_else(|| vec![Finding::skip("It did not run the script that looks at its shell.")])
+    }
+
+    fn warnings(&mut self, facts: &Facts) -> Option<Vec<Finding>> {
+        let terminal = self.terminal.take().map(Terminal::finish).unwrap_or_default();
+        let terminal = &Facts::parse(&terminal);
         let mut findings = self.judge_variables(facts);
-        findings.extend(self.judge_programs(facts, terminal.as_ref()));
+        findings.extend(self.judge_missing_variables(facts, terminal));
+        findings.extend(self.judge_programs(facts, terminal));
         findings.extend(self.judge_python(facts));
         if self.setup.job.may_need(Work::Edit) && facts.get("unwritable", "workspace").is_none() {
             findings.extend(self.judge_caches(facts));
             findings.extend(self.judge_network(facts));
             findings.extend(judge_overwriting(facts));
         }
-        if findings.is_empty() {
-            findings.push(Finding::pass("Its shell has the variables, programs and caches that the project needs."));
-        }
-        findings
+        (!findings.is_empty()).then_some(findings)
     }
 
     fn cache_lines(&self) -> Vec<String> {
         let mut lines = vec!["pf_cache workspace .".into(), r#"pf_cache cache "${TMPDIR:-/tmp}""#.into()];
         let caches = self.toolchains.iter().flat_map(|(toolchain, _)| toolchain.caches);
         lines.extend(caches.map(|cache| format!(r#"pf_cache cache "{}" {}"#, cache.dir, cache.ask)));
+        lines.extend(FETCHED.map(|(lock, _, dir)| format!(r#"[ -d "{dir}" ] || pf_say unfetched {lock} yes"#)));
         lines
     }
 
@@ -130,11 +147,18 @@ impl<'a> Survey<'a> {
             let mut wanted = package[key].as_object().into_iter().flat_map(|table| table.values());
             wanted.any(|source| source.as_str().is_some_and(|source| !source.starts_with("file:")))
         });
+        let is_unfetched = |(lock, remote, _): &&(&str, &str, &str)| {
+            facts.get("unfetched", lock).is_some()
+                && self.project.text(lock).is_some_and(|listed| listed.contains(remote))
+                && self.project.find("vendor").is_none()
+        };
         let lacking =
             if has_packages && ["node_modules", ".pnp.cjs"].iter().all(|name| self.project.find(name).is_none()) {
-                "what package.json depends on"
+                "what package.json depends on".into()
+            } else if let Some((lock, ..)) = FETCHED.iter().find(is_unfetched) {
+                format!("what {lock} lists")
             } else {
-                python::missing_distribution(facts)?
+                python::missing_distribution(facts)?.into()
             };
         let warning = Finding::warn(format!("Its sandbox has no network, and {lacking} is not installed."));
         Some(remedy::carrying(warning.advice("install the project's dependencies before the run"), Remedy::Network))

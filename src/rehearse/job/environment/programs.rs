@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::{
     Facts, Survey,
     toolchain::{NODE, PYTHON, Toolchain},
+    variables::NEEDED,
 };
 use crate::{
     agent::driver::Remedy,
@@ -24,7 +25,7 @@ use crate::{
 const TERMINAL_TIMEOUT: Duration = Duration::from_secs(2);
 const SYSTEM_DIRS: [&str; 4] = ["/bin", "/usr/bin", "/usr/local/bin", "/usr/sbin"];
 /// Each names the environment that somebody chose for the run.
-const CHOICES: [&str; 3] = ["VIRTUAL_ENV", "CONDA_PREFIX", "NVM_BIN"];
+pub const CHOICES: [&str; 3] = ["VIRTUAL_ENV", "CONDA_PREFIX", "NVM_BIN"];
 
 /// The shell that a person gets, which starts while the agent works.
 pub struct Terminal(Child);
@@ -33,16 +34,18 @@ impl Terminal {
     pub fn start(setup: &AgentSetup, env: &Env) -> Option<Self> {
         let shell = env.non_empty("SHELL").map_or(&*setup.job.user.shell, Path::new);
         // Start-up files may print anything, before and after.
-        let print = r#"printf '\npf|terminal|PATH|%s\n' "$PATH""#;
+        let mut print = String::from(r#"printf '\npf|terminal|PATH|%s\n' "$PATH""#);
+        for name in NEEDED.split_whitespace() {
+            print += &format!(r#"; [ -z "${{{name}-}}" ] || echo 'pf|terminal|{name}|set'"#);
+        }
         let command = Command::new(shell, env).args(["-l", "-c", r#"exec "$0" -i -c "$1""#]).arg(shell).arg(print);
         command.variable("HISTFILE", "/dev/null").dir(&setup.dir).in_sandbox().start().ok().map(Self)
     }
 
-    /// Returns `env` with the terminal's PATH.
-    pub fn finish(mut self, env: &Env) -> Option<Env> {
+    /// Returns the facts that it printed.
+    pub fn finish(mut self) -> String {
         self.0.set_timeout(TERMINAL_TIMEOUT);
-        let printed = self.0.finish().text();
-        Some(env.clone().with("PATH", Facts::parse(&printed).get("terminal", "PATH")?))
+        self.0.finish().text()
     }
 }
 
@@ -55,14 +58,15 @@ impl Survey<'_> {
         names.map(|name| format!("pf_find {name}")).chain(trials).collect()
     }
 
-    pub(super) fn judge_programs(&self, facts: &Facts, terminal: Option<&Env>) -> Vec<Finding> {
+    pub(super) fn judge_programs(&self, facts: &Facts, terminal: &Facts) -> Vec<Finding> {
+        let terminal = terminal.get("terminal", "PATH").map(|path| self.env.clone().with("PATH", path));
         let mut findings = Vec::new();
         for (toolchain, marker) in self.toolchains.iter().unique_by(|(toolchain, _)| toolchain.programs) {
             if toolchain.programs == PYTHON.programs && self.own_venv().is_some() {
                 continue;
             }
             let name = toolchain.programs[0];
-            let finding = self.misplaced(toolchain, marker, facts, terminal);
+            let finding = self.misplaced(toolchain, marker, facts, terminal.as_ref());
             let finding = finding.or_else(|| facts.get("program", name).and_then(|_| failed_start(name, facts)));
             // npm comes and goes with node.
             if name != "npm" || findings.is_empty() {

@@ -9,7 +9,7 @@ use crate::{agent::workspace, change::Format, host::fs};
 pub struct Toolchain {
     /// Any one of these files shows that it is used.
     pub markers: &'static [&'static str],
-    /// Any one of these will do. There are none if a project brings its own.
+    /// Any one of these will do. The first is the usual one.
     pub programs: &'static [&'static str],
     /// The arguments with which its program shows that it can start, if that is quick.
     pub trial: Option<&'static str>,
@@ -78,7 +78,7 @@ const OTHERS: [Toolchain; 7] = [
             &["go"],
             &[
                 cache("${GOCACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/go-build}", "go env GOCACHE"),
-                cache("${GOMODCACHE:-$HOME/go/pkg/mod}", "go env GOMODCACHE"),
+                cache("${GOMODCACHE:-${GOPATH:-$HOME/go}/pkg/mod}", "go env GOMODCACHE"),
             ],
         )
     },
@@ -86,6 +86,12 @@ const OTHERS: [Toolchain; 7] = [
     uses(&["pom.xml"], &["java"], &[cache("$HOME/.m2", "")]),
     Toolchain { trial: Some("--version"), ..uses(&["Gemfile"], &["ruby"], &[]) },
     uses(&["composer.json"], &["php"], &[]),
+];
+
+/// A lock file, what marks an entry that must be downloaded, and the directory that the first download creates.
+pub const FETCHED: [(&str, &str, &str); 2] = [
+    ("Cargo.lock", "registry+", "${CARGO_HOME:-$HOME/.cargo}/registry"),
+    ("go.sum", "h1:", "${GOMODCACHE:-${GOPATH:-$HOME/go}/pkg/mod}"),
 ];
 
 /// The run's directory and the top of its repository.

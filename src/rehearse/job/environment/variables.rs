@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::{Facts, Survey, toolchain::PYTHON};
+use super::{Facts, Survey, programs::CHOICES, toolchain::PYTHON};
 use crate::{change::Format, check::Finding, host::fs, text};
 
 /// Each makes a package manager leave out devDependencies, when it has this value.
@@ -27,16 +27,16 @@ const PRODUCTION: [(&str, &str, &str); 3] =
 const GIT_PLACES: [&str; 3] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
 const PYTHON_PLACES: [&str; 3] = ["VIRTUAL_ENV", "PYTHONPATH", "PYTHONOPTIMIZE"];
 /// What a run has only if its commands need it.
-const NEEDED: &str = "HOME HTTPS_PROXY https_proxy HTTP_PROXY http_proxy SSL_CERT_FILE NODE_EXTRA_CA_CERTS \
+pub const NEEDED: &str = "HOME HTTPS_PROXY https_proxy HTTP_PROXY http_proxy SSL_CERT_FILE NODE_EXTRA_CA_CERTS \
     REQUESTS_CA_BUNDLE LD_LIBRARY_PATH VIRTUAL_ENV CONDA_PREFIX PYTHONPATH JAVA_HOME GOPATH GOPROXY GOFLAGS CARGO_HOME \
     RUSTUP_HOME DOCKER_HOST PIP_INDEX_URL";
 
 impl Survey<'_> {
-    /// The variables of the run that its commands should get too.
+    /// The variables that its commands should get, if the run has them.
     fn needed(&self) -> impl Iterator<Item = &str> {
         let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let names = NEEDED.split_whitespace().chain(self.setup.job.declared_variables.iter().map(String::as_str));
-        names.filter(is_name).filter(|name| self.env.non_empty(name).is_some()).unique()
+        names.filter(is_name).unique()
     }
 
     pub(super) fn variable_lines(&self) -> Vec<String> {
@@ -45,7 +45,7 @@ impl Survey<'_> {
         let read = read.chain(self.setup.agent.spec().driver.offline_variable);
         let values = read.map(|name| format!(r#"[ -z "${{{name}-}}" ] || pf_say variable {name} "${name}""#));
         values
-            .chain(self.needed().map(|name| format!(r#"[ -n "${{{name}+set}}" ] || pf_say lost variable {name}"#)))
+            .chain(self.needed().map(|name| format!(r#"[ -n "${{{name}+set}}" ] || pf_say unset variable {name}"#)))
             .collect()
     }
 
@@ -81,8 +81,21 @@ impl Survey<'_> {
             Finding::warn(format!("Its commands get {name}={}, {harm}.", facts.variable(name).unwrap_or_default()))
                 .advice(source)
         };
-        let mut findings: Vec<_> = harms.into_iter().map(warn).collect();
-        let lost: Vec<_> = facts.all("lost", "variable").collect();
+        harms.into_iter().map(warn).collect()
+    }
+
+    pub(super) fn judge_missing_variables(&self, facts: &Facts, terminal: &Facts) -> Vec<Finding> {
+        let (lost, mut others): (Vec<_>, Vec<_>) =
+            facts.all("unset", "variable").partition(|name| self.env.non_empty(name).is_some());
+        let mut findings = Vec::new();
+        // An environment that is not activated shows in its programs.
+        others.retain(|name| terminal.get("terminal", name).is_some() && !CHOICES.contains(name));
+        if !others.is_empty() {
+            let names = text::list(others);
+            let message =
+                format!("Only the shell's start-up files, such as ~/.bashrc, set {names}, which its commands lack.");
+            findings.push(Finding::warn(message).advice("declare what the run needs under [env]"));
+        }
         if !lost.is_empty() {
             let warning = Finding::warn(format!("The run has {}, and its commands do not.", text::list(lost)));
             findings.push(warning.advice("look for the setting that filters the environment of the agent's shell"));

@@ -51,6 +51,7 @@ fn compare(setup: &AgentSetup, sent: &SentText) -> Vec<Finding> {
     for files in chosen {
         comparison.files(&files, true);
     }
+    comparison.main_checkout();
     for listed in &setup.job.listed_instructions {
         match project_dirs.iter().map(|dir| dir.join(listed)).find(|file| fs::is_visible(file)) {
             Some(file) => comparison.files(&[file], false),
@@ -66,6 +67,7 @@ fn compare(setup: &AgentSetup, sent: &SentText) -> Vec<Finding> {
     let Comparison { arrived, mut warnings, .. } = comparison;
     warnings.truncate(MAX_WARNINGS);
     warnings.extend(skills::judge(setup, &project_dirs, sent));
+    warnings.extend(skills::judge_subagents(setup, &project_dirs, sent));
     if warnings.is_empty() {
         return vec![Finding::pass(format!("The model gets {} of instructions, whole.", count(arrived, "file")))];
     }
@@ -133,6 +135,23 @@ impl Comparison<'_> {
             self.warnings.push(remedy::carrying(warning, Remedy::InstructionFile(name)));
         }
         own
+    }
+
+    /// A linked worktree gets only tracked files, and people often keep their instructions out of git.
+    fn main_checkout(&mut self) {
+        let main = workspace::project_of(self.top);
+        if main == self.top || !workspace::is_work_tree(&main) {
+            return;
+        }
+        for name in self.setup.agent.spec().driver.expected.project.split(' ') {
+            let is_absent =
+                || Document::read(&main.join(name)).is_ok_and(|document| document.coverage(self.sent).is_absent());
+            if !fs::is_visible(&self.top.join(name)) && is_absent() {
+                let message =
+                    format!("{} never reaches the model: this worktree has no {name}.", self.show(&main.join(name)));
+                self.warn(message, "commit it, or link to it from each worktree");
+            }
+        }
     }
 
     /// Compares files that lie side by side, of which one may hide another.

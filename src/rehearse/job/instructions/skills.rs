@@ -1,4 +1,4 @@
-//! Skills that the model is never told of, because of how they are laid out.
+//! Skills and subagents that the model is never told of, because of how they are laid out.
 
 use std::path::{Path, PathBuf};
 
@@ -16,8 +16,7 @@ const MAX_NAMED: usize = 3;
 
 pub fn judge(setup: &AgentSetup, project_dirs: &[&Path], sent: &SentText) -> Option<Finding> {
     let spec = &setup.agent.spec().instructions;
-    let own = project_dirs.iter().map(|dir| dir.join(format!(".{}", setup.agent)));
-    let mut places: Vec<_> = setup.job.user_dirs.iter().cloned().chain(own).map(|dir| (dir, spec.own)).collect();
+    let mut places: Vec<_> = own_dirs(setup, project_dirs).map(|dir| (dir, spec.own)).collect();
     places.push((setup.job.user.home.clone(), spec.home));
     places.extend(project_dirs.iter().map(|&dir| (dir.into(), spec.project)));
     let roots = places.iter().flat_map(|(dir, names)| {
@@ -25,15 +24,34 @@ pub fn judge(setup: &AgentSetup, project_dirs: &[&Path], sent: &SentText) -> Opt
     });
     let entries = roots.unique().flat_map(|root| visible_entries(&root)).take(MAX_FILES);
     let lost: Vec<_> = entries.flat_map(|entry| lost_in(&entry, sent)).collect();
+    let advice = format!("make each one skills/NAME/{FILE}, with a name and a description in its front matter");
+    Some(warning(setup, "skill", &lost)?.advice(advice))
+}
+
+pub fn judge_subagents(setup: &AgentSetup, project_dirs: &[&Path], sent: &SentText) -> Option<Finding> {
+    let name = setup.agent.spec().driver.expected.subagents?;
+    let files = own_dirs(setup, project_dirs).unique().flat_map(|dir| visible_entries(&dir.join(name))).take(MAX_FILES);
+    // A file in capitals, such as README.md, is about the others.
+    let is_definition =
+        |file: &PathBuf| file_name(file).strip_suffix(".md").is_some_and(|stem| stem.contains(char::is_lowercase));
+    let lost: Vec<_> =
+        files.filter(is_definition).filter_map(|file| Some((file.clone(), why_lost(&file, None, sent)?))).collect();
+    Some(warning(setup, "subagent", &lost)?.advice("give each one a name and a description in its front matter"))
+}
+
+/// Returns the user's directories of this agent, and the project's.
+fn own_dirs(setup: &AgentSetup, project_dirs: &[&Path]) -> impl Iterator<Item = PathBuf> {
+    let of_project = project_dirs.iter().map(|dir| dir.join(format!(".{}", setup.agent)));
+    setup.job.user_dirs.iter().cloned().chain(of_project)
+}
+
+fn warning(setup: &AgentSetup, noun: &str, lost: &[(PathBuf, &str)]) -> Option<Finding> {
     if lost.is_empty() {
         return None;
     }
     let mut lines = lost.iter().take(MAX_NAMED).map(|(file, why)| format!("{}: {why}.", setup.job.user.shorten(file)));
-    let warning = Finding::warn(format!("The model is not told of {}.", text::count(lost.len(), "skill")));
     Some(
-        warning
-            .append(&lines.join("\n"))
-            .advice(format!("make each one skills/NAME/{FILE}, with a name and a description in its front matter")),
+        Finding::warn(format!("The model is not told of {}.", text::count(lost.len(), noun))).append(&lines.join("\n")),
     )
 }
 
