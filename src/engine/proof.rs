@@ -57,8 +57,11 @@ impl Engine {
             }
         }
         inspection.skip_dependents();
+        for mut step in evidence.findings {
+            self.mark_due(&mut step);
+            inspection.results.push(rehearse::advise(step).into());
+        }
         validate::fixes(inspection);
-        inspection.results.extend(evidence.findings.into_iter().map(rehearse::advise).map(ProbeResult::from));
         inspection.notes.extend(evidence.notes);
         Ok(())
     }

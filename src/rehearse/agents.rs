@@ -8,7 +8,7 @@ use std::{
 use derive_more::From;
 use itertools::Itertools;
 
-use super::{cast::Cast, chain, proof, repository, setup};
+use super::{cast::Cast, chain, job, proof, repository, setup};
 use crate::{
     Error, Result,
     agent::find_version,
@@ -104,6 +104,7 @@ impl Rehearsal<'_> {
         }
         evidence.notes = evidence.notes.iter().unique().map(|note| text::safe(note)).collect();
         chain::attribute(&mut evidence.findings, cx);
+        evidence.findings = evidence.findings.into_iter().map(|finding| job::with_fix(finding, cx)).collect();
         Ok(evidence)
     }
 

@@ -138,7 +138,7 @@ fn missing(cx: &Context) -> Vec<Finding> {
 /// Masking is done out here, since the sandbox knows only the dummy keys, and may have met a real one in some file.
 fn for_the_report(finding: Finding, cx: &Context) -> Finding {
     let status = finding.status.at(cx.profile.level(finding.id));
-    explain::advise(job::with_fix(Finding { status, ..finding }, cx).masked())
+    explain::advise(Finding { status, ..finding }.masked())
 }
 
 /// Returns what was seen on the wire, which is shown even when all is well.

@@ -30,7 +30,7 @@ pub fn with_fix(finding: Finding, cx: &Context) -> Finding {
             Some(Fix::all(missing_dirs(&remedy, cx).into_iter().chain([fix])))
         }
     });
-    Finding { fix: fix.or(finding.fix), ..finding }
+    Finding { fix: fix.or(finding.fix), ..finding }.masked()
 }
 
 /// A sandbox opens only the directories that exist when a command starts.

@@ -11,8 +11,7 @@ use crate::{agent::Agent, check::Context, host::User, profile::Work, text::secre
 pub struct JobSetup {
     /// `run.work`.
     pub work: Option<Work>,
-    /// Whether the profile gives the launcher's flags.
-    pub has_flags: bool,
+
     pub user: User,
     /// Where the agent keeps the user's own instructions and skills.
     pub user_dirs: Vec<PathBuf>,
@@ -34,7 +33,7 @@ impl JobSetup {
         let listed = listed.filter_map(Value::as_str).filter(|path| !path.contains(['*', '?', '{', '[', ':']));
         Self {
             work: cx.profile.run.work,
-            has_flags: cx.profile.run.flags.contains_key(&agent.name()),
+
             user: cx.launch.user.clone(),
             user_dirs: agent.storage().dirs,
             renamed_instructions: renamed.into_iter().flatten().filter_map(Value::as_str).map(Into::into).collect(),

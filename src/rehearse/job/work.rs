@@ -16,8 +16,7 @@ use crate::{
 };
 
 /// The causes that say that somebody forbade a call, and not that the machine is broken.
-const POLICIES: [CheckId; 4] =
-    [CheckId::AGENT_PERMISSIONS, CheckId::AGENT_SANDBOX, CheckId::GIT_HOOKS, CheckId::MCP_APPROVAL];
+const POLICIES: [CheckId; 3] = [CheckId::AGENT_PERMISSIONS, CheckId::AGENT_SANDBOX, CheckId::GIT_HOOKS];
 
 impl JobRunner<'_> {
     pub fn try_work(&mut self) {
@@ -56,8 +55,6 @@ impl JobRunner<'_> {
             if is_work && job.work.is_none() && (is_policy || is_running && finding.cause.is_none()) {
                 finding.status = Status::Warn;
                 finding.message += "\nThis fails once run.work says that the run needs it.";
-            } else if finding.id == CheckId::REHEARSE_CALL && is_policy && !job.has_flags {
-                finding.status = Status::Warn;
             }
         }
     }
