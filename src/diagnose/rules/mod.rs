@@ -4,6 +4,7 @@ mod call;
 mod command;
 mod failure;
 mod log;
+mod noise;
 mod repetition;
 mod self_inflicted;
 mod tools;

@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use super::{
     call::{OpenCall, fingerprint},
     failure::{Recovery, ToolFailure, explain, of_known_command, server_of},
+    noise::ShellNoise,
     self_inflicted::SelfInflicted,
 };
 use crate::{
@@ -22,6 +23,7 @@ const MAX_TRACKED: usize = 128;
 #[derive(Default)]
 pub struct ToolTracker {
     pub self_inflicted: SelfInflicted,
+    noise: ShellNoise,
     open: VecDeque<OpenCall>,
     failures: Vec<ToolFailure>,
     /// Failures with no known cause that nothing has made up for. The agent may yet say that they were denied.
@@ -99,6 +101,9 @@ impl ToolTracker {
             }
             self.self_inflicted.worked(&call.input);
         }
+        if call.kind.is_shell() {
+            self.noise.succeeded(output);
+        }
         self.has_written |= call.kind.changes_files();
         if call.kind == CallKind::Mcp {
             self.note_server(server_of(&call.tool), ServerState::Up);
@@ -115,8 +120,8 @@ impl ToolTracker {
         {
             return self.missing(&call.tool, Symptom::matched(found, line));
         }
-        if let Some(ToolFailure { symptom, recovery }) = explain(&call, output.trim_start(), line, &self.self_inflicted)
-        {
+        let own = if call.kind.is_shell() { self.noise.remove_from(output) } else { output.into() };
+        if let Some(ToolFailure { symptom, recovery }) = explain(&call, own.trim_start(), line, &self.self_inflicted) {
             return self.add(symptom, recovery);
         }
         let recovery = Recovery::of_refusal(call.kind, &call.tool);

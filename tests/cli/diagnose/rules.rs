@@ -270,3 +270,26 @@ fn output_that_equals_the_cap_was_cut_off_whatever_the_stop_reason() {
     assert_eq!(answer(&below), "fair");
     assert_eq!(below.tokens, json!({"input": 100, "cached": 70, "output": 4095}));
 }
+
+#[test]
+fn a_failure_that_is_only_labelled_as_a_denial_is_none() {
+    let label = "failed in sandbox LinuxSeccomp with execution error: sandbox denied exec error, exit code: 1, stdout: , stderr: ";
+    let noise = "/etc/profile.d/brew.sh: line 18: /bin/ps: Operation not permitted\n";
+    let listed = format!("{noise}a.py\n");
+    let labelled = |stderr: &str| format!("{label}{stderr}");
+    expect("fair", &[Shell("rg nothing", 1, &labelled(noise)), DONE]);
+    expect("fair", &[Shell("pytest", 1, "failed in sandbox: 1 failed"), DONE]);
+    let [list, print] = [Shell("ls", 0, &listed), Shell("pwd", 0, noise)];
+    expect("fair", &[list, print, Shell("make", 2, &labelled(&format!("{noise}no rule"))), DONE]);
+
+    let syntax = labelled("bash: -c: line 1: syntax error near unexpected token `('");
+    let diagnosis = diagnosed(&codex(&[Shell("python -c print(1)", 2, &syntax), Shell("touch a", 0, ""), DONE]));
+    assert!(diagnosis.recovered.is_empty() && answer(&diagnosis) == "fair");
+
+    let denied = labelled(&format!("{noise}open /home/a/.cache/go-build/dc: permission denied"));
+    expect("agent.sandbox", &[list, print, Shell("go test ./...", 1, &denied), DONE]);
+    expect(
+        "agent.sandbox",
+        &[Shell("ls", 1, "failed in sandbox: bwrap: No permissions to create a new namespace"), DONE],
+    );
+}
