@@ -1,6 +1,9 @@
 //! claude-code's `stream-json`, its `json` and its transcripts, which are the same messages in different envelopes.
 
-use std::{ops::Add, time::Duration};
+use std::{
+    ops::Add,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use serde::de::IgnoredAny;
 
@@ -70,6 +73,8 @@ struct ClaudeReader {
     model_spoke_last: bool,
     /// Servers that the transcript last listed as starting or failed.
     absent: Vec<String>,
+    /// When the subscription's limit that has been reached resets, in seconds since 1970.
+    limit_resets: Option<u64>,
 }
 
 const STOPPED_AT_CAP: &str = "the response stopped with the reason max_tokens";
@@ -84,10 +89,16 @@ impl TraceReader for ClaudeReader {
         sink.emit(Event::Session(record.get(if self.transcript { "sessionId" } else { "session_id" }).word()));
         sink.emit(Event::Time(record.get("timestamp").or(record.get("written_at")).time()));
         self.streamed |= matches!(kind, "system" | "assistant" | "user");
+        if kind == "rate_limit_event" {
+            let limit = record.get("rate_limit_info");
+            self.limit_resets = limit.get("resetsAt").number().filter(|_| limit.get("status").word() == "rejected");
+        }
         let status = record.get("error_status").or(record.get("api_error_status"));
         if matches!(kind, "result" | "system") && status.number() == Some(429) {
             let millis = record.get("retry_delay_ms").number::<f64>();
-            sink.emit(Event::RateLimited(millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1000.0).ok())));
+            let delay = millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1000.0).ok());
+            let until_reset = || Duration::from_secs(self.limit_resets?).checked_sub(UNIX_EPOCH.elapsed().ok()?);
+            sink.emit(Event::RateLimited(delay.or_else(until_reset)));
         }
         match kind {
             "assistant" => self.assistant(record, message, sink),

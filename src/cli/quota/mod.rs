@@ -151,17 +151,17 @@ fn open_quota(profile: &Profile, name: &str, offline: bool) -> Result<Quota> {
     Ok(quota)
 }
 
-/// The header's two forms (RFC 9110, section 10.2.3), or a duration as anywhere else.
+/// The header's two forms (RFC 9110, section 10.2.3), a time as in Anthropic's reset headers, or a duration.
 fn retry_after(text: &str) -> Result<Duration, &'static str> {
     let text = text.trim();
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let date = || {
-        let then = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+        let then = jiff::fmt::rfc2822::parse(text).map(|date| date.timestamp()).or_else(|_| text.parse()).ok()?;
         Some(then.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
     };
     let period = || text.parse().ok().map(|Period(time)| time);
     seconds
         .or_else(date)
         .or_else(period)
-        .ok_or("it is not a number of seconds, an HTTP date, or a duration such as 90s")
+        .ok_or("it is not a number of seconds, an HTTP date, an RFC 3339 time, or a duration such as 90s")
 }

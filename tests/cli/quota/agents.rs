@@ -69,3 +69,33 @@ fn a_session_that_is_resumed_is_not_charged_again() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root, codex and claude-code"]
+fn a_subscriptions_limit_holds_everyone_back_until_it_resets() {
+    throwaway(|| {
+        let url = http::serve(|_, out| {
+            let reset = jiff::Timestamp::now().as_second() + 1500;
+            let limit = "anthropic-ratelimit-unified";
+            let head = format!(
+                "429 No\n{limit}-status: rejected\n{limit}-reset: {reset}\n{limit}-representative-claim: five_hour"
+            );
+            let error = json!({"type": "usage_limit_reached", "message": "no", "resets_at": reset});
+            http::respond(out, &head, json!({"error": error}).to_string());
+        });
+        let mut machine = machine("concurrency = 9");
+        ["codex", "claude"].into_iter().for_each(|agent| machine.real_agent("agents", agent));
+        let config = format!("model_provider = 'x'\nmodel_providers.x = {{ name = 'x', base_url = '{url}' }}");
+        machine.write("~/.codex/config.toml", config);
+        machine.set("ANTHROPIC_BASE_URL", url);
+        machine.set("CLAUDE_CODE_OAUTH_TOKEN", "dummy");
+        machine.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+        machine.set("TZ", "XYZ-5:30");
+        for agent in ["codex exec --json --skip-git-repo-check", "claude -p --verbose --output-format stream-json"] {
+            quota(&machine, "reset q").expect(0);
+            quota(&machine, &format!("run q -- {agent} hi")).expect(1);
+            let hold = status(&machine)["hold"].as_f64().unwrap();
+            assert!((1400.0..=1560.0).contains(&hold), "{agent}: {hold}");
+        }
+    });
+}

@@ -206,9 +206,11 @@ fn waiters_go_in_order_of_arrival_and_status_lists_them() {
 #[test]
 fn a_reported_429_holds_everyone_back() {
     let machine = machine("concurrency = 9");
-    let date = jiff::Timestamp::now() + Duration::from_secs(900);
-    let date = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&date).unwrap();
-    for (header, seconds) in [("600", 600.0), ("20m", 1200.0), (&date, 900.0), ("1e9", 3600.0)] {
+    let time = jiff::Timestamp::now() + Duration::from_secs(900);
+    let date = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&time).unwrap();
+    for (header, seconds) in
+        [("600", 600.0), ("20m", 1200.0), (&date, 900.0), (&time.to_string(), 900.0), ("1e9", 3600.0)]
+    {
         quota(&machine, "reset q").expect(0);
         let lease = quota(&machine, "acquire q").expect(0).stdout;
         machine.preflight(&["quota", "settle", "q", &lease, "--retry-after", header]).expect(0);

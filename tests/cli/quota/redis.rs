@@ -309,3 +309,28 @@ fn without_its_server_nothing_runs() {
     assert!(quota(&machine, "run q --max-wait 1s -- touch ran").expect(125).stderr.contains("does not answer"));
     assert!(!machine.path("ran").exists());
 }
+
+#[test]
+#[ignore = "needs root and redis-server"]
+fn the_check_and_a_call_agree_on_an_acl() {
+    const NEEDED: &str = "~preflight:quota:* +evalsha +script|load +time +get +getrange +set +append";
+    assert!(include_str!("../../../docs/quota.md").contains(NEEDED.split_once(' ').unwrap().1));
+    with_redis("concurrency = 1", |machine, _server| {
+        let mut admin = connect();
+        ::redis::cmd("ACL").arg(&["SETUSER", "admin", "on", "nopass", "~*", "+@all"]).exec(&mut admin).unwrap();
+        ::redis::cmd("AUTH").arg(&["admin", "any"]).exec(&mut admin).unwrap();
+        for denied in ["", "-time", "-script", "-evalsha", "-getrange", "-append", "-set"] {
+            let rules = format!("SETUSER default resetkeys -@all {NEEDED} {denied}");
+            ::redis::cmd("ACL").arg(rules.split_whitespace().collect::<Vec<_>>()).exec(&mut admin).unwrap();
+            ::redis::pipe().cmd("SCRIPT").arg("FLUSH").cmd("FLUSHALL").exec(&mut admin).unwrap();
+            let call = quota(machine, "run q -- true");
+            let check = machine.preflight(&["--only", "quota.state"]);
+            if denied.is_empty() {
+                assert_eq!((call.status, check.status), (0, 0), "{call:?} {check:?}");
+            } else {
+                assert!(call.expect(125).stderr.contains(NEEDED), "{denied}");
+                assert!(check.expect(1).stdout.contains("+getrange"), "{denied}");
+            }
+        }
+    });
+}

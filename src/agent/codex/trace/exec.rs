@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::{ZonedDateTime, civil};
+
 use super::{item, rollout::ROLLOUTS};
 use crate::trace::{
     Event, EventSink, FormatKind, JsonObject, Severity, Tokens, TraceFormat, TraceReader, TurnEnd, Usage,
@@ -76,11 +78,40 @@ impl TraceReader for ExecReader {
 /// OpenAI also refuses inside the stream, with no status: "Rate limit reached for … Please try again in 14.036s. …".
 fn is_rate_limit(message: &str) -> bool {
     let message = message.to_ascii_lowercase();
-    message.contains("429 too many requests") || message.contains("rate limit")
+    ["429 too many requests", "rate limit", "usage limit"].iter().any(|words| message.contains(words))
 }
 
 fn retry_delay(message: &str) -> Option<Duration> {
     let message = message.to_ascii_lowercase();
+    if let Some((_, time)) = message.split_once("try again at ") {
+        return until(time.trim_end_matches(['.', '"', '}']), &ZonedDateTime::now());
+    }
     let rest = message.split_once("try again in ")?.1.split([')', ';']).next()?;
     humantime::parse_duration(rest.split(". ").next()?.trim_end_matches('.')).ok()
+}
+
+/// Returns how long it is until a subscription's limit resets. codex 0.177 gives the local time as `2:03 am`, or on
+/// another day as `jan 6th, 2027 12:58 pm`.
+fn until(time: &str, now: &ZonedDateTime) -> Option<Duration> {
+    let reset = match time.split_once(", ") {
+        Some((day, rest)) => {
+            let day = day.trim_end_matches(char::is_alphabetic);
+            civil::DateTime::strptime("%b %d %Y %I:%M %p", format!("{day} {rest}")).ok()?
+        }
+        None => now.date().to_datetime(civil::Time::strptime("%I:%M %p", time).ok()?),
+    };
+    // It leaves the seconds out.
+    let reset =
+        reset.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp().checked_add(Duration::from_secs(60)).ok()?;
+    reset.duration_since(now.timestamp()).try_into().ok()
+}
+
+#[test]
+fn a_reset_is_a_local_time() {
+    let now = "2027-01-03T13:00:00+05:00[+05:00]".parse().unwrap();
+    for (time, minutes) in
+        [("2:03 pm", Some(64)), ("jan 4th, 2027 12:58 am", Some(719)), ("9:00 am", None), ("noon", None)]
+    {
+        assert_eq!(until(time, &now), minutes.map(Duration::from_mins), "{time}");
+    }
 }

@@ -20,6 +20,8 @@ use crate::{
     },
 };
 
+const ACL_RULES: &str = "~preflight:quota:* +evalsha +script|load +time +get +getrange +set +append";
+
 pub struct RedisStore {
     client: Client,
     url: String,
@@ -90,6 +92,12 @@ impl RedisStore {
         if cause.kind() == redis::ErrorKind::AuthenticationFailed || cause.code() == Some("NOAUTH") {
             return error.hint("check the secret that the quota's `password` names").into();
         }
+        // Inside a script, a refusal does not name its command.
+        if cause.code() == Some("NOPERM")
+            || ["user executing the script", "ACL failure"].iter().any(|words| error.message.contains(words))
+        {
+            return error.hint(format!("its user needs {ACL_RULES}")).into();
+        }
         if may_pass(&cause) { StoreFailure::Unreachable(error) } else { error.into() }
     }
 }
@@ -118,7 +126,10 @@ impl Store for RedisStore {
     }
 
     fn health(&self) -> Result<Health> {
-        let (found, now) = self.with_session(Instant::now() + OPERATION_TIMEOUT, |session| Ok(session.read()?))?;
+        let (found, now) = self.with_session(Instant::now() + OPERATION_TIMEOUT, |session| {
+            session.test_rights()?;
+            Ok(session.read()?)
+        })?;
         Ok(Health::of(found, now))
     }
 

@@ -49,6 +49,17 @@ static REWRITE: LazyLock<Script> = LazyLock::new(|| {
     ))
 });
 
+/// Fails if the user may not run a command that the other scripts use. It writes nothing. Redis 6 cannot be asked.
+static TEST_RIGHTS: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "for _, call in ipairs({{'GETRANGE', KEYS[1], '0', '0'}, {'APPEND', KEYS[1], ''}, {'SET', KEYS[1], ''}}) do
+            if redis.acl_check_cmd and not redis.acl_check_cmd(unpack(call)) then
+                return redis.error_reply('NOPERM this user may not run ' .. call[1])
+            end
+        end",
+    )
+});
+
 /// Redis ends a blocked call only at its next tick, which by default comes ten times a second.
 pub const TICK: Duration = Duration::from_millis(100);
 
@@ -184,6 +195,14 @@ impl RedisSession {
         let (seconds, micros): (u64, u64) = cmd("TIME").query(&mut self.connection)?;
         let now = seconds * 1_000_000 + micros;
         Ok((log.map_or(Ok(State::default()), |log| log::read(&log, now)), now))
+    }
+
+    /// Fails unless the user may do all that a call needs. A script that is cached today must be loaded after a restart.
+    pub fn test_rights(&mut self) -> RedisResult<()> {
+        TEST_RIGHTS.load(&mut self.connection)?;
+        self.run(&TEST_RIGHTS, |command, Self { key, .. }| {
+            command.arg(1).arg(key);
+        })
     }
 
     pub fn look(&mut self, limits: Limits, notify: &dyn Fn(Notice)) -> Result<Outcome, SessionError> {
