@@ -55,8 +55,12 @@ impl Launch {
         secrets: BTreeMap<String, Secret>,
     ) -> Result<Self> {
         let caller = User::current(own);
-        let other = profile.run.user.as_deref().filter(|name| *name != caller.name);
-        let account = other.and_then(User::named);
+        let mut other = profile.run.user.as_deref().filter(|name| *name != caller.name);
+        let mut account = other.and_then(User::named);
+        // The profile may spell the caller's own name another way.
+        if account.take_if(|account| account.name == caller.name).is_some() {
+            other = None;
+        }
         if account.is_some() && !caller.is_root() {
             let message =
                 format!("the run belongs to {}, and only root can act for another user", other.unwrap_or_default());

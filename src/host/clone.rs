@@ -97,7 +97,10 @@ impl Cloner {
     }
 
     pub fn update(&self, dir: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
-        self.run(dir, &["fetch", "--quiet", "--tags", "origin"])?;
+        // git fails if a tag has moved at the origin, since it keeps the one that it has. It still fetches all the rest.
+        if self.run(dir, &["fetch", "--quiet", "--tags", "origin"]).is_err() {
+            self.run(dir, &["fetch", "--quiet", "--no-tags", "origin"])?;
+        }
         self.check_out(dir, rev, pin)
     }
 

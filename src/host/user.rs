@@ -30,6 +30,7 @@ impl User {
         Self { home: env.non_empty("HOME").map_or(account.home, PathBuf::from), ..account }
     }
 
+    /// The account's own name may be another spelling, such as `alice@corp.test` for `alice` under SSSD.
     pub fn named(name: &str) -> Option<Self> {
         Self::find(name, |user| user.name == name)
     }
@@ -47,12 +48,12 @@ impl User {
 
     // A static glibc crashes when it loads NSS modules, so read the file, and leave LDAP and the like to `getent`.
     fn find(key: &str, wanted: impl Fn(&Self) -> bool) -> Option<Self> {
-        let search = |table: Vec<u8>| String::from_utf8_lossy(&table).lines().filter_map(Self::parse).find(&wanted);
-        fs::read(Path::new("/etc/passwd"))
-            .ok()
-            .flatten()
-            .and_then(search)
-            .or_else(|| search(Command::new("getent", &Env::default()).args(["passwd", "--", key]).run().ok()?.stdout))
+        let rows = |table: &[u8]| String::from_utf8_lossy(table).lines().filter_map(Self::parse).collect::<Vec<_>>();
+        let local = fs::read(Path::new("/etc/passwd")).ok().flatten().unwrap_or_default();
+        rows(&local).into_iter().find(wanted).or_else(|| {
+            let answer = Command::new("getent", &Env::default()).args(["passwd", "--", key]).run().ok()?;
+            rows(&answer.stdout).into_iter().next()
+        })
     }
 
     fn parse(line: &str) -> Option<Self> {

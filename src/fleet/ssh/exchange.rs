@@ -124,8 +124,9 @@ impl RemoteHost<'_> {
     async fn ended(&self, output: &[u8], stderr: Stderr<'_>) -> Error {
         let stderr = stderr.tail().await;
         let complaints = String::from_utf8_lossy(&stderr);
-        let from_sudo =
-            |line: &&str| line.contains("sudo: ") || line.contains("sudoers") || line.starts_with("Sorry, ");
+        let from_sudo = |line: &&str| {
+            ["sudo: ", "sudo-rs: ", "sudoers"].iter().any(|word| line.contains(word)) || line.starts_with("Sorry, ")
+        };
         if self.connection.is_lost().await {
             lost()
         } else if self.client.options.sudo

@@ -81,3 +81,17 @@ fn an_option_or_a_password_is_no_url() {
         assert!(refusal.contains("profile.toml:1") && !refusal.contains("hunter22"), "{refusal}");
     }
 }
+
+#[test]
+fn a_tag_that_has_moved_at_the_origin_stops_no_update() {
+    let mut machine = Machine::new();
+    let origin = Origin::new(&machine);
+    machine.sh("git -C ~/origin tag nightly").expect(0);
+    machine.profile(&origin.declared("rev = 'v1'"));
+    machine.provision("apply").expect(0);
+    origin.commit(&machine, "3");
+    machine.sh("cd ~/origin; git tag -f nightly; git tag v2").expect(0);
+    machine.profile(&origin.declared("rev = 'v2'"));
+    machine.provision("apply").expect(0);
+    assert_eq!(machine.sh("cd ~/repo; cat file; git show nightly:file").stdout, "3\n2\n");
+}

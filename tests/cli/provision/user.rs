@@ -164,3 +164,27 @@ fn without_root_it_says_what_it_would_take() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_account_is_found_under_another_spelling_of_its_name() {
+    throwaway(|| {
+        let mut machine = machine();
+        machine.as_administrator(
+            "useradd --create-home --badname alice@corp.test; cp /usr/bin/getent /usr/bin/getent.real",
+        );
+        machine.executable(
+            "/usr/bin/getent",
+            "#!/bin/sh\n[ $3 != alice ] || set -- $1 alice@corp.test\nexec /usr/bin/getent.real \"$@\"\n",
+        );
+        machine.profile("run.user = 'alice'");
+        let ran = machine.provision("apply").expect(0).has("user", "pass", "/home/alice@corp.test");
+        assert_eq!(ran.changed(), 0);
+
+        machine.write("/srv/profile.toml", "run.user = 'alice'");
+        machine.set("PREFLIGHT_PROFILE", "/srv/profile.toml");
+        machine.set("HOME", "/home/alice@corp.test");
+        machine.through = Some("exec setpriv --reuid=alice@corp.test \"$@\"".into());
+        machine.provision("check").expect(0);
+    });
+}

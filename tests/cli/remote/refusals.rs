@@ -85,6 +85,12 @@ fn sudo_makes_the_login_root_or_says_why_not() {
             ("ready".into(), String::new())
         );
 
+        sh(
+            r#"printf '#!/bin/sh\necho "sudo-rs: interactive authentication is required" >&2; exit 1\n' >/usr/bin/sudo"#,
+        );
+        let hosts = lab.hosts(2, &["--sudo", "-H", "admin@vm"]);
+        assert!(hosts[0]["error"].to_string().contains("NOPASSWD"), "{hosts:?}");
+
         sh("rm $(command -v sudo)");
         let hosts = lab.hosts(2, &["--sudo", "-H", "admin@vm", "-H", "root@vm"]);
         assert!(
