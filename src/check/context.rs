@@ -38,6 +38,9 @@ pub struct CheckOptions {
     pub command: Option<AgentName>,
     /// The command is `preflight rehearse`.
     pub is_rehearsal: bool,
+    /// The files and directories in which the run's traces and output will be written.
+    #[serde(default)]
+    pub outputs: Vec<PathBuf>,
 }
 
 /// Holds a `T` for each key, observed at most once for each context. Declare one as a `static` in the function that

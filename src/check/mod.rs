@@ -16,6 +16,7 @@ mod host;
 pub mod mcp;
 mod model;
 mod net;
+mod npm;
 mod probe;
 mod process;
 mod prompt;

@@ -1,7 +1,7 @@
 //! The list of all checks.
 
 use super::{
-    CheckId, Context, Probe, agent, apt, auth, declared, docker, fs, git, host, mcp, model, net, process, prompt,
+    CheckId, Context, Probe, agent, apt, auth, declared, docker, fs, git, host, mcp, model, net, npm, process, prompt,
     provider, quota, run, scorer, shell,
 };
 use crate::Result;
@@ -40,8 +40,10 @@ const CHECKS: &[Check] = &[
     Check::new(CheckId::GIT_LEAK, git::leak::probes),
     Check::new(CheckId::HOST_LIMITS, host::limits::probes),
     Check::new(CheckId::HOST_MEMORY, host::memory::probes),
+    Check::new(CheckId::HOST_BASICS, host::basics::probes),
     Check::new(CheckId::HOST_CPU, host::cpu::probes),
     Check::new(CheckId::HOST_REAPER, host::reaper::probes),
+    Check::new(CheckId::NPM_PROGRAM, npm::program::probes),
     Check::new(CheckId::COMMAND, declared::command::probes),
     Check::new(CheckId::PROGRAM, declared::program::probes),
     Check::new(CheckId::PACKAGE, declared::package::probes).of_machine(),

@@ -6,6 +6,7 @@ use std::{
         fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
     },
+    path::Path,
     process::{Child, Command},
     time::Duration,
 };
@@ -21,6 +22,7 @@ use crate::{
     Error, Result,
     engine::{Task, WorkerRequest, WorkerResponse},
     error::ErrorContext,
+    host::fs,
     text,
 };
 
@@ -72,5 +74,10 @@ pub(super) fn spawn(task: &str) -> io::Result<(Child, UnixStream)> {
         .stdin(theirs.try_clone()?)
         .stdout(theirs.try_clone()?)
         .stderr(theirs);
-    Ok((command.spawn()?, ours))
+    match command.spawn() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !fs::is_visible(Path::new("/proc/self")) => {
+            Err(io::Error::other("/proc is not mounted; `mount -t proc proc /proc` mounts it"))
+        }
+        spawned => Ok((spawned?, ours)),
+    }
 }

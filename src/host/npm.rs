@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     env::consts::ARCH,
+    io::Read,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -16,7 +17,7 @@ use super::{
     command::{Exit, Output},
     contents, fs,
 };
-use crate::{Error, Result, error::ErrorContext, text};
+use crate::{Error, Result, bail, error::ErrorContext, text};
 
 /// Lists the packages of an install that has begun and not ended. npm itself cannot tell that it was cut off.
 const UNFINISHED: &str = ".preflight-installing";
@@ -37,6 +38,79 @@ pub struct Archive {
     pub integrity: String,
     #[serde(skip)]
     pub path: PathBuf,
+}
+
+/// What `npm pack --json` prints.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Packed {
+    List(Vec<Archive>),
+    /// Since npm 12.
+    ByName(BTreeMap<String, Archive>),
+}
+
+/// A package's `package.json`.
+#[derive(Deserialize)]
+pub struct Manifest {
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    version: String,
+    #[serde(default)]
+    bin: Value,
+    #[serde(default, rename = "optionalDependencies")]
+    optional: BTreeMap<String, Value>,
+    #[serde(default)]
+    scripts: Value,
+    #[serde(default)]
+    engines: Value,
+}
+
+impl Manifest {
+    fn read(package: &Path) -> Result<Option<Self>> {
+        Ok(fs::read_text(&package.join("package.json"))?.and_then(|text| serde_json::from_str(&text).ok()))
+    }
+
+    /// Finds that of the package which holds `file`, or the file that it links to. A `package.json` that only sets the
+    /// type of a directory's modules is passed over.
+    pub fn around(file: &Path) -> Option<Self> {
+        let file = fs::canonical(file);
+        let mut manifests = file.ancestors().skip(1).filter_map(|dir| Self::read(dir).ok()?);
+        manifests.find(|manifest| !manifest.name.is_empty() || manifest.node_range().is_some())
+    }
+
+    /// The range of node versions that it states.
+    pub fn node_range(&self) -> Option<&str> {
+        self.engines["node"].as_str()
+    }
+
+    /// Whether `program` is still the text that the package's install script should have replaced.  Those of claude-code 2.1
+    /// and opencode 1.19 are shell commands with no `#!` line.
+    pub fn is_placeholder(&self, program: &Path) -> bool {
+        if !["install", "postinstall"].iter().any(|event| self.scripts[event].is_string()) {
+            return false;
+        }
+        let mut start = [0; 4];
+        let read = || fs::open(program, fs::OFlags::RDONLY | fs::OFlags::NONBLOCK)?.read_exact(&mut start);
+        fs::attempt("read", "a read", program, read).is_ok() && start != *b"\x7fELF" && !start.starts_with(b"#!")
+    }
+
+    /// The names of its programs.
+    fn programs(&self) -> impl Iterator<Item = &str> {
+        let names = match &self.bin {
+            Value::Object(programs) => programs.keys().collect(),
+            Value::String(_) => vec![&self.name],
+            _ => Vec::new(),
+        };
+        names.into_iter().map(|name| name.rsplit('/').next().unwrap_or(name))
+    }
+}
+
+/// The command that installs a package by hand. npm 12 runs no install script that has not been allowed, and an older
+/// npm passes over the option.
+pub fn install_command(name: &str) -> String {
+    let name = text::shell_word(name);
+    format!("npm install -g {name} --allow-scripts={name}")
 }
 
 impl Npm {
@@ -96,34 +170,23 @@ impl Npm {
 
     /// `None` unless it is installed whole.
     pub fn version(&self, name: &str) -> Result<Option<String>> {
-        #[derive(Deserialize)]
-        struct PackageJson {
-            version: String,
-            #[serde(default)]
-            bin: Value,
-            #[serde(default, rename = "optionalDependencies")]
-            optional: BTreeMap<String, Value>,
-        }
-        let manifest = fs::read_text(&self.dir().join(name).join("package.json"))?;
-        let Some(Ok(PackageJson { version, bin, optional })) = manifest.map(|text| serde_json::from_str(&text)) else {
-            return Ok(None);
-        };
-        let programs = match &bin {
-            Value::Object(programs) => programs.keys().map(String::as_str).collect(),
-            Value::String(_) => vec![name],
-            _ => Vec::new(),
-        };
-        let is_linked = |program: &&str| {
-            fs::is_visible(&self.prefix.join("bin").join(program.rsplit('/').next().unwrap_or(program)))
-        };
+        let Some(manifest) = Manifest::read(&self.dir().join(name))? else { return Ok(None) };
+        let is_linked = |program: &str| fs::is_visible(&self.prefix.join("bin").join(program));
         // An agent's real program is an optional dependency, and npm says nothing when fetching one fails.
         let platform = format!("linux-{}", if ARCH == "x86_64" { "x64" } else { ARCH }.replace("aarch64", "arm64"));
-        let native: Vec<_> = optional.keys().filter(|dependency| dependency.contains(&platform)).collect();
+        let native: Vec<_> = manifest.optional.keys().filter(|dependency| dependency.contains(&platform)).collect();
         let has = |dependency: &&String| fs::is_visible(&self.dir().join(name).join("node_modules").join(dependency));
-        let is_whole = programs.iter().all(is_linked)
+        let is_whole = !manifest.version.is_empty()
+            && manifest.programs().all(is_linked)
             && (native.is_empty() || native.iter().any(has))
             && !self.unfinished()?.lines().any(|line| line == name);
-        Ok(is_whole.then_some(version))
+        Ok(is_whole.then_some(manifest.version))
+    }
+
+    /// Whether a package's install script has left one of its programs [a placeholder](Manifest::is_placeholder).
+    pub fn has_placeholder(&self, name: &str) -> Result<bool> {
+        let Some(manifest) = Manifest::read(&self.dir().join(name))? else { return Ok(false) };
+        Ok(manifest.programs().any(|program| manifest.is_placeholder(&self.prefix.join("bin").join(program))))
     }
 
     fn unfinished(&self) -> Result<String> {
@@ -135,14 +198,18 @@ impl Npm {
         fs::create_private_dir(dir)?;
         let pack = self.command(&["pack", "--json", "--ignore-scripts", "--loglevel=error", "--"]);
         let printed = success(pack.arg(format!("{name}@{range}")).dir(dir).run()?)?;
-        let listed: Vec<Archive> = serde_json::from_slice(&printed).context(|| "cannot understand `npm pack`")?;
+        let archive = match serde_json::from_slice(&printed).context(|| "cannot understand `npm pack`")? {
+            Packed::List(archives) => archives.into_iter().next(),
+            Packed::ByName(archives) => archives.into_values().next(),
+        };
         // npm 8 reports a scoped package's file under a name that it does not have.
-        let found = listed.into_iter().next().zip(fs::list(dir)?.pop());
+        let found = archive.zip(fs::list(dir)?.pop());
         found.map(|(archive, path)| Archive { path, ..archive }).ok_or_else(|| Error::new("`npm pack` wrote nothing"))
     }
 
     /// Installs each package from its `name@range` or its archive, with no dependency that is newer than `before`.
     pub fn install(&self, packages: &BTreeMap<String, String>, before: Option<Timestamp>) -> Result<()> {
+        let allowed = self.allow_scripts(packages)?;
         let dir = self.dir();
         let unfinished = self.unfinished()?;
         fs::create_open_dir(&dir)?;
@@ -152,13 +219,36 @@ impl Npm {
         let names: String = packages.keys().map(|name| format!("{name}\n")).collect();
         fs::replace(&dir.join(UNFINISHED), names.as_bytes(), Some(0o644))?;
         let install = self.command(&["install", "--global"]).args(before.map(|time| format!("--before={time}")));
-        let output = install.arg("--").args(packages.values()).run()?;
+        let output = install.args(allowed).arg("--").args(packages.values()).run()?;
         // npm takes back an install that fails, unless it is killed.
         if matches!(output.exit, Exit::Exited(_)) {
             fs::remove(&dir.join(UNFINISHED))?;
         }
         success(output)?;
-        packages.keys().try_for_each(|name| contents::record(&dir.join(name)))
+        for name in packages.keys() {
+            contents::record(&dir.join(name))?;
+            if self.has_placeholder(name)? {
+                bail!(
+                    "npm did not run the install script of {name}; see whether `npm config get ignore-scripts` is true"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the options that let npm 12 run these packages' install scripts. It knows an archive by its path, and
+    /// not by the name inside it.
+    fn allow_scripts(&self, packages: &BTreeMap<String, String>) -> Result<Vec<String>> {
+        // The option replaces what the machine's own settings allow.
+        let configured = self.command(&["config", "get", "allow-scripts"]).run()?.success()?;
+        if configured == "undefined" {
+            return Ok(Vec::new());
+        }
+        let mut allowed = vec![configured];
+        for (name, source) in packages {
+            allowed.push(if source.starts_with('/') { format!("file:{source}") } else { name.clone() });
+        }
+        Ok(allowed.iter().filter(|names| !names.is_empty()).map(|names| format!("--allow-scripts={names}")).collect())
     }
 }
 

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{args::RunArgs, conditions::WorkerConditions, destination::Destination, invocation::Invocation, workdir};
+use super::{
+    args::RunArgs, conditions::WorkerConditions, destination::Destination, invocation::Invocation, traces, workdir,
+};
 use crate::{
     Error, Result,
     agent::Launch,
@@ -96,6 +98,7 @@ pub fn assess(args: &RunArgs, mut request: WorkerRequest) -> Result<(WorkerRespo
     request.options.run_provides_env = true;
     // The watchdog looks for a wait on idle input instead, which raises no alarm over a slow producer.
     request.options.idle_stdin = false;
+    request.options.outputs = traces::outputs(&args.traces);
     let assess = ReadinessCheck { invocation: Invocation::of(&args.command), tasks: args.tasks.clone() };
     let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
     let ready = |LaunchDetails { supplied: Supplied { resolved, secrets }, programs, location, found }| {

@@ -15,7 +15,7 @@ use crate::{
     Result,
     agent::Launch,
     diagnose::{self, Skipped, Survey},
-    host::{Actor, Rights, watch},
+    host::{Actor, Rights, fs, watch},
     text::safe,
 };
 
@@ -25,6 +25,15 @@ pub fn locations(trace: &Path, launch: &Launch) -> Vec<PathBuf> {
         Some(workspace) if trace.is_relative() => vec![trace.into(), workspace.join(trace)],
         _ => vec![trace.into()],
     }
+}
+
+/// Returns these traces' absolute paths, and the paths to which our standard output and error are redirected.
+pub fn outputs(traces: &[PathBuf]) -> Vec<PathBuf> {
+    let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|link| fs::read_link(Path::new(link)));
+    // A pipe or a socket has no path, and a terminal takes no space.
+    let files =
+        streams.filter(|path| path.is_absolute() && (!path.starts_with("/dev") || path.starts_with("/dev/shm")));
+    traces.iter().filter_map(|trace| std::path::absolute(trace).ok()).chain(files).collect()
 }
 
 /// A receipt quotes the traces, so what the run's user could have put there is read with their rights.

@@ -8,7 +8,7 @@ use crate::{
     Error, Result,
     agent::find_version,
     check::{CheckId, Context, Finding, Probe},
-    host::Command,
+    host::{Command, npm},
     profile::AgentName,
 };
 
@@ -21,6 +21,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |(name, wanted)| {
         let probe = Probe::new(name, move || observe(cx, name, wanted))
             .explained_by_any(CheckId::PACKAGE)
+            .explained_by(CheckId::NPM_PROGRAM, name)
             .explained_by(CheckId::SHELL_PATH, name);
         downloads().fold(probe, |probe, path| probe.explained_by(CheckId::FILE, cx.show(&cx.launch.user.expand(path))))
     };
@@ -31,7 +32,7 @@ fn observe(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Finding> {
     let agent = AgentName::ALL.into_iter().find(|agent| agent.as_str() == name).map(|agent| cx.install(agent));
     let Some(path) = cx.launch.env.which(&cx.launch.user.expand(name).to_string_lossy(), Path::new("/")) else {
         let advice = match agent {
-            Some(agent) => format!("npm install -g {}", agent.agent.spec().npm_package),
+            Some(agent) => npm::install_command(agent.agent.spec().npm_package),
             None => "declare its package under [packages], or its folder in run.path".into(),
         };
         return Ok(Finding::fail("It is not on the run's PATH.").advice(advice));

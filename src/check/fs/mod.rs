@@ -45,7 +45,7 @@ fn sampled_dirs(cx: &Context) -> Result<&'static [PathBuf]> {
 ///
 /// Some file systems, such as NFS, have no such files. There it has a name for a moment, unless that could show in a
 /// work tree and stop an agent's `git add`. In that case this only asks for the right to write, and gives `None`.
-fn unnamed_file(cx: &Context, dir: &Path) -> io::Result<Option<File>> {
+pub(super) fn unnamed_file(cx: &Context, dir: &Path) -> io::Result<Option<File>> {
     match fs::open(dir, fs::OFlags::RDWR | fs::OFlags::TMPFILE) {
         Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {}
         opened => return opened.map(Some),

@@ -43,6 +43,15 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let advice = format!("free some room, or move it; to see what takes it: du -xhd1 {word}");
         probes.push(Probe::new(cx.show(dir), move || observe(cx, dir, sizes, &advice)));
     }
+    let mut measured: Vec<_> = super::sampled_dirs(cx)?.iter().map(|dir| device(dir)).collect();
+    for output in &cx.options.outputs {
+        let found = output.ancestors().find_map(device);
+        if !measured.contains(&found) {
+            measured.push(found);
+            let advice = "free some room, or send the run's traces and output elsewhere";
+            probes.push(Probe::new(cx.show(output), move || observe(cx, output, &[OTHER], advice)));
+        }
+    }
     if cx.profile.states(&SHM) || uses_browser(cx) {
         let shm = Path::new("/dev/shm");
         let advice = "enlarge it, as with `docker run --shm-size=1g`";

@@ -1,5 +1,6 @@
-//! What the kernel allows a run: memory, cores, descriptors and processes.
+//! What the kernel allows a run: memory, cores, descriptors, devices and processes.
 
+pub mod basics;
 pub mod cpu;
 pub mod limits;
 pub mod memory;

@@ -4,12 +4,10 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
 use crate::{
     agent::{Server, Transport, find_version},
     check::Context,
-    host::{Command, Env, fs, shebang},
+    host::{Command, Env, fs, npm::Manifest, shebang},
     profile::npm_range_allows,
 };
 
@@ -75,8 +73,9 @@ fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Opti
 }
 
 fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path) -> Option<StartFailure> {
-    let stated = if script.ends_with("npx") { None } else { engines(script) };
-    let needs = stated.as_deref().unwrap_or(SDK_NEEDS);
+    let manifest = if script.ends_with("npx") { None } else { Manifest::around(script) };
+    let stated = manifest.as_ref().and_then(Manifest::node_range);
+    let needs = stated.unwrap_or(SDK_NEEDS);
     let version = |node: &Path| find_version(&Command::new(node, &server.env).arg("--version").run().ok()?.text());
     let found = version(node).filter(|found| !npm_range_allows(needs, &found.to_string()))?;
     let suits = |dir: &PathBuf| {
@@ -89,13 +88,6 @@ fn too_old(cx: &Context, server: &Server, name: &str, node: &Path, script: &Path
         message: format!("It gets node {found}, from {}, and {who} {needs}.", cx.show(node)),
         path: better.and_then(|better| first_on_path(server, better)),
     })
-}
-
-/// The range of node versions in the nearest `package.json`.
-fn engines(script: &Path) -> Option<String> {
-    let script = fs::canonical(script);
-    let manifest = script.ancestors().skip(1).find_map(|dir| fs::read(&dir.join("package.json")).ok()?)?;
-    serde_json::from_slice::<Value>(&manifest).ok()?["engines"]["node"].as_str().map(str::to_owned)
 }
 
 /// The run's own PATH, and then the installers' directories, each with its newest version first.

@@ -1,7 +1,7 @@
 //! State folders and versions.
 
 use super::{fails, passes, warns};
-use crate::support::Machine;
+use crate::support::{Machine, tools};
 
 /// Puts another codex at the end of PATH.
 fn second_codex(machine: &mut Machine, version: &str) {
@@ -10,7 +10,38 @@ fn second_codex(machine: &mut Machine, version: &str) {
     machine.set("PATH", format!("{}/bin:{}", machine.root().display(), machine.path("~/other/bin").display()));
 }
 
+/// Installs the package `tool`, with these fields in its manifest, and has the profile ask for its program.
+fn npm_tool(machine: &mut Machine, fields: &str, program: &str) {
+    machine.write("~/node_modules/tool/package.json", format!(r#"{{"name": "tool", "version": "1.0.0", {fields}}}"#));
+    machine.write("~/node_modules/tool/dist/package.json", r#"{"type": "module"}"#);
+    machine.link(&machine.executable("~/node_modules/tool/dist/tool", program));
+    machine.profile("programs.tool = '*'");
+}
+
 faults! {
+    placeholder_that_no_script_replaced: "npm.program" => |m| {
+        npm_tool(m, r#""scripts": {"postinstall": "node install.js"}"#, "echo 'not installed' >&2\nexit 126\n");
+        fails().naming("placeholder").by_hand(|m| drop(m.executable("~/node_modules/tool/dist/tool", "#!/bin/sh\n")))
+    };
+    script_without_node: "npm.program" => |m| {
+        npm_tool(m, r#""engines": []"#, "#!/usr/bin/env node\n");
+        fails().naming("`node`").by_hand(|m| drop(m.program("node", "")))
+    };
+    old_node_that_the_program_gets_by_with: "npm.program" => |m| {
+        npm_tool(m, r#""engines": {"node": ">=20"}"#, "#!/usr/bin/env node\n");
+        m.program("node", "echo v18.20.5");
+        warns().naming("18.20.5").by_hand(|m| drop(m.program("node", "echo v20.0.0")))
+    };
+    #[root] gemini_on_node_18: "npm.program" => |m| {
+        m.real_agent("agents", "gemini");
+        m.link(&tools().join("node-18/bin/node"));
+        m.profile("imports = ['gemini']");
+        fails().naming("gets 18.").naming("ReferenceError").by_hand(|m| m.link(&tools().join("node/bin/node")))
+    };
+    #[root] agents_that_npm_installed_whole: "npm.program" => |m| {
+        ["codex", "claude", "gemini", "opencode"].iter().for_each(|name| m.real_agent("agents", name));
+        passes()
+    };
     older_install_first_on_path: "agent.version" => |m| {
         m.agent("codex", "0.142.4");
         second_codex(m, "0.177.4");

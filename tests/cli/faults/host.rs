@@ -27,6 +27,22 @@ fn no_inotify(m: &mut Machine, kind: &str) {
 }
 
 faults! {
+    no_git: "host.basics" => |m| {
+        m.sh("mv ../bin/git ~").expect(0);
+        warns().naming("git is not on").by_hand(|m| drop(m.sh("mv ~/git ../bin").expect(0)))
+    };
+    #[root] no_shell: "host.basics" => |m| {
+        m.as_administrator("mv /bin/sh /bin/hidden");
+        warns().naming("/bin/sh").by_hand(|m| m.as_administrator("mv /bin/hidden /bin/sh"))
+    };
+    #[root] no_shared_memory_and_no_terminals: "host.basics" => |m| {
+        m.as_administrator("mount -t tmpfs -o ro none /dev/shm; mount -t tmpfs none /dev/pts; ! script -qc true /dev/null");
+        warns().naming("/dev/shm").naming("/dev/ptmx").by_hand(|m| m.as_administrator("umount /dev/shm /dev/pts"))
+    };
+    #[root] devices_that_are_missing_or_plain_files: "host.basics" => |m| {
+        m.as_administrator("mkdir /dev/away; mv /dev/{fd,urandom} /dev/away; touch /dev/urandom");
+        warns().naming("/dev/fd").naming("/dev/urandom").by_hand(|m| m.as_administrator("mv /dev/away/* /dev"))
+    };
     address_space_below_the_need: "host.memory" => |m| {
         m.through = Some("ulimit -v 1500000; exec \"$@\"".into());
         m.profile("checks.'host.memory'.task = '2GB'");
@@ -88,4 +104,15 @@ faults! {
         m.through = Some(format!("{container} {harness} \"$@\""));
         warns().naming("python3").by_hand(move |m| m.through = Some(format!("{container} bash -c '\"$@\"; exit' - \"$@\"")))
     };
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_root_without_proc_is_named() {
+    crate::support::throwaway(|| {
+        let mut m = Machine::new();
+        m.through =
+            Some(r#"exec /usr/bin/unshare -m sh -c '/usr/bin/mount -t tmpfs none /proc; exec "$@"' - "$@""#.into());
+        assert!(m.preflight(&[]).expect(2).stderr.contains("/proc is not mounted"));
+    });
 }

@@ -158,11 +158,15 @@ impl Registry {
 
     /// Makes it the latest. Its one program has the name without the scope, and prints its version.
     pub fn publish(&self, name: &str, version: &str, postinstall: &str) {
+        self.publish_program(name, version, postinstall, &format!("#!/bin/sh\necho {version}\n"));
+    }
+
+    /// The same, with this as the content of its program, the file `run`.
+    pub fn publish_program(&self, name: &str, version: &str, postinstall: &str, script: &str) {
         let program = name.rsplit('/').next().unwrap();
         let mut manifest =
             json!({"name": name, "version": version, "bin": {program: "run"}, "scripts": {"postinstall": postinstall}});
-        let script = format!("#!/bin/sh\necho {version}\n");
-        let bytes = archive(&[("package/package.json", &manifest.to_string()), ("package/run", &script)]);
+        let bytes = archive(&[("package/package.json", &manifest.to_string()), ("package/run", script)]);
         let integrity = format!("sha512-{}", BASE64_STANDARD.encode(Sha512::digest(&bytes)));
         manifest["dist"] =
             json!({"integrity": integrity, "tarball": self.0.put(&format!("/{name}/-/{version}.tgz"), bytes)});

@@ -3,7 +3,7 @@
 use std::{path::Path, process::Stdio, time::Duration};
 
 use super::fixtures::Registry;
-use crate::support::{Machine, binary, eventually, throwaway};
+use crate::support::{Machine, binary, eventually, throwaway, tools};
 
 #[test]
 #[ignore = "needs root and npm"]
@@ -72,5 +72,33 @@ fn a_package_that_is_altered_after_its_install_is_noticed() {
         assert!(ran.findings("package")[0]["fix"]["summary"].as_str().unwrap().contains("out of the way"));
         machine.sh("rm -r $(npm root --global)/tool").expect(0);
         machine.provision("apply").expect(0).has("package", "pass", "1.0.0");
+    });
+}
+
+#[test]
+#[ignore = "needs root, npm 11 and npm 12"]
+fn a_placeholder_is_replaced_under_npm_11_and_12_with_and_without_a_lock() {
+    throwaway(|| {
+        for (folder, major) in [("node", "11."), ("npm-12", "12.")] {
+            let mut machine = Machine::new();
+            let registry = Registry::new(&mut machine);
+            machine.link(&tools().join("node/bin/node"));
+            machine.link(&tools().join(folder).join("bin/npm"));
+            machine.set("NPM_CONFIG_PREFIX", machine.path("~/npm"));
+            assert!(machine.sh("npm --version").stdout.starts_with(major));
+            registry.publish_program("@pf/tool", "1.0.0", r"printf '#!/bin/sh\necho real\n' >run", "exit 126\n");
+            machine.profile("packages.npm.'@pf/tool' = '1'");
+
+            machine.write("~/.npmrc", "ignore-scripts=true");
+            machine.provision("apply").expect(1).has("package", "fail", "ignore-scripts");
+            machine.provision("check").expect(1).has("package", "fail", "placeholder");
+            machine.write("~/.npmrc", "allow-scripts=other");
+            machine.provision("apply").expect(0).has("package", "pass", "1.0.0");
+            assert_eq!(machine.sh("~/npm/bin/tool; rm -r ~/npm").stdout, "real\n");
+
+            machine.preflight(&["lock"]).expect(0);
+            machine.provision("apply --locked").expect(0).has("package", "pass", "1.0.0");
+            assert_eq!(machine.sh("~/npm/bin/tool").stdout, "real\n");
+        }
     });
 }

@@ -65,3 +65,19 @@ fn a_relative_trace_is_found_where_the_command_starts() {
     let diagnosis = &receipt(&machine)["diagnosis"];
     assert_eq!(diagnosis["runs"][0]["path"], machine.path("~/repo/trace.jsonl").to_str().unwrap(), "{diagnosis:#}");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_run_does_not_start_with_its_traces_or_output_on_a_full_disk() {
+    crate::support::throwaway(|| {
+        let mut machine = Machine::new();
+        machine.as_administrator("mount -t tmpfs -o size=64k none /srv");
+        let run = |machine: &Machine, options: &[&str]| {
+            machine.preflight(&[&["run", "--only", "fs.space"], options, &["--", "true"]].concat())
+        };
+        run(&machine, &[]).expect(0);
+        assert!(run(&machine, &["--trace", "/srv/new/logs"]).expect(125).stderr.contains("/srv/new/logs"));
+        machine.through = Some(r#"exec "$@" >/srv/run.jsonl"#.into());
+        assert!(run(&machine, &[]).expect(125).stderr.contains("/srv/run.jsonl"));
+    });
+}

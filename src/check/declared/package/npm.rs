@@ -35,6 +35,9 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
         let wanted = DeclaredPackage { name, range, pin: cx.pins.and_then(|pins| pins.of_npm(name, range)) };
         let finding = match &npm {
             Some(npm) => actor.act(|| match judge(&wanted, npm.version(name)?, &cx.show(&npm.dir())) {
+                pass if pass.status == Status::Pass && npm.has_placeholder(name)? => {
+                    Ok(Finding::fail("Its program is only a placeholder, since its install script was not run."))
+                }
                 pass if pass.status == Status::Pass => unless_altered(cx, &npm.dir().join(name), pass),
                 failure => Ok(failure),
             })?,

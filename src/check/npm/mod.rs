@@ -1,0 +1,3 @@
+//! Programs that npm has installed.
+
+pub mod program;
