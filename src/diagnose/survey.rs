@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 
 use super::{
-    diagnosis::{Diagnosis, NO_TRACE, Verdict},
+    diagnosis::{Cause, Diagnosis, NO_TRACE, Verdict},
     listing::{Listing, is_log, is_stderr},
     reading::{self, name},
     transcript,
@@ -45,6 +45,21 @@ impl Survey {
         run.causes.push(run.suspects.remove(index));
         run.verdict = Verdict::Infra;
         run.summary = format!("{}.", run.causes[0].title());
+    }
+
+    /// Blames the disk for each trace that is empty or breaks off, and that `is_full` says has no room to grow.
+    pub fn confirm_full_disk(&mut self, is_full: impl Fn(&Path) -> bool) {
+        for run in self.runs.iter_mut().filter(|run| run.verdict == Verdict::Unknown) {
+            let is_cut = |suspect: &Cause| matches!(suspect.id, CheckId::RUN_STALL | CheckId::RUN_NEVER_STARTED);
+            if let Some(index) = run.suspects.iter().position(is_cut)
+                && is_full(Path::new(&run.path))
+            {
+                let evidence = "the trace ends here, and its file system is full".into();
+                run.causes.push(Cause { id: CheckId::FS_SPACE, evidence, ..run.suspects.remove(index) });
+                run.verdict = Verdict::Infra;
+                run.summary = format!("{}.", run.causes[0].title());
+            }
+        }
     }
 }
 

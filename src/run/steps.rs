@@ -167,6 +167,7 @@ impl<'a> SupervisedRun<'a> {
             agent::remember_keys(launch);
             let user = &launch.actor;
             let mut survey = after(&traces.concat(), user)?.diagnose(&traces, &before, user)?;
+            survey.confirm_full_disk(traces::is_on_full_disk);
             if stalled {
                 survey.confirm_stall();
             }

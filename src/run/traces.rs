@@ -36,6 +36,12 @@ pub fn outputs(traces: &[PathBuf]) -> Vec<PathBuf> {
     traces.iter().filter_map(|trace| std::path::absolute(trace).ok()).chain(files).collect()
 }
 
+/// Whether a file's file system has no block left for an ordinary user.
+pub fn is_on_full_disk(file: &Path) -> bool {
+    let found = watch::on("a look-up", file, || nix::sys::statvfs::statvfs(file));
+    found.is_ok_and(|found| found.blocks() > 0 && found.blocks_available() == 0)
+}
+
 /// A receipt quotes the traces, so what the run's user could have put there is read with their rights.
 fn rights_to_read(location: &Path, user: &Actor) -> Rights {
     if user.rights_at(location) == Rights::User || user.rights_at(&location.join("any")) == Rights::User {

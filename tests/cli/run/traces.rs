@@ -81,3 +81,16 @@ fn a_run_does_not_start_with_its_traces_or_output_on_a_full_disk() {
         assert!(run(&machine, &[]).expect(125).stderr.contains("/srv/run.jsonl"));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_trace_that_breaks_off_on_a_disk_that_has_filled_up_is_no_stall() {
+    crate::support::throwaway(|| {
+        let machine = Machine::new();
+        machine.as_administrator("mount -t tmpfs -o size=8m none /srv");
+        machine.write("fair", FAIR);
+        run(&machine, "--trace /srv/t.jsonl", "head -n 3 fair >/srv/t.jsonl; cat /dev/zero >/srv/junk; true").expect(0);
+        assert_eq!(verdicts(&machine), ["/srv/t.jsonl infra"]);
+        assert_eq!(receipt(&machine)["diagnosis"]["runs"][0]["causes"][0]["id"], "fs.space");
+    });
+}
