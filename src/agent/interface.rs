@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Account, Adjustment, Drift, Layer, Layers, Model, OutputCap, Permissions, Problem, Sandbox, Server, StatePath,
-    Storage, Timer, Tool, ToolStatus, Trust,
+    Account, Adjustment, Dialect, Drift, Layer, Layers, Model, OutputCap, Permissions, Problem, Sandbox, Server,
+    StatePath, Storage, Timer, Tool, ToolStatus, Trust,
 };
 use crate::{change::Fix, host::Env, profile::AgentName};
 
@@ -77,6 +77,8 @@ impl dyn Agent + '_ {
 pub trait McpClient {
     /// The servers that it would use.
     fn servers(&self) -> &[Server];
+
+    fn dialect(&self, server: &Server) -> Dialect;
 
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix;
 

@@ -10,6 +10,7 @@ mod gemini;
 mod opencode;
 
 mod account;
+mod dialect;
 mod dotenv;
 pub mod driver;
 mod expand;
@@ -33,6 +34,7 @@ mod units;
 pub mod workspace;
 
 pub use account::{Account, Credential, Endpoint, Key, Login};
+pub use dialect::{Dialect, StrayEvents};
 pub use facts::*;
 pub use flags::{CommandLine, Flags, last_spelling};
 pub use install::{Installation, find_version};

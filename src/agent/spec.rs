@@ -39,8 +39,7 @@ pub struct Spec {
 
     /// The variable in which it tells its MCP servers where the workspace is.
     pub workspace_variable: Option<&'static str>,
-    /// Whether it tries server-sent events at an address that refuses streamable HTTP.
-    pub falls_back_to_sse: bool,
+
     /// Whether it keeps a server that prints a line which is not JSON-RPC. `late` is after the server's first reply.
     pub tolerates_noise: fn(&Installation, late: bool) -> bool,
     pub tool_limit: Option<ToolLimit>,

@@ -1,15 +1,12 @@
 //! A server's tool, and what an agent makes of it.
 
-use serde::Deserialize;
 use serde_json::Value;
 
 /// An entry of a server's `tools/list`.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 pub struct Tool {
     pub name: String,
-    pub input_schema: Value,
-    pub annotations: Value,
+    /// All of it, as it was sent.
+    pub(super) entry: Value,
 }
 
 /// What an agent does with a tool. Each reason completes a sentence that starts with the tool's name.
@@ -30,14 +27,54 @@ pub enum ToolStatus {
 }
 
 impl Tool {
+    /// `None` if the entry has no name.
+    pub fn new(entry: Value) -> Option<Self> {
+        Some(Self { name: entry["name"].as_str()?.into(), entry })
+    }
+
+    pub(super) fn input_schema(&self) -> &Value {
+        &self.entry["inputSchema"]
+    }
+
+    pub(super) fn odd_description(&self) -> Option<String> {
+        let description = &self.entry["description"];
+        (!description.is_string() && !description.is_null()).then(|| "has a description that is not text".into())
+    }
+
+    /// What version 1 of the TypeScript SDK refuses, leaving the output's schema aside.
+    pub(super) fn off_schema(&self) -> Option<String> {
+        let optional = "title description icons _meta annotations annotations.title annotations.readOnlyHint \
+                        annotations.destructiveHint annotations.idempotentHint annotations.openWorldHint";
+        let null = optional.split_whitespace().find(|key| has_null(&self.entry, key));
+        let null = null.map(|key| format!("has null for {key}"));
+        null.or_else(|| self.odd_description()).or_else(|| self.untyped()).or_else(|| self.odd_schema("inputSchema"))
+    }
+
+    /// What that SDK refuses in the output's schema.
+    pub(super) fn odd_output(&self) -> Option<String> {
+        if self.entry.get("outputSchema")?["type"] != "object" {
+            return Some("has an output schema whose type is not \"object\"".into());
+        }
+        self.odd_schema("outputSchema")
+    }
+
+    fn odd_schema(&self, field: &str) -> Option<String> {
+        let schema = &self.entry[field];
+        if let Some(key) = ["properties", "required"].into_iter().find(|key| has_null(schema, key)) {
+            return Some(format!("has null for {field}.{key}"));
+        }
+        schema["properties"].as_object()?.values().find(|property| !property.is_object())?;
+        Some(format!("has a property in {field} whose schema is not an object, such as `true`"))
+    }
+
     /// MCP demands a schema of type `object`.
     pub(super) fn untyped(&self) -> Option<String> {
-        (self.input_schema["type"] != "object").then(|| "has no input schema of type \"object\"".into())
+        (self.input_schema()["type"] != "object").then(|| "has no input schema of type \"object\"".into())
     }
 
     /// The APIs of Anthropic and OpenAI reject these at the top of a schema.
     pub(super) fn combined(&self) -> Option<String> {
-        let word = ["oneOf", "anyOf", "allOf"].into_iter().find(|word| self.input_schema.get(word).is_some())?;
+        let word = ["oneOf", "anyOf", "allOf"].into_iter().find(|word| self.input_schema().get(word).is_some())?;
         Some(format!("has {word} at the top of its schema"))
     }
 
@@ -46,9 +83,13 @@ impl Tool {
         let is_plain = |name: &str| {
             (1..=64).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
         };
-        self.input_schema["properties"].as_object()?.keys().find(|name| !is_plain(name))?;
+        self.input_schema()["properties"].as_object()?.keys().find(|name| !is_plain(name))?;
         Some("has a property whose name is not 1 to 64 letters, digits, dots, dashes or underscores".into())
     }
+}
+
+fn has_null(table: &Value, dotted_key: &str) -> bool {
+    dotted_key.split('.').try_fold(table, |value, name| value.get(name)).is_some_and(Value::is_null)
 }
 
 pub(super) fn too_long(full_name: &str, limit: usize) -> Option<String> {

@@ -4,16 +4,18 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{config::Claude, schema};
+use super::{config::Claude, permissions::SCRUB, schema};
 use crate::{
     agent::{
-        Adjustment, Layer, McpClient, Owner, Server, Sourced, Tool, ToolStatus, Transport, UnexpandedVar, expand,
+        Adjustment, Dialect, Layer, McpClient, Owner, Server, Sourced, Tool, ToolStatus, Transport, UnexpandedVar,
+        expand,
         tool::{plain_name, too_long},
         tree::{entries, string_table, strings},
         units::{MILLISECOND, duration, whole},
     },
     change::Fix,
     profile::Mcp,
+    text::secret,
 };
 
 const IDLE: &str = "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT";
@@ -23,12 +25,20 @@ impl McpClient for Claude {
         self.servers.get_or_init(|| self.wanted_servers().filter(|server| self.unlisted(server).is_none()).collect())
     }
 
+    fn dialect(&self, _: &Server) -> Dialect {
+        let is_stateless = self.env.get("MCP_PROTOCOL_NEGOTIATION") != Some("legacy");
+        Dialect { is_stateless, takes_null_cursor: true, ..Dialect::TYPESCRIPT }
+    }
+
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
         let layer = self.layer_of(server);
         match adjustment {
             Adjustment::Define(declared) => define(layer, server, declared),
             Adjustment::Set { variable, value } => {
                 layer.set(&[server, "env", variable], value.replace("${", &format!("{}{{", expand::DOLLAR)))
+            }
+            Adjustment::Forward(variable) if self.scrubs(variable) => {
+                Fix::advice(format!("set {SCRUB} to 0, or have a wrapper script read {variable} from a file"))
             }
             Adjustment::Forward(variable) => layer.set(&[server, "env", variable], format!("${{{variable}}}")),
             Adjustment::ToolTimeout(limit) => {
@@ -55,7 +65,8 @@ impl McpClient for Claude {
     /// It repairs a schema that has `anyOf` at the top, and leaves out whatever else Anthropic's API would reject.
     fn tool_status(&self, server: &Server, tool: &Tool) -> ToolStatus {
         let name = qualified(&server.name, &tool.name);
-        match tool.untyped().or_else(|| tool.odd_property()).or_else(|| too_long(&name, 128)) {
+        let malformed = tool.untyped().or_else(|| tool.odd_description());
+        match malformed.or_else(|| tool.odd_property()).or_else(|| too_long(&name, 128)) {
             _ if self.has_rule("deny", &name) => ToolStatus::Hidden,
             Some(reason) => ToolStatus::Dropped(reason),
             None => ToolStatus::Sent { warning: too_long(&name, 64), needs_approval: self.would_ask(&name) },
@@ -114,9 +125,12 @@ impl Claude {
         if transport.runs_a_script() {
             unexpanded.clear();
         }
-        let mut expand = |text: &str| self.expand(text, &mut unexpanded);
+        let mut expand = |text: &str| self.expand_for_env(text, &mut unexpanded);
         let bare = self.env.get("CLAUDE_CODE_MCP_ALLOWLIST_ENV") == Some("1");
-        let mut env = self.env.filtered(|variable| !bare || matches!(variable, "HOME" | "PATH"));
+        let is_withheld = |variable: &str| variable == "CLAUDE_CODE_OAUTH_TOKEN" || self.scrubs(variable);
+        let mut env = self
+            .env
+            .filtered(|variable| if bare { matches!(variable, "HOME" | "PATH") } else { !is_withheld(variable) });
         env = env.with("CLAUDECODE", "1").with("CLAUDE_PROJECT_DIR", &self.launch.workspace);
         env.extend(string_table(&table["env"]).map(|(variable, value)| (variable, expand(value))));
         let written = string_table(&table["env"]).chain(string_table(&table["headers"]));
@@ -138,6 +152,29 @@ impl Claude {
             grace: (!awaited).then(|| self.limit("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", 2)),
             trusted: self.trusted || self.launch.workspace_named || layer.owner != Owner::Project,
         })
+    }
+
+    /// Whether it keeps this variable from its servers, because it is told to scrub what looks secret.
+    fn scrubs(&self, variable: &str) -> bool {
+        let has_password = |value: &str| url::Url::parse(value).is_ok_and(|url| url.password().is_some());
+        self.is_on(SCRUB)
+            && !matches!(variable, "GH_TOKEN" | "GITHUB_TOKEN")
+            && (secret::is_secret_name(variable)
+                || variable == "SSH_AUTH_SOCK"
+                || self.env.get(variable).is_some_and(has_password))
+    }
+
+    /// In a server's `env`, a reference to a scrubbed variable is replaced by nothing.
+    fn expand_for_env(&self, text: &str, unexpanded: &mut Vec<UnexpandedVar>) -> String {
+        let text = expand::dollars(text, |reference| {
+            let variable = reference.variable;
+            if !reference.is_braced() || self.env.get(variable).is_none() || !self.scrubs(variable) {
+                return None;
+            }
+            unexpanded.push(UnexpandedVar::new(variable, format!("arrives empty, since {SCRUB} is set"), None));
+            Some(String::new())
+        });
+        self.expand(&text, unexpanded)
     }
 
     fn is_from_flag(&self, layer: &Layer) -> bool {

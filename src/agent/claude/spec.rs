@@ -23,7 +23,6 @@ pub static SPEC: Spec = Spec {
     waits_on_stdin: |_| false,
 
     workspace_variable: Some("CLAUDE_PROJECT_DIR"),
-    falls_back_to_sse: false,
     tolerates_noise: |_, _| true,
     tool_limit: None,
 

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     agent::{
-        Adjustment, Layer, McpClient, Owner, Server, Sourced, Tool, ToolStatus, Transport, UnexpandedVar,
+        Adjustment, Dialect, Layer, McpClient, Owner, Server, Sourced, StrayEvents, Tool, ToolStatus, Transport,
+        UnexpandedVar,
         tree::{items, string_table, strings},
         units::{MILLISECOND, SECOND, whole},
     },
@@ -56,6 +57,22 @@ impl McpClient for Codex {
             .get_or_init(|| self.settings.names(&["mcp_servers"]).filter_map(|name| self.server(name)).collect())
     }
 
+    fn dialect(&self, server: &Server) -> Dialect {
+        let feature = "mcp_2026_07_28";
+        let is_enabled =
+            self.settings.is_true(&["features", feature]) || self.flags.values(&["--enable"]).contains(&feature);
+        Dialect {
+            // Up to 0.154 a program needed the feature too, and in 0.177 it does not.
+            is_stateless: is_enabled || server.is_stdio() && self.install.is_at_least(0, 155),
+            needs_cache_hints: true,
+            checks_greeting: false,
+            takes_null_cursor: true,
+            follows_cursor: true,
+            stray_events: StrayEvents::None,
+            falls_back_to_sse: false,
+        }
+    }
+
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
         let set = |field: &[&str], value: Value| self.place_in(server, field).set(&key(server, field), value);
         let extend =
@@ -85,8 +102,9 @@ impl McpClient for Codex {
         let table = self.table(&server.name);
         let listed = |list: &str| strings(&table[list]).any(|name| name == tool.name);
         let is_enabled = !listed("disabled_tools") && (table["enabled_tools"].is_null() || listed("enabled_tools"));
-        match tool.untyped() {
-            Some(reason) if !tool.input_schema.is_object() => ToolStatus::RejectsAll(reason),
+        let malformed = if tool.input_schema().is_object() { tool.odd_description() } else { tool.untyped() };
+        match malformed {
+            Some(reason) => ToolStatus::RejectsAll(reason),
             _ if !is_enabled => ToolStatus::Hidden,
             _ => ToolStatus::Sent { warning: tool.combined(), needs_approval: self.would_ask(&server.name, tool) },
         }
@@ -208,7 +226,7 @@ impl Codex {
         let table = self.table(server);
         let never = self.settings.text(&["approval_policy"]) == Some("never") || !self.install.is_at_least(0, 143);
         let unguarded = self.flags.has(BYPASS) || (never && self.mode().value == FULL_ACCESS);
-        let hints = &tool.annotations;
+        let hints = &tool.entry["annotations"];
         let harmless =
             hints["readOnlyHint"] == true || (hints["destructiveHint"] == false && hints["openWorldHint"] == false);
         let mode =

@@ -22,7 +22,6 @@ pub static SPEC: Spec = Spec {
     waits_on_stdin: |install| install.is_at_least(0, 118),
 
     workspace_variable: None,
-    falls_back_to_sse: false,
     // 0.73 did not.
     tolerates_noise: |install, _| install.is_at_least(0, 74),
     tool_limit: None,

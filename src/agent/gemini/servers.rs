@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Gemini, environment};
 use crate::{
     agent::{
-        Adjustment, Layer, McpClient, Server, Tool, ToolStatus, Transport, UnexpandedVar, expand,
+        Adjustment, Dialect, Layer, McpClient, Server, Tool, ToolStatus, Transport, UnexpandedVar, expand,
         problem::is_comment,
         tree::{string_table, strings},
         units::{MILLISECOND, duration, whole},
@@ -23,6 +23,10 @@ const TABLE: &str = "mcpServers";
 impl McpClient for Gemini {
     fn servers(&self) -> &[Server] {
         self.servers.get_or_init(|| self.settings.names(&[TABLE]).filter_map(|name| self.server(name)).collect())
+    }
+
+    fn dialect(&self, _: &Server) -> Dialect {
+        Dialect { follows_cursor: false, falls_back_to_sse: true, ..Dialect::TYPESCRIPT }
     }
 
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
@@ -51,7 +55,7 @@ impl McpClient for Gemini {
         let table = self.table(&server.name);
         let listed = |list: &str| strings(&table[list]).any(|name| name.split('(').next() == Some(&tool.name));
         let is_enabled = !listed("excludeTools") && (table["includeTools"].is_null() || listed("includeTools"));
-        match tool.untyped() {
+        match tool.off_schema().or_else(|| tool.odd_output()) {
             Some(reason) => ToolStatus::RejectsAll(reason),
             None if !is_enabled => ToolStatus::Hidden,
             None => ToolStatus::Sent { warning: None, needs_approval: self.would_ask(&server.name, &tool.name) },

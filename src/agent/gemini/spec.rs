@@ -20,7 +20,6 @@ pub static SPEC: Spec = Spec {
     waits_on_stdin: |_| false,
 
     workspace_variable: None,
-    falls_back_to_sse: true,
     tolerates_noise: |_, late| !late,
     // Gemini takes 512, and about 16 are gemini-cli's own.
     tool_limit: Some(ToolLimit { max: 496, certain: true }),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Opencode, files, permissions};
 use crate::{
     agent::{
-        Adjustment, Layer, McpClient, Owner, Server, Tool, ToolStatus, Transport, UnexpandedVar,
+        Adjustment, Dialect, Layer, McpClient, Owner, Server, StrayEvents, Tool, ToolStatus, Transport, UnexpandedVar,
         tool::too_long,
         tree::{string_table, strings},
         units::{MILLISECOND, whole},
@@ -21,6 +21,10 @@ const LITERAL: &str = "opencode expands only {env:…}";
 impl McpClient for Opencode {
     fn servers(&self) -> &[Server] {
         self.servers.get_or_init(|| self.server_keys().iter().filter_map(|key| self.server(key)).collect())
+    }
+
+    fn dialect(&self, _: &Server) -> Dialect {
+        Dialect { stray_events: StrayEvents::All, falls_back_to_sse: true, ..Dialect::TYPESCRIPT }
     }
 
     fn adjust(&self, server: &str, adjustment: Adjustment) -> Fix {
@@ -50,7 +54,7 @@ impl McpClient for Opencode {
     /// It sends names and schemas as they come.
     fn tool_status(&self, server: &Server, tool: &Tool) -> ToolStatus {
         let name = permissions::qualified(&server.name, &tool.name);
-        match tool.untyped() {
+        match tool.off_schema() {
             Some(reason) => ToolStatus::RejectsAll(reason),
             None if self.rule_for(&name).is_some_and(|rule| rule.value == "deny") => ToolStatus::Hidden,
             None => ToolStatus::Sent {

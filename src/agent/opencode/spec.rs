@@ -20,7 +20,6 @@ pub static SPEC: Spec = Spec {
     waits_on_stdin: |_| true,
 
     workspace_variable: None,
-    falls_back_to_sse: true,
     tolerates_noise: |_, _| true,
     // OpenAI's Chat Completions take 128, and about 10 are opencode's own.
     tool_limit: Some(ToolLimit { max: 118, certain: false }),

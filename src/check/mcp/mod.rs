@@ -11,7 +11,7 @@ pub mod tool_timeout;
 pub mod tools;
 
 use handshake::Handshake;
-pub use handshake::MAX_SERVERS;
+pub use handshake::{MAX_SERVERS, VERSION_KEY};
 
 use super::{Context, Finding, Probe};
 use crate::agent::{Agent, Server};

@@ -68,7 +68,9 @@ fn explain(cx: &Context, agent: &dyn Agent, server: &Server, problem: &Handshake
         }
         // The network may come back.
         HandshakeError::Unreachable(why) if !is_needed(cx, server) => (Status::Warn, why.clone()),
-        HandshakeError::Unreachable(why) | HandshakeError::Failed(why) => (Status::Fail, why.clone()),
+        HandshakeError::Unreachable(why) | HandshakeError::Refused(why) | HandshakeError::Failed(why) => {
+            (Status::Fail, why.clone())
+        }
     };
     let cause = start_failure::find(cx, server, in_scratch);
     let why = cause.as_ref().map_or_else(|| text::sentence(why.trim_end()), |cause| cause.message.clone());

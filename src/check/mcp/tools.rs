@@ -1,6 +1,6 @@
 //! A tool's name or schema, or the number of tools, is more than the agent or its provider takes.
 
-use super::handshake::{self, Handshake};
+use super::handshake::{self, Handshake, UnaskedTools};
 use crate::{
     Result,
     agent::{Adjustment, Agent, Server, ToolLimit, ToolStatus},
@@ -47,6 +47,9 @@ fn judge(_: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake)
     } else if !dropped.is_empty() {
         let (count, lines) = list(&dropped);
         Finding::warn(format!("{name} will leave out {count}, without a word.{lines}"))
+            .advice("update or mend the server")
+    } else if let Some(UnaskedTools { count, reason }) = &handshake.unasked {
+        Finding::warn(format!("{name} will not get {}, since {reason}.", text::count(*count, "tool")))
             .advice("update or mend the server")
     } else {
         Finding::pass("Its tools have names and schemas that providers take.")

@@ -21,10 +21,10 @@ use upstream::Upstream;
 
 use super::{
     job,
-    mailbox::{self, CALL_RESULT, ProxyId, ProxyStatus},
+    mailbox::{self, CALL_RESULT, ProxyId, ProxyStatus, UpstreamFailure},
     scenario::{Backend, Scenario},
 };
-use crate::{Error, Result, host::Env, text};
+use crate::{Error, Result, check::mcp::VERSION_KEY, host::Env, text};
 
 struct McpProxy {
     id: ProxyId,
@@ -116,6 +116,14 @@ impl McpProxy {
         }
         let mut message: Value = serde_json::from_slice(line).unwrap_or_default();
         if message.get("method").is_none() {
+            let is_greeting = |request: &Value| request["id"] == message["id"] && request["method"] == "initialize";
+            if let Some(refusal) = message["error"]["message"].as_str()
+                && self.pending.iter().any(is_greeting)
+            {
+                let refusal = text::excerpt(refusal.as_bytes(), 1);
+                self.status.failure = Some(UpstreamFailure::Failed(format!("refused `initialize`.\n{refusal}")));
+                self.publish()?;
+            }
             self.pending.retain(|request| request["id"] != message["id"]);
         }
         if message.pointer("/result/capabilities").is_some_and(|capabilities| capabilities.get("tools").is_none()) {
@@ -169,6 +177,15 @@ impl McpProxy {
             Some("ping") => json!({"result": {}}),
             _ => json!({"error": {"code": -32601, "message": "Method not found"}}),
         };
+        if let Some(result) = response.get_mut("result")
+            && request["params"]["_meta"].get(VERSION_KEY).is_some()
+        {
+            result["resultType"] = json!("complete");
+            if request["method"] == "tools/list" {
+                result["ttlMs"] = json!(0);
+                result["cacheScope"] = json!("private");
+            }
+        }
         response["jsonrpc"] = json!("2.0");
         response["id"] = request["id"].clone();
         send(format!("{response}\n").as_bytes());

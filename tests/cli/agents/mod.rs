@@ -1,5 +1,6 @@
 //! The four agents' configurations, as people write them and as the real programs take them.
 
+mod answers;
 mod home;
 mod real;
 

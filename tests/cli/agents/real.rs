@@ -23,9 +23,9 @@ const VARIABLES: [(&str, &str); 7] = [
 ];
 
 /// An agent, and how to run it with no flag that grants anything.
-struct Real {
-    name: &'static str,
-    run: &'static str,
+pub struct Real {
+    pub name: &'static str,
+    pub run: &'static str,
     /// Files that name the servers `a`, `b` and `hidden` in several layers, and leave `a` to be cured.
     files: &'static [(&'static str, &'static str)],
     /// Succeeds if it has taken the configuration whole.
@@ -33,6 +33,8 @@ struct Real {
     /// The path of that configuration, and texts for it.
     samples: (&'static str, &'static [&'static str]),
 }
+
+pub const AGENTS: [&Real; 4] = [&CODEX, &CLAUDE, &GEMINI, &OPENCODE];
 
 const CODEX: Real = Real {
     name: "codex",
@@ -160,7 +162,7 @@ fn script(request: &ModelRequest) -> ModelReply {
     })
 }
 
-fn machine_with(real: &Real, model: &Model) -> Machine {
+pub fn machine_with(real: &Real, model: &Model) -> Machine {
     let mut machine = Machine::new();
     machine.real_agent("agents", real.name);
     machine.git_identity();

@@ -89,6 +89,21 @@ faults! {
         m.write("~/.claude.json", r#"{"mcpServers": {"lab": {"command": "lab", "env": {"A": "${UNSET}", "B": "${ALSO:-x}"}}}}"#);
         fails().naming("UNSET").by_hand(|m| m.set("UNSET", "now set"))
     };
+    secret_that_claude_scrubs: "mcp.env" => |m| {
+        m.claude(r#"{"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}}"#);
+        m.write("~/.claude.json", LAB_JSON);
+        m.set("ANTHROPIC_API_KEY", "hush-hush-value");
+        m.profile("secrets.ANTHROPIC_API_KEY.env = 'ANTHROPIC_API_KEY'\nmcp.lab.secrets = ['ANTHROPIC_API_KEY']");
+        fails().naming("ANTHROPIC_API_KEY does not arrive").by_hand(|m| m.claude("{}"))
+    };
+    reference_that_claude_scrubs: "mcp.env" => |m| {
+        m.claude(r#"{"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}}"#);
+        let config = |variable: &str| format!(r#"{{"mcpServers": {{"lab": {{"command": "lab", "env": {{"A": "${{{variable}}}"}}}}}}}}"#);
+        m.write("~/.claude.json", config("MY_TOKEN"));
+        m.set("MY_TOKEN", "hush-hush-value");
+        m.set("GH_TOKEN", "hush-hush-value");
+        fails().naming("MY_TOKEN arrives empty").by_hand(move |m| drop(m.write("~/.claude.json", config("GH_TOKEN"))))
+    };
     reference_in_an_argument: "mcp.env" => |m| {
         m.codex(&format!("{LAB}args = ['--root', '$HOME/src']"));
         warns().naming("$HOME/src").by_hand(|m| m.codex(&format!("{LAB}args = ['--root', '/src']")))

@@ -14,7 +14,9 @@ const EVENTS: &str = "200 OK\ncontent-type: text/event-stream";
 
 fn reply_to(request: &Value) -> Value {
     let result = match request["method"].as_str() {
-        Some("initialize") => json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}),
+        Some("initialize") => {
+            json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "far", "version": "1"}})
+        }
         _ => json!({"tools": [{"name": "work", "inputSchema": {"type": "object"}}]}),
     };
     json!({"jsonrpc": "2.0", "id": request["id"], "result": result})

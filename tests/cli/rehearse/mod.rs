@@ -19,7 +19,7 @@ const SANDBOXED: &str = r#"{"env": {"IS_SANDBOX": "1"}}"#;
 const CODEX_SERVER: &str = "[mcp_servers.lab]\ncommand = \"lab\"\nrequired = true\n";
 
 /// Real agents, a repository and an identity, on which a rehearsal passes. Only inside `throwaway`.
-fn ready(agents: &[&str]) -> Machine {
+pub fn ready(agents: &[&str]) -> Machine {
     let mut machine = Machine::new();
     machine.set("PREFLIGHT_SYSCONFDIR", "/etc");
     agents.iter().for_each(|name| machine.real_agent("agents", name));

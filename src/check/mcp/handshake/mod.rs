@@ -2,6 +2,7 @@
 
 mod protocol;
 mod remote;
+mod replies;
 mod start;
 mod stdio;
 mod turns;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-pub use protocol::{Handshake, HandshakeError};
+pub use protocol::{Handshake, HandshakeError, UnaskedTools, VERSION_KEY};
 use start::ServerCommand;
 use turns::Turns;
 
@@ -68,6 +69,7 @@ fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Handsh
     static TURNS: Cache<Turns> = Cache::new();
     static COPIES: Cache<RwLock<()>, String> = Cache::new();
     let start = ServerCommand::of(cx, server)?;
+    let dialect = cx.agent(server.agent).dialect(server);
     let turns = cx.cached(&TURNS, (), Turns::default);
     // A server that two agents share may hold a port or a lock beyond its turn. If it dies, each tries it again alone.
     let duplicates: Vec<_> = cx.servers().filter(|(_, other)| other.transport == server.transport).collect();
@@ -75,12 +77,12 @@ fn start(cx: &Context, server: &'static Server, wait: Duration) -> Result<Handsh
     let alone = || {
         turns.take(server.agent, || {
             let _alone = copies.write();
-            stdio::handshake(&start, wait)
+            stdio::handshake(&start, dialect, wait)
         })
     };
     let first = turns.take(server.agent, || {
         let _together = copies.read();
-        stdio::handshake(&start, wait)
+        stdio::handshake(&start, dialect, wait)
     });
     let result = match first {
         Err(_) if cx.options.offline && has_runner(server, &start) => {

@@ -10,9 +10,9 @@ use std::{
 use serde_json::Value;
 use url::Url;
 
-use super::protocol::{Handshake, HandshakeError, McpChannel, initialize, parse_message};
+use super::protocol::{Handshake, HandshakeError, McpChannel, VERSION_KEY, parse_message, perform};
 use crate::{
-    agent::{Agent, Server, Transport, ca_variables},
+    agent::{Agent, Dialect, Server, StrayEvents, Transport, ca_variables},
     host::{
         command::OUTPUT_LIMIT,
         http::{HttpError, HttpErrorKind, HttpRequest, HttpResponse},
@@ -38,17 +38,18 @@ pub fn handshake(
     let has_key = headers.iter().any(|(name, _)| secret::is_secret_name(name));
     let started = Instant::now();
     let replies = Replies::One(Vec::new());
+    let dialect = agent.dialect(server);
     let mut channel =
-        HttpChannel { request, has_key, started, wait, replies, shared: false, session: false, status: 0 };
+        HttpChannel { request, dialect, has_key, started, wait, replies, shared: false, session: false, status: 0 };
     if matches!(server.transport, Transport::Http { is_sse: true, .. }) {
         return channel.over_one_stream();
     }
-    let result = initialize(&mut channel, started);
+    let result = perform(&mut channel, dialect, started);
     if channel.session {
         let _ = channel.request.clone().timeout(Duration::from_secs(1)).send("DELETE", None);
     }
     match result {
-        Err(refusal) if agent.name().spec().falls_back_to_sse && (400..500).contains(&channel.status) => {
+        Err(refusal) if dialect.falls_back_to_sse && (400..500).contains(&channel.status) => {
             channel.over_one_stream().or(Err(refusal))
         }
         result => result,
@@ -57,6 +58,7 @@ pub fn handshake(
 
 struct HttpChannel {
     request: HttpRequest,
+    dialect: Dialect,
     /// The configuration gives a credential of its own.
     has_key: bool,
     started: Instant,
@@ -81,8 +83,8 @@ impl HttpChannel {
         self.replies = Replies::Events(response.body.take(OUTPUT_LIMIT as u64));
         self.shared = true;
         let endpoint = self.next("initialize")?;
-        self.request.url = self.resolve(String::from_utf8_lossy(&endpoint).trim())?;
-        initialize(self, self.started)
+        self.request.url = self.resolve(String::from_utf8_lossy(&endpoint.data).trim())?;
+        perform(self, self.dialect, self.started)
     }
 
     /// Resolves a reference from the server, unless it leads to another origin.
@@ -97,7 +99,10 @@ impl HttpChannel {
         let verb = if message.is_some() { "POST" } else { "GET" };
         let body = message.map(Value::to_string);
         for _ in 0..5 {
-            let request = self.request.clone().timeout(self.wait.saturating_sub(self.started.elapsed()));
+            let mut request = self.request.clone().timeout(self.wait.saturating_sub(self.started.elapsed()));
+            if let Some(version) = message.and_then(|message| message["params"]["_meta"][VERSION_KEY].as_str()) {
+                request = request.header("mcp-protocol-version", version).header("mcp-method", method);
+            }
             let mut response = request
                 .send(verb, body.as_deref().map(str::as_bytes))
                 .map_err(|failure| self.classify(failure, method))?;
@@ -112,11 +117,10 @@ impl HttpChannel {
                 }
                 (status, _) => {
                     let said = text::excerpt(&response.bytes(2000).unwrap_or_default(), 1);
-                    let what = match status {
-                        401 | 403 => "refused its key".into(),
-                        _ => format!("answered `{method}`"),
-                    };
-                    return Err(HandshakeError::Failed(format!("it {what} with HTTP {status}.\n{said}")));
+                    return Err(match status {
+                        401 | 403 => HandshakeError::Failed(format!("it refused its key with HTTP {status}.\n{said}")),
+                        _ => HandshakeError::Refused(format!("it answered `{method}` with HTTP {status}.\n{said}")),
+                    });
                 }
             }
         }
@@ -131,29 +135,42 @@ impl HttpChannel {
         }
     }
 
-    fn next(&mut self, method: &'static str) -> Result<Vec<u8>, HandshakeError> {
+    fn next(&mut self, method: &'static str) -> Result<Event, HandshakeError> {
         let read = match &mut self.replies {
-            Replies::Events(stream) => event(stream),
-            Replies::One(reply) => Ok(std::mem::take(reply)),
+            Replies::Events(stream) => Event::read(stream),
+            Replies::One(reply) => Ok(Event { data: std::mem::take(reply), is_named: false }),
         };
-        let data = read.map_err(|error| self.classify(self.request.read_failure(error), method))?;
-        if data.is_empty() {
+        let event = read.map_err(|error| self.classify(self.request.read_failure(error), method))?;
+        if event.data.is_empty() {
             return Err(HandshakeError::Failed(format!("it ended its response before it answered `{method}`")));
         }
-        Ok(data)
+        Ok(event)
     }
 }
 
-/// The data of the next server-sent event that has any. Empty at the end of the stream.
-fn event(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let mut data = Vec::new();
-    for line in stream.split(b'\n') {
-        match line?.trim_ascii_end() {
-            [] if !data.is_empty() => break,
-            line => data.extend(line.strip_prefix(b"data:").unwrap_or_default()),
+#[derive(Default)]
+struct Event {
+    data: Vec<u8>,
+    /// Its type is not `message`.
+    is_named: bool,
+}
+
+impl Event {
+    /// Reads the next server-sent event that has any data. The one at the end of the stream has none.
+    fn read(stream: &mut impl BufRead) -> io::Result<Self> {
+        let mut event = Self::default();
+        for line in stream.split(b'\n') {
+            match line?.trim_ascii_end() {
+                [] if event.data.is_empty() => event.is_named = false,
+                [] => break,
+                line => match line.strip_prefix(b"event:") {
+                    Some(kind) => event.is_named = kind.trim_ascii() != b"message",
+                    None => event.data.extend(line.strip_prefix(b"data:").unwrap_or_default()),
+                },
+            }
         }
+        Ok(event)
     }
-    Ok(data)
 }
 
 impl McpChannel for HttpChannel {
@@ -175,10 +192,24 @@ impl McpChannel for HttpChannel {
     }
 
     fn receive(&mut self, method: &'static str) -> Result<Value, HandshakeError> {
-        let data = self.next(method)?;
-        let said = || text::excerpt(&data[..data.len().min(2000)], 1);
-        parse_message(&data)
-            .ok_or_else(|| HandshakeError::Failed(format!("its answer to `{method}` is not MCP.\n{}", said())))
+        loop {
+            let Event { data, is_named } = self.next(method)?;
+            let is_passed_over = match self.dialect.stray_events {
+                StrayEvents::None => false,
+                StrayEvents::Named => is_named,
+                StrayEvents::All => matches!(self.replies, Replies::Events(_)),
+            };
+            if let Some(message) = parse_message(&data) {
+                return Ok(message);
+            } else if !is_passed_over {
+                let said = text::excerpt(&data[..data.len().min(2000)], 1);
+                return Err(HandshakeError::Failed(format!("its answer to `{method}` is not MCP.\n{said}")));
+            }
+        }
+    }
+
+    fn shorten_wait(&mut self, wait: Duration) {
+        self.wait = self.wait.min(self.started.elapsed() + wait);
     }
 
     fn initialized(&mut self, hello: &Value) {

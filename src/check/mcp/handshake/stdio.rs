@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::{
-    protocol::{Handshake, HandshakeError, McpChannel, StrayOutput, initialize, parse_message},
+    protocol::{Handshake, HandshakeError, McpChannel, StrayOutput, parse_message, perform},
     start::ServerCommand,
 };
 use crate::{
+    agent::Dialect,
     host::{
         Command,
         command::{Child, Exit, OUTPUT_LIMIT, Received},
@@ -17,13 +18,13 @@ use crate::{
     text,
 };
 
-pub fn handshake(start: &ServerCommand, wait: Duration) -> Result<Handshake, HandshakeError> {
+pub fn handshake(start: &ServerCommand, dialect: Dialect, wait: Duration) -> Result<Handshake, HandshakeError> {
     let ServerCommand { command, args, dir, env, .. } = start;
     let child = Command::new(command, env).args(args).dir(dir).timeout(wait).start();
     let child = child.map_err(|error| HandshakeError::Failed(error.message))?;
     let started = Instant::now();
     let mut channel = StdioChannel { child, wait, deadline: started + wait, noise: None };
-    let handshake = initialize(&mut channel, started)?;
+    let handshake = perform(&mut channel, dialect, started)?;
     let queued = process::time_queued(channel.child.pid());
     Ok(Handshake { queued, noise: channel.close(), ..handshake })
 }
@@ -40,6 +41,11 @@ impl McpChannel for StdioChannel {
     fn send(&mut self, message: &Value, _: &'static str) -> Result<(), HandshakeError> {
         self.child.send(format!("{message}\n").as_bytes());
         Ok(())
+    }
+
+    fn shorten_wait(&mut self, wait: Duration) {
+        self.deadline = self.deadline.min(Instant::now() + wait);
+        self.child.set_timeout(self.deadline.saturating_duration_since(Instant::now()));
     }
 
     fn receive(&mut self, method: &'static str) -> Result<Value, HandshakeError> {
