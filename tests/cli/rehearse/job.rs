@@ -174,6 +174,31 @@ fn a_shell_with_the_wrong_variables_and_habits_is_seen_from_inside() {
 
 #[test]
 #[ignore = "needs root and real agents"]
+fn a_python_that_is_misled_or_gone_is_named() {
+    throwaway(|| {
+        let mut machine = developers("claude");
+        machine.write("requirements.txt", "");
+        machine.sh("python3 -m venv --without-pip .venv").expect(0);
+        for (name, value) in [
+            ("VIRTUAL_ENV", "/usr"),
+            ("PYTHONPATH", "/opt/site-packages"),
+            ("PYTHONOPTIMIZE", "1"),
+            ("LC_ALL", "C"),
+            ("PYTHONUTF8", "0"),
+        ] {
+            machine.set(name, value);
+        }
+        let wanted = ["VIRTUAL_ENV=/usr", "PYTHONPATH=", "PYTHONOPTIMIZE=1", "fails on UTF-8"];
+        assert_warns(&rehearse(&machine, &[]), &wanted.map(|words| ("environment", words)));
+
+        machine.profile("[env]\nVIRTUAL_ENV = '/usr'\nPYTHONPATH = '/opt/site-packages'\nPYTHONOPTIMIZE = '1'");
+        machine.sh("ln -sf /gone/python3 .venv/bin/python").expect(0);
+        assert_warns(&rehearse(&machine, &[]), &[("environment", "`python` cannot start")]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and real agents"]
 fn programs_that_are_missing_broken_or_only_a_terminals_are_named() {
     throwaway(|| {
         let mut machine = developers("claude");
@@ -208,6 +233,10 @@ fn codexs_sandbox_is_seen_to_withhold_a_cache_the_network_and_a_variable() {
         machine.write("~/.npmrc", format!("cache={}\n", machine.path(".npm").display()));
         machine.write("node_modules/tester/package.json", "{}");
         assert_warns(&rehearse(&machine, &[]), &[]);
+        machine.write("requirements.txt", "# Ours.\r\nnot-installed>=1\r\n");
+        assert_warns(&rehearse(&machine, &[]), &[("environment", "not-installed is not installed")]);
+        machine.write("go.sum", "example.com/lib v1.0.0 h1:abc=\n");
+        assert_warns(&rehearse(&machine, &[]), &[("environment", "what go.sum lists")]);
     });
 }
 

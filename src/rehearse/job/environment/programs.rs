@@ -23,6 +23,8 @@ use crate::{
 
 /// How long the terminal's shell may still take once the agent has done its work.
 const TERMINAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// The status of `timeout` once it has stopped a program.
+const TIMED_OUT: &str = "124";
 const SYSTEM_DIRS: [&str; 4] = ["/bin", "/usr/bin", "/usr/local/bin", "/usr/sbin"];
 /// Each names the environment that somebody chose for the run.
 pub const CHOICES: [&str; 3] = ["VIRTUAL_ENV", "CONDA_PREFIX", "NVM_BIN"];
@@ -134,10 +136,13 @@ impl Survey<'_> {
     }
 }
 
-/// Reports a program whose trial failed, unless it wanted to fetch itself, which only a rehearsal cannot.
+/// Reports a program whose trial failed, unless it may have wanted to fetch itself, which only a rehearsal cannot.
 pub(super) fn failed_start(name: &str, facts: &Facts) -> Option<Finding> {
     let output = facts.all("output", name).join("\n");
-    if facts.get("status", name)? == "0" || output.contains("download") || output.contains("syncing channel") {
+    if ["0", TIMED_OUT].contains(&facts.get("status", name)?)
+        || output.contains("download")
+        || output.contains("syncing channel")
+    {
         return None;
     }
     let is_error = |line: &&str| line.to_ascii_lowercase().contains("error") && !line.contains("throw");
