@@ -2,7 +2,11 @@
 
 use std::{
     collections::BTreeSet,
-    sync::mpsc::{self, Receiver},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver},
+    },
     time::Duration,
 };
 
@@ -52,6 +56,8 @@ pub struct ProgramEnd {
     pub how: EndReason,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
+    /// What it printed on each stream after its last request.
+    closing_output: [Vec<u8>; 2],
 }
 
 #[derive(PartialEq)]
@@ -77,9 +83,16 @@ impl std::fmt::Display for EndReason {
 }
 
 impl ProgramEnd {
-    /// Waits until `child` exits, or kills it at its deadline.
-    fn of(mut child: Child) -> Self {
-        let how = match child.wait() {
+    /// Waits until `child` exits, or kills it at its deadline. `has_asked` is set at each of its requests.
+    fn of(mut child: Child, has_asked: &AtomicBool) -> Self {
+        let (mut at_last_request, mut at_last_read) = ([0; 2], [0; 2]);
+        let exit = child.wait_with(|lengths| {
+            if has_asked.swap(false, Ordering::Relaxed) {
+                at_last_request = at_last_read;
+            }
+            at_last_read = lengths;
+        });
+        let how = match exit {
             Exit::TimedOut(timeout) => {
                 let left = process::descendants(child.pid()).into_iter().filter_map(Process::find);
                 let left = left.map(|process| text::printable(&process.name)).filter(|name| name != "preflight");
@@ -88,7 +101,9 @@ impl ProgramEnd {
             exit => EndReason::Exited(exit),
         };
         let printed = child.finish();
-        Self { how, stdout: output::bounded(&printed.stdout), stderr: output::bounded(&printed.stderr) }
+        let from = |stream: &[u8], start: usize| output::bounded(stream.get(start..).unwrap_or(stream));
+        let closing_output = [from(&printed.stdout, at_last_request[0]), from(&printed.stderr, at_last_request[1])];
+        Self { how, stdout: from(&printed.stdout, 0), stderr: from(&printed.stderr, 0), closing_output }
     }
 
     /// Passes if it exited 0, and otherwise fails with `message` and its error.
@@ -111,9 +126,9 @@ impl ProgramEnd {
         self.messages().iter().any(|message| message.severity >= at_least)
     }
 
-    /// Whether an exception is among the last things on either stream, so that the program did not go on from it.
+    /// Whether it printed an exception, and then neither called the model nor had much more to say.
     pub fn ends_in_crash(&self) -> bool {
-        [&self.stdout, &self.stderr].into_iter().any(|stream| errors::ends_in_crash(&errors::messages(stream)))
+        self.closing_output.iter().any(|stream| errors::ends_in_crash(&errors::messages(stream)))
     }
 
     /// Returns the lines of its output that name its error.
@@ -126,10 +141,12 @@ impl ProgramEnd {
 impl Conversation {
     pub fn start(command: Command, ports: &[u16], timeout: Duration) -> Result<Self> {
         let (sender, events) = mpsc::channel();
+        let has_asked = Arc::new(AtomicBool::new(false));
         let listen = |&port: &u16| {
-            let sender = sender.clone();
+            let (sender, has_asked) = (sender.clone(), Arc::clone(&has_asked));
             let parse = |body: &str| serde_json::from_str(&text::json::without_lone_surrogates(body));
             ModelServer::start(server::bind(port)?, parse, move |pending| {
+                has_asked.store(true, Ordering::Relaxed);
                 drop(sender.send(ProgramEvent::Asked(pending.into())))
             })
         };
@@ -137,7 +154,7 @@ impl Conversation {
             ports.iter().map(listen).collect::<std::io::Result<_>>().context(|| "cannot start the scripted model")?;
         let child = command.in_sandbox().timeout(timeout).start()?;
         let pid = child.pid();
-        Background::spawn(move || drop(sender.send(ProgramEvent::Ended(ProgramEnd::of(child)))))?;
+        Background::spawn(move || drop(sender.send(ProgramEvent::Ended(ProgramEnd::of(child, &has_asked)))))?;
         Ok(Self { _servers, events, pid, requests: Vec::new(), dismissed: 0, ended: None })
     }
 
@@ -166,7 +183,6 @@ impl Conversation {
                     looped = true;
                     process::kill_tree(self.pid);
                 }
-
                 ProgramEvent::Asked(pending) => return Some(*pending),
             }
         }

@@ -175,7 +175,8 @@ impl Reader {
             LineKind::Caret => return self.forget_source_line(),
             LineKind::Decoration => return self.is_open = false,
         };
-        let continues = self.is_open && matches!(severity, Severity::Plain | Severity::Complaint);
+        let is_logged = text.starts_with('[');
+        let continues = self.is_open && !is_logged && matches!(severity, Severity::Plain | Severity::Complaint);
         match self.messages.last_mut() {
             Some(last) if continues && (self.was_full || last.text.lines().count() < MESSAGE_LINES) => {
                 last.text.push(if self.was_full { ' ' } else { '\n' });

@@ -150,8 +150,15 @@ impl Child {
 
     /// Closes its input, and waits until it exits or its deadline passes. It is not killed.
     pub fn wait(&mut self) -> Exit {
+        self.wait_with(|_| {})
+    }
+
+    /// Like [`wait`](Self::wait). After each read, `on_read` gets the lengths of its standard output and error so far.
+    pub fn wait_with(&mut self, mut on_read: impl FnMut([usize; 2])) -> Exit {
         self.close_input();
-        while self.exit.is_none() && self.poll() {}
+        while self.exit.is_none() && self.poll() {
+            on_read([self.stdout.bytes.len(), self.stderr.bytes.len()]);
+        }
         // The deadline may have passed while another child was awaited.
         self.collect();
         self.exit.unwrap_or(Exit::TimedOut(self.timeout))

@@ -41,7 +41,7 @@ enum Program {
 /// Rehearses the command `words`. If there is none, each of the run's agents meets the `faults` in its place.
 pub fn all(cx: &Context, sandbox: SandboxSetup, words: Vec<String>, faults: &[Fault]) -> Result<Vec<Finding>> {
     let harness =
-        |program, socks| Harness { program, faults: faults.into(), providers: Providers::of(&cx.profile), socks };
+        |program, socks| Harness { program, faults: faults.into(), providers: Providers::of(cx.profile), socks };
     if !words.is_empty() {
         return sandbox.with_every_agent()?.harness(harness(Program::Command(words), SocksProxy::of(cx)));
     }

@@ -50,7 +50,8 @@ pub fn shell(request: &ModelRequest, command: &str) -> Option<ModelCall> {
     let is_built_in = |tool: &ToolDefinition| {
         request.api == Api::Responses && tool.kind == ToolKind::Function && tool.schema.is_null()
     };
-    let mut shells = SHELLS.iter().filter_map(|name| named(request, name)).filter(|tool| !is_built_in(tool));
+    let known = SHELLS.iter().filter_map(|name| named(request, name)).filter(|tool| !is_built_in(tool));
+    let mut shells = known.chain(request.tools.iter().filter(|tool| looks_like_a_shell(tool)));
     let direct = shells.find_map(|tool| Some(ModelCall { tool: tool.clone(), input: shell_input(tool, command)? }));
     direct.or_else(|| shell_in_code_mode(request, command))
 }
@@ -71,6 +72,17 @@ pub fn any_call(tool: &ToolDefinition) -> ModelCall {
 
 fn named<'a>(request: &'a ModelRequest, name: &str) -> Option<&'a ToolDefinition> {
     request.tools.iter().find(|tool| tool.name.eq_ignore_ascii_case(name))
+}
+
+/// An editor has a `command` too, from a list. An MCP server's tool is not the harness's own, and runs nothing here.
+fn looks_like_a_shell(tool: &ToolDefinition) -> bool {
+    let name = tool.full_name().to_ascii_lowercase();
+    let is_shell_word =
+        |word| ["bash", "cmd", "command", "exec", "execute", "run", "shell", "terminal"].contains(&word);
+    let command = ["command", "cmd"].into_iter().find_map(|name| tool.schema["properties"].get(name));
+    !name.starts_with("mcp")
+        && name.split(['_', '-']).any(is_shell_word)
+        && command.is_some_and(|it| it.get("enum").is_none())
 }
 
 fn shell_input(tool: &ToolDefinition, command: &str) -> Option<Value> {
@@ -112,6 +124,17 @@ fn shell_in_code_mode(request: &ModelRequest, command: &str) -> Option<ModelCall
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shell_of_another_name_is_known_by_its_parameter() {
+        let tool = |name: &str, command| {
+            let schema = json!({"properties": {"command": command}});
+            looks_like_a_shell(&ToolDefinition { name: name.into(), schema, ..ToolDefinition::default() })
+        };
+        assert!(tool("run_cmd", json!({})) && tool("sandbox-exec", json!({})));
+        assert!(!tool("mcp__lab__run", json!({})) && !tool("memory", json!({})));
+        assert!(!tool("run_editor", json!({"enum": ["view"]})));
+    }
 
     #[test]
     fn a_command_goes_where_the_schema_wants_it() {

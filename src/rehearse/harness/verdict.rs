@@ -121,8 +121,8 @@ impl Outcome<'_> {
         let when = if is_early { ", before it had sent the result of the model's command" } else { "" };
         let message = format!("It {}{when}.", self.ended.how);
         let has_crashed = self.ended.has_printed(Severity::Crash);
-        // The exception of a fault that it survived may be in its log.
-        let is_fresh_crash = has_crashed && !self.faults.were_sent();
+        // It may well log the exception of a fault that it survives.
+        let has_new_crash = has_crashed && (self.ended.ends_in_crash() || !self.faults.were_sent());
         let status = match self.ended.how {
             EndReason::Hung(..) => return self.ended.judge(&message),
             // It may only have many tasks to ask about.
@@ -130,13 +130,13 @@ impl Outcome<'_> {
             EndReason::Exited(Exit::Exited(0)) if is_early && self.ended.has_printed(Severity::Error) => Status::Fail,
             // It may allow the model a single turn.
             EndReason::Exited(Exit::Exited(0)) if is_early => Status::Warn,
-            EndReason::Exited(Exit::Exited(0)) if is_fresh_crash && !self.was_isolated() => {
+            EndReason::Exited(Exit::Exited(0)) if has_new_crash && !self.was_isolated() => {
                 let message = "It exited with status 0, but printed an exception.";
                 return Finding::fail_if(self.ended.ends_in_crash(), message).append(&self.ended.quote());
             }
             EndReason::Exited(Exit::Exited(0)) => return self.ended.judge(&message),
             // It may rightly be unhappy with a model that has not solved its task. From 126, a status is the shell's.
-            EndReason::Exited(Exit::Exited(..126)) if !is_early && !has_crashed && !self.has_known_cause() => {
+            EndReason::Exited(Exit::Exited(..126)) if !is_early && !has_new_crash && !self.has_known_cause() => {
                 Status::Warn
             }
             EndReason::Exited(_) => Status::Fail,

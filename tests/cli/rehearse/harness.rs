@@ -64,7 +64,7 @@ fn a_harness_that_misbehaves_ends_in_a_finding() {
             ("1m", "ask '{}'; exit 3", "warn rehearse.finish bash"),
             ("1m", "ask '{}'; crash; exit 1", "fail rehearse.finish bash"),
             ("1m", "ask '{}'; crash", "fail rehearse.finish bash"),
-            ("1m", "crash; ask '{}'; printf '\\n%s\\n' on we go >&2", "warn rehearse.finish bash"),
+            ("1m", "crash; sleep 1; ask '{}'", "warn rehearse.finish bash"),
             ("1m", "ask '{}'; kill -SEGV $$", "fail rehearse.finish bash"),
             ("1m", "echo 'WARNING: ENOTFOUND prices.example' >&2; crash; exit 1", "fail rehearse.start bash"),
             ("1m", UNMAPPED, "fail rehearse.finish bash model.unmapped"),
