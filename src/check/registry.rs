@@ -14,6 +14,7 @@ const CHECKS: &[Check] = &[
     Check::new(CheckId::MCP_APPROVAL, mcp::approval::probes),
     Check::new(CheckId::MCP_STDOUT, mcp::stdout::probes),
     Check::new(CheckId::MCP_TOOLS, mcp::tools::probes),
+    Check::new(CheckId::MCP_HELPERS, mcp::helpers::probes),
     Check::new(CheckId::PROVIDER_REACHABLE, provider::reachable::probes),
     Check::new(CheckId::PROVIDER_RATE_LIMIT, provider::rate_limit::probes),
     Check::new(CheckId::NET_PROXY, net::proxy::probes),

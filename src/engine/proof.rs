@@ -45,12 +45,13 @@ impl Engine {
         let Period(timeout) = cx.profile.setting(&settings::rehearse_start::TIMEOUT)?;
         let evidence = self.rehearse(cx, leads, children, timeout)?;
 
+        let failed_steps = || evidence.findings.iter().filter(|step| step.status == Status::Fail);
         inspection.restore_dependents();
         for ProbeResult { finding, .. } in &mut inspection.results {
             if finding.status.blocks() && evidence.refutes(finding) {
                 finding.status = Status::Warn;
                 finding.message += "\nYet the real agent was not stopped by this in its rehearsal.";
-            } else if finding.status == Status::Warn && evidence.findings.iter().any(|step| explains(finding, step)) {
+            } else if finding.status == Status::Warn && failed_steps().any(|step| finding.explains(step)) {
                 self.promote(finding, "The real agent failed on this in its rehearsal.");
             } else if let Some(agent) = idle.iter().find(|agent| finding.subject == agent.name().as_str()) {
                 self.judge_idle(finding, *agent, none_can_run);
@@ -94,14 +95,4 @@ impl Engine {
             *finding = Finding::skip(format!("{} has not been set up.", agent.name())).of(finding.id, agent.name());
         }
     }
-}
-
-/// Whether a finding is the cause that a failed step of a rehearsal names.
-fn explains(finding: &Finding, step: &Finding) -> bool {
-    let agent_in =
-        |subject: &str| AgentName::ALL.into_iter().find(|name| subject.split('/').next() == Some(name.as_str()));
-    // A chain's subject is a server, and its cause may lie with the agent behind that.
-    let is_of_child = step.id == CheckId::REHEARSE_CHAIN && !finding.subject.contains('/');
-    let is_about_it = finding.subject == step.subject || agent_in(&finding.subject).is_none() || is_of_child;
-    step.status == Status::Fail && step.cause == Some(finding.id) && is_about_it
 }

@@ -242,6 +242,25 @@ pub fn descendants(pid: i32) -> Vec<i32> {
     found
 }
 
+/// How a process was started.
+#[cfg(feature = "cli")]
+pub struct Invocation {
+    pub args: Vec<String>,
+    pub env: super::Env,
+}
+
+/// The invocations of `pid` and of the processes below it, each parent before its children.
+#[cfg(feature = "cli")]
+pub fn invocations(pid: i32) -> Vec<Invocation> {
+    let invocation = |pid| {
+        let args = entry(pid, "cmdline")?.split_terminator('\0').map(String::from).collect();
+        let mut env = super::Env::default();
+        env.extend(entry(pid, "environ").unwrap_or_default().split('\0').filter_map(|pair| pair.split_once('=')));
+        Some(Invocation { args, env })
+    };
+    [pid].into_iter().chain(descendants(pid)).filter_map(invocation).collect()
+}
+
 /// The longest that `pid`, or a process below it, has been ready to run and waited for a free core.
 /// Zero on a kernel that does not count this.
 pub fn time_queued(pid: i32) -> Duration {

@@ -12,7 +12,7 @@ use super::{cast::Cast, chain, job, proof, repository, setup};
 use crate::{
     Error, Result,
     agent::find_version,
-    check::{CheckId, Context, Finding, Status},
+    check::{CheckId, Context, Finding, Status, mcp},
     host::parallel,
     profile::AgentName,
     text,
@@ -120,9 +120,23 @@ impl Rehearsal<'_> {
         if step.status == Status::Fail && step.cause == Some(CheckId::MCP_APPROVAL) && may_be_flagged {
             step.status = Status::Warn;
         }
+        if self.is_only_late(&step, cast) {
+            step.status = Status::Warn;
+            step.message.truncate(step.message.find('\n').unwrap_or(step.message.len()));
+        }
         repository::downgrade_signing(&mut step, self.cx.launch);
         step.status = step.status.at(self.cx.profile.level(step.id));
         is_reported(&step, self.selects).then_some(step)
+    }
+
+    /// Whether a step failed for a server that was too slow for the first request, and that nobody says is needed.
+    fn is_only_late(&self, step: &Finding, cast: &Cast) -> bool {
+        let Some(seen) = step.seen.as_ref().filter(|_| step.id == CheckId::REHEARSE_TOOLS) else { return false };
+        // One that had not answered at all may be dead. In a check, `mcp.starts` waits long enough to tell.
+        let is_alive = seen["running"] == true && (seen["listed"].is_number() || !self.cx.options.is_rehearsal);
+        let mut servers = self.cx.agent(cast.lead()).servers().iter();
+        let server = servers.find(|server| server.subject() == step.subject);
+        step.status == Status::Fail && is_alive && server.is_some_and(|server| !mcp::is_needed(self.cx, server))
     }
 
     /// The least that an agent must do where it cannot be rehearsed.

@@ -43,13 +43,17 @@ pub fn of<'a>(findings: &[&'a Finding], grouping: Grouping) -> Vec<Entry<'a>> {
     entries
 }
 
-/// Whether it is a step of a rehearsal whose cause is among `findings`, and at least as grave.
+/// Whether it is a step of a rehearsal whose cause is among `findings`, and at least as grave. A step that `apply`
+/// can cure by itself stands alone.
 pub fn is_explained(step: &Finding, findings: &[&Finding]) -> bool {
-    step.cause.is_some() && findings.iter().any(|cause| cause.status <= step.status && cause.explains(step))
+    let has_own_fix = step.fix.as_ref().is_some_and(|fix| fix.grade != Grade::Advice);
+    step.cause.is_some()
+        && !has_own_fix
+        && findings.iter().any(|cause| cause.status <= step.status && cause.explains(step))
 }
 
 /// Groups the findings that have the same cause.
-pub fn alike(findings: Vec<&Finding>, grouping: Grouping) -> Vec<Entry<'_>> {
+fn alike(findings: Vec<&Finding>, grouping: Grouping) -> Vec<Entry<'_>> {
     let mut entries = Vec::<Entry>::new();
     let mut places = HashMap::new();
     for finding in findings {
@@ -75,9 +79,13 @@ pub fn alike(findings: Vec<&Finding>, grouping: Grouping) -> Vec<Entry<'_>> {
 
 /// Drops the times and sizes, and what the first line has in parentheses. Later lines may quote another program.
 fn without_particulars(message: &str) -> String {
-    static ASIDE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" \([^()]*\)").expect("it is constant"));
     let (first, rest) = message.split_once('\n').unwrap_or((message, ""));
-    without_figures(&format!("{}\n{rest}", ASIDE.replace_all(first, "")))
+    without_figures(&format!("{}\n{rest}", without_asides(first)))
+}
+
+pub fn without_asides(line: &str) -> String {
+    static ASIDE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" \([^()]*\)").expect("it is constant"));
+    ASIDE.replace_all(line, "").into()
 }
 
 /// Drops the names of the subject: of its agent and its server, if it has them.

@@ -28,6 +28,10 @@ const CYAN: Style = AnsiColor::Cyan.on_default();
 
 /// The width of a status and the gap after it.
 const INDENT: usize = 6;
+/// What a screen of 24 lines leaves for the entries.
+const SCREEN: usize = 19;
+/// So few warnings are always given in full.
+const FEW_WARNINGS: usize = 2;
 
 pub(super) fn render<D>(report: &Report<D>, width: Width) -> String {
     let bodies = report.hosts.iter().map(|host| (host, body(host, report, width)));
@@ -55,8 +59,15 @@ fn body<D>(host: &HostResult<D>, report: &Report<D>, width: Width) -> Body {
     };
     let grouping = if report.verbose { Grouping::ByText } else { Grouping::ByCause };
     let findings = response.findings.iter().filter(|finding| report.verbose || finding.status < Status::Skip);
-    let shown = entries::of(&findings.collect_vec(), grouping).into_iter().filter(is_shown);
-    let measured = shown.map(|entry| paragraph(&entry, grouping, width)).collect();
+    let shown = entries::of(&findings.collect_vec(), grouping).into_iter().filter(is_shown).collect_vec();
+    let in_full = |entries: &[Entry], width| entries.iter().map(|entry| paragraph(entry, grouping, width)).join("");
+    let (graver, warnings) = shown.split_at(shown.partition_point(|entry| entry.findings[0].status.blocks()));
+    let is_long = || in_full(&shown, width.or_usual()).lines().count() > SCREEN;
+    let measured = if !report.verbose && warnings.len() > FEW_WARNINGS && is_long() {
+        in_full(graver, width) + &in_brief(warnings, width)
+    } else {
+        in_full(&shown, width)
+    };
     Body { exact: changes(&response.changes, width), measured }
 }
 
@@ -66,9 +77,22 @@ pub fn findings(findings: &[Finding], width: Width) -> String {
     entries.iter().map(|entry| paragraph(entry, Grouping::ByText, width)).collect()
 }
 
-fn paragraph(entry: &Entry, grouping: Grouping, width: Width) -> String {
-    let first = entry.findings[0];
-    let (label, colour) = match first.status {
+/// Gives each warning only its first line, so that they do not push the failures off the screen.
+fn in_brief(warnings: &[Entry], width: Width) -> String {
+    let line = |entry: &Entry| {
+        let first_line = |finding: &Finding| {
+            let line = finding.message.lines().next().unwrap_or_default();
+            if entry.findings.len() > 1 { entries::without_asides(line) } else { line.into() }
+        };
+        let text = format!("{}: {}", one_line(&entry.subjects()), message(entry, first_line));
+        width.fill(&heading(entry.findings[0]), INDENT, &text)
+    };
+    let more = format!("{DIM}For a warning in full, with its fix, add --only ID or -v.{DIM:#}");
+    warnings.iter().map(line).join("") + &width.fill(&" ".repeat(INDENT), INDENT, &more) + "\n"
+}
+
+fn heading(finding: &Finding) -> String {
+    let (label, colour) = match finding.status {
         Status::Fail => ("FAIL", RED),
         Status::Unknown => ("????", AnsiColor::Magenta.on_default()),
         Status::Warn => ("WARN", AnsiColor::Yellow.on_default()),
@@ -76,10 +100,14 @@ fn paragraph(entry: &Entry, grouping: Grouping, width: Width) -> String {
         Status::Pass => ("pass", GREEN),
     };
     let colour = colour.bold();
+    format!("{colour}{label}{colour:#}  {BOLD}{}{BOLD:#}  ", printable(finding.id.as_str()))
+}
+
+fn paragraph(entry: &Entry, grouping: Grouping, width: Width) -> String {
+    let first = entry.findings[0];
     let margin = " ".repeat(INDENT);
-    let heading = format!("{colour}{label}{colour:#}  {BOLD}{}{BOLD:#}  ", printable(first.id.as_str()));
-    let mut output = width.fill(&heading, INDENT, &one_line(&entry.subjects()));
-    output += &width.fill(&margin, INDENT, &message(entry));
+    let mut output = width.fill(&heading(first), INDENT, &one_line(&entry.subjects()));
+    output += &width.fill(&margin, INDENT, &message(entry, |finding| finding.message.clone()));
     if let Some(fix) = &first.fix {
         let lead = lead(first, fix);
         let mut summary = printable(&fix.summary);
@@ -90,22 +118,25 @@ fn paragraph(entry: &Entry, grouping: Grouping, width: Width) -> String {
         }
         output += &width.fill(&format!("{margin}{CYAN}{lead}{CYAN:#} "), INDENT + lead.len() + 1, &summary);
     }
-    for steps in entries::alike(entry.steps.clone(), grouping) {
-        let lead = format!("{margin}{DIM}{}{DIM:#}  ", steps.findings[0].id);
-        let said = format!("{}: {}", one_line(&steps.findings[0].subject), printable(&steps.findings[0].message));
-        output += &width.fill(&lead, INDENT + 2, &said);
+    let quoted = match grouping {
+        Grouping::ByCause => Vec::from_iter(entry.steps.iter().find(|step| step.status.blocks())),
+        Grouping::ByText => entry.steps.iter().collect(),
+    };
+    for step in quoted {
+        let said = format!("{}: {}", one_line(&step.subject), printable(&step.message));
+        output += &width.fill(&format!("{margin}{DIM}{}{DIM:#}  ", step.id), INDENT + 2, &said);
     }
     output + "\n"
 }
 
-/// Returns the first finding's message, with its subject if the others have other particulars.
-fn message(entry: &Entry) -> String {
+/// Returns what the first finding says, with its subject if the others have other particulars.
+fn message(entry: &Entry, says: impl Fn(&Finding) -> String) -> String {
     let first = entry.findings[0];
-    let message = printable(&first.message);
-    if entry.findings.iter().all(|other| other.message == first.message) {
-        return message;
+    let message = says(first);
+    if entry.findings.iter().all(|other| says(other) == message) {
+        return printable(&message);
     }
-    format!("{}, for one: {message}", one_line(&first.subject))
+    format!("{}, for one: {}", one_line(&first.subject), printable(&message))
 }
 
 fn one_line(text: &str) -> String {

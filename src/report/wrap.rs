@@ -14,6 +14,11 @@ impl Width {
         Self(terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into()))
     }
 
+    /// This width, or that of a usual terminal if it has none.
+    pub fn or_usual(self) -> Self {
+        Self(self.0.or(Some(100)))
+    }
+
     /// Returns `text` after `lead`, with a line end. Every line but the first starts with `indent` spaces.
     ///
     /// A path or a command in backticks is never broken, so that it can be pasted.

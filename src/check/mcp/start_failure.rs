@@ -62,7 +62,7 @@ pub fn find(cx: &Context, server: &Server, in_scratch: bool) -> Option<StartFail
     too_old(cx, server, node, &program, &script)
 }
 
-fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Option<&Path>) -> StartFailure {
+pub fn missing(cx: &Context, server: &Server, what: String, name: &str, beside: Option<&Path>) -> StartFailure {
     if name.contains('/') {
         return StartFailure { message: format!("{what} does not exist."), path: None };
     }

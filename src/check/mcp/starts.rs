@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     handshake::{self, Handshake, HandshakeError},
+    is_needed,
     runner::PackageRunner,
     start_failure,
 };
@@ -35,18 +36,17 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.servers().map(probe).collect())
 }
 
-/// Whether the profile names the server or its agent.
-pub fn is_needed(cx: &Context, server: &Server) -> bool {
-    cx.relies_on(server.agent) || cx.profile.mcp.contains_key(&server.name)
-}
-
 fn observe(cx: &Context, agent: &dyn Agent, server: &'static Server) -> Result<Finding> {
     let attempt = handshake::of(cx, server)?;
     let finding = match &attempt.result {
         Ok(handshake) => judge(cx, agent, server, handshake),
         Err(problem) => explain(cx, agent, server, problem, attempt.in_scratch),
     };
-    Ok(if attempt.in_scratch && finding.status != Status::Skip { finding.append(IN_SCRATCH) } else { finding })
+    Ok(if attempt.in_scratch && !matches!(finding.status, Status::Skip | Status::Warn) {
+        finding.append(IN_SCRATCH)
+    } else {
+        finding
+    })
 }
 
 fn explain(cx: &Context, agent: &dyn Agent, server: &Server, problem: &HandshakeError, in_scratch: bool) -> Finding {
@@ -85,7 +85,12 @@ fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake
     let name = agent.name();
     let took = handshake.own_time();
     let limit = &server.start_timeout;
-    let time = human(took);
+    let is_needed = is_needed(cx, server);
+    let time = if took < handshake.took {
+        format!("{} ({} with a core to itself)", human(handshake.took), human(took))
+    } else {
+        human(took)
+    };
     let allow_start = |wanted: Duration| {
         let raise = (limit.value < wanted).then_some(Adjustment::StartTimeout(wanted));
         let adjustments = server.grace.as_ref().map(|_| Adjustment::Await).into_iter().chain(raise);
@@ -97,25 +102,18 @@ fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake
     let gives_up = format!("It takes {time} to start, and {name} gives up after {limit}.");
     match (&server.grace, floating) {
         _ if took >= limit.value => Finding::fail(gives_up).fix(allow_start(ample)),
-        (Some(grace), floating) if took > grace.value / 2 => {
+        (Some(grace), floating) if handshake.took >= grace.value || is_needed && took > grace.value / 2 => {
             let message =
                 format!("It takes {time} to start, and after {grace} the first request goes out without its tools.");
             // An agent keeps one connection where this makes several, so a remote server may just be in time.
-            Finding::fail_if(took >= grace.value && server.is_stdio() && is_needed(cx, server), message)
+            Finding::fail_if(took >= grace.value && server.is_stdio() && is_needed, message)
                 .fix(allow_start(floating.map_or(ample, |_| COLD_START)))
         }
         (grace, Some(package)) if grace.is_some() || limit.value < COLD_START => {
             let message = format!("It may download {package} at any start, and {name} waits only {first_limit}.");
             Finding::warn(message + " Pin a version.").fix(allow_start(COLD_START))
         }
-        _ if handshake.took >= first_limit.value => {
-            let busy = human(handshake.took);
-            Finding::warn(format!(
-                "It needs {time} to start, but took {busy} with every core busy, and {name} waits only {first_limit}."
-            ))
-            .fix(allow_start(ample))
-        }
-        _ if took > limit.value / 2 => Finding::warn(gives_up).fix(allow_start(ample)),
+        _ if handshake.took >= limit.value || took > limit.value / 2 => Finding::warn(gives_up).fix(allow_start(ample)),
         _ => Finding::pass(format!("It starts in {time}, with {}.", text::count(handshake.tools.len(), "tool"))),
     }
 }

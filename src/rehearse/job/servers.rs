@@ -57,7 +57,10 @@ impl<'a> JobRunner<'a> {
     fn judge_offer(&self, id: ProxyId, server: &ProxiedServer) -> Finding {
         let offered = [false, true].map(|read_only| self.toolbox.marked(&id.mark(read_only))).concat();
         let status = id.status();
+        let is_running = status.as_ref().is_some_and(|status| status.failure.is_none());
         let seen = json!({
+            "running": is_running,
+            "listed": status.as_ref().and_then(|status| status.listed),
             "tools": offered.iter().map(ToolDefinition::full_name).collect::<Vec<_>>(),
             "variables": status.as_ref().map(|status| &status.variables),
         });
@@ -78,8 +81,7 @@ impl<'a> JobRunner<'a> {
             }
             (_, Some(ProxyStatus { listed: Some(0), .. })) => Finding::pass("It has no tools."),
             (_, Some(ProxyStatus { listed: Some(listed), .. })) => fail(format!(
-                "The model was offered none of its {}: they came too late, or a setting leaves them out.",
-                count(listed, "tool")
+                "The model was offered none of its tools ({listed}): they came too late, or a setting leaves them out."
             )),
             (_, Some(_)) => fail("It had not answered when the model was first asked, so it offered no tools.".into()),
             (_, None) => fail(format!("{} did not start it, so the model gets none of its tools.", id.0)),

@@ -34,6 +34,8 @@ struct McpProxy {
     upstream: Option<Upstream>,
     /// The requests that the real server has yet to answer.
     pending: Vec<Value>,
+    /// The agent speaks MCP 2026-07-28, and so can do without `initialize`.
+    has_discovered: bool,
 }
 
 /// Serves on standard input and output until the agent closes them.
@@ -47,7 +49,7 @@ pub fn serve(id: ProxyId) -> Result<()> {
         env_hash: text::sha256(format!("{:?}", env.raw()).as_bytes()),
         ..ProxyStatus::default()
     };
-    let mut proxy = McpProxy { id, scenario, env, status, upstream: None, pending: Vec::new() };
+    let mut proxy = McpProxy { id, scenario, env, status, upstream: None, pending: Vec::new(), has_discovered: false };
     let (sender, events) = mpsc::sync_channel(16);
     if let Backend::Command { program, arguments } = &server.backend {
         match Upstream::start(program, arguments, &proxy.env, sender.clone()) {
@@ -97,6 +99,7 @@ impl McpProxy {
         // A line that does not parse might hold a call, so it is not relayed.
         let Ok(message @ Value::Object(_)) = serde_json::from_slice(line) else { return Ok(()) };
         let is_request = message.get("id").is_some() && message.get("method").is_some();
+        self.has_discovered |= message["method"] == "server/discover";
         match &mut self.upstream {
             Some(upstream) if message["method"] != "tools/call" => {
                 upstream.send(line);
@@ -119,6 +122,7 @@ impl McpProxy {
             let is_greeting = |request: &Value| request["id"] == message["id"] && request["method"] == "initialize";
             if let Some(refusal) = message["error"]["message"].as_str()
                 && self.pending.iter().any(is_greeting)
+                && !self.has_discovered
             {
                 let refusal = text::excerpt(refusal.as_bytes(), 1);
                 self.status.failure = Some(UpstreamFailure::Failed(format!("refused `initialize`.\n{refusal}")));

@@ -74,13 +74,14 @@ fn with_many_servers() -> Machine {
 fn one_cause_is_one_entry_and_lines_fit_the_terminal() {
     let m = with_many_servers();
     let varying = regex::Regex::new(r"on \S+ as \S+|(?s)passed in.*").unwrap();
-    let shown = m.on_terminal(72, &["--only", "mcp"]);
+    let only = "--only=mcp.starts,mcp.tool-timeout,mcp.approval";
+    let shown = m.on_terminal(72, &[only]);
     assert!(shown.lines().all(|line| line.chars().count() <= 72), "{shown}");
     insta::assert_snapshot!("many-servers", varying.replace_all(&shown, "…"));
 
-    let piped = m.preflight(&["--only", "mcp"]).expect(1).stdout;
-    assert!(piped.ends_with("`preflight apply --only mcp` fixes 6 of the failures.\n"), "{piped}");
-    let verbose = m.preflight(&["--only", "mcp", "-v"]).stdout;
+    let piped = m.preflight(&[only]).expect(1).stdout;
+    assert!(piped.ends_with("` fixes 6 of the failures.\n"), "{piped}");
+    let verbose = m.preflight(&[only, "-v"]).stdout;
     assert_eq!(verbose.matches("FAIL  mcp.tool-timeout").count(), 6, "{verbose}");
 }
 

@@ -38,6 +38,7 @@ mod host;
 mod limits;
 mod limits_context;
 mod mcp;
+mod mcp_helpers;
 mod mcp_remote;
 mod mcp_start;
 mod mcp_tools;
@@ -64,6 +65,7 @@ const TABLE: &[&[&str]] = &[
     limits::COVERED,
     limits_context::COVERED,
     mcp::COVERED,
+    mcp_helpers::COVERED,
     mcp_remote::COVERED,
     mcp_start::COVERED,
     mcp_tools::COVERED,

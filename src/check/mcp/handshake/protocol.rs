@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::replies;
 use crate::{
     agent::{Dialect, Tool},
+    host::process::Invocation,
     text,
 };
 
@@ -27,6 +28,8 @@ pub struct Handshake {
     pub tools: Vec<Tool>,
     pub unasked: Option<UnaskedTools>,
     pub noise: Option<StrayOutput>,
+    /// Those of a program, once it had listed its tools.
+    pub processes: Vec<Invocation>,
 }
 
 impl Handshake {

@@ -26,7 +26,8 @@ pub fn handshake(start: &ServerCommand, dialect: Dialect, wait: Duration) -> Res
     let mut channel = StdioChannel { child, wait, deadline: started + wait, noise: None };
     let handshake = perform(&mut channel, dialect, started)?;
     let queued = process::time_queued(channel.child.pid());
-    Ok(Handshake { queued, noise: channel.close(), ..handshake })
+    let processes = process::invocations(channel.child.pid());
+    Ok(Handshake { queued, processes, noise: channel.close(), ..handshake })
 }
 
 struct StdioChannel {
