@@ -23,14 +23,20 @@ done
 
 class Provider(http.server.BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        body = b'{"data": [], "models": []}'
-        self.send_response(200 if self.path.startswith("/v1/") else 404)
+        self.answer(200 if self.path.startswith("/v1/") else 404, b'{"data": [], "models": []}')
+
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.answer(400, b'{"error": {"message": "model is required"}}')
+
+    def answer(self, status: int, body: bytes) -> None:
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_GET
 
     def log_message(self, format: str, *args: object) -> None:
         pass

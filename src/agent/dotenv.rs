@@ -1,10 +1,13 @@
 //! `.env` files, each read as its agent's library reads it. The format has no standard, and the two libraries differ.
 
-use std::{path::Path, sync::LazyLock};
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
 use regex::Regex;
 
-use super::Launch;
+use super::{Launch, Layer, Owner, Sourced};
 use crate::{host::Env, text::secret};
 
 type Variables = Vec<(String, String)>;
@@ -17,6 +20,25 @@ pub fn read_as_node(launch: &Launch, path: &Path) -> Variables {
 /// As the `dotenvy` crate reads it.
 pub fn read_as_rust(launch: &Launch, path: &Path) -> Variables {
     read(launch, path, |text| parse_as_rust(text, &launch.env))
+}
+
+/// Returns a variable of `env`, which is the run's environment once `file` has been read. Its origin is the one that won.
+pub fn sourced(launch: &Launch, env: &Env, file: &Path, name: &str) -> Option<Sourced<String>> {
+    let found = Sourced::inherited(env, name)?;
+    if launch.env.get(name) == Some(&found.value) {
+        return Some(found);
+    }
+    let mut layer = Layer::given(launch.user.shorten(file), serde_json::Value::Null);
+    // A project's own key is safe to try. Its address is not, since the user's key would go there.
+    layer.owner =
+        if launch.is_in_work_tree(file) && !secret::is_secret_name(name) { Owner::Project } else { Owner::User };
+    layer.writable = false;
+    Some(Sourced { origin: Arc::new(layer).origin(&[name]), ..found })
+}
+
+/// Reads `/etc/environment`. PAM, like npm's `dotenv`, takes `export` and quotes, and expands nothing.
+pub fn read_as_pam(launch: &Launch) -> Variables {
+    read(launch, &launch.sysconf.join("environment"), parse_as_node)
 }
 
 /// An agent passes over a file that it cannot read.

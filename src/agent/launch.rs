@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::workspace;
+use super::{dotenv, workspace};
 use crate::{
     Result,
     change::{Fix, Format, format::PATH_PREFIX, shell},
@@ -103,6 +103,9 @@ impl Launch {
             programs: BTreeMap::new(),
             drafted: BTreeMap::new(),
         };
+        if other.is_some() {
+            launch.read_system_environment();
+        }
         actor.act(|| {
             launch.read_snippet();
             launch.add(profile);
@@ -116,6 +119,13 @@ impl Launch {
         let (base, rest) =
             pattern.strip_prefix("~/").map_or((&self.workspace, pattern), |rest| (&self.user.home, rest));
         fs::glob::glob(base, rest, hidden)
+    }
+
+    /// Adds what a login gets from `/etc/environment`. PAM reads it as root, so it need not be open to the user.
+    fn read_system_environment(&mut self) {
+        let variables = dotenv::read_as_pam(self).into_iter();
+        self.env.extend(variables.filter(|(name, _)| !matches!(name.as_str(), "HOME" | "USER" | "LOGNAME" | "SHELL")));
+        self.prepend_to_path(vec![self.user.home.join(".local/bin")]);
     }
 
     /// Adds the variables that earlier applies gave to this user's shells. A damaged snippet is for the `env` check to report.
@@ -206,7 +216,7 @@ impl Launch {
     }
 }
 
-/// What `su --login` gives on Debian. Nothing of the caller's is passed on but the locale and the terminal.
+/// What `su --login` itself gives on Debian. Nothing of the caller's is passed on but the locale and the terminal.
 fn login_env(user: &User, own: &Env) -> Env {
     own.filtered(|name| matches!(name, "LANG" | "LC_ALL" | "TERM" | "TZ"))
         .with("HOME", &user.home)

@@ -24,6 +24,7 @@ mod launch;
 mod layer;
 mod layers;
 mod problem;
+mod runtime;
 mod server;
 mod shape;
 mod sourced;
@@ -33,7 +34,7 @@ mod tree;
 mod units;
 pub mod workspace;
 
-pub use account::{Account, Credential, Endpoint, Key, Login};
+pub use account::{Account, Credential, Endpoint, Key, Login, key_header};
 pub use dialect::{Dialect, StrayEvents};
 pub use facts::*;
 pub use flags::{CommandLine, Flags, last_spelling};

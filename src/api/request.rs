@@ -30,13 +30,22 @@ impl Api {
         }
     }
 
-    /// Returns the paths, from the base URL, of the list of models and of a turn.
-    pub fn paths(self) -> (&'static str, Option<&'static str>) {
+    /// Returns the version that its maker's own client adds to a base URL.
+    pub fn added_version(self) -> &'static str {
         match self {
-            Self::Messages => ("/v1/models", Some("/v1/messages")),
-            Self::Responses => ("/models", Some("/responses")),
-            Self::Chat => ("/models", Some("/chat/completions")),
-            Self::Gemini => ("/v1beta/models", None),
+            Self::Messages => "/v1",
+            Self::Responses | Self::Chat => "",
+            Self::Gemini => "/v1beta",
+        }
+    }
+
+    /// Returns the path of a turn, after the version. Gemini's must name a model, and any will do for an empty turn.
+    pub fn turn_path(self) -> &'static str {
+        match self {
+            Self::Messages => "/messages",
+            Self::Responses => "/responses",
+            Self::Chat => "/chat/completions",
+            Self::Gemini => "/models/gemini-2.5-flash:streamGenerateContent",
         }
     }
 }

@@ -12,6 +12,7 @@ mod engine;
 pub mod faults;
 mod flake;
 mod lock;
+mod provider;
 mod provision;
 mod quota;
 mod rehearse;

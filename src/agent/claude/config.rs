@@ -117,7 +117,8 @@ impl Claude {
     }
 
     pub fn is_on(&self, name: &str) -> bool {
-        self.variable(name).is_some_and(|set| !matches!(set.value.as_str(), "" | "0" | "false"))
+        self.variable(name)
+            .is_some_and(|set| matches!(set.value.trim().to_lowercase().as_str(), "1" | "true" | "yes" | "on"))
     }
 
     /// The timeout that a variable gives in milliseconds, or else the default.

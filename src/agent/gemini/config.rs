@@ -20,6 +20,8 @@ pub struct Gemini {
     pub flags: Flags,
     pub home: PathBuf,
     pub env: Env,
+    /// The one `.env` that it reads.
+    pub env_file: Option<PathBuf>,
     pub settings: Layers,
     /// `trustedFolders.json`.
     pub dirs: Arc<Layer>,
@@ -55,13 +57,15 @@ impl Gemini {
         let (project, distrusted) = if trusted { (project, None) } else { (None, project.map(Arc::new)) };
         let settings = Layers::new(vec![defaults], user, project.into_iter().chain([system]).collect());
         let only_home = flags.has(&["--ignore-env"]) || settings.is_true(&["advanced", "ignoreLocalEnv"]);
-        let env = environment::with_dotenv(launch, &base, trusted, only_home);
+        let env_file = environment::dotenv_files(launch, &base, trusted, only_home).next();
+        let env = environment::with_dotenv(launch, env_file.as_deref(), trusted);
         Self {
             install,
             launch,
             flags,
             home,
             env,
+            env_file,
             settings,
             dirs,
             switches,

@@ -1,6 +1,6 @@
 //! What gemini-cli 0.72 adds to its environment, and what it keeps from its servers.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{
     agent::{Launch, Layers, dotenv, tree::strings},
@@ -33,15 +33,25 @@ pub fn is_unsettable(name: &str) -> bool {
     is_among(UNSETTABLE, name)
 }
 
-/// Only the nearest `.env` is read, by the `dotenv` that 0.72 bundles, and the shell's values override it.
-pub fn with_dotenv(launch: &Launch, home: &Path, trusted: bool, only_home: bool) -> Env {
-    let files = launch.workspace.ancestors().chain([home]).flat_map(|dir| {
+/// Lists the `.env` files that it finds, the nearest first. It reads only that one.
+pub fn dotenv_files<'a>(
+    launch: &'a Launch,
+    home: &'a Path,
+    trusted: bool,
+    only_home: bool,
+) -> impl Iterator<Item = PathBuf> {
+    let files = launch.workspace.ancestors().chain([home]).flat_map(move |dir| {
         [trusted.then(|| dir.join(".gemini/.env")), (!only_home || dir == home).then(|| dir.join(".env"))]
     });
+    files.flatten().filter(|file| fs::is_visible(file))
+}
+
+/// The file is read by the `dotenv` that 0.72 bundles, and the shell's values override it.
+pub fn with_dotenv(launch: &Launch, nearest: Option<&Path>, trusted: bool) -> Env {
     let mut env = launch.env.clone();
-    let Some(nearest) = files.flatten().find(|file| fs::is_visible(file)) else { return env };
+    let Some(nearest) = nearest else { return env };
     let is_its_own = nearest.to_string_lossy().contains(".gemini");
-    for (name, mut value) in dotenv::read_as_node(launch, &nearest) {
+    for (name, mut value) in dotenv::read_as_node(launch, nearest) {
         let is_allowed =
             (trusted || SIGN_IN.contains(&name.as_str())) && (is_its_own || !OWN_ONLY.contains(&name.as_str()));
         if !is_allowed || launch.env.get(&name).is_some() {

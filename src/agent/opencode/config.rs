@@ -39,15 +39,4 @@ impl Opencode {
         let chosen = self.flags.sourced(&["-m", "--model"]).or_else(set)?;
         Some(chosen.map(|model| files::with_variables(&model, &self.launch.env)))
     }
-
-    /// The provider and its model. With no model named, a lone configured provider is the one.
-    pub fn choice(&self) -> Option<(String, String)> {
-        if let Some(model) = self.model_name() {
-            return model.value.split_once('/').map(|(provider, model)| (provider.into(), model.into()));
-        }
-        let providers: Vec<_> = self.settings.names(&["provider"]).collect();
-        let [provider] = providers[..] else { return None };
-        let model = self.settings.names(&["provider", provider, "models"]).next();
-        Some((provider.into(), model.unwrap_or_default().into()))
-    }
 }

@@ -1,6 +1,7 @@
 //! opencode.
 
 mod account;
+mod choice;
 mod config;
 mod driver;
 mod files;

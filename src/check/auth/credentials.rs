@@ -3,8 +3,10 @@
 use crate::{
     Result,
     agent::{Account, Agent, Credential, Key},
+    change::Fix,
     check::{
         CheckId, Context, Finding, Probe,
+        provider::Caller,
         settings::{self, Billing},
     },
     host::Env,
@@ -21,16 +23,22 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         Probe::judged(agent.name(), finding).of_agent(agent.name()).explained_by_any(CheckId::SECRET)
     };
     let mut probes: Vec<_> = cx.agents().map(probe).collect();
-    // A harness may read other keys than the agents do.
-    let is_an_agents = |value: &str| {
-        let mut credentials = cx.agents().map(|agent| &super::account(cx, agent).credential);
-        credentials.any(|credential| matches!(credential, Credential::Key(key) if key.secret.value.expose() == value))
-    };
+    for caller in Caller::declared(cx) {
+        let finding = match &caller.account.credential {
+            Credential::Key(key) => judge_key(cx, key, caller.account, billing),
+            Credential::Missing { reason, fix, .. } => refused(true, reason, fix),
+            _ => Finding::pass("The profile gives it no key."),
+        };
+        probes.push(Probe::judged(caller.subject, finding).explained_by_any(CheckId::SECRET));
+    }
+    // A harness may read other keys too.
+    let is_judged =
+        |value: &str| Caller::all(cx).filter_map(|caller| caller.key()).any(|key| key.secret.value.expose() == value);
     for (name, value) in
         cx.launch.env.iter().filter(|(name, _)| name.ends_with("_API_KEY") || name.ends_with("_AUTH_TOKEN"))
     {
         if let Some(flaw) = flaw(value)
-            && !is_an_agents(value)
+            && !is_judged(value)
         {
             let finding = Finding::warn(format!("It {flaw}, which many clients report as a connection error."));
             probes.push(Probe::judged(format!("${name}"), finding.advice("take that character out")));
@@ -45,10 +53,7 @@ fn judge(cx: &Context, agent: &dyn Agent, account: &Account, billing: Billing) -
         Credential::Missing { .. } if let Some(server) = supplier(cx, agent) => {
             Finding::pass(format!("It gets its key as a worker behind {server}."))
         }
-        Credential::Missing { reason, asked_for, fix } => {
-            Finding::fail_if(*asked_for || cx.relies_on(name), format!("Every request would be refused: {reason}."))
-                .fix(fix.clone())
-        }
+        Credential::Missing { reason, asked_for, fix } => refused(*asked_for || cx.relies_on(name), reason, fix),
         Credential::External(how) => Finding::pass(format!("It {how}.")),
         Credential::Login(login) if billing == Billing::Key => Finding::fail(format!(
             "It would use the login in {}, and the profile says to pay by key.",
@@ -58,6 +63,10 @@ fn judge(cx: &Context, agent: &dyn Agent, account: &Account, billing: Billing) -
         Credential::Login(login) => Finding::pass(format!("It has a login in {}.", cx.show(&login.file))),
         Credential::Key(key) => judge_key(cx, key, account, billing),
     }
+}
+
+fn refused(is_needed: bool, reason: &str, fix: &Fix) -> Finding {
+    Finding::fail_if(is_needed, format!("Every request would be refused: {reason}.")).fix(fix.clone())
 }
 
 fn judge_key(cx: &Context, key: &Key, account: &Account, billing: Billing) -> Finding {

@@ -4,11 +4,14 @@ use std::path::{Path, PathBuf};
 
 use crate::{
     Result,
-    agent::Agent,
-    change::shell,
+    agent::ca_variables,
+    change::{Fix, shell},
     check::{
         CheckId, Context, Finding, Probe,
-        provider::exchange::{self, Exchange, all_ca_variables},
+        provider::{
+            exchange::{self, Exchange},
+            reachable::IF_IT_WORKS,
+        },
     },
     host::{
         fs,
@@ -19,8 +22,14 @@ use crate::{
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = exchange::probes(cx, judge_provider);
-    probes.push(Probe::new("system", || Ok(judge_system(cx))).explained_by_any(CheckId::PACKAGE));
+    probes.push(Probe::new("system", || Ok(cx.as_user(|| judge_system(cx)))).explained_by_any(CheckId::PACKAGE));
     Ok(probes)
+}
+
+/// The variables that name certificate authorities. Each runtime reads some of these, and none reads them all.
+fn all_ca_variables() -> Vec<&'static str> {
+    let of_other_tools = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "SSL_CERT_DIR"];
+    ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].into_iter().chain(ca_variables()).chain(of_other_tools).collect()
 }
 
 fn has_content(path: &Path) -> bool {
@@ -43,30 +52,44 @@ fn judge_system(cx: &Context) -> Finding {
         .advice("install ca-certificates, or declare it under [packages]")
 }
 
-fn judge_provider(cx: &Context, agent: &dyn Agent, exchange: &Exchange) -> Finding {
-    let message = match &exchange.answer {
-        Err(HttpError { cause: HttpErrorKind::Certificate, message }) => text::sentence(message),
-        Err(_) => return Finding::skip("The provider gave no answer."),
-        Ok(_) => return Finding::pass("No certificate stands in the way of its provider."),
+fn judge_provider(cx: &Context, exchange: &Exchange) -> Finding {
+    let caller = exchange.caller;
+    let Err(HttpError { cause, message }) = &exchange.answer else {
+        return Finding::pass("No certificate stands in the way of its provider.");
     };
-    let variable = exchange.endpoint.authority_variables[0];
-    if agent.env().get(variable).is_none()
-        && let Some(file) = working_bundle(agent, exchange)
-    {
-        let line = format!("{} has the authority, and {} does not look there.", file.display(), agent.name());
-        let fix = shell::give(&cx.launch.user, &[(variable, &file.to_string_lossy())]);
-        return Finding::fail(message).append(&line).fix(fix.disposable());
+    let message = text::sentence(message);
+    match cause {
+        HttpErrorKind::Certificate => {}
+        HttpErrorKind::ClientCertificate => {
+            return Finding::fail(message)
+                .advice(format!("give {} a certificate that the provider trusts", caller.name()));
+        }
+        HttpErrorKind::Unsupported => {
+            let line = format!("preflight's TLS is not that of {}, which may get through.", caller.name());
+            return Finding::unknown(message).append(&line).advice(IF_IT_WORKS);
+        }
+        _ => return Finding::skip("The provider gave no answer."),
     }
-    Finding::fail(message).advice(format!("name a file with the signing authority's certificate in {variable}"))
+    let variable = caller.account.client.ca_variable;
+    let Some(file) = working_bundle(exchange) else {
+        return Finding::fail(message)
+            .advice(format!("name a file with the signing authority's certificate in {variable}"));
+    };
+    let line = format!("{} has the authority, and {} does not look there.", file.display(), caller.name());
+    let fix = match caller.env.get(variable) {
+        Some(_) => Fix::advice(format!("add the authority to the file that {variable} names, and export that")),
+        None => shell::give(&cx.launch.user, &[(variable, &file.to_string_lossy())]).disposable(),
+    };
+    Finding::fail(message).append(&line).fix(fix)
 }
 
 /// A file that some other runtime on this machine trusts, and with which the handshake works. No key is sent.
-fn working_bundle(agent: &dyn Agent, exchange: &Exchange) -> Option<PathBuf> {
-    let named = all_ca_variables().into_iter().filter_map(|name| agent.env().non_empty(name));
+fn working_bundle(Exchange { caller, endpoint, .. }: &Exchange) -> Option<PathBuf> {
+    let named = all_ca_variables().into_iter().filter_map(|name| caller.env.non_empty(name));
     let files = named.chain(SYSTEM_BUNDLES).map(PathBuf::from);
     files.filter(|file| fs::is_file(file) == Ok(true)).find(|file| {
-        exchange::request(agent, exchange.endpoint, exchange.endpoint.api.paths().0).is_ok_and(|mut request| {
-            request.route.authorities = vec![file.clone()];
+        exchange::request(*caller, endpoint, "/models").is_ok_and(|mut request| {
+            request.tls.authorities = vec![file.clone()];
             request.get().is_ok()
         })
     })

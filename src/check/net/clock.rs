@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use crate::{
     Result,
-    agent::Agent,
     check::{
         Context, Finding, Probe,
         provider::exchange::{self, Exchange},
@@ -20,7 +19,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(exchange::probes(cx, judge))
 }
 
-fn judge(_: &Context, _: &dyn Agent, exchange: &Exchange) -> Finding {
+fn judge(_: &Context, exchange: &Exchange) -> Finding {
     let Some((theirs, ours)) = exchange.answer.as_ref().ok().and_then(|answer| answer.clocks) else {
         return Finding::skip("The provider did not say the time.");
     };

@@ -7,12 +7,15 @@ use crate::{
     agent::{Adjustment, Agent, Server, Transport},
     change::{Fix, shell},
     check::{
-        Context, Finding, Probe, auth,
-        provider::exchange::{self, Exchange},
+        Context, Finding, Probe,
+        provider::{
+            Caller,
+            exchange::{self, Exchange},
+        },
     },
     host::{
         Env,
-        http::{HttpError, HttpErrorKind, Route},
+        http::{HttpError, HttpErrorKind},
     },
     text,
 };
@@ -26,18 +29,24 @@ fn has_proxy(env: &Env) -> bool {
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let mut probes = Vec::new();
-    for agent in cx.agents().filter(|agent| has_proxy(agent.env())) {
-        let pass = Finding::pass("The proxy catches nothing that is meant for this machine.");
-        probes.push(match judge_loopback(cx, agent) {
-            Some(caught) => Probe::judged(agent.name(), caught),
-            None => exchange::probe(cx, agent, judge_exchange).unwrap_or_else(|_| Probe::judged(agent.name(), pass)),
-        });
-        for server in agent.servers().iter().filter(|server| server.is_stdio()) {
-            probes.push(Probe::judged(server.subject(), judge_server(agent, server)).of_server(cx, server));
+    Ok(cx.as_user(|| {
+        let mut probes = Vec::new();
+        for caller in Caller::all(cx).filter(|caller| has_proxy(caller.env)) {
+            let pass = Finding::pass("The proxy catches nothing that is meant for this machine.");
+            probes.push(match judge_loopback(cx, caller) {
+                Some(caught) => Probe::judged(caller.subject, caught),
+                None => {
+                    exchange::probe(cx, caller, judge_exchange).unwrap_or_else(|_| Probe::judged(caller.subject, pass))
+                }
+            });
         }
-    }
-    Ok(probes)
+        for agent in cx.agents().filter(|agent| has_proxy(agent.env())) {
+            for server in agent.servers().iter().filter(|server| server.is_stdio()) {
+                probes.push(Probe::judged(server.subject(), judge_server(agent, server)).of_server(cx, server));
+            }
+        }
+        probes
+    }))
 }
 
 fn is_loopback(url: &Url) -> bool {
@@ -49,20 +58,22 @@ fn is_loopback(url: &Url) -> bool {
     }
 }
 
-fn judge_loopback(cx: &Context, agent: &dyn Agent) -> Option<Finding> {
-    let provider = auth::account(cx, agent).endpoint.as_ref().map(|endpoint| &endpoint.base.value);
-    let servers = agent
-        .servers()
-        .iter()
+fn judge_loopback(cx: &Context, caller: Caller) -> Option<Finding> {
+    let provider = caller.account.endpoint.as_ref().map(|endpoint| &endpoint.base.value);
+    let servers = caller
+        .agent
+        .into_iter()
+        .flat_map(|agent| cx.agent(agent).servers())
         .filter_map(|server| if let Transport::Http { url, .. } = &server.transport { Some(url) } else { None });
     let mut local = provider.into_iter().chain(servers).filter_map(|url| Url::parse(url).ok()).filter(is_loopback);
-    let (url, proxy) = local.find_map(|url| Route::to(&url, agent.env(), &[]).proxy.map(|proxy| (url, proxy)))?;
+    let (url, proxy) =
+        local.find_map(|url| caller.account.client.proxies.choose(&url, caller.env).map(|proxy| (url, proxy)))?;
     let message = format!(
         "Requests for {} would go to the proxy in ${}, which cannot reach this machine's loopback.",
         url.origin().ascii_serialization(),
         proxy.variable
     );
-    let fix = match EXEMPTIONS.iter().find(|name| agent.env().get(name).is_some()) {
+    let fix = match EXEMPTIONS.iter().find(|name| caller.env.get(name).is_some()) {
         Some(name) => Fix::advice(format!("add {LOOPBACK} to {name}, wherever that is set")),
         None => shell::give(&cx.launch.user, &EXEMPTIONS.map(|name| (name, LOOPBACK))),
     };
@@ -71,7 +82,7 @@ fn judge_loopback(cx: &Context, agent: &dyn Agent) -> Option<Finding> {
     Some(Finding::fail_if(!is_here, message).fix(fix))
 }
 
-fn judge_exchange(_: &Context, _: &dyn Agent, exchange: &Exchange) -> Finding {
+fn judge_exchange(_: &Context, exchange: &Exchange) -> Finding {
     match &exchange.answer {
         Err(HttpError { cause: HttpErrorKind::Proxy, message }) => {
             Finding::fail(text::sentence(message)).advice("start the proxy, or correct the variable")

@@ -19,7 +19,7 @@ use crate::{
     api::server,
     check::Context,
     error::ErrorContext,
-    host::{Env, background::Background, http::Route},
+    host::{Env, background::Background, http::ProxyRules},
     rehearse::endpoint,
 };
 
@@ -50,10 +50,10 @@ impl SocksProxy {
             urls.extend(USUAL_PROVIDERS);
         }
         let on_the_way = |url: &str| {
-            let proxy = Route::to(&Url::parse(url).ok()?, env, &[]).proxy?;
+            let proxy = ProxyRules::USUAL.choose(&Url::parse(url).ok()?, env)?;
             let (scheme, _) =
                 proxy.url.split_once("://").filter(|(scheme, _)| matches!(*scheme, "socks5" | "socks5h"))?;
-            Some(Self { scheme: scheme.into(), variable: proxy.variable })
+            Some(Self { scheme: scheme.into(), variable: proxy.variable.into() })
         };
         urls.into_iter().map(on_the_way).collect::<Option<Vec<_>>>()?.pop()
     }

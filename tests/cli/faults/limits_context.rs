@@ -49,6 +49,14 @@ faults! {
         m.profile("checks.'model.context'.window = 200000");
         fails().naming("no limit").then(|m| drop(m.preflight(&["check", "--only", "agent.config"]).expect(0)))
     };
+    model_that_opencode_picks_among_several: "model.context" => |m| {
+        m.opencode(r#"{"disabled_providers": ["off"], "provider": {
+            "off": {"npm": "@ai-sdk/openai-compatible", "models": {"x": {}}},
+            "own": {"npm": "@ai-sdk/openai-compatible", "models": {"glm": {}, "qwen": {}, "kimi": {}}},
+            "later": {"npm": "@ai-sdk/openai-compatible", "models": {"y": {}}}}}"#);
+        m.profile("checks.'model.context'.window = 200000");
+        fails().naming("does not know qwen")
+    };
     model_that_claude_knows: "model.context" => |m| {
         m.claude(r#"{"model": "opus"}"#);
         passes()

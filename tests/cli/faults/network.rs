@@ -1,6 +1,4 @@
 use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -9,24 +7,17 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::json;
 
 use super::{fails, passes, warns};
-use crate::support::{Machine, eventually};
+use crate::support::{Machine, eventually, http};
 
 const KEY: &str = "right-dummy-key";
 
 /// A provider on loopback. `answer` gets a request's head in lower case, and gives the status with any more headers.
-fn provider(answer: impl Fn(&str) -> String + Send + 'static) -> (String, Arc<Mutex<Vec<String>>>) {
-    let (listener, heads) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<String>>>::default());
-    let (address, log) = (format!("http://{}", listener.local_addr().unwrap()), heads.clone());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let mut reader = BufReader::new(stream.try_clone().unwrap());
-            let lines = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-            let lines = lines.collect::<Vec<_>>().join("\n").to_lowercase();
-            log.lock().unwrap().push(lines.clone());
-            let _ = write!(stream, "HTTP/1.1 {}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n", answer(&lines));
-            // Closing with a body unread would reset the connection.
-            let _ = std::io::copy(&mut reader, &mut std::io::sink());
-        }
+fn provider(answer: impl Fn(&str) -> String + Send + Sync + 'static) -> (String, Arc<Mutex<Vec<String>>>) {
+    let heads = Arc::<Mutex<Vec<String>>>::default();
+    let log = heads.clone();
+    let address = http::serve(move |asked, out| {
+        log.lock().unwrap().push(asked.headers.clone());
+        http::respond(out, &answer(&asked.headers), json!({"data": [], "output": [], "content": []}));
     });
     (address, heads)
 }
@@ -61,10 +52,11 @@ impl Tls {
               $new -subj /CN=lab -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 \
                    -addext basicConstraints=CA:false -keyout lab.key -out lab.pem")
             .expect(0);
-        let words = "s_server -quiet -www -accept 127.0.0.1:8443 -cert lab.pem -key lab.key".split(' ');
+        let serve = "https.createServer({cert: fs.readFileSync('lab.pem'), key: fs.readFileSync('lab.key')},
+                                        (_, response) => response.end()).listen(8443, '127.0.0.1')";
         let server = m
-            .command("openssl")
-            .args(words)
+            .command(which::which("node").unwrap())
+            .args(["-e", serve])
             .stdout(std::process::Stdio::null())
             .stderr(std::process::Stdio::null())
             .spawn()
@@ -164,16 +156,22 @@ faults! {
         passes()
     };
     address_with_one_v1_too_many: "provider.reachable" => |m| {
-        let (address, _) = provider(|head| if head.starts_with("post /v1/messages ") { "400 Empty" } else { "404 No" }.into());
+        let (address, _) = provider(|head| if head.starts_with("post /v1/messages ") { "422 Empty" } else { "404 No" }.into());
         m.claude(&json!({"env": {"ANTHROPIC_BASE_URL": format!("{address}/v1"), "ANTHROPIC_API_KEY": KEY}}).to_string());
         fails().naming("/v1/v1")
     };
+    key_that_a_harnesss_provider_refuses: "provider.reachable" => |m| {
+        let address = provider(wants_the_key).0;
+        m.profile(&format!("secrets.GLM_KEY.env = 'SOURCE'\nprovider.glm = {{ url = '{address}/v1', api = 'chat', key = 'GLM_KEY' }}"));
+        m.set("SOURCE", "wrong-dummy-key");
+        fails().naming("$GLM_KEY").by_hand(|m| m.set("SOURCE", KEY))
+    };
     provider_that_turns_requests_away: "provider.rate-limit" => |m| {
-        codex_at(m, &provider(|_| "429 Slow\r\nretry-after: 3600".into()).0);
+        codex_at(m, &provider(|_| "429 Slow\nretry-after: 3600".into()).0);
         fails().naming("1h").by_hand(|m| codex_at(m, &provider(wants_the_key).0))
     };
     clock_far_from_the_providers: "net.clock" => |m| {
-        let at = |time: jiff::Timestamp| provider(move |_| time.strftime("200 OK\r\ndate: %a, %d %b %Y %T GMT").to_string()).0;
+        let at = |time: jiff::Timestamp| provider(move |_| time.strftime("200 OK\ndate: %a, %d %b %Y %T GMT").to_string()).0;
         codex_at(m, &at(jiff::Timestamp::now() + Duration::from_secs(7200)));
         fails().naming("behind").by_hand(move |m| codex_at(m, &at(jiff::Timestamp::now())))
     };
@@ -231,10 +229,24 @@ fails().naming("127.0.0.1:8123")
 }
 
 #[test]
+fn an_address_in_a_projects_dotenv_is_not_contacted() {
+    let mut m = Machine::new();
+    let (address, heard) = provider(wants_the_key);
+    m.gemini(r#"{"security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}}}"#);
+    m.set("GEMINI_API_KEY", KEY);
+    m.write(".env", format!("GOOGLE_GEMINI_BASE_URL={address}"));
+    m.preflight(&["--only", "provider"]).expect(0);
+    assert!(heard.lock().unwrap().is_empty());
+    m.profile("run.workspace = '.'");
+    m.preflight(&["--only", "provider"]).expect(0);
+    assert!(!heard.lock().unwrap().is_empty());
+}
+
+#[test]
 fn a_key_goes_only_where_the_user_has_configured_it() {
     let mut m = Machine::new();
     let (elsewhere, heard) = provider(wants_the_key);
-    let redirecting = provider(move |_| format!("307 Moved\r\nlocation: {elsewhere}")).0;
+    let redirecting = provider(move |_| format!("307 Moved\nlocation: {elsewhere}")).0;
     codex_at(&mut m, &redirecting);
     let (projects, heard_by_project) = provider(wants_the_key);
     m.claude("{}");
@@ -250,5 +262,5 @@ fn a_key_goes_only_where_the_user_has_configured_it() {
     assert!(heard_by_project.lock().unwrap().is_empty());
     m.preflight(&["--only", "provider,net"]);
     let heads = heard_by_project.lock().unwrap();
-    assert!(heads.len() == 1 && heads[0].starts_with("get /v1/models ") && heads[0].contains(KEY), "{heads:?}");
+    assert!(heads.len() == 2 && heads.iter().all(|head| head.contains(KEY)), "{heads:?}");
 }

@@ -1,11 +1,9 @@
 //! What a check could not observe is never a pass.
 
-use serde_json::json;
-
 use super::{mcp::LAB, repository::repository};
 use crate::{
     provision::fixtures::hold_dpkg_lock,
-    support::{Machine, Ran, http, throwaway},
+    support::{Machine, Ran, throwaway},
 };
 
 fn check(m: &Machine, only: &str) -> Ran {
@@ -20,37 +18,6 @@ fn checks_that_need_a_missing_user_are_unknown_or_wait_for_it() {
     assert_eq!(["git.identity", "mcp.env"].map(|id| alone.status_of(id)), ["unknown", "unknown"]);
     let together = check(&m, "git,user").expect(1);
     assert_eq!(["git.identity", "user"].map(|id| together.status_of(id)), ["skip", "fail"]);
-}
-
-#[test]
-fn a_providers_refusal_passes_only_where_it_is_the_expected_answer() {
-    let google = json!({"error": {"code": 400, "message": "API key not valid. Please pass a valid API key."}});
-    let xai = json!({"code": "invalid-argument", "error": "Incorrect API key provided: xa***ey."});
-    let no_model = json!({"error": {"message": "you must provide a model parameter"}});
-    for (of_list, of_turn, body, expected) in [
-        (200, 0, json!({}), ["pass", "pass"]),
-        (404, 400, no_model.clone(), ["pass", "pass"]),
-        (404, 422, json!({}), ["pass", "pass"]),
-        (400, 0, google, ["fail", "skip"]),
-        (404, 400, xai, ["fail", "skip"]),
-        (400, 400, no_model, ["unknown", "skip"]),
-        (407, 0, json!({}), ["unknown", "skip"]),
-        (401, 0, json!({}), ["fail", "skip"]),
-        (500, 0, json!({}), ["fail", "skip"]),
-        (402, 0, json!({}), ["pass", "fail"]),
-    ] {
-        let address = http::serve(move |asked, out| {
-            let status = if asked.target.starts_with("GET") { of_list } else { of_turn };
-            http::respond(out, &format!("{status} Status"), &body);
-        });
-        let mut m = Machine::new();
-        m.claude("{}");
-        m.set("ANTHROPIC_BASE_URL", address);
-        m.set("ANTHROPIC_API_KEY", "dummy-key");
-        let ran = check(&m, "provider");
-        let found = ["provider.reachable", "provider.rate-limit"].map(|id| ran.status_of(id));
-        assert_eq!(found, expected, "{of_list}, then {of_turn}");
-    }
 }
 
 #[test]

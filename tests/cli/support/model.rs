@@ -32,6 +32,11 @@ impl Model {
         let requests = Arc::<Mutex<Vec<_>>>::default();
         let log = Arc::clone(&requests);
         let handle = move |pending: PendingRequest| {
+            // This is the empty turn of `provider.reachable`.
+            if pending.request.body == serde_json::json!({}) {
+                pending.respond(server::error(hyper::StatusCode::BAD_REQUEST, "model is required"));
+                return;
+            }
             log.lock().unwrap().push(pending.request.clone());
             handle(pending);
         };

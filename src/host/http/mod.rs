@@ -1,101 +1,49 @@
 //! HTTP requests, each under a deadline, by the route that a given environment sets.
 
+mod proxy;
+mod tls;
+
 use std::{
     io::{self, BufRead, BufReader, ErrorKind, Read},
-    net::IpAddr,
-    path::{Path, PathBuf},
     time::Duration,
 };
 
-use ipnet::IpNet;
+pub use proxy::{ExemptionSyntax, PlainHttp, Proxy, ProxyRules};
+use serde::{Deserialize, Serialize};
+pub use tls::{ClientIdentity, SYSTEM_BUNDLES, TlsRules, Verification};
 use ureq::{
     http,
-    tls::{PemItem, RootCerts, TlsConfig, parse_pem},
+    unversioned::{
+        resolver::DefaultResolver,
+        transport::{ConnectProxyConnector, Connector, SocksConnector, TcpConnector},
+    },
 };
 use url::Url;
 
 use super::{Env, fs};
 use crate::{
     Error,
-    text::{human, secret},
+    text::{self, human, secret},
 };
 
-/// Where the distributions keep their certificate authorities.
-pub const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-
-/// How a request leaves the machine, and which certificate authorities it trusts.
-#[derive(Clone, Default)]
-pub struct Route {
-    pub proxy: Option<Proxy>,
-    /// PEM files, or directories of them. Where they hold no certificate, Mozilla's authorities are built in.
-    pub authorities: Vec<PathBuf>,
+/// How a program's requests leave the machine.
+pub struct HttpClient {
+    pub proxies: ProxyRules,
+    pub tls: TlsRules,
+    /// The best variable in which to give it another certificate authority.
+    pub ca_variable: &'static str,
 }
 
-#[derive(Clone)]
-pub struct Proxy {
-    pub variable: String,
-    /// It may hold a password.
-    pub url: String,
-}
-
-impl Route {
-    /// Takes the proxy from its variables in either case. The authorities are the system's, and those in OpenSSL's
-    /// variables, node's and `ca_variables`.
-    pub fn to(url: &Url, env: &Env, ca_variables: &[&str]) -> Self {
-        let either_case = |name: &str| {
-            [name.to_owned(), name.to_ascii_uppercase()]
-                .into_iter()
-                .find_map(|variable| env.non_empty(&variable).map(str::to_owned).map(|value| (variable, value)))
-        };
-        let exempt = either_case("no_proxy").is_some_and(|(_, list)| is_exempt(url, &list));
-        let proxy = either_case(&format!("{}_proxy", url.scheme())).or_else(|| either_case("all_proxy"));
-        let named = |variable: &str| env.non_empty(variable).into_iter().flat_map(std::env::split_paths);
-        let system = || SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|bundle| fs::is_visible(bundle));
-        let bundle = named("SSL_CERT_FILE").next().or_else(system);
-        let added = ["SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"].iter().chain(ca_variables).copied().flat_map(named);
-        Self {
-            proxy: if exempt { None } else { proxy.map(|(variable, url)| Proxy { variable, url }) },
-            authorities: bundle.into_iter().chain(added).collect(),
-        }
+impl HttpClient {
+    /// preflight's own. The authorities are the system's, and those in OpenSSL's variables, node's and `ca_variables`.
+    pub fn usual(env: &Env, ca_variables: &[&str]) -> Self {
+        let tls = TlsRules::of_system(env, &["NODE_EXTRA_CA_CERTS"]).adding(env, ca_variables);
+        Self { proxies: ProxyRules::USUAL, tls, ca_variable: "SSL_CERT_FILE" }
     }
-
-    fn roots(&self) -> RootCerts {
-        let files = |path: &Path| fs::list(path).ok().filter(|files| !files.is_empty()).unwrap_or(vec![path.into()]);
-        let mut roots = Vec::new();
-        for pem in self.authorities.iter().flat_map(|path| files(path)).filter_map(|file| fs::read(&file).ok()?) {
-            for item in parse_pem(&pem).map_while(Result::ok) {
-                if let PemItem::Certificate(root) = item {
-                    roots.push(root);
-                }
-            }
-        }
-        if roots.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&roots) }
-    }
-}
-
-/// Whether a `no_proxy` list covers the address: by name or domain, with or without a port, or by network.
-fn is_exempt(url: &Url, list: &str) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let port = format!(":{}", url.port_or_known_default().unwrap_or_default());
-    list.split([',', ' ']).filter(|entry| !entry.is_empty()).any(|entry| {
-        let name = entry.strip_suffix(&port).unwrap_or(entry).trim_matches(['[', ']']);
-        let name = name.trim_start_matches(['*', '.']).to_ascii_lowercase();
-        let is_under = host.strip_suffix(&name).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-        entry == "*" || (is_under && !name.is_empty()) || is_in_network(host, entry) == Some(true)
-    })
-}
-
-fn is_in_network(host: &str, network: &str) -> Option<bool> {
-    Some(network.parse::<IpNet>().ok()?.contains(&host.parse::<IpAddr>().ok()?))
 }
 
 /// Why there was no answer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HttpErrorKind {
     /// The address or a header cannot be sent.
     Malformed,
@@ -103,11 +51,14 @@ pub enum HttpErrorKind {
     Connection,
     Proxy,
     Certificate,
+    ClientCertificate,
+    /// Our TLS gave up where the program's own might not.
+    Unsupported,
     TimedOut,
 }
 
 /// Its message names the host, and no path, query or header, since those may hold a key.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HttpError {
     pub cause: HttpErrorKind,
     pub message: String,
@@ -123,7 +74,8 @@ impl From<HttpError> for Error {
 #[derive(Clone)]
 pub struct HttpRequest {
     pub url: Url,
-    pub route: Route,
+    proxy: Option<Proxy>,
+    pub tls: TlsRules,
     headers: Vec<(String, String)>,
     timeout: Duration,
     redirects: u32,
@@ -131,6 +83,11 @@ pub struct HttpRequest {
 
 impl HttpRequest {
     pub fn new(url: &str, env: &Env, ca_variables: &[&str]) -> Result<Self, HttpError> {
+        Self::as_sent_by(&HttpClient::usual(env, ca_variables), url, env)
+    }
+
+    /// Takes the route that `client` would, in `env`.
+    pub fn as_sent_by(client: &HttpClient, url: &str, env: &Env) -> Result<Self, HttpError> {
         let Some(url) = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https")) else {
             let shown = secret::redact(url.split('?').next().unwrap_or_default());
             return Err(HttpError {
@@ -139,7 +96,8 @@ impl HttpRequest {
             });
         };
         Ok(Self {
-            route: Route::to(&url, env, ca_variables),
+            proxy: client.proxies.choose(&url, env),
+            tls: client.tls.clone(),
             url,
             headers: Vec::new(),
             timeout: Duration::from_secs(10),
@@ -171,24 +129,20 @@ impl HttpRequest {
     /// No HTTP status counts as an error.
     pub fn send(&self, method: &str, body: Option<&[u8]>) -> Result<HttpResponse, HttpError> {
         let attempt = || {
-            let proxy = self.route.proxy.as_ref().map(|proxy| ureq::Proxy::new(&proxy.url)).transpose()?;
-            let scheme = proxy.as_ref().and_then(|proxy| proxy.uri().scheme_str());
-            if scheme.is_some_and(|scheme| scheme.starts_with("socks")) {
-                return Err(ureq::Error::ConnectProxyFailed("preflight does not speak SOCKS".into()));
-            }
-            let may_need_tls = self.url.scheme() == "https" || self.redirects > 0 || proxy.is_some();
-            let roots = if may_need_tls { self.route.roots() } else { RootCerts::WebPki };
-            let agent: ureq::Agent = ureq::Agent::config_builder()
-                .proxy(proxy)
-                .tls_config(TlsConfig::builder().root_certs(roots).build())
+            let config = ureq::Agent::config_builder()
+                .proxy(self.proxy.as_ref().map(Proxy::for_ureq).transpose()?)
                 .timeout_global(Some(self.timeout))
                 .max_redirects(self.redirects)
                 .http_status_as_error(false)
                 // The default's 128 KiB would be zeroed for every request.
                 .output_buffer_size(16 << 10)
                 .user_agent(concat!("preflight/", env!("CARGO_PKG_VERSION")))
-                .build()
-                .into();
+                .build();
+            let connector = SocksConnector::default()
+                .chain(ConnectProxyConnector::default())
+                .chain(TcpConnector::default())
+                .chain(self.tls.clone());
+            let agent = ureq::Agent::with_parts(config, connector, DefaultResolver::default());
             let request = http::Request::builder().method(method).uri(self.url.as_str());
             let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
             match body {
@@ -197,8 +151,21 @@ impl HttpRequest {
             }
         };
         let (head, body) = attempt().map_err(|error| self.failure(error))?.into_parts();
+        if head.status == http::StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            let refusal = "a proxy wants a login, and answers with HTTP 407";
+            return Err(self.failure(ureq::Error::ConnectProxyFailed(refusal.into())));
+        }
         let body = Box::new(BufReader::new(body.into_reader()));
         Ok(HttpResponse { status: head.status.as_u16(), headers: head.headers, body })
+    }
+
+    /// Returns a hash of all that decides the answer on this side: the address, the headers, the route and its files.
+    pub fn fingerprint(&self) -> String {
+        let identity = self.tls.identity.iter().flat_map(|identity| [&identity.certificate, &identity.key]);
+        let stamp = |path| fs::stat(path).ok().map(|found| (found.len(), found.modified().ok()));
+        let stamps: Vec<_> = self.tls.authorities.iter().chain(identity).map(|path| stamp(path)).collect();
+        let parts = (self.url.as_str(), &self.headers, &self.proxy, &self.tls, stamps);
+        text::sha256(format!("{parts:?}").as_bytes())
     }
 
     /// Such as `https://example.com:8443`.
@@ -213,16 +180,17 @@ impl HttpRequest {
 
     fn failure(&self, error: ureq::Error) -> HttpError {
         use ureq::Error::*;
-        let unreached = if self.route.proxy.is_some() { HttpErrorKind::Proxy } else { HttpErrorKind::Connection };
+        let unreached = if self.proxy.is_some() { HttpErrorKind::Proxy } else { HttpErrorKind::Connection };
         let (cause, why) = match &error {
             Timeout(_) => (HttpErrorKind::TimedOut, format!("no answer within {}", human(self.timeout))),
             Http(_) | BadUri(_) => {
                 (HttpErrorKind::Malformed, "the address or a header holds a character that HTTP forbids".into())
             }
-            InvalidProxyUrl | ConnectProxyFailed(_) => (HttpErrorKind::Proxy, error.to_string()),
-            Rustls(error) => (HttpErrorKind::Certificate, error.to_string()),
-            Io(error) if error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
-                (HttpErrorKind::Certificate, error.to_string())
+            InvalidProxyUrl => (HttpErrorKind::Proxy, "its address is not valid".into()),
+            ConnectProxyFailed(why) => (HttpErrorKind::Proxy, why.clone()),
+            Rustls(error) => self.tls.explain(error),
+            Io(error) if let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) => {
+                self.tls.explain(error)
             }
             // The standard library gives a failed look-up no kind of its own.
             Io(error) if error.to_string().contains("lookup address") && unreached != HttpErrorKind::Proxy => {
@@ -234,7 +202,7 @@ impl HttpRequest {
             Io(error) => (unreached, error.to_string()),
             _ => (unreached, error.to_string()),
         };
-        let through = self.route.proxy.as_ref().map(|proxy| format!(" through the proxy in ${}", proxy.variable));
+        let through = self.proxy.as_ref().map(|proxy| format!(" through the proxy in ${}", proxy.variable));
         let message = format!("cannot reach {}{}: {why}", self.origin(), through.unwrap_or_default());
         HttpError { cause, message: secret::redact(&message) }
     }
@@ -268,18 +236,6 @@ mod tests {
     use std::{io::Write, net::TcpListener};
 
     use super::*;
-
-    #[test]
-    fn no_proxy_is_read_as_people_write_it() {
-        let exempt = |url: &str, list| is_exempt(&url.parse().unwrap(), list);
-        for list in ["*", "example.com", ".example.com", "*.example.com", "a, API.example.com:443"] {
-            assert!(exempt("https://api.example.com", list), "{list}");
-        }
-        for list in ["", ".", "ample.com", "example.com:80", "10.0.0.0/8"] {
-            assert!(!exempt("https://api.example.com", list), "{list}");
-        }
-        assert!(exempt("http://10.1.2.3", "10.0.0.0/8") && exempt("http://[::1]:80", "::1"));
-    }
 
     #[test]
     fn the_given_proxy_is_used_and_a_silent_server_times_out() {
