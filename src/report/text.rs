@@ -30,8 +30,8 @@ const CYAN: Style = AnsiColor::Cyan.on_default();
 const INDENT: usize = 6;
 /// What a screen of 24 lines leaves for the entries.
 const SCREEN: usize = 19;
-/// So few warnings are always given in full.
-const FEW_WARNINGS: usize = 2;
+/// The warnings of so few checks are always given in full.
+const FEW_CHECKS: usize = 2;
 
 pub(super) fn render<D>(report: &Report<D>, width: Width) -> String {
     let bodies = report.hosts.iter().map(|host| (host, body(host, report, width)));
@@ -63,7 +63,8 @@ fn body<D>(host: &HostResult<D>, report: &Report<D>, width: Width) -> Body {
     let in_full = |entries: &[Entry], width| entries.iter().map(|entry| paragraph(entry, grouping, width)).join("");
     let (graver, warnings) = shown.split_at(shown.partition_point(|entry| entry.findings[0].status.blocks()));
     let is_long = || in_full(&shown, width.or_usual()).lines().count() > SCREEN;
-    let measured = if !report.verbose && warnings.len() > FEW_WARNINGS && is_long() {
+    let checks = warnings.iter().map(|entry| entry.findings[0].id).unique().count();
+    let measured = if !report.verbose && checks > FEW_CHECKS && is_long() {
         in_full(graver, width) + &in_brief(warnings, width)
     } else {
         in_full(&shown, width)

@@ -11,6 +11,7 @@ mod docs;
 mod engine;
 pub mod faults;
 mod flake;
+mod laptop;
 mod lock;
 mod provider;
 mod provision;

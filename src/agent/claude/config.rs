@@ -148,7 +148,7 @@ fn server_layers(
     dropped: &mut Vec<Problem>,
 ) -> Vec<Arc<Layer>> {
     let mut table_in = |file: Layer, effect| {
-        dropped.extend(Problem::unreadable(effect, &file));
+        dropped.extend(Problem::unreadable(effect, &file).or_else(|| schema::misplaced_servers(&file)));
         file.part(&["mcpServers"])
     };
     let managed = launch.sysconf.join("claude-code/managed-mcp.json");

@@ -4,7 +4,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::agent::{Layer, Owner, Problem, Shape, tree::items};
+use crate::{
+    agent::{
+        Fails, Layer, Owner, Problem, Shape,
+        tree::{entries, items},
+    },
+    change::Fix,
+};
 
 pub const REFUSES: &str = "claude-code will not start";
 pub const DROPS: &str = "claude-code will ignore a whole file, without a word";
@@ -70,6 +76,19 @@ fn incomplete(layer: &Arc<Layer>) -> Vec<Problem> {
         problems.push(Problem::serious(DROPS, &layer.origin(&["hooks", "PreToolUse"]), cause));
     }
     problems
+}
+
+/// A file of servers that has them outside a table `mcpServers`. Other programs read `.mcp.json` in other forms, so that
+/// may be meant.
+pub fn misplaced_servers(file: &Layer) -> Option<Problem> {
+    if file.tree["mcpServers"].is_object() {
+        return None;
+    }
+    let (key, _) = entries(&file.tree).find(|(_, value)| value.is_object() || value.is_array())?;
+    let label = &file.label;
+    let message = format!("claude-code takes no server from {key:?} in {label}: it reads only a table \"mcpServers\".");
+    let advice = format!("write {label} as {{\"mcpServers\": {{\"NAME\": {{…}}}}}}");
+    Some(Problem::new(Fails::Never, message, Fix::advice(advice)))
 }
 
 /// Why claude-code would leave a server out.

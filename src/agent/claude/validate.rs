@@ -37,12 +37,8 @@ impl Claude {
             problems.extend(defined.flat_map(|(name, _)| server_problems(layer, name)));
         }
         problems.extend(self.wanted_servers().filter_map(|server| self.unlisted(&server)));
-        let strays = ["mcp.json", ".mcp.json"].map(|name| self.home.join(name)).into_iter();
-        let strays = strays.filter(|path| {
-            fs::is_visible(path) && self.server_layers.iter().all(|layer| layer.path.as_ref() != Some(path))
-        });
         let in_settings = self.settings.get(&["mcpServers"]).map(|servers| servers.origin.to_string());
-        problems.extend(strays.map(|path| self.launch.user.shorten(&path)).chain(in_settings).map(|place| Problem {
+        problems.extend(in_settings.map(|place| Problem {
             stops: None,
             fails: Fails::Never,
             message: format!("claude-code does not look for servers in {place}."),

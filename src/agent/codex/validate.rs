@@ -43,7 +43,8 @@ const TOP: Spelling = Spelling {
             allow_login_shell check_for_update_on_startup mcp_optional_startup_grace_ms \
             model_providers mcp_servers projects sandbox_workspace_write shell_environment_policy",
     mistakes: &[
-        ("mcp.servers", "mcp_servers"),
+        ("mcp", "mcp_servers"),
+        ("servers", "mcp_servers"),
         ("tool_timeout_sec", "tool_timeout_sec in each server's table"),
         ("startup_timeout_sec", "startup_timeout_sec in each server's table"),
     ],

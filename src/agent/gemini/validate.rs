@@ -9,7 +9,10 @@ const REFUSES: &str = "gemini-cli will not start";
 const SERVER: &[(&str, Shape)] =
     &[("", Shape::Table), ("command url env.* headers.*", Shape::String), ("args", Shape::List)];
 
-const TOP: Spelling = Spelling { known: "mcpServers", mistakes: &[("mcp.servers", "mcpServers")] };
+const TOP: Spelling = Spelling {
+    known: "mcpServers",
+    mistakes: &[("mcp.servers", "mcpServers"), ("mcp.mcpServers", "mcpServers"), ("servers", "mcpServers")],
+};
 const SERVER_KEYS: Spelling = Spelling {
     known: "command args env cwd url httpUrl headers timeout trust includeTools excludeTools",
     mistakes: &[("environment", "env")],

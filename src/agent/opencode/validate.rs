@@ -30,7 +30,8 @@ const SERVER: &[(&str, Shape)] = &[
     ("enabled", Shape::Bool),
 ];
 
-const TOP: Spelling = Spelling { known: "", mistakes: &[("mcpServers", "mcp"), ("mcp_servers", "mcp")] };
+const TOP: Spelling =
+    Spelling { known: "", mistakes: &[("mcpServers", "mcp"), ("mcp_servers", "mcp"), ("servers", "mcp")] };
 const SERVER_KEYS: Spelling = Spelling {
     known: "command environment enabled headers timeout",
     mistakes: &[("env", "environment"), ("args", "the arguments in the list under command")],

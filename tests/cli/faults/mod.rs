@@ -39,6 +39,7 @@ mod limits;
 mod limits_context;
 mod mcp;
 mod mcp_helpers;
+mod mcp_placement;
 mod mcp_remote;
 mod mcp_start;
 mod mcp_tools;
@@ -66,6 +67,7 @@ const TABLE: &[&[&str]] = &[
     limits_context::COVERED,
     mcp::COVERED,
     mcp_helpers::COVERED,
+    mcp_placement::COVERED,
     mcp_remote::COVERED,
     mcp_start::COVERED,
     mcp_tools::COVERED,
