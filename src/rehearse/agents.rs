@@ -114,16 +114,12 @@ impl Rehearsal<'_> {
         if !cast.is_in_workspace && step.id == CheckId::REHEARSE_TOOLS && step.status.blocks() {
             step = Finding::skip("It offered no tools in an empty repository.").of(step.id, step.subject);
         }
-        // Nobody has said how the agent is started, and one flag would approve the call.
-        let may_be_flagged = !self.cx.profile.run.flags.contains_key(&cast.lead())
-            && setup::assumed_flag(cast.lead(), self.cx).is_none();
-        if step.status == Status::Fail && step.cause == Some(CheckId::MCP_APPROVAL) && may_be_flagged {
-            step.status = Status::Warn;
-        }
+
         if self.is_only_late(&step, cast) {
             step.status = Status::Warn;
             step.message.truncate(step.message.find('\n').unwrap_or(step.message.len()));
         }
+
         repository::downgrade_signing(&mut step, self.cx.launch);
         step.status = step.status.at(self.cx.profile.level(step.id));
         is_reported(&step, self.selects).then_some(step)

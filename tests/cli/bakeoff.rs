@@ -92,6 +92,31 @@ fn names_and_cures_every_fault(codex: &str) {
     assert_eq!(state["profiles"]["glm|claude|glm-5.2|ambient"]["observed_tokens"], 0);
 }
 
+/// Each cure uncovers the next fault, as it did in the incident. Only the tool timeout needs a profile.
+#[test]
+#[ignore = "needs root and the real agents"]
+fn with_no_profile_each_fault_fails_a_plain_check() {
+    throwaway(|| {
+        let model = Model::saying("Done.");
+        let mut m = stage("agents", &model);
+        let fails_for = |m: &Machine, cause: &str| {
+            let ran = m.preflight(&["--format", "json"]).expect(1);
+            assert_eq!(ran.status_of(cause), "fail", "{}", ran.stdout);
+        };
+        fails_for(&m, "quota.state");
+        m.sh(&format!("rm {QUOTA_STATE}")).expect(0);
+        fails_for(&m, "claude.root-sandbox");
+        m.set("IS_SANDBOX", "1");
+        fails_for(&m, "model.output-cap");
+        m.write("~/.claude/settings.json", "{}");
+        fails_for(&m, "git.identity");
+        m.git_identity();
+        fails_for(&m, "mcp.env");
+        m.preflight(&["apply", "--disposable", "--only", "mcp,rehearse"]).expect(0);
+        m.preflight(&[]).expect(0);
+    });
+}
+
 #[test]
 #[ignore = "needs root and the real agents"]
 fn with_the_newest_codex() {

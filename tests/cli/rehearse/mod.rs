@@ -5,11 +5,13 @@ mod harness;
 mod job;
 mod model;
 mod output;
+mod proof;
 mod real_harnesses;
 mod safety;
 mod sandbox;
 mod scorer;
 mod servers;
+mod staleness;
 
 use serde_json::Value;
 
@@ -28,6 +30,24 @@ pub fn ready(agents: &[&str]) -> Machine {
     machine.server("lab", "");
     machine.write("~/.claude/settings.json", SANDBOXED);
     machine
+}
+
+/// The same, with these agents in use, since they have keys.
+fn in_use(agents: &[&str]) -> Machine {
+    let mut machine = ready(agents);
+    for name in ["CODEX_API_KEY", "ANTHROPIC_API_KEY"] {
+        machine.set(name, "dummy-key");
+    }
+    machine
+}
+
+fn check(machine: &Machine, arguments: &[&str]) -> Ran {
+    machine.preflight(&[&["--offline", "--format", "json"], arguments].concat())
+}
+
+fn is_remembered(ran: &Ran) -> bool {
+    let starts = ran.findings("rehearse.start");
+    !starts.is_empty() && starts.iter().all(|start| start["seen"]["remembered"] == true)
 }
 
 fn rehearse(machine: &Machine, arguments: &[&str]) -> Ran {
