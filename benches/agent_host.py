@@ -13,6 +13,7 @@ while read -r line; do
   id=${line#*'"id":'}; id=${id%%[,\}]*}
   case $line in
     *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{}}' ;;
+    *'"tools/call"'*) result='{"content":[]}' ;;
     *'"tools/list"'*) result='{"tools":[{"name":"work","inputSchema":{"type":"object"}}]}' ;;
     *) continue ;;
   esac
@@ -64,6 +65,7 @@ def serve_names() -> None:
 def agent_host(name: str, provider: str, servers: int = 1, padding: int = 0) -> Env:
     """Its home is a repository with one commit. `padding` adds that many lines of other settings to config.toml."""
     env = fresh_env(name) | {"LAB_KEY": "dummy-key", "ANTHROPIC_API_KEY": "dummy-key", "ANTHROPIC_BASE_URL": provider}
+    env |= {"IS_SANDBOX": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
     home = Path(env["HOME"])
     for agent in ["codex", "claude"]:
         link = Path("/usr/local/bin") / agent
@@ -72,7 +74,8 @@ def agent_host(name: str, provider: str, servers: int = 1, padding: int = 0) -> 
     server = write(home / "server", SERVER, 0o755)
     config = 'model = "glm-5.2"\nmodel_provider = "lab"\n'
     config += f'[model_providers.lab]\nname = "lab"\nbase_url = "{provider}/v1"\nenv_key = "LAB_KEY"\n'
-    config += "".join(f'[mcp_servers.s{n}]\ncommand = "{server}"\nargs = ["{n}"]\n' for n in range(servers))
+    worker = 'env.IS_SANDBOX = "1"\nrequired = true\n'
+    config += "".join(f'[mcp_servers.s{n}]\ncommand = "{server}"\nargs = ["{n}"]\n{worker}' for n in range(servers))
     config += "".join(f'[projects."/src/{n}"] # note\ntrust_level = "trusted"\n' for n in range(padding // 2))
     write(home / ".codex/config.toml", config)
     write(home / ".claude/settings.json", json.dumps({"model": "glm-5.2"}))

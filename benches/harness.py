@@ -124,5 +124,5 @@ def duration(seconds: float) -> str:
 def row(measure: str, detail: str, value: float, at_most: float | None = None, at_least: float | None = None) -> None:
     """Prints one result as a row of a Markdown table, and whether it meets its goal."""
     met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
-    goal = f"≤ {at_most:g}" if at_most is not None else f"≥ {at_least:g}" if at_least is not None else ""
+    goal = f"≤ {at_most:.3g}" if at_most is not None else f"≥ {at_least:g}" if at_least is not None else ""
     print(f"| {measure} | {detail} | {value:.2f} | {goal}{'' if met else ', missed'} |", flush=True)
