@@ -12,7 +12,8 @@ SERVER = r"""#!/bin/sh
 while read -r line; do
   id=${line#*'"id":'}; id=${id%%[,\}]*}
   case $line in
-    *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{}}' ;;
+    *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},'
+      result=$result'"serverInfo":{"name":"lab","version":"1"}}' ;;
     *'"tools/call"'*) result='{"content":[]}' ;;
     *'"tools/list"'*) result='{"tools":[{"name":"work","inputSchema":{"type":"object"}}]}' ;;
     *) continue ;;

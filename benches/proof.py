@@ -20,7 +20,7 @@ def machine(name: str, files: int) -> Env:
     write(repo / "job/a.text", "needle\n")
     sh("cd repo; git init -q; git config gc.auto 0; git add -A; git commit -qm first", env)
     env["PREFLIGHT_PROFILE"] = str(write(repo.parent / "profile.toml", 'run.workspace = "~/repo"'))
-    sh("preflight >&2 >/dev/null || preflight >&2", env)
+    sh("preflight >/dev/null || preflight >&2", env)
     return env
 
 

@@ -81,20 +81,25 @@ fn every_command_does_its_job() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root and real agents"]
 fn the_readme_shows_a_real_report() {
     throwaway(|| {
         let m = with_keys();
-        m.codex(
+        ["codex", "claude"].iter().for_each(|name| m.real_agent("agents", name));
+        m.write(
+            "~/.codex/config.toml",
             "sandbox_mode = 'danger-full-access'
              mcp_servers.worker = { command = 'worker', default_tools_approval_mode = 'approve' }",
         );
-        m.claude(r#"{"permissions": {"allow": ["Bash", "Edit", "Write"]}, "env": {"DISABLE_AUTOUPDATER": "1"}}"#);
+        m.write(
+            "~/.claude/settings.json",
+            r#"{"permissions": {"allow": ["Bash", "Edit", "Write"]}, "env": {"DISABLE_AUTOUPDATER": "1"}}"#,
+        );
         m.server("worker", "");
         m.no_git_identity();
         nix::unistd::sethostname("vm-7").unwrap();
         let ran = m.sh("git init -q ~/repo; cd ~/repo; preflight -p bakeoff");
-        let steady = |report: &str| Regex::new(r"\d+ passed in \w+").unwrap().replace(report, "…").into_owned();
+        let steady = |report: &str| Regex::new(r"\d+ passed in [\w.]+s").unwrap().replace(report, "…").into_owned();
         let shown = &blocks(&pages()[0], "console")[0];
         assert_eq!(steady(shown.split_once('\n').unwrap().1), steady(&ran.stdout), "\n{}", ran.stdout);
     });
