@@ -6,8 +6,7 @@ use super::{Options, hosts};
 use crate::{
     Result,
     converge::Converge,
-    engine::Nothing,
-    fleet::{HostResult, LOCAL},
+    fleet::{HostResult, LOCAL, Nothing},
     report::{Effect, ReportFormat},
     text::Period,
 };

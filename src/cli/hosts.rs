@@ -7,8 +7,7 @@ use serde::Serialize;
 use super::{Options, print};
 use crate::{
     Result,
-    engine::Task,
-    fleet::{self, Host, HostResult, SshOptions},
+    fleet::{self, Host, HostResult, SshOptions, Task},
     report::{Effect, Report},
     text::shell_word,
 };

@@ -4,10 +4,9 @@
 use std::process::ExitCode;
 
 use crate::{
-    Result, bail, converge,
-    engine::{self, Task},
+    Result, bail, converge, engine,
     fleet::{
-        bridge,
+        Task, bridge,
         worker::{serve, serve_in_sandbox},
     },
     host::sandbox,
@@ -57,7 +56,7 @@ fn worker(task: &str) -> Result<()> {
         run::ReadinessCheck::NAME => serve::<run::ReadinessCheck>(),
         converge::Converge::NAME => serve::<converge::Converge>(),
         converge::Trial::NAME => serve_in_sandbox::<converge::Trial>(),
-        rehearse::Rehearse::NAME => serve::<rehearse::Rehearse>(),
+        engine::Rehearse::NAME => serve::<engine::Rehearse>(),
         rehearse::SandboxedRehearsal::NAME => serve_in_sandbox::<rehearse::SandboxedRehearsal>(),
         _ => bail!("a worker has no task named `{task}`"),
     }

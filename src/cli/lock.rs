@@ -8,8 +8,8 @@ use super::{Options, hosts, print};
 use crate::{
     Error, Result,
     change::FileDiff,
-    engine::{Pin, ProfileName, WorkerResponse},
-    fleet::{self, HostResult},
+    engine::Pin,
+    fleet::{self, HostResult, ProfileName, WorkerResponse},
     host::fs,
     profile::{Lock, Pins, Profile, Resolved},
     report::{Effect, Report},

@@ -24,7 +24,7 @@ pub use options::Options;
 
 use crate::{
     Error, Result, engine,
-    rehearse::Rehearse,
+    engine::Rehearse,
     report::{Effect, ReportFormat, Width},
     run::RunArgs,
     text,

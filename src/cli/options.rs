@@ -3,7 +3,7 @@
 use clap::Args;
 
 use crate::{
-    Result, catalogue, check::CheckOptions, engine::WorkerRequest, profile::Selection, report::ReportFormat,
+    Result, catalogue, check::CheckOptions, fleet::WorkerRequest, profile::Selection, report::ReportFormat,
     text::shell_word,
 };
 

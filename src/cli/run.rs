@@ -6,8 +6,7 @@ use super::Options;
 use crate::{
     Error, Result,
     check::Status,
-    engine::WorkerResponse,
-    fleet::HostResult,
+    fleet::{HostResult, WorkerResponse},
     host::stdio::Stream,
     report::{Effect, ReportFormat, Width},
     run::{self, Ending, RunArgs},

@@ -14,8 +14,8 @@ pub use trial::Trial;
 
 use crate::{
     Error, Result,
-    engine::{Engine, Nothing, Task, WorkerRequest, WorkerResponse},
-    fleet::SandboxedWorker,
+    engine::Engine,
+    fleet::{Nothing, SandboxedWorker, Task, WorkerRequest, WorkerResponse},
     host::{
         self, credentials, progress,
         sandbox::{Network, SandboxSpec},

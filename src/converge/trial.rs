@@ -16,8 +16,8 @@ use crate::{
     catalogue::Grade,
     change::journal::Journal,
     check::{CheckId, Finding, Status},
-    engine::{Apply, Changes, Inspect, Nothing, Rollback, Task, WorkerRequest, WorkerResponse},
-    fleet,
+    engine::{Apply, Inspect, Rollback},
+    fleet::{self, Changes, Nothing, Task, WorkerRequest, WorkerResponse},
     host::{Env, fs, progress},
     text::{self, count},
 };

@@ -8,10 +8,7 @@ use std::{
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Changes, Engine, Inspection, Nothing, Task, WorkerRequest, WorkerResponse, managed, secrets::StoredProfile,
-    validate,
-};
+use super::{Engine, Inspection, managed, secrets::StoredProfile, validate};
 use crate::{
     Error, Result,
     change::{
@@ -20,6 +17,7 @@ use crate::{
         shell,
     },
     check::{Check, CheckId, ProbeResult},
+    fleet::{Changes, Nothing, Task, WorkerRequest, WorkerResponse},
     host::{Actor, progress},
     profile::{AgentName, Applied},
     text,

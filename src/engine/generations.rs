@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Changes, Nothing, Supplied, Task, WorkerRequest, WorkerResponse,
     apply::LOCK_TIMEOUT,
     secrets::{add_declared, add_readable},
 };
@@ -19,6 +18,7 @@ use crate::{
         Draft, Secrets, StateRecords,
         journal::{Generation, Journal, ProfileRecord},
     },
+    fleet::{Changes, Nothing, Supplied, Task, WorkerRequest, WorkerResponse},
     host::{Env, stored::Stored},
     profile::{Applied, Resolved},
     text,

@@ -9,12 +9,13 @@ use minijinja::value::{Serde, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Engine, Nothing, Task, WorkerRequest, WorkerResponse};
+use super::Engine;
 use crate::{
     Error, Result,
     agent::{Launch, find_version, workspace::repository_around},
     change::format::{dotted, toml_value},
     error::ErrorContext,
+    fleet::{Nothing, Task, WorkerRequest, WorkerResponse},
     host::{Command, command::GuardedGit, fs},
     profile::Selection,
 };

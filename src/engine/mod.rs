@@ -8,9 +8,9 @@ mod managed;
 mod pin;
 mod pool;
 mod proof;
+mod rehearse;
 mod secrets;
-pub mod shutdown;
-mod task;
+
 mod validate;
 
 use std::{collections::BTreeMap, path::PathBuf};
@@ -20,8 +20,8 @@ pub use generations::{GenerationList, Generations, Rollback};
 pub use init::{Init, SaveProfile};
 pub use inspection::Inspection;
 pub use pin::Pin;
+pub use rehearse::Rehearse;
 pub use secrets::remember_secrets;
-pub use task::{Changes, EnvChange, Nothing, ProfileName, Supplied, Task, WorkerRequest, WorkerResponse};
 
 use crate::{
     Error, Result,
@@ -32,6 +32,7 @@ use crate::{
         journal::{Journal, Latest, Owned},
     },
     check::{Check, CheckId, Context, Finding, ProbeResult, Status, settings},
+    fleet::{Changes, ProfileName, Supplied, WorkerRequest, WorkerResponse},
     host::{Env, apt::dpkg, watch},
     profile::{Applied, Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
     text::{Period, Secret},

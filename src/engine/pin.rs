@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Task, WorkerRequest, WorkerResponse};
+use super::Engine;
 use crate::{
     Error, Result,
     check::apt::timeout,
     error::ErrorContext,
+    fleet::{Task, WorkerRequest, WorkerResponse},
     host::{
         Actor, User,
         apt::{Apt, dpkg::Database},

@@ -20,12 +20,12 @@ use crate::{
 
 impl Engine {
     /// Whether any step of a rehearsal is selected.
-    pub fn selects_rehearsal(&self) -> bool {
+    pub(super) fn selects_rehearsal(&self) -> bool {
         Page::all().any(|page| page.id.is_in("rehearse") && self.selects(page.id))
     }
 
     /// Rehearses the agents that are in use, unless their passes are remembered, and judges the other findings by that.
-    pub fn prove(&self, inspection: &mut Inspection) -> Result<()> {
+    pub(super) fn prove(&self, inspection: &mut Inspection) -> Result<()> {
         let cx = inspection.cx;
         // Other findings say why there is nowhere, or nobody, to rehearse.
         let has_stage = || cx.launch.user_exists && cx.as_user(|| fs::is_visible(&cx.launch.workspace));
@@ -67,7 +67,7 @@ impl Engine {
         Ok(())
     }
 
-    pub fn rehearse(
+    pub(super) fn rehearse(
         &self,
         cx: &'static Context,
         leads: Vec<AgentName>,

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Result, bail, engine::WorkerResponse, host::fs, text};
+use crate::{Error, Result, bail, fleet::WorkerResponse, host::fs, text};
 
 /// The name of this machine in a report.
 pub const LOCAL: &str = "local";

@@ -14,17 +14,12 @@ use std::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{
+    Task, WorkerRequest, WorkerResponse,
     progress::ProgressLine,
     protocol::{ExchangeError, exchange},
     request::EncodedRequest,
 };
-use crate::{
-    Error, Result,
-    engine::{Task, WorkerRequest, WorkerResponse},
-    error::ErrorContext,
-    host::fs,
-    text,
-};
+use crate::{Error, Result, error::ErrorContext, host::fs, text};
 
 /// A worker sends a heartbeat every second even while a disk hangs, unless that disk holds its own executable.
 const TIMEOUT: Duration = Duration::from_secs(9);

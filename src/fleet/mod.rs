@@ -11,7 +11,9 @@ mod protocol;
 mod remote;
 mod request;
 mod sandboxed;
+pub mod shutdown;
 mod ssh;
+mod task;
 pub mod user_data;
 pub mod worker;
 
@@ -20,3 +22,4 @@ pub use local::local;
 pub use remote::remote;
 pub use sandboxed::SandboxedWorker;
 pub use ssh::{Binary, SshOptions};
+pub use task::{Changes, EnvChange, Nothing, ProfileName, Supplied, Task, WorkerRequest, WorkerResponse};

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::request::EncodedRequest;
-use crate::{Error, Result, engine::WorkerResponse, error::ErrorContext, text};
+use crate::{Error, Result, error::ErrorContext, fleet::WorkerResponse, text};
 
 /// The longest that a healthy worker is silent.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);

@@ -12,6 +12,7 @@ use tokio::{
 };
 
 use super::{
+    Supplied, Task, WorkerRequest, WorkerResponse,
     hosts::{Host, HostResult},
     progress::FleetProgress,
     request::EncodedRequest,
@@ -19,7 +20,6 @@ use super::{
 };
 use crate::{
     Error, Result,
-    engine::{Supplied, Task, WorkerRequest, WorkerResponse},
     error::ErrorContext,
     host::Env,
     profile::{Resolved, Selection},

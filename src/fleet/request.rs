@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 
 use crate::{
     Result,
-    engine::{Task, WorkerRequest},
     error::ErrorContext,
+    fleet::{Task, WorkerRequest},
     profile::Content,
 };
 

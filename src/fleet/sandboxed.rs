@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::{protocol::WorkerMessage, request::EncodedRequest};
+use super::{Task, WorkerRequest, WorkerResponse, protocol::WorkerMessage, request::EncodedRequest};
 use crate::{
     Error, Result, bail,
-    engine::{Task, WorkerRequest, WorkerResponse},
     error::ErrorContext,
     host::{
         Command, Env,

@@ -10,13 +10,14 @@ use std::{
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
+    Task, WorkerResponse,
     protocol::{HEARTBEAT_INTERVAL, WorkerMessage},
     request::{self, json_line},
+    shutdown,
 };
 use crate::{
     Error, Result, bail,
     check::Scratch,
-    engine::{Task, WorkerResponse, shutdown},
     host::{background::Background, command::orphans, progress, sandbox, sys, watch},
     text::{self, secret},
 };

@@ -153,7 +153,7 @@ impl Rehearsal<'_> {
 }
 
 /// No step can be said to pass if the agent did not start, so that failure is reported whichever steps were asked for.
-pub(super) fn is_reported(step: &Finding, selects: impl Fn(CheckId) -> bool) -> bool {
+pub fn is_reported(step: &Finding, selects: impl Fn(CheckId) -> bool) -> bool {
     selects(step.id) || (step.id == CheckId::REHEARSE_START && step.status.blocks())
 }
 

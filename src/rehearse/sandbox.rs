@@ -8,8 +8,7 @@ use super::{cast::Cast, chain, harness, job, mailbox, redirect, repository, scen
 use crate::{
     Result,
     check::{CheckId, Context, Finding, Status},
-    engine::{Task, WorkerRequest, WorkerResponse},
-    fleet::SandboxedWorker,
+    fleet::{SandboxedWorker, Task, WorkerRequest, WorkerResponse},
     host::{
         Actor, Env, fs,
         sandbox::{self, Access, SandboxSpec},

@@ -6,8 +6,7 @@ use super::model::Report;
 use crate::{
     Error,
     check::Finding,
-    engine::{Changes, ProfileName},
-    fleet::HostResult,
+    fleet::{Changes, HostResult, ProfileName},
 };
 
 #[derive(Serialize)]

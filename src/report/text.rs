@@ -15,8 +15,7 @@ use crate::{
     catalogue::Grade,
     change::Fix,
     check::{Finding, Status},
-    engine::{Changes, WorkerResponse},
-    fleet::HostResult,
+    fleet::{Changes, HostResult, WorkerResponse},
     text::{count, human, printable},
 };
 
@@ -124,7 +123,9 @@ fn paragraph(entry: &Entry, grouping: Grouping, width: Width) -> String {
         Grouping::ByText => entry.steps.iter().collect(),
     };
     for step in quoted {
-        let said = format!("{}: {}", one_line(&step.subject), printable(&step.message));
+        // Beside a known failure, the agent's first words are enough to show that it is real.
+        let lines = if matches!(grouping, Grouping::ByCause) && first.status.blocks() { 2 } else { usize::MAX };
+        let said = format!("{}: {}", one_line(&step.subject), printable(&step.message).lines().take(lines).join("\n"));
         output += &width.fill(&format!("{margin}{DIM}{}{DIM:#}  ", step.id), INDENT + 2, &said);
     }
     output + "\n"

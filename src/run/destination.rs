@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Result,
     agent::Launch,
-    engine::EnvChange,
+    fleet::EnvChange,
     host::{Command, Env, fs},
     profile::AgentName,
 };

@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::Path, sync::LazyLock, time::Duration};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::{agent::last_spelling, engine::EnvChange, profile::AgentName};
+use crate::{agent::last_spelling, fleet::EnvChange, profile::AgentName};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Invocation {

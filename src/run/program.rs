@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{invocation::Invocation, workdir};
 use crate::{
     agent::{Installation, Launch},
-    engine::EnvChange,
+    fleet::EnvChange,
     host::{forwarder, fs},
     profile::AgentName,
     text::{self, printable, secret},

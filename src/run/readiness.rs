@@ -10,8 +10,8 @@ use super::{
 use crate::{
     Error, Result,
     agent::Launch,
-    engine::{Engine, Nothing, Supplied, Task, WorkerRequest, WorkerResponse},
-    fleet,
+    engine::Engine,
+    fleet::{self, Nothing, Supplied, Task, WorkerRequest, WorkerResponse},
     host::Env,
     profile::{AgentName, Resolved},
 };

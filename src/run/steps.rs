@@ -29,8 +29,8 @@ use crate::{
     agent::{self, Launch},
     check::{CheckId, Status},
     diagnose::Verdict,
-    engine::{WorkerRequest, WorkerResponse},
     error::ErrorContext,
+    fleet::{WorkerRequest, WorkerResponse},
     host::{
         Env,
         background::with_timeout,

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error, Result, bail,
-    engine::WorkerResponse,
+    fleet::WorkerResponse,
     fleet::{
         bridge,
         protocol::{ExchangeError, exchange, send},

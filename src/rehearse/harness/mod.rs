@@ -9,6 +9,8 @@ mod tools;
 mod verdict;
 
 pub use fault::Fault;
+use std::time::Duration;
+
 use fault::Faults;
 use providers::Providers;
 use script::Script;
@@ -39,17 +41,20 @@ enum Program {
 }
 
 /// Rehearses the command `words`. If there is none, each of the run's agents meets the `faults` in its place.
-pub fn all(cx: &Context, sandbox: SandboxSetup, words: Vec<String>, faults: &[Fault]) -> Result<Vec<Finding>> {
+pub fn all(cx: &'static Context, timeout: Duration, words: Vec<String>, faults: &[Fault]) -> Result<Vec<Finding>> {
     let harness =
         |program, socks| Harness { program, faults: faults.into(), providers: Providers::of(cx.profile), socks };
-    if !words.is_empty() {
-        return sandbox.with_every_agent()?.harness(harness(Program::Command(words), SocksProxy::of(cx)));
-    }
+    let sandbox = SandboxSetup::new(cx, timeout)?;
     let mut findings = Vec::new();
-    for agent in cx.agents() {
-        progress::say(format!("rehearsing {}", agent.name()));
-        findings.extend(sandbox.harness(harness(Program::Agent(agent.name()), None))?);
+    if words.is_empty() {
+        for agent in cx.agents() {
+            progress::say(format!("rehearsing {}", agent.name()));
+            findings.extend(sandbox.harness(harness(Program::Agent(agent.name()), None))?);
+        }
+    } else {
+        findings = sandbox.with_every_agent()?.harness(harness(Program::Command(words), SocksProxy::of(cx)))?;
     }
+    super::output::keep(&mut findings, &cx.state);
     Ok(findings)
 }
 

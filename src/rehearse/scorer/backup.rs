@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use crate::{
     Result, bail,
     check::scorer::VerdictPaths,
-    engine::shutdown::Delay,
+    fleet::shutdown::Delay,
     host::{Command, Env, fs},
 };
 

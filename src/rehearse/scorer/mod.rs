@@ -17,7 +17,7 @@ use crate::{
         CheckId, Context, Finding,
         scorer::{REHEARSING, VerdictPaths},
     },
-    engine::shutdown,
+    fleet::shutdown,
     host::{Command, command::Exit},
     profile::Scorer,
 };
