@@ -108,6 +108,14 @@ impl ModelRequest {
     }
 }
 
+impl ModelRequest {
+    /// If it asks whether a tool's call is safe, as claude-code's `auto` mode does, returns the answer that allows it.
+    pub fn approval(&self) -> Option<&'static str> {
+        let is_asked = self.tools.is_empty() && self.texts.iter().any(|text| text.contains("<block>"));
+        is_asked.then_some("<block>no</block>")
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ToolDefinition {
     pub kind: ToolKind,

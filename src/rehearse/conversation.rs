@@ -206,7 +206,8 @@ impl Conversation {
     /// Says that the work is done, in the form that was asked for.
     pub fn dismiss(&mut self, pending: PendingRequest) {
         let text = pending.request.reply_schema.as_ref().map(|schema| example::of(schema).to_string());
-        self.dismiss_with(pending, ModelReply::Text(text.unwrap_or("Done.".into())));
+        let text = text.unwrap_or_else(|| pending.request.approval().unwrap_or("Done.").into());
+        self.dismiss_with(pending, ModelReply::Text(text));
     }
 
     /// Sends a `reply` that should end the task.

@@ -51,9 +51,23 @@ fn prepare(input: &DriverInput) -> DriverOutput {
         arguments,
         env: variables([("ANTHROPIC_BASE_URL", input.url), ("ANTHROPIC_API_KEY", DUMMY_KEY)]),
         logins: logins.collect(),
-        unsupported: input.flags.mentions(&["--permission-prompt-tool"]).then_some("a server decides its permissions"),
+        unsupported: outside_judge(input),
         ..DriverOutput::default()
     }
+}
+
+/// Says so if its calls are allowed by something that the scripted model cannot stand in for.
+fn outside_judge(input: &DriverInput) -> Option<&'static str> {
+    if input.flags.mentions(&["--permission-prompt-tool"]) {
+        return Some("a server decides its permissions");
+    }
+    let (env, settings) = (input.agent.env(), input.agent.settings());
+    let mode = input.flags.value(&["--permission-mode"]).or(settings.text(&["permissions", "defaultMode"]));
+    // With this variable, 2.1.358 leaves the judging to the provider. Behind the user's own gateway that is a real fault.
+    let is_remote = env.non_empty("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC").is_some()
+        && env.non_empty("ANTHROPIC_BASE_URL").is_none();
+    let is_auto = mode == Some("auto") && !input.flags.has(&["--dangerously-skip-permissions"]);
+    (is_auto && is_remote).then_some("Anthropic's servers judge its calls in auto mode")
 }
 
 fn redirect(key: &[&str], value: &Value, mocks: &Mocks) -> Option<SettingEdit> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::config::{Claude, as_text};
 use crate::{
     agent::{Fails, Layer, Origin, Owner, Problem, Requirement, RootGuard, Sandbox, Sourced, tree::strings},
+    catalogue::CheckId,
     change::Fix,
     profile::Work,
     text,
@@ -168,7 +169,8 @@ impl Claude {
             _ => (Fails::IfWork(work), "a headless run has nobody to ask".into()),
         };
         let message = format!("Calls of {} will be refused, and claude-code will exit 0: {why}.", text::list(&refused));
-        Some(Problem::new(fails, message, self.allow(&refused)))
+        let step = if refused.contains(&"Bash") { CheckId::REHEARSE_COMMIT } else { CheckId::REHEARSE_WRITE };
+        Some(Problem::new(fails, message, self.allow(&refused)).stops(step))
     }
 
     pub(super) fn find_sandbox(&self) -> Option<Sandbox> {

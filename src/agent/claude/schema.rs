@@ -48,9 +48,14 @@ const SERVER: &[(&str, Shape)] = &[
     ("alwaysLoad", Shape::Bool),
 ];
 
-/// A settings file as claude-code takes it: one bad value empties all of it.
+/// A settings file as claude-code takes it: one bad value empties all of it, unless it is the administrator's.
 pub fn accept(layer: Layer, dropped: &mut Vec<Problem>) -> Layer {
     let layer = Arc::new(layer);
+    if layer.owner == Owner::Administrator && layer.error.is_none() {
+        let ignored = Shape::mismatches(SETTINGS, &layer, &[], "claude-code ignores a setting");
+        dropped.extend(ignored.into_iter().map(|problem| Problem { fails: Fails::Never, ..problem }));
+        return Arc::unwrap_or_clone(layer);
+    }
     let mut problems = Shape::mismatches(SETTINGS, &layer, &[], DROPS);
     problems.extend(incomplete(&layer));
     let tolerated = matches!(layer.owner, Owner::User | Owner::Project);

@@ -11,6 +11,7 @@ use crate::{
         tree::strings,
         workspace::{self, WorkTree},
     },
+    catalogue::CheckId,
     change::Fix,
     host::fs,
     profile::Work,
@@ -78,7 +79,9 @@ impl Codex {
                     Origin::Default(_) => Fails::UnlessFlagged,
                     _ => Fails::IfUsed,
                 };
-                Some(Problem::new(fails, message, Fix::advice(self.replace_link(&link))))
+                Some(
+                    Problem::new(fails, message, Fix::advice(self.replace_link(&link))).stops(CheckId::REHEARSE_COMMIT),
+                )
             }
             WORKSPACE => open_git.map(|fix| {
                 let message =
@@ -158,6 +161,7 @@ impl Codex {
         let list = &self.requirements.label;
         let message = format!("codex will not run with {} ({}): {list} forbids it.", mode.value, mode.origin);
         let fails = if self.flags.has(BYPASS) { Fails::Always } else { Fails::Never };
-        Some(Problem::new(fails, message, Fix::advice(format!("use one of allowed_sandbox_modes in {list}"))))
+        let fix = Fix::advice(format!("use one of allowed_sandbox_modes in {list}"));
+        Some(Problem::new(fails, message, fix).stops(CheckId::REHEARSE_START))
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::config::{BYPASS, Codex};
 use crate::{
     agent::{Fails, Layer, Owner, Problem, workspace},
+    catalogue::CheckId,
     change::{Fix, Format},
     text::shell_word,
 };
@@ -32,7 +33,8 @@ impl Codex {
             let message = format!("codex will not start in {shown}, since that is not in a git repository.");
             let dir = shell_word(&self.dir);
             let advice = format!("pass --skip-git-repo-check, or run `git init {dir}`");
-            problems.push(Problem::new(Fails::UnlessFlagged, message, Fix::advice(advice)));
+            problems
+                .push(Problem::new(Fails::UnlessFlagged, message, Fix::advice(advice)).stops(CheckId::REHEARSE_START));
         }
         if self.entry.will_be_trusted(self.install, &self.flags) {
             return problems;
@@ -44,7 +46,9 @@ impl Codex {
                 let origin = marked.origin;
                 let message =
                     format!("codex will refuse every command in {shown}, which is marked untrusted ({origin}).");
-                problems.push(Problem::new(Fails::UnlessFlagged, message, self.grant_trust()));
+                problems.push(
+                    Problem::new(Fails::UnlessFlagged, message, self.grant_trust()).stops(CheckId::REHEARSE_COMMIT),
+                );
             }
             (None, Some(file)) => {
                 let file = self.launch.user.shorten(file);

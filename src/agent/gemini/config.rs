@@ -1,15 +1,19 @@
 //! Which files gemini-cli reads, and in what order.
 
 use std::{
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
+use serde_json::Value;
+
 use super::environment;
 use crate::{
-    agent::{Flags, Installation, Launch, Layer, Layers, Owner, Server, tree::string_table},
-    change::Format,
+    agent::{Fails, Flags, Installation, Launch, Layer, Layers, Owner, Problem, Server, tree::string_table},
+    change::{Fix, Format},
     host::{Env, fs},
+    text::shell_word,
 };
 
 const TRUST: &str = "GEMINI_CLI_TRUST_WORKSPACE";
@@ -29,6 +33,8 @@ pub struct Gemini {
     pub switches: Layer,
     /// The workspace's settings, if they are left out for want of trust. They must parse all the same.
     pub distrusted: Option<Arc<Layer>>,
+    /// Why an administrator's file was left out.
+    pub skipped: Vec<Problem>,
     /// Whether it trusts the workspace before it has read its flags.
     pub trusted: bool,
     pub servers: OnceLock<Vec<Server>>,
@@ -43,8 +49,9 @@ impl Gemini {
         let system = system.unwrap_or_else(|| launch.sysconf.join("gemini-cli/settings.json"));
         let defaults = launch.named_path("GEMINI_CLI_SYSTEM_DEFAULTS_PATH");
         let defaults = defaults.unwrap_or_else(|| system.with_file_name("system-defaults.json"));
-        let defaults = file(&defaults, Owner::Administrator);
-        let system = file(&system, Owner::Administrator);
+        let mut skipped = Vec::new();
+        let [defaults, system] =
+            [defaults, system].map(|path| if_secure(file(&path, Owner::Administrator), install, &mut skipped));
         let user = file(&home.join("settings.json"), Owner::User);
         let dirs = launch.named_path("GEMINI_CLI_TRUSTED_FOLDERS_PATH");
         let dirs = Arc::new(file(&dirs.unwrap_or_else(|| home.join("trustedFolders.json")), Owner::User));
@@ -70,10 +77,26 @@ impl Gemini {
             dirs,
             switches,
             distrusted,
+            skipped,
             trusted,
             servers: OnceLock::new(),
         }
     }
+}
+
+/// 0.72 reads an administrator's file only if nobody but root may write it or its directory.
+fn if_secure(layer: Layer, install: &Installation, skipped: &mut Vec<Problem>) -> Layer {
+    let Some(file) = layer.path.as_deref().filter(|_| layer.exists()) else { return layer };
+    let is_open =
+        |path: &&Path| matches!(fs::metadata(path), Ok(Some(found)) if found.uid() != 0 || found.mode() & 0o022 != 0);
+    let Some(open) = [fs::dir_of(file), file].into_iter().find(is_open).filter(|_| install.is_at_least(0, 72)) else {
+        return layer;
+    };
+    let message =
+        format!("gemini-cli will ignore {}, since others than root may write {}.", layer.label, open.display());
+    let advice = format!("sudo chown root: {0} && sudo chmod go-w {0}", shell_word(open));
+    skipped.push(Problem::new(Fails::Never, message, Fix::advice(advice)));
+    layer.with_tree(Value::Null)
 }
 
 /// The variable that forbids trust, if one does.

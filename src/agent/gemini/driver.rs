@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    agent::{Agent, Requirement, driver::*, tree::strings},
+    agent::{Agent, Owner, Requirement, driver::*, tree::strings},
     api::ToolDefinition,
     change::Fix,
 };
@@ -51,7 +51,15 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     let env = variables([(ENDPOINT, input.url), ("GEMINI_API_KEY", DUMMY_KEY), ("GEMINI_CLI_NO_RELAUNCH", "true")]);
     let is_bwrap = |need: &Requirement| matches!(need, Requirement::Namespaces { .. });
     let in_container = input.agent.sandbox().is_some_and(|sandbox| !sandbox.needs.iter().any(is_bwrap));
-    let unsupported = in_container.then_some("its sandbox is a container, which would be outside the enclosure");
+    // In an ordinary user's namespace no file is root's, so it would skip the administrator's.
+    let is_managed = input.agent.settings().iter().any(|layer| layer.owner == Owner::Administrator && layer.exists());
+    let unsupported = if in_container {
+        Some("its sandbox is a container, which would be outside the enclosure")
+    } else if is_managed && !nix::unistd::getresuid().is_ok_and(|ids| ids.saved.is_root()) {
+        Some("it takes the administrator's settings only in a rehearsal that root starts")
+    } else {
+        None
+    };
     DriverOutput { arguments, env, settings, logins: logins.collect(), unsupported, ..DriverOutput::default() }
 }
 

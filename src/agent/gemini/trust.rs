@@ -5,6 +5,7 @@ use std::path::Path;
 use super::config::{Gemini, trust_rule, trust_veto};
 use crate::{
     agent::{Fails, Problem},
+    catalogue::CheckId,
     change::Fix,
     host::fs,
 };
@@ -32,6 +33,7 @@ impl Gemini {
             (_, Some((entry, _))) => Fix::advice(format!("change the entry for {entry} in {}", self.dirs.label)),
             _ => launch.trusting(self.dirs.set(&[&dir], LEVELS[0]), own.is_some() || has_variables(&launch.workspace)),
         };
-        Some(Problem::new(fails, message, fix))
+        let problem = Problem::new(fails, message, fix);
+        Some(if fails == Fails::Never { problem } else { problem.stops(CheckId::REHEARSE_START) })
     }
 }

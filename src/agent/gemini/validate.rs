@@ -22,6 +22,7 @@ impl Gemini {
     pub(super) fn validate(&self) -> Vec<Problem> {
         let files = self.settings.iter().chain(&self.distrusted).chain([&self.dirs]);
         let mut problems: Vec<_> = files.filter_map(|layer| unreadable(REFUSES, layer)).collect();
+        problems.extend(self.skipped.iter().cloned());
         problems.extend(unreadable("gemini-cli will run without any server", &self.switches));
         problems.extend(Shape::mismatches(&[("*", Shape::OneOf(trust::LEVELS))], &self.dirs, &[], REFUSES));
         for name in self.settings.names(&["mcpServers"]).filter(|name| self.is_enabled(name)) {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::Opencode;
 use crate::{
     agent::{Fails, Problem, Sourced, tool::plain_name},
+    catalogue::CheckId,
     change::Fix,
     profile::Work,
     text,
@@ -56,7 +57,9 @@ impl Opencode {
             // Whoever lists some commands or paths has thought about the rest.
             let is_listed = |tool: &&str| self.settings.names(&["permission", tool]).count() > 1;
             let fails = if asked.iter().all(is_listed) { Fails::Never } else { Fails::UnlessFlagged };
-            return Some(Problem::new(fails, message, Fix::all(asked.iter().map(|tool| self.rule(tool, "allow")))));
+            let fix = Fix::all(asked.iter().map(|tool| self.rule(tool, "allow")));
+            let step = if asked.contains(&"bash") { CheckId::REHEARSE_COMMIT } else { CheckId::REHEARSE_WRITE };
+            return Some(Problem::new(fails, message, fix).stops(step));
         }
         let denied = ["bash", "edit"].map(|tool| self.rule_for(tool).filter(|rule| rule.value == "deny"));
         let [Some(bash), Some(edit)] = denied else { return None };

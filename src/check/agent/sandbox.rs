@@ -31,7 +31,7 @@ fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Pr
     let fails = if matches!(origin, Origin::Default(_)) { Fails::UnlessFlagged } else { Fails::IfUsed };
     let broken = |why: &str| {
         let message = format!("Every command will fail, since {name}'s sandbox ({origin}) cannot start.\n{why}");
-        Problem::new(fails, message, sandbox.turn_off.clone()).stops(CheckId::REHEARSE_SHELL)
+        Problem::new(fails, message, sandbox.turn_off.clone())
     };
     for need in &sandbox.needs {
         let problem = match need {
@@ -42,6 +42,7 @@ fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Pr
                 let message =
                     format!("{name} will {effect}: its sandbox ({origin}) needs {missing}, which is not on PATH.");
                 Problem::new(fails, message, Fix::advice(format!("install {missing}, or turn the sandbox off")))
+                    .stops(CheckId::REHEARSE_SHELL)
             }),
             Requirement::Namespaces { bundled, mounts_proc } => {
                 // It is run, so a relative entry of PATH must not find it in the workspace.
@@ -50,10 +51,13 @@ fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Pr
                 let refusal = cx.cached(&REFUSALS, (bwrap.clone(), *mounts_proc), || {
                     confinement::namespace_refusal(bwrap.as_deref(), *mounts_proc)
                 });
-                refusal.clone()?.as_deref().map(broken)
+                // A rehearsal has a `/proc` of its own, and so cannot tell whether this one is in the way.
+                let stops = (!mounts_proc).then_some(CheckId::REHEARSE_SHELL);
+                refusal.clone()?.map(|why| Problem { stops, ..broken(&why) })
             }
             Requirement::Landlock => (!confinement::has_landlock()).then(|| {
                 broken("This kernel has no Landlock. A newer kernel has, and a newer agent does not need it.")
+                    .stops(CheckId::REHEARSE_SHELL)
             }),
         };
         if problem.is_some() {

@@ -1,6 +1,7 @@
 //! The four agents' configurations, as people write them and as the real programs take them.
 
 mod answers;
+mod composed;
 mod home;
 mod real;
 

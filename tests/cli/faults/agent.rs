@@ -142,6 +142,18 @@ faults! {
         m.opencode(r#"{"model": "openai/gpt-5.5", "disabled_providers": ["openai"]}"#);
         fails().naming("disabled_providers").by_hand(|m| m.opencode(r#"{"model": "openai/gpt-5.5", "enabled_providers": ["openai"]}"#))
     };
+    bad_value_in_claudes_managed_settings: "agent.config" => |m| {
+        const MANAGED: &str = "../etc/claude-code/managed-settings.json";
+        m.claude("{}");
+        m.write(MANAGED, r#"{"cleanupPeriodDays": "30"}"#);
+        warns().naming("ignores a setting").by_hand(|m| drop(m.write(MANAGED, r#"{"cleanupPeriodDays": 30}"#)))
+    };
+    #[root] system_settings_of_gemini_that_are_not_roots: "agent.config" => |m| {
+        m.gemini("{}");
+        m.write("../etc/gemini-cli/settings.json", "{}");
+        m.as_administrator("chown 77 ../etc/gemini-cli");
+        warns().naming("others than root").by_hand(|m| m.as_administrator("chown 0 ../etc/gemini-cli"))
+    };
     #[root] root_without_the_variable: "claude.root-sandbox" => |m| {
         m.claude("{}");
         m.profile("imports = ['claude']");

@@ -30,6 +30,7 @@ pub fn throwaway_with(network: Network, test: impl FnOnce()) {
     let mut command = Command::new("unshare");
     command.env_clear().env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     command
+        .envs(env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("PREFLIGHT_TEST_")))
         .env("PREFLIGHT_TEST_INSIDE", "1")
         .env("PREFLIGHT_TEST_TOOLS", tools())
         .env("PREFLIGHT_TEST_BINARY", binary());
