@@ -139,7 +139,7 @@ impl Proxy {
 
 #[cfg(test)]
 mod tests {
-    use super::{ExemptionSyntax::*, *};
+    use super::ExemptionSyntax::*;
 
     #[test]
     fn each_library_reads_no_proxy_in_its_own_way() {
