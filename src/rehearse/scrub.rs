@@ -40,7 +40,7 @@ pub fn file(path: PathBuf) -> Option<(PathBuf, String)> {
 pub fn files(launch: &Launch) -> BTreeMap<PathBuf, String> {
     let home = &launch.user.home;
     let mut scripts = Vec::from(HOME_FILES.map(|name| home.join(name)));
-    scripts.extend([launch.workspace.join(".env"), shell::snippet(&launch.user)]);
+    scripts.extend([launch.workspace.join(".env"), shell::snippet(&launch.user), launch.sysconf.join("environment")]);
     for agent in AgentName::ALL {
         scripts.extend(agent.spec().driver.env_files.iter().map(|name| launch.workspace.join(name)));
     }
