@@ -115,7 +115,7 @@ impl Rehearsal<'_> {
             step = Finding::skip("It offered no tools in an empty repository.").of(step.id, step.subject);
         }
 
-        if self.is_only_late(&step, cast) {
+        if self.may_do_no_harm(&step, cast) {
             step.status = Status::Warn;
             step.message.truncate(step.message.find('\n').unwrap_or(step.message.len()));
         }
@@ -125,14 +125,21 @@ impl Rehearsal<'_> {
         is_reported(&step, self.selects).then_some(step)
     }
 
-    /// Whether a step failed for a server that was too slow for the first request, and that nobody says is needed.
-    fn is_only_late(&self, step: &Finding, cast: &Cast) -> bool {
-        let Some(seen) = step.seen.as_ref().filter(|_| step.id == CheckId::REHEARSE_TOOLS) else { return false };
-        // One that had not answered at all may be dead. In a check, `mcp.starts` waits long enough to tell.
-        let is_alive = seen["running"] == true && (seen["listed"].is_number() || !self.cx.options.is_rehearsal);
-        let mut servers = self.cx.agent(cast.lead()).servers().iter();
-        let server = servers.find(|server| server.subject() == step.subject);
-        step.status == Status::Fail && is_alive && server.is_some_and(|server| !mcp::is_needed(self.cx, server))
+    /// Whether a step failed for a server that nobody says is needed, and in a way that an account in daily use has too.
+    fn may_do_no_harm(&self, step: &Finding, cast: &Cast) -> bool {
+        let cx = self.cx;
+        let server = || cx.agent(cast.lead()).servers().iter().find(|server| server.subject() == step.subject);
+        if step.status != Status::Fail || server().is_none_or(|server| mcp::is_needed(cx, server)) {
+            return false;
+        }
+        match &step.seen {
+            // It was late. One that had not answered at all may be dead, which in a check `mcp.starts` can tell.
+            Some(seen) if step.id == CheckId::REHEARSE_TOOLS => {
+                seen["running"] == true && (seen["listed"].is_number() || !cx.options.is_rehearsal)
+            }
+            // Nobody has said how the agent is started, and one flag would approve the call.
+            _ => step.cause == Some(CheckId::MCP_APPROVAL),
+        }
     }
 
     /// The least that an agent must do where it cannot be rehearsed.

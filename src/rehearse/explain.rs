@@ -19,6 +19,10 @@ pub fn failures(findings: &mut [Finding], ended: &ProgramEnd) {
     let mut first_with_cause: Vec<(CheckId, CheckId)> = Vec::new();
     for finding in findings.iter_mut().filter(|finding| finding.status <= Status::Warn) {
         finding.cause = finding.cause.take().or_else(|| cause(finding, ended));
+        // An agent may refuse a server's tool in the words in which it refuses its own.
+        if finding.id == CheckId::REHEARSE_CALL && finding.cause == Some(CheckId::AGENT_PERMISSIONS) {
+            finding.cause = Some(CheckId::MCP_APPROVAL);
+        }
         // Each server is a subject of its own, and may share a fault with another.
         if finding.subject.contains('/') {
             continue;

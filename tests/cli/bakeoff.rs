@@ -69,7 +69,8 @@ fn names_and_cures_every_fault(codex: &str) {
     assert!(failures(&bakeoff("apply").expect(1)).iter().all(|id| hung.contains(&id.as_str())));
     disk.thaw();
     indexer.wait().unwrap();
-    bakeoff("check").expect(0);
+    let unjudged = ["mcp.approval", "rehearse.call"];
+    assert!(failures(&bakeoff("check")).iter().all(|id| unjudged.contains(&id.as_str())));
 
     // Whatever the hung disk kept from being judged is cured now.
     bakeoff("apply").expect(0);

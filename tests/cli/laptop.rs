@@ -22,7 +22,9 @@ fn laptop(url: &str) -> Machine {
     m.sh("git init -q; git add .; git commit -qm first").expect(0);
     let workspace = m.root().join("work").display().to_string();
 
-    let mut codex = format!("openai_base_url = '{url}/v1'\nprojects.{workspace:?}.trust_level = 'trusted'\n");
+    let mut codex = format!(
+        "approval_policy = 'on-request'\nsandbox_mode = 'workspace-write'\nopenai_base_url = '{url}/v1'\nprojects.{workspace:?}.trust_level = 'trusted'\n"
+    );
     let [mut servers, mut local] = [Map::new(), Map::new()];
     for (name, first) in SERVERS {
         let program = m.server(name, first);
@@ -40,7 +42,7 @@ fn laptop(url: &str) -> Machine {
         ("~/.claude/.credentials.json", json!({"claudeAiOauth": login})),
         (
             "~/.claude/settings.json",
-            json!({"env": {"ANTHROPIC_BASE_URL": url}, "permissions": {"allow": ["Bash(git status:*)"]}}),
+            json!({"env": {"ANTHROPIC_BASE_URL": url}, "permissions": {"defaultMode": "acceptEdits", "allow": ["Bash(git status:*)"]}}),
         ),
         (
             "~/.gemini/settings.json",
