@@ -38,8 +38,8 @@ pub struct Evidence {
     pub findings: Vec<Finding>,
     /// Where and how a rehearsal fell short of the real run, for the report's summary.
     pub notes: Vec<String>,
-    /// The steps that an agent passed under the run's own conditions.
-    proved: Vec<(AgentName, CheckId)>,
+    /// The steps that an agent, or one of its servers, passed under the run's own conditions.
+    proved: Vec<(String, CheckId)>,
 }
 
 #[derive(From)]
@@ -52,7 +52,7 @@ pub(super) enum NotRehearsed {
 impl Evidence {
     /// Whether the real agent did what this finding says that it cannot.
     pub fn refutes(&self, finding: &Finding) -> bool {
-        self.proved.iter().any(|(agent, step)| finding.predicts == Some(*step) && finding.subject == agent.as_str())
+        self.proved.iter().any(|(subject, step)| finding.predicts == Some(*step) && finding.subject == *subject)
     }
 }
 
@@ -181,8 +181,11 @@ fn unknown(cast: &Cast, message: &str) -> Finding {
 }
 
 /// With a flag that we only assumed, the steps after the start say nothing of the real launcher.
-fn proved_steps(agent: AgentName, findings: &[Finding], cx: &Context) -> Vec<(AgentName, CheckId)> {
+fn proved_steps(agent: AgentName, findings: &[Finding], cx: &Context) -> Vec<(String, CheckId)> {
     let has_real_flags = setup::assumed_flag(agent, cx).is_none();
-    let passed = findings.iter().filter(|step| step.status == Status::Pass && step.subject == agent.as_str());
-    passed.filter(|step| has_real_flags || step.id == CheckId::REHEARSE_START).map(|step| (agent, step.id)).collect()
+    let passed = findings.iter().filter(|step| step.status == Status::Pass);
+    passed
+        .filter(|step| has_real_flags || step.id == CheckId::REHEARSE_START)
+        .map(|step| (step.subject.clone(), step.id))
+        .collect()
 }

@@ -39,6 +39,10 @@ pub fn failures(findings: &mut [Finding], ended: &ProgramEnd) {
 
 /// Returns a failure that quotes the error in a tool's result, and carries all of that result.
 pub fn failed_call(message: &str, result: &str) -> Finding {
+    // bwrap's --disable-userns writes a sysctl, and a rehearsal keeps those read-only.
+    if result.contains("/proc/sys/user/max_user_namespaces: Read-only file system") {
+        return Finding::skip("The agent's own sandbox cannot start inside a rehearsal.");
+    }
     let result = String::from_utf8_lossy(&output::bounded(result.as_bytes())).into_owned();
     let messages = errors::messages(result.as_bytes());
     let known = in_result(&messages);

@@ -169,6 +169,12 @@ impl Claude {
             _ => (Fails::IfWork(work), "a headless run has nobody to ask".into()),
         };
         let message = format!("Calls of {} will be refused, and claude-code will exit 0: {why}.", text::list(&refused));
+        // A hook may allow them. Only a rehearsal can tell, and under this variable it shows refusals but runs no command.
+        let fails = if self.is_on(SCRUB) && self.settings.get(&["hooks", "PreToolUse"]).is_some() {
+            Fails::Never
+        } else {
+            fails
+        };
         let step = if refused.contains(&"Bash") { CheckId::REHEARSE_COMMIT } else { CheckId::REHEARSE_WRITE };
         Some(Problem::new(fails, message, self.allow(&refused)).stops(step))
     }

@@ -3,12 +3,17 @@
 use serde_json::{Value, json};
 
 use crate::{
-    agent::{Agent, Owner, Requirement, driver::*, tree::strings},
+    agent::{
+        Agent, Layers, Owner, Requirement,
+        driver::*,
+        tree::{entries, strings},
+    },
     api::ToolDefinition,
     change::Fix,
 };
 
 const ENDPOINT: &str = "GOOGLE_GEMINI_BASE_URL";
+const LOGIN_TYPES: [[&str; 3]; 2] = [["security", "auth", "selectedType"], ["security", "auth", "enforcedType"]];
 
 pub const DRIVER: Driver = Driver {
     prepare,
@@ -34,10 +39,14 @@ pub const DRIVER: Driver = Driver {
 };
 
 fn prepare(input: &DriverInput) -> DriverOutput {
-    let mut settings = Vec::new();
+    // In an ordinary user's namespace no file is root's, so it would skip the administrator's.
+    let is_root = nix::unistd::getresuid().is_ok_and(|ids| ids.saved.is_root());
+    let managed = if is_root { Some(Vec::new()) } else { as_users_own(input.agent.settings()) };
+    let lacks_managed = managed.is_none();
+    let mut settings = managed.unwrap_or_default();
     // With an endpoint set, 0.72 no longer works out the kind of login. If the user set one, that is a real fault.
     if input.agent.env().non_empty(ENDPOINT).is_none() {
-        settings.push(SettingEdit::set(&["security", "auth", "selectedType"], "gemini-api-key"));
+        settings.push(SettingEdit::set(&LOGIN_TYPES[0], "gemini-api-key"));
     }
     let mut arguments = input.arguments.clone();
     if !input.flags.mentions(&["-o"]) {
@@ -51,20 +60,35 @@ fn prepare(input: &DriverInput) -> DriverOutput {
     let env = variables([(ENDPOINT, input.url), ("GEMINI_API_KEY", DUMMY_KEY), ("GEMINI_CLI_NO_RELAUNCH", "true")]);
     let is_bwrap = |need: &Requirement| matches!(need, Requirement::Namespaces { .. });
     let in_container = input.agent.sandbox().is_some_and(|sandbox| !sandbox.needs.iter().any(is_bwrap));
-    // In an ordinary user's namespace no file is root's, so it would skip the administrator's.
-    let is_managed = input.agent.settings().iter().any(|layer| layer.owner == Owner::Administrator && layer.exists());
+
     let unsupported = if in_container {
         Some("its sandbox is a container, which would be outside the enclosure")
-    } else if is_managed && !nix::unistd::getresuid().is_ok_and(|ids| ids.saved.is_root()) {
-        Some("it takes the administrator's settings only in a rehearsal that root starts")
+    } else if lacks_managed {
+        Some("it takes these settings of the administrator's only in a rehearsal that root starts")
     } else {
         None
     };
     DriverOutput { arguments, env, settings, logins: logins.collect(), unsupported, ..DriverOutput::default() }
 }
 
+/// Returns the edits that copy the administrator's settings to the user's file. `None` if they would not do the same there:
+/// servers would get no proxy, `admin` counts nowhere else, and a project's settings would override them.
+fn as_users_own(settings: &Layers) -> Option<Vec<SettingEdit>> {
+    let of = |owner| settings.iter().filter(move |layer| layer.owner == owner);
+    let mut edits = Vec::new();
+    for (name, _) in of(Owner::Administrator).flat_map(|layer| entries(&layer.tree)) {
+        if ["mcpServers", "admin"].contains(&name) || of(Owner::Project).any(|layer| layer.tree.get(name).is_some()) {
+            return None;
+        }
+        edits.push(SettingEdit::set(&[name], settings.merged[name].clone()));
+    }
+    let logins = LOGIN_TYPES.iter().filter(|key| settings.text(*key).is_some());
+    edits.extend(logins.map(|key| SettingEdit::set(key, "gemini-api-key")));
+    Some(edits)
+}
+
 fn redirect(key: &[&str], value: &Value, _: &Mocks) -> Option<SettingEdit> {
-    let is_login_type = matches!(key, ["security", "auth", "selectedType" | "enforcedType"]) && value.is_string();
+    let is_login_type = LOGIN_TYPES.iter().any(|known| known == key) && value.is_string();
     is_login_type.then(|| SettingEdit::set(key, "gemini-api-key"))
 }
 

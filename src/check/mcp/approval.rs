@@ -4,7 +4,7 @@ use super::handshake::Handshake;
 use crate::{
     Result,
     agent::{Adjustment, Agent, Server, Tool, ToolStatus},
-    check::{Context, Finding, Probe, agent::problems::unread_rules},
+    check::{CheckId, Context, Finding, Probe, agent::problems::unread_rules},
     text,
 };
 
@@ -27,5 +27,7 @@ fn judge(cx: &Context, agent: &dyn Agent, server: &Server, handshake: &Handshake
     let tools = text::some_of(&refused, 2);
     let message =
         format!("Calls that need approval ({tools}) would be refused{unless}: a headless run has nobody to ask.");
-    Finding::fail_if(certain, message).fix(agent.adjust(&server.name, Adjustment::Approve))
+    // A rehearsal passes if any one of the tools can be called.
+    let stops = (refused.len() == handshake.tools.len()).then_some(CheckId::REHEARSE_CALL);
+    Finding::fail_if(certain, message).fix(agent.adjust(&server.name, Adjustment::Approve)).predicts(stops)
 }

@@ -125,7 +125,11 @@ impl JobRunner<'_> {
 /// The model has a way round each of these tools, so their failures only warn.
 fn tool_warning(message: &str, result: String, env: &Env) -> Finding {
     let lacks_ripgrep = result.contains("ripgrep") || result.contains("rg: ") || result.contains(": rg");
-    let warning = Finding { status: Status::Warn, ..failed(message, Err(result)) };
+    let failure = failed(message, Err(result));
+    if failure.status == Status::Skip {
+        return failure;
+    }
+    let warning = Finding { status: Status::Warn, ..failure };
     if warning.cause != Some(CheckId::AGENT_PERMISSIONS) && env.non_empty("RIPGREP_CONFIG_PATH").is_some() {
         return warning.advice("try it without RIPGREP_CONFIG_PATH, whose file changes what ripgrep finds");
     } else if lacks_ripgrep {

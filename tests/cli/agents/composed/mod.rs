@@ -151,7 +151,7 @@ macro_rules! samples {
 
 samples! {
     codex: "0..6";
-    claude: "0..6,auto@user,allow@user whole-sandbox@user covered-proc";
+    claude: "0..6,auto@user,allow@user whole-sandbox@user covered-proc,hook-that-allows@user server whole-scrub@user";
     gemini: "0..2";
     opencode: "0..2";
 }
