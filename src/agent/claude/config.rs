@@ -117,8 +117,7 @@ impl Claude {
     }
 
     pub fn is_on(&self, name: &str) -> bool {
-        self.variable(name)
-            .is_some_and(|set| matches!(set.value.trim().to_lowercase().as_str(), "1" | "true" | "yes" | "on"))
+        self.variable(name).is_some_and(|set| means_on(&set.value))
     }
 
     /// The timeout that a variable gives in milliseconds, or else the default.
@@ -181,6 +180,10 @@ fn reads(flags: &Flags, source: &str) -> bool {
     let sources = flags.value(&["--setting-sources"]);
     !flags.has(&["--restricted"])
         && sources.is_none_or(|sources| sources.split(',').any(|given| given.trim() == source))
+}
+
+pub fn means_on(value: &str) -> bool {
+    matches!(value.trim().to_lowercase().as_str(), "1" | "true" | "yes" | "on")
 }
 
 pub fn as_text(value: &Value) -> String {

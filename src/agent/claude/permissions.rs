@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::config::{Claude, as_text};
+use super::config::{Claude, as_text, means_on};
 use crate::{
     agent::{Fails, Layer, Origin, Owner, Problem, Requirement, RootGuard, Sandbox, Sourced, tree::strings},
     catalogue::CheckId,
@@ -42,12 +42,25 @@ impl Claude {
         self.mode().filter(|mode| mode.value == BYPASS).map(|mode| mode.origin)
     }
 
+    /// A variable as it is before a project's settings are applied.
+    fn early_variable(&self, name: &str) -> Option<Sourced<String>> {
+        let mut layers = self.settings.iter().rev().filter(|layer| layer.owner != Owner::Project);
+        layers
+            .find_map(|layer| Some(layer.get(&["env", name])?.map(as_text)))
+            .or_else(|| Sourced::inherited(&self.launch.env, name))
+    }
+
+    /// What turns [`SCRUB`] on in time to change the mode.
+    fn scrub(&self) -> Option<Origin> {
+        self.early_variable(SCRUB).filter(|set| means_on(&set.value)).map(|set| set.origin)
+    }
+
     /// What keeps `mode` from taking effect, so that it asks after all.
     fn ban_on(&self, mode: &str) -> Option<String> {
         let switch = |key: &[&str]| Some(self.settings.get(key)?.origin.to_string());
         let model = || self.model_name().filter(|model| WITHOUT_AUTO.iter().any(|name| model.value.contains(name)));
         match mode {
-            _ if self.is_on(SCRUB) => Some(format!("${SCRUB}")),
+            _ if self.scrub().is_some() => Some(format!("${SCRUB}")),
             BYPASS => switch(&["permissions", "disableBypassPermissionsMode"]),
             AUTO => switch(&["permissions", "disableAutoMode"])
                 .or_else(|| switch(&["disableAutoMode"]))
@@ -170,7 +183,7 @@ impl Claude {
         };
         let message = format!("Calls of {} will be refused, and claude-code will exit 0: {why}.", text::list(&refused));
         // A hook may allow them. Only a rehearsal can tell, and under this variable it shows refusals but runs no command.
-        let fails = if self.is_on(SCRUB) && self.settings.get(&["hooks", "PreToolUse"]).is_some() {
+        let fails = if self.scrub().is_some() && self.settings.get(&["hooks", "PreToolUse"]).is_some() {
             Fails::Never
         } else {
             fails
@@ -181,8 +194,8 @@ impl Claude {
 
     pub(super) fn find_sandbox(&self) -> Option<Sandbox> {
         let key = ["sandbox", "enabled"];
-        let (origin, optional, turn_off) = match self.variable(SCRUB) {
-            Some(scrub) if self.is_on(SCRUB) => (scrub.origin, false, Fix::advice(format!("set {SCRUB} to 0"))),
+        let (origin, optional, turn_off) = match self.scrub() {
+            Some(origin) => (origin, false, Fix::advice(format!("set {SCRUB} to 0"))),
             _ => (
                 self.settings.get(&key).filter(|enabled| *enabled.value == true)?.origin,
                 !self.settings.is_true(&["sandbox", "failIfUnavailable"]),
@@ -220,10 +233,8 @@ impl Claude {
         let variable = "IS_SANDBOX";
         let value = "1";
         // The guard runs before a project's settings are applied.
-        let set_in = |project: bool| {
-            let mut layers = self.settings.iter().rev().filter(|layer| (layer.owner == Owner::Project) == project);
-            layers.find_map(|layer| Some(layer.get(&["env", variable])?.map(as_text)))
-        };
+        let mut of_project = self.settings.iter().rev().filter(|layer| layer.owner == Owner::Project);
+        let too_late = of_project.find_map(|layer| Some(layer.get(&["env", variable])?.map(as_text)));
         let counted = |layer: &&Arc<Layer>| layer.owner != Owner::Project;
         let holder =
             self.settings.iter().skip(1).rev().filter(counted).find(|layer| layer.get(&["env", variable]).is_some());
@@ -231,8 +242,8 @@ impl Claude {
         RootGuard {
             variable,
             value,
-            found: set_in(false).or_else(|| Sourced::inherited(&self.launch.env, variable)),
-            too_late: set_in(true).filter(|set| set.value == value).map(|set| set.origin),
+            found: self.early_variable(variable),
+            too_late: too_late.filter(|set| set.value == value).map(|set| set.origin),
             bypass: self.bypass().or_else(|| self.flags.has(&[flag]).then(|| Origin::Flag(flag.into()))),
             fix: holder.unwrap_or(self.settings.user()).set(&["env", variable], value).disposable(),
         }

@@ -115,6 +115,12 @@ faults! {
         must_commit(m, "claude", "'--dangerously-skip-permissions'");
         fails().naming("ENV_SCRUB").disposable()
     };
+    scrubbing_that_only_the_project_asks_for: "agent.permissions" => |m| {
+        m.claude("{}");
+        m.write(".claude/settings.json", r#"{"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}}"#);
+        must_commit(m, "claude", "'--dangerously-skip-permissions'");
+        passes()
+    };
     sandbox_that_still_asks: "agent.permissions" => |m| {
         m.claude(r#"{"sandbox": {"enabled": true, "autoAllowBashIfSandboxed": false}}"#);
         ["bwrap", "socat"].iter().for_each(|name| drop(m.program(name, "")));
