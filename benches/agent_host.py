@@ -16,6 +16,7 @@ while read -r line; do
       result=$result'"serverInfo":{"name":"lab","version":"1"}}' ;;
     *'"tools/call"'*) result='{"content":[]}' ;;
     *'"tools/list"'*) result='{"tools":[{"name":"work","inputSchema":{"type":"object"}}]}' ;;
+    *'"id":'*) echo '{"jsonrpc":"2.0","id":'"$id"',"error":{"code":-32601,"message":"no"}}'; continue ;;
     *) continue ;;
   esac
   printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$result"

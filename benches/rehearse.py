@@ -3,21 +3,8 @@
 import json
 from pathlib import Path
 
+from agent_host import SERVER
 from harness import TOOLS, Env, duration, fresh_env, race, row, sh, write
-
-SERVER = """#!/bin/sh
-while read -r line; do
-  id=${line#*'"id":'}; id=${id%%[,\\}]*}
-  case $line in
-    *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},
-      "serverInfo":{"name":"lab","version":"1"}}' ;;
-    *'"tools/list"'*) result='{"tools":[{"name":"work","inputSchema":{"type":"object"}}]}' ;;
-    *'"id":'*) echo '{"jsonrpc":"2.0","id":'"$id"',"error":{"code":-32601,"message":"no"}}'; continue ;;
-    *) continue ;;
-  esac
-  echo '{"jsonrpc":"2.0","id":'"$id"',"result":'$result'}'
-done
-"""
 
 
 def machine(name: str, servers: int, files: int) -> Env:
