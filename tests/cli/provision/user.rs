@@ -40,7 +40,7 @@ fn one_apply_makes_the_user_and_all_that_is_theirs() {
              repos.'~/src/repo'.url = '/srv/origin.bundle'
              repos.'/opt/team/repo'.url = '/srv/origin.bundle'
              commands.mark = {{ check = 'test -O ~/mark', fix = 'test -z \"$ROOTS_OWN\" && touch ~/mark' }}
-             checks = {{ auth = 'off', provider = 'off', net = 'off', 'agent.sandbox' = 'off' }}",
+             checks = {{ auth = 'off', provider = 'off', net = 'off', 'agent.sandbox' = 'off', rehearse = 'off' }}",
             machine.root().display()
         ));
         machine.preflight(&["plan"]).expect(1);
