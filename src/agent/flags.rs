@@ -52,7 +52,7 @@ struct Flag {
 
 impl Flags {
     pub fn parse(syntax: &CommandLine, words: &[String]) -> Self {
-        let mut flags = Vec::new();
+        let mut flags: Vec<Flag> = Vec::new();
         let mut is_other_command = None;
         let mut words = words.iter().take_while(|word| *word != "--").peekable();
         while let Some(word) = words.next() {
@@ -93,6 +93,11 @@ impl Flags {
                     [word].into_iter().chain(value).cloned().collect()
                 }
             };
+            // `run` adds the directory in full, and an agent refuses to be given two.
+            if syntax.dir_options.contains(&name) {
+                let earlier = flags.iter_mut().filter(|flag| syntax.dir_options.contains(&flag.name.as_str()));
+                earlier.for_each(|flag| flag.rehearsed_as.clear());
+            }
             flags.push(Flag { name: name.into(), recorded_as, values, is_joined: joined.is_some(), rehearsed_as });
         }
         if is_other_command == Some(true) {
@@ -188,6 +193,8 @@ mod tests {
             (Codex, "exec resume --last --new 'fix it'", "exec --new"),
             (Codex, "exec login --new value", "exec --new value"),
             (Codex, "mcp list --json", ""),
+            (Codex, "exec -C sub task --cd=/repo/sub", "exec --cd=/repo/sub"),
+            (Gemini, "--include-directories sub task", "--include-directories sub"),
             (
                 Claude,
                 "-p task --max-turns 1 -r id --allowedTools 'Bash(git *)' Edit",

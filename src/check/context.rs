@@ -41,6 +41,8 @@ pub struct CheckOptions {
     /// The files and directories in which the run's traces and output will be written.
     #[serde(default)]
     pub outputs: Vec<PathBuf>,
+    /// The files to which preflight's standard output and error are redirected.
+    pub streams: Vec<PathBuf>,
 }
 
 /// Holds a `T` for each key, observed at most once for each context. Declare one as a `static` in the function that

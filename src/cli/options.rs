@@ -50,6 +50,7 @@ impl Options {
             offline: self.offline,
             locked: self.locked,
             idle_stdin,
+            streams: if self.is_remote() { Vec::new() } else { crate::run::redirected_streams() },
             ..CheckOptions::default()
         };
         Ok(WorkerRequest {

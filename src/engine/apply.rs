@@ -128,7 +128,8 @@ impl Task for Plan {
                 break;
             }
             seen.clone_from(&launch.drafted);
-            let mut preview = engine.run_checks(launch, Check::all().filter(|check| reads_agents_settings(check.id)));
+            let mut preview =
+                engine.run_checks(engine.context(launch), Check::all().filter(|check| reads_agents_settings(check.id)));
             validate::fixes(&mut preview);
             ChangeSet::of(due_changes(&preview)).draft(&mut draft, &journal)?;
         }
@@ -218,7 +219,8 @@ fn profile_files<'a>(engine: &'a Engine, saved: &'a StoredProfile) -> Result<Sta
 
 impl Applier<'_> {
     fn inspect(&self) -> Result<Inspection> {
-        let inspection = self.engine.inspect_with(&self.transaction.generation.owned)?;
+        let cx = self.engine.context(self.engine.launch()?);
+        let inspection = self.engine.inspect_with(cx, &self.transaction.generation.owned)?;
         validate::declarations(&inspection)?;
         Ok(inspection)
     }

@@ -157,16 +157,18 @@ impl Engine {
                 notes: vec![format!("What the profile no longer declares was not looked for: {error}.")],
                 ..Latest::default()
             });
-        let mut inspection = self.inspect_with(&generation.owned)?;
+        let cx = self.context(self.launch()?);
+        self.prefetch_proofs(cx);
+        let mut inspection = self.inspect_with(cx, &generation.owned)?;
         inspection.notes = notes;
         self.prove(&mut inspection)?;
         Ok(inspection)
     }
 
     /// Runs the selected checks, and looks among `owned` for what the profile no longer declares.
-    fn inspect_with(&self, owned: &[Owned]) -> Result<Inspection> {
+    fn inspect_with(&self, cx: &'static Context, owned: &[Owned]) -> Result<Inspection> {
         self.validate_lock()?;
-        let mut inspection = self.run_checks(self.launch()?, Check::all());
+        let mut inspection = self.run_checks(cx, Check::all());
         let ours = owned.iter().filter(|owned| owned.profile == self.resolved.origin && self.selects(owned.check));
         let others = [managed::no_longer_declared(&inspection, ours), self.lost_files(inspection.cx)];
         inspection.results.extend(others.into_iter().flatten().map(ProbeResult::from));
@@ -175,8 +177,8 @@ impl Engine {
     }
 
     /// Runs those of `checks` that are selected, and marks the fixes that `apply` is to make.
-    fn run_checks(&self, launch: Launch, checks: impl Iterator<Item = &'static Check>) -> Inspection {
-        let mut inspection = Inspection::run(self.context(launch), checks.filter(|check| self.selects(check.id)));
+    fn run_checks(&self, cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> Inspection {
+        let mut inspection = Inspection::run(cx, checks.filter(|check| self.selects(check.id)));
         for ProbeResult { finding, .. } in &mut inspection.results {
             self.mark_due(finding);
         }

@@ -12,13 +12,47 @@ use crate::{
         auth::usage::{self, Usage},
         settings,
     },
-    host::fs,
+    host::{background::Background, fs},
     profile::AgentName,
     rehearse::{self, Evidence, Rehearsal},
     text::Period,
 };
 
+/// The agents by the part that they play in the run.
+#[derive(Default)]
+struct Roles {
+    leads: Vec<AgentName>,
+    /// Those that a server may start, which include the leads.
+    children: Vec<AgentName>,
+    idle: Vec<&'static dyn Agent>,
+}
+
+impl Roles {
+    fn of(cx: &Context) -> Result<Self> {
+        let mut roles = Self::default();
+        for agent in cx.agents() {
+            match usage::of(cx, agent)? {
+                Usage::Direct => roles.leads.push(agent.name()),
+                Usage::BehindServer => roles.children.push(agent.name()),
+                Usage::None => roles.idle.push(agent),
+            }
+        }
+        roles.children.extend(&roles.leads);
+        Ok(roles)
+    }
+}
+
 impl Engine {
+    /// Starts to see whether the remembered passes still hold, which need not wait for the checks.
+    pub(super) fn prefetch_proofs(&self, cx: &'static Context) {
+        if self.selects_rehearsal() && cx.launch.user_exists {
+            let hash = self.resolved.hash.clone();
+            let prefetch =
+                move || Roles::of(cx).map(|roles| rehearse::prefetch(&roles.leads, &roles.children, cx, &hash));
+            drop(Background::spawn(prefetch));
+        }
+    }
+
     /// Whether any step of a rehearsal is selected.
     pub(super) fn selects_rehearsal(&self) -> bool {
         Page::all().any(|page| page.id.is_in("rehearse") && self.selects(page.id))
@@ -32,16 +66,8 @@ impl Engine {
         if !self.selects_rehearsal() || inspection.cut_short || !has_stage() {
             return Ok(());
         }
-        let (mut leads, mut children, mut idle) = (Vec::new(), Vec::new(), Vec::new());
-        for agent in cx.agents() {
-            match usage::of(cx, agent)? {
-                Usage::Direct => leads.push(agent.name()),
-                Usage::BehindServer => children.push(agent.name()),
-                Usage::None => idle.push(agent),
-            }
-        }
+        let Roles { leads, children, idle } = Roles::of(cx)?;
         let none_can_run = leads.is_empty() && self.resolved.origin == "auto" && !cx.options.run_provides_env;
-        children.extend(&leads);
         let Period(timeout) = cx.profile.setting(&settings::rehearse_start::TIMEOUT)?;
         let evidence = self.rehearse(cx, leads, children, timeout)?;
 

@@ -68,7 +68,10 @@ impl Task for Rehearse {
         }
         findings.retain(|found| rehearse::is_reported(found, |id| engine.selects(id)));
         if findings.is_empty() {
-            let hint = "install an agent, describe a [scorer], or name a harness: preflight rehearse -- CMD";
+            let hint = match engine.selects_rehearsal() {
+                true => "install an agent, describe a [scorer], or name a harness: preflight rehearse -- CMD",
+                false => "describe a [scorer], or let --only, --skip and [checks] select `rehearse`",
+            };
             return Err(Error::new("there is nothing to rehearse").hint(hint));
         }
         let mut answer = engine.blank_answer(cx, Nothing {});

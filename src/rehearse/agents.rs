@@ -1,6 +1,7 @@
 //! The verdict of the real agents, for `check`, `run`, `apply` and `rehearse` alike.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     panic::{AssertUnwindSafe, catch_unwind},
     time::Duration,
 };
@@ -8,7 +9,7 @@ use std::{
 use derive_more::From;
 use itertools::Itertools;
 
-use super::{cast::Cast, chain, job, proof, repository, setup};
+use super::{cast::Cast, chain, job, limits, proof, setup};
 use crate::{
     Error, Result,
     agent::find_version,
@@ -67,17 +68,16 @@ impl Rehearsal<'_> {
             result.unwrap_or_else(|_| Ok(vec![unknown(cast, "Its rehearsal crashed, which is a bug in preflight.")]))
         };
         let mut evidence = Evidence::default();
-        let mut in_scratch = Vec::new();
+        let mut in_scratch = BTreeMap::<_, Vec<_>>::new();
         // Agents that compete for a core would make each other's servers late.
         for (cast, result) in casts.iter().zip(parallel::map(&casts, parallel::cores(), rehearse)) {
             let lead = cast.lead();
             let findings = match result {
-                Ok(findings) if cast.is_in_workspace => {
-                    evidence.proved.extend(proved_steps(lead, &findings, cx));
-                    findings
-                }
                 Ok(findings) => {
-                    in_scratch.push(lead);
+                    match &cast.in_scratch {
+                        Some(why) => in_scratch.entry(why).or_default().push(lead),
+                        None => evidence.proved.extend(proved_steps(lead, &findings, cx)),
+                    }
                     findings
                 }
                 Err(NotRehearsed::Agent(why)) if cx.options.is_rehearsal => {
@@ -96,12 +96,12 @@ impl Rehearsal<'_> {
             };
             evidence.findings.extend(findings.into_iter().filter_map(|finding| self.weigh(finding, cast)));
         }
-        if !in_scratch.is_empty() {
-            let (agents, workspace) = (text::list(in_scratch), cx.workspace_name());
-            evidence
-                .notes
-                .push(format!("Rehearsed {agents} in an empty repository: run.workspace does not name {workspace}."));
+        for (why, agents) in in_scratch {
+            evidence.notes.push(format!("Rehearsed {} in an empty repository: {why}.", text::list(agents)));
         }
+        // Two agents may write to the same full disk.
+        let mut disks = BTreeSet::new();
+        evidence.findings.retain(|found| found.id != CheckId::FS_SPACE || disks.insert(found.subject.clone()));
         evidence.notes = evidence.notes.iter().unique().map(|note| text::safe(note)).collect();
         chain::attribute(&mut evidence.findings, cx);
         evidence.findings = evidence.findings.into_iter().map(|finding| job::with_fix(finding, cx)).collect();
@@ -111,7 +111,7 @@ impl Rehearsal<'_> {
     /// Returns a step as it counts for this run, or `None` if it is left out.
     pub(super) fn weigh(&self, mut step: Finding, cast: &Cast) -> Option<Finding> {
         // A server may need the workspace's files, and `mcp.starts` can tell whether it does.
-        if !cast.is_in_workspace && step.id == CheckId::REHEARSE_TOOLS && step.status.blocks() {
+        if !cast.is_in_workspace() && step.id == CheckId::REHEARSE_TOOLS && step.status.blocks() {
             step = Finding::skip("It offered no tools in an empty repository.").of(step.id, step.subject);
         }
 
@@ -120,7 +120,14 @@ impl Rehearsal<'_> {
             step.message.truncate(step.message.find('\n').unwrap_or(step.message.len()));
         }
 
-        repository::downgrade_signing(&mut step, self.cx.launch);
+        // The launcher may have taken the tools away on purpose.
+        let run = &self.cx.profile.run;
+        let may_be_meant = run.flags.get(&cast.lead()).is_some_and(|flags| !flags.is_empty()) && run.work.is_none();
+        if step.status == Status::Fail && step.cause == Some(CheckId::AGENT_PERMISSIONS) && may_be_meant {
+            step.status = Status::Warn;
+            step.message += "\nThis fails once run.work says that the run needs it.";
+        }
+        limits::excuse(&mut step, self.cx.launch);
         step.status = step.status.at(self.cx.profile.level(step.id));
         is_reported(&step, self.selects).then_some(step)
     }

@@ -4,9 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::{
-    agent::{Launch, workspace::repository_around},
-    check::{CheckId, Finding, Status},
-    host::{Command, Env, fs, git_dirs::GitDirs},
+    agent::workspace::repository_around,
+    host::{Command, Env, clone, command::Output, fs, git_dirs::GitDirs},
 };
 
 /// Starts the name of each file that the job writes.
@@ -34,16 +33,26 @@ pub fn ensure(dir: &Path, env: &Env) {
     }
 }
 
-/// Makes a failure to sign a warning if ssh-agent or gpg-agent may hold the key, since the sandbox cannot reach them.
-pub fn downgrade_signing(finding: &mut Finding, launch: &Launch) {
-    let gnupg = launch.named_path("GNUPGHOME").unwrap_or_else(|| launch.user.home.join(".gnupg"));
-    let sockets = [gnupg, format!("/run/user/{}/gnupg", launch.user.uid).into()].map(|dir| dir.join("S.gpg-agent"));
-    let mut sockets = sockets.into_iter().chain(launch.named_path("SSH_AUTH_SOCK"));
-    if finding.cause == Some(CheckId::GIT_SIGNING)
-        && finding.status.blocks()
-        && sockets.any(|path| fs::is_visible(&path))
-    {
-        finding.status = Status::Warn;
-        finding.message += "\nA rehearsal cannot reach ssh-agent or gpg-agent, which may hold the key.";
+/// Keeps git, inside the sandbox, from looking at every file of a large work tree. That would take seconds there, and
+/// make each of those files an input of the proof.
+pub fn spare_large_tree(dir: &Path, env: &Env) {
+    const LARGE_INDEX: u64 = 100_000;
+    let Some(top) = repository_around(dir) else { return };
+    let index = clone::open(top).ok().and_then(|repository| fs::stat(&repository.path().join("index")).ok());
+    if index.is_some_and(|index| index.len() > LARGE_INDEX) {
+        let script = "git config status.showUntrackedFiles no
+            git ls-files -z | git update-index -z --assume-unchanged --stdin";
+        let _ = Command::shell(script, env).dir(top).run();
     }
+}
+
+/// Sets aside, inside the sandbox, what refuses the job's commit and not the task's: conflicts, which may be the task,
+/// and a sparse checkout's patterns. Returns whether there was any of that.
+pub fn make_way_for_commit(dir: &Path, env: &Env) -> bool {
+    let git = |words: &[&str]| Command::new("git", env).args(words).dir(dir).run().ok().filter(Output::ok);
+    let has_conflicts = git(&["ls-files", "--unmerged", ":/"]).is_some_and(|listed| !listed.stdout.is_empty());
+    let is_sparse = git(&["config", "--bool", "core.sparseCheckout"]).is_some_and(|set| set.text() == "true");
+    let has_reset = has_conflicts && git(&["reset", "--quiet"]).is_some();
+    let has_widened = is_sparse && git(&["config", "--worktree", "core.sparseCheckout", "false"]).is_some();
+    has_reset || has_widened
 }

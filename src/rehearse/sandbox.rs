@@ -43,8 +43,13 @@ pub struct SandboxedRehearsal {
     user: Option<String>,
 }
 
-/// The paths that an agent's rehearsal read or looked for. `None` for a harness, whose pass is not remembered.
-type Accesses = Option<Result<Vec<Access>>>;
+/// What the processes of a rehearsal used of the machine.
+#[derive(Serialize, Deserialize)]
+pub struct Footprint {
+    /// Each path that was read or looked for. The error says why they are not all known.
+    pub accesses: Result<Vec<Access>>,
+    pub written_mounts: Vec<PathBuf>,
+}
 
 impl SandboxSetup {
     pub fn new(cx: &'static Context, timeout: Duration) -> Result<Self> {
@@ -82,8 +87,8 @@ impl SandboxSetup {
         self.scenario.agents[&name].unsupported.as_deref()
     }
 
-    /// Returns the findings, and each path that was read or looked for. An error means that there is no sandbox here.
-    pub fn agent(&self, cast: &Cast) -> Result<(Vec<Finding>, Result<Vec<Access>>)> {
+    /// An error means that there is no sandbox here.
+    pub fn agent(&self, cast: &Cast) -> Result<(Vec<Finding>, Footprint)> {
         let mut scenario = self.scenario.clone();
         scenario.agents.retain(|name, _| cast.agents.contains(name));
         chain::assign(&mut scenario.agents, self.cx);
@@ -91,7 +96,10 @@ impl SandboxSetup {
             Ok(WorkerResponse { findings, detail, .. }) => (findings, detail.expect("an agent's accesses are logged")),
             Err(error) => {
                 let finding = Finding::of_error(Status::Unknown, error.clone());
-                (vec![finding.of(CheckId::REHEARSE_START, cast.lead())], Err(error))
+                (
+                    vec![finding.of(CheckId::REHEARSE_START, cast.lead())],
+                    Footprint { accesses: Err(error), written_mounts: Vec::new() },
+                )
             }
         })
     }
@@ -123,15 +131,16 @@ impl SandboxSetup {
     }
 }
 
-fn perform(worker: SandboxedWorker<SandboxedRehearsal>) -> Result<WorkerResponse<Accesses>> {
+fn perform(worker: SandboxedWorker<SandboxedRehearsal>) -> Result<WorkerResponse<Option<Footprint>>> {
     worker.perform(&WorkerRequest::default(), |_| {}, |exit| format!("the rehearsal {exit}"))
 }
 
 impl Task for SandboxedRehearsal {
     const NAME: &'static str = "perform";
-    type Detail = Accesses;
+    /// `None` for a harness, whose pass is not remembered.
+    type Detail = Option<Footprint>;
 
-    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<Accesses>> {
+    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<Option<Footprint>>> {
         let Self { subject, scenario, env: variables, user } = self;
         let mut env = Env::default();
         env.extend(variables);
@@ -141,12 +150,16 @@ impl Task for SandboxedRehearsal {
                 Subject::Harness(harness) => Ok(harness::rehearse(&scenario, harness, &env)),
                 Subject::Agent(name) => {
                     repository::ensure(&scenario.agents[name].dir, &env);
+                    repository::spare_large_tree(&scenario.agents[name].dir, &env);
                     Ok(job::run(&scenario, *name, &env))
                 }
             }
         };
         let findings = Actor::named(user.as_deref())?.act(rehearse)?;
-        let detail = matches!(subject, Subject::Agent(_)).then(sandbox::accessed);
+        let detail = matches!(subject, Subject::Agent(_)).then(|| Footprint {
+            accesses: sandbox::accessed(),
+            written_mounts: sandbox::written_mounts().unwrap_or_default(),
+        });
         Ok(WorkerResponse { findings, detail, ..WorkerResponse::default() })
     }
 }

@@ -28,3 +28,4 @@ pub use readiness::ReadinessCheck;
 pub use receipt::Ending;
 pub use stdin::IdleInput;
 pub use steps::run;
+pub use traces::redirected_streams;

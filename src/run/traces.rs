@@ -29,11 +29,14 @@ pub fn locations(trace: &Path, launch: &Launch) -> Vec<PathBuf> {
 
 /// Returns these traces' absolute paths, and the paths to which our standard output and error are redirected.
 pub fn outputs(traces: &[PathBuf]) -> Vec<PathBuf> {
+    traces.iter().filter_map(|trace| std::path::absolute(trace).ok()).chain(redirected_streams()).collect()
+}
+
+pub fn redirected_streams() -> Vec<PathBuf> {
     let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|link| fs::read_link(Path::new(link)));
     // A pipe or a socket has no path, and a terminal takes no space.
-    let files =
-        streams.filter(|path| path.is_absolute() && (!path.starts_with("/dev") || path.starts_with("/dev/shm")));
-    traces.iter().filter_map(|trace| std::path::absolute(trace).ok()).chain(files).collect()
+    let is_file = |path: &PathBuf| path.is_absolute() && (!path.starts_with("/dev") || path.starts_with("/dev/shm"));
+    streams.filter(is_file).filter(|path| path.to_str().is_some()).collect()
 }
 
 /// Whether a file's file system has no block left for an ordinary user.

@@ -196,6 +196,10 @@ fn inline_or_file(launch: &Launch, flag: &str, given: &str) -> Layer {
         return Layer::parsed(format!("the launcher's {flag}"), given.into(), Format::Json, Owner::Launcher);
     }
     let path = launch.workspace.join(given);
+    // A pipe can be read only once, and that must be by the agent.
+    if crate::host::fs::is_descriptor(&path) {
+        return Layer::parsed(format!("the launcher's {flag}"), "{}".into(), Format::Json, Owner::Launcher);
+    }
     let in_work_tree = launch.is_in_work_tree(&path);
     let mut layer = Layer::file(launch, &path, Format::Json, if in_work_tree { Owner::Launcher } else { Owner::User });
     if layer.tree.is_null() {

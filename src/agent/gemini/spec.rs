@@ -28,8 +28,9 @@ pub static SPEC: Spec = Spec {
     command_line: CommandLine {
         subcommands: "",
         switches: "-d|--debug -s|--sandbox -y|--yolo --skip-trust",
-        single: "-m|--model -o|--output-format -p|--prompt --approval-mode --session-id",
-        lists: "-e|--extensions --admin-policy --allowed-mcp-server-names --allowed-tools --include-directories --policy",
+        single: "-m|--model -o|--output-format -p|--prompt --approval-mode --session-id -e|--extensions \
+                 --admin-policy --allowed-mcp-server-names --allowed-tools --include-directories --policy",
+        lists: "",
         other_commands: "extension extensions hook hooks mcp skill skills",
         not_rehearsed: "-h -i -l -r -v -w --acp --delete-session --experimental-acp --help --list-extensions \
                         --list-sessions --prompt --prompt-interactive --resume --session-id --version --worktree",

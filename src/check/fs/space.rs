@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use nix::sys::statvfs::statvfs;
+use nix::sys::statvfs::{FsFlags, statvfs};
 
 use crate::{
     Result,
@@ -66,6 +66,16 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         probes.push(Probe::new("Docker's store", observe).explained_by_any(CheckId::DOCKER_DAEMON));
     }
     Ok(probes)
+}
+
+/// Returns a failure if a mount that an agent writes to is full. A rehearsal, which writes to memory, would not notice.
+/// The file systems that the probes measure are left to them.
+pub fn if_full(cx: &Context, point: &Path) -> Option<Finding> {
+    let is_measured = super::sampled_dirs(cx).ok()?.iter().any(|dir| device(dir) == device(point));
+    let is_read_only = || statvfs(point).is_ok_and(|found| found.flags().contains(FsFlags::ST_RDONLY));
+    let advice = "free some room there, since the agent or one of its hooks writes to it";
+    let finding = if is_measured { None } else { observe(cx, point, &[], advice).ok() }?;
+    (finding.status.blocks() && !is_read_only()).then(|| finding.of(CheckId::FS_SPACE, cx.show(point)))
 }
 
 /// Little else needs more shared memory than the 64 MiB that Docker gives.

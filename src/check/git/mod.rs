@@ -32,7 +32,7 @@ use crate::{
     host::{
         Env, Rights,
         clone::Cloner,
-        command::{GuardedGit, Output},
+        command::{FiltersOff, GuardedGit, Output},
         fs,
         git_dirs::GitDirs,
     },
@@ -56,7 +56,9 @@ fn git_in<'a>(cx: &Context, env: &'a Env, dir: &Path) -> GuardedGit<'a> {
 
 /// The run's git in the workspace.
 fn git<'a>(cx: &Context, env: &'a Env) -> GuardedGit<'a> {
-    git_in(cx, env, &cx.launch.workspace).keep_users_filters(cx.launch.workspace_named)
+    static FILTERS_OFF: Cache<FiltersOff> = Cache::new();
+    let git = git_in(cx, env, &cx.launch.workspace).keep_users_filters(cx.launch.workspace_named);
+    if *env == cx.launch.env { git.sharing(cx.cached(&FILTERS_OFF, (), FiltersOff::default).clone()) } else { git }
 }
 
 /// Runs git in the workspace. A timeout is an error, and a non-zero status is not.

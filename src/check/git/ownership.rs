@@ -11,6 +11,7 @@ use crate::{
     check::{CheckId, Context, Finding, Probe},
     error::ErrorKind,
     host::{fs, git_dirs::GitDirs, watch},
+    profile::Work,
     text,
 };
 
@@ -20,6 +21,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     }
     let observe = || match git_dirs(cx) {
         Ok(_) if needs_sudo_uid(cx)? => refused(cx, true),
+        Ok(_) if cx.profile.run.work == Some(Work::Read) => Ok(Finding::pass("git accepts the repository.")),
         Ok(repository) => writable(cx, repository),
         Err(error) if error.kind == ErrorKind::AccessRefused => refused(cx, false),
         Err(error) => Err(error),

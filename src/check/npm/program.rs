@@ -97,7 +97,23 @@ fn observe(cx: &Context, program: &Program, file: &Path, manifest: &Manifest) ->
 fn node_version(cx: &Context, node: &Path) -> Result<&'static Version> {
     static VERSIONS: Cache<Result<Version>, PathBuf> = Cache::new();
     cx.try_cached(&VERSIONS, node.to_owned(), || {
+        if let Some(version) = version_in_header(node) {
+            return Ok(version);
+        }
         let said = Command::new(node, &cx.launch.env).arg("--version").run()?.success()?;
         find_version(&said).ok_or_else(|| Error::new(format!("`{} --version` gave no version", cx.show(node))))
     })
+}
+
+/// node's own builds come with a header that states their version, which is far quicker to read than node is to start.
+fn version_in_header(node: &Path) -> Option<Version> {
+    let real = fs::canonical(node);
+    let prefix =
+        real.ancestors().nth(2).filter(|_| real.ends_with("bin/node") && shebang::interpreters(&real).is_empty())?;
+    let header = fs::read_text(&prefix.join("include/node/node_version.h")).ok()??;
+    let number = |part: &str| {
+        let start = format!("#define NODE_{part}_VERSION ");
+        header.lines().find_map(|line| line.strip_prefix(&start)?.trim().parse().ok())
+    };
+    Some(Version::new(number("MAJOR")?, number("MINOR")?, number("PATCH")?))
 }

@@ -13,7 +13,7 @@ use crate::{
         clone, fs,
         process::Process,
         run_lock::{self, LockHolder, LockKey},
-        watch,
+        sandbox, watch,
     },
     profile::AgentName,
 };
@@ -86,7 +86,8 @@ fn other_agents(cx: &Context) -> Vec<(&'static Process, PathBuf)> {
     let is_agent = |process: &&Process| AgentName::ALL.iter().any(|agent| agent.as_str() == process.name);
     let agents = cx.processes().iter().filter(is_agent);
     let others = agents.filter(|agent| !descends_from(this, agent.pid) && !descends_from(agent.pid, this));
-    others.filter_map(|agent| Some((agent, agent.link("cwd")?))).collect()
+    // An agent in another check's rehearsal works on a copy.
+    others.filter(|agent| !sandbox::holds(agent.pid)).filter_map(|agent| Some((agent, agent.link("cwd")?))).collect()
 }
 
 /// Finds a directory that a run in `workspace` would lock, and that somebody else holds.

@@ -4,11 +4,11 @@
 //! or an image does, and an agent may have written it. Every git command of a check is made here, and runs none of them.
 
 use std::{
-    cell::OnceCell,
     collections::BTreeSet,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -50,14 +50,16 @@ const SHALLOW: &str = "--ignore-submodules=dirty";
 /// The keys that make a filter. git-lfs, the usual one, runs further programs that the configuration names.
 const FILTER_KEYS: &str = r"^(filter|lfs\.extension)\.";
 
+/// The arguments that turn the filters off, once git has been asked for them.
+pub type FiltersOff = Arc<OnceLock<Result<Vec<OsString>>>>;
+
 pub struct GuardedGit<'a> {
     program: PathBuf,
     env: &'a Env,
     dir: PathBuf,
     timeout: Duration,
     keeps_users_filters: bool,
-    /// The arguments that turn the filters off, once git has been asked for them.
-    filters_off: OnceCell<Result<Vec<OsString>>>,
+    filters_off: FiltersOff,
 }
 
 impl<'a> GuardedGit<'a> {
@@ -68,7 +70,7 @@ impl<'a> GuardedGit<'a> {
             dir: dir.into(),
             timeout: DEFAULT_TIMEOUT,
             keeps_users_filters: false,
-            filters_off: OnceCell::new(),
+            filters_off: FiltersOff::default(),
         }
     }
 
@@ -80,6 +82,11 @@ impl<'a> GuardedGit<'a> {
     /// and may load code from it, so this is only for a directory that the profile names.
     pub fn keep_users_filters(self, keeps_users_filters: bool) -> Self {
         Self { keeps_users_filters, ..self }
+    }
+
+    /// Shares git's answer with others that have the same directory, environment and settings.
+    pub fn sharing(self, filters_off: FiltersOff) -> Self {
+        Self { filters_off, ..self }
     }
 
     /// `words` are any `-c NAME=VALUE`, a subcommand and its arguments. `commit-tree -S` does run the signer, so its

@@ -11,5 +11,5 @@ mod setup;
 pub use builder::Command;
 pub use child::{Child, OUTPUT_LIMIT, Received};
 pub use exit::{Exit, Output};
-pub use git::GuardedGit;
+pub use git::{FiltersOff, GuardedGit};
 pub use setup::ChildSetup;

@@ -53,6 +53,11 @@ pub fn metadata(path: &Path) -> Result<Option<Metadata>> {
     })
 }
 
+/// Whether a path names a descriptor of whoever opens it, as the shell's `<(…)` does.
+pub fn is_descriptor(path: &Path) -> bool {
+    ["/dev/fd", "/dev/stdin", "/proc/self/fd"].iter().any(|start| path.starts_with(start))
+}
+
 /// As [`metadata`], for a path that must exist.
 pub fn stat(path: &Path) -> Result<Metadata> {
     attempt("read", "a look-up", path, || open(path, OFlags::PATH)?.metadata())

@@ -21,6 +21,6 @@ mod written;
 
 pub use accessed::{Access, AccessKind, accessed};
 pub use network::PrivateNetwork;
-pub use paths::{BINARY, is_inside};
+pub use paths::{BINARY, holds, is_inside};
 pub use spec::{Network, SandboxSpec};
-pub use written::{WrittenPath, written};
+pub use written::{WrittenPath, written, written_mounts};

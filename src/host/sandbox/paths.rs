@@ -12,6 +12,11 @@ pub fn is_inside() -> bool {
     Path::new(BINARY).exists()
 }
 
+/// Whether another process is in a sandbox.
+pub fn holds(pid: i32) -> bool {
+    Path::new(&format!("/proc/{pid}/root{BINARY}")).exists()
+}
+
 /// Returns where the absolute `path` is found in the tree at `root`.
 pub(super) fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path)).components().collect()

@@ -54,10 +54,8 @@ pub(super) fn record_points(points: &[PathBuf]) -> Result<()> {
 /// Every path written or removed so far in the sandbox that this process is in. A removed directory is one entry, and a
 /// directory is not listed merely because its entries changed.
 pub fn written() -> Result<BTreeMap<PathBuf, WrittenPath>> {
-    let failed = || "cannot tell what was written in the throwaway copy";
-    let points: Vec<PathBuf> = serde_json::from_slice(&fs::read(points_file()).context(failed)?).context(failed)?;
     let mut all = BTreeMap::new();
-    for (index, point) in points.iter().enumerate() {
+    for (index, point) in points()?.iter().enumerate() {
         let layer = layer(Path::new(STORE), index);
         let (lower, upper) = (layer.join("lower"), layer.join("upper"));
         for entry in WalkDir::new(&upper).into_iter().flatten() {
@@ -86,4 +84,16 @@ pub fn written() -> Result<BTreeMap<PathBuf, WrittenPath>> {
         }
     }
     Ok(all)
+}
+
+/// The mount points of the file systems that have been written to so far, in the sandbox that this process is in.
+pub fn written_mounts() -> Result<Vec<PathBuf>> {
+    let upper = |index| layer(Path::new(STORE), index).join("upper");
+    let is_written = |index| fs::read_dir(upper(index)).is_ok_and(|mut entries| entries.next().is_some());
+    Ok(points()?.into_iter().enumerate().filter(|(index, _)| is_written(*index)).map(|(_, point)| point).collect())
+}
+
+fn points() -> Result<Vec<PathBuf>> {
+    let failed = || "cannot tell what was written in the throwaway copy";
+    serde_json::from_slice(&fs::read(points_file()).context(failed)?).context(failed)
 }

@@ -104,7 +104,7 @@ impl JobRunner<'_> {
         let Some(PendingRequest { request, .. }) = &self.pending else {
             let asked = !self.conversation.requests.is_empty();
             let when = if asked { ", and never offered the model a tool" } else { ", and never called the model" };
-            return Finding::fail(self.describe_end(when));
+            return Finding::fail(self.describe_end(when)).cause(asked.then_some(CheckId::AGENT_PERMISSIONS));
         };
         let mut seen = cap::on_the_wire(request);
         let asked = format!("It asked {}, with {}", request.model, cap::describe(request.output_cap));

@@ -96,6 +96,9 @@ impl JobRunner<'_> {
         let has_tool = outcome.is_some();
         let failure = match outcome {
             Some(Ok(())) => return Finding::pass("It ran a command."),
+            Some(Err(result)) if self.pending.is_none() => {
+                failed("The run ended at a command, a read or a search.", Err(result))
+            }
             Some(Err(result)) => failed("A shell command did not run.", Err(result)),
             None => no_tool("runs a command"),
         };

@@ -12,7 +12,10 @@ use crate::{
     check::{CheckId, Finding, Status},
     host::{Command, fs},
     profile::Work,
-    rehearse::{cap, repository::FILE_PREFIX},
+    rehearse::{
+        cap,
+        repository::{self, FILE_PREFIX},
+    },
 };
 
 /// The causes that say that somebody forbade a call, and not that the machine is broken.
@@ -94,12 +97,19 @@ impl JobRunner<'_> {
         }
         let command = format!("git add -f {name} && git commit -q -m 'chore: rehearse a commit'");
         let results = self.call_each(self.toolbox.shell(&command).into_iter().chain(also));
-        let found = Command::new("git", self.env).args(["cat-file", "-e", &format!("HEAD:./{name}")]);
-        let finding = if found.dir(&self.setup.dir).run().is_ok_and(|found| found.ok()) {
-            Finding::pass("It made a commit.")
-        } else {
-            failed("The work was not committed.", results.clone().map(|all| all.into_iter().next().unwrap_or_default()))
+        let (env, dir) = (self.env, &self.setup.dir);
+        let is_committed = || {
+            let find = Command::new("git", env).args(["cat-file", "-e", &format!("HEAD:./{name}")]);
+            find.dir(dir).run().is_ok_and(|found| found.ok())
         };
+        let mut said = results.clone().map(|all| all.into_iter().next().unwrap_or_default());
+        let mut is_done = is_committed();
+        if !is_done && self.pending.is_some() && repository::make_way_for_commit(dir, env) {
+            said = self.call(self.toolbox.shell(&command));
+            is_done = is_committed();
+        }
+        let finding =
+            if is_done { Finding::pass("It made a commit.") } else { failed("The work was not committed.", said) };
         self.record(CheckId::REHEARSE_COMMIT, [finding]);
         results.unwrap_or_default().join("\n")
     }

@@ -23,8 +23,10 @@ const SESSION_VARIABLES: &str = "SSH_AUTH_SOCK SSH_CLIENT SSH_CONNECTION SSH_TTY
                                  HYPERFINE_RANDOMIZED_ENVIRONMENT_OFFSET";
 /// The lines of `/proc/self/status` that a child inherits.
 const INHERITED: &str = "Umask: Uid: Gid: Groups: CapEff: CapBnd: NoNewPrivs: Seccomp:";
-/// The files in `/proc` that say what a process may use, and whether an agent's own sandbox can start.
-const LIMIT_FILES: [&str; 7] = [
+/// The files in `/proc` that say what a process may use, whether an agent's own sandbox can start, and of what name git
+/// would make an address.
+const LIMIT_FILES: [&str; 8] = [
+    "sys/kernel/hostname",
     "self/limits",
     "sys/fs/inotify/max_user_instances",
     "sys/fs/inotify/max_user_watches",
@@ -34,7 +36,7 @@ const LIMIT_FILES: [&str; 7] = [
     "sys/vm/overcommit_memory",
 ];
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Conditions {
     general: BTreeMap<Condition, String>,
     variables: BTreeMap<String, String>,
@@ -42,7 +44,7 @@ pub struct Conditions {
 
 impl Conditions {
     pub fn of(cast: &Cast, cx: &Context, profile_hash: &str) -> Self {
-        let workspace = cast.is_in_workspace.then_some(&cx.launch.workspace);
+        let workspace = cast.is_in_workspace().then_some(&cx.launch.workspace);
         let flags = cast.agents.iter().map(|&agent| setup::launchers_arguments(agent, cx)).collect_vec();
         let program = |&agent: &AgentName| (agent, &cx.install(agent).program);
         let general = [

@@ -73,7 +73,9 @@ impl Staleness {
             Self::Condition(Condition::Profile) => "the profile changed".into(),
             Self::Condition(Condition::Flags) => "its flags changed".into(),
             Self::Condition(Condition::Agents) => "its program, or the agents that it may start, changed".into(),
-            Self::Condition(Condition::Limits) => "the limits or rights of the process changed".into(),
+            Self::Condition(Condition::Limits) => {
+                "the limits or rights of the process, or the host's name, changed".into()
+            }
             Self::Variable(name, change) => format!("${name} {change}"),
             Self::Path(path, change) => format!("{} {change}", show(path)),
             Self::ChangedMeanwhile(path) => format!("{} changed during the last rehearsal", show(path)),

@@ -16,7 +16,7 @@ use crate::{
     check::Finding,
     host::{
         fs,
-        stored::{self, Stored},
+        stored::{self, AnyPath, Stored},
     },
     profile::AgentName,
 };
@@ -34,6 +34,7 @@ pub struct Record {
     pub ended: SystemTime,
     pub findings: Vec<Finding>,
     pub conditions: Conditions,
+    pub written_mounts: Vec<AnyPath>,
     /// The error says why they are not known for certain.
     pub inputs: Result<Inputs, Staleness>,
 }

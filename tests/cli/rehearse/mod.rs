@@ -3,6 +3,7 @@
 mod agents;
 mod harness;
 mod job;
+mod limits;
 mod model;
 mod output;
 mod proof;

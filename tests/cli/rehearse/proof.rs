@@ -73,6 +73,7 @@ fn runs_that_start_together_share_one_rehearsal() {
             checks.into_iter().map(|check| check.join().unwrap()).collect()
         });
         assert_eq!(all.iter().filter(|ran| !is_remembered(ran)).count(), 1);
+        assert!(all.iter().all(|ran| ran.status_of("run.exclusive") == "pass"));
     });
 }
 
