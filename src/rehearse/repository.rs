@@ -41,7 +41,7 @@ pub fn spare_large_tree(dir: &Path, env: &Env) {
     let index = clone::open(top).ok().and_then(|repository| fs::stat(&repository.path().join("index")).ok());
     if index.is_some_and(|index| index.len() > LARGE_INDEX) {
         let script = "git config status.showUntrackedFiles no
-            git ls-files -z | git update-index -z --assume-unchanged --stdin";
+            git ls-files -z | git update-index -z --skip-worktree --stdin";
         let _ = Command::shell(script, env).dir(top).run();
     }
 }

@@ -99,10 +99,10 @@ fn neither_a_large_trees_files_nor_the_report_are_inputs() {
         m.sh(&format!("touch report.json; git add .; git commit -qm 1; {report}; {report}")).expect(0);
         assert!(m.read("report.json").contains("This is remembered"));
 
-        (0..2000).for_each(|number| drop(m.write(format!("src/{number}"), "")));
-        m.sh("git add .; git commit -qm 2").expect(0);
+        (0..2000).for_each(|number| drop(m.write(format!("data/{number}"), "")));
+        m.sh("touch -d yesterday data/*; git add .; git commit -qm 2").expect(0);
         assert_eq!(check(&m, &["--only", "rehearse"]).expect(0).status_of("rehearse.commit"), "pass");
-        m.write("src/7", "edited");
+        m.write("data/7", "edited");
         assert!(is_remembered(&check(&m, &["--only", "rehearse"])));
     });
 }
