@@ -8,7 +8,7 @@ from harness import Env, duration, race, row, sh, write
 
 provider = serve_provider()
 small = agent_host("small", provider)
-CHECK = "preflight --offline"
+CHECK = "preflight --offline --skip rehearse"
 
 
 def seconds(command: str, env: Env, prepare: str | None = None) -> float:
@@ -22,7 +22,7 @@ def compare(what: str, command: str, large: Env, prepare: str | None = None) -> 
 
 def check_and_apply(what: str, large: Env) -> None:
     compare(what, CHECK, large)
-    compare(what, "preflight apply --offline -p bakeoff", large, prepare="preflight rollback 0")
+    compare(what, "preflight apply --offline --skip rehearse -p bakeoff", large, prepare="preflight rollback 0")
 
 
 check_and_apply("a 5,000-line config.toml", agent_host("config", provider, padding=5000))
