@@ -71,11 +71,13 @@ impl Inspection {
         }
     }
 
-    /// Undoes [`skip_dependents`](Self::skip_dependents).
-    pub fn restore_dependents(&mut self) {
+    /// Undoes [`skip_dependents`](Self::skip_dependents), and returns whether that had skipped any.
+    pub fn restore_dependents(&mut self) -> bool {
+        let has_skipped = !self.set_aside.is_empty();
         for (place, finding) in std::mem::take(&mut self.set_aside) {
             self.results[place].finding = finding;
         }
+        has_skipped
     }
 
     /// Every edit that the profile asks for, with the result of its probe.

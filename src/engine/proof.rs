@@ -72,7 +72,8 @@ impl Engine {
         let evidence = self.rehearse(cx, leads, children, timeout)?;
 
         let failed_steps = || evidence.findings.iter().filter(|step| step.status == Status::Fail);
-        inspection.restore_dependents();
+        let has_restored = inspection.restore_dependents();
+        let has_new_fixes = has_restored || evidence.findings.iter().any(|step| step.fix.is_some());
         for ProbeResult { finding, .. } in &mut inspection.results {
             if finding.status.blocks() && evidence.refutes(finding) {
                 finding.status = Status::Warn;
@@ -88,7 +89,9 @@ impl Engine {
             self.mark_due(&mut step);
             inspection.results.push(rehearse::advise(step).into());
         }
-        validate::fixes(inspection);
+        if has_new_fixes {
+            validate::fixes(inspection);
+        }
         inspection.notes.extend(evidence.notes);
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! The files that a rehearsal depended on, each with a stamp that changes when the file does.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
+    ffi::OsStr,
     fs::{self, Metadata},
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, ErrorKind},
@@ -34,6 +35,9 @@ struct Input(AnyPath, AccessKind, Stamp);
 
 /// A hash of what a path's metadata says. `None` if nothing is there, or nothing that makes a difference.
 type Stamp = Option<u64>;
+
+/// The stamps that one inspection has taken. Most of one agent's inputs are another's too.
+pub type KnownStamps = HashMap<(&'static OsStr, AccessKind), Stamp>;
 
 /// Its methods must be called as the run's user, to whom a closed directory makes a difference.
 #[derive(Serialize, Deserialize)]
@@ -73,9 +77,10 @@ impl Inputs {
     }
 
     /// Returns the first path that is no longer as it was stamped.
-    pub fn staleness(&self) -> Option<Staleness> {
+    pub fn staleness(&'static self, known: &mut KnownStamps) -> Option<Staleness> {
         self.0.iter().find_map(|Input(path, kind, then)| {
-            let now = watch::on("a look-up", path, || stamp(path, *kind));
+            let look = || watch::on("a look-up", path, || stamp(path, *kind));
+            let now = known.entry((path.as_os_str(), *kind)).or_insert_with(look);
             Some(Staleness::Path(path.clone(), Change::between(then.as_ref(), now.as_ref())?))
         })
     }
@@ -225,7 +230,11 @@ mod tests {
             let (started, seen, seen_again) = (moment(), accesses(dir.path()), accesses(dir.path()));
             let Ok(before) = Inputs::stamp(seen, &[], started) else { panic!("nothing has changed yet") };
             sh(change, dir.path());
-            assert_eq!(before.staleness().is_some(), matters, "after: {change}");
+            assert_eq!(
+                Box::leak(Box::new(before)).staleness(&mut HashMap::new()).is_some(),
+                matters,
+                "after: {change}"
+            );
             assert_eq!(Inputs::stamp(seen_again, &[], started).is_err(), matters, "during: {change}");
         }
     }

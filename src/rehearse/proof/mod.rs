@@ -16,7 +16,8 @@ use std::{
 };
 
 use conditions::Conditions;
-use inputs::Inputs;
+use inputs::{Inputs, KnownStamps};
+use parking_lot::Mutex;
 use serde_json::json;
 use staleness::Staleness;
 use store::{Record, Slot};
@@ -30,7 +31,7 @@ use super::{
 use crate::{
     check::{Cache, CheckId, Context, Finding, Scratch, fs::space},
     host::{
-        fs, parallel, progress,
+        fs, progress,
         sandbox::{Access, AccessKind},
     },
     profile::AgentName,
@@ -45,17 +46,20 @@ const LOCK_MARGIN: Duration = Duration::from_secs(30);
 /// The record for today's conditions, as it was early in the inspection.
 struct Recalled {
     conditions: Conditions,
-    record: Option<Record>,
+    record: Option<&'static Record>,
     changed_input: Option<Staleness>,
 }
 
 fn recall(cast: &Cast, cx: &Context, profile_hash: &str) -> &'static Recalled {
     static RECALLED: Cache<Recalled, AgentName> = Cache::new();
+    static KNOWN: Cache<Mutex<KnownStamps>> = Cache::new();
     cx.cached(&RECALLED, cast.lead(), || {
         let conditions = Conditions::of(cast, cx, profile_hash);
         let record = Slot::new(&cx.state, cast.lead(), &conditions).read().filter(|_| !cx.options.is_rehearsal);
-        let changed_input = record.as_ref().and_then(|record| match &record.inputs {
-            Ok(inputs) => cx.as_user(|| inputs.staleness()),
+        let record = record.map(|record| &*Box::leak(Box::new(record)));
+        let known = cx.cached(&KNOWN, (), Mutex::default);
+        let changed_input = record.and_then(|record| match &record.inputs {
+            Ok(inputs) => cx.as_user(|| inputs.staleness(&mut known.lock())),
             Err(doubt) => Some(doubt.clone()),
         });
         Recalled { conditions, record, changed_input }
@@ -64,7 +68,9 @@ fn recall(cast: &Cast, cx: &Context, profile_hash: &str) -> &'static Recalled {
 
 /// Looks at the inputs of these agents' remembered passes, so that a later [`Rehearsal`] finds that work done.
 pub fn prefetch(leads: &[AgentName], children: &[AgentName], cx: &Context, profile_hash: &str) {
-    parallel::map(leads, parallel::cores(), |&lead| recall(&Cast::of(lead, children, cx), cx, profile_hash));
+    for &lead in leads {
+        recall(&Cast::of(lead, children, cx), cx, profile_hash);
+    }
 }
 
 /// Returns the findings of a rehearsal of `cast`, which is a remembered one if that still holds.
