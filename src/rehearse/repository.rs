@@ -40,8 +40,10 @@ pub fn spare_large_tree(dir: &Path, env: &Env) {
     let Some(top) = repository_around(dir) else { return };
     let index = clone::open(top).ok().and_then(|repository| fs::stat(&repository.path().join("index")).ok());
     if index.is_some_and(|index| index.len() > LARGE_INDEX) {
+        // The last command spares the commit a look at every object.
         let script = "git config status.showUntrackedFiles no
-            git ls-files -z | git update-index -z --skip-worktree --stdin";
+            git ls-files -z | git update-index -z --skip-worktree --stdin
+            git write-tree --missing-ok";
         let _ = Command::shell(script, env).dir(top).run();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::{self, Metadata},
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, ErrorKind},
@@ -139,9 +139,9 @@ fn stamp(path: &Path, kind: AccessKind) -> Stamp {
 }
 
 /// Sorted, and without the files that another preflight has there for a moment.
-fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    let paths: Vec<_> = fs::read_dir(dir)?.map_ok(|entry| entry.path()).try_collect()?;
-    Ok(paths.into_iter().filter(|path| !is_staging(path)).sorted().collect())
+fn entries(dir: &Path) -> io::Result<Vec<OsString>> {
+    let names: Vec<_> = fs::read_dir(dir)?.map_ok(|entry| entry.file_name()).try_collect()?;
+    Ok(names.into_iter().filter(|name| !is_staging(name.as_ref())).sorted_unstable().collect())
 }
 
 fn has_changed_since(path: &Path, used: Use, start: SystemTime) -> bool {
@@ -157,7 +157,7 @@ fn has_changed_since(path: &Path, used: Use, start: SystemTime) -> bool {
     is_new(path)
         || (used.kind == AccessKind::List
             && was_touched(path)
-            && entries(path).into_iter().flatten().any(|it| is_new(&it)))
+            && entries(path).into_iter().flatten().any(|name| is_new(&path.join(name))))
 }
 
 fn changed_at(found: &Metadata) -> SystemTime {
