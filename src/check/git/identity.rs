@@ -5,7 +5,7 @@ use crate::{
     Result, bail,
     change::{Edit, Fix, Format},
     check::{CheckId, Context, Finding, Probe},
-    host::command::Output,
+    host::{Env, command::Output},
     profile::{Declaration, Git, Work},
     text,
 };
@@ -55,13 +55,27 @@ fn views(cx: &Context) -> Result<Vec<IdentityView>> {
         });
         if !seen.contains(&read_by_git) {
             seen.push(read_by_git);
-            let ask_for = |role| git(cx, env).command(&["var", role])?.start();
-            let asked = [ask_for("GIT_AUTHOR_IDENT")?, ask_for("GIT_COMMITTER_IDENT")?];
+            let ask_for = |role: &&str| git(cx, env).command(&["var", role])?.start();
+            let roles = if roles_may_differ(cx, env) { &ROLES[..] } else { &ROLES[..1] };
+            let asked = roles.iter().map(ask_for).collect::<Result<Vec<_>>>()?;
             let outputs = asked.into_iter().map(|child| child.finish().in_time()).collect::<Result<Vec<_>>>()?;
             views.push(IdentityView { holder, identities: outputs.iter().map(parse_identity).collect() });
         }
     }
     Ok(views)
+}
+
+const ROLES: [&str; 2] = ["GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"];
+
+/// Whether anything may be set for the author or the committer alone. Otherwise one answer serves for both.
+fn roles_may_differ(cx: &Context, env: &Env) -> bool {
+    let has_none =
+        |config: &GitConfig| ["author.", "committer."].iter().all(|role| config.matching(role, "").next().is_none());
+    *env != cx.launch.env
+        || env.iter().any(|(name, _)| {
+            name.starts_with("GIT_AUTHOR_") || name.starts_with("GIT_COMMITTER_") || name == "GIT_CONFIG"
+        })
+        || !GitConfig::of(cx).is_ok_and(has_none)
 }
 
 /// The identity, or the first line of git's refusal.
