@@ -22,19 +22,14 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 fn observe(cx: &Context) -> Result<Finding> {
-    let slow = cx.profile.setting(&settings::git_responsive::SLOW)?.0;
-    let status = match status::output(cx) {
-        Ok(status) => status,
+    let git = git(cx, &cx.launch.env).timeout(cx.profile.setting(&settings::git_responsive::LIMIT)?.0);
+    let diff = match git.command(&["diff", "--no-renames", "--shortstat"]) {
+        Ok(command) => command.start()?,
         // Its settings are read first, and a git that cannot show those is of no use either.
         Err(error) => return Ok(Finding::of_error(Status::Fail, error).advice("try `GIT_TRACE=1 git config -l`")),
     };
-    // With nothing changed, `git diff` would only repeat a part of that work.
-    if !status.ok() || status.stdout.is_empty() {
-        return Ok(judge("status", status, slow));
-    }
-    let git = git(cx, &cx.launch.env).timeout(cx.profile.setting(&settings::git_responsive::LIMIT)?.0);
-    let diff = git.command(&["diff", "--no-renames", "--shortstat"])?.run()?;
-    let answers = [("status", status), ("diff", &diff)];
+    let answers = [("status", status::output(cx)?), ("diff", &diff.finish())];
+    let slow = cx.profile.setting(&settings::git_responsive::SLOW)?.0;
     let worst = answers.into_iter().min_by_key(|(_, answer)| (answer.ok(), answer.took <= slow));
     let (question, answer) = worst.expect("there are two commands");
     Ok(judge(question, answer, slow))
@@ -55,6 +50,6 @@ fn judge(question: &str, answer: &Output, slow: Duration) -> Finding {
         Finding::warn(format!("`git {question}` takes {}, and agents run it in every turn.", human(answer.took)))
             .advice(trace)
     } else {
-        Finding::pass(format!("`git {question}` answers in {}.", human(answer.took)))
+        Finding::pass(format!("`git status` and `git diff` answer in {}.", human(answer.took)))
     }
 }
