@@ -84,8 +84,10 @@ fn redact(entry: &Entry, text: &str) -> String {
 fn summary(entry: &Entry) -> String {
     match (&entry.old, &entry.new) {
         (_, Node::Absent) => "removed".into(),
-        (Node::Absent, Node::Dir { mode }) => format!("new folder, mode {mode:04o}"),
-        (Node::Absent, Node::File { mode, .. }) => format!("new file, mode {mode:04o}"),
+        (Node::Link { .. }, Node::Link { .. }) => "symlink".into(),
+        (_, Node::Link { .. }) => "new symlink".into(),
+        (Node::Absent | Node::Link { .. }, Node::Dir { mode }) => format!("new folder, mode {mode:04o}"),
+        (Node::Absent | Node::Link { .. }, Node::File { mode, .. }) => format!("new file, mode {mode:04o}"),
         (old, new) => match old.mode().zip(new.mode()).filter(|(old, new)| old != new) {
             Some((old, new)) => format!("mode {old:04o} becomes {new:04o}"),
             None => String::new(),
@@ -109,6 +111,7 @@ fn of_parts(entry: &Entry) -> Result<String> {
 fn of_content(entry: &Entry) -> String {
     const MAX_LINES: usize = 200;
     let (old, new) = match (&entry.old, &entry.new) {
+        (Node::Link { .. }, _) | (_, Node::Link { .. }) => return of_link('-', &entry.old) + &of_link('+', &entry.new),
         (Node::Dir { .. }, _) | (_, Node::Dir { .. } | Node::Absent) => return String::new(),
         _ if entry.secret => return "@@ a secret, not shown\n".into(),
         (old, new) => match (old.text(), new.text()) {
@@ -138,6 +141,12 @@ fn of_content(entry: &Entry) -> String {
         lines.push(format!("@@ and {more} more lines\n"));
     }
     lines.concat()
+}
+
+/// One side of a symlink's diff.
+fn of_link(sign: char, node: &Node) -> String {
+    let Node::Link { target } = node else { return String::new() };
+    target.to_string_lossy().lines().map(|line| format!("{sign} {line}\n")).collect()
 }
 
 fn is_private(node: &Node) -> bool {

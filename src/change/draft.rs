@@ -46,14 +46,23 @@ impl Draft {
 
     /// The path of the file that the edit really changes.
     pub fn real_path(&self, edit: &Edit) -> Result<PathBuf> {
-        self.names.borrow_mut().resolve(&edit.path, &self.actor.with(edit.rights))
+        self.names.borrow_mut().of_edit(edit, &self.actor)
     }
 
     pub(super) fn entry(&mut self, path: &Path, actor: &Actor) -> Result<&mut Entry> {
         if !self.entries.contains_key(path) {
-            self.entries.insert(path.into(), Entry::read(path, actor)?);
+            let is_hidden = path.parent().is_some_and(|dir| self.unlinks(dir));
+            let entry = if is_hidden { Entry::new(Node::Absent, actor) } else { Entry::read(path, actor)? };
+            self.entries.insert(path.into(), entry);
         }
         Ok(self.entries.get_mut(path).expect("it was just put there"))
+    }
+
+    /// Whether the draft removes a symlink at `path` or above it. What the disk shows there is then not what will be.
+    pub(super) fn unlinks(&self, path: &Path) -> bool {
+        path.ancestors()
+            .filter_map(|name| self.entries.get(name))
+            .any(|entry| entry.old.is_link() && !entry.new.is_link())
     }
 
     /// The entry to change. A path that both root and the user change is written with the user's rights.
@@ -61,7 +70,7 @@ impl Draft {
         let entry = self.entry(path, actor)?;
         if entry.actor != *actor && (entry.old == entry.new || *actor != Actor::Caller) {
             // Root may have read it for another edit, and the user may be unable to.
-            actor.act(|| Node::read(path))?;
+            actor.act(|| Node::read_no_follow(path))?;
             entry.actor = actor.clone();
         }
         Ok(entry)
@@ -97,6 +106,7 @@ impl Draft {
             match self.entry(dir, actor)?.new {
                 Node::Dir { .. } => break,
                 Node::File { .. } => bail!("cannot create {}: {} is a file", path.display(), dir.display()),
+                Node::Link { .. } => bail!("cannot create {}: {} becomes a symlink", path.display(), dir.display()),
                 Node::Absent => missing.push(dir),
             }
         }

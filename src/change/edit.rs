@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Format, Node, Part, format};
+use super::{Format, Node, Part, format, obstacle};
 use crate::{
     Result, bail,
     host::{Actor, Rights},
@@ -37,6 +37,8 @@ pub enum Desired {
     },
     /// `None` removes it.
     Part(Part, Option<Value>),
+    /// A symlink to this target, which need not exist. It replaces another symlink, and never a file or a folder.
+    Link(PathBuf),
 }
 
 impl Desired {
@@ -44,7 +46,7 @@ impl Desired {
         match self {
             Self::File { mode, .. } | Self::Dir { mode } => *mode,
             Self::Secret(_) => Some(0o600),
-            Self::Part(..) => None,
+            Self::Part(..) | Self::Link(_) => None,
         }
     }
 
@@ -55,6 +57,10 @@ impl Desired {
         Ok(match (self, node) {
             (Self::Part(part, value), _) => part.holds(&node.parse(part.format)?, value.as_ref()),
             (_, Node::Absent) => false,
+            (Self::Link(wanted), Node::Link { target }) => wanted == target,
+            (Self::Link(_), Node::File { .. }) => bail!("it is a file, and a symlink is wanted"),
+            (Self::Link(_), Node::Dir { .. }) => bail!("it is a folder, and a symlink is wanted"),
+            (_, Node::Link { .. }) => bail!("it is also wanted as a symlink"),
             (Self::File { content: wanted, mode }, Node::File { content, .. }) => wanted == content && has(mode),
             (Self::Secret(wanted), Node::File { content, mode }) => wanted == content && *mode == 0o600,
             (Self::Dir { mode }, Node::Dir { .. }) => has(mode),
@@ -100,13 +106,32 @@ impl Edit {
         Self::new(path, Desired::Part(Part::item(format, key, item), Some(true.into())))
     }
 
+    /// Makes the last name of `path` a symlink to `target`, with the rights of the run's user.
+    pub fn link(path: &Path, target: &Path) -> Self {
+        Self::new(path, Desired::Link(target.into()))
+    }
+
+    /// Whether it is about the last name of its path. Every other edit follows a symlink of that name.
+    pub fn is_link(&self) -> bool {
+        matches!(self.want, Desired::Link(_))
+    }
+
     /// `None` if it is about the whole path.
     pub fn part(&self) -> Option<&Part> {
         if let Desired::Part(part, _) = &self.want { Some(part) } else { None }
     }
 
+    /// What keeps this thread from making it, as a clause for a finding.
+    pub fn obstacle(&self) -> Option<String> {
+        if self.is_link() {
+            return obstacle::of_link(&self.path);
+        }
+        obstacle::of_file(&self.path, self.want.mode(), self.part().map(|part| part.format))
+    }
+
     /// Whether the host is already as it wants.
     pub fn is_met(&self) -> Result<bool> {
-        self.want.is_met_by(&Node::read(&self.path)?).map_err(|error| error.at(self.path.display()))
+        let found = if self.is_link() { Node::read_no_follow(&self.path)? } else { Node::read(&self.path)? };
+        self.want.is_met_by(&found).map_err(|error| error.at(self.path.display()))
     }
 }

@@ -29,11 +29,18 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// `path` is a real path, so its last name is a symlink only if the change is about that link.
     pub fn read(path: &Path, actor: &Actor) -> Result<Self> {
-        let old = actor.act(|| Node::read(path))?;
-        let found = if *actor == Actor::Caller && geteuid().is_root() { fs::metadata(path)? } else { None };
-        Ok(Self {
-            holder: found.filter(|found| found.is_file() && found.uid() != 0).map(|found| found.uid()),
+        let old = actor.act(|| Node::read_no_follow(path))?;
+        let is_root = *actor == Actor::Caller && geteuid().is_root();
+        let found = if is_root && !old.is_link() { fs::metadata(path)? } else { None };
+        let holder = found.filter(|found| found.is_file() && found.uid() != 0).map(|found| found.uid());
+        Ok(Self { holder, ..Self::new(old, actor) })
+    }
+
+    pub fn new(old: Node, actor: &Actor) -> Self {
+        Self {
+            holder: None,
             actor: actor.clone(),
             owner: None,
             new: old.clone(),
@@ -43,7 +50,7 @@ impl Entry {
             parts: BTreeSet::new(),
             must_stay: false,
             intended: None,
-        })
+        }
     }
 
     /// The format of the keys that are edited, if any are.
@@ -70,6 +77,7 @@ impl Entry {
             }
             Desired::Secret(content) => Node::File { content: content.clone(), mode: 0o600 },
             Desired::Dir { mode: wanted } => Node::Dir { mode: mode(wanted, 0o755) },
+            Desired::Link(target) => Node::Link { target: target.clone() },
             Desired::Part(part, value) => {
                 let text = part.assign(&self.new.text_in(part.format)?, value.as_ref(), part.key.len())?;
                 self.rewrite(text, part);

@@ -1,5 +1,7 @@
 //! How the journal recognises what is at a path, without holding it.
 
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
 
 use crate::text;
@@ -17,18 +19,25 @@ pub enum Fingerprint {
     Dir {
         mode: u32,
     },
+    Link {
+        target: PathBuf,
+    },
 }
 
 impl Fingerprint {
     pub fn mode(&self) -> Option<u32> {
         match self {
-            Self::Absent => None,
+            Self::Absent | Self::Link { .. } => None,
             Self::File { mode, .. } | Self::Dir { mode } => Some(*mode),
         }
     }
 
     pub fn content(&self) -> Option<&Digest> {
         if let Self::File { content, .. } = self { Some(content) } else { None }
+    }
+
+    pub fn link_target(&self) -> Option<&Path> {
+        if let Self::Link { target } = self { Some(target) } else { None }
     }
 
     pub fn add_salt(&mut self, salt: &str) {

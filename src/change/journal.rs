@@ -22,8 +22,8 @@ use crate::{
     profile::Declaration,
 };
 
-/// Format 1 kept each old file whole, and its hashes had no salt.
-pub(super) const FORMAT: u32 = 2;
+/// Format 1 kept each old file whole, and its hashes had no salt. Format 2 had no symlinks.
+pub(super) const FORMAT: u32 = 3;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Generation {

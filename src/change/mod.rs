@@ -35,7 +35,6 @@ pub use fix::{Change, Fix};
 pub use format::Format;
 pub use names::RealPaths;
 pub use node::Node;
-pub use obstacle::obstacle;
 pub use part::Part;
 pub use record::Record;
 pub use secret_filter::SecretFilter;

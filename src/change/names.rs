@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::Edit;
 use crate::{
     Result, bail,
     host::{Actor, fs},
@@ -31,6 +32,18 @@ impl RealPaths {
         }
         self.known.insert(key, name.clone());
         Ok(name)
+    }
+
+    /// As [`resolve`](Self::resolve), but the last name stays, even if it is a symlink.
+    pub fn resolve_no_follow(&mut self, path: &Path, actor: &Actor) -> Result<PathBuf> {
+        let Some(name) = path.file_name() else { bail!("{} cannot be a symlink", path.display()) };
+        Ok(self.resolve(fs::dir_of(path), actor)?.join(name))
+    }
+
+    /// The path that the edit really changes, when `user` is the run's user.
+    pub fn of_edit(&mut self, edit: &Edit, user: &Actor) -> Result<PathBuf> {
+        let actor = user.with(edit.rights);
+        if edit.is_link() { self.resolve_no_follow(&edit.path, &actor) } else { self.resolve(&edit.path, &actor) }
     }
 }
 

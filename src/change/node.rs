@@ -1,6 +1,11 @@
 //! What is at a path, in memory.
 
-use std::{borrow::Cow, os::unix::fs::MetadataExt, path::Path, sync::Arc};
+use std::{
+    borrow::Cow,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{
     Format,
@@ -14,6 +19,7 @@ pub enum Node {
     Absent,
     File { content: Arc<[u8]>, mode: u32 },
     Dir { mode: u32 },
+    Link { target: PathBuf },
 }
 
 impl Node {
@@ -28,9 +34,22 @@ impl Node {
         })
     }
 
+    /// As [`read`](Self::read), but if the last name is a symlink, returns the link itself.
+    pub fn read_no_follow(path: &Path) -> Result<Self> {
+        match fs::read_link(path) {
+            None => Self::read(path),
+            Some(target) if target.to_str().is_some() => Ok(Self::Link { target }),
+            Some(target) => bail!("{} leads to {target:?}, a name that is not UTF-8", path.display()),
+        }
+    }
+
+    pub fn is_link(&self) -> bool {
+        matches!(self, Self::Link { .. })
+    }
+
     pub fn mode(&self) -> Option<u32> {
         match self {
-            Self::Absent => None,
+            Self::Absent | Self::Link { .. } => None,
             Self::File { mode, .. } | Self::Dir { mode } => Some(*mode),
         }
     }
@@ -41,6 +60,7 @@ impl Node {
             Self::Absent => Ok(&[]),
             Self::File { content, .. } => Ok(content),
             Self::Dir { .. } => bail!("it is a folder, and a file is wanted"),
+            Self::Link { .. } => bail!("it is a symlink, and a file is wanted"),
         }
     }
 
@@ -62,6 +82,7 @@ impl Node {
             Self::Absent => Fingerprint::Absent,
             Self::File { content, mode } => Fingerprint::File { content: Digest::of(content), mode: *mode },
             Self::Dir { mode } => Fingerprint::Dir { mode: *mode },
+            Self::Link { target } => Fingerprint::Link { target: target.clone() },
         }
     }
 }

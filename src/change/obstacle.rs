@@ -17,8 +17,16 @@ const STALE_LOCK: Duration = Duration::from_secs(10);
 
 /// What keeps this thread from giving `path` new content or this mode, as a clause for a finding. `format` is that of
 /// an edit of its keys.
-pub fn obstacle(path: &Path, mode: Option<u32>, format: Option<Format>) -> Option<String> {
+pub(super) fn of_file(path: &Path, mode: Option<u32>, format: Option<Format>) -> Option<String> {
     look(path, mode, format).unwrap_or_else(|error| Some(error.message))
+}
+
+/// What keeps this thread from making, replacing or removing a symlink at `path`, as a clause for a finding.
+pub(super) fn of_link(path: &Path) -> Option<String> {
+    match names::real_path(fs::dir_of(path)) {
+        Ok(dir) => (!fs::may_write_under(&dir)).then(|| format!("preflight may not write in {}", dir.display())),
+        Err(error) => Some(error.message),
+    }
 }
 
 fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option<String>> {

@@ -48,6 +48,11 @@ impl Record {
         })
     }
 
+    /// Whether the path was or became a symlink, so that the record is about its last name itself.
+    pub fn is_link(&self) -> bool {
+        self.before.link_target().is_some() || self.after.link_target().is_some()
+    }
+
     /// Takes over the "before" of an earlier change of the same thing, so that one undo takes back both.
     pub fn follow(&mut self, earlier: &Self) {
         self.before = earlier.before.clone();

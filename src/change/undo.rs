@@ -19,17 +19,28 @@ impl Draft {
     fn reopen(&mut self, record: &Record) -> Option<Record> {
         let actor = self.actors.entry(record.user.clone()).or_insert_with(|| record.actor()).clone();
         let reopened = actor.and_then(|actor| {
-            let path = self.names.get_mut().resolve(&record.path, &actor)?;
+            if self.unlinks(&record.path) {
+                self.entry_to_change(&record.path, &actor)?;
+                return Ok((record.path.clone(), false));
+            }
+            let names = self.names.get_mut();
+            let path = match record.is_link() {
+                true => names.resolve_no_follow(&record.path, &actor)?,
+                false => names.resolve(&record.path, &actor)?,
+            };
             let entry = self.entry_to_change(&path, &actor)?;
             let actor = entry.actor.clone();
             let is_undone = entry.new.fingerprint() == record.before;
             let format = record.parts.first().map(|change| change.part.format);
-            if !is_undone
-                && let Some(obstacle) = actor.act(|| Ok(obstacle(&record.path, record.after.mode(), format)))?
-            {
+            let look = || match record.is_link() {
+                true => obstacle::of_link(&record.path),
+                false => obstacle::of_file(&record.path, record.after.mode(), format),
+            };
+            if !is_undone && let Some(obstacle) = actor.act(|| Ok(look()))? {
                 bail!("{obstacle}");
             }
             let is_linked = record.before == Fingerprint::Absent
+                && !record.is_link()
                 && actor
                     .act(|| Ok(fs::read_link(&record.path).is_some() || fs::RenameObstacles::of(&path)?.mounted))?;
             Ok((path, is_linked))
@@ -111,8 +122,9 @@ impl Draft {
         let is_private = |mode| mode & 0o004 == 0;
         let mut intended = None;
         let old = match &record.before {
-            Fingerprint::Absent if self.holds_anything(&record.path)? => Err("is not empty"),
+            Fingerprint::Absent | Fingerprint::Link { .. } if self.holds_anything(&record.path)? => Err("is not empty"),
             Fingerprint::Absent => Ok(Node::Absent),
+            Fingerprint::Link { target } => Ok(Node::Link { target: target.clone() }),
             Fingerprint::Dir { mode } => Ok(Node::Dir { mode: *mode }),
             Fingerprint::File { .. } if record.secret => Err("is a secret, whose earlier value is never kept"),
             Fingerprint::File { mode, .. }
@@ -165,7 +177,8 @@ impl Draft {
 
     /// What the path held before a change that is still exactly as it was made.
     fn old_content(&mut self, record: &Record, journal: &Journal) -> Result<Restored> {
-        let restored = journal.restore(record, self.entries[&record.path].new.bytes()?)?;
+        let new = if record.is_link() { &[] } else { self.entries[&record.path].new.bytes()? };
+        let restored = journal.restore(record, new)?;
         for change in record.parts.iter().filter(|change| change.before_withheld) {
             self.leave_secret(record, change);
         }
@@ -179,7 +192,8 @@ impl Draft {
     fn holds_anything(&self, path: &Path) -> Result<bool> {
         let entry = &self.entries[path];
         let stays = |child: &PathBuf| self.entries.get(child).is_none_or(|child| child.new != Node::Absent);
-        Ok(matches!(entry.new, Node::Dir { .. }) && entry.actor.act(|| fs::list(path))?.iter().any(stays))
+        let is_on_disk = !self.unlinks(path);
+        Ok(matches!(entry.new, Node::Dir { .. }) && is_on_disk && entry.actor.act(|| fs::list(path))?.iter().any(stays))
     }
 
     fn leave(&mut self, record: &Record, reason: &str) {

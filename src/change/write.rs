@@ -7,7 +7,7 @@ use std::{
 
 use super::{Draft, Node, entry::Entry, in_place, writers::WriterLocks};
 use crate::{
-    Result,
+    Result, bail,
     host::{
         fs::{self, RenameObstacles, Staged},
         parallel,
@@ -20,22 +20,39 @@ pub(super) fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Res
     parallel::map(jobs, THREADS, work).into_iter().collect()
 }
 
+/// Whether a file or folder takes the place of a symlink, as only an undo asks. The link is removed first, so that
+/// nothing is written through it.
+fn link_gives_way(entry: &Entry) -> bool {
+    entry.old.is_link() && matches!(entry.new, Node::File { .. } | Node::Dir { .. })
+}
+
+fn remove_link(path: &Path, link: &Node) -> Result<()> {
+    if Node::read_no_follow(path)? != *link {
+        bail!("{} is not the symlink that it was a moment ago", path.display());
+    }
+    fs::remove(path)
+}
+
 impl Draft {
     /// Returns the files that it left alone, because another program had written or locked them meanwhile.
     /// Every new version is on the disk before the first is swapped in, so a full disk changes no file.
     pub(super) fn write(&self, state: &Path) -> Result<BTreeSet<PathBuf>> {
         let changed: Vec<_> = self.changed().collect();
         for (path, entry) in &changed {
-            if let (Node::Absent, Node::Dir { mode }) = (&entry.old, &entry.new) {
+            if link_gives_way(entry) {
+                entry.actor.act(|| remove_link(path, &entry.old))?;
+            }
+            if let (Node::Absent | Node::Link { .. }, Node::Dir { mode }) = (&entry.old, &entry.new) {
                 entry.actor.act(|| fs::create_dir(path, mode | 0o700))?;
             }
         }
-        let staged = in_parallel(&changed, |(path, entry)| {
-            let Node::File { content, mode } = &entry.new else { return Ok(None) };
-            entry.actor.act(|| match RenameObstacles::of(path)?.need_overwrite() {
+        let staged = in_parallel(&changed, |(path, entry)| match &entry.new {
+            Node::File { content, mode } => entry.actor.act(|| match RenameObstacles::of(path)?.need_overwrite() {
                 true => Ok(None),
                 false => Staged::write_as(state, path, content, Some(*mode)).map(Some),
-            })
+            }),
+            Node::Link { target } => entry.actor.act(|| Staged::link(state, path, target).map(Some)),
+            Node::Absent | Node::Dir { .. } => Ok(None),
         })?;
         let mut conflicts = BTreeSet::new();
         for (&(path, entry), staged) in changed.iter().zip(staged).rev() {
@@ -52,19 +69,25 @@ impl Draft {
     /// Puts one path's new version in place. Returns false if another program has written or locked it meanwhile.
     fn swap(&self, path: &Path, entry: &Entry, staged: Option<Staged>, state: &Path) -> Result<bool> {
         let actor = &entry.actor;
-        match (&entry.old, &entry.new) {
+        let old = if link_gives_way(entry) { &Node::Absent } else { &entry.old };
+        match (old, &entry.new) {
             (_, Node::Dir { mode }) => actor.act(|| {
                 fs::set_dir_mode(path, *mode)?;
                 entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_dir(path, owner.uid, owner.gid))
             })?,
-            (Node::Dir { .. }, _) => actor.act(|| fs::remove_dir(path))?,
+            (Node::Dir { .. }, _) => {
+                actor.act(|| fs::remove_dir(path))?;
+                if let Some(staged) = staged {
+                    return actor.act(|| staged.commit_new());
+                }
+            }
             (old, new) => {
                 let is_held = self.held.contains_key(path);
                 let locks = if is_held { None } else { WriterLocks::take(path, entry)? };
                 if !is_held && locks.is_none() {
                     return Ok(false);
                 }
-                if actor.act(|| Ok(fs::read_link(path).is_some() || Node::read(path)? != *old))? {
+                if actor.act(|| Node::read_no_follow(path))? != *old {
                     return Ok(false);
                 }
                 match (staged, new) {

@@ -78,7 +78,7 @@ impl WriterLocks {
                 None
             };
             // Any reader can take an `flock`, so one that lasts does not stop us.
-            let flock = fs::lock_existing(path, TIMEOUT).unwrap_or_default();
+            let flock = if entry.old.is_link() { None } else { fs::lock_existing(path, TIMEOUT).unwrap_or_default() };
             Ok(Some(Self { actor: entry.actor.clone(), beside, _flock: flock }))
         })
     }

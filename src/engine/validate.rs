@@ -9,7 +9,7 @@ use super::Inspection;
 use crate::{
     Error, Result,
     catalogue::Grade,
-    change::{self, Edit, Fix, Part, RealPaths},
+    change::{Edit, Fix, Part, RealPaths},
     check::{Context, DeclaredEdit, Finding, ProbeResult, Status},
 };
 
@@ -46,7 +46,7 @@ impl<'a> Declared<'a> {
     }
 
     fn real_path(&mut self, edit: &Edit) -> PathBuf {
-        self.names.resolve(&edit.path, &self.cx.launch.actor.with(edit.rights)).unwrap_or_else(|_| edit.path.clone())
+        self.names.of_edit(edit, &self.cx.launch.actor).unwrap_or_else(|_| edit.path.clone())
     }
 
     /// Returns the finding of a declaration that the edit would break.
@@ -103,8 +103,11 @@ pub fn fixes(inspection: &mut Inspection) {
                 return Some(format!("first mend {error}"));
             }
             let look = || {
-                let look = || Ok(change::obstacle(&edit.path, edit.want.mode(), edit.part().map(|part| part.format)));
-                cx.launch.actor.with(edit.rights).act(look).unwrap_or_else(|error| Some(error.message))
+                cx.launch
+                    .actor
+                    .with(edit.rights)
+                    .act(|| Ok(edit.obstacle()))
+                    .unwrap_or_else(|error| Some(error.message))
             };
             let obstacle = by_path.entry((edit.path.clone(), edit.rights)).or_insert_with(look).clone()?;
             // What is right already is not written.

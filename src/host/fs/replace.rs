@@ -13,6 +13,7 @@ use rustix::{
     fs::{
         AtFlags, FallocateFlags, IFlags, OFlags, RenameFlags, StatxAttributes, StatxFlags, XattrFlags, fallocate,
         fgetxattr, flistxattr, fremovexattr, fsetxattr, ioctl_getflags, ioctl_setflags, renameat, renameat_with, statx,
+        symlinkat,
     },
     io::Errno,
 };
@@ -78,6 +79,17 @@ impl Staged {
         copy(&mut &*bytes, &mut file, target)?;
         attempt("write", "a write", target, || restore_privileges(&file, mode.unwrap_or(0), capabilities))?;
         Ok((staged, file))
+    }
+
+    /// Stages a symlink to `leads_to`, under the [`staging_path`] of `writer`.
+    pub fn link(writer: &Path, target: &Path, leads_to: &Path) -> Result<Self> {
+        let staged = Self { target: target.into(), staging: staging_path(target, writer) };
+        remove(&staged.staging)?;
+        attempt("create", "a new link", target, || {
+            let entry = EntryAt::at(&staged.staging)?;
+            Ok(symlinkat(leads_to, &entry.dir, &entry.name)?)
+        })?;
+        Ok(staged)
     }
 
     /// Swaps it in. The swap is durable once the directory is synced.
