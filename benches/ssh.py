@@ -4,10 +4,13 @@ Each host is an account with a home of its own, behind one sshd on loopback, so 
 ssh and sshd choose their own key exchange and cipher.
 """
 
+import contextlib
 import os
 import shutil
+import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import MIB, PREFLIGHT, SCRATCH, Env, duration, fresh_env, race, row, sh, write
@@ -81,6 +84,34 @@ def children(pid: str) -> list[str]:
         return []
 
 
+def bytes_sent(env: Env) -> int:
+    """All that one apply sends to a host, ssh's own bytes included, as a relay between the two counts it."""
+    with socket.create_server(("127.0.0.1", 0)) as relay, ThreadPoolExecutor() as pool:
+        relay.settimeout(60)
+        port = f"Port {relay.getsockname()[1]}\nHostKeyAlias 127.0.0.1\n"
+        write(Path(env["HOME"]) / "relayed", port + Path(env["HOME"], "ssh_config").read_text())
+        applied = pool.submit(sh, apply(1).replace(" ssh_config ", " relayed "), env)
+        with relay.accept()[0] as client, socket.create_connection(("127.0.0.1", 22)) as server:
+            back = pool.submit(carry, server, client)
+            sent = carry(client, server)
+            back.result()
+        applied.result()
+    return sent
+
+
+def carry(source: socket.socket, sink: socket.socket) -> int:
+    """Passes bytes on until either end closes, and returns their number."""
+    count = 0
+    source.settimeout(600)
+    with contextlib.suppress(OSError):
+        while piece := source.recv(1 << 16):
+            count += len(piece)
+            sink.sendall(piece)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+    return count
+
+
 def compare(measure: str, count: int, env: Env, runs: int, goal: float | None, prepare: str | None = None) -> None:
     times = race({"apply": apply(count), "floor": floor(count)}, env, runs=runs, prepare=prepare)
     detail = f"{duration(times['apply'])} against {duration(times['floor'])}"
@@ -94,8 +125,11 @@ def main() -> None:
     sshd = start_sshd(env)
     try:
         sh(apply(1), env)
-        size = f"{PREFLIGHT.stat().st_size / MIB:.0f} MiB"
-        compare(f"ssh: first contact, which sends {size}", 1, env, 2, None, prepare=f"rm -rf {homes}/vm0/{CACHE}")
+        forget = f"rm -rf {homes}/vm0/{CACHE}"
+        compare("ssh: first contact", 1, env, 2, None, prepare=forget)
+        sh(forget, env)
+        detail = f"the binary has {PREFLIGHT.stat().st_size / MIB:.1f} MiB"
+        row("ssh: first contact, MiB sent", detail, bytes_sent(env) / MIB, at_most=15)
         sh(apply(1), env)
         compare("ssh: no-change apply of W, 1 host", 1, env, runs=8, goal=1.15)
 

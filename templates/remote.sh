@@ -3,7 +3,8 @@
 # so outside comments it holds no single quote, backslash or exclamation mark.
 #
 #   start BRIDGE-ARGUMENTS COPY...  runs the first intact copy of preflight, or says that there is none
-#   keep COPY                       stores standard input as that copy
+#                                   and whether one may be sent compressed
+#   keep COPY FILTER...             stores standard input as that copy, through `gzip -d` or `cat`
 #
 # A COPY is "SHA256:CKSUM", where CKSUM is what `cksum` prints for it.
 given_path=$PATH
@@ -39,7 +40,7 @@ keep() {
     rm -f "$new"
     return
   }
-  cat >"$new" && [ "$(cksum <"$new")" = "${what#*:}" ] || finish damaged
+  "$@" >"$new" && [ "$(cksum <"$new")" = "${what#*:}" ] || finish damaged
   # POSIX has no sha256sum, though nearly every host does.
   sum=$(sha256sum <"$new" 2>/dev/null) || sum=${what%:*}
   [ "${sum%% *}" = "${what%:*}" ] || finish damaged
@@ -50,4 +51,6 @@ keep() {
 for place in "${XDG_CACHE_HOME:-$HOME/.cache}/preflight" "/var/tmp/.preflight-$USER" "/dev/shm/.preflight-$USER"; do
   [ -L "$place" ] || "$verb" "$@"
 done
-echo "preflight-says: absent $(uname -s -m)"
+# preflight is compressed in several members, and a small gzip may stop after the first.
+[ "$({ printf g | gzip; printf z | gzip; } 2>/dev/null | gzip -d 2>/dev/null)" = gz ] && takes=gzip || takes=plain
+echo "preflight-says: absent $takes $(uname -s -m)"

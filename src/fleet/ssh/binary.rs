@@ -1,21 +1,45 @@
 //! The builds of preflight that can be sent to a host.
 
 use std::{
+    borrow::Cow,
     cell::OnceCell,
     fs::File,
+    io::{self, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use crc::{CRC_32_CKSUM, Crc, Table};
+use flate2::{Compression, write::GzEncoder};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Result, bail, error::ErrorContext, host::fs, text};
+use crate::{
+    Error, Result, bail,
+    error::ErrorContext,
+    host::{fs, parallel},
+    text,
+};
 
 /// ELF's number for each processor, and what `uname -m` calls it. Any other is tried on trust.
 const PROCESSORS: [(u16, &str); 5] = [(62, "x86_64"), (183, "aarch64"), (243, "riscv64"), (21, "ppc64le"), (3, "i686")];
 
 const OWN: &str = "/proc/self/exe";
+
+const PLAIN_PIECE_SIZE: u64 = 64 << 10;
+/// How much of a binary is compressed at a time. ssh's window holds the result, so the host unpacks one part while the
+/// next is compressed.
+const PART_SIZE: u64 = 2 << 20;
+/// How much of a part goes into one gzip member. The members are compressed side by side.
+const MEMBER_SIZE: usize = 256 << 10;
+/// Level 6 takes twice the time to save a fifteenth.
+const LEVEL: Compression = Compression::new(2);
+
+/// The form in which a host takes a binary.
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Plain,
+    Gzip,
+}
 
 /// At most one for each processor.
 pub struct Binaries(Vec<Binary>);
@@ -60,8 +84,10 @@ pub struct Binary {
     pub name: String,
     /// Held open, so that an upgrade in the middle of a run changes nothing.
     file: File,
+    size: u64,
     processor: Option<&'static str>,
     identity: OnceCell<Result<String>>,
+    gzipped: Vec<tokio::sync::OnceCell<Vec<u8>>>,
 }
 
 impl Binary {
@@ -82,21 +108,38 @@ impl Binary {
         }
         let number = u16::from_le_bytes([header[18], header[19]]);
         let processor = PROCESSORS.iter().find(|(known, _)| *known == number).map(|(_, name)| *name);
-        Ok(Self { name, file, processor, identity: OnceCell::new() })
+        let size = file.metadata().context(|| format!("cannot read {name}"))?.len();
+        let gzipped = vec![Default::default(); size.div_ceil(PART_SIZE) as usize];
+        Ok(Self { name, file, size, processor, identity: OnceCell::new(), gzipped })
     }
 
-    /// Its bytes, a piece at a time.
-    pub fn pieces(&self) -> impl Iterator<Item = Result<Vec<u8>>> {
-        let mut offset = 0;
-        std::iter::from_fn(move || {
-            let mut piece = vec![0; 64 << 10];
-            let read = self.file.read_at(&mut piece, offset).map(|length| {
-                offset += length as u64;
-                piece.truncate(length);
-                (length > 0).then_some(piece)
-            });
-            read.context(|| format!("cannot read {}", self.name)).transpose()
+    /// How many pieces it is sent in.
+    pub fn piece_count(&self, encoding: Encoding) -> usize {
+        match encoding {
+            Encoding::Plain => self.size.div_ceil(PLAIN_PIECE_SIZE) as usize,
+            Encoding::Gzip => self.gzipped.len(),
+        }
+    }
+
+    /// Returns one of its pieces. Each is compressed once for all hosts, and the other hosts carry on meanwhile.
+    pub async fn piece(&self, encoding: Encoding, index: usize) -> Result<Cow<'_, [u8]>> {
+        let compress = async || {
+            let plain = self.read(index, PART_SIZE)?;
+            let failed = || format!("cannot compress {}", self.name);
+            tokio::task::spawn_blocking(move || gzip(&plain)).await.context(failed)?.context(failed)
+        };
+        Ok(match encoding {
+            Encoding::Plain => self.read(index, PLAIN_PIECE_SIZE)?.into(),
+            Encoding::Gzip => self.gzipped[index].get_or_try_init(compress).await?.into(),
         })
+    }
+
+    /// Reads one of the pieces that it has when it is cut every `piece_size` bytes.
+    fn read(&self, index: usize, piece_size: u64) -> Result<Vec<u8>> {
+        let offset = index as u64 * piece_size;
+        let mut piece = vec![0; piece_size.min(self.size - offset) as usize];
+        self.file.read_exact_at(&mut piece, offset).context(|| format!("cannot read {}", self.name))?;
+        Ok(piece)
     }
 
     pub fn sha256(&self) -> Result<&str> {
@@ -110,12 +153,11 @@ impl Binary {
         let compute = || {
             let mut hash = Sha256::new();
             let mut checksum = CKSUM.digest();
-            let mut length = 0u64;
-            for piece in self.pieces() {
-                let piece = piece?;
+            let length = self.size;
+            for index in 0..self.piece_count(Encoding::Plain) {
+                let piece = self.read(index, PLAIN_PIECE_SIZE)?;
                 hash.update(&piece);
                 checksum.update(&piece);
-                length += piece.len() as u64;
             }
             // POSIX appends the length, in as few bytes as it takes.
             checksum.update(&length.to_le_bytes()[..8 - length.leading_zeros() as usize / 8]);
@@ -123,4 +165,15 @@ impl Binary {
         };
         self.identity.get_or_init(compute).as_deref().map_err(Error::clone)
     }
+}
+
+fn gzip(plain: &[u8]) -> io::Result<Vec<u8>> {
+    let member = |chunk: &&[u8]| {
+        let mut encoder = GzEncoder::new(Vec::new(), LEVEL);
+        encoder.write_all(chunk)?;
+        encoder.finish()
+    };
+    let chunks: Vec<_> = plain.chunks(MEMBER_SIZE).collect();
+    let members: io::Result<Vec<_>> = parallel::map(&chunks, parallel::cores(), member).into_iter().collect();
+    Ok(members?.concat())
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    binary::Binary,
+    binary::{Binary, Encoding},
     client::SshClient,
     connection::{Connection, RemoteCommand, Stderr, read_tail},
     script,
@@ -19,6 +19,7 @@ use crate::{
         protocol::{ExchangeError, exchange, send},
         request::EncodedRequest,
     },
+    host::progress::bytes_of,
     text::human,
 };
 
@@ -68,28 +69,42 @@ impl RemoteHost<'_> {
                 Err(ExchangeError::Silent) => return Err(self.silent()),
                 Err(ExchangeError::Closed(noise)) => noise,
             };
-            // A host that has no intact copy of preflight says so, with its `uname -s -m`.
+            // A host that has no intact copy of preflight says so, with the form that it takes one in and its
+            // `uname -s -m`.
             let status = script::status(&noise).unwrap_or_default();
-            let Some(system) = status.strip_prefix("absent ") else { return Err(self.ended(&noise, stderr).await) };
+            let Some((form, system)) = status.strip_prefix("absent ").and_then(|rest| rest.split_once(' ')) else {
+                return Err(self.ended(&noise, stderr).await);
+            };
             self.in_flight.set(false);
             if has_uploaded {
                 bail!("the copy of preflight on the host was gone as soon as it was sent");
             }
             // The host may allow only one session at a time.
             drop((input, output, stderr));
-            self.upload(self.client.binaries.for_system(system)?).await?;
+            let encoding = if form == "gzip" { Encoding::Gzip } else { Encoding::Plain };
+            self.upload(self.client.binaries.for_system(system)?, encoding).await?;
             has_uploaded = true;
         }
     }
 
-    async fn upload(&self, binary: &Binary) -> Result<()> {
+    async fn upload(&self, binary: &Binary, encoding: Encoding) -> Result<()> {
         (self.progress)("sending preflight");
-        let RemoteCommand { mut input, output, stderr } = self.start(["keep", binary.identity()?]).await?;
+        let filter: &[&str] = match encoding {
+            Encoding::Plain => &["cat"],
+            Encoding::Gzip => &["gzip", "-d"],
+        };
+        let arguments = [&["keep", binary.identity()?], filter].concat();
+        let RemoteCommand { mut input, output, stderr } = self.start(arguments).await?;
         let started = Instant::now();
-        for piece in binary.pieces() {
-            if !send(&mut input, &piece?, self.timeout).await.map_err(|_| self.silent())? {
+        let count = binary.piece_count(encoding);
+        let mut sent = 0;
+        for index in 0..count {
+            let piece = binary.piece(encoding, index).await?;
+            if !send(&mut input, &piece, self.timeout).await.map_err(|_| self.silent())? {
                 break;
             }
+            sent += piece.len() as u64;
+            (self.progress)(&format!("sending preflight, {}%, {}", (index + 1) * 100 / count, bytes_of(sent, 0)));
         }
         drop(input);
         // Buffers along the way still hold the end of it, and drain no faster than they filled.

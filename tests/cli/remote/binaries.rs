@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
-use super::{Lab, note, read, sh};
+use super::{Lab, link, note, read, sh};
 use crate::support::{Disk, Machine, Ran, binary, sha256, throwaway};
 
 const CACHE: &str = "/root/.cache/preflight";
@@ -28,6 +28,23 @@ fn it_is_sent_once_and_again_if_it_is_damaged() {
         sh(&format!("printf '#!/bin/sh\ntouch /root/ran; exit\n' 1<>{copy}; touch -r {CACHE}/bin/old5 {copy}"));
         run();
         assert!(!Path::new("/root/ran").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn it_is_compressed_for_a_host_whose_gzip_works() {
+    throwaway(|| {
+        let (lab, size) = (Lab::new(), binary().metadata().unwrap().len() as usize);
+        let sent = link::count(&lab);
+        let first_contact = || {
+            lab.run(&["-H", "far"]).expect(1);
+            sh(&format!("cmp {} {CACHE}/bin/*; rm -r {CACHE}", binary().display()));
+            sent()
+        };
+        assert!(first_contact() < size / 2);
+        sh("rm $(command -v gzip)");
+        assert!(first_contact() > size);
     });
 }
 

@@ -2,18 +2,19 @@
 
 use std::{
     fs,
-    io::{Read, Write},
-    net::{Shutdown, TcpListener, TcpStream},
     path::Path,
     process::Stdio,
     sync::{Arc, Mutex},
-    thread,
     time::Duration,
 };
 
 use nix::sys::signal::Signal;
 
-use super::{Lab, account, note, read, sh};
+use super::{
+    Lab, account,
+    link::{Link, route},
+    note, read, sh,
+};
 use crate::support::{
     Disk, eventually,
     process::{Process, signal},
@@ -45,43 +46,6 @@ fn assert_nothing_is_left() {
             .collect()
     };
     assert!(eventually(LONG, || left().is_empty()), "{:?}", left());
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Link {
-    Up,
-    Closed,
-    /// Nothing passes, and neither end is told.
-    Dead,
-}
-
-/// Routes the host `far` through a link whose state `judge` gives, from the bytes that have passed one way.
-fn route(lab: &Lab, judge: impl Fn(usize) -> Link + Send + Sync + 'static) {
-    let (listener, port, judge) = (TcpListener::bind("127.0.0.1:0").unwrap(), lab.sshd.port, Arc::new(judge));
-    let near = listener.local_addr().unwrap().port();
-    lab.configure(&format!("Host far\nPort {near}\nHostKeyAlias [127.0.0.1]:{port}"));
-    let carry = move |mut from: TcpStream, mut to: TcpStream| {
-        let judge = judge.clone();
-        thread::spawn(move || {
-            let (mut buffer, mut passed) = ([0; 64 << 10], 0);
-            loop {
-                let length = from.read(&mut buffer).unwrap_or(0);
-                passed += length;
-                match judge(passed) {
-                    Link::Up if length > 0 && to.write_all(&buffer[..length]).is_ok() => {}
-                    Link::Dead => return thread::sleep(LONG * 10),
-                    _ => return drop((from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both))),
-                }
-            }
-        })
-    };
-    thread::spawn(move || {
-        for client in listener.incoming().map(Result::unwrap) {
-            let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-            carry(client.try_clone().unwrap(), server.try_clone().unwrap());
-            carry(server, client);
-        }
-    });
 }
 
 #[test]

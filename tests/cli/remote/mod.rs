@@ -2,6 +2,7 @@
 
 mod binaries;
 mod interruptions;
+mod link;
 mod logins;
 mod refusals;
 mod work;
