@@ -66,12 +66,15 @@ fn perform<T: Task>(
     let work = Background::spawn_with(thread::Builder::new().stack_size(8 << 20), move || task.perform(request))?;
     let mut last_heartbeat = Instant::now();
     let mut last_activity = None;
+    // Work that ends before the first heartbeat shows no progress at all.
+    let mut wait = HEARTBEAT_INTERVAL;
     loop {
-        match work.poll(HEARTBEAT_INTERVAL) {
+        match work.poll(wait) {
             Ok(Some(response)) => return response.map(Some),
             Ok(None) => {}
             Err(_) => return Ok(None),
         }
+        wait = HEARTBEAT_INTERVAL / 4;
         if let Some(response) = give_up() {
             return Ok(Some(response));
         }

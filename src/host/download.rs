@@ -11,15 +11,17 @@ use digest_io::HashReader;
 use sha2::Sha256;
 use url::Url;
 
-use super::{Env, fs, http::HttpRequest, watch::WatchedFile};
+use super::{Env, fs, http::HttpRequest, progress::Tally, watch::WatchedFile};
 use crate::{Error, Result, bail, error::ErrorContext};
 
 const MAX_SIZE: u64 = 8 << 30;
 
 /// Returns the content, rewound, in a nameless file in `dir`, so that a crash leaves nothing behind.
-pub fn fetch(url: &str, sha256: &str, env: &Env, ca_variables: &[&str], dir: &Path) -> Result<File> {
+pub fn fetch(url: &str, sha256: &str, env: &Env, ca_variables: &[&str], dir: &Path, tally: &Tally) -> Result<File> {
     let mut file = fs::attempt("write in", "a new file", dir, || tempfile::tempfile_in(dir))?;
-    let mut source = HashReader::<Sha256, _>::new(open(url, env, ca_variables)?.take(MAX_SIZE + 1));
+    let (body, size) = open(url, env, ca_variables)?;
+    tally.expect(0, size.unwrap_or(0));
+    let mut source = HashReader::<Sha256, _>::new(tally.reading(body).take(MAX_SIZE + 1));
     if fs::copy(&mut source, &mut file, dir).map_err(|error| error.at(url))? > MAX_SIZE {
         bail!("{url} is larger than the limit of {} GiB", MAX_SIZE >> 30);
     }
@@ -32,17 +34,19 @@ pub fn fetch(url: &str, sha256: &str, env: &Env, ca_variables: &[&str], dir: &Pa
     Ok(file)
 }
 
-fn open(url: &str, env: &Env, ca_variables: &[&str]) -> Result<Box<dyn Read>> {
+/// Returns the content, and its size if that is told.
+fn open(url: &str, env: &Env, ca_variables: &[&str]) -> Result<(Box<dyn Read>, Option<u64>)> {
     if let Some(path) = Url::parse(url).ok().filter(|url| url.scheme() == "file") {
         let path = path.to_file_path().map_err(|()| Error::new(format!("{url} is not a path on this machine")))?;
-        return Ok(Box::new(open_file(&path)?));
+        return Ok((Box::new(open_file(&path)?), fs::metadata(&path)?.map(|found| found.len())));
     }
     let response =
         HttpRequest::new(url, env, ca_variables)?.following_redirects().timeout(Duration::from_secs(1800)).get()?;
     if !response.is_success() {
         bail!("{url} answers with status {}", response.status);
     }
-    Ok(response.body)
+    let size = response.header("content-length").and_then(|length| length.parse().ok());
+    Ok((response.body, size))
 }
 
 /// A file's sha256, whatever its size.

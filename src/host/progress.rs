@@ -1,6 +1,9 @@
 //! What this process is busy with. A worker passes it on to whoever is waiting.
 
-use std::sync::OnceLock;
+use std::{
+    io::{self, Read},
+    sync::OnceLock,
+};
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
@@ -21,7 +24,7 @@ pub fn take() -> Option<String> {
 
 /// Counts the packages and bytes of one piece of work, from any thread, and passes each new count to [`say`].
 pub struct Tally {
-    verb: &'static str,
+    verb: String,
     counts: Mutex<Counts>,
 }
 
@@ -37,8 +40,8 @@ struct Counts {
 
 impl Tally {
     /// The verb starts the line, as in "fetching 3 of 40 packages, 12.0 MiB of 96.5 MiB".
-    pub fn new(verb: &'static str) -> Self {
-        Self { verb, counts: Mutex::default() }
+    pub fn new(verb: impl Into<String>) -> Self {
+        Self { verb: verb.into(), counts: Mutex::default() }
     }
 
     /// Adds to the totals. `bytes` is 0 if the size of these packages is not known.
@@ -58,12 +61,28 @@ impl Tally {
         self.update(|counts| counts.packages += 1);
     }
 
+    /// Returns `source`, with each byte that is read from it counted here.
+    pub fn reading(&self, source: impl Read) -> impl Read {
+        Counted { source, tally: self }
+    }
+
     fn update(&self, change: impl FnOnce(&mut Counts)) {
         let mut counts = self.counts.lock();
         change(&mut counts);
         if let Some(figures) = counts.figures() {
             say(format!("{} {figures}", self.verb));
         }
+    }
+}
+
+struct Counted<'a, R> {
+    source: R,
+    tally: &'a Tally,
+}
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.source.read(buffer).inspect(|&length| self.tally.add_bytes(length as u64))
     }
 }
 

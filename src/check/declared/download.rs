@@ -17,7 +17,7 @@ use crate::{
     bail,
     change::{Desired, Edit, Fix, Stage},
     check::{Context, Finding, Probe},
-    host::{Command, Rights, archive, contents, download, fs},
+    host::{Command, Rights, archive, contents, download, fs, progress},
     profile::{self, Declaration, Mode},
     text,
 };
@@ -166,8 +166,10 @@ impl DeclaredDownload {
 
     fn perform(&self) -> Result<()> {
         let env = self.cx.fetching_env();
-        let content = download::fetch(self.url, &self.sha256, &env, &ca_variables(), &self.cx.state)?;
+        let tally = progress::Tally::new(format!("downloading {},", self.path.display()));
+        let content = download::fetch(self.url, &self.sha256, &env, &ca_variables(), &self.cx.state, &tally)?;
         let Some(strip) = self.unpack else { return self.keep_file(content) };
+        progress::say(format!("unpacking {}", self.path.display()));
         self.as_owner(|| {
             self.place(|staging| {
                 archive::unpack(content, staging, strip)?;

@@ -2,6 +2,7 @@
 
 mod busy;
 pub mod dpkg;
+mod status;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,10 +11,11 @@ use std::{
 };
 
 pub use busy::Busy;
+use status::Status;
 use tempfile::TempDir;
 
 use super::{Command, Env, command::Output, fs, progress};
-use crate::{Result, error::ErrorContext};
+use crate::{Result, error::ErrorContext, text};
 
 /// Versions by package.
 pub type Versions = BTreeMap<String, String>;
@@ -23,6 +25,9 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A configuration file that was changed on this machine is kept.
 const KEEP_CONFIGURATION: [&str; 2] = ["--force-confdef", "--force-confold"];
+
+/// apt closes this descriptor for dpkg and the packages' scripts, so it cannot be standard output itself.
+const STATUS_FD: &str = "-oAPT::Status-Fd=3";
 
 pub struct Apt {
     env: Env,
@@ -111,7 +116,7 @@ impl Apt {
     pub fn update(&self) -> Result<()> {
         let update = || {
             progress::say("reading apt's package lists");
-            self.command("apt-get", ["update"]).run()
+            run_with_progress(self.command("apt-get", [STATUS_FD, "update"]))
         };
         // `DPkg::Lock::Timeout` does not cover the lock of the lists, which another may take just before us.
         let lost_race = |output: &Output| String::from_utf8_lossy(&output.stderr).contains("Could not get lock");
@@ -167,7 +172,7 @@ impl Apt {
             true => String::new(),
             false => mark(&["showauto"]).args(dependencies).run()?.success()?,
         };
-        self.install_command(&[], names).timeout(INSTALL_TIMEOUT).run()?.success()?;
+        run_with_progress(self.install_command(&[STATUS_FD], names).timeout(INSTALL_TIMEOUT))?.success()?;
         if !automatic.is_empty() {
             mark(&["auto"]).args(automatic.lines()).run()?.success()?;
         }
@@ -185,10 +190,27 @@ impl Apt {
         }
         if is_unfinished()? {
             let updated = self.update();
-            let mended =
-                self.install_command(&["--fix-broken"], &BTreeSet::new()).timeout(INSTALL_TIMEOUT).run()?.success();
+            let mend = self.install_command(&[STATUS_FD, "--fix-broken"], &BTreeSet::new());
+            let mended = run_with_progress(mend.timeout(INSTALL_TIMEOUT))?.success();
             mended.or_else(|error| updated.and(Err(error)))?;
         }
         Ok(())
     }
+}
+
+/// Runs an `apt-get` that was given [`STATUS_FD`], and says how far it has come. Only the end of its output is kept.
+fn run_with_progress(command: Command) -> Result<Output> {
+    let mut status = Status::default();
+    let mut tail = Vec::new();
+    let mut output = command.capture_third().start()?.stream(b'\n', |bytes| {
+        let line = String::from_utf8_lossy(bytes);
+        if let Some(activity) = status.read(&line) {
+            progress::say(activity);
+        }
+        if !Status::is_status_line(&line) {
+            text::push_tail(&mut tail, &[bytes, b"\n"].concat());
+        }
+    });
+    output.stdout.splice(..0, tail);
+    Ok(output)
 }

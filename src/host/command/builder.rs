@@ -29,6 +29,7 @@ pub struct Command<'a> {
     timeout: Duration,
     subreaper: bool,
     spare_daemons: bool,
+    stdout_as_third: bool,
 }
 
 impl<'a> Command<'a> {
@@ -43,6 +44,7 @@ impl<'a> Command<'a> {
             timeout: DEFAULT_TIMEOUT,
             subreaper: true,
             spare_daemons: false,
+            stdout_as_third: false,
         }
     }
 
@@ -94,6 +96,11 @@ impl<'a> Command<'a> {
         Self { spare_daemons: true, ..self }
     }
 
+    /// Captures what it writes to descriptor 3 along with its standard output.
+    pub fn capture_third(self) -> Self {
+        Self { stdout_as_third: true, ..self }
+    }
+
     /// Runs it to its own exit, whoever still holds its output. At the deadline its whole tree is killed.
     /// An error means that it could not be started.
     pub fn run(self) -> Result<Output> {
@@ -124,11 +131,16 @@ impl<'a> Command<'a> {
         let guard = CommandGuard::begin(self.spare_daemons);
         // A worker has no terminal, and adopts daemons itself. With no setup std need not fork, which in a large process
         // costs more than most commands do.
-        let setup = if guard.leaves_daemons && !self.spare_daemons {
+        let setup = if guard.leaves_daemons && !self.spare_daemons && !self.stdout_as_third {
             command.process_group(0);
             None
         } else {
-            Some(ChildSetup { new_session: true, subreaper: self.subreaper, ..ChildSetup::default() })
+            Some(ChildSetup {
+                new_session: true,
+                subreaper: self.subreaper,
+                stdout_as_third: self.stdout_as_third,
+                ..ChildSetup::default()
+            })
         };
         let mut child = fs::attempt("start", "a program's start", &path, || Child::spawn(command, setup))?;
         child.name = self.program;

@@ -31,6 +31,8 @@ pub struct ChildSetup {
     pub death_signal: Option<Signal>,
     /// Descriptors that stay open in it.
     pub inherited: Vec<OwnedFd>,
+    /// Makes its descriptor 3 a copy of its standard output.
+    pub stdout_as_third: bool,
     /// A controlling terminal for it to give up. It keeps its streams and its process group, and so still gets Ctrl-C.
     pub detach_from: Option<File>,
 }
@@ -60,6 +62,10 @@ impl ChildSetup {
         }
         for descriptor in &self.inherited {
             fcntl_setfd(descriptor, FdFlags::empty())?;
+        }
+        if self.stdout_as_third {
+            // SAFETY: nothing in the child uses what descriptor 3 was, since its program starts next.
+            Errno::result(unsafe { libc::dup2(1, 3) })?;
         }
         if let Some(terminal) = &self.detach_from {
             // SAFETY: this request takes no argument.

@@ -94,3 +94,17 @@ fn an_apply_that_is_killed_inside_dpkg_is_finished_by_the_next() {
         assert_eq!(machine.sh("dpkg --audit; pf-a").expect(0).stdout, "1\n");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_slow_install_is_logged_by_package_and_its_scripts_keep_their_output() {
+    throwaway(|| {
+        let mut machine = Machine::new();
+        Mirror::new(&mut machine).publish(&[("pf-a", "1", "Depends: pf-lib"), ("pf-lib", "1", "")]);
+        let script = "test -p /dev/stdout || exit 1; test $DPKG_MAINTSCRIPT_PACKAGE = pf-lib || sleep 5";
+        fs::write("/srv/postinst", script).unwrap();
+        machine.profile("packages.apt = ['pf-a']");
+        let log = machine.provision("apply").expect(0).stderr;
+        assert!(log.contains("preflight: apt is setting up pf-a, 2 of 2 packages"), "{log}");
+    });
+}

@@ -1,5 +1,7 @@
+use std::{thread::sleep, time::Duration};
+
 use super::fixtures::{archive, serve};
-use crate::support::{Machine, assert_same, sha256};
+use crate::support::{Machine, assert_same, http, sha256};
 
 fn declared((url, sha256): (String, String), more: &str) -> String {
     format!("[files.'~/opt/tool']\nurl = '{url}'\nsha256 = '{sha256}'\n{more}")
@@ -115,4 +117,18 @@ fn an_unpacked_file_that_is_altered_or_gone_is_noticed() {
     assert_eq!(machine.provision("check").status_of("file"), "pass");
     machine.sh("cd ~/opt/tool; printf TWO >b; rm c").expect(0);
     machine.provision("check").expect(0).has("file", "warn", "altered ~/opt/tool/b and ~/opt/tool/c.");
+}
+
+#[test]
+fn a_slow_download_is_logged_in_bytes() {
+    let url = http::serve(|_, out| {
+        http::respond(out, "200 OK\ncontent-length: 4096", "x".repeat(1024));
+        sleep(Duration::from_secs(5));
+        let _ = out.write_all(&[b'x'; 3072]);
+    });
+    let mut machine = Machine::new();
+    machine.profile(&declared((url, sha256(&[b'x'; 4096])), ""));
+    let ran = machine.provision("apply").expect(0);
+    assert!(ran.stderr.contains("/opt/tool, 1.0 KiB of 4.0 KiB") && !ran.stderr.contains(['\x1b', '\r']), "{ran:?}");
+    assert!(!ran.stdout.contains("KiB of"), "{ran:?}");
 }
