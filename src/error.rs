@@ -31,6 +31,10 @@ pub enum ErrorKind {
     QuotaTimeout,
     /// git or Docker refused the run's user, for who owns the repository or the daemon's socket.
     AccessRefused,
+    /// A download failed in a way that another attempt may not.
+    Passing,
+    /// A server has nothing at that address.
+    NotFound,
     #[default]
     Other,
 }

@@ -42,6 +42,7 @@ cfg_if::cfg_if! {
         mod rehearse;
         mod report;
         mod run;
+        mod store;
         mod trace;
 
         #[doc(hidden)]

@@ -15,6 +15,7 @@ use crate::{
     error::ErrorContext,
     host::{Actor, Env, User, credentials, fs},
     profile::{AgentName, Profile, stored_secret_path},
+    store::Toolset,
     text::Secret,
 };
 
@@ -38,6 +39,8 @@ pub struct Launch {
     pub programs: BTreeMap<AgentName, PathBuf>,
     /// Files as a plan would leave them, which agents then read in place of the disk's.
     pub drafted: BTreeMap<PathBuf, Arc<[u8]>>,
+    /// The profile's `[tools]`.
+    pub toolset: Option<Arc<Toolset>>,
 }
 
 impl Launch {
@@ -102,6 +105,7 @@ impl Launch {
             sysconf: own.sysconf(),
             programs: BTreeMap::new(),
             drafted: BTreeMap::new(),
+            toolset: None,
         };
         if other.is_some() {
             launch.read_system_environment();
@@ -112,6 +116,12 @@ impl Launch {
             Ok(())
         })?;
         Ok(launch)
+    }
+
+    /// Puts the profile's tools first on PATH.
+    pub fn use_tools(&mut self, toolset: Toolset) {
+        self.prepend_to_path(toolset.environment().iter().map(|environment| environment.bin()).collect());
+        self.toolset = Some(Arc::new(toolset));
     }
 
     /// The files that a profile's glob matches. It is relative to the workspace, unless it starts with `~/`.

@@ -7,6 +7,8 @@ use crate::{Result, host::Rights};
 /// The order of work. `apply` checks again after each stage, so each sees what the earlier ones brought.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
+    /// Fills the store. That puts nothing in force, so it is not journalled, and if it fails nothing else is done.
+    Store,
     /// Users and system packages.
     System,
     /// What comes from a URL.

@@ -30,6 +30,8 @@ pub struct CheckOptions {
     pub offline: bool,
     /// Whatever differs from the lock is a failure.
     pub locked: bool,
+    /// The tools' files are hashed.
+    pub verify: bool,
     /// The caller's standard input is an open pipe with nothing in it.
     pub idle_stdin: bool,
     /// `preflight run` is about to hand over the profile's variables and secrets, so no shell has to.

@@ -47,6 +47,7 @@ const CHECKS: &[Check] = &[
     Check::new(CheckId::NPM_PROGRAM, npm::program::probes),
     Check::new(CheckId::COMMAND, declared::command::probes),
     Check::new(CheckId::PROGRAM, declared::program::probes),
+    Check::new(CheckId::TOOL, declared::tool::probes).of_machine(),
     Check::new(CheckId::PACKAGE, declared::package::probes).of_machine(),
     Check::new(CheckId::REPO, declared::repo::probes).of_machine(),
     Check::new(CheckId::USER, declared::user::probes).of_machine(),

@@ -11,14 +11,15 @@ use crate::{
     engine::Pin,
     fleet::{self, HostResult, ProfileName, WorkerResponse},
     host::fs,
-    profile::{Lock, Pins, Profile, Resolved},
+    profile::{Closure, Lock, Pins, Profile, Resolved},
     report::{Effect, Report},
+    store,
     text::{self, count},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Move every pin to today's version, or only these: `apt`, an npm package, or a repository's path
+    /// Move every pin to today's version, or only these: `apt`, a tool, an npm package, or a repository's path
     #[arg(long, value_name = "NAME", num_args = 0..)]
     update: Option<Vec<String>>,
 }
@@ -62,6 +63,7 @@ impl Args {
             pins.apt.extend(detail.apt);
             pins.npm.extend(detail.npm);
             pins.repos.extend(detail.repos);
+            pins.tools.extend(detail.tools);
         }
 
         let name = ProfileName { name: resolved.name.clone(), hash: resolved.hash.clone(), source_changed: false };
@@ -73,23 +75,35 @@ impl Args {
             .map(|(platform, _)| format!("The pins for {platform} are stale: lock again with such a machine in -H."))
             .collect();
         if pins == Pins::default() {
-            response.changes.notes.push("It declares no package or repository to pin.".into());
+            response.changes.notes.push("It declares no tool, package or repository to pin.".into());
         }
         let report = Report { hosts: vec![HostResult::local(response)], ..report };
         print(&report.render(options.format, super::width())).map(|()| ExitCode::SUCCESS)
     }
 
     fn pins_to_keep(&self, old: &Pins, profile: &Profile) -> Result<Pins> {
-        let mut kept = if self.update.as_ref().is_some_and(Vec::is_empty) { Pins::default() } else { old.clone() };
+        let mut kept = old.clone();
+        if self.update.as_ref().is_some_and(Vec::is_empty) {
+            let tools = old.tools.keys().map(|platform| (*platform, Closure::default())).collect();
+            kept = Pins { tools, ..Pins::default() };
+        }
+        let tools = profile.store_tools();
         for name in self.update.iter().flatten() {
             if name == "apt" {
                 kept.apt.clear();
+            } else if tools.entries().any(|(_, tool, _)| tool == name) {
+                kept.tools.values_mut().for_each(|closure| closure.forget(name));
+                kept.npm.remove(name);
             } else if profile.packages.npm.contains_key(name) || profile.repos.contains_key(Path::new(name)) {
                 kept.npm.remove(name);
                 kept.repos.remove(Path::new(name));
             } else {
                 let repos = profile.repos.keys().map(text::shell_word);
-                let names = ["apt".into()].into_iter().chain(profile.packages.npm.keys().cloned()).chain(repos);
+                let names = ["apt".into()]
+                    .into_iter()
+                    .chain(tools.entries().map(|(_, name, _)| name.clone()))
+                    .chain(profile.packages.npm.keys().cloned())
+                    .chain(repos);
                 return Err(Error::new(format!("there is nothing named `{name}` to update"))
                     .hint(format!("there are {}", text::list(names))));
             }
@@ -112,13 +126,17 @@ fn write(path: &Path, mut lock: Lock, profile: &str, pins: &Pins) -> Result<Opti
     fs::replace(path, &after, None)?;
     let apt =
         pins.apt.iter().map(|(platform, pins)| format!("{} for {platform}", count(pins.versions.len(), "apt package")));
+    let tools = pins.tools.iter().map(|(platform, closure)| {
+        let archives = store::all_recipes(closure).iter().map(|recipe| recipe.archives().len()).sum();
+        format!("{} of tools for {platform}", count(archives, "archive"))
+    });
     let others = [(pins.npm.len(), "npm package"), (pins.repos.len(), "commit")];
     let others = others.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun));
     let [before, after] = [&before, &after].map(|bytes| String::from_utf8_lossy(bytes));
     let diff = earlier.map(|_| TextDiff::from_lines(&*before, &*after).unified_diff().context_radius(2).to_string());
     let summary = match *pins == Pins::default() {
         true => format!("no longer pins {profile}"),
-        false => format!("pins {}", text::list(apt.chain(others))),
+        false => format!("pins {}", text::list(tools.chain(apt).chain(others))),
     };
     Ok(Some(FileDiff { path: path.into(), summary, diff: diff.unwrap_or_default() }))
 }

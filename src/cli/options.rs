@@ -31,6 +31,9 @@ pub struct Options {
     /// Refuse a missing or stale preflight.lock, and any version but those that it pins
     #[arg(long, global = true)]
     pub locked: bool,
+    /// Hash the files of the profile's tools, and not only look at their sizes and times
+    #[arg(long, global = true)]
+    pub verify: bool,
     /// The form of the report
     #[arg(long, global = true, value_enum, default_value_t)]
     pub format: ReportFormat,
@@ -49,6 +52,7 @@ impl Options {
             disposable: self.disposable,
             offline: self.offline,
             locked: self.locked,
+            verify: self.verify,
             idle_stdin,
             streams: if self.is_remote() { Vec::new() } else { crate::run::redirected_streams() },
             ..CheckOptions::default()
@@ -81,7 +85,12 @@ impl Options {
     /// The flags that say which checks and fixes may run, as words for another preflight.
     pub fn terms(&self) -> Vec<String> {
         let lists = [("--only", &self.only), ("--skip", &self.skip)].into_iter().filter(|(_, names)| !names.is_empty());
-        let switches = [("--disposable", self.disposable), ("--offline", self.offline), ("--locked", self.locked)];
+        let switches = [
+            ("--disposable", self.disposable),
+            ("--offline", self.offline),
+            ("--locked", self.locked),
+            ("--verify", self.verify),
+        ];
         let lists = lists.flat_map(|(flag, names)| [flag.into(), names.join(",")]);
         lists.chain(switches.into_iter().filter(|(_, given)| *given).map(|(flag, _)| flag.into())).collect()
     }

@@ -175,6 +175,11 @@ impl Task for Apply {
         loop {
             let mut inspection = applier.inspect()?;
             passes += 1;
+            match applier.fill_store(&inspection) {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) => return Ok(applier.give_up(inspection, error)),
+            }
             if passes < MAX_PASSES && applier.next_stage(&inspection)? {
                 continue;
             }
@@ -223,6 +228,33 @@ impl Applier<'_> {
         let inspection = self.engine.inspect_with(cx, &self.transaction.generation.owned)?;
         validate::declarations(&inspection)?;
         Ok(inspection)
+    }
+
+    /// Performs the untried actions of [`Stage::Store`]. Returns false if there are none.
+    fn fill_store(&mut self, inspection: &Inspection) -> Result<bool> {
+        let mut has_acted = false;
+        for (result, change) in due_changes(inspection) {
+            if let Change::Action(action @ Action { stage: Stage::Store, .. }) = change
+                && self.tried.insert(attempt(result, change))
+            {
+                progress::say(action.summary.clone());
+                (action.perform)()?;
+                self.changes.actions.push(text::safe(&action.summary));
+                has_acted = true;
+            }
+        }
+        Ok(has_acted)
+    }
+
+    /// Answers for an apply whose tools could not be built. The last generation and its profile stay in force.
+    fn give_up(mut self, mut inspection: Inspection, error: Error) -> WorkerResponse {
+        for ProbeResult { finding, .. } in &mut inspection.results {
+            if finding.due_fix().is_some_and(|fix| fix.changes.iter().any(|change| change.stage() == Stage::Store)) {
+                finding.message = format!("The tools could not be built: {}", with_hint(error.clone()));
+            }
+        }
+        self.changes.notes.push("Nothing was changed, since the tools come first.".into());
+        WorkerResponse { changes: self.changes, ..self.engine.answer(&inspection, Nothing {}) }
     }
 
     /// Makes the untried changes of the earliest stage. Returns false if there are none.

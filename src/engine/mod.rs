@@ -35,6 +35,7 @@ use crate::{
     fleet::{Changes, ProfileName, Supplied, WorkerRequest, WorkerResponse},
     host::{Env, apt::dpkg, watch},
     profile::{Applied, Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
+    store::Toolset,
     text::{Period, Secret},
 };
 
@@ -124,6 +125,9 @@ impl Engine {
     pub fn launch(&self) -> Result<Launch> {
         let mut launch =
             Launch::working_in(self.request.dir.as_deref(), self.profile, &self.env, self.secrets.clone())?;
+        if let Some(toolset) = Toolset::of(self.profile, self.pins, &self.env, &launch.user.name)? {
+            launch.use_tools(toolset);
+        }
         for change in &self.request.env {
             change.apply_to(&mut launch.env);
         }

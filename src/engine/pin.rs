@@ -1,4 +1,6 @@
-//! `lock`: finds the exact versions that a profile stands for today. It changes nothing on the host.
+//! `lock`: finds the exact versions that a profile stands for today. It puts nothing in force on the host.
+
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -17,7 +19,8 @@ use crate::{
         npm::Npm,
         progress,
     },
-    profile::{AptPins, NpmPin, Pins, RepoPin},
+    profile::{AptPins, Closure, NpmPin, Pins, Platform, RepoPin},
+    store::{self, BuildOptions, Builder, Store},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -26,7 +29,7 @@ pub struct Pin {
     pub kept: Pins,
     /// This is one of the profile's hosts: pin apt's packages, for its platform.
     pub apt: bool,
-    /// Pin npm's packages and the repositories, which are the same for every platform.
+    /// Pin what needs no host: the tools, npm's packages and the repositories.
     pub others: bool,
 }
 
@@ -50,6 +53,7 @@ impl Task for Pin {
             pins.apt.extend([self.pin_apt(&engine)?]);
         }
         if self.others {
+            pins.tools = self.pin_tools(&engine)?;
             for (name, range) in &engine.profile.packages.npm {
                 let pin = self.kept.of_npm(name, range).cloned().map_or_else(|| pin_npm(&engine, name, range), Ok);
                 pins.npm.insert(name.clone(), pin.map_err(|error| error.at(name))?);
@@ -69,6 +73,29 @@ impl Task for Pin {
 }
 
 impl Pin {
+    fn pin_tools(&self, engine: &Engine) -> Result<BTreeMap<Platform, Closure>> {
+        let tools = engine.profile.store_tools();
+        let mut pins = BTreeMap::new();
+        if tools.is_empty() {
+            return Ok(pins);
+        }
+        let mut platforms = tools.platforms.clone();
+        if platforms.is_empty() {
+            platforms = self.kept.tools.keys().copied().chain([Platform::current()?]).collect();
+        }
+        let options = BuildOptions { offline: engine.request.options.offline, verify: false };
+        let builder = LazyCell::new(|| Builder::new(Store::own(&engine.env), engine.env.clone(), options));
+        for platform in platforms {
+            let mut closure = self.kept.tools.get(&platform).cloned().unwrap_or_default();
+            if !closure.fits(&tools) {
+                let builder = builder.as_ref().map_err(Error::clone)?;
+                closure = store::resolve(builder, &tools, platform, &closure)?;
+            }
+            pins.insert(platform, closure);
+        }
+        Ok(pins)
+    }
+
     fn pin_apt(&self, engine: &Engine) -> Result<(String, AptPins)> {
         let declared = &engine.profile.packages.apt;
         let database = Database::read(&engine.env)?.ok_or_else(|| {

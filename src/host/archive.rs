@@ -2,8 +2,8 @@
 
 use std::{
     collections::HashSet,
-    fs::{File, Permissions},
-    io::{BufRead, BufReader, Read},
+    fs::Permissions,
+    io::{BufReader, Cursor, Read},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
@@ -18,48 +18,69 @@ const MAX_ENTRIES: usize = 2_000_000;
 const MAX_SIZE: u64 = 32 << 30;
 
 /// Makes `dir` and fills it, without the first `strip` parts of each path. After an error it is half full.
-pub fn unpack(archive: File, dir: &Path, strip: usize) -> Result<()> {
-    let damaged = || "the archive is damaged, or not a tar file";
-    let mut archive = tar::Archive::new(decompress(archive)?);
-    let mut extraction = Extraction { root: dir, strip, dirs: HashSet::new(), size: 0 };
-    extraction.make_dir(Path::new(""))?;
-    for (index, entry) in archive.entries().context(damaged)?.enumerate() {
-        let mut entry = entry.context(damaged)?;
-        let name = entry.path().context(damaged)?.into_owned();
-        extraction.size = extraction.size.saturating_add(entry.size());
-        if index >= MAX_ENTRIES || extraction.size > MAX_SIZE {
-            bail!("the archive holds more than the limit of {MAX_ENTRIES} entries or {} GiB", MAX_SIZE >> 30);
-        }
-        extraction.add(&name, &mut entry).map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
-    }
+pub fn unpack(archive: impl Read, dir: &Path, strip: usize) -> Result<()> {
+    Extraction::new(dir, strip)?.add_archive(archive, |_, _| true)?;
     if fs::list(dir)?.is_empty() {
         bail!("the archive holds nothing, once {strip} parts are stripped from each path");
     }
     Ok(())
 }
 
-fn decompress(archive: File) -> Result<Box<dyn Read>> {
-    let mut archive = BufReader::with_capacity(256 << 10, archive);
-    Ok(match archive.fill_buf().context(|| "cannot read the archive")? {
+fn decompress<'a>(archive: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+    let unreadable = || "cannot read the archive";
+    let (mut start, mut rest) = (Vec::new(), BufReader::with_capacity(128 << 10, archive));
+    rest.by_ref().take(5).read_to_end(&mut start).context(unreadable)?;
+    let archive = Cursor::new(start.clone()).chain(rest);
+    Ok(match start[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(archive)),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new(archive, true)),
-        [b'P', b'K', 3, 4, ..] | [b'B', b'Z', b'h', ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            return Err(Error::new("only tar, tar.gz and tar.xz are unpacked")
+        [0xfd, b'7', b'z', b'X', b'Z'] => Box::new(lzma_rust2::XzReader::new(archive, true)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(archive).context(unreadable)?),
+        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(archive)),
+        [b'P', b'K', 3, 4, ..] => {
+            return Err(Error::new("only tar, tar.gz, tar.xz, tar.zst and tar.bz2 are unpacked")
                 .hint("download it as a file, and unpack it under [commands]"));
         }
         _ => Box::new(archive),
     })
 }
 
-struct Extraction<'a> {
+/// A new directory, which one or more archives fill.
+pub struct Extraction<'a> {
     root: &'a Path,
     strip: usize,
     /// The directories that we made, which are therefore not symlinks.
     dirs: HashSet<PathBuf>,
+    /// All else that we made.
+    files: HashSet<PathBuf>,
     size: u64,
 }
 
-impl Extraction<'_> {
+impl<'a> Extraction<'a> {
+    /// Makes `root`. Each entry will lose the first `strip` parts of its path.
+    pub fn new(root: &'a Path, strip: usize) -> Result<Self> {
+        let mut extraction = Self { root, strip, dirs: HashSet::new(), files: HashSet::new(), size: 0 };
+        extraction.make_dir(Path::new(""))?;
+        Ok(extraction)
+    }
+
+    /// Unpacks the entries of a tar archive that `keep` accepts, by their path in the archive and their type.
+    pub fn add_archive(&mut self, archive: impl Read, keep: impl Fn(&Path, EntryType) -> bool) -> Result<()> {
+        let damaged = || "the archive is damaged, or not a tar file";
+        let mut archive = tar::Archive::new(BufReader::with_capacity(64 << 10, decompress(archive)?));
+        for (index, entry) in archive.entries().context(damaged)?.enumerate() {
+            let mut entry = entry.context(damaged)?;
+            let name = entry.path().context(damaged)?.into_owned();
+            self.size = self.size.saturating_add(entry.size());
+            if index >= MAX_ENTRIES || self.size > MAX_SIZE {
+                bail!("the archive holds more than the limit of {MAX_ENTRIES} entries or {} GiB", MAX_SIZE >> 30);
+            }
+            if keep(&name, entry.header().entry_type()) {
+                self.add(&name, &mut entry).map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
+            }
+        }
+        Ok(())
+    }
+
     /// An entry's path from the root.
     fn relative_path(&self, name: &Path) -> Result<PathBuf> {
         if name.components().any(|part| matches!(part, Component::RootDir | Component::ParentDir)) {
@@ -97,7 +118,9 @@ impl Extraction<'_> {
         self.make_dir(parent)?;
         let path = self.root.join(&relative);
         // A later entry replaces an earlier one of the same name.
-        fs::remove(&path)?;
+        if !self.files.insert(relative.clone()) {
+            fs::remove(&path)?;
+        }
         let target = entry.link_name().context(|| "its target is damaged")?.unwrap_or_default().into_owned();
         match kind {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => write(entry, &path),

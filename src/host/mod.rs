@@ -25,6 +25,8 @@ cfg_if::cfg_if! {
         pub mod git_dirs;
         pub mod hardware;
         pub mod http;
+        pub mod location;
+        pub mod manifest;
         pub mod npm;
         mod nss;
         pub mod parallel;

@@ -15,7 +15,9 @@ pub enum Declaration {
     Variable(String),
     Secret(String),
     SearchPath,
-    /// The start-up lines that any of those three needs.
+    /// The link to the tools in force, and its place on PATH.
+    Tools,
+    /// The start-up lines that any of those four needs.
     Shell,
     GitName,
     GitEmail,
@@ -33,7 +35,10 @@ impl Profile {
             Declaration::Variable(name) => self.env.contains_key(name),
             Declaration::Secret(name) => self.secrets.contains_key(name),
             Declaration::SearchPath => !self.run.path.is_empty(),
-            Declaration::Shell => !(self.env.is_empty() && self.secrets.is_empty() && self.run.path.is_empty()),
+            Declaration::Tools => !self.tools.is_empty(),
+            Declaration::Shell => {
+                !(self.env.is_empty() && self.secrets.is_empty() && self.run.path.is_empty() && self.tools.is_empty())
+            }
             Declaration::GitName => self.git.name.is_some(),
             Declaration::GitEmail => self.git.email.is_some(),
             Declaration::Setting(agent, key) => key.split_first().is_some_and(|(first, rest)| {

@@ -34,7 +34,7 @@ pub struct File {
     pub url: Option<String>,
     /// Of what the URL serves.
     pub sha256: Option<String>,
-    /// The URL is a tar, tar.gz or tar.xz archive, and the path is the folder to unpack it as.
+    /// The URL is a tar archive (plain, gz, xz, zst or bz2), and the path is the folder to unpack it as.
     pub unpack: Option<bool>,
     /// How many leading parts to drop from each path in the archive. Default: 0.
     pub strip: Option<usize>,

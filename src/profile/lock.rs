@@ -7,10 +7,11 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Profile, Repo, provision};
+use super::{Closure, Platform, Profile, Repo, provision};
 use crate::{
     Error, Result, bail,
     host::{apt::Versions, clone::is_commit_id, fs, stored},
@@ -18,7 +19,8 @@ use crate::{
 };
 
 pub const LOCK_FILE: &str = "preflight.lock";
-const FORMAT: u32 = 1;
+/// Format 2 added `tools`.
+const FORMAT: u32 = 2;
 const GUARD_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -38,6 +40,8 @@ pub struct Pins {
     pub npm: BTreeMap<String, NpmPin>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub repos: BTreeMap<PathBuf, RepoPin>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tools: BTreeMap<Platform, Closure>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -80,7 +84,9 @@ impl Lock {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        stored::encode(self, FORMAT)
+        // A lock without tools stays open to the releases that know none.
+        let has_tools = self.profiles.values().any(|pins| !pins.tools.is_empty());
+        stored::encode(self, if has_tools { FORMAT } else { 1 })
     }
 
     /// Waits until no other process is rewriting the lock at `path`, and keeps the others out.
@@ -109,7 +115,10 @@ impl Drop for Guard {
 
 impl Profile {
     pub fn has_anything_to_pin(&self) -> bool {
-        !(self.packages.apt.is_empty() && self.packages.npm.is_empty() && self.repos.is_empty())
+        !(self.packages.apt.is_empty()
+            && self.packages.npm.is_empty()
+            && self.repos.is_empty()
+            && self.tools.is_empty())
     }
 }
 
@@ -132,16 +141,26 @@ impl Pins {
         if apt.is_empty() && !packages.apt.is_empty() {
             return Some(format!("pins no apt package for {platform}"));
         }
+        let tools = profile.store_tools();
+        let closure = Platform::current().ok().and_then(|platform| self.tools.get(&platform));
+        let pinned_tools = closure.map(Closure::declared).unwrap_or_default();
+        if pinned_tools.is_empty() && !tools.is_empty() {
+            return Some(format!("pins no tool for {}", Platform::current().ok()?));
+        }
+        let new_tools = tools.entries().filter(|entry| !pinned_tools.entries().contains(entry));
+        let old_tools = pinned_tools.entries().filter(|entry| !tools.entries().contains(entry));
         let shown = |path: &PathBuf| path.display().to_string();
         let npm = packages.npm.iter().filter(|(name, range)| self.of_npm(name, range).is_none());
         let repos = profile.repos.iter().filter(|(path, repo)| self.of_repo(path, repo).is_none());
         let unpinned: Vec<_> = (packages.apt.difference(apt).cloned())
             .chain(npm.map(|(name, range)| format!("{name}@{range}")))
             .chain(repos.map(|(path, _)| shown(path)))
+            .chain(new_tools.map(|(_, name, range)| format!("{name}@{range}")))
             .collect();
         let dropped: Vec<_> = (apt.difference(&packages.apt).cloned())
             .chain(self.npm.keys().filter(|name| !packages.npm.contains_key(*name)).cloned())
             .chain(self.repos.keys().filter(|path| !profile.repos.contains_key(*path)).map(shown))
+            .chain(old_tools.map(|(_, name, _)| name.clone()))
             .collect();
         match (&unpinned[..], &dropped[..]) {
             ([], []) => None,
@@ -163,6 +182,7 @@ impl Pins {
                 bail!("`{}` cannot be a version of {name}@{}", pin.version, pin.range);
             }
         }
+        self.tools.values().try_for_each(Closure::validate)?;
         match self.repos.values().find(|pin| !is_commit_id(&pin.commit)) {
             Some(pin) => bail!("`{}` is not a commit's full id", pin.commit),
             None => Ok(()),

@@ -3,6 +3,7 @@
 mod agent_name;
 mod applied;
 mod checks;
+mod closure;
 mod content;
 mod declaration;
 mod files;
@@ -17,6 +18,7 @@ mod quota;
 mod scorer;
 mod secrets;
 mod select;
+mod tools;
 mod validate;
 
 use std::{
@@ -27,6 +29,7 @@ use std::{
 pub use agent_name::AgentName;
 pub use applied::{Applied, Selected};
 pub use checks::{CheckConfig, CheckSetting, Level};
+pub use closure::*;
 pub use content::Content;
 pub use declaration::Declaration;
 pub use files::{Dir, File, Mode};
@@ -40,6 +43,7 @@ pub use secrets::{SecretSource, stored_secret_path};
 pub use select::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+pub use tools::{NODE_PACKAGE, Platform, Tools, conda_version};
 
 use crate::text::Period;
 
@@ -69,6 +73,7 @@ macro_rules! agents {
             /// Programs that must be on PATH, each with a version requirement or "*".
             #[schemars(with = "BTreeMap<String, String>")]
             pub programs: BTreeMap<String, semver::VersionReq>,
+            pub tools: Tools,
             pub packages: Packages,
             pub dirs: BTreeMap<PathBuf, Dir>,
             pub files: BTreeMap<PathBuf, File>,

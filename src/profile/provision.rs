@@ -28,12 +28,15 @@ pub struct Repo {
 }
 
 impl Profile {
-    /// `own`, with the variables of `[env]` that say how to reach downloads: a proxy, certificates and npm's registry.
+    /// `own`, with the variables of `[env]` that say how to reach downloads: a proxy, certificates and mirrors.
     pub fn fetching_env(&self, own: &Env) -> Env {
         let is_of_route = |name: &str| {
             name.ends_with("_PROXY")
                 || name.starts_with("SSL_CERT_")
-                || ["GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "NPM_CONFIG_REGISTRY"].contains(&name)
+                || name.ends_with("_CHANNEL_ALIAS")
+                || name.ends_with("_INDEX_URL")
+                || ["GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "NPM_CONFIG_REGISTRY", "CONDARC", "UV_DEFAULT_INDEX"]
+                    .contains(&name)
         };
         let mut env = own.clone();
         env.extend(self.env.iter().filter(|(name, _)| is_of_route(&name.to_uppercase())));

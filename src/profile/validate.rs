@@ -59,6 +59,14 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
     for (name, range) in &packages.npm {
         at(&["packages", "npm", name], provision::npm_package(name, range))?;
     }
+    for (table, name, requirement) in profile.tools.entries() {
+        let validate = match table {
+            "conda" => super::tools::conda_package,
+            "npm" => provision::npm_package,
+            _ => super::tools::pypi_package,
+        };
+        at(&["tools", table, name], validate(name, requirement))?;
+    }
     for (name, server) in &profile.mcp {
         at(&["mcp", name], transport(server))?;
         for (variable_name, value) in &server.env {

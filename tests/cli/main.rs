@@ -21,4 +21,5 @@ mod remote;
 mod run;
 mod stored;
 pub mod support;
+mod tools;
 mod trust;

@@ -10,6 +10,7 @@ pub mod program;
 pub mod repo;
 pub mod secret;
 pub mod setting;
+pub mod tool;
 pub mod user;
 
 use std::path::{Path, PathBuf};

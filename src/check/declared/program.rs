@@ -20,6 +20,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let downloads = || cx.profile.files.iter().filter(|(_, file)| file.url.is_some()).map(|(path, _)| path);
     let probe = |(name, wanted)| {
         let probe = Probe::new(name, move || observe(cx, name, wanted))
+            .explained_by_any(CheckId::TOOL)
             .explained_by_any(CheckId::PACKAGE)
             .explained_by(CheckId::NPM_PROGRAM, name)
             .explained_by(CheckId::SHELL_PATH, name);
@@ -33,7 +34,7 @@ fn observe(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Finding> {
     let Some(path) = cx.launch.env.which(&cx.launch.user.expand(name).to_string_lossy(), Path::new("/")) else {
         let advice = match agent {
             Some(agent) => npm::install_command(agent.agent.spec().npm_package),
-            None => "declare its package under [packages], or its folder in run.path".into(),
+            None => "declare its package under [tools] or [packages], or its folder in run.path".into(),
         };
         return Ok(Finding::fail("It is not on the run's PATH.").advice(advice));
     };

@@ -304,6 +304,10 @@ fn remove_entry(entry: &EntryAt, path: &Path) -> Result<()> {
     let opened = attempt("remove", "a removal", path, || match unlinkat(&entry.dir, &entry.name, AtFlags::empty()) {
         Err(Errno::ISDIR) => {
             let dir = entry.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)?;
+            // A read-only directory cannot be emptied. If it is not ours to open up, the removal says so.
+            if dir.metadata()?.mode() & 0o200 == 0 {
+                let _ = dir.set_permissions(Permissions::from_mode(0o700));
+            }
             Ok(Some((entries_of(&dir)?, dir)))
         }
         Ok(()) | Err(Errno::NOENT) => Ok(None),
@@ -322,6 +326,14 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
     attempt("move", "a rename", from, || {
         let (from, to) = (EntryAt::at(from)?, EntryAt::at(to)?);
         Ok(renameat(&from.dir, &from.name, &to.dir, &to.name)?)
+    })
+}
+
+/// Gives each of two paths the other's name, in one step.
+pub fn exchange(one: &Path, other: &Path) -> Result<()> {
+    attempt("move", "a rename", one, || {
+        let (one, other) = (EntryAt::at(one)?, EntryAt::at(other)?);
+        Ok(rustix::fs::renameat_with(&one.dir, &one.name, &other.dir, &other.name, rustix::fs::RenameFlags::EXCHANGE)?)
     })
 }
 
@@ -364,18 +376,29 @@ pub fn sync_dir(dir: &Path) -> Result<()> {
 /// open. `None` if `timeout` runs out.
 pub fn lock(path: &Path, timeout: Duration) -> Result<Option<File>> {
     let open = || EntryAt::at(path)?.open(OFlags::RDWR | OFlags::APPEND | OFlags::CREATE, 0o644);
-    wait_for_lock(path, timeout, open)
+    wait_for_lock(path, timeout, File::try_lock, open)
+}
+
+/// As [`lock`], but many may hold it at once. A file that exists need not be writable.
+pub fn lock_shared(path: &Path, timeout: Duration) -> Result<Option<File>> {
+    let open = || EntryAt::at(path)?.open(OFlags::RDONLY | OFlags::CREATE, 0o644);
+    wait_for_lock(path, timeout, File::try_lock_shared, open)
 }
 
 /// As [`lock`], for a file that exists and need not be writable.
 pub fn lock_existing(path: &Path, timeout: Duration) -> Result<Option<File>> {
-    wait_for_lock(path, timeout, || open(path, OFlags::RDONLY | OFlags::NONBLOCK))
+    wait_for_lock(path, timeout, File::try_lock, || open(path, OFlags::RDONLY | OFlags::NONBLOCK))
 }
 
-fn wait_for_lock(path: &Path, timeout: Duration, open: impl Fn() -> io::Result<File>) -> Result<Option<File>> {
+fn wait_for_lock(
+    path: &Path,
+    timeout: Duration,
+    try_lock: fn(&File) -> Result<(), fs::TryLockError>,
+    open: impl Fn() -> io::Result<File>,
+) -> Result<Option<File>> {
     let mut file = attempt("open", "an open", path, &open)?;
     let locked = retry(timeout, || {
-        match watch::on("a lock", path, || file.try_lock()) {
+        match watch::on("a lock", path, || try_lock(&file)) {
             Err(fs::TryLockError::WouldBlock) => return Ok(None),
             locked => locked.map_err(io::Error::from).context(|| format!("cannot lock {}", path.display()))?,
         }

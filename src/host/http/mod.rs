@@ -1,5 +1,6 @@
 //! HTTP requests, each under a deadline, by the route that a given environment sets.
 
+mod idle;
 mod proxy;
 mod tls;
 
@@ -79,6 +80,8 @@ pub struct HttpRequest {
     headers: Vec<(String, String)>,
     timeout: Duration,
     redirects: u32,
+    /// Holds the connections that copies of this request share.
+    pool: Option<ureq::Agent>,
 }
 
 impl HttpRequest {
@@ -102,6 +105,7 @@ impl HttpRequest {
             headers: Vec::new(),
             timeout: Duration::from_secs(10),
             redirects: 0,
+            pool: None,
         })
     }
 
@@ -126,23 +130,39 @@ impl HttpRequest {
         self.send("GET", None)
     }
 
+    /// Lets its copies share their connections, and gives up on one that stays silent for `idle`. Later changes to
+    /// the timeout, the redirects or the authorities have no effect.
+    pub fn pooled(mut self, idle: Duration) -> Result<Self, HttpError> {
+        self.pool = Some(self.agent(Some(idle)).map_err(|error| self.failure(error))?);
+        Ok(self)
+    }
+
+    fn agent(&self, idle: Option<Duration>) -> Result<ureq::Agent, ureq::Error> {
+        let config = ureq::Agent::config_builder()
+            .proxy(self.proxy.as_ref().map(Proxy::for_ureq).transpose()?)
+            .timeout_global(Some(self.timeout))
+            .timeout_resolve(idle)
+            .timeout_connect(idle)
+            .max_redirects(self.redirects)
+            .max_idle_connections(32)
+            .max_idle_connections_per_host(32)
+            .http_status_as_error(false)
+            // The default's 128 KiB would be zeroed for every request.
+            .output_buffer_size(16 << 10)
+            .user_agent(concat!("preflight/", env!("CARGO_PKG_VERSION")))
+            .build();
+        let connector = SocksConnector::default()
+            .chain(ConnectProxyConnector::default())
+            .chain(TcpConnector::default())
+            .chain(idle::IdleTimeout(idle))
+            .chain(self.tls.clone());
+        Ok(ureq::Agent::with_parts(config, connector, DefaultResolver::default()))
+    }
+
     /// No HTTP status counts as an error.
     pub fn send(&self, method: &str, body: Option<&[u8]>) -> Result<HttpResponse, HttpError> {
         let attempt = || {
-            let config = ureq::Agent::config_builder()
-                .proxy(self.proxy.as_ref().map(Proxy::for_ureq).transpose()?)
-                .timeout_global(Some(self.timeout))
-                .max_redirects(self.redirects)
-                .http_status_as_error(false)
-                // The default's 128 KiB would be zeroed for every request.
-                .output_buffer_size(16 << 10)
-                .user_agent(concat!("preflight/", env!("CARGO_PKG_VERSION")))
-                .build();
-            let connector = SocksConnector::default()
-                .chain(ConnectProxyConnector::default())
-                .chain(TcpConnector::default())
-                .chain(self.tls.clone());
-            let agent = ureq::Agent::with_parts(config, connector, DefaultResolver::default());
+            let agent = self.pool.clone().map_or_else(|| self.agent(None), Ok)?;
             let request = http::Request::builder().method(method).uri(self.url.as_str());
             let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
             match body {
@@ -182,6 +202,7 @@ impl HttpRequest {
         use ureq::Error::*;
         let unreached = if self.proxy.is_some() { HttpErrorKind::Proxy } else { HttpErrorKind::Connection };
         let (cause, why) = match &error {
+            Timeout(_) if self.pool.is_some() => (HttpErrorKind::TimedOut, "it stopped answering".into()),
             Timeout(_) => (HttpErrorKind::TimedOut, format!("no answer within {}", human(self.timeout))),
             Http(_) | BadUri(_) => {
                 (HttpErrorKind::Malformed, "the address or a header holds a character that HTTP forbids".into())

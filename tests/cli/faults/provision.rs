@@ -1,6 +1,7 @@
 use super::{fails, passes, warns};
 use crate::provision::fixtures::{Mirror, Origin, Registry, archive, dpkg_status, hold_dpkg_lock, serve, use_system};
 use crate::support::Machine;
+use crate::tools::{Channel, answer};
 
 /// Gives the command that has the real debconf ask a question, with standard input held open.
 fn package_that_asks(m: &mut Machine) -> &'static str {
@@ -13,6 +14,15 @@ fn package_that_asks(m: &mut Machine) -> &'static str {
 }
 
 faults! {
+    missing_tool: "tool" => |m| {
+        Channel::new(m).publish("alpha", "1.0", &[]);
+        m.profile("tools.conda.alpha = '1'");
+        // A rollback leaves the tool in the store, and only takes it out of force.
+        fails().then(|m| {
+            assert_eq!(answer(m, "alpha"), "alpha 1.0");
+            m.write("proved", "");
+        })
+    };
     missing_apt_package_without_apt: "package" => |m| {
         dpkg_status(m, &[("jq", "deinstall ok config-files")]);
         m.profile("packages.apt = ['jq']");

@@ -1,0 +1,282 @@
+//! Seals a directory: makes it read-only, and records all that it holds, so that any later change can be found.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ffi::{OsStr, OsString},
+    fs::{File, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use rustix::{
+    fs::{AtFlags, FileType, Stat, statat},
+    io::Errno,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    fs::{self, OFlags},
+    parallel,
+    watch::WatchedFile,
+};
+use crate::{Result, error::ErrorContext};
+
+/// The record's name, in the directory that it describes. The number is its format's version.
+pub const RECORD: &str = ".preflight-manifest-1";
+
+/// Python rewrites these by itself, and as root even where they are read-only. They are not recorded.
+const CACHE_DIR: &str = "__pycache__";
+
+/// The time of last change, in seconds, of each directory and of each file that the build wrote: 1 January 2000.
+const FIXED_TIME: i64 = 946_684_800;
+
+type Hash = [u8; blake3::OUT_LEN];
+
+#[derive(Serialize, Deserialize)]
+struct Dir {
+    /// From the sealed directory.
+    path: OsString,
+    entries: Vec<(OsString, Entry)>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Entry {
+    Dir,
+    Symlink(OsString),
+    File { size: u64, mode: u32, time: i64, hash: Hash },
+}
+
+/// What differs from the record. Its text is an adjective.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+pub enum Drift {
+    #[display("missing")]
+    Missing,
+    #[display("altered")]
+    Altered,
+    #[display("added")]
+    Added,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Compare {
+    /// A file is read only if its time has changed, as a copy's does.
+    Metadata,
+    Contents,
+}
+
+/// The hashes of sealed files, by inode, size and time, so that a hard link to one is not read again.
+#[derive(Default)]
+pub struct KnownFiles(Mutex<HashMap<(u64, u64, i64), Hash>>);
+
+/// Which time a new file is to keep.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Times {
+    /// Its own, which came from an archive.
+    Kept,
+    /// One that is the same on every machine.
+    Fixed,
+}
+
+/// Makes `root` read-only, for everybody to read, and writes its record into it.
+pub fn seal(root: &Path, times: Times, known: &KnownFiles) -> Result<()> {
+    let mut dirs = Vec::new();
+    let mut pending = vec![PathBuf::new()];
+    while let Some(relative) = pending.pop() {
+        let dir = root.join(&relative);
+        let opened = open(&dir)?;
+        let mut entries = Vec::new();
+        for (path, kind) in fs::list_with_types(&dir)? {
+            let name = path.file_name().unwrap_or_default().to_owned();
+            let entry = match kind {
+                FileType::Directory => {
+                    pending.push(relative.join(&name));
+                    Entry::Dir
+                }
+                FileType::Symlink => Entry::Symlink(fs::read_link(&path).unwrap_or_default().into()),
+                FileType::RegularFile => seal_file(&opened, &path, times, known)?,
+                _ => {
+                    fs::remove(&path)?;
+                    continue;
+                }
+            };
+            if name != CACHE_DIR {
+                entries.push((name, entry));
+            }
+        }
+        if !relative.as_os_str().is_empty() {
+            freeze(&opened, &dir, 0o555, FIXED_TIME)?;
+        }
+        if !relative.iter().any(|name| name == CACHE_DIR) {
+            dirs.push(Dir { path: relative.into(), entries });
+        }
+    }
+    let record = root.join(RECORD);
+    let mut bytes = postcard::to_allocvec(&dirs).expect("a manifest is plain data");
+    bytes.extend(blake3::hash(&bytes).as_bytes());
+    fs::write_new(&record, &bytes, 0o444)?;
+    freeze(&open(&record)?, &record, 0o444, FIXED_TIME)?;
+    freeze(&open(root)?, root, 0o555, FIXED_TIME)
+}
+
+fn seal_file(dir: &File, path: &Path, times: Times, known: &KnownFiles) -> Result<Entry> {
+    let name = path.file_name().unwrap_or_default();
+    let found = fs::attempt("look at", "a look-up", path, || Ok(statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?))?;
+    let (size, mode) = (found.st_size as u64, if found.st_mode & 0o100 == 0 { 0o444 } else { 0o555 });
+    let hash = known.0.lock().get(&(found.st_ino, size, found.st_mtime)).copied();
+    if let Some(hash) = hash.filter(|_| found.st_mode & 0o7777 == mode) {
+        return Ok(Entry::File { size, mode, time: found.st_mtime, hash });
+    }
+    let time = if times == Times::Kept { found.st_mtime.max(0) } else { FIXED_TIME };
+    let file = open(path)?;
+    freeze(&file, path, mode, time)?;
+    let hash = hash_of(file, path)?;
+    known.0.lock().insert((found.st_ino, size, time), hash);
+    Ok(Entry::File { size, mode, time, hash })
+}
+
+fn freeze(file: &File, path: &Path, mode: u32, time: i64) -> Result<()> {
+    fs::attempt("set the mode of", "a mode change", path, || {
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(time.unsigned_abs()))
+    })
+}
+
+fn open(path: &Path) -> Result<File> {
+    fs::attempt("read", "an open", path, || fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK))
+}
+
+fn hash_of(file: File, path: &Path) -> Result<Hash> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(WatchedFile(file, path.into())).context(|| format!("cannot read {}", path.display()))?;
+    Ok(hasher.finalize().into())
+}
+
+/// Lists what has changed in a sealed directory. The files that have not changed are added to `known`, if it is given.
+pub fn drift(root: &Path, compare: Compare, known: Option<&KnownFiles>) -> Result<Vec<(PathBuf, Drift)>> {
+    let record = root.join(RECORD);
+    let Some(bytes) = fs::read(&record)? else {
+        return Ok(vec![(if fs::exists(root)? { record } else { root.into() }, Drift::Missing)]);
+    };
+    let whole = bytes.split_last_chunk().filter(|(body, hash)| blake3::hash(body) == **hash as Hash);
+    let Some(dirs) = whole.and_then(|(body, _)| postcard::from_bytes::<Vec<Dir>>(body).ok()) else {
+        return Ok(vec![(record, Drift::Altered)]);
+    };
+    let threads = if dirs.len() < 50 && compare == Compare::Metadata { 1 } else { parallel::cores() };
+    let mut drift = Vec::new();
+    for found in parallel::map(&dirs, threads, |dir| dir.drift(root, compare, known)) {
+        drift.extend(found?);
+    }
+    drift.sort();
+    drift.dedup_by(|later, earlier| later.0.starts_with(&earlier.0));
+    Ok(drift)
+}
+
+impl Dir {
+    fn drift(&self, root: &Path, compare: Compare, known: Option<&KnownFiles>) -> Result<Vec<(PathBuf, Drift)>> {
+        let dir: PathBuf = root.join(&self.path).components().collect();
+        let Some(metadata) = fs::metadata(&dir)? else { return Ok(vec![(dir, Drift::Missing)]) };
+        // The mode that we gave it lets everybody in.
+        if !metadata.is_dir() || metadata.mode() & 0o555 != 0o555 {
+            return Ok(vec![(dir, Drift::Altered)]);
+        }
+        // Adding, removing or replacing a name sets the directory's time.
+        let has_same_names = compare == Compare::Metadata && metadata.mtime() == FIXED_TIME;
+        let entries = self.entries.iter().filter(|(_, entry)| !has_same_names || matches!(entry, Entry::File { .. }));
+        let opened = open(&dir)?;
+        let look_up = |name: &OsStr| match statat(&opened, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(None),
+            found => found.map(Some),
+        };
+        let found: Vec<_> = fs::attempt("look in", "a look-up", &dir, || {
+            entries.map(|(name, entry)| Ok((name, entry, look_up(name)?))).collect()
+        })?;
+        let mut drift = Vec::new();
+        for (name, entry, found) in found {
+            match found {
+                None => drift.push((dir.join(name), Drift::Missing)),
+                Some(found) if !entry.matches(&found, || dir.join(name), compare)? => {
+                    drift.push((dir.join(name), Drift::Altered));
+                }
+                Some(found) => {
+                    if let (Entry::File { size, hash, .. }, Some(known)) = (entry, known) {
+                        known.0.lock().insert((found.st_ino, *size, found.st_mtime), *hash);
+                    }
+                }
+            }
+        }
+        if !has_same_names {
+            let mut names: BTreeSet<_> = self.entries.iter().map(|(name, _)| name.as_os_str()).collect();
+            names.extend([RECORD, CACHE_DIR].map(OsStr::new));
+            let is_new = |path: &PathBuf| !names.contains(path.file_name().unwrap_or_default());
+            drift.extend(fs::list(&dir)?.into_iter().filter(is_new).map(|path| (path, Drift::Added)));
+        }
+        Ok(drift)
+    }
+}
+
+impl Entry {
+    fn matches(&self, found: &Stat, path: impl Fn() -> PathBuf, compare: Compare) -> Result<bool> {
+        Ok(match (self, FileType::from_raw_mode(found.st_mode)) {
+            (Self::Dir, FileType::Directory) => true,
+            (Self::Symlink(target), FileType::Symlink) => fs::read_link(&path()).is_some_and(|found| found == *target),
+            (Self::File { size, mode, time, hash }, FileType::RegularFile) => {
+                let is_untouched = compare == Compare::Metadata && found.st_mtime == *time;
+                // Its owner may have made it writable, which changes nothing yet.
+                found.st_size as u64 == *size
+                    && found.st_mode & 0o7577 == *mode
+                    && (is_untouched || hash_of(open(&path())?, &path())? == *hash)
+            }
+            _ => false,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::{Command, Env};
+
+    /// What each way of comparing finds, once a script has been at a sealed directory.
+    fn after(script: &str) -> [Vec<String>; 2] {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().join("tool");
+        let run = |script: &str| Command::shell(script, &Env::default()).dir(scratch.path()).run().unwrap().success();
+        run("mkdir -p tool/lib/deep; cd tool; echo one >lib/a; echo two >lib/deep/b; chmod +x lib/a; ln -s lib/a c")
+            .unwrap();
+        seal(&root, Times::Fixed, &KnownFiles::default()).unwrap();
+        run(&format!("chmod -R u+w tool; cd tool; {script}")).unwrap();
+        let shown =
+            |(path, drift): (PathBuf, Drift)| format!("{} {drift}", path.strip_prefix(&root).unwrap().display());
+        [Compare::Metadata, Compare::Contents]
+            .map(|how| drift(&root, how, None).unwrap().into_iter().map(shown).collect())
+    }
+
+    #[test]
+    fn every_kind_of_change_is_found() {
+        for (script, expected) in [
+            ("echo ONE >lib/a", "lib/a altered"),
+            ("chmod -x lib/a", "lib/a altered"),
+            ("chmod o+w lib/a", "lib/a altered"),
+            ("rm lib/deep/b", "lib/deep/b missing"),
+            ("rm -r lib", "lib missing"),
+            ("touch lib/new", "lib/new added"),
+            ("ln -sf lib/deep/b c", "c altered"),
+            ("mv lib/deep ../deep; ln -s ../../deep lib/deep", "lib/deep altered"),
+            ("echo >>.preflight-manifest-1", ".preflight-manifest-1 altered"),
+        ] {
+            assert_eq!(after(script), [[expected]; 2], "{script}");
+        }
+    }
+
+    #[test]
+    fn new_times_and_bytecode_are_no_change() {
+        assert_eq!(after("touch lib lib/a; mkdir lib/__pycache__").concat(), [""; 0]);
+    }
+
+    #[test]
+    fn an_edit_that_keeps_size_and_time_takes_a_hash_to_find() {
+        assert_eq!(after("echo ONE >lib/a; touch -r lib/deep/b lib/a"), [vec![], vec!["lib/a altered"]]);
+    }
+}

@@ -1,0 +1,126 @@
+//! `[tools]`: programs that go into the store.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use derive_more::Display;
+use rattler_conda_types::{ParseStrictness, VersionSpec};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Profile, provision::is_word};
+use crate::{Error, Result, bail, error::ErrorContext};
+
+/// Programs that go into the store, which needs no root.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tools {
+    /// Packages from conda-forge, each with a version such as "22", ">=1.7" or "*".
+    pub conda: BTreeMap<String, String>,
+    /// Packages from npm, each with a version range or a tag. The store's node runs them.
+    pub npm: BTreeMap<String, String>,
+    /// Programs from PyPI, each with a version such as "2", ">=2.1" or "*", and an environment of its own.
+    pub pypi: BTreeMap<String, String>,
+    /// What `lock` pins for. Default: this machine's platform, or those of the hosts in -H.
+    pub platforms: BTreeSet<Platform>,
+}
+
+/// A kind of machine, by conda's name for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
+pub enum Platform {
+    #[serde(rename = "linux-64")]
+    #[display("linux-64")]
+    X86_64,
+    #[serde(rename = "linux-aarch64")]
+    #[display("linux-aarch64")]
+    Aarch64,
+}
+
+impl Platform {
+    pub fn current() -> Result<Self> {
+        match std::env::consts::ARCH {
+            "x86_64" => Ok(Self::X86_64),
+            "aarch64" => Ok(Self::Aarch64),
+            other => Err(Error::new(format!("the store has no tools for {other}")).hint("use [packages]")),
+        }
+    }
+}
+
+/// The conda package that runs those from npm.
+pub const NODE_PACKAGE: &str = "nodejs";
+
+impl Tools {
+    pub fn is_empty(&self) -> bool {
+        self.conda.is_empty() && self.npm.is_empty() && self.pypi.is_empty()
+    }
+
+    /// Each package's name and requirement, with the name of its table.
+    pub fn entries(&self) -> impl Iterator<Item = (&'static str, &String, &String)> {
+        let tables = [("conda", &self.conda), ("npm", &self.npm), ("pypi", &self.pypi)];
+        tables.into_iter().flat_map(|(table, entries)| entries.iter().map(move |(name, range)| (table, name, range)))
+    }
+}
+
+impl Profile {
+    /// What the store is to hold: `[tools]`, with a node for npm's packages, and without those that `packages.npm`
+    /// installs in its own way.
+    pub fn store_tools(&self) -> Tools {
+        let mut tools = self.tools.clone();
+        if !tools.npm.is_empty() {
+            tools.conda.entry(NODE_PACKAGE.into()).or_insert_with(|| "*".into());
+        }
+        tools.npm.retain(|name, _| !self.packages.npm.contains_key(name));
+        tools
+    }
+}
+
+/// Reads a conda package's version. A bare `22` means any 22.x, as it does to npm.
+pub fn conda_version(requirement: &str) -> Result<VersionSpec> {
+    let spelt = match requirement.trim() {
+        "latest" => "*".into(),
+        bare if is_word(bare, "._") && bare.starts_with(|c: char| c.is_ascii_digit()) => format!("{bare}.*"),
+        other if other.starts_with(|c: char| c.is_ascii_digit() || "<>=!~*(".contains(c)) => other.into(),
+        _ => {
+            return Err(Error::new(format!("`{requirement}` is not a version"))
+                .hint(r#"write it as "22", "22.12.0", ">=20,<23" or "*""#));
+        }
+    };
+    VersionSpec::from_str(&spelt, ParseStrictness::Lenient).context(|| format!("`{requirement}` is not a version"))
+}
+
+pub(super) fn conda_package(name: &str, requirement: &str) -> Result<()> {
+    if !is_word(name.trim_start_matches('_'), "-._") || name.contains(|c: char| c.is_ascii_uppercase()) {
+        bail!("`{name}` cannot be a conda package's name");
+    }
+    conda_version(requirement).map(drop)
+}
+
+pub(super) fn pypi_package(name: &str, _requirement: &str) -> Result<()> {
+    if !is_word(name, "-._") {
+        bail!("`{name}` cannot be a PyPI package's name");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_conda_version_is_a_prefix() {
+        for (requirement, version, allowed) in [
+            ("22", "22.12.0", true),
+            ("22", "220.1", false),
+            ("1.26", "1.26.3", true),
+            ("1.26", "1.27.0", false),
+            ("==1.7", "1.7.1", false),
+            (">=20,<23", "22.1", true),
+            ("latest", "1", true),
+        ] {
+            let matches = conda_version(requirement).unwrap().matches(&version.parse().unwrap());
+            assert_eq!(matches, allowed, "{version} in {requirement}");
+        }
+        for requirement in ["", "^22", "newest", ">=", "1 2 3"] {
+            assert!(conda_version(requirement).is_err(), "{requirement}");
+        }
+    }
+}

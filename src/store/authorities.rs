@@ -1,0 +1,58 @@
+//! The certificate authorities that the store's tools trust: the machine's own, or else conda-forge's.
+//!
+//! A tool has the same bytes on every machine, so it holds only a link to one file of the store, which leads on to the
+//! machine's bundle. The store's git and curl then trust a company's authority as the system's would.
+
+use std::path::{Path, PathBuf};
+
+use super::{Builder, Store, layout};
+use crate::{
+    Result,
+    host::{fs, http::SYSTEM_BUNDLES, location::LOCAL_AUTHORITIES, manifest::Drift},
+};
+
+/// The bundle for a machine that has none.
+const FALLBACK: &str = "fallback-authorities.pem";
+
+pub fn path(store: &Store) -> PathBuf {
+    store.dir("authorities.pem")
+}
+
+fn target() -> &'static Path {
+    Path::new(SYSTEM_BUNDLES.into_iter().find(|bundle| fs::is_visible(bundle.as_ref())).unwrap_or(FALLBACK))
+}
+
+/// The link is out of date once the machine gains or loses its bundle.
+pub fn drift(store: &Store) -> Option<(PathBuf, Drift)> {
+    match fs::read_link(&path(store)) {
+        Some(found) if found == target() => None,
+        Some(_) => Some((path(store), Drift::Altered)),
+        None => Some((path(store), Drift::Missing)),
+    }
+}
+
+pub fn refresh(builder: &Builder) -> Result<()> {
+    if drift(&builder.store).is_none() {
+        return Ok(());
+    }
+    let link = path(&builder.store);
+    let _lock = builder.lock(&link)?;
+    fs::remove(&layout::staging(&link))?;
+    fs::symlink(target(), &layout::staging(&link))?;
+    fs::rename(&layout::staging(&link), &link)
+}
+
+/// Keeps a package's bundle as the fallback, with the authorities that an administrator has added.
+pub fn keep_fallback(builder: &Builder, bundle: &Path) -> Result<()> {
+    let mut pem = fs::read(bundle)?.unwrap_or_default();
+    for file in fs::list(LOCAL_AUTHORITIES.as_ref()).unwrap_or_default() {
+        if file.extension().is_some_and(|extension| extension == "crt") {
+            pem.push(b'\n');
+            pem.extend(fs::read(&file).ok().flatten().unwrap_or_default());
+        }
+    }
+    let fallback = builder.store.dir(FALLBACK);
+    let _lock = builder.lock(&fallback)?;
+    fs::replace(&fallback, &pem, Some(0o644))?;
+    refresh(builder)
+}

@@ -1,0 +1,116 @@
+//! Where a store is, and where each thing lies in it.
+
+use std::{
+    fs::File,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::Digest;
+use crate::{
+    Error, Result,
+    host::{Env, fs, stored},
+    text,
+};
+
+/// The layout's version. Another layout, or another way to build a tool, would get a directory beside this one.
+const LAYOUT: &str = "v1";
+
+/// How long to wait for `gc`.
+const LEASE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// ```text
+/// current/USER              a link to the environment that is in force for that user
+/// v1/environments/ID/bin    links to the programs of some tools
+/// v1/tools/HASH-NAME        one tool, mostly of hard links to the files of packages
+/// v1/packages/DIGEST        an unpacked archive
+/// v1/downloads/DIGEST       an archive, kept so that a repair needs no network
+/// v1/resolved/HASH.json     the closure that was chosen for tools that no lock pins
+/// v1/leases/ID              locked by whoever uses that environment
+/// v1/locks/                 `store`, which builders share and `gc` takes alone, and one for each thing being made
+/// v1/scratch/               the working directories of live builders
+/// ```
+///
+/// What is being made lies beside its place, under a name that starts with a dot.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Store {
+    pub root: PathBuf,
+}
+
+impl Store {
+    /// The store in which this process builds. `own` is its environment.
+    pub fn own(own: &Env) -> Self {
+        match nix::unistd::geteuid().is_root() {
+            true => Self::of_root(own),
+            false => Self { root: own.xdg("DATA", &own.home(), ".local/share").join("preflight") },
+        }
+    }
+
+    /// Root's store lies outside its home, so that the run's user can read it.
+    pub fn of_root(own: &Env) -> Self {
+        Self { root: fs::dir_of(&own.sysconf()).join("opt/preflight") }
+    }
+
+    /// One of the layout's directories, such as `tools`.
+    pub fn dir(&self, name: &str) -> PathBuf {
+        self.root.join(LAYOUT).join(name)
+    }
+
+    pub fn link(&self, user: &str) -> PathBuf {
+        self.root.join("current").join(user)
+    }
+
+    /// What a [`link`](Self::link) to an environment says.
+    pub fn link_target(id: &str) -> PathBuf {
+        Path::new("..").join(LAYOUT).join("environments").join(id)
+    }
+
+    pub fn tool(&self, name: &str) -> PathBuf {
+        self.dir("tools").join(name)
+    }
+
+    pub fn package(&self, digest: &Digest) -> PathBuf {
+        self.dir("packages").join(digest.name())
+    }
+
+    pub fn download(&self, digest: &Digest) -> PathBuf {
+        self.dir("downloads").join(digest.name())
+    }
+
+    /// Makes the directories that are missing.
+    pub fn create(&self) -> Result<()> {
+        // Root runs what its store holds.
+        [fs::dir_of(&self.root), &self.root].into_iter().try_for_each(stored::require_trusted)?;
+        for name in ["environments", "tools", "packages", "resolved", "leases"] {
+            fs::create_open_dir(&self.dir(name))?;
+        }
+        fs::create_open_dir(&self.root.join("current"))?;
+        // Whoever can open a lock can hold it.
+        ["locks", "scratch", "downloads"].into_iter().try_for_each(|name| fs::create_private_dir(&self.dir(name)))
+    }
+
+    /// Keeps `gc` away from an environment for as long as the file is open. It may be taken before the environment is
+    /// built, once the store exists.
+    pub fn lease(&self, id: &str) -> Result<File> {
+        let lease = self.share(&self.dir("leases").join(id))?;
+        // Whatever the umask, the run's user must be able to take it too. Only its owner can see to that.
+        let _ = lease.set_permissions(std::fs::Permissions::from_mode(0o644));
+        Ok(lease)
+    }
+
+    /// Takes the shared lock on a file that `gc` takes alone.
+    pub(super) fn share(&self, path: &Path) -> Result<File> {
+        fs::lock_shared(path, LEASE_TIMEOUT)?.ok_or_else(|| {
+            Error::new(format!("`gc` still holds {} after {}", path.display(), text::human(LEASE_TIMEOUT)))
+                .hint("try again when it has finished")
+        })
+    }
+}
+
+/// Where `path` is made, before it is renamed into place.
+pub fn staging(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}", path.file_name().unwrap_or_default().display()))
+}
