@@ -132,7 +132,7 @@ fn require_inside(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The programs of a package. One that has none only stands for others, as `go` does, and gives theirs.
+/// The programs of a package. One that has none only stands for others, and gives theirs.
 fn programs(packages: &BTreeMap<&str, Package>, name: &str, staging: &Path) -> Vec<PathBuf> {
     let Some(package) = packages.get(name) else { return Vec::new() };
     let is_program = |path: &PathBuf| {

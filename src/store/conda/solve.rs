@@ -51,6 +51,7 @@ pub fn resolve(
     let solve = |glibc| {
         resolvo::Solver.solve(SolverTask {
             specs: specs.clone(),
+            constraints: constraints(declared),
             locked_packages: records.iter().filter(is_kept).collect(),
             virtual_packages: machine(glibc),
             timeout: Some(TIMEOUT),
@@ -75,6 +76,14 @@ pub fn resolve(
     };
     let packages = chosen.iter().map(|record| (record.package_record.name.as_normalized().to_owned(), pin_of(record)));
     Ok(CondaPins { declared: declared.clone(), packages: packages.collect() })
+}
+
+/// Go's usual build wants conda's own C compiler, which it does not bring, and then cannot build even `net`.
+fn constraints(declared: &BTreeMap<String, String>) -> Vec<MatchSpec> {
+    if !declared.contains_key("go") || declared.contains_key("go-cgo") {
+        return Vec::new();
+    }
+    vec![MatchSpec::from_str("_go_select * nocgo", ParseStrictness::Lenient).expect("it is a spec")]
 }
 
 fn is_for(pin: &CondaPin, platform: Platform) -> bool {

@@ -1,6 +1,6 @@
 //! Building, switching and locking.
 
-use super::{answer, machine, tool};
+use super::{answer, machine, store, tool};
 
 #[test]
 fn an_upgrade_fetches_only_what_is_new_and_rolls_back_offline() {
@@ -26,4 +26,95 @@ fn an_upgrade_fetches_only_what_is_new_and_rolls_back_offline() {
     m.profile("");
     tool(&m, &["apply"]).expect(0);
     assert_eq!(answer(&m, "alpha"), "");
+}
+
+#[test]
+fn a_lock_pins_each_platform_names_no_mirror_and_moves_only_when_asked() {
+    let (mut m, channel) = machine();
+    m.profile("[tools]\nconda = { alpha = '*', beta = '*' }\nplatforms = ['linux-64', 'linux-aarch64']");
+    assert!(tool(&m, &["apply", "--locked"]).expect(2).stderr.contains("preflight lock"));
+    m.preflight(&["lock"]).expect(0);
+    let lock = m.read("~/preflight.lock");
+    assert!(lock.contains("linux-64/base-1.0") && lock.contains("linux-aarch64/base-1.0") && !lock.contains("127.0"));
+    assert_eq!(channel.take_fetched(), [""; 0]);
+
+    channel.publish("alpha", "3.0", &["base"]);
+    channel.publish("beta", "2.0", &[]);
+    m.preflight(&["lock", "--offline"]).expect(0);
+    assert_eq!(m.read("~/preflight.lock"), lock);
+    m.preflight(&["lock", "--update", "beta"]).expect(0);
+    tool(&m, &["apply", "--locked"]).expect(0);
+    assert_eq!([answer(&m, "alpha"), answer(&m, "beta")], ["alpha 2.0", "beta 2.0"]);
+
+    m.profile("tools.conda = { alpha = '1', beta = '*' }");
+    assert!(tool(&m, &["apply", "--locked"]).expect(2).stderr.contains("alpha@1"));
+    m.preflight(&["lock", "--update"]).expect(0);
+    assert!(m.read("~/preflight.lock").contains("linux-aarch64/alpha-1.0"));
+}
+
+#[test]
+fn a_lock_that_was_tampered_with_is_refused() {
+    let (mut m, _channel) = machine();
+    m.profile("tools.conda.beta = '1'");
+    m.preflight(&["lock"]).expect(0);
+    let lock = m.read("~/preflight.lock");
+    for (old, new) in [("/beta-1.0-0", "/../beta-1.0-0"), ("\"sha256\": \"", "\"sha256\": \"../"), ("1.0", "2.0")] {
+        m.write("~/preflight.lock", lock.replace(old, new));
+        assert!(tool(&m, &["apply"]).expect(2).stderr.contains("preflight.lock"), "{new}");
+    }
+}
+
+#[test]
+fn what_cannot_be_solved_is_named() {
+    let (mut m, channel) = machine();
+    channel.publish("gamma", "1.0", &["alpha <2"]);
+    for (tools, words) in [
+        ("{ alpha = '2', gamma = '*' }", "alpha <2"),
+        ("{ alpha = '7' }", "it has 2.0 and 1.0"),
+        ("{ alpah = '*' }", "did you mean `alpha`"),
+    ] {
+        m.profile(&format!("tools.conda = {tools}"));
+        let ran = m.preflight(&["lock"]).expect(2);
+        assert!(format!("{}{}", ran.stdout, ran.stderr).contains(words), "{ran:?}");
+    }
+}
+
+#[test]
+fn each_kind_of_drift_fails_and_is_repaired_with_no_network() {
+    let (mut m, channel) = machine();
+    m.profile("tools.conda.alpha = '1'");
+    tool(&m, &["apply"]).expect(0);
+    channel.set_down(true);
+    let v1 = store(&m).join("v1");
+    for (script, named, flags) in [
+        ("echo alpha 6.6 >share/alpha/version", "version (altered)", &[][..]),
+        ("rm share/base/version", "version (missing)", &[]),
+        ("touch bin/extra", "extra (added)", &[]),
+        ("rm ../../environments/*/bin/alpha", "alpha (missing)", &[]),
+        ("cd ..; rm -r ./* ../packages/*", "conda (missing)", &[]),
+        (
+            "f=share/alpha/version; echo alpha 6.6 >$f; touch -r share/base/version $f",
+            "version (altered)",
+            &["--verify"],
+        ),
+    ] {
+        m.sh(&format!("chmod -R u+w {0}; cd {0}/tools/*; {script}", v1.display())).expect(0);
+        let ran = tool(&m, &[&["check"], flags].concat()).expect(1);
+        assert!(ran.stdout.contains(named), "{script}: {ran:?}");
+        tool(&m, &[&["apply"], flags].concat()).expect(0);
+        tool(&m, &["check", "--verify"]).expect(0);
+        assert_eq!(answer(&m, "alpha"), "alpha 1.0");
+    }
+}
+
+#[test]
+fn a_new_tool_does_not_inherit_a_file_that_was_altered_in_an_old_one() {
+    let (mut m, _channel) = machine();
+    m.profile("tools.conda.alpha = '1'");
+    tool(&m, &["apply"]).expect(0);
+    let file = store(&m).join("v1/tools/*/share/alpha/version");
+    m.sh(&format!("for f in {}; do chmod u+w $f; echo altered >$f; done", file.display())).expect(0);
+    m.profile("tools.conda = { alpha = '1', beta = '1' }");
+    tool(&m, &["apply"]).expect(0);
+    assert_eq!(answer(&m, "alpha"), "alpha 1.0");
 }

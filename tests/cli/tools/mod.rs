@@ -2,6 +2,8 @@
 
 pub mod channel;
 mod conda;
+mod faults;
+mod real;
 
 use std::path::PathBuf;
 
