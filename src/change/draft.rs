@@ -132,6 +132,14 @@ impl Draft {
         self.changed().filter_map(content).collect()
     }
 
+    /// The symlinks that will be made or moved, each with its target.
+    pub fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
+        self.changed().filter_map(|(path, entry)| match &entry.new {
+            Node::Link { target } => Some((path.as_path(), target.as_path())),
+            _ => None,
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.changed().next().is_none()
     }

@@ -2,6 +2,7 @@
 //!
 //! `generations/N.json` is a finished generation. `N.pending` is one that was cut short, which the next command of its
 //! kind carries on, and `N.cut` one that nothing will finish. `blobs/SHA256` holds the content that was replaced.
+//! `1-N.json` is what is left of generations that were [pruned](super::prune).
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -11,7 +12,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Secrets, saved::Restored, secrets::SecretHistory};
+use super::{Record, Secrets, prune, saved::Restored, secrets::SecretHistory};
 use crate::{
     Error, Result,
     catalogue::CheckId,
@@ -98,15 +99,35 @@ impl Journal {
         self.state.join(format!("generations/{number}.{extension}"))
     }
 
-    pub fn numbers(&self) -> Result<BTreeSet<u32>> {
+    pub(super) fn number_of(file: &Path) -> Option<u32> {
+        file.file_stem()?.to_str()?.parse().ok()
+    }
+
+    /// The last generation that was pruned, or else 0, and the numbers of those after it.
+    fn list(&self) -> Result<(u32, BTreeSet<u32>)> {
         stored::require_trusted(&self.state)?;
         let files = fs::list(&self.state.join("generations"))?;
-        Ok(files.iter().filter_map(|file| file.file_stem()?.to_str()?.parse().ok()).collect())
+        let through = files.iter().filter_map(|file| prune::folded_through(file)).max().unwrap_or(0);
+        Ok((
+            through,
+            files.iter().filter_map(|file| Self::number_of(file)).filter(|number| *number > through).collect(),
+        ))
+    }
+
+    /// The generations that have not been pruned.
+    pub fn numbers(&self) -> Result<BTreeSet<u32>> {
+        Ok(self.list()?.1)
+    }
+
+    /// Generations 1 to this one have been pruned.
+    pub fn pruned_through(&self) -> Result<u32> {
+        Ok(self.list()?.0)
     }
 
     /// The newest generation's number; 0 is the host as found.
     pub fn newest(&self) -> Result<u32> {
-        Ok(self.numbers()?.pop_last().unwrap_or(0))
+        let (through, mut numbers) = self.list()?;
+        Ok(numbers.pop_last().unwrap_or(through))
     }
 
     pub fn is_finished(&self, number: u32) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Node, Part, SecretFilter, entry::Entry, fingerprint::Fingerprint, part::PartRecord, saved::Saved};
@@ -22,6 +23,9 @@ pub struct Record {
     pub secret: bool,
     pub before: Fingerprint,
     pub after: Fingerprint,
+    /// What the path held between the changes that this record has [absorbed](Self::absorb).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub between: Vec<Fingerprint>,
     /// How to get the old content back. Format 1 has none: there it is the blob that `before` names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saved: Option<Saved>,
@@ -42,6 +46,7 @@ impl Record {
             secret: *secret,
             before: before.clone(),
             after: after.clone(),
+            between: Vec::new(),
             // A part is put back by its value.
             saved: if part.is_none() { self.saved.clone() } else { None },
             parts,
@@ -50,7 +55,35 @@ impl Record {
 
     /// Whether the path was or became a symlink, so that the record is about its last name itself.
     pub fn is_link(&self) -> bool {
-        self.before.link_target().is_some() || self.after.link_target().is_some()
+        self.before.link_target().is_some() || self.results().any(|result| result.link_target().is_some())
+    }
+
+    /// Each thing that preflight left at the path. An undo takes back any of them.
+    pub(super) fn results(&self) -> impl Iterator<Item = &Fingerprint> {
+        self.between.iter().chain([&self.after])
+    }
+
+    /// Takes in the next change of the same path, if one undo then does just what the two would. Says whether it did.
+    pub(super) fn absorb(&mut self, next: &Self) -> bool {
+        let is_plain = |record: &Self| record.parts.is_empty() && !record.secret;
+        // An undo treats a mode that was set since by the modes that it passes through.
+        let has_one_mode = [&self.before, &self.after, &next.after].iter().filter_map(|it| it.mode()).all_equal();
+        let fits = self.after == next.before
+            && matches!(self.after, Fingerprint::File { .. } | Fingerprint::Link { .. })
+            && (is_plain(self) && is_plain(next) && has_one_mode)
+            && self.is_link() == next.is_link()
+            && self.user == next.user
+            && self.holder == next.holder
+            && self.saved().is_none_or(|saved| saved.is_whole());
+        if fits {
+            for result in [&next.before].into_iter().chain(&next.between) {
+                if !self.between.contains(result) {
+                    self.between.push(result.clone());
+                }
+            }
+            self.after = next.after.clone();
+        }
+        fits
     }
 
     /// Takes over the "before" of an earlier change of the same thing, so that one undo takes back both.
@@ -103,6 +136,7 @@ impl Record {
             secret: entry.secret,
             before: entry.old.fingerprint(),
             after: entry.new.fingerprint(),
+            between: Vec::new(),
             saved: None,
             parts: entry.part_records()?,
         };

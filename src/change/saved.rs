@@ -50,6 +50,11 @@ impl Saved {
         Self { blob: Some(blob), pieces: Vec::new() }
     }
 
+    /// Whether the old content is the blob and nothing else.
+    pub fn is_whole(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
     /// Returns how to rebuild `old`, and the bytes for the blob. What `old` shares with `new` is left out.
     pub fn of(old: &[u8], new: &[u8], filter: &SecretFilter, salt: &str) -> (Self, Vec<u8>) {
         let (mut pieces, mut blob, mut at) = (Vec::new(), Vec::new(), 0);

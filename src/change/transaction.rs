@@ -41,8 +41,8 @@ pub struct StateRecords<'a> {
 }
 
 impl Journal {
-    /// Takes the lock that lets one apply or rollback run at a time, and clears up after one that was cut short.
-    pub fn begin(&self, timeout: Duration) -> Result<Transaction<'_>> {
+    /// Takes the lock that lets one apply, rollback or gc run at a time. It lasts while the file is open.
+    pub fn lock(&self, timeout: Duration) -> Result<File> {
         fs::create_private_dir(&self.state)?;
         stored::require_trusted(&self.state)?;
         let lock = self.state.join("apply.lock");
@@ -53,6 +53,12 @@ impl Journal {
             return Err(Error::new(message).hint("try again when it has finished"));
         };
         progress::take();
+        Ok(lock)
+    }
+
+    /// Takes the [lock](Self::lock), and clears up after an apply or rollback that was cut short.
+    pub fn begin(&self, timeout: Duration) -> Result<Transaction<'_>> {
+        let lock = self.lock(timeout)?;
         for dir in ["", "blobs", "generations"] {
             fs::list(&self.state.join(dir))?
                 .iter()
@@ -138,6 +144,8 @@ impl Transaction<'_> {
             }
             records.push(record);
         }
+        // An undo goes backwards, and must take a link away before it puts back what a folder of that name held.
+        records.sort_by_key(|record| record.after.link_target().is_some());
         Ok(records)
     }
 

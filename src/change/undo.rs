@@ -34,7 +34,7 @@ impl Draft {
             let format = record.parts.first().map(|change| change.part.format);
             let look = || match record.is_link() {
                 true => obstacle::of_link(&record.path),
-                false => obstacle::of_file(&record.path, record.after.mode(), format),
+                false => obstacle::of_file(&record.path, record.results().find_map(Fingerprint::mode), format),
             };
             if !is_undone && let Some(obstacle) = actor.act(|| Ok(look()))? {
                 bail!("{obstacle}");
@@ -71,11 +71,12 @@ impl Draft {
             Some(meant) if record.parts.is_empty() => meant.clone(),
             _ => entry.new.fingerprint(),
         };
-        let same_content = now.content().is_some() && now.content() == record.after.content();
+        let is_same = record.results().any(|result| now == *result);
+        let same_content = now.content().is_some() && record.results().any(|result| now.content() == result.content());
         if now == record.before {
             Ok(())
-        } else if now == record.after || (same_content && record.parts.is_empty()) {
-            self.put_back(record, journal, now == record.after)
+        } else if is_same || (same_content && record.parts.is_empty()) {
+            self.put_back(record, journal, is_same)
         } else if record.parts.is_empty() {
             self.leave(record, "has been changed since");
             Ok(())

@@ -2,32 +2,22 @@
 
 use std::{fmt::Write, process::ExitCode};
 
-use super::{Options, ReportFormat, hosts, print, print_error};
+use super::{Options, hosts};
 use crate::{
     Result,
     engine::{GenerationList, Generations},
-    report::{self, Effect},
     text::{self, printable},
 };
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let report = hosts::perform(&Generations, Effect::Checked, options)?;
-    if options.format != ReportFormat::Text {
-        return hosts::print_report(&report, options);
-    }
-    for host in &report.hosts {
-        let heading = if report.hosts.len() > 1 { format!("{}\n", printable(&host.host)) } else { String::new() };
-        match &host.response {
-            Ok(answer) if answer.is_ready() => print(&(heading + &table(&answer.detail, options.verbose)))?,
-            Ok(answer) => print(&(heading + &report::text::findings(&answer.findings, super::width())))?,
-            Err(error) => print_error(&error.clone().at(&host.host)),
-        }
-    }
-    Ok(report.status().into())
+    hosts::list(&Generations, options, |answer| table(&answer.detail, options.verbose))
 }
 
 fn table(history: &GenerationList, verbose: bool) -> String {
     let mut output = String::from("  0  the host as it was found\n");
+    if history.pruned_through > 0 {
+        let _ = writeln!(output, "     up to {}: removed by gc", history.pruned_through);
+    }
     for entry in &history.generations {
         if let Some(damage) = &entry.damaged {
             let _ = writeln!(output, "{:3}  damaged: {damage}", entry.number);

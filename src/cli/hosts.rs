@@ -4,12 +4,12 @@ use std::{path::PathBuf, process::ExitCode, time::Instant};
 
 use serde::Serialize;
 
-use super::{Options, print};
+use super::{Options, ReportFormat, print, print_error};
 use crate::{
     Result,
-    fleet::{self, Host, HostResult, SshOptions, Task},
-    report::{Effect, Report},
-    text::shell_word,
+    fleet::{self, Host, HostResult, SshOptions, Task, WorkerResponse},
+    report::{self, Effect, Report},
+    text::{printable, shell_word},
 };
 
 #[derive(Debug, Clone, clap::Args)]
@@ -60,6 +60,27 @@ pub fn perform<T: Task>(task: &T, effect: Effect, options: &Options) -> Result<R
 
 pub fn report<T: Task>(task: &T, effect: Effect, options: &Options) -> Result<ExitCode> {
     print_report(&perform(task, effect, options)?, options)
+}
+
+/// For a task whose answer is no verdict: as text, `describe` words each host's.
+pub fn list<T: Task>(
+    task: &T,
+    options: &Options,
+    describe: impl Fn(&WorkerResponse<T::Detail>) -> String,
+) -> Result<ExitCode> {
+    let report = perform(task, Effect::Checked, options)?;
+    if options.format != ReportFormat::Text {
+        return print_report(&report, options);
+    }
+    for host in &report.hosts {
+        let heading = if report.hosts.len() > 1 { format!("{}\n", printable(&host.host)) } else { String::new() };
+        match &host.response {
+            Ok(answer) if answer.is_ready() => print(&(heading + &describe(answer)))?,
+            Ok(answer) => print(&(heading + &report::text::findings(&answer.findings, super::width())))?,
+            Err(error) => print_error(&error.clone().at(&host.host)),
+        }
+    }
+    Ok(report.status().into())
 }
 
 pub fn new_report<D>(hosts: Vec<HostResult<D>>, effect: Effect, started: Instant, options: &Options) -> Report<D> {

@@ -50,6 +50,7 @@ fn worker(task: &str) -> Result<()> {
         engine::Apply::NAME => serve::<engine::Apply>(),
         engine::Generations::NAME => serve::<engine::Generations>(),
         engine::Rollback::NAME => serve::<engine::Rollback>(),
+        engine::Gc::NAME => serve::<engine::Gc>(),
         engine::Init::NAME => serve::<engine::Init>(),
         engine::SaveProfile::NAME => serve::<engine::SaveProfile>(),
         engine::Pin::NAME => serve::<engine::Pin>(),

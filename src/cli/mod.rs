@@ -5,6 +5,7 @@ mod converge;
 mod diagnose;
 mod diff;
 mod explain;
+mod gc;
 mod generations;
 mod hosts;
 mod init;
@@ -55,6 +56,8 @@ enum CliCommand {
         /// 0 is the host as it was found
         generation: Option<u32>,
     },
+    /// Remove old generations, and the tools and downloads that nothing needs
+    Gc(engine::Gc),
     /// Pin the profile's packages and repositories in preflight.lock
     Lock(lock::Args),
     /// Prove, on a throwaway copy of the machine, that profiles settle
@@ -113,6 +116,7 @@ fn dispatch(command: CliCommand, options: &Options) -> Result<ExitCode> {
         CliCommand::Rollback { generation } => {
             hosts::report(&engine::Rollback { to: generation }, Effect::RolledBack, options)
         }
+        CliCommand::Gc(task) => gc::run(&task, options),
         CliCommand::Lock(args) => args.run(options),
         CliCommand::Converge(args) => args.run(options),
         CliCommand::Rehearse(task) => hosts::report(&task, Effect::Checked, options),

@@ -36,6 +36,8 @@ struct ChangeSet<'a> {
     edits: Vec<(&'a ProbeResult, &'a Edit)>,
     /// By stage and summary.
     actions: BTreeMap<(Stage, String), &'a Action>,
+    /// The summaries of those that only fill the store, at whichever stage. A rollback has nothing of theirs to undo.
+    builds: BTreeSet<&'a str>,
 }
 
 impl<'a> ChangeSet<'a> {
@@ -46,6 +48,9 @@ impl<'a> ChangeSet<'a> {
                 Change::Restore(record) => pending.restores.push(record),
                 Change::Edit(edit) => pending.edits.push((result, edit)),
                 Change::Action(action) => {
+                    if result.finding.id == CheckId::TOOL {
+                        pending.builds.insert(&action.summary);
+                    }
                     pending.actions.insert((action.stage, action.summary.clone()), action);
                 }
             }
@@ -305,7 +310,8 @@ impl Applier<'_> {
         let resolved = &self.engine.resolved;
         managed::forget(&mut generation.owned, &pending.restores);
         managed::remember(&resolved.origin, &mut generation.owned, draft, &records, &pending.edits)?;
-        generation.actions.extend(pending.actions.keys().map(|(_, summary)| text::safe(summary)));
+        let lasting = pending.actions.keys().filter(|(_, summary)| !pending.builds.contains(summary.as_str()));
+        generation.actions.extend(lasting.map(|(_, summary)| text::safe(summary)));
         generation.restores = None;
         let blob = text::sha256(&self.profile.record);
         let profile = ProfileRecord { name: resolved.name.clone(), hash: resolved.hash.clone(), blob: blob.clone() };

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     apply::LOCK_TIMEOUT,
+    lost_tools,
     secrets::{add_declared, add_readable},
 };
 use crate::{
     Error, Result,
     change::{
-        Draft, Secrets, StateRecords,
+        Draft, Record, Secrets, StateRecords,
         journal::{Generation, Journal, ProfileRecord},
     },
     fleet::{Changes, Nothing, Supplied, Task, WorkerRequest, WorkerResponse},
@@ -31,6 +32,9 @@ pub struct Generations;
 pub struct GenerationList {
     /// The oldest first, without generation 0.
     pub generations: Vec<GenerationSummary>,
+    /// Generations 1 to this one have been removed by `gc`.
+    #[serde(default)]
+    pub pruned_through: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,7 +74,7 @@ impl Task for Generations {
             Ok(GenerationSummary { number, time, profile, hash, restores, finished, damaged, files, actions })
         };
         let generations = journal.numbers()?.into_iter().map(entry).collect::<Result<_>>()?;
-        Ok(WorkerResponse::new(GenerationList { generations }))
+        Ok(WorkerResponse::new(GenerationList { generations, pruned_through: journal.pruned_through()? }))
     }
 }
 
@@ -96,6 +100,7 @@ impl Task for Rollback {
             transaction.abandon()?;
         }
         let newest = transaction.generation.number - 1;
+        let pruned_through = journal.pruned_through()?;
         let target = match self.to.or(unfinished) {
             Some(target) if target <= newest => target,
             Some(target) => {
@@ -106,24 +111,36 @@ impl Task for Rollback {
                 .checked_sub(1)
                 .ok_or_else(|| Error::new("there is nothing to roll back: the host is as it was found"))?,
         };
+        if (1..=pruned_through).contains(&target) {
+            let message = format!("generation {target} has been removed by gc");
+            return Err(Error::new(message).hint("name 0, or another that `preflight generations` lists"));
+        }
 
         // What an unfinished rollback has done is taken back in the draft, so that this one starts where that one did.
         let mut draft = Draft::default();
         transaction.generation.files.iter().rev().try_for_each(|record| draft.undo(record, &journal))?;
         draft.left_alone.clear();
         let mut not_undone = Vec::new();
-        for number in (target + 1..=newest).rev() {
+        let mut undo = |files: Vec<Record>, mut actions: Vec<String>| {
+            actions.retain(|action| !not_undone.contains(action));
+            not_undone.splice(..0, actions);
+            files.iter().rev().try_for_each(|record| draft.undo(record, &journal))
+        };
+        for number in (target.max(pruned_through) + 1..=newest).rev() {
             let generation = journal.generation(number)?;
-            generation.files.iter().rev().try_for_each(|record| draft.undo(record, &journal))?;
-            let earlier: Vec<_> =
-                generation.actions.into_iter().filter(|action| !not_undone.contains(action)).collect();
-            not_undone.splice(..0, earlier);
+            undo(generation.files, generation.actions)?;
+        }
+        if target == 0 {
+            let fold = journal.whole_fold()?;
+            undo(fold.files, fold.actions)?;
         }
         let mut notes = draft.notes(&transaction.secrets);
         notes.extend(not_undone.iter().map(|action| format!("Not undone: {action}.")));
 
         let applied = Applied::under(&state);
         let (profile, record) = profile_at(&journal, target, &mut notes)?.unzip();
+        let findings =
+            lost_tools::rebuild(&draft, record.as_deref().and_then(Applied::decode).as_ref(), &request.options)?;
         let mut changes = Changes { files: draft.diffs(&transaction.secrets)?, notes, ..Changes::default() };
         let moves = restored_apply(&journal, newest)? != restored_apply(&journal, target)?;
         if moves || unfinished.is_some() || !draft.is_empty() {
@@ -142,7 +159,7 @@ impl Task for Rollback {
             applied.remove()?;
         }
         changes.generation = transaction.finish()?;
-        Ok(WorkerResponse { changes, ..WorkerResponse::new(Nothing {}) })
+        Ok(WorkerResponse { findings, changes, ..WorkerResponse::new(Nothing {}) })
     }
 }
 
@@ -196,6 +213,11 @@ fn restored_apply(journal: &Journal, mut number: u32) -> Result<u32> {
         && journal.is_finished(number)?
     {
         number = earlier;
+    }
+    if let Stored::Whole(fold) = journal.fold()? {
+        while let Some(&earlier) = fold.rollbacks.get(&number).filter(|earlier| **earlier < number) {
+            number = earlier;
+        }
     }
     Ok(number)
 }

@@ -1,9 +1,11 @@
 //! Inside the worker: schedule the checks, plan, apply, and check again.
 
 mod apply;
+mod gc;
 mod generations;
 mod init;
 mod inspection;
+mod lost_tools;
 mod managed;
 mod pin;
 mod pool;
@@ -16,6 +18,7 @@ mod validate;
 use std::{collections::BTreeMap, path::PathBuf};
 
 pub use apply::{Apply, Inspect, Plan};
+pub use gc::{Gc, GcOutcome};
 pub use generations::{GenerationList, Generations, Rollback};
 pub use init::{Init, SaveProfile};
 pub use inspection::Inspection;

@@ -38,6 +38,7 @@ cfg_if::cfg_if! {
         pub mod stdio;
         pub mod stored;
         pub mod supervisor;
+        pub mod sweep;
         pub mod sys;
         mod user;
 

@@ -1,6 +1,7 @@
 //! What preflight keeps on disk: JSON objects that carry the version of their format in `schema`, and blobs.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     fs::Metadata,
     io::{ErrorKind, Read},
@@ -157,6 +158,12 @@ impl Blobs {
 
     pub fn path(&self, sha256: &str) -> PathBuf {
         self.0.join(sha256)
+    }
+
+    /// The paths of all blobs but these, and of any that was never finished.
+    pub fn all_but(&self, needed: &BTreeSet<String>) -> Result<Vec<PathBuf>> {
+        let needed: BTreeSet<_> = needed.iter().map(|sha256| self.path(sha256)).collect();
+        Ok(fs::list(&self.0)?.into_iter().filter(|path| !needed.contains(path)).collect())
     }
 
     pub fn read(&self, sha256: &str) -> Result<Vec<u8>> {

@@ -126,6 +126,11 @@ impl Applied {
         serde_json::from_slice(record).ok()
     }
 
+    /// The blobs that hold the large contents of a profile as it was recorded.
+    pub fn blobs_of(recorded: &Resolved) -> impl Iterator<Item = String> {
+        recorded.profile.files.values().filter_map(|file| Some(file.source.as_ref()?.to_str()?.to_owned()))
+    }
+
     fn record(&self) -> Result<Option<AppliedRecord>> {
         let damage = match stored::read_state(&self.path, FORMAT)? {
             Stored::Missing => return Ok(None),

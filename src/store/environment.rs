@@ -49,7 +49,11 @@ impl Environment {
 
     /// The environment that is in force for a user, if this store has one.
     pub fn current(store: &Store, user: &str) -> Option<Self> {
-        let target = fs::read_link(&store.link(user))?;
+        Self::linked(store, &fs::read_link(&store.link(user))?)
+    }
+
+    /// The environment that a user's link leads to, if it says `target`.
+    pub fn linked(store: &Store, target: &Path) -> Option<Self> {
         let id = target.file_name()?.to_str()?;
         (target == Store::link_target(id)).then(|| Self { store: store.clone(), id: id.into() })
     }
@@ -65,6 +69,12 @@ impl Environment {
     /// `None` if it has not been built.
     pub fn contents(&self) -> Result<Option<Contents>> {
         stored::read(&self.dir().join(CONTENTS), FORMAT)
+    }
+
+    /// Whether it and its tools are in the store, altered or not.
+    pub fn is_present(&self) -> bool {
+        let Ok(Some(contents)) = self.contents() else { return false };
+        contents.tools.iter().all(|name| fs::is_visible(&self.store.tool(name)))
     }
 
     /// What has changed in it and in its tools since they were built.

@@ -59,8 +59,19 @@ impl Store {
         self.root.join(LAYOUT).join(name)
     }
 
+    /// The directory of every user's [`link`](Self::link).
+    pub fn links(&self) -> PathBuf {
+        self.root.join("current")
+    }
+
     pub fn link(&self, user: &str) -> PathBuf {
-        self.root.join("current").join(user)
+        self.links().join(user)
+    }
+
+    /// The store in which `path` would be a user's [`link`](Self::link).
+    pub fn of_link(path: &Path) -> Option<Self> {
+        let store = Self { root: path.parent()?.parent()?.into() };
+        (store.links() == fs::dir_of(path)).then_some(store)
     }
 
     /// What a [`link`](Self::link) to an environment says.
@@ -87,7 +98,7 @@ impl Store {
         for name in ["environments", "tools", "packages", "resolved", "leases"] {
             fs::create_open_dir(&self.dir(name))?;
         }
-        fs::create_open_dir(&self.root.join("current"))?;
+        fs::create_open_dir(&self.links())?;
         // Whoever can open a lock can hold it.
         ["locks", "scratch", "downloads"].into_iter().try_for_each(|name| fs::create_private_dir(&self.dir(name)))
     }

@@ -9,6 +9,7 @@ mod builder;
 pub mod conda;
 mod environment;
 mod fetch;
+mod gc;
 mod layout;
 mod libc;
 mod npm;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 pub use builder::{BuildOptions, Builder};
 pub use environment::Environment;
+pub use gc::{Collected, Collector};
 pub use layout::Store;
 pub use recipe::{Archive, Digest, Mirror, Provided, Recipe, Unpack};
 pub use toolset::Toolset;

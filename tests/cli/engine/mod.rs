@@ -4,6 +4,7 @@ mod crashes;
 mod damage;
 mod dropped;
 mod files;
+mod gc;
 mod hangs;
 mod large;
 mod odd_files;

@@ -3,6 +3,7 @@
 pub mod channel;
 mod conda;
 mod faults;
+mod gc;
 mod real;
 
 use std::path::PathBuf;

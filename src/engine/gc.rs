@@ -1,0 +1,106 @@
+//! `gc`.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::apply::LOCK_TIMEOUT;
+use crate::{
+    Result, bail,
+    change::{Pruning, journal::Journal},
+    fleet::{Changes, Task, WorkerRequest, WorkerResponse},
+    host::{Env, fs, progress, stored::Blobs, sweep::Sweep},
+    profile::Applied,
+    store::{Collected, Collector, Environment, Store},
+    text,
+};
+
+#[derive(clap::Args, Serialize, Deserialize)]
+pub struct Gc {
+    /// How many of the last generations to keep
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    pub keep: u32,
+    /// Only list what would be removed
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct GcOutcome {
+    pub dry_run: bool,
+    pub removed: Removed,
+    /// A file that something which stays shares by a hard link does not count.
+    pub freed_bytes: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Removed {
+    pub generations: Vec<u32>,
+    pub blobs: Vec<String>,
+    #[serde(flatten)]
+    pub store: Collected,
+}
+
+impl Task for Gc {
+    const NAME: &'static str = "gc";
+    type Detail = GcOutcome;
+
+    fn perform(self, _: WorkerRequest) -> Result<WorkerResponse<GcOutcome>> {
+        let env = Env::current();
+        let (state, store) = (env.state_dir(), Store::own(&env));
+        let journal = Journal::under(&state);
+        // Only this lock protects the tools that an apply has built, and has yet to switch to.
+        let _lock = if self.dry_run && !fs::exists(&state)? { None } else { Some(journal.lock(LOCK_TIMEOUT)?) };
+        let collector = Collector::lock(store.clone())?;
+        let plan = journal.plan_pruning(self.keep as usize)?;
+        let mut notes = plan.damaged.clone();
+        let blobs = unused_blobs(&state, &journal, &plan).unwrap_or_else(|error| {
+            notes.push(format!("Every blob stays: {error}."));
+            Vec::new()
+        });
+
+        progress::say("removing what nothing needs");
+        let mut sweep = Sweep::new(self.dry_run);
+        journal.files_to_prune(&plan)?.iter().for_each(|file| sweep.count(file));
+        if !self.dry_run {
+            journal.prune(&plan)?;
+        }
+        let mut removed = Removed { generations: plan.pruned.clone(), ..Removed::default() };
+        for blob in blobs {
+            sweep.remove(&blob)?;
+            removed.blobs.push(blob.file_name().unwrap_or_default().display().to_string());
+        }
+        if let Some(collector) = collector {
+            let links = plan.links();
+            let wanted = links.iter().filter_map(|(_, target)| Some(Environment::linked(&store, target)?.id));
+            removed.store = collector.collect(&wanted.collect(), &mut sweep, &mut notes)?;
+        }
+        let changes = Changes { notes: notes.iter().map(|note| text::safe(note)).collect(), ..Changes::default() };
+        let outcome = GcOutcome { dry_run: self.dry_run, removed, freed_bytes: sweep.freed_bytes };
+        Ok(WorkerResponse { changes, ..WorkerResponse::new(outcome) })
+    }
+}
+
+/// An error means that some record cannot say which blobs it needs.
+fn unused_blobs(state: &Path, journal: &Journal, plan: &Pruning) -> Result<Vec<PathBuf>> {
+    if !plan.damaged.is_empty() {
+        bail!("a damaged record may need any of them");
+    }
+    let mut needed = plan.blobs();
+    let mut profiles = Vec::from_iter(Applied::under(state).as_recorded()?);
+    let records = plan.kept.iter().filter_map(|generation| Some(&generation.profile.as_ref()?.blob));
+    for blob in records.collect::<BTreeSet<_>>() {
+        needed.insert(blob.clone());
+        if fs::exists(&Blobs::under(state).path(blob))? {
+            let Some(profile) = Applied::decode(&journal.blob(blob)?) else {
+                bail!("the profile in blob {blob} cannot be understood")
+            };
+            profiles.push(profile);
+        }
+    }
+    needed.extend(profiles.iter().flat_map(Applied::blobs_of));
+    Blobs::under(state).all_but(&needed)
+}
