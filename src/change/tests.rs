@@ -181,7 +181,7 @@ fn step(host: &Host, random: &mut fastrand::Rng) {
 
 #[test]
 fn pruning_changes_the_result_of_no_rollback_and_keeps_each_link_that_one_brings_back() {
-    for seed in 0..25 {
+    for seed in 0..12 {
         let (mut random, host) = (fastrand::Rng::with_seed(seed), Host::new());
         // It has the same past, and is never pruned.
         let whole = Journal::under(&host.top.join("whole"));

@@ -45,6 +45,21 @@ fn a_profile_settles_despite_noisy_checks_and_unmet_advice() {
 
 #[test]
 #[ignore = "needs root"]
+fn the_link_to_the_tools_settles_and_is_put_back() {
+    throwaway(|| {
+        let (mut machine, channel) = crate::tools::machine();
+        for version in [2, 1] {
+            machine.profile(&format!("tools.conda.alpha = '{version}'"));
+            crate::tools::tool(&machine, &["apply"]).expect(0);
+        }
+        channel.set_down(true);
+        let ran = converge(&mut machine, "tools.conda.alpha = '2'").expect(0);
+        ran.has("converge.again", "pass", "").has("converge.rollback", "pass", "put back");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_fix_that_never_satisfies_its_check_fails() {
     throwaway(|| {
         let mut machine = Machine::new();

@@ -27,6 +27,7 @@ fn a_host_is_checked_changed_and_put_back() {
         assert_eq!(lab.hosts(0, &["generations", "-H", "vm"])[0]["generations"][0]["files"][0], "/root/note");
         lab.run(&["rollback", "-H", "vm"]).expect(0);
         assert!(!Path::new("/root/note").exists());
+        assert_eq!(lab.hosts(0, &["gc", "--keep", "1", "-H", "vm"])[0]["removed"]["generations"][0], 1);
         assert!(lab.run(&["init", "-", "-H", "vm"]).expect(0).stdout.contains("[programs]"));
 
         // One that has none is not given `auto` while a preflight.toml lies here.

@@ -42,6 +42,9 @@ fn what_a_kept_generation_needs_stays_and_serves_offline() {
     for leftover in ["tools/.half/bin/x", "downloads/.half", "scratch/tmp1/x"] {
         m.write(store(&m).join("v1").join(leftover), "half");
     }
+    let said = m.preflight(&["gc", "--keep", "2", "--dry-run"]).expect(0).stdout;
+    let counted = "1 environment, 1 tool, 1 package, 1 download, 1 resolution and 3 leftovers, and free ";
+    assert!(said.starts_with("generation 1\nenvironment ") && said.contains(counted), "{said}");
     let stamps = m.stamps();
     let listed = m.gc(&["--keep", "2", "--dry-run"]);
     assert_same(&stamps, &m.stamps(), "in a dry run");
