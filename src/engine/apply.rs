@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs::File,
     time::Duration,
 };
 
@@ -20,6 +21,7 @@ use crate::{
     fleet::{Changes, Nothing, Task, WorkerRequest, WorkerResponse},
     host::{Actor, progress},
     profile::{AgentName, Applied},
+    store::Store,
     text,
 };
 
@@ -166,6 +168,7 @@ impl Task for Apply {
         let engine = Engine::open(request)?;
         let journal = engine.journal();
         let mut transaction = journal.begin(LOCK_TIMEOUT)?;
+        let _store = hold_store(&engine);
         let notes = std::mem::take(&mut transaction.notes);
         let mut applier = Applier {
             profile: StoredProfile::of(&engine.resolved, &transaction.secrets),
@@ -195,6 +198,16 @@ impl Task for Apply {
             }
         }
     }
+}
+
+/// Protects the tools between their build and the switch, from a `gc` that has another state directory and so does not
+/// wait for the journal. If the store cannot be held, the build says why.
+fn hold_store(engine: &Engine) -> Option<File> {
+    if engine.profile.tools.is_empty() || !engine.selects(CheckId::TOOL) {
+        return None;
+    }
+    let toolset = engine.launch().ok()?.toolset?;
+    if toolset.store == Store::own(&engine.env) { toolset.store.hold().ok() } else { None }
 }
 
 struct Applier<'a> {

@@ -52,7 +52,7 @@ impl Task for Gc {
         let env = Env::current();
         let (state, store) = (env.state_dir(), Store::own(&env));
         let journal = Journal::under(&state);
-        // Only this lock protects the tools that an apply has built, and has yet to switch to.
+        // An apply takes the two locks in the same order.
         let _lock = if self.dry_run && !fs::exists(&state)? { None } else { Some(journal.lock(LOCK_TIMEOUT)?) };
         let collector = Collector::lock(store.clone())?;
         let plan = journal.plan_pruning(self.keep as usize)?;

@@ -62,9 +62,8 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(store: Store, env: Env, options: BuildOptions) -> Result<Self> {
-        store.create()?;
         Ok(Self {
-            _store_lock: store.share(&store.dir("locks").join("store"))?,
+            _store_lock: store.hold()?,
             store,
             env,
             options,

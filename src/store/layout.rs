@@ -103,6 +103,12 @@ impl Store {
         ["locks", "scratch", "downloads"].into_iter().try_for_each(|name| fs::create_private_dir(&self.dir(name)))
     }
 
+    /// Makes the store if need be, and keeps `gc` out of it for as long as the file is open.
+    pub fn hold(&self) -> Result<File> {
+        self.create()?;
+        self.share(&self.dir("locks").join("store"))
+    }
+
     /// Keeps `gc` away from an environment for as long as the file is open. It may be taken before the environment is
     /// built, once the store exists.
     pub fn lease(&self, id: &str) -> Result<File> {
@@ -113,7 +119,7 @@ impl Store {
     }
 
     /// Takes the shared lock on a file that `gc` takes alone.
-    pub(super) fn share(&self, path: &Path) -> Result<File> {
+    fn share(&self, path: &Path) -> Result<File> {
         fs::lock_shared(path, LEASE_TIMEOUT)?.ok_or_else(|| {
             Error::new(format!("`gc` still holds {} after {}", path.display(), text::human(LEASE_TIMEOUT)))
                 .hint("try again when it has finished")

@@ -128,6 +128,17 @@ fn gc_waits_for_a_builder() {
 }
 
 #[test]
+fn an_apply_keeps_gc_out_of_the_store_after_its_build_too() {
+    let (mut m, _channel) = machine();
+    m.link(&which::which("flock").unwrap());
+    let lock = store(&m).join("v1/locks/store");
+    let fix = format!("flock -n -E 9 {} true; echo $? > status", lock.display());
+    m.profile(&format!("tools.conda.alpha = '1'\ncommands.c = {{ check = 'test -e status', fix = '{fix}' }}"));
+    m.preflight(&["apply", "--only", "tool,command"]).expect(0);
+    assert_eq!(m.read("status"), "9\n");
+}
+
+#[test]
 fn a_rollback_builds_tools_that_have_gone_or_changes_nothing_or_says_that_it_cannot() {
     let (mut m, channel) = machine();
     apply(&mut m, "alpha = '1'");
