@@ -72,11 +72,10 @@ impl Location {
 
     /// Passes its content to `consume`, and starts again if the server or the connection fails, or `consume` returns an
     /// error of the kind `Passing`. If nothing is there, the error's kind is `NotFound`.
-    pub fn read<T>(&self, mut consume: impl FnMut(&mut dyn Read) -> Result<T>) -> Result<T> {
+    pub fn read<T>(&self, mut consume: impl FnMut(&mut Body) -> Result<T>) -> Result<T> {
         let mut pauses = PAUSES.into_iter();
         loop {
-            let result = self.open().and_then(|body| {
-                let mut body = Body { body, failure: None };
+            let result = self.open().and_then(|mut body| {
                 consume(&mut body).map_err(|error| match body.failure {
                     Some(cause) => Error::new(format!("the download of {} was cut short: {cause}", self.shown()))
                         .with_kind(ErrorKind::Passing),
@@ -90,14 +89,14 @@ impl Location {
         }
     }
 
-    fn open(&self) -> Result<Box<dyn Read>> {
+    fn open(&self) -> Result<Body> {
         let Some(request) = &self.request else {
             let path =
                 self.url.to_file_path().map_err(|()| "it is not a path on this machine").context(|| &self.url)?;
-            if !fs::exists(&path)? {
+            let Some(found) = fs::metadata(&path)? else {
                 return Err(Error::new(format!("there is no file {}", path.display())).with_kind(ErrorKind::NotFound));
-            }
-            return Ok(Box::new(open_file(&path)?));
+            };
+            return Ok(Body { stream: Box::new(open_file(&path)?), size: Some(found.len()), failure: None });
         };
         let response = request.get().map_err(|failure| match failure.cause {
             HttpErrorKind::Connection | HttpErrorKind::Lookup | HttpErrorKind::TimedOut | HttpErrorKind::Proxy => {
@@ -108,8 +107,9 @@ impl Location {
             }
             _ => failure.into(),
         })?;
+        let size = response.header("content-length").and_then(|length| length.parse().ok());
         let kind = match response.status {
-            200..300 => return Ok(response.body),
+            200..300 => return Ok(Body { stream: response.body, size, failure: None }),
             404 | 410 => ErrorKind::NotFound,
             408 | 429 | 500.. => ErrorKind::Passing,
             _ => ErrorKind::Other,
@@ -124,9 +124,12 @@ pub fn open_file(path: &Path) -> Result<WatchedFile> {
     Ok(WatchedFile(file, path.into()))
 }
 
-/// Remembers a failed read, which tells a broken connection from a full disk or a damaged archive.
-struct Body {
-    body: Box<dyn Read>,
+/// The content of a download.
+pub struct Body {
+    stream: Box<dyn Read>,
+    /// Its length, if the server tells it.
+    pub size: Option<u64>,
+    /// Why a read failed, which tells a broken connection from a full disk or a damaged archive.
     failure: Option<String>,
 }
 
@@ -135,7 +138,7 @@ impl Read for Body {
         if let Some(failure) = &self.failure {
             return Err(io::Error::other(failure.clone()));
         }
-        self.body.read(buffer).inspect_err(|error| {
+        self.stream.read(buffer).inspect_err(|error| {
             if error.kind() != io::ErrorKind::Interrupted {
                 self.failure = Some(error.to_string());
             }

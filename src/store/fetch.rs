@@ -15,11 +15,12 @@ use super::{Archive, Builder, Digest, Mirror, Recipe, Unpack, conda, layout};
 use crate::{
     Error, Result, bail,
     error::{ErrorContext, ErrorKind},
-    host::{archive::Extraction, fs, location::open_file, manifest::Times, parallel, progress::Tally},
+    host::{
+        archive::Extraction, download::MAX_SIZE, fs, location::open_file, manifest::Times, parallel, progress::Tally,
+    },
 };
 
 const CONNECTIONS: usize = 12;
-const MAX_SIZE: u64 = 8 << 30;
 
 /// Makes sure that each archive of a recipe is in the store, as a package if it is one to unpack.
 pub fn packages(builder: &Builder, recipe: &dyn Recipe) -> Result<()> {

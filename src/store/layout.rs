@@ -94,7 +94,7 @@ impl Store {
     /// Makes the directories that are missing.
     pub fn create(&self) -> Result<()> {
         // Root runs what its store holds.
-        [fs::dir_of(&self.root), &self.root].into_iter().try_for_each(stored::require_trusted)?;
+        stored::require_trusted(&self.root)?;
         for name in ["environments", "tools", "packages", "resolved", "leases"] {
             fs::create_open_dir(&self.dir(name))?;
         }

@@ -17,7 +17,7 @@ use crate::{
     bail,
     change::{Desired, Edit, Fix, Stage},
     check::{Context, Finding, Probe},
-    host::{Command, Rights, archive, contents, download, fs, progress},
+    host::{Command, Rights, archive, contents, download, fs, location::Location, progress},
     profile::{self, Declaration, Mode},
     text,
 };
@@ -167,7 +167,10 @@ impl DeclaredDownload {
     fn perform(&self) -> Result<()> {
         let env = self.cx.fetching_env();
         let tally = progress::Tally::new(format!("downloading {},", self.path.display()));
-        let content = download::fetch(self.url, &self.sha256, &env, &ca_variables(), &self.cx.state, &tally)?;
+        let authorities: Vec<_> =
+            ca_variables().iter().filter_map(|name| env.non_empty(name)).map(PathBuf::from).collect();
+        let location = Location::new(self.url, &env, &authorities)?;
+        let content = download::fetch(&location, &self.sha256, &self.cx.state, &tally)?;
         let Some(strip) = self.unpack else { return self.keep_file(content) };
         progress::say(format!("unpacking {}", self.path.display()));
         self.as_owner(|| {
