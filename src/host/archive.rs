@@ -11,7 +11,7 @@ use std::{
 
 use tar::{Entry, EntryType};
 
-use super::fs;
+use super::{fs, manifest::KnownFiles};
 use crate::{Error, Result, bail, error::ErrorContext};
 
 const MAX_ENTRIES: usize = 2_000_000;
@@ -53,14 +53,21 @@ pub struct Extraction<'a> {
     /// All else that we made.
     files: HashSet<PathBuf>,
     size: u64,
+    /// Where the files are to be sealed, this gets their hashes.
+    known: Option<&'a KnownFiles>,
 }
 
 impl<'a> Extraction<'a> {
     /// Makes `root`. Each entry will lose the first `strip` parts of its path.
     pub fn new(root: &'a Path, strip: usize) -> Result<Self> {
-        let mut extraction = Self { root, strip, dirs: HashSet::new(), files: HashSet::new(), size: 0 };
+        let mut extraction = Self { root, strip, dirs: HashSet::new(), files: HashSet::new(), size: 0, known: None };
         extraction.make_dir(Path::new(""))?;
         Ok(extraction)
+    }
+
+    /// Makes each file read-only, and hashes it as it is written, for a directory that is to be sealed.
+    pub fn for_sealing(self, known: &'a KnownFiles) -> Self {
+        Self { known: Some(known), ..self }
     }
 
     /// Unpacks the entries of a tar archive that `keep` accepts, by their path in the archive and their type.
@@ -123,7 +130,7 @@ impl<'a> Extraction<'a> {
         }
         let target = entry.link_name().context(|| "its target is damaged")?.unwrap_or_default().into_owned();
         match kind {
-            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => write(entry, &path),
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => write(entry, &path, self.known),
             EntryType::Symlink if stays_inside(&target, parent) => fs::symlink(&target, &path).map(drop),
             EntryType::Symlink => bail!("it points outside the folder, at {target:?}"),
             EntryType::Link => {
@@ -148,8 +155,12 @@ fn stays_inside(target: &Path, from: &Path) -> bool {
 }
 
 /// The file gets no set-id bit, and only its owner may write it.
-fn write(entry: &mut Entry<impl Read>, path: &Path) -> Result<()> {
+fn write(entry: &mut Entry<impl Read>, path: &Path, known: Option<&KnownFiles>) -> Result<()> {
     let mode = entry.header().mode().unwrap_or(0o644) & 0o755;
+    if let Some(known) = known {
+        let time = entry.header().mtime().ok().and_then(|time| i32::try_from(time).ok()).unwrap_or_default();
+        return known.write(entry, path, mode, time.into());
+    }
     let time =
         entry.header().mtime().ok().and_then(|time| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(time)));
     let mut file = fs::create_new(path, 0o600)?;

@@ -1,10 +1,15 @@
 //! Seals a directory: makes it read-only, and records all that it holds, so that any later change can be found.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeSet, HashMap},
     ffi::{OsStr, OsString},
     fs::{File, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    io::{self, Read, Write},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::{MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -34,18 +39,33 @@ const FIXED_TIME: i64 = 946_684_800;
 
 type Hash = [u8; blake3::OUT_LEN];
 
+/// A name or a hash. It is borrowed from the record, since every check reads thousands.
 #[derive(Serialize, Deserialize)]
-struct Dir {
-    /// From the sealed directory.
-    path: OsString,
-    entries: Vec<(OsString, Entry)>,
+struct Bytes<'a>(#[serde(borrow)] Cow<'a, [u8]>);
+
+impl Bytes<'_> {
+    fn of(name: impl Into<OsString>) -> Self {
+        Self(name.into().into_vec().into())
+    }
+
+    fn name(&self) -> &OsStr {
+        OsStr::from_bytes(&self.0)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
-enum Entry {
+struct Dir<'a> {
+    /// From the sealed directory.
+    #[serde(borrow)]
+    path: Bytes<'a>,
+    entries: Vec<(Bytes<'a>, Entry<'a>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Entry<'a> {
     Dir,
-    Symlink(OsString),
-    File { size: u64, mode: u32, time: i64, hash: Hash },
+    Symlink(#[serde(borrow)] Bytes<'a>),
+    File { size: u64, mode: u32, time: i64, hash: Bytes<'a> },
 }
 
 /// What differs from the record. Its text is an adjective.
@@ -70,17 +90,43 @@ pub enum Compare {
 #[derive(Default)]
 pub struct KnownFiles(Mutex<HashMap<(u64, u64, i64), Hash>>);
 
-/// Which time a new file is to keep.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Times {
-    /// Its own, which came from an archive.
-    Kept,
-    /// One that is the same on every machine.
-    Fixed,
+impl KnownFiles {
+    /// Writes a new read-only file, and hashes it on the way. `time` is that of its last change, in seconds.
+    pub fn write(&self, mut source: impl Read, path: &Path, mode: u32, time: i64) -> Result<()> {
+        let file = fs::create_new(path, 0o600)?;
+        let mut copy = Hashing { file: &file, hasher: blake3::Hasher::new() };
+        fs::copy(&mut source, &mut copy, path)?;
+        freeze(&file, path, read_only(mode), time)?;
+        let written = fs::attempt("look at", "a look-up", path, || file.metadata())?;
+        self.0.lock().insert((written.ino(), written.len(), written.mtime()), copy.hasher.finalize().into());
+        Ok(())
+    }
 }
 
-/// Makes `root` read-only, for everybody to read, and writes its record into it.
-pub fn seal(root: &Path, times: Times, known: &KnownFiles) -> Result<()> {
+struct Hashing<'a> {
+    file: &'a File,
+    hasher: blake3::Hasher,
+}
+
+impl Write for Hashing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = self.file.write(bytes)?;
+        self.hasher.update(&bytes[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn read_only(mode: u32) -> u32 {
+    if mode & 0o100 == 0 { 0o444 } else { 0o555 }
+}
+
+/// Makes `root` read-only, for everybody to read, and writes its record into it. The files that are not
+/// `known` get a time that is the same on every machine.
+pub fn seal(root: &Path, known: &KnownFiles) -> Result<()> {
     let mut dirs = Vec::new();
     let mut pending = vec![PathBuf::new()];
     while let Some(relative) = pending.pop() {
@@ -94,22 +140,22 @@ pub fn seal(root: &Path, times: Times, known: &KnownFiles) -> Result<()> {
                     pending.push(relative.join(&name));
                     Entry::Dir
                 }
-                FileType::Symlink => Entry::Symlink(fs::read_link(&path).unwrap_or_default().into()),
-                FileType::RegularFile => seal_file(&opened, &path, times, known)?,
+                FileType::Symlink => Entry::Symlink(Bytes::of(fs::read_link(&path).unwrap_or_default())),
+                FileType::RegularFile => seal_file(&opened, &path, known)?,
                 _ => {
                     fs::remove(&path)?;
                     continue;
                 }
             };
             if name != CACHE_DIR {
-                entries.push((name, entry));
+                entries.push((Bytes::of(name), entry));
             }
         }
         if !relative.as_os_str().is_empty() {
             freeze(&opened, &dir, 0o555, FIXED_TIME)?;
         }
         if !relative.iter().any(|name| name == CACHE_DIR) {
-            dirs.push(Dir { path: relative.into(), entries });
+            dirs.push(Dir { path: Bytes::of(relative), entries });
         }
     }
     let record = root.join(RECORD);
@@ -120,20 +166,20 @@ pub fn seal(root: &Path, times: Times, known: &KnownFiles) -> Result<()> {
     freeze(&open(root)?, root, 0o555, FIXED_TIME)
 }
 
-fn seal_file(dir: &File, path: &Path, times: Times, known: &KnownFiles) -> Result<Entry> {
+fn seal_file(dir: &File, path: &Path, known: &KnownFiles) -> Result<Entry<'static>> {
     let name = path.file_name().unwrap_or_default();
     let found = fs::attempt("look at", "a look-up", path, || Ok(statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?))?;
-    let (size, mode) = (found.st_size as u64, if found.st_mode & 0o100 == 0 { 0o444 } else { 0o555 });
-    let hash = known.0.lock().get(&(found.st_ino, size, found.st_mtime)).copied();
-    if let Some(hash) = hash.filter(|_| found.st_mode & 0o7777 == mode) {
-        return Ok(Entry::File { size, mode, time: found.st_mtime, hash });
-    }
-    let time = if times == Times::Kept { found.st_mtime.max(0) } else { FIXED_TIME };
-    let file = open(path)?;
-    freeze(&file, path, mode, time)?;
-    let hash = hash_of(file, path)?;
-    known.0.lock().insert((found.st_ino, size, time), hash);
-    Ok(Entry::File { size, mode, time, hash })
+    let (size, mode) = (found.st_size as u64, read_only(found.st_mode));
+    let known = known.0.lock().get(&(found.st_ino, size, found.st_mtime)).copied();
+    let (time, hash) = match known.filter(|_| found.st_mode & 0o7777 == mode) {
+        Some(hash) => (found.st_mtime, hash),
+        None => {
+            let file = open(path)?;
+            freeze(&file, path, mode, FIXED_TIME)?;
+            (FIXED_TIME, hash_of(file, path)?)
+        }
+    };
+    Ok(Entry::File { size, mode, time, hash: Bytes(hash.to_vec().into()) })
 }
 
 fn freeze(file: &File, path: &Path, mode: u32, time: i64) -> Result<()> {
@@ -173,24 +219,35 @@ pub fn drift(root: &Path, compare: Compare, known: Option<&KnownFiles>) -> Resul
     Ok(drift)
 }
 
-impl Dir {
+impl Dir<'_> {
     fn drift(&self, root: &Path, compare: Compare, known: Option<&KnownFiles>) -> Result<Vec<(PathBuf, Drift)>> {
-        let dir: PathBuf = root.join(&self.path).components().collect();
-        let Some(metadata) = fs::metadata(&dir)? else { return Ok(vec![(dir, Drift::Missing)]) };
-        // The mode that we gave it lets everybody in.
-        if !metadata.is_dir() || metadata.mode() & 0o555 != 0o555 {
+        let dir = if self.path.0.is_empty() { root.into() } else { root.join(self.path.name()) };
+        let opened =
+            fs::attempt("look in", "a look-up", &dir, || match fs::open(&dir, OFlags::PATH | OFlags::DIRECTORY) {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::PermissionDenied
+                    ) =>
+                {
+                    Ok(None)
+                }
+                opened => opened.and_then(|opened| Ok(Some((opened.metadata()?, opened)))),
+            })?;
+        let Some((metadata, opened)) = opened else { return Ok(vec![(dir, Drift::Missing)]) };
+        // The mode that we gave it lets everybody read, and nobody else write.
+        if metadata.mode() & 0o577 != 0o555 {
             return Ok(vec![(dir, Drift::Altered)]);
         }
         // Adding, removing or replacing a name sets the directory's time.
         let has_same_names = compare == Compare::Metadata && metadata.mtime() == FIXED_TIME;
         let entries = self.entries.iter().filter(|(_, entry)| !has_same_names || matches!(entry, Entry::File { .. }));
-        let opened = open(&dir)?;
         let look_up = |name: &OsStr| match statat(&opened, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => Ok(None),
             found => found.map(Some),
         };
         let found: Vec<_> = fs::attempt("look in", "a look-up", &dir, || {
-            entries.map(|(name, entry)| Ok((name, entry, look_up(name)?))).collect()
+            entries.map(|(name, entry)| Ok((name.name(), entry, look_up(name.name())?))).collect()
         })?;
         let mut drift = Vec::new();
         for (name, entry, found) in found {
@@ -200,14 +257,16 @@ impl Dir {
                     drift.push((dir.join(name), Drift::Altered));
                 }
                 Some(found) => {
-                    if let (Entry::File { size, hash, .. }, Some(known)) = (entry, known) {
-                        known.0.lock().insert((found.st_ino, *size, found.st_mtime), *hash);
+                    if let (Entry::File { size, hash, .. }, Some(known)) = (entry, known)
+                        && let Ok(hash) = Hash::try_from(&*hash.0)
+                    {
+                        known.0.lock().insert((found.st_ino, *size, found.st_mtime), hash);
                     }
                 }
             }
         }
         if !has_same_names {
-            let mut names: BTreeSet<_> = self.entries.iter().map(|(name, _)| name.as_os_str()).collect();
+            let mut names: BTreeSet<_> = self.entries.iter().map(|(name, _)| name.name()).collect();
             names.extend([RECORD, CACHE_DIR].map(OsStr::new));
             let is_new = |path: &PathBuf| !names.contains(path.file_name().unwrap_or_default());
             drift.extend(fs::list(&dir)?.into_iter().filter(is_new).map(|path| (path, Drift::Added)));
@@ -216,17 +275,19 @@ impl Dir {
     }
 }
 
-impl Entry {
+impl Entry<'_> {
     fn matches(&self, found: &Stat, path: impl Fn() -> PathBuf, compare: Compare) -> Result<bool> {
         Ok(match (self, FileType::from_raw_mode(found.st_mode)) {
             (Self::Dir, FileType::Directory) => true,
-            (Self::Symlink(target), FileType::Symlink) => fs::read_link(&path()).is_some_and(|found| found == *target),
+            (Self::Symlink(target), FileType::Symlink) => {
+                fs::read_link(&path()).is_some_and(|found| found == target.name())
+            }
             (Self::File { size, mode, time, hash }, FileType::RegularFile) => {
                 let is_untouched = compare == Compare::Metadata && found.st_mtime == *time;
                 // Its owner may have made it writable, which changes nothing yet.
                 found.st_size as u64 == *size
                     && found.st_mode & 0o7577 == *mode
-                    && (is_untouched || hash_of(open(&path())?, &path())? == *hash)
+                    && (is_untouched || hash_of(open(&path())?, &path())? == *hash.0)
             }
             _ => false,
         })
@@ -245,7 +306,7 @@ mod tests {
         let run = |script: &str| Command::shell(script, &Env::default()).dir(scratch.path()).run().unwrap().success();
         run("mkdir -p tool/lib/deep; cd tool; echo one >lib/a; echo two >lib/deep/b; chmod +x lib/a; ln -s lib/a c")
             .unwrap();
-        seal(&root, Times::Fixed, &KnownFiles::default()).unwrap();
+        seal(&root, &KnownFiles::default()).unwrap();
         run(&format!("chmod -R u+w tool; cd tool; {script}")).unwrap();
         let shown =
             |(path, drift): (PathBuf, Drift)| format!("{} {drift}", path.strip_prefix(&root).unwrap().display());

@@ -16,7 +16,7 @@ use crate::{
     error::ErrorContext,
     host::{
         Env, fs,
-        manifest::{self, Compare, KnownFiles, Times},
+        manifest::{self, Compare, KnownFiles},
         parallel::{self, OnceMap, Semaphore},
         progress::{self, Tally},
         stored,
@@ -51,7 +51,7 @@ pub struct Builder {
     options: BuildOptions,
     /// For each directory that was asked for, whether this builder made it.
     ensured: OnceMap<PathBuf, Result<bool>>,
-    known_files: KnownFiles,
+    pub(super) known_files: KnownFiles,
     pub(super) indexes: conda::Indexes,
     pub(super) tally: Tally,
     /// Bounds the memory of zstd, whose window may be as large as the package.
@@ -79,7 +79,7 @@ impl Builder {
     pub fn tool(&self, recipe: &dyn Recipe) -> Result<PathBuf> {
         let dir = self.store.tool(recipe.name());
         let tools_needed = || recipe.needs().iter().try_for_each(|needed| self.tool(&**needed).map(drop));
-        self.ensure(&dir, Times::Fixed, |staging| {
+        self.ensure(&dir, |staging| {
             fetch::packages(self, recipe)?;
             tools_needed()?;
             fs::create_open_dir(staging)?;
@@ -96,7 +96,7 @@ impl Builder {
 
     /// Makes sure that the sealed directory `dir` is there and unaltered. If it is not, `make` must create the
     /// directory that it is given, which then takes the place of `dir` in one step. Returns whether that happened.
-    pub(super) fn ensure(&self, dir: &Path, times: Times, make: impl FnOnce(&Path) -> Result<()>) -> Result<bool> {
+    pub(super) fn ensure(&self, dir: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<bool> {
         self.ensured.get_or_init(dir.into(), || {
             let _lock = self.lock(dir)?;
             let compare = if self.options.verify { Compare::Contents } else { Compare::Metadata };
@@ -105,7 +105,7 @@ impl Builder {
             }
             let staging = layout::staging(dir);
             fs::remove_tree(&staging)?;
-            let made = make(&staging).and_then(|()| manifest::seal(&staging, times, &self.known_files));
+            let made = make(&staging).and_then(|()| manifest::seal(&staging, &self.known_files));
             let placed = made.and_then(|()| replace(&staging, dir));
             // It holds the altered directory now, or else half of the new one.
             let removed = fs::remove_tree(&staging);

@@ -12,7 +12,7 @@ use crate::{
     Error, Result,
     host::{
         fs,
-        manifest::{self, Compare, Drift, Times},
+        manifest::{self, Compare, Drift},
         parallel, stored,
     },
     profile::Closure,
@@ -107,7 +107,7 @@ impl Environment {
         });
         let built: Vec<_> = built.into_iter().collect::<Result<_>>()?;
         authorities::refresh(builder)?;
-        builder.ensure(&environment.dir(), Times::Fixed, |staging| assemble(staging, closure, &built))?;
+        builder.ensure(&environment.dir(), |staging| assemble(staging, closure, &built))?;
         Ok(environment)
     }
 }

@@ -15,9 +15,7 @@ use super::{Archive, Builder, Digest, Mirror, Recipe, Unpack, conda, layout};
 use crate::{
     Error, Result, bail,
     error::{ErrorContext, ErrorKind},
-    host::{
-        archive::Extraction, download::MAX_SIZE, fs, location::open_file, manifest::Times, parallel, progress::Tally,
-    },
+    host::{archive::Extraction, download::MAX_SIZE, fs, location::open_file, parallel, progress::Tally},
 };
 
 const CONNECTIONS: usize = 12;
@@ -29,9 +27,7 @@ pub fn packages(builder: &Builder, recipe: &dyn Recipe) -> Result<()> {
         if archive.unpack == Unpack::Never {
             return fetcher.download(archive, |_| Ok(())).map(drop);
         }
-        builder
-            .ensure(&builder.store.package(&archive.digest), Times::Kept, |dir| fetcher.unpack(archive, dir))
-            .map(drop)
+        builder.ensure(&builder.store.package(&archive.digest), |dir| fetcher.unpack(archive, dir)).map(drop)
     })
 }
 
@@ -69,22 +65,21 @@ impl Fetcher<'_> {
     }
 
     fn unpack(&self, archive: &Archive, dir: &Path) -> Result<()> {
-        let unpack_tar = |stream: &mut dyn Read| {
+        let start = || -> Result<Extraction> {
             // An earlier attempt may have left half.
             fs::remove_tree(dir)?;
-            match archive.unpack {
-                Unpack::Npm => {
-                    Extraction::new(dir, 1)?.add_archive(stream, |_, kind| !kind.is_symlink() && !kind.is_hard_link())
-                }
-                _ => conda::unpack_tar(stream, dir),
-            }
+            Ok(Extraction::new(dir, usize::from(archive.unpack == Unpack::Npm))?.for_sealing(&self.builder.known_files))
+        };
+        let unpack_tar = |stream: &mut dyn Read| match archive.unpack {
+            Unpack::Npm => start()?.add_archive(stream, |_, kind| !kind.is_symlink() && !kind.is_hard_link()),
+            _ => start()?.add_archive(stream, conda::is_needed),
         };
         if archive.unpack != Unpack::Conda {
             return self.download(archive, unpack_tar).map(drop);
         }
         // A zip's index is at its end.
         let file = self.download(archive, |_| Ok(()))?;
-        self.builder.unpacking.run(|| conda::unpack_zip(file, dir))
+        self.builder.unpacking.run(|| conda::unpack_zip(file, start()?))
     }
 
     /// Passes an archive through `consume`, from the downloads or else from the mirror, and returns the download.

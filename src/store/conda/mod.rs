@@ -9,7 +9,6 @@ mod solve;
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -50,21 +49,26 @@ pub fn helper(builder: &Builder, package: &str, requirement: &str, like: &CondaP
     builder.tool(&Prefix::new(&pins))
 }
 
-/// Of a package's `info` directory, only the files at its top are of use. Below lie its recipe and its tests.
-fn is_needed(path: &Path, kind: EntryType) -> bool {
+/// Whether an archive's entry is to be unpacked. Of its `info` directory, only the files at the top are of use: below
+/// them lie its recipe and its tests.
+pub fn is_needed(path: &Path, kind: EntryType) -> bool {
     let path = path.strip_prefix(".").unwrap_or(path);
-    !path.starts_with("info") || (kind.is_file() && path.components().count() == 2)
+    match path.starts_with("info") {
+        true => kind.is_file() && path.components().count() == 2,
+        false => !is_manual(path),
+    }
 }
 
-pub fn unpack_tar(archive: &mut dyn Read, dir: &Path) -> Result<()> {
-    Extraction::new(dir, 0)?.add_archive(archive, is_needed)
+/// Manuals are left out, as in a slim image. They would be a fifth of the files that every check looks at.
+fn is_manual(path: &Path) -> bool {
+    ["share/doc", "share/info", "share/man", "man"].iter().any(|dir| path.starts_with(dir))
 }
 
 /// Unpacks a `.conda` file, which is a zip of `info-….tar.zst` and `pkg-….tar.zst`.
-pub fn unpack_zip(archive: File, dir: &Path) -> Result<()> {
+pub fn unpack_zip(archive: File, mut extraction: Extraction) -> Result<()> {
     let damaged = || "the archive is damaged, or not a conda package";
     let mut zip = zip::ZipArchive::new(archive).context(damaged)?;
-    let mut extraction = Extraction::new(dir, 0)?;
+
     for index in 0..zip.len() {
         let member = zip.by_index(index).context(damaged)?;
         if member.name_raw().ends_with(b".tar.zst") {

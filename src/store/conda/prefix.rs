@@ -13,7 +13,7 @@ use rattler_conda_types::package::{
     EntryPoint, FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathType, PathsEntry, PathsJson,
 };
 
-use super::{channel, placeholder, solve::dependency_name};
+use super::{channel, is_manual, placeholder, solve::dependency_name};
 use crate::{
     Error, Result, bail,
     error::ErrorContext,
@@ -105,13 +105,13 @@ impl Package {
             entry_points = python.entry_points;
         }
         let mut files = Vec::new();
-        for entry in paths.paths {
+        for entry in paths.paths.into_iter().filter(|entry| !is_manual(&entry.relative_path)) {
             let path = &entry.relative_path;
             require_inside(path)?;
             let target = match (path.strip_prefix("site-packages"), path.strip_prefix("python-scripts")) {
                 (Ok(module), _) if index.noarch.is_python() => prefix.site_packages()?.join(module),
                 (_, Ok(script)) if index.noarch.is_python() => Path::new("bin").join(script),
-                _ => path.clone(),
+                _ => path.components().collect(),
             };
             files.push((target, entry));
         }
@@ -152,22 +152,28 @@ fn programs(packages: &BTreeMap<&str, Package>, name: &str, staging: &Path) -> V
 fn link(packages: &BTreeMap<&str, Package>, staging: &Path, prefix: &str) -> Result<()> {
     let mut entries = BTreeMap::new();
     for package in packages.values() {
-        entries.extend(package.files.iter().map(|(path, entry)| (path.as_path(), (package, entry))));
+        entries.extend(package.files.iter().map(|(path, entry)| (path.as_os_str(), (package, entry))));
     }
-    let mut dirs = BTreeSet::from([Path::new("bin")]);
+    let mut dirs = BTreeSet::from(["bin".as_ref()]);
     for (path, (_, entry)) in &entries {
-        dirs.extend(path.ancestors().skip(usize::from(entry.path_type != PathType::Directory)));
+        for dir in Path::new(*path).ancestors().skip(usize::from(entry.path_type != PathType::Directory)) {
+            if !dirs.insert(dir.as_os_str()) {
+                break;
+            }
+        }
     }
-    for dir in dirs.iter().filter(|dir| !dir.as_os_str().is_empty()) {
+    for dir in dirs.iter().filter(|dir| !dir.is_empty()) {
         fs::create_dir(&staging.join(dir), 0o755)?;
     }
     entries.retain(|path, _| !dirs.contains(path));
     let placed = parallel::map(&Vec::from_iter(entries), parallel::cores(), |(path, (package, entry))| {
         let (source, target) = (package.dir.join(&entry.relative_path), staging.join(path));
-        match fs::read_link(&source) {
-            Some(link) => Ok(Some((link, target))),
-            None => place_file(&source, entry, &target, prefix).map(|()| None),
+        if entry.path_type == PathType::SoftLink
+            && let Some(link) = fs::read_link(&source)
+        {
+            return Ok(Some((link, target)));
         }
+        place_file(&source, entry, &target, prefix).map(|()| None)
     });
     for symlink in placed {
         if let Some((link, path)) = symlink? {
