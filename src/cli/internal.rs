@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use crate::{
     Result, bail, converge, engine,
     fleet::{
-        Task, bridge,
+        Task, bridge, push,
         worker::{serve, serve_in_sandbox},
     },
     host::sandbox,
@@ -54,6 +54,10 @@ fn worker(task: &str) -> Result<()> {
         engine::Init::NAME => serve::<engine::Init>(),
         engine::SaveProfile::NAME => serve::<engine::SaveProfile>(),
         engine::Pin::NAME => serve::<engine::Pin>(),
+        push::Survey::NAME => serve::<push::Survey>(),
+        push::Resolve::NAME => serve::<push::Resolve>(),
+        push::Gather::NAME => serve::<push::Gather>(),
+        push::Receive::NAME => serve::<push::Receive>(),
         run::ReadinessCheck::NAME => serve::<run::ReadinessCheck>(),
         converge::Converge::NAME => serve::<converge::Converge>(),
         converge::Trial::NAME => serve_in_sandbox::<converge::Trial>(),

@@ -1,6 +1,6 @@
 //! `preflight lock`
 
-use std::{path::Path, process::ExitCode};
+use std::{collections::BTreeSet, path::Path, process::ExitCode};
 
 use similar::TextDiff;
 
@@ -40,13 +40,19 @@ impl Args {
         let kept = self.pins_to_keep(&resolved.pins.clone().unwrap_or_default(), &resolved.profile)?;
         let here = !options.is_remote();
 
-        let report = hosts::perform(&Pin { kept: kept.clone(), apt: true, others: here }, Effect::Applied, options)?;
+        let on_hosts = Pin { kept: kept.clone(), apt: true, others: here, host_platforms: BTreeSet::new() };
+        let report = hosts::perform(&on_hosts, Effect::Applied, options)?;
         if report.status() != 0 {
             return hosts::print_report(&report, options);
         }
         let mut responses: Vec<_> = report.hosts.into_iter().filter_map(|host| host.response.ok()).collect();
+        let mut host_platforms = BTreeSet::new();
         if !here {
-            responses.push(fleet::local(&options.request()?, &Pin { kept, apt: false, others: true })?);
+            for response in &mut responses {
+                host_platforms.extend(std::mem::take(&mut response.detail.tools).into_keys());
+            }
+            let rest = Pin { kept, apt: false, others: true, host_platforms: host_platforms.clone() };
+            responses.push(fleet::local(&options.request()?, &rest)?);
         }
         // Another `lock` may have written since the profile was loaded, so the file is read again under the guard.
         let guard = Lock::guard(&path)?;
@@ -74,6 +80,9 @@ impl Args {
         response.changes.notes = behind
             .map(|(platform, _)| format!("The pins for {platform} are stale: lock again with such a machine in -H."))
             .collect();
+        for platform in host_platforms.iter().filter(|platform| !pins.tools.contains_key(platform)) {
+            response.changes.notes.push(format!("tools.platforms leaves out {platform}, which a host in -H has."));
+        }
         if pins == Pins::default() {
             response.changes.notes.push("It declares no tool, package or repository to pin.".into());
         }

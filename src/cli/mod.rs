@@ -1,5 +1,6 @@
 //! The command line: one short file for each command.
 
+mod apply;
 mod cloud_init;
 mod converge;
 mod diagnose;
@@ -48,7 +49,7 @@ enum CliCommand {
     /// Show what `apply` would change
     Plan,
     /// Make the fixes, then check again
-    Apply,
+    Apply(apply::Args),
     /// List what each apply changed
     Generations,
     /// Go back one generation, or to the one named
@@ -111,7 +112,7 @@ fn dispatch(command: CliCommand, options: &Options) -> Result<ExitCode> {
     match command {
         CliCommand::Check => hosts::report(&engine::Inspect, Effect::Checked, options),
         CliCommand::Plan => hosts::report(&engine::Plan, Effect::Planned, options),
-        CliCommand::Apply => hosts::report(&engine::Apply, Effect::Applied, options),
+        CliCommand::Apply(args) => args.run(options),
         CliCommand::Generations => generations::run(options),
         CliCommand::Rollback { generation } => {
             hosts::report(&engine::Rollback { to: generation }, Effect::RolledBack, options)

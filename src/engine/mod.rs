@@ -12,6 +12,7 @@ mod pool;
 mod proof;
 mod rehearse;
 mod secrets;
+mod survey;
 
 mod validate;
 
@@ -128,7 +129,8 @@ impl Engine {
     pub fn launch(&self) -> Result<Launch> {
         let mut launch =
             Launch::working_in(self.request.dir.as_deref(), self.profile, &self.env, self.secrets.clone())?;
-        if let Some(toolset) = Toolset::of(self.profile, self.pins, &self.env, &launch.user.name)? {
+        if let Some(mut toolset) = Toolset::of(self.profile, self.pins, &self.env, &launch.user.name)? {
+            toolset.pushed = self.request.pushed.clone().filter(|closure| closure.fits(&toolset.tools));
             launch.use_tools(toolset);
         }
         for change in &self.request.env {

@@ -1,6 +1,9 @@
 //! `lock`: finds the exact versions that a profile stands for today. It puts nothing in force on the host.
 
-use std::{cell::LazyCell, collections::BTreeMap};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -29,8 +32,11 @@ pub struct Pin {
     pub kept: Pins,
     /// This is one of the profile's hosts: pin apt's packages, for its platform.
     pub apt: bool,
-    /// Pin what needs no host: the tools, npm's packages and the repositories.
+    /// Pin what needs no host: the tools, npm's packages and the repositories. Otherwise, where there are tools, the
+    /// response only names this host's platform, with an empty closure.
     pub others: bool,
+    /// The platforms of the hosts in -H, for which the tools are pinned in place of this machine's.
+    pub host_platforms: BTreeSet<Platform>,
 }
 
 impl Task for Pin {
@@ -67,6 +73,8 @@ impl Task for Pin {
                 let pin: Result<_> = self.kept.of_repo(path, repo).cloned().map_or_else(resolve, Ok);
                 pins.repos.insert(path.clone(), pin.map_err(|error| error.at(path.display()))?);
             }
+        } else if !engine.profile.store_tools().is_empty() {
+            pins.tools.insert(Platform::current()?, Closure::default());
         }
         Ok(WorkerResponse::new(pins))
     }
@@ -81,7 +89,10 @@ impl Pin {
         }
         let mut platforms = tools.platforms.clone();
         if platforms.is_empty() {
-            platforms = self.kept.tools.keys().copied().chain([Platform::current()?]).collect();
+            platforms = self.kept.tools.keys().chain(&self.host_platforms).copied().collect();
+            if self.host_platforms.is_empty() {
+                platforms.insert(Platform::current()?);
+            }
         }
         let options = BuildOptions { offline: engine.request.options.offline, verify: false };
         let builder = LazyCell::new(|| Builder::new(Store::own(&engine.env), engine.env.clone(), options));

@@ -26,35 +26,39 @@ const TIMEOUT: Duration = Duration::from_secs(9);
 
 /// Has a worker do the task, and shows its progress on standard error. No thread outlives the call.
 pub fn local<T: Task>(request: &WorkerRequest, task: &T) -> Result<WorkerResponse<T::Detail>> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context(|| "cannot start a worker")?;
+    let mut progress = ProgressLine::default();
+    runtime.block_on(perform(request, task, |activity| progress.show(activity)))
+}
+
+/// As [`local`], for a caller that has a runtime and shows the progress itself.
+pub(super) async fn perform<T: Task>(
+    request: &WorkerRequest,
+    task: &T,
+    progress: impl FnMut(&str),
+) -> Result<WorkerResponse<T::Detail>> {
     let failed = || "cannot start a worker";
     let (mut worker, socket) = spawn(T::NAME).context(failed)?;
     socket.set_nonblocking(true).context(failed)?;
     let request = EncodedRequest::new(request, task)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(failed)?;
-    runtime.block_on(async {
-        let mut socket = tokio::net::UnixStream::from_std(socket).context(failed)?;
-        let (output, mut input) = socket.split();
-        let mut output = BufReader::new(output);
-        let mut progress = ProgressLine::default();
-        let response = exchange(&mut input, &mut output, &request, TIMEOUT, |activity| progress.show(activity)).await;
-        // A worker with a thread stuck on a disk never closes its end, and cannot be waited for.
-        let _ = input.shutdown().await;
-        if tokio::time::timeout(Duration::from_millis(200), output.read_to_end(&mut Vec::new())).await.is_ok() {
-            let _ = worker.wait();
-        }
-        response.map_err(|failure| {
-            let error = match failure {
-                ExchangeError::Failed(error) => return error,
-                ExchangeError::Malformed(error) => error,
-                ExchangeError::Silent => {
-                    Error::new(format!("the worker has said nothing for {}", text::human(TIMEOUT)))
-                }
-                ExchangeError::Closed(noise) => {
-                    Error::new("the worker ended without an answer").with_output(&noise, 12)
-                }
-            };
-            if T::CHANGES_HOST { error.after_changes() } else { error }
-        })
+    let mut socket = tokio::net::UnixStream::from_std(socket).context(failed)?;
+    let (output, mut input) = socket.split();
+    let mut output = BufReader::new(output);
+    let response = exchange(&mut input, &mut output, &request, TIMEOUT, progress).await;
+    // A worker with a thread stuck on a disk never closes its end, and cannot be waited for.
+    let _ = input.shutdown().await;
+    if tokio::time::timeout(Duration::from_millis(200), output.read_to_end(&mut Vec::new())).await.is_ok() {
+        let _ = worker.wait();
+    }
+    response.map_err(|failure| {
+        let error = match failure {
+            ExchangeError::Failed(error) => return error,
+            ExchangeError::Malformed(error) => error,
+            ExchangeError::Silent => Error::new(format!("the worker has said nothing for {}", text::human(TIMEOUT))),
+            ExchangeError::Closed(noise) => Error::new("the worker ended without an answer").with_output(&noise, 12),
+        };
+        if T::CHANGES_HOST { error.after_changes() } else { error }
     })
 }
 

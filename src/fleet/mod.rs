@@ -8,6 +8,7 @@ mod hosts;
 mod local;
 mod progress;
 mod protocol;
+pub mod push;
 mod remote;
 mod request;
 mod sandboxed;

@@ -2,7 +2,7 @@
 //!
 //! Over ssh the link may be cut unnoticed, so the caller answers heartbeats with empty lines.
 
-use std::time::Duration;
+use std::{io::Read, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -10,13 +10,20 @@ use tokio::{
     time::{Instant, error::Elapsed, timeout_at},
 };
 
-use super::request::EncodedRequest;
-use crate::{Error, Result, error::ErrorContext, fleet::WorkerResponse, text};
+use super::request::{Attachment, EncodedRequest};
+use crate::{
+    Error, Result,
+    error::ErrorContext,
+    fleet::WorkerResponse,
+    host::{location::open_file, progress::bytes_of},
+    text,
+};
 
 /// The longest that a healthy worker is silent.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 const MAX_LINE: usize = 256 << 20;
+const ATTACHMENT_PIECE: usize = 128 << 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "preflight", content = "says", rename_all = "lowercase")]
@@ -41,7 +48,7 @@ pub enum ExchangeError {
     /// The stream ended early. This is the last of its noise.
     Closed(Vec<u8>),
     Malformed(Error),
-    /// The worker responded with this error.
+    /// The worker responded with this error, or an attachment could not be read.
     Failed(Error),
 }
 
@@ -66,6 +73,7 @@ pub async fn exchange<D: DeserializeOwned>(
             break;
         }
     }
+    send_attachments(input, &request.attachments, timeout, &mut progress).await?;
     // Buffers along the way still hold the end of a long request, and drain no faster than they filled.
     let mut deadline = Instant::now() + timeout + started.elapsed();
     let mut replied = started;
@@ -93,6 +101,33 @@ pub async fn exchange<D: DeserializeOwned>(
             WorkerMessage::Done(response) => return response.map_err(ExchangeError::Failed),
         }
     }
+}
+
+/// Stops early if the worker has ended, whose response then says why.
+async fn send_attachments(
+    input: &mut (impl AsyncWrite + Unpin),
+    attachments: &[Attachment],
+    timeout: Duration,
+    mut progress: impl FnMut(&str),
+) -> Result<(), ExchangeError> {
+    let total = attachments.iter().map(|attachment| attachment.size).sum();
+    let count = text::count(attachments.len(), "archive");
+    let mut sent = 0;
+    for (done, Attachment { path, size }) in attachments.iter().enumerate() {
+        let mut file = open_file(path).map_err(ExchangeError::Failed)?;
+        for offset in (0..*size).step_by(ATTACHMENT_PIECE) {
+            let mut piece = vec![0; (size - offset).min(ATTACHMENT_PIECE as u64) as usize];
+            file.read_exact(&mut piece)
+                .context(|| format!("cannot read {}", path.display()))
+                .map_err(ExchangeError::Failed)?;
+            if !send(input, &piece, timeout).await? {
+                return Ok(());
+            }
+            sent += piece.len() as u64;
+            progress(&format!("pushing {done} of {count}, {}", bytes_of(sent, total)));
+        }
+    }
+    Ok(())
 }
 
 /// Writes for as long as the reader never stalls for `timeout`, and says whether it took everything.

@@ -15,8 +15,9 @@ use super::{
     Supplied, Task, WorkerRequest, WorkerResponse,
     hosts::{Host, HostResult},
     progress::FleetProgress,
+    push::{Pushed, Pusher},
     request::EncodedRequest,
-    ssh::{SshClient, SshOptions, run_on_host},
+    ssh::{RemoteHost, SshClient, SshOptions, with_host},
 };
 use crate::{
     Error, Result,
@@ -36,8 +37,10 @@ pub fn remote<T: Task>(
     // Each host holds several descriptors while it is worked on.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let parallel = usize::from(options.parallel);
+    let request = self_contained(request)?;
     let fanout = Rc::new(Fanout {
-        request: EncodedRequest::new(&self_contained(request)?, task)?,
+        request: EncodedRequest::new(&request, task)?,
+        pusher: if options.push { Some(Pusher::new(&request)?) } else { None },
         in_flight: vec![Cell::new(false); hosts.len()],
         progress: RefCell::new(FleetProgress::new(hosts.len())),
         client: SshClient::new(options)?,
@@ -71,7 +74,6 @@ pub fn remote<T: Task>(
         for (result, in_flight) in results.iter_mut().zip(&fanout.in_flight) {
             if let Err(error) = &mut result.response
                 && in_flight.get()
-                && T::CHANGES_HOST
             {
                 *error = error.clone().after_changes();
             }
@@ -93,7 +95,8 @@ fn self_contained(mut request: WorkerRequest) -> Result<WorkerRequest> {
 
 struct Fanout {
     request: EncodedRequest,
-    /// For each host, whether a worker there may have taken the request and has not responded.
+    pusher: Option<Pusher>,
+    /// For each host, whether a worker there may have taken a request that changes it, and has not responded.
     in_flight: Vec<Cell<bool>>,
     client: SshClient,
     progress: RefCell<FleetProgress>,
@@ -101,9 +104,17 @@ struct Fanout {
 
 impl Fanout {
     async fn run<T: Task>(&self, index: usize, Host { destination, vars }: &Host) -> Result<WorkerResponse<T::Detail>> {
-        let request = self.request.for_host(vars)?;
+        let work = async |host: &RemoteHost| {
+            let pushed = match &self.pusher {
+                Some(pusher) => pusher.push(host, vars).await?,
+                None => Pushed::default(),
+            };
+            let mut response = host.perform(&self.request.for_host(vars, pushed.closure.as_ref())?).await?;
+            response.changes.notes.extend(pushed.note);
+            Ok(response)
+        };
         let progress = |activity: &str| self.progress.borrow_mut().show(destination, activity);
-        let response = run_on_host(&self.client, destination, &request, &progress, &self.in_flight[index]).await;
+        let response = with_host(&self.client, destination, &progress, &self.in_flight[index], work).await;
         self.progress.borrow_mut().finish(destination);
         response
     }

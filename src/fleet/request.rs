@@ -1,7 +1,7 @@
-//! A task and its request as they are sent: a line of JSON, the profile's large contents as plain bytes, and a line with
-//! the host's variables.
+//! A task and its request as they are sent: a line of JSON, the profile's large contents as plain bytes, a line with
+//! what is the host's own, and any attachments.
 
-use std::{collections::BTreeMap, io::BufRead, sync::Arc};
+use std::{collections::BTreeMap, io::BufRead, path::PathBuf, sync::Arc};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -10,15 +10,24 @@ use crate::{
     Result,
     error::ErrorContext,
     fleet::{Task, WorkerRequest},
-    profile::Content,
+    profile::{Closure, Content},
 };
 
 pub struct EncodedRequest {
     /// The task's name.
     pub task: &'static str,
+    pub changes_host: bool,
     /// A profile can hold large files, so all hosts share one copy of these.
     shared: Vec<Arc<[u8]>>,
-    host_vars: Vec<u8>,
+    /// The host's variables, and the closure that is pushed to it.
+    for_host: Vec<u8>,
+    pub attachments: Vec<Attachment>,
+}
+
+/// A file whose bytes follow a request, for a task that [reads them](Task::READS_INPUT) as they come.
+pub struct Attachment {
+    pub path: PathBuf,
+    pub size: u64,
 }
 
 impl EncodedRequest {
@@ -28,15 +37,21 @@ impl EncodedRequest {
         let lengths: Vec<_> = contents.values().map(|bytes| bytes.len()).collect();
         let mut shared = vec![json_line(&(request, task, lengths))?.into()];
         shared.extend(contents.into_values().cloned());
-        Ok(Self { task: T::NAME, shared, host_vars: json_line(&Map::new())? })
+        let for_host = json_line(&(Map::new(), None::<Closure>))?;
+        Ok(Self { task: T::NAME, changes_host: T::CHANGES_HOST, shared, for_host, attachments: Vec::new() })
     }
 
-    pub fn for_host(&self, vars: &impl Serialize) -> Result<Self> {
-        Ok(Self { task: self.task, shared: self.shared.clone(), host_vars: json_line(vars)? })
+    pub fn for_host(&self, vars: &impl Serialize, pushed: Option<&Closure>) -> Result<Self> {
+        Ok(Self {
+            shared: self.shared.clone(),
+            for_host: json_line(&(vars, pushed))?,
+            attachments: Vec::new(),
+            ..*self
+        })
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        self.shared.iter().map(|piece| &**piece).chain([self.host_vars.as_slice()])
+        self.shared.iter().map(|piece| &**piece).chain([self.for_host.as_slice()])
     }
 }
 
@@ -59,8 +74,9 @@ pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(WorkerRequest, T)> 
     if let Some(supplied) = &mut request.supplied {
         supplied.resolved.profile.attach(|sha256| contents.get(sha256).cloned());
     }
+    let (mut vars, pushed): (Map<String, Value>, Option<Closure>) = next_line(input)?;
+    request.pushed = pushed;
     // A host's variables override the profile's, and `--var` overrides both.
-    let mut vars: Map<String, Value> = next_line(input)?;
     vars.append(&mut request.selection.vars);
     request.selection.vars = vars;
     Ok((request, task))

@@ -10,7 +10,7 @@ use crate::{
     check::{CheckId, CheckOptions, Finding, fs::latency},
     error::PARTLY_CHANGED,
     host::{self, Env, watch::PendingCall},
-    profile::{AgentName, Resolved, Selection},
+    profile::{AgentName, Closure, Resolved, Selection},
     text::{Secret, secret},
 };
 
@@ -20,6 +20,9 @@ pub trait Task: Serialize + DeserializeOwned + Send + 'static {
 
     /// Whether the host may be left partly changed if its worker never responds.
     const CHANGES_HOST: bool = false;
+
+    /// Whether it reads the request's attachments from standard input. It must then end when that does.
+    const READS_INPUT: bool = false;
 
     /// What it adds to a response. The fields join the host's in a JSON report.
     type Detail: Serialize + DeserializeOwned + Default + Send + 'static;
@@ -33,6 +36,9 @@ pub struct WorkerRequest {
     pub selection: Selection,
     /// Takes the selection's place, for a host that has neither the profile's files nor the secrets' sources.
     pub supplied: Option<Supplied>,
+    /// The closure that `apply --push` has chosen for this host's tools. It is sent with the host's variables.
+    #[serde(skip)]
+    pub pushed: Option<Closure>,
     pub only: Vec<String>,
     pub skip: Vec<String>,
     pub options: CheckOptions,

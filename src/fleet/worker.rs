@@ -84,7 +84,7 @@ fn perform<T: Task>(
             last_heartbeat = Instant::now();
             last_activity = activity;
         }
-        if caller_has_gone() {
+        if !T::READS_INPUT && caller_has_gone() {
             return Ok(None);
         }
     }

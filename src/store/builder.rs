@@ -89,11 +89,6 @@ impl Builder {
         tools_needed().map(|()| dir)
     }
 
-    /// Makes sure that a recipe's own archives are among the store's downloads, and builds nothing.
-    pub fn download(&self, recipe: &dyn Recipe) -> Result<()> {
-        fetch::downloads(self, recipe)
-    }
-
     /// Makes sure that the sealed directory `dir` is there and unaltered. If it is not, `make` must create the
     /// directory that it is given, which then takes the place of `dir` in one step. Returns whether that happened.
     pub(super) fn ensure(&self, dir: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<bool> {

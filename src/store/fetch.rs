@@ -23,7 +23,7 @@ const CONNECTIONS: usize = 12;
 /// Makes sure that each archive of a recipe is in the store, as a package if it is one to unpack.
 pub fn packages(builder: &Builder, recipe: &dyn Recipe) -> Result<()> {
     let fetcher = Fetcher { builder, recipe, mirror: OnceLock::new() };
-    fetcher.for_each(|archive| {
+    fetcher.for_each(recipe.archives(), |archive| {
         if archive.unpack == Unpack::Never {
             return fetcher.download(archive, |_| Ok(())).map(drop);
         }
@@ -31,10 +31,16 @@ pub fn packages(builder: &Builder, recipe: &dyn Recipe) -> Result<()> {
     })
 }
 
-/// Makes sure that each archive of a recipe is among the downloads.
-pub fn downloads(builder: &Builder, recipe: &dyn Recipe) -> Result<()> {
+/// Makes sure that the wanted archives of a recipe are among the downloads.
+pub fn downloads(builder: &Builder, recipe: &dyn Recipe, is_wanted: impl Fn(&Archive) -> bool) -> Result<()> {
     let fetcher = Fetcher { builder, recipe, mirror: OnceLock::new() };
-    fetcher.for_each(|archive| fetcher.download(archive, |_| Ok(())).map(drop))
+    let wanted = recipe.archives().into_iter().filter(is_wanted).collect();
+    fetcher.for_each(wanted, |archive| fetcher.download(archive, |_| Ok(())).map(drop))
+}
+
+/// Whether the file at `path` can be read, and has the archive's hash.
+pub fn is_intact(archive: &Archive, path: &Path) -> bool {
+    open_file(path).is_ok_and(|file| Verifier::new(archive, file, io::sink(), None).finish().is_ok())
 }
 
 struct Fetcher<'a> {
@@ -45,9 +51,9 @@ struct Fetcher<'a> {
 
 impl Fetcher<'_> {
     /// Starts with the largest, since the rest can be done meanwhile.
-    fn for_each(&self, work: impl Fn(&Archive) -> Result<()> + Sync) -> Result<()> {
+    fn for_each(&self, archives: Vec<Archive>, work: impl Fn(&Archive) -> Result<()> + Sync) -> Result<()> {
         let Builder { store, tally, .. } = self.builder;
-        let archives = self.recipe.archives().into_iter().unique_by(|archive| archive.digest.name().to_owned());
+        let archives = archives.into_iter().unique_by(|archive| archive.digest.name().to_owned());
         let archives = archives.sorted_by_key(|archive| Reverse(archive.size)).collect_vec();
         let missing = archives.iter().filter(|archive| !fs::is_visible(&store.download(&archive.digest))).collect_vec();
         if !missing.is_empty() {

@@ -17,6 +17,7 @@ mod pypi;
 mod recipe;
 mod start;
 mod toolset;
+pub mod transfer;
 
 use std::sync::Arc;
 

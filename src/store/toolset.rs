@@ -23,6 +23,8 @@ pub struct Toolset {
     pub tools: Tools,
     /// The lock's, if it fits, or else the one that was chosen when the tools were first built. `None` before that.
     pub closure: Option<Closure>,
+    /// What `apply --push` has chosen on another machine, to be built in place of a closure that is resolved here.
+    pub pushed: Option<Closure>,
     /// What the lock has, whether or not it fits.
     pinned: Closure,
     user: String,
@@ -43,7 +45,7 @@ impl Toolset {
         }
         let platform = Platform::current()?;
         let pinned = pins.and_then(|pins| pins.tools.get(&platform)).cloned().unwrap_or_default();
-        let toolset = Self { store: Store::own(own), tools, closure: None, pinned, user: user.into() };
+        let toolset = Self { store: Store::own(own), tools, closure: None, pushed: None, pinned, user: user.into() };
         let of_root = Store::of_root(own);
         if of_root != toolset.store
             && let Some(current) = Environment::current(&of_root, user)
@@ -93,7 +95,7 @@ impl Toolset {
         }
         self.require_libc(&builder.env)?;
         let _lock = builder.lock(&self.record())?;
-        let closure = match self.remembered()? {
+        let closure = match self.remembered()?.or_else(|| self.pushed.clone()) {
             Some(closure) => closure,
             None => super::resolve(&builder, &self.tools, Platform::current()?, &self.pins_to_keep()?)?,
         };

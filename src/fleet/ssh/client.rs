@@ -32,6 +32,9 @@ pub struct SshOptions {
     /// Give up on a host that is silent for this long
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = host_timeout)]
     pub host_timeout: Period,
+    /// Whether each host is first sent the archives that it lacks. Only `apply` has a flag for it.
+    #[arg(skip)]
+    pub push: bool,
 }
 
 /// A worker sends a heartbeat once a second, so a shorter timeout would give up on healthy hosts.

@@ -1,9 +1,9 @@
-//! One task on one host: log in, send the binary if the host lacks it, and wait for the worker's response.
+//! Tasks on one host: log in, send the binary if the host lacks it, and wait for each worker's response.
 
 use std::{cell::Cell, time::Duration};
 
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     binary::{Binary, Encoding},
@@ -25,40 +25,44 @@ use crate::{
 
 const AGAIN: &str = "run the same command again: it does what is left";
 
-struct RemoteHost<'a> {
+/// A refused session is asked for again after ever longer pauses, up to this one.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct RemoteHost<'a> {
     client: &'a SshClient,
     connection: &'a Connection,
     timeout: Duration,
-    progress: &'a dyn Fn(&str),
+    pub progress: &'a dyn Fn(&str),
     in_flight: &'a Cell<bool>,
 }
 
-/// `in_flight` is left true if a worker may have taken the request and has not responded, even if this is cancelled.
-pub async fn run_on_host<D: DeserializeOwned>(
+/// Does `work` over one connection. `in_flight` is left true if a worker may have taken a request that changes the host
+/// and has not responded, even if this is cancelled.
+pub async fn with_host<R>(
     client: &SshClient,
     destination: &str,
-    request: &EncodedRequest,
     progress: &dyn Fn(&str),
     in_flight: &Cell<bool>,
-) -> Result<WorkerResponse<D>> {
+    work: impl AsyncFnOnce(&RemoteHost) -> Result<R>,
+) -> Result<R> {
     progress("connecting");
     let connection = Connection::open(client, destination).await?;
     let host =
         RemoteHost { client, connection: &connection, timeout: client.options.host_timeout.0, progress, in_flight };
-    let response = host.perform(request).await;
+    let response = work(&host).await;
     connection.close().await;
     response
 }
 
 impl RemoteHost<'_> {
-    async fn perform<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<WorkerResponse<D>> {
+    pub async fn perform<D: DeserializeOwned>(&self, request: &EncodedRequest) -> Result<WorkerResponse<D>> {
         let bridge = bridge::arguments(request.task, self.timeout);
         let mut has_uploaded = false;
         loop {
             (self.progress)("working");
             let arguments = ["start", &bridge].into_iter().chain(self.client.binaries.identities()?);
             let RemoteCommand { mut input, mut output, stderr } = self.start(arguments).await?;
-            self.in_flight.set(true);
+            self.in_flight.set(request.changes_host);
             let noise = match exchange(&mut input, &mut output, request, self.timeout, self.progress).await {
                 Ok(response) => return Ok(response),
                 Err(ExchangeError::Failed(error)) => {
@@ -124,9 +128,15 @@ impl RemoteHost<'_> {
 
     async fn start<'w>(&self, arguments: impl IntoIterator<Item = &'w str>) -> Result<RemoteCommand<'_>> {
         let command = script::command(self.client.options.sudo, arguments);
-        match timeout(self.timeout, self.connection.start(&command)).await.map_err(|_| self.silent())? {
-            Err(_) if self.connection.is_lost().await => Err(lost()),
-            started => started,
+        let mut pause = Duration::from_millis(10);
+        loop {
+            match timeout(self.timeout, self.connection.start(&command)).await.map_err(|_| self.silent())? {
+                Err(_) if self.connection.is_lost().await => return Err(lost()),
+                // A host that allows one session at a time may not yet have seen the last one end.
+                Err(_) if pause < LONGEST_PAUSE => sleep(pause).await,
+                started => return started,
+            }
+            pause *= 2;
         }
     }
 

@@ -9,4 +9,4 @@ mod script;
 
 pub use binary::Binary;
 pub use client::{SshClient, SshOptions};
-pub use exchange::run_on_host;
+pub use exchange::{RemoteHost, with_host};

@@ -4,6 +4,7 @@ mod binaries;
 mod interruptions;
 mod link;
 mod logins;
+mod push;
 mod refusals;
 mod work;
 
