@@ -11,11 +11,15 @@ use serde_json::Value;
 use super::{dotenv, workspace};
 use crate::{
     Result,
-    change::{Fix, Format, format::PATH_PREFIX, shell},
+    change::{
+        Fix, Format,
+        format::{PATH_PREFIX, TOOLS_LINK},
+        shell,
+    },
     error::ErrorContext,
     host::{Actor, Env, User, credentials, fs},
     profile::{AgentName, Profile, stored_secret_path},
-    store::Toolset,
+    store::{Environment, Toolset},
     text::Secret,
 };
 
@@ -41,6 +45,10 @@ pub struct Launch {
     pub drafted: BTreeMap<PathBuf, Arc<[u8]>>,
     /// The profile's `[tools]`.
     pub toolset: Option<Arc<Toolset>>,
+    /// The environment that is first on PATH: the profile's, or else the one that a new shell would have.
+    pub tools: Option<Environment>,
+    /// The link by which the user's shells find the tools in force. The user can make it lead anywhere.
+    pub tools_link: Option<PathBuf>,
 }
 
 impl Launch {
@@ -106,6 +114,8 @@ impl Launch {
             programs: BTreeMap::new(),
             drafted: BTreeMap::new(),
             toolset: None,
+            tools: None,
+            tools_link: None,
         };
         if other.is_some() {
             launch.read_system_environment();
@@ -116,12 +126,6 @@ impl Launch {
             Ok(())
         })?;
         Ok(launch)
-    }
-
-    /// Puts the profile's tools first on PATH.
-    pub fn use_tools(&mut self, toolset: Toolset) {
-        self.prepend_to_path(toolset.environment().iter().map(|environment| environment.bin()).collect());
-        self.toolset = Some(Arc::new(toolset));
     }
 
     /// The files that a profile's glob matches. It is relative to the workspace, unless it starts with `~/`.
@@ -147,6 +151,7 @@ impl Launch {
                 Value::String(dirs) if name == PATH_PREFIX => {
                     self.prepend_to_path(std::env::split_paths(&dirs).collect())
                 }
+                Value::String(link) if name == TOOLS_LINK => self.tools_link = Some(link.into()),
                 // A shell that has the variable has read the snippet already, or has overridden it on purpose.
                 _ if self.env.get(&name).is_some() => {}
                 Value::String(value) => self.env.set(name, value),

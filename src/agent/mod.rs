@@ -29,6 +29,7 @@ mod server;
 mod shape;
 mod sourced;
 mod spec;
+mod store_tools;
 mod tool;
 mod tree;
 mod units;
@@ -50,7 +51,7 @@ pub use problem::{Fails, Problem};
 pub use server::{Adjustment, Server, Transport, UnexpandedVar};
 use shape::Shape;
 pub use sourced::{Origin, Sourced};
-pub use spec::{Nesting, Spec, ToolLimit, ca_variables};
+pub use spec::{Nesting, Spec, ToolLimit, UpdateSwitch, ca_variables};
 pub use tool::{Tool, ToolStatus};
 
 use crate::profile::AgentName;

@@ -21,6 +21,8 @@ pub struct Spec {
     pub version_manifest: Option<&'static str>,
     /// The variables that keep `--version` from writing anything.
     pub version_env: &'static [(&'static str, &'static str)],
+    /// What keeps it at the version that the store has.
+    pub update_switch: UpdateSwitch,
 
     /// The variables that say where its configuration is and which provider it calls.
     pub config_variables: &'static [&'static str],
@@ -59,6 +61,14 @@ pub struct Spec {
 /// Every agent's [`Spec::ca_variable`], for preflight's own requests.
 pub fn ca_variables() -> Vec<&'static str> {
     crate::profile::AgentName::ALL.iter().filter_map(|name| name.spec().ca_variable).collect()
+}
+
+/// How an agent's updater is turned off.
+pub enum UpdateSwitch {
+    /// Each of these variables is set to 1.
+    Variables(&'static [&'static str]),
+    /// This setting is set to false.
+    Setting(&'static [&'static str]),
 }
 
 /// How an agent knows that it was started inside another of its sessions.

@@ -1,11 +1,12 @@
 //! How a variable reaches a user's shells: a snippet of ours, and one line in each start-up file that reads it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::{Edit, Fix, Format};
 use crate::{
+    Result,
     host::{User, fs},
     text,
 };
@@ -34,6 +35,19 @@ pub fn hooks(user: &User) -> Vec<Edit> {
         hooks.push(hook(".zshenv", Format::LastLines));
     }
     hooks
+}
+
+/// A line at the end of a start-up file that puts the tools first on PATH again. `None` if the file ends with one already.
+pub fn tools_first_again(file: &Path) -> Result<Option<Edit>> {
+    const LINE: &str = r#"[ -z "${preflight_tools-}" ] || PATH="$preflight_tools/bin:$PATH" # added by preflight"#;
+    let text = fs::read_text(file)?.unwrap_or_default();
+    if text.trim_end().lines().next_back().is_some_and(|last| last.starts_with(LINE)) {
+        return Ok(None);
+    }
+    // An installer may have added its lines below an earlier one, and an edit adds no line that the file has.
+    let numbered = (2..).map(|number| format!("{LINE} ({number})"));
+    let line = [LINE.to_owned()].into_iter().chain(numbered).find(|line| text.lines().all(|known| known != line));
+    Ok(line.map(|line| Edit::key(file, Format::LastLines, &[line], true)))
 }
 
 /// Gives these variables to the user's later shells, and to `preflight run`.

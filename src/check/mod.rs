@@ -30,6 +30,7 @@ pub mod settings;
 mod shell;
 
 pub use context::{Cache, CheckOptions, Context};
+pub use declared::program::install_advice;
 pub use finding::{Finding, Status};
 pub use probe::{DeclaredEdit, Dependency, Probe, ProbeResult};
 pub use registry::{Check, Scope};

@@ -61,6 +61,8 @@ fn as_text(Comparison { conditions, other, unknown, understood }: &Comparison) -
     let arguments_differ = conditions.iter().any(|difference| difference.name == "program.arguments");
     let hint = if arguments_differ && !understood {
         "Any argument of a harness may be a condition. Name one that is not with `preflight run --task WORD`.\n"
+    } else if differ_in_unnamed_tools(conditions) {
+        "The tools differ, though in no version that the receipts name. Compare the two locks to see where.\n"
     } else {
         ""
     };
@@ -69,6 +71,11 @@ fn as_text(Comparison { conditions, other, unknown, understood }: &Comparison) -
         section("Conditions", conditions),
         section("Not conditions", other)
     ))
+}
+
+fn differ_in_unnamed_tools(conditions: &[Difference]) -> bool {
+    let mut of_tools = conditions.iter().filter(|difference| difference.name.starts_with("tools."));
+    matches!((of_tools.next(), of_tools.next()), (Some(only), None) if !only.a.is_null() && !only.b.is_null())
 }
 
 fn shown(value: &Value) -> String {

@@ -59,6 +59,7 @@ fn worker(task: &str) -> Result<()> {
         push::Gather::NAME => serve::<push::Gather>(),
         push::Receive::NAME => serve::<push::Receive>(),
         run::ReadinessCheck::NAME => serve::<run::ReadinessCheck>(),
+        run::PrepareShell::NAME => serve::<run::PrepareShell>(),
         converge::Converge::NAME => serve::<converge::Converge>(),
         converge::Trial::NAME => serve_in_sandbox::<converge::Trial>(),
         engine::Rehearse::NAME => serve::<engine::Rehearse>(),

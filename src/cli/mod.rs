@@ -17,6 +17,7 @@ mod panic;
 mod quota;
 mod reference;
 mod run;
+mod shell;
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -67,6 +68,8 @@ enum CliCommand {
     Rehearse(Rehearse),
     /// Check, then run a command under a lock, a deadline and a watchdog
     Run(RunArgs),
+    /// Start a shell or a command with the profile's tools and variables
+    Shell(shell::Args),
     /// Say whether the model had a fair turn, or which fault took it away
     Diagnose(diagnose::Args),
     /// Say whether two receipts were made under the same conditions
@@ -122,6 +125,7 @@ fn dispatch(command: CliCommand, options: &Options) -> Result<ExitCode> {
         CliCommand::Converge(args) => args.run(options),
         CliCommand::Rehearse(task) => hosts::report(&task, Effect::Checked, options),
         CliCommand::Run(args) => Ok(run::run(args, options)),
+        CliCommand::Shell(args) => Ok(args.run(options)),
         CliCommand::Diagnose(args) => args.run(options),
         CliCommand::Diff(args) => args.run(options),
         CliCommand::Quota(args) => args.run(options),

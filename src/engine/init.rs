@@ -17,7 +17,7 @@ use crate::{
     error::ErrorContext,
     fleet::{Nothing, Task, WorkerRequest, WorkerResponse},
     host::{Command, command::GuardedGit, fs},
-    profile::Selection,
+    profile::{AgentName, NODE_PACKAGE, Selection},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +46,18 @@ impl Task for Init {
             .filter(|name| env.which(name, Path::new("/")).is_some())
             .filter_map(|name| Some((name, format!(">={}", version(name)?.major))))
             .collect();
+        let mut conda = BTreeMap::new();
+        for (program, package) in [("git", "git"), ("jq", "jq"), ("node", NODE_PACKAGE), ("rg", "ripgrep")] {
+            if env.which(program, Path::new("/")).is_some() {
+                // Only node's major version decides what runs.
+                let major = if package == NODE_PACKAGE { version(program).map(|version| version.major) } else { None };
+                conda.insert(package, major.map_or("*".into(), |major| major.to_string()));
+            }
+        }
+        let pinned = |name: AgentName| {
+            (name.spec().npm_package, cx.install(name).version().map_or("latest".into(), ToString::to_string))
+        };
+        let npm: BTreeMap<_, _> = cx.agents().map(|agent| cx.as_user(|| pinned(agent.name()))).collect();
         let servers: BTreeSet<_> = cx.servers().map(|(_, server)| dotted(&["mcp", &server.name])).collect();
         let facts = json!({
             "agents": cx.agents().map(|agent| agent.name()).collect::<Vec<_>>(),
@@ -53,6 +65,8 @@ impl Task for Init {
             "name": setting("user.name"),
             "email": setting("user.email"),
             "programs": programs,
+            "conda": conda,
+            "npm": npm,
             "servers": servers,
             "disposable": cx.options.disposable,
         });

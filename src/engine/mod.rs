@@ -13,10 +13,10 @@ mod proof;
 mod rehearse;
 mod secrets;
 mod survey;
-
+mod tools;
 mod validate;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 pub use apply::{Apply, Inspect, Plan};
 pub use gc::{Gc, GcOutcome};
@@ -131,8 +131,12 @@ impl Engine {
             Launch::working_in(self.request.dir.as_deref(), self.profile, &self.env, self.secrets.clone())?;
         if let Some(mut toolset) = Toolset::of(self.profile, self.pins, &self.env, &launch.user.name)? {
             toolset.pushed = self.request.pushed.clone().filter(|closure| closure.fits(&toolset.tools));
-            launch.use_tools(toolset);
+            launch.toolset = Some(Arc::new(toolset));
         }
+        launch.use_tools(match &launch.toolset {
+            Some(toolset) => toolset.environment(),
+            None => launch.tools_in_force()?,
+        })?;
         for change in &self.request.env {
             change.apply_to(&mut launch.env);
         }

@@ -3,6 +3,7 @@
 use std::{
     cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
+    path::Path,
 };
 
 use jiff::Timestamp;
@@ -22,8 +23,8 @@ use crate::{
         npm::Npm,
         progress,
     },
-    profile::{AptPins, Closure, NpmPin, Pins, Platform, RepoPin},
-    store::{self, BuildOptions, Builder, Store},
+    profile::{AptPins, Closure, NODE_PACKAGE, NpmPin, Pins, Platform, RepoPin, Tools},
+    store::{self, BuildOptions, Builder, Environment, Store},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +61,17 @@ impl Task for Pin {
         }
         if self.others {
             pins.tools = self.pin_tools(&engine)?;
+            let needs_npm =
+                engine.profile.packages.npm.iter().any(|(name, range)| self.kept.of_npm(name, range).is_none());
+            let needs_git = engine.profile.repos.iter().any(|(path, repo)| self.kept.of_repo(path, repo).is_none());
+            let resolvers = [(needs_npm, "npm", NODE_PACKAGE), (needs_git, "git", "git")];
+            let is_lacking = |(is_needed, program, package): (bool, &str, &str)| {
+                is_needed
+                    && engine.env.which(program, Path::new("/")).is_none()
+                    && engine.profile.store_tools().conda.contains_key(package)
+            };
+            let _builder =
+                if resolvers.into_iter().any(is_lacking) { Some(use_conda_tools(&mut engine, &pins)?) } else { None };
             for (name, range) in &engine.profile.packages.npm {
                 let pin = self.kept.of_npm(name, range).cloned().map_or_else(|| pin_npm(&engine, name, range), Ok);
                 pins.npm.insert(name.clone(), pin.map_err(|error| error.at(name))?);
@@ -129,6 +141,28 @@ impl Pin {
         let versions = plan(kept.map_or(&none, |kept| &kept.versions)).or_else(|_| plan(&none))?;
         Ok((platform, AptPins { time: now(), declared: declared.clone(), versions }))
     }
+}
+
+/// Puts the programs of the profile's conda packages on PATH, from the caller's own store. They stay in the store for
+/// as long as the builder lives.
+fn use_conda_tools(engine: &mut Engine, pins: &Pins) -> Result<Builder> {
+    let options = BuildOptions { offline: engine.request.options.offline, verify: false };
+    let builder = Builder::new(Store::own(&engine.env), engine.env.clone(), options)?;
+    let tools = Tools { conda: engine.profile.store_tools().conda, ..Tools::default() };
+    let platform = Platform::current()?;
+    let closure = match pins.tools.get(&platform) {
+        Some(pinned) => Closure { conda: pinned.conda.clone(), ..Closure::default() },
+        None => store::resolve(&builder, &tools, platform, &Closure::default())?,
+    };
+    let environment = Environment::build(&builder, &closure)?;
+    let path = std::env::join_paths([environment.bin()].into_iter().chain(engine.env.path()));
+    engine.env.set("PATH", path.context(|| "the store's path cannot go on PATH")?);
+    if let Some(bundle) = environment.stand_in_authorities()
+        && engine.env.get("NODE_EXTRA_CA_CERTS").is_none()
+    {
+        engine.env.set("NODE_EXTRA_CA_CERTS", bundle);
+    }
+    Ok(builder)
 }
 
 fn pin_npm(engine: &Engine, name: &str, range: &str) -> Result<NpmPin> {

@@ -15,6 +15,7 @@ use crate::{
     host::{background::Background, fs},
     profile::AgentName,
     rehearse::{self, Evidence, Rehearsal},
+    store::Environment,
     text::Period,
 };
 
@@ -63,7 +64,9 @@ impl Engine {
         let cx = inspection.cx;
         // Other findings say why there is nowhere, or nobody, to rehearse.
         let has_stage = || cx.launch.user_exists && cx.as_user(|| fs::is_visible(&cx.launch.workspace));
-        if !self.selects_rehearsal() || inspection.cut_short || !has_stage() {
+        // Until the profile's tools are built, PATH leads to other agents than the run's.
+        let lacks_tools = cx.launch.toolset.is_some() && !cx.launch.tools.as_ref().is_some_and(Environment::is_present);
+        if !self.selects_rehearsal() || inspection.cut_short || lacks_tools || !has_stage() {
             return Ok(());
         }
         let Roles { leads, children, idle } = Roles::of(cx)?;

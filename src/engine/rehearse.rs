@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use crate::{
     Error, Result, bail,
-    check::{CheckId, Context, Finding, Status, run::exclusive, settings},
+    check::{CheckId, Context, Finding, Status, install_advice, run::exclusive, settings},
     fleet::{Nothing, Task, WorkerRequest, WorkerResponse},
     host::{fs, progress},
     rehearse::{self, Fault, scorer},
@@ -36,7 +36,8 @@ impl Task for Rehearse {
     fn perform(self, mut request: WorkerRequest) -> Result<WorkerResponse> {
         request.options.is_rehearsal = true;
         let engine = Engine::open(request)?;
-        let cx = engine.context(engine.launch()?);
+        let (launch, _lease) = engine.launch_with_tools(false)?;
+        let cx = engine.context(launch);
         if !cx.launch.user_exists {
             let message = format!("the run's user, {}, does not exist", cx.launch.user.name);
             return Err(Error::new(message).hint("`preflight apply` creates it"));
@@ -94,7 +95,7 @@ fn missing(cx: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
     for &agent in cx.profile.run.agents.iter().flatten().filter(|&&agent| cx.install(agent).program.is_none()) {
         let finding = Finding::fail(format!("`{agent}` is not on PATH.")).cause(CheckId::SHELL_PATH);
-        let advice = format!("install it: npm install --global {}", agent.spec().npm_package);
+        let advice = install_advice(cx, agent);
         findings.push(finding.of(CheckId::REHEARSE_START, agent).advice(advice));
     }
     let defined = cx.profile.mcp.iter().filter(|(_, server)| server.command.is_some() || server.url.is_some());

@@ -93,7 +93,8 @@ impl Restrictions {
                 "A seccomp filter is in force, and Docker's default one forbids user namespaces: give the container another."
             }
             Self { apparmor: true, .. } => {
-                "AppArmor restricts user namespaces: install bubblewrap and apparmor-profiles, and load bwrap-userns-restrict."
+                "AppArmor restricts user namespaces, and can exempt only /usr/bin/bwrap: declare bubblewrap and \
+                 apparmor-profiles in packages.apt, and load bwrap-userns-restrict."
             }
             _ => "This host does not allow user namespaces.",
         }

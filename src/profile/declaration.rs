@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, Profile};
+use super::{AgentName, Profile, TOOLS_VARIABLE};
 
 /// Why a change was made. The journal keeps it, to put the change back when the profile no longer declares it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,7 +17,9 @@ pub enum Declaration {
     SearchPath,
     /// The link to the tools in force, and its place on PATH.
     Tools,
-    /// The start-up lines that any of those four needs.
+    /// What keeps one package of `[tools]` from updating itself.
+    Tool(String),
+    /// The start-up lines that any of those needs.
     Shell,
     GitName,
     GitEmail,
@@ -36,6 +38,7 @@ impl Profile {
             Declaration::Secret(name) => self.secrets.contains_key(name),
             Declaration::SearchPath => !self.run.path.is_empty(),
             Declaration::Tools => !self.tools.is_empty(),
+            Declaration::Tool(package) => self.store_tools().entries().any(|(_, name, _)| name == package),
             Declaration::Shell => {
                 !(self.env.is_empty() && self.secrets.is_empty() && self.run.path.is_empty() && self.tools.is_empty())
             }
@@ -50,6 +53,7 @@ impl Profile {
                 self.env.contains_key(variable)
                     || server.env.contains_key(variable)
                     || server.secrets.contains(variable)
+                    || (variable == TOOLS_VARIABLE && !self.tools.is_empty())
             }),
         }
     }

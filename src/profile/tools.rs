@@ -48,6 +48,12 @@ impl Platform {
 /// The conda package that runs those from npm.
 pub const NODE_PACKAGE: &str = "nodejs";
 
+/// The variable that names the environment of a run or a shell. Start-up files prefer it to the tools in force.
+pub const TOOLS_VARIABLE: &str = "PREFLIGHT_TOOLS";
+
+/// Ubuntu's AppArmor lets only the system's copy of this package make namespaces.
+const BWRAP_PACKAGE: &str = "bubblewrap";
+
 impl Tools {
     pub fn is_empty(&self) -> bool {
         self.conda.is_empty() && self.npm.is_empty() && self.pypi.is_empty()
@@ -62,13 +68,16 @@ impl Tools {
 
 impl Profile {
     /// What the store is to hold: `[tools]`, with a node for npm's packages, and without those that `packages.npm`
-    /// installs in its own way.
+    /// installs in its own way. apt's bubblewrap replaces conda's too.
     pub fn store_tools(&self) -> Tools {
         let mut tools = self.tools.clone();
         if !tools.npm.is_empty() {
             tools.conda.entry(NODE_PACKAGE.into()).or_insert_with(|| "*".into());
         }
         tools.npm.retain(|name, _| !self.packages.npm.contains_key(name));
+        if self.packages.apt.contains(BWRAP_PACKAGE) {
+            tools.conda.remove(BWRAP_PACKAGE);
+        }
         tools
     }
 }

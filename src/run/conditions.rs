@@ -19,7 +19,8 @@ use crate::{
     check::Context,
     host::{cgroup::Cgroups, hardware},
     profile::{AgentName, Resolved},
-    text::{Period, printable, secret},
+    store::Toolset,
+    text::{Period, printable, safe, secret},
 };
 
 #[derive(Debug, Serialize)]
@@ -56,6 +57,8 @@ impl Conditions {
 pub struct WorkerConditions {
     program: Program,
     pub agents: BTreeMap<AgentName, AgentConditions>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tools: Option<ToolConditions>,
     /// A digest of each other variable that may shape the run.
     variables: BTreeMap<String, String>,
     #[serde(flatten)]
@@ -100,10 +103,32 @@ impl WorkerConditions {
         Self {
             program: Program::of(invocation, tasks, &destination.start, cx.launch),
             agents,
+            tools: ToolConditions::of(cx.launch),
             variables: settings::variables(command.map_or(&cx.launch.env, |agent| agent.env()), &recorded, cx.launch),
             commits: Commits::of(&destination.dir, cx.launch, &mut unknown),
             unknown,
         }
+    }
+}
+
+/// The run's tools from the store.
+#[derive(Debug, Serialize, Deserialize)]
+struct ToolConditions {
+    /// The environment's hash, which covers every archive.
+    environment: String,
+    /// The version of each package that the profile declares. It is empty if the tools are another profile's.
+    versions: BTreeMap<String, String>,
+}
+
+impl ToolConditions {
+    fn of(launch: &Launch) -> Option<Self> {
+        let mut versions = BTreeMap::new();
+        if let Some(Toolset { tools, closure: Some(closure), .. }) = launch.toolset.as_deref() {
+            for (table, name, _) in tools.entries() {
+                versions.extend(closure.version(table, name).map(|version| (name.clone(), version.into())));
+            }
+        }
+        Some(Self { environment: safe(&launch.tools.as_ref()?.id), versions })
     }
 }
 

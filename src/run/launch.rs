@@ -54,12 +54,18 @@ pub fn start(args: &RunArgs, launch: &Launch, locks: Vec<OwnedFd>, progress: &Ru
             progress.watch_trace(traces::locations(trace, launch))?;
         }
     }
-    let mut setup = ChildSetup { inherited: locks, ..ChildSetup::default() };
+    Ok((spawn(command, launch, locks)?, relay))
+}
+
+/// Starts a command that keeps the descriptors in `inherited` open. It must be called as the run's user.
+pub fn spawn(command: Command, launch: &Launch, inherited: Vec<OwnedFd>) -> Result<Child> {
+    let mut setup = ChildSetup { inherited, ..ChildSetup::default() };
     if launch.actor != Actor::Caller {
         // With root's terminal as its controlling terminal, it could type commands into root's shell.
         setup.detach_from = fs::open(Path::new("/dev/tty"), fs::OFlags::RDONLY).ok();
     }
-    Ok((fs::attempt("start", "a program's start", &program, || Child::spawn(command, setup))?, relay))
+    let program = PathBuf::from(command.get_program());
+    fs::attempt("start", "a program's start", &program, || Child::spawn(command, setup))
 }
 
 /// A terminal or a file is handed to the command as it is, and a pipe or a socket is relayed. If the output is
@@ -81,7 +87,7 @@ fn connect_output(command: &mut Command, progress: &RunProgress, watched: bool) 
 }
 
 /// A relative path starts from the directory where it was typed.
-fn find(name: &OsStr, env: &Env, current_dir: &Path) -> Result<PathBuf> {
+pub fn find(name: &OsStr, env: &Env, current_dir: &Path) -> Result<PathBuf> {
     if name.as_encoded_bytes().contains(&b'/') {
         return Ok(current_dir.join(name).components().collect());
     }

@@ -1,19 +1,20 @@
 //! The checks that come before a run. A worker does them, and says what the run will be started with.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, fs::File, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    args::RunArgs, conditions::WorkerConditions, destination::Destination, invocation::Invocation, traces, workdir,
+    args::RunArgs, conditions::WorkerConditions, destination::Destination, invocation::Invocation, tools, traces,
+    workdir,
 };
 use crate::{
-    Error, Result,
+    Result,
     agent::Launch,
     engine::Engine,
     fleet::{self, Nothing, Supplied, Task, WorkerRequest, WorkerResponse},
-    host::Env,
     profile::{AgentName, Resolved},
+    store::Environment,
 };
 
 /// The worker's task before a run.
@@ -30,6 +31,7 @@ pub struct LaunchDetails {
     supplied: Supplied,
     /// Where the checks found each agent.
     programs: BTreeMap<AgentName, PathBuf>,
+    tools: Option<Environment>,
     location: RunLocation,
     found: WorkerConditions,
 }
@@ -54,7 +56,7 @@ impl Task for ReadinessCheck {
             request.options.command = Some(agent);
         }
         let mut engine = Engine::open(request)?;
-        let launch = engine.launch()?;
+        let (launch, _lease) = engine.launch_with_tools(false)?;
         let destination = launch.actor.act(|| Ok(Destination::of(invocation, &launch)))?;
         if destination.is_moved {
             engine.request.dir = Some(destination.dir.clone());
@@ -79,7 +81,8 @@ impl Task for ReadinessCheck {
             let programs = found.agents.keys().copied().filter_map(program).collect();
             let supplied = Supplied { resolved: engine.resolved, secrets: cx.launch.secrets.clone() };
             let location = RunLocation { workspace: cx.launch.workspace.clone(), dir: destination.dir };
-            response.detail = Some(LaunchDetails { supplied, programs, location, found });
+            let tools = cx.launch.tools.clone();
+            response.detail = Some(LaunchDetails { supplied, programs, tools, location, found });
         }
         Ok(response)
     }
@@ -90,6 +93,8 @@ pub struct ReadyRun {
     pub resolved: Resolved,
     /// How the command is started. It may then move to another `location`.
     pub launch: &'static Launch,
+    /// The lease of the launch's tools.
+    pub lease: Option<File>,
     pub location: RunLocation,
     pub found: WorkerConditions,
 }
@@ -100,18 +105,16 @@ pub fn assess(args: &RunArgs, mut request: WorkerRequest) -> Result<(WorkerRespo
     request.options.idle_stdin = false;
     request.options.outputs = traces::outputs(&args.traces);
     let assess = ReadinessCheck { invocation: Invocation::of(&args.command), tasks: args.tasks.clone() };
-    let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
-    let ready = |LaunchDetails { supplied: Supplied { resolved, secrets }, programs, location, found }| {
-        let launch = Launch { programs, ..Launch::new(&resolved.profile, &Env::current(), secrets)? };
-        // With its check skipped, the command would otherwise run with our own rights.
-        if !launch.user_exists {
-            let message = format!("the run's user, {}, does not exist", launch.user.name);
-            return Err(Error::new(message).hint("create the account, or correct run.user"));
-        }
-        Ok(ReadyRun { resolved, launch: Box::leak(Box::new(launch)), location, found })
-    };
-    Ok((
-        WorkerResponse { machine, user, profile, findings, changes, detail: Nothing {} },
-        detail.map(ready).transpose()?,
-    ))
+    tools::until_leased(|| {
+        let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
+        let response = WorkerResponse { machine, user, profile, findings, changes, detail: Nothing {} };
+        let Some(LaunchDetails { supplied, programs, tools, location, found }) = detail else {
+            return Ok(Some((response, None)));
+        };
+        let Some((launch, lease)) = tools::launch(&supplied.resolved.profile, supplied.secrets, tools)? else {
+            return Ok(None);
+        };
+        let launch = Box::leak(Box::new(Launch { programs, ..launch }));
+        Ok(Some((response, Some(ReadyRun { resolved: supplied.resolved, launch, lease, location, found }))))
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs::File,
     io,
     os::fd::AsFd,
     path::{Path, PathBuf},
@@ -56,6 +57,7 @@ struct SupervisedRun<'a> {
 struct Leftovers<'a> {
     tree: ProcessTree<'a>,
     locks: Vec<RunLock>,
+    lease: Option<File>,
     relay: Relay,
 }
 
@@ -71,9 +73,9 @@ pub fn run(args: RunArgs, request: WorkerRequest, verbose: bool, report: &dyn Fn
         let leftovers = run.admit(request, report).and_then(|(ready, locks)| run.execute(ready, locks));
         let leftovers = leftovers.map_err(|ending| run.abandon(ending));
         supervisor.release(run.conclude(verbose));
-        if let Ok(Leftovers { mut tree, locks, mut relay }) = leftovers {
+        if let Ok(Leftovers { mut tree, locks, lease, mut relay }) = leftovers {
             tree.poll_until(Duration::MAX, ProcessTree::is_empty);
-            drop(locks);
+            drop((locks, lease));
             relay.flush(Duration::MAX);
         }
     })
@@ -118,7 +120,7 @@ impl<'a> SupervisedRun<'a> {
 
     /// Starts the command, supervises it to its end, and fills in the receipt.
     fn execute(&mut self, ready: ReadyRun, mut locks: Vec<RunLock>) -> Result<Leftovers<'a>, Ending> {
-        let ReadyRun { resolved, launch, found, .. } = ready;
+        let ReadyRun { resolved, launch, lease, found, .. } = ready;
         let args = self.args;
         self.writer.requested = self.step(move || args.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
         let (before, traces) = self.step(move || {
@@ -131,7 +133,8 @@ impl<'a> SupervisedRun<'a> {
         let progress = RunProgress::new(stall);
         let memory_kills = MemoryKills::from_now(cgroups);
 
-        let (mut tree, mut relay) = self.start(launch, &locks, progress.clone()).map_err(not_started)?;
+        let (mut tree, mut relay) =
+            self.start(launch, &locks, lease.as_ref(), progress.clone()).map_err(not_started)?;
         self.receipt.command = receipt::recorded(&self.args.command);
         self.writer.begin(&self.receipt);
         let grace = args.grace.0;
@@ -156,7 +159,7 @@ impl<'a> SupervisedRun<'a> {
         if !traces.is_empty() {
             self.diagnose(launch, traces, before, !relay.is_empty());
         }
-        Ok(Leftovers { tree, locks, relay })
+        Ok(Leftovers { tree, locks, lease, relay })
     }
 
     fn diagnose(&mut self, launch: &'static Launch, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool) {
@@ -194,9 +197,11 @@ impl<'a> SupervisedRun<'a> {
         &self,
         launch: &'static Launch,
         locks: &[RunLock],
+        lease: Option<&File>,
         progress: RunProgress,
     ) -> Result<(ProcessTree<'a>, Relay)> {
-        let locks = locks.iter().map(|lock| lock.as_fd().try_clone_to_owned()).collect::<io::Result<_>>();
+        let locks = locks.iter().map(AsFd::as_fd).chain(lease.map(AsFd::as_fd));
+        let locks = locks.map(|lock| lock.try_clone_to_owned()).collect::<io::Result<_>>();
         let locks = locks.context(|| "cannot pass the locks on")?;
         let args = self.args;
         let start = move || launch.actor.act(|| launch::start(args, launch, locks, &progress));
@@ -241,7 +246,7 @@ impl<'a> SupervisedRun<'a> {
     }
 }
 
-fn not_started(error: Error) -> Ending {
+pub(super) fn not_started(error: Error) -> Ending {
     let hints: String = error.hint.iter().flat_map(|hint| hint.lines()).map(|line| format!("\n  {line}")).collect();
     say(&format!("{error}{hints}"));
     Ending::new(EndingKind::NotStarted, Ending::NOT_STARTED, safe(&format!("was not started: {error}")))

@@ -22,6 +22,11 @@ fn target() -> &'static Path {
     Path::new(SYSTEM_BUNDLES.into_iter().find(|bundle| fs::is_visible(bundle.as_ref())).unwrap_or(FALLBACK))
 }
 
+/// The link, if the machine has no bundle and the store has one.
+pub fn stand_in(store: &Store) -> Option<PathBuf> {
+    (target() == Path::new(FALLBACK) && fs::is_visible(&path(store))).then(|| path(store))
+}
+
 /// The link is out of date once the machine gains or loses its bundle.
 pub fn drift(store: &Store) -> Option<(PathBuf, Drift)> {
     match fs::read_link(&path(store)) {

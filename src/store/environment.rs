@@ -41,6 +41,9 @@ pub struct Contents {
 }
 
 impl Environment {
+    /// The script in each environment with which bash keeps its programs first on PATH.
+    pub const BASH_SCRIPT: &str = "activate.bash";
+
     /// The environment of a closure, whether or not it has been built.
     pub fn of(store: &Store, closure: &Closure) -> Self {
         let recipes = super::recipes(closure);
@@ -56,6 +59,13 @@ impl Environment {
     pub fn linked(store: &Store, target: &Path) -> Option<Self> {
         let id = target.file_name()?.to_str()?;
         (target == Store::link_target(id)).then(|| Self { store: store.clone(), id: id.into() })
+    }
+
+    /// The environment whose [`dir`](Self::dir) this is.
+    pub fn at(dir: &Path) -> Option<Self> {
+        let store = Store { root: dir.ancestors().nth(3)?.into() };
+        let environment = Self { store, id: dir.file_name()?.to_str()?.into() };
+        (dir.is_absolute() && environment.dir() == dir).then_some(environment)
     }
 
     pub fn dir(&self) -> PathBuf {
@@ -75,6 +85,11 @@ impl Environment {
     pub fn is_present(&self) -> bool {
         let Ok(Some(contents)) = self.contents() else { return false };
         contents.tools.iter().all(|name| fs::is_visible(&self.store.tool(name)))
+    }
+
+    /// A bundle of certificate authorities for programs that look for the machine's, if the machine has none.
+    pub fn stand_in_authorities(&self) -> Option<PathBuf> {
+        authorities::stand_in(&self.store)
     }
 
     /// What has changed in it and in its tools since they were built.
@@ -138,5 +153,6 @@ fn assemble(dir: &Path, closure: &Closure, built: &[(String, Vec<Provided>)]) ->
     for (name, target) in links {
         fs::symlink(&target, &dir.join("bin").join(name))?;
     }
+    fs::write_new(&dir.join(Environment::BASH_SCRIPT), include_bytes!("../../templates/activate.bash"), 0o644)?;
     fs::write_new(&dir.join(CONTENTS), &stored::encode(&contents, FORMAT), 0o644)
 }

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Digest;
+use super::{Digest, Environment};
 use crate::{
     Error, Result,
     host::{Env, fs, stored},
@@ -72,6 +72,13 @@ impl Store {
     pub fn of_link(path: &Path) -> Option<Self> {
         let store = Self { root: path.parent()?.parent()?.into() };
         (store.links() == fs::dir_of(path)).then_some(store)
+    }
+
+    /// Whether a directory on PATH is that of an environment or of a link, in any store.
+    pub fn is_bin(dir: &Path) -> bool {
+        let tools = fs::dir_of(dir);
+        let store = Self::of_link(tools).or_else(|| Some(Environment::at(tools)?.store));
+        dir.ends_with("bin") && store.is_some_and(|store| store.root.ends_with("preflight"))
     }
 
     /// What a [`link`](Self::link) to an environment says.

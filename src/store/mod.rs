@@ -22,7 +22,7 @@ pub mod transfer;
 use std::sync::Arc;
 
 pub use builder::{BuildOptions, Builder};
-pub use environment::Environment;
+pub use environment::{Contents, Environment};
 pub use gc::{Collected, Collector};
 pub use layout::Store;
 pub use recipe::{Archive, Digest, Mirror, Provided, Recipe, Unpack};

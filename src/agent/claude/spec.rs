@@ -3,7 +3,7 @@
 use semver::Version;
 
 use super::{Claude, trace};
-use crate::agent::{CommandLine, InstructionFiles, Nesting, Spec, flags::WORKTREE};
+use crate::agent::{CommandLine, InstructionFiles, Nesting, Spec, UpdateSwitch, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     product: "claude-code",
@@ -12,6 +12,8 @@ pub static SPEC: Spec = Spec {
     settings_file: "claude-code's settings.json",
     version_manifest: None,
     version_env: &[],
+    // The first stops only the updater in the background, and older versions lack the second.
+    update_switch: UpdateSwitch::Variables(&["DISABLE_AUTOUPDATER", "DISABLE_UPDATES"]),
 
     config_variables: &["CLAUDE_CONFIG_DIR", "ANTHROPIC_BASE_URL"],
     key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],

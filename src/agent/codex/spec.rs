@@ -1,7 +1,7 @@
 //! What is true of codex on every host.
 
 use super::{Codex, trace};
-use crate::agent::{CommandLine, InstructionFiles, Spec, flags::WORKTREE};
+use crate::agent::{CommandLine, InstructionFiles, Spec, UpdateSwitch, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     product: "codex",
@@ -11,6 +11,7 @@ pub static SPEC: Spec = Spec {
     version_manifest: Some("codex-package.json"),
     // It writes to its home even for `--version`, and only warns where it cannot.
     version_env: &[("CODEX_HOME", "/proc/self")],
+    update_switch: UpdateSwitch::Setting(&["check_for_update_on_startup"]),
 
     config_variables: &["CODEX_HOME"],
     key_variables: &["CODEX_API_KEY"],

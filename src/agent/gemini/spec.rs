@@ -1,7 +1,7 @@
 //! What is true of gemini-cli on every host.
 
 use super::{Gemini, trace};
-use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit, flags::WORKTREE};
+use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit, UpdateSwitch, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     product: "gemini-cli",
@@ -10,6 +10,7 @@ pub static SPEC: Spec = Spec {
     settings_file: "gemini-cli's settings.json",
     version_manifest: None,
     version_env: &[],
+    update_switch: UpdateSwitch::Setting(&["general", "enableAutoUpdate"]),
 
     config_variables: &["GEMINI_CLI_HOME"],
     key_variables: &["GEMINI_API_KEY"],

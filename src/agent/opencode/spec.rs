@@ -1,7 +1,7 @@
 //! What is true of opencode on every host.
 
 use super::Opencode;
-use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit};
+use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit, UpdateSwitch};
 
 pub static SPEC: Spec = Spec {
     product: "opencode",
@@ -10,6 +10,7 @@ pub static SPEC: Spec = Spec {
     settings_file: "opencode.json",
     version_manifest: None,
     version_env: &[],
+    update_switch: UpdateSwitch::Variables(&["OPENCODE_DISABLE_AUTOUPDATE"]),
 
     config_variables: &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG_CONTENT"],
     key_variables: &[],

@@ -15,8 +15,14 @@ pub const HEADER: &str = include_str!("../../../templates/env.sh");
 pub const PATH_PREFIX: &str = "PATH+";
 const KEEP_PATH: &str = ":\"$PATH\"";
 
+/// The key whose value is the link to the tools in force. Its statement stays the last, so that they come first on PATH.
+pub const TOOLS_LINK: &str = "PATH+tools";
+const BEFORE_LINK: &str = "preflight_tools=${PREFLIGHT_TOOLS:-";
+const AFTER_LINK: &str = "}; export PATH=\"$preflight_tools/bin:$PATH\"";
+
 fn statement(name: &str, value: &Value) -> String {
     match value.as_str().map(text::shell_word) {
+        Some(link) if name == TOOLS_LINK => format!("{BEFORE_LINK}{link}{AFTER_LINK}"),
         Some(dirs) if name == PATH_PREFIX => format!("export PATH={dirs}{KEEP_PATH}"),
         Some(word) => format!("export {name}={word}"),
         None => format!("export {name}=\"$(cat {} 2>/dev/null)\"", stored_secret_path("~".as_ref(), name).display()),
@@ -28,6 +34,14 @@ fn statements(text: &str) -> Result<Vec<(String, Value, Range<usize>)>> {
     for line in lines::spans(text) {
         // A quoted value may go on for several lines.
         let span = open.take().unwrap_or(line.start)..line.end;
+        if let Some(rest) = text[span.clone()].strip_prefix(BEFORE_LINK) {
+            match shlex::split(rest.strip_suffix(AFTER_LINK).unwrap_or(rest)).as_deref() {
+                Some([link]) => found.push((TOOLS_LINK.into(), link.as_str().into(), span)),
+                Some(_) => {}
+                None => open = Some(span.start),
+            }
+            continue;
+        }
         let Some(rest) = text[span.clone()].strip_prefix("export ") else { continue };
         let prefix = rest.strip_suffix(KEEP_PATH);
         let Some(words) = shlex::split(prefix.unwrap_or(rest)) else {
@@ -52,9 +66,13 @@ pub fn parse(text: &str) -> Result<Value> {
 }
 
 pub fn edit(text: &str, name: &str, operation: KeyEdit) -> Result<String> {
-    let present = statements(text)?.into_iter().rfind(|(found, ..)| found == name).map(|(.., span)| span);
-    Ok(match (operation, present) {
+    let statements = statements(text)?;
+    let span_of = |name| statements.iter().rfind(|(found, ..)| found == name).map(|(.., span)| span.clone());
+    Ok(match (operation, span_of(name)) {
         (KeyEdit::Set(value), Some(span)) => lines::splice(text, span, &statement(name, value)),
+        (KeyEdit::Set(value), None) if let Some(Range { start, .. }) = span_of(TOOLS_LINK) => {
+            lines::splice(text, start..start, &(statement(name, value) + lines::newline(text)))
+        }
         (KeyEdit::Set(value), None) => {
             lines::append(if text.is_empty() { HEADER } else { text }, &statement(name, value))
         }

@@ -15,6 +15,9 @@ use crate::{
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let of = |agent: &dyn Agent| {
         let name = agent.name();
+        if cx.launch.has_tool(name.as_str()) {
+            return probes_for(cx, name, [], "It comes from the store, which holds its version.");
+        }
         let mut problems = Vec::from_iter(shadowing(cx, cx.install(name)));
         if cx.relies_on(name)
             && let Some(fix) = agent.drift().auto_update

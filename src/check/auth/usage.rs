@@ -1,9 +1,11 @@
 //! Whether the run uses an agent, or the agent is merely installed.
 
+use serde_json::{Value, json};
+
 use super::credentials::supplier;
 use crate::{
     Result,
-    agent::{Agent, Credential},
+    agent::{Agent, Credential, UpdateSwitch},
     check::{Context, settings},
 };
 
@@ -29,8 +31,12 @@ pub fn of(cx: &Context, agent: &dyn Agent) -> Result<Usage> {
     })
 }
 
-/// Whether anybody has given it a setting or a server.
+/// Whether anybody has given it a server, or a setting other than the one that `apply` gives to an agent from the store.
 pub fn is_set_up(agent: &dyn Agent) -> bool {
-    let mut layers = agent.settings().iter();
-    !agent.servers().is_empty() || layers.any(|layer| layer.tree.as_object().is_some_and(|keys| !keys.is_empty()))
+    let is_ours = |tree: &Value| match agent.name().spec().update_switch {
+        UpdateSwitch::Setting(key) => *tree == key.iter().rfold(json!(false), |value, &name| json!({ name: value })),
+        UpdateSwitch::Variables(_) => false,
+    };
+    let mut trees = agent.settings().iter().map(|layer| &layer.tree).filter(|tree| !is_ours(tree));
+    !agent.servers().is_empty() || trees.any(|tree| tree.as_object().is_some_and(|keys| !keys.is_empty()))
 }

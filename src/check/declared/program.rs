@@ -33,7 +33,7 @@ fn observe(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Finding> {
     let agent = AgentName::ALL.into_iter().find(|agent| agent.as_str() == name).map(|agent| cx.install(agent));
     let Some(path) = cx.launch.env.which(&cx.launch.user.expand(name).to_string_lossy(), Path::new("/")) else {
         let advice = match agent {
-            Some(agent) => npm::install_command(agent.agent.spec().npm_package),
+            Some(agent) => install_advice(cx, agent.agent),
             None => "declare its package under [tools] or [packages], or its folder in run.path".into(),
         };
         return Ok(Finding::fail("It is not on the run's PATH.").advice(advice));
@@ -46,8 +46,20 @@ fn observe(cx: &Context, name: &str, wanted: &VersionReq) -> Result<Finding> {
     Ok(match wanted.matches(&version) {
         true => Finding::pass(format!("{} is version {version}.", cx.show(&path))),
         false => Finding::fail(format!("{} is version {version}, and the profile wants {wanted}.", cx.show(&path)))
-            .advice("install a version that fits, ahead of this one on PATH"),
+            .advice(match cx.launch.has_tool(name) {
+                true => "declare a version that fits under [tools], and apply",
+                false => "install a version that fits, ahead of this one on PATH",
+            }),
     })
+}
+
+/// Says how to get an agent that is not on PATH: from the store, wherever the run has tools from there.
+pub fn install_advice(cx: &Context, agent: AgentName) -> String {
+    let package = agent.spec().npm_package;
+    match cx.launch.toolset.is_some() || cx.launch.tools.is_some() {
+        true => format!("declare \"{package}\" = \"latest\" under [tools.npm], and apply"),
+        false => npm::install_command(package),
+    }
 }
 
 fn ask_version(cx: &Context, path: &Path) -> Result<Version> {

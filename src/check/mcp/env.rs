@@ -7,7 +7,7 @@ use crate::{
     agent::{Adjustment, Agent, Server, UnexpandedVar},
     change::Fix,
     check::{Context, Finding, Probe},
-    profile::{Declaration, Mcp},
+    profile::{Declaration, Mcp, TOOLS_VARIABLE},
 };
 
 /// One variable that must arrive.
@@ -39,7 +39,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.servers().filter(|(_, server)| server.is_stdio() || !server.unexpanded.is_empty()).map(probe).collect())
 }
 
-/// The variables of `[env]`, and the server's own `env` and `secrets`, for a server that the profile names.
+/// The variables of `[env]` and `[tools]`, and the server's own `env` and `secrets`, for a server that the profile names.
 fn declared(cx: &Context, agent: &dyn Agent, server: &Server) -> Vec<RequiredVariable> {
     let is_for_it = |declared: &&Mcp| declared.is_for(server.agent) && server.is_stdio();
     let Some(declared) = cx.profile.mcp.get(&server.name).filter(is_for_it) else { return Vec::new() };
@@ -61,7 +61,12 @@ fn declared(cx: &Context, agent: &dyn Agent, server: &Server) -> Vec<RequiredVar
         .secrets
         .iter()
         .filter_map(|name| Some(need(name, cx.launch.secrets.get(name)?.expose(), Adjustment::Forward(name))));
-    values.chain(secrets).collect()
+    // PATH arrives, but a login shell that the server starts would go back to the tools in force.
+    let tools = cx.launch.toolset.as_ref().and(cx.launch.env.get(TOOLS_VARIABLE)).map(|dir| RequiredVariable {
+        certain: !cx.options.run_provides_env,
+        ..need(&TOOLS_VARIABLE.into(), dir, Adjustment::Forward(TOOLS_VARIABLE))
+    });
+    values.chain(secrets).chain(tools).collect()
 }
 
 fn dropped(agent: &dyn Agent, variable: &str) -> String {

@@ -22,7 +22,8 @@ use crate::{
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = exchange::probes(cx, judge_provider);
-    probes.push(Probe::new("system", || Ok(cx.as_user(|| judge_system(cx)))).explained_by_any(CheckId::PACKAGE));
+    let system = Probe::new("system", || Ok(cx.as_user(|| judge_system(cx))));
+    probes.push(system.explained_by_any(CheckId::PACKAGE).explained_by_any(CheckId::TOOL));
     Ok(probes)
 }
 

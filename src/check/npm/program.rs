@@ -17,6 +17,7 @@ use crate::{
         shebang,
     },
     profile::npm_range_allows,
+    store::Store,
     text,
 };
 
@@ -48,7 +49,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         {
             let package = manifest.name.clone();
             let probe = Probe::new(name, move || observe(cx, &program, &file, &manifest));
-            probes.push(probe.explained_by(CheckId::PACKAGE, package));
+            probes.push(probe.explained_by(CheckId::PACKAGE, package).explained_by_any(CheckId::TOOL));
         }
     }
     Ok(probes)
@@ -61,7 +62,10 @@ fn observe(cx: &Context, program: &Program, file: &Path, manifest: &Manifest) ->
             cx.show(&program.path),
             manifest.name
         );
-        let advice = format!("{} --ignore-scripts=false", npm::install_command(&manifest.name));
+        let advice = match is_from_store(&program.path) {
+            true => format!("declare another version of {} under [tools.npm]", manifest.name),
+            false => format!("{} --ignore-scripts=false", npm::install_command(&manifest.name)),
+        };
         return Ok(Finding::fail_if(program.is_needed, message).advice(advice));
     }
     let interpreter = shebang::interpreters(file).into_iter().find(|name| Path::new(name).ends_with("node"));
@@ -91,7 +95,14 @@ fn observe(cx: &Context, program: &Program, file: &Path, manifest: &Manifest) ->
         }
         _ => Finding::warn(format!("It may break: {facts}")),
     };
-    Ok(finding.advice(format!("install a node that fits {range}, and put its folder in run.path")))
+    Ok(finding.advice(match is_from_store(&node) {
+        true => format!("set tools.conda.nodejs to a version that fits {range}"),
+        false => format!("install a node that fits {range}, and put its folder in run.path"),
+    }))
+}
+
+fn is_from_store(program: &Path) -> bool {
+    Store::is_bin(fs::dir_of(program))
 }
 
 fn node_version(cx: &Context, node: &Path) -> Result<&'static Version> {

@@ -30,6 +30,21 @@ impl Launcher {
         }
     }
 
+    /// The user's start-up file that it reads last, if it [reads the snippet](Self::reads_snippet).
+    pub fn last_file(self, cx: &Context) -> Option<PathBuf> {
+        let (preferred, usual): (&[&str], _) = match (family(cx)?, self) {
+            _ if !self.reads_snippet(cx) => return None,
+            (ShellFamily::Bash, Self::Login) => (&[".bash_profile", ".bash_login"], ".profile"),
+            (ShellFamily::Bash, _) => (&[], ".bashrc"),
+            (ShellFamily::Zsh, Self::Login) => (&[".zlogin", ".zprofile"], ".zshenv"),
+            (ShellFamily::Zsh, Self::Terminal) => (&[".zshrc"], ".zshenv"),
+            (ShellFamily::Zsh, _) => (&[], ".zshenv"),
+            _ => (&[], ".profile"),
+        };
+        let home = &cx.launch.user.home;
+        Some(preferred.iter().map(|name| home.join(name)).find(|file| fs::is_visible(file)).unwrap_or(home.join(usual)))
+    }
+
     /// An environment whose PATH is the one that this launcher gives.
     pub fn env(self, cx: &Context) -> Result<&'static Env> {
         static ENVS: Cache<Result<Env>, Launcher> = Cache::new();

@@ -18,6 +18,7 @@ use crate::{
     },
     host::{Actor, forwarder, fs},
     profile::AgentName,
+    store::{Environment, Store},
     text,
 };
 
@@ -38,19 +39,23 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     }
     // `preflight run` gives the command its PATH, so other launchers matter there only if the profile names them.
     if !cx.options.run_provides_env || cx.profile.states(&settings::shell_path::LAUNCHERS) {
-        probes.push(Probe::new("launchers", || launchers(cx)).explained_by_any(CheckId::ENV));
+        probes.push(
+            Probe::new("launchers", || launchers(cx)).explained_by_any(CheckId::ENV).explained_by_any(CheckId::TOOL),
+        );
     }
     for agent in cx.agents() {
         if let Some(fix) = agent.drift().login_shell
             && Launcher::Login.is_present(cx)
         {
             let subject = format!("{}'s commands", agent.name());
-            probes.push(Probe::new(subject, move || Ok(commands_of(cx, agent, fix))).of_agent(agent.name()));
+            let probe = Probe::new(subject, move || commands_of(cx, agent, fix));
+            probes.push(probe.of_agent(agent.name()).explained_by_any(CheckId::TOOL));
         }
     }
     for program in needed(cx) {
         let finding = unstartable(cx, program)?;
-        probes.extend(finding.map(|finding| Probe::judged(program, finding).explained_by_any(CheckId::PACKAGE)));
+        let probe = finding.map(|finding| Probe::judged(program, finding));
+        probes.extend(probe.map(|probe| probe.explained_by_any(CheckId::PACKAGE).explained_by_any(CheckId::TOOL)));
     }
     Ok(probes)
 }
@@ -117,7 +122,10 @@ fn launchers(cx: &Context) -> Result<Finding> {
     for &launcher in &launchers {
         match launcher.env(cx) {
             Ok(there) => {
-                differing.push((launcher, mismatches(needed(cx).iter().map(String::as_str), &cx.launch.env, there)))
+                let mut found = mismatches(needed(cx).iter().map(String::as_str), &cx.launch.env, there);
+                // `tool` sees to the shells, and no service finds the store unless it is told to.
+                found.retain(|mismatch| stated || !is_of_store(mismatch));
+                differing.push((launcher, found));
             }
             Err(error) => return Ok(Finding::of_error(if stated { Status::Fail } else { Status::Warn }, error)),
         }
@@ -132,6 +140,14 @@ fn launchers(cx: &Context) -> Result<Finding> {
         text::sentence(&format!("{places}, {}", describe(cx, &alike[0].1)))
     });
     let finding = Finding::fail_if(stated, sentences.join("\n"));
+    if let Some(link) = &cx.launch.tools_link
+        && differing.iter().flat_map(|(_, mismatches)| mismatches).any(is_of_store)
+    {
+        let bin = link.join("bin");
+        return Ok(
+            finding.advice(format!("start it there with `preflight run`, or put {} first on PATH", bin.display()))
+        );
+    }
     // The shells come first, since their fix is safe. What is left for services shows in the next round.
     let of_shells =
         differing.iter().filter(|(launcher, _)| launcher.reads_snippet(cx)).flat_map(|(_, mismatches)| mismatches);
@@ -142,20 +158,25 @@ fn launchers(cx: &Context) -> Result<Finding> {
     Ok(finding.fix(fix))
 }
 
+fn is_of_store(mismatch: &Mismatch) -> bool {
+    Store::is_bin(fs::dir_of(&mismatch.here))
+}
+
 /// Compares the run's tools with those of the login shell in which an agent runs its commands.
-fn commands_of(cx: &Context, agent: &dyn Agent, fix: Fix) -> Finding {
+fn commands_of(cx: &Context, agent: &dyn Agent, fix: Fix) -> Result<Finding> {
     let there = match Launcher::Login.start(cx, agent.env()) {
         Ok(there) => there,
-        Err(error) => return Finding::of_error(Status::Warn, error).fix(fix),
+        Err(error) => return Ok(Finding::of_error(Status::Warn, error).fix(fix)),
     };
-    let declared = cx.profile.programs.keys().map(String::as_str);
+    let contents = cx.launch.tools.as_ref().map_or(Ok(None), Environment::contents)?.unwrap_or_default();
+    let declared = cx.profile.programs.keys().chain(contents.programs.keys()).map(String::as_str);
     let mismatches = mismatches(declared.chain(TOOLS), agent.env(), &there);
     if mismatches.is_empty() {
-        return Finding::pass("Their login shell finds the same tools as the run.");
+        return Ok(Finding::pass("Their login shell finds the same tools as the run."));
     }
     let message = format!("They run in a login shell, where {}.", describe(cx, &mismatches));
-    Finding::fail_if(mismatches.iter().any(|mismatch| cx.profile.programs.contains_key(&mismatch.name)), message)
-        .fix(fix)
+    let is_declared = |mismatch: &Mismatch| cx.profile.programs.contains_key(&mismatch.name) || is_of_store(mismatch);
+    Ok(Finding::fail_if(mismatches.iter().any(is_declared), message).fix(fix))
 }
 
 fn describe(cx: &Context, mismatches: &[Mismatch]) -> String {
@@ -181,6 +202,10 @@ pub fn prepend_to_path(cx: &Context, dirs: impl IntoIterator<Item = PathBuf>) ->
     // To put one of the system's directories first would hide all that the user has installed over it.
     let system = Launcher::Service.env(cx)?.path();
     let dirs: Vec<_> = dirs.into_iter().filter(|dir| !system.contains(dir)).collect();
+    // The store's directories come and go with generations, so only `tool` puts one on PATH.
+    if dirs.iter().any(|dir| Store::is_bin(dir)) {
+        return Ok(Fix::advice("declare its package under this profile's [tools], and apply"));
+    }
     if dirs.is_empty() {
         return Ok(Fix::advice("start it by its full path, or set PATH where the run is started"));
     }
@@ -202,7 +227,8 @@ pub fn prepend_to_path(cx: &Context, dirs: impl IntoIterator<Item = PathBuf>) ->
 fn forward(cx: &Context, mismatches: &[Mismatch]) -> Fix {
     let dir = cx.launch.system_dir(forwarder::DIR);
     let is_taken = |path: PathBuf| fs::exists(&path) != Ok(false) || path.is_symlink();
-    if mismatches.iter().any(|mismatch| mismatch.there.is_some() || is_taken(dir.join(&mismatch.name))) {
+    let is_barred = |it: &Mismatch| it.there.is_some() || is_of_store(it) || is_taken(dir.join(&it.name));
+    if mismatches.iter().any(is_barred) {
         return Fix::advice("set PATH in the unit or the crontab, or start the run with `preflight run` and run.path");
     }
     let script = |mismatch: &Mismatch| forwarding(cx, dir.join(&mismatch.name), &mismatch.here);

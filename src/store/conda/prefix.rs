@@ -220,5 +220,11 @@ fn follow_the_machine(builder: &Builder, staging: &Path) -> Result<()> {
         fs::remove(&path)?;
         fs::write_new(&path, format!("{own}\n[include]\n\tpath = /etc/gitconfig\n").as_bytes(), 0o644)?;
     }
+    // As with Debian's npm, global packages go in /usr/local. They would otherwise go in this prefix.
+    let npm = staging.join("lib/node_modules/npm");
+    if fs::is_dir(&npm)? && fs::real_path(&npm)?.starts_with(fs::real_path(staging)?) {
+        fs::remove(&npm.join("npmrc"))?;
+        fs::write_new(&npm.join("npmrc"), b"globalconfig=/etc/npmrc\nprefix=/usr/local\n", 0o644)?;
+    }
     Ok(())
 }

@@ -1,7 +1,7 @@
 use super::{fails, passes, warns};
 use crate::provision::fixtures::{Mirror, Origin, Registry, archive, dpkg_status, hold_dpkg_lock, serve, use_system};
 use crate::support::Machine;
-use crate::tools::{Channel, answer};
+use crate::tools::{Channel, answer, in_new_shells, with_shells};
 
 /// Gives the command that has the real debconf ask a question, with standard input held open.
 fn package_that_asks(m: &mut Machine) -> &'static str {
@@ -14,6 +14,15 @@ fn package_that_asks(m: &mut Machine) -> &'static str {
 }
 
 faults! {
+    tool_behind_another_copy: "tool" => |m| {
+        Channel::new(m).publish("alpha", "1.0", &[]);
+        with_shells(m);
+        m.profile("tools.conda.alpha = '1'");
+        m.preflight(&["apply", "--only", "tool"]).expect(0);
+        m.executable("~/.nvm/bin/alpha", "#!/bin/sh\necho other");
+        m.sh("echo 'PATH=~/.nvm/bin:$PATH' >>~/.bashrc; rm -r ~/.local/state").expect(0);
+        fails().naming("~/.nvm/bin/alpha").then(|m| assert_eq!(in_new_shells(m, "alpha"), ["alpha 1.0"; 3]))
+    };
     missing_tool: "tool" => |m| {
         Channel::new(m).publish("alpha", "1.0", &[]);
         m.profile("tools.conda.alpha = '1'");

@@ -4,7 +4,9 @@ pub mod channel;
 mod conda;
 mod faults;
 mod gc;
+mod reach;
 mod real;
+mod shell;
 
 use std::path::PathBuf;
 
@@ -37,6 +39,21 @@ pub fn current_bin(m: &Machine) -> Option<PathBuf> {
 pub fn answer(m: &Machine, program: &str) -> String {
     let path = current_bin(m).map(|bin| bin.join(program)).filter(|path| path.exists());
     path.map(|path| Ran::of(&mut m.command(path)).expect(0).stdout.trim().to_owned()).unwrap_or_default()
+}
+
+/// Makes bash the user's shell, on a machine with sshd whose `/etc/profile` resets PATH, as Debian's does.
+pub fn with_shells(m: &mut Machine) {
+    m.set("SHELL", "/bin/bash");
+    m.write(m.root().join("etc/profile"), format!("PATH={}/bin\n", m.root().display()));
+    m.write(m.root().join("etc/ssh/sshd_config"), "");
+}
+
+/// What a script prints in a new login shell, in an interactive one, and in one that sshd starts.
+pub fn in_new_shells(m: &Machine, script: &str) -> [String; 3] {
+    let rc = m.path("~/.bashrc").display().to_string();
+    let over_ssh = format!(". ~/.bashrc; {script}");
+    [&["-lc", script][..], &["--rcfile", &rc, "-ic", script], &["-c", &over_ssh]]
+        .map(|words| Ran::of(m.command("/bin/bash").env("HISTFILE", "/dev/null").args(words)).stdout.trim().to_owned())
 }
 
 /// Runs a command for the `tool` check alone.

@@ -8,7 +8,8 @@ use crate::{
     check::{Cache, Context, Finding, Probe, Status, apt::as_root, declared::unless_altered},
     error::ErrorContext,
     host::{Rights, fs, npm::Npm},
-    profile::{NpmPin, npm_range_allows},
+    profile::{NODE_PACKAGE, NpmPin, npm_range_allows},
+    store::{Environment, Store, Toolset},
     text,
 };
 
@@ -60,8 +61,11 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
             None if ["npm", "nodejs"].iter().any(|name| cx.profile.packages.apt.contains(*name)) => {
                 as_root(cx.if_online(install))
             }
+            None if cx.profile.store_tools().conda.contains_key(NODE_PACKAGE) => cx.if_online(install),
             None if cx.profile.files.values().any(|file| file.url.is_some()) => cx.if_online(install),
-            None => Fix::advice("declare npm in packages.apt, or node's folder in run.path"),
+            None => Fix::advice(
+                "declare it under [tools.npm] instead, or npm in packages.apt, or node's folder in run.path",
+            ),
         };
         for finding in findings.values_mut().filter(|finding| finding.status.blocks()) {
             finding.fix = Some(fix.clone());
@@ -101,7 +105,10 @@ fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
     let mut env = cx.own_env.clone().with("PATH", "/usr/local/bin:/usr/bin:/bin");
     env.extend(cx.profile.env.iter().filter(|(name, _)| name.as_str() != "HOME"));
     let declared = cx.profile.run.path.iter().map(|dir| launch.user.expand(dir));
-    let path = std::env::join_paths(declared.chain(env.path())).context(|| "run.path")?;
+    // The run's own environment may be one that the user chose.
+    let in_force = || Environment::current(&Store::of_root(&cx.own_env), &launch.user.name);
+    let tools = launch.toolset.as_deref().map_or_else(in_force, Toolset::environment).map(|tools| tools.bin());
+    let path = std::env::join_paths(tools.into_iter().chain(declared).chain(env.path())).context(|| "run.path")?;
     let env = env.with("PATH", path).out_of_reach_of(user);
     let programs = ["npm", "node"].map(|name| env.which(name, Path::new("/")));
     let own = if programs.iter().flatten().any(|program| user.controls(program)) { None } else { Npm::find(&env)? };

@@ -1,5 +1,9 @@
 //! `[tools]`: they are in the store, unaltered, and in force.
 
+mod path;
+mod shells;
+mod updates;
+
 use std::path::Path;
 
 use itertools::Itertools;
@@ -24,7 +28,18 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         Edit { rights: Rights::Caller, ..edit }
     });
     let declared = switch.clone();
-    Ok(vec![Probe::new(STORE, move || observe(cx, toolset, switch)).declares(Declaration::Tools, &declared)])
+    let store = Probe::new(STORE, move || observe(cx, toolset, switch)).declares(Declaration::Tools, &declared);
+    let mut probes = vec![store];
+    // What is amiss with the list of contents is for the probe of the store to report.
+    if let Some(environment) = &cx.launch.tools
+        && let Ok(Some(contents)) = environment.contents()
+        && cx.launch.user_exists
+    {
+        probes.push(cx.as_user(|| shells::probe(cx, toolset, environment, &contents)));
+        probes.extend(updates::probes(cx, &contents));
+        probes.push(path::probe(cx, toolset, environment, contents));
+    }
+    Ok(probes)
 }
 
 fn observe(cx: &'static Context, toolset: &'static Toolset, switch: Option<Edit>) -> Result<Finding> {

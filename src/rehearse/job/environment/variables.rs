@@ -29,7 +29,7 @@ const PYTHON_PLACES: [&str; 3] = ["VIRTUAL_ENV", "PYTHONPATH", "PYTHONOPTIMIZE"]
 /// What a run has only if its commands need it.
 pub const NEEDED: &str = "HOME HTTPS_PROXY https_proxy HTTP_PROXY http_proxy SSL_CERT_FILE NODE_EXTRA_CA_CERTS \
     REQUESTS_CA_BUNDLE LD_LIBRARY_PATH VIRTUAL_ENV CONDA_PREFIX PYTHONPATH JAVA_HOME GOPATH GOPROXY GOFLAGS CARGO_HOME \
-    RUSTUP_HOME DOCKER_HOST PIP_INDEX_URL";
+    RUSTUP_HOME DOCKER_HOST PIP_INDEX_URL PREFLIGHT_TOOLS";
 
 impl Survey<'_> {
     /// The variables that its commands should get, if the run has them.
