@@ -151,12 +151,13 @@ fn root_gives_the_runs_user_its_tools_and_runs_none_of_their_files() {
 
 #[test]
 fn init_proposes_the_tools_that_the_host_has() {
-    let m = Machine::new();
+    let mut m = Machine::new();
     m.codex("");
     m.program("node", "echo v22.3.0");
     let text = m.preflight(&["init", "-"]).expect(0).stdout;
     let proposal = text.lines().skip_while(|line| *line != "# [tools]").take(3).map(|line| &line[2..]);
-    let proposal: toml::Table = Vec::from_iter(proposal).join("\n").parse().unwrap();
-    let wanted = "tools = { conda = { git = '*', nodejs = '22' }, npm = { '@openai/codex' = '0.177.4' } }";
-    assert_eq!(proposal, wanted.parse().unwrap());
+    let proposal = Vec::from_iter(proposal).join("\n");
+    assert!(proposal.contains(r#"nodejs = "22""#) && proposal.contains(r#""@openai/codex" = "0.177.4""#), "{text}");
+    m.profile(&proposal);
+    assert!(tool(&m, &["plan"]).expect(1).stdout.contains("git, nodejs 22 and @openai/codex 0.177.4"));
 }
