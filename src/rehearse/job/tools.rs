@@ -138,7 +138,7 @@ fn tool_warning(message: &str, result: String, env: &Env) -> Finding {
     } else if lacks_ripgrep {
         return warning
             .cause(None)
-            .advice("put a working ripgrep (`rg`) on the run's PATH, as packages.apt = [\"ripgrep\"] does");
+            .advice("put a working ripgrep (`rg`) on the run's PATH, as tools.conda.ripgrep = \"*\" does");
     }
     warning
 }
