@@ -109,7 +109,7 @@ impl Pin {
         let options = BuildOptions { offline: engine.request.options.offline, verify: false };
         let builder = LazyCell::new(|| Builder::new(Store::own(&engine.env), engine.env.clone(), options));
         for platform in platforms {
-            let mut closure = self.kept.tools.get(&platform).cloned().unwrap_or_default();
+            let mut closure = self.kept.of_tools(&tools, platform);
             if !closure.fits(&tools) {
                 let builder = builder.as_ref().map_err(Error::clone)?;
                 closure = store::resolve(builder, &tools, platform, &closure)?;

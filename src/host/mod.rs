@@ -28,6 +28,7 @@ cfg_if::cfg_if! {
         pub mod location;
         pub mod manifest;
         pub mod npm;
+pub mod npmrc;
         mod nss;
         pub mod parallel;
         pub mod progress;

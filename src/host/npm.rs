@@ -16,6 +16,7 @@ use super::{
     Command, Env,
     command::{Exit, Output},
     contents, fs,
+    npmrc::Npmrc,
 };
 use crate::{Error, Result, bail, error::ErrorContext, text};
 
@@ -137,23 +138,18 @@ impl Npm {
         }
         let own_dir = script.ancestors().nth(2)?;
         let beside_node = node.ancestors().nth(2)?;
-        let variable = |key: &str| {
-            let name = format!("npm_config_{key}");
-            let found = self.env.iter().filter(|(known, value)| known.eq_ignore_ascii_case(&name) && !value.is_empty());
-            found.last().map(|(_, value)| value.to_owned())
-        };
         let home = Path::new(self.env.non_empty("HOME")?);
-        let user = Npmrc::read(&variable("userconfig").map_or(home.join(".npmrc"), PathBuf::from))?;
-        let built_in = Npmrc::read(&own_dir.join("npmrc"))?;
-        let prefix = variable("prefix").or_else(|| user.get("prefix")).or_else(|| {
-            let default = self.env.non_empty("PREFIX").map_or(beside_node, Path::new).display().to_string();
-            let fallback = built_in.get("prefix").unwrap_or(default);
-            let global = variable("globalconfig").or(user.get("globalconfig")).or(built_in.get("globalconfig"));
-            let global = Npmrc::read(&global.map_or(Path::new(&fallback).join("etc/npmrc"), PathBuf::from))?;
-            Some(global.get("prefix").unwrap_or(fallback))
+        let read = |path: &Path| Npmrc::read(path, &self.env).ok();
+        let variables = Npmrc::of_variables(&self.env);
+        let user = read(&variables.get("userconfig").map_or(home.join(".npmrc"), PathBuf::from))?;
+        let (chosen, built_in) = (variables.over(user), read(&own_dir.join("npmrc"))?);
+        let prefix = chosen.get("prefix").map(String::from).or_else(|| {
+            let fallback = built_in.get("prefix").or(self.env.non_empty("PREFIX")).or(beside_node.to_str())?;
+            let global = chosen.get("globalconfig").or(built_in.get("globalconfig"));
+            let global = read(&global.map_or(Path::new(fallback).join("etc/npmrc"), PathBuf::from))?;
+            Some(global.get("prefix").unwrap_or(fallback).to_owned())
         })?;
-        let prefix = prefix.replace("${HOME}", home.to_str()?);
-        let is_plain = !prefix.contains(['$', '\\', ';', '#']);
+        let is_plain = !prefix.contains(['$', '\\']);
         let prefix = prefix.strip_prefix("~/").map_or(PathBuf::from(&prefix), |rest| home.join(rest));
         (is_plain && prefix.is_absolute()).then_some(prefix)
     }
@@ -270,19 +266,4 @@ fn remove_leftovers(package: &Path) -> Result<()> {
         *path == package || name.strip_prefix(&set_aside).is_some_and(|hash| hash.len() == 8)
     };
     fs::list(fs::dir_of(package))?.iter().filter(is_remnant).try_for_each(|path| fs::remove_tree(path))
-}
-
-struct Npmrc(String);
-
-impl Npmrc {
-    /// A missing file is an empty one.
-    fn read(path: &Path) -> Option<Self> {
-        Some(Self(fs::read_text(path).ok()?.unwrap_or_default()))
-    }
-
-    fn get(&self, key: &str) -> Option<String> {
-        let settings = self.0.lines().take_while(|line| !line.starts_with('[')).filter_map(|line| line.split_once('='));
-        let (_, value) = settings.filter(|(known, _)| known.trim() == key).last()?;
-        Some(value.trim().trim_matches(['"', '\'']).to_owned())
-    }
 }

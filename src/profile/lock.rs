@@ -11,7 +11,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Closure, Platform, Profile, Repo, provision};
+use super::{Closure, NpmTree, Platform, Profile, Repo, Tools, provision};
 use crate::{
     Error, Result, bail,
     host::{apt::Versions, clone::is_commit_id, fs, stored},
@@ -126,6 +126,17 @@ impl Pins {
     /// The pin, unless it was made for another range.
     pub fn of_npm(&self, name: &str, range: &str) -> Option<&NpmPin> {
         self.npm.get(name).filter(|pin| pin.range == range)
+    }
+
+    /// A platform's closure, which may not fit `tools`, with the pin of each package that has moved from `packages.npm`.
+    pub fn of_tools(&self, tools: &Tools, platform: Platform) -> Closure {
+        let mut closure = self.tools.get(&platform).cloned().unwrap_or_default();
+        for (name, range) in &tools.npm {
+            if let Some(pin) = self.of_npm(name, range) {
+                closure.npm.entry(name.clone()).or_insert_with(|| NpmTree::moved(pin));
+            }
+        }
+        closure
     }
 
     /// The pin, unless it was made for another URL or revision.

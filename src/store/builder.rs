@@ -10,7 +10,7 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::{Provided, Recipe, Store, authorities, conda, fetch, layout};
+use super::{Provided, Recipe, Store, authorities, conda, fetch, layout, npm};
 use crate::{
     Error, Result,
     error::ErrorContext,
@@ -53,6 +53,9 @@ pub struct Builder {
     ensured: OnceMap<PathBuf, Result<bool>>,
     pub(super) known_files: KnownFiles,
     pub(super) indexes: conda::Indexes,
+    pub(super) npm_lockfiles: npm::Lockfiles,
+    /// Whether the closure that it is given will be built, so that its own programs can serve in place of helpers.
+    pub(super) builds_closure: bool,
     pub(super) tally: Tally,
     /// Bounds the memory of zstd, whose window may be as large as the package.
     pub(super) unpacking: Semaphore,
@@ -70,6 +73,8 @@ impl Builder {
             ensured: OnceMap::default(),
             known_files: KnownFiles::default(),
             indexes: conda::Indexes::default(),
+            npm_lockfiles: npm::Lockfiles::default(),
+            builds_closure: false,
             tally: Tally::new("fetching tools"),
             unpacking: Semaphore::new(parallel::cores().clamp(2, 4)),
         })

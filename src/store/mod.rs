@@ -60,7 +60,7 @@ pub fn recipes(closure: &Closure) -> Vec<Arc<dyn Recipe>> {
     if !closure.conda.is_empty() {
         recipes.push(prefix.clone());
     }
-    recipes.extend(closure.npm.iter().flat_map(|(name, tree)| npm::recipe(name, tree, prefix.clone())));
+    recipes.extend(closure.npm.iter().map(|(name, tree)| npm::recipe(name, tree, prefix.clone())));
     recipes.extend(closure.pypi.iter().flat_map(|(name, environment)| pypi::recipe(name, environment)));
     recipes
 }

@@ -44,7 +44,7 @@ impl Toolset {
             return Ok(None);
         }
         let platform = Platform::current()?;
-        let pinned = pins.and_then(|pins| pins.tools.get(&platform)).cloned().unwrap_or_default();
+        let pinned = pins.map(|pins| pins.of_tools(&tools, platform)).unwrap_or_default();
         let toolset = Self { store: Store::own(own), tools, closure: None, pushed: None, pinned, user: user.into() };
         let of_root = Store::of_root(own);
         if of_root != toolset.store
@@ -89,7 +89,8 @@ impl Toolset {
     /// Resolves the tools if need be, builds what is missing, and repairs what has been altered. It moves no link.
     /// `env` says how to reach the mirrors.
     pub fn build(&self, env: Env, options: BuildOptions) -> Result<Environment> {
-        let builder = Builder::new(self.store.clone(), env, options)?;
+        let mut builder = Builder::new(self.store.clone(), env, options)?;
+        builder.builds_closure = true;
         if let Some(closure) = &self.closure {
             return Environment::build(&builder, closure);
         }

@@ -9,7 +9,13 @@ use std::{
     time::Duration,
 };
 
-use super::{child::Child, exit::Output, offline, orphans::CommandGuard, setup::ChildSetup};
+use super::{
+    child::Child,
+    exit::Output,
+    offline,
+    orphans::CommandGuard,
+    setup::{ChildSetup, OwnNetwork},
+};
 use crate::{
     Result, bail,
     host::{Env, fs},
@@ -30,6 +36,7 @@ pub struct Command<'a> {
     subreaper: bool,
     spare_daemons: bool,
     stdout_as_third: bool,
+    without_network: bool,
 }
 
 impl<'a> Command<'a> {
@@ -45,6 +52,7 @@ impl<'a> Command<'a> {
             subreaper: true,
             spare_daemons: false,
             stdout_as_third: false,
+            without_network: false,
         }
     }
 
@@ -101,6 +109,11 @@ impl<'a> Command<'a> {
         Self { stdout_as_third: true, ..self }
     }
 
+    /// Gives it an empty network of its own, where the machine allows a namespace.
+    pub fn without_network(self) -> Self {
+        Self { without_network: true, ..self }
+    }
+
     /// Runs it to its own exit, whoever still holds its output. At the deadline its whole tree is killed.
     /// An error means that it could not be started.
     pub fn run(self) -> Result<Output> {
@@ -131,7 +144,7 @@ impl<'a> Command<'a> {
         let guard = CommandGuard::begin(self.spare_daemons);
         // A worker has no terminal, and adopts daemons itself. With no setup std need not fork, which in a large process
         // costs more than most commands do.
-        let setup = if guard.leaves_daemons && !self.spare_daemons && !self.stdout_as_third {
+        let setup = if guard.leaves_daemons && !self.spare_daemons && !self.stdout_as_third && !self.without_network {
             command.process_group(0);
             None
         } else {
@@ -139,6 +152,7 @@ impl<'a> Command<'a> {
                 new_session: true,
                 subreaper: self.subreaper,
                 stdout_as_third: self.stdout_as_third,
+                own_network: self.without_network.then(OwnNetwork::new),
                 ..ChildSetup::default()
             })
         };

@@ -1,6 +1,7 @@
 //! What is done to a child between its fork and the start of its program.
 
 use std::{
+    ffi::CStr,
     fs::File,
     os::{
         fd::{AsRawFd, OwnedFd},
@@ -12,13 +13,17 @@ use std::{
 use nix::{
     errno::Errno,
     libc,
+    sched::{CloneFlags, unshare},
     sys::{
         prctl::{set_child_subreaper, set_pdeathsig},
         signal::{SigSet, Signal},
     },
-    unistd::{Pid, getpid, getppid, setsid},
+    unistd::{Pid, getegid, geteuid, getpid, getppid, setsid},
 };
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::{
+    fs::{Mode, OFlags},
+    io::{FdFlags, fcntl_setfd},
+};
 
 /// The settings that [`Command`] lacks. The default changes nothing.
 #[derive(Default)]
@@ -35,6 +40,34 @@ pub struct ChildSetup {
     pub stdout_as_third: bool,
     /// A controlling terminal for it to give up. It keeps its streams and its process group, and so still gets Ctrl-C.
     pub detach_from: Option<File>,
+    pub own_network: Option<OwnNetwork>,
+}
+
+/// An empty network namespace. It holds the id maps that a user namespace would need, since a child may not allocate.
+pub struct OwnNetwork([(&'static CStr, String); 3]);
+
+impl OwnNetwork {
+    pub(super) fn new() -> Self {
+        let (uid, gid) = (geteuid(), getegid());
+        Self([
+            (c"/proc/self/setgroups", "deny".into()),
+            (c"/proc/self/uid_map", format!("{uid} {uid} 1")),
+            (c"/proc/self/gid_map", format!("{gid} {gid} 1")),
+        ])
+    }
+
+    /// Does nothing where namespaces are refused, as in most containers.
+    fn enter(&self) {
+        let network = CloneFlags::CLONE_NEWNET;
+        if unshare(network).is_ok() || unshare(network | CloneFlags::CLONE_NEWUSER).is_err() {
+            return;
+        }
+        for (path, content) in &self.0 {
+            // Ubuntu 24.04 refuses the maps. The program then sees itself as nobody, and has the same rights to files.
+            let file = rustix::fs::open(*path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+            let _ = file.and_then(|file| rustix::io::write(file, content.as_bytes()));
+        }
+    }
 }
 
 impl ChildSetup {
@@ -59,6 +92,9 @@ impl ChildSetup {
             if getppid() != parent {
                 return Err(Errno::EINTR.into());
             }
+        }
+        if let Some(network) = &self.own_network {
+            network.enter();
         }
         for descriptor in &self.inherited {
             fcntl_setfd(descriptor, FdFlags::empty())?;

@@ -40,7 +40,7 @@ impl Closure {
 
     /// Whether it was resolved for exactly these tools.
     pub fn fits(&self, tools: &Tools) -> bool {
-        self.declared().entries().eq(tools.entries())
+        self.declared().entries().eq(tools.entries()) && self.npm.values().all(|tree| tree.moved.is_none())
     }
 
     /// The pinned version of a declared package, given the name of its table.

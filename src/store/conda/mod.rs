@@ -2,7 +2,7 @@
 
 mod channel;
 mod index;
-mod placeholder;
+pub(super) mod placeholder;
 mod prefix;
 mod solve;
 

@@ -19,7 +19,7 @@ use crate::{
     error::ErrorContext,
     host::{fs, location::open_file, parallel},
     profile::{CondaPin, CondaPins},
-    store::{Archive, Builder, Digest, Mirror, Provided, Recipe, Unpack, authorities, recipe::tool_name},
+    store::{Archive, Builder, Digest, Mirror, Provided, Recipe, Store, Unpack, authorities, recipe::tool_name},
 };
 
 pub struct Prefix {
@@ -220,11 +220,21 @@ fn follow_the_machine(builder: &Builder, staging: &Path) -> Result<()> {
         fs::remove(&path)?;
         fs::write_new(&path, format!("{own}\n[include]\n\tpath = /etc/gitconfig\n").as_bytes(), 0o644)?;
     }
-    // As with Debian's npm, global packages go in /usr/local. They would otherwise go in this prefix.
     let npm = staging.join("lib/node_modules/npm");
-    if fs::is_dir(&npm)? && fs::real_path(&npm)?.starts_with(fs::real_path(staging)?) {
+    if fs::is_dir(&npm)? && fs::canonical(&npm).starts_with(fs::canonical(staging)) {
         fs::remove(&npm.join("npmrc"))?;
-        fs::write_new(&npm.join("npmrc"), b"globalconfig=/etc/npmrc\nprefix=/usr/local\n", 0o644)?;
+        fs::write_new(&npm.join("npmrc"), built_in_npmrc(builder).as_bytes(), 0o644)?;
     }
     Ok(())
+}
+
+/// npm's own default is to install global packages beside node, where nothing may be written. In root's store it gets
+/// the places that Debian's npm has.
+fn built_in_npmrc(builder: &Builder) -> String {
+    let sysconf = builder.env.sysconf();
+    let prefix = match builder.store == Store::of_root(&builder.env) {
+        true => fs::dir_of(&sysconf).join("usr/local"),
+        false => "${HOME}/.local".into(),
+    };
+    format!("globalconfig={}\nprefix={}\n", sysconf.join("npmrc").display(), prefix.display())
 }

@@ -1,25 +1,23 @@
-//! Tools from npm.
+//! Tools from npm. npm chooses the versions, and has no part in fetching or building.
+
+mod client;
+mod graph;
+mod lockfile;
+mod manifest;
+mod programs;
+mod registries;
+mod resolve;
+mod scripts;
+mod tool;
 
 use std::sync::Arc;
 
-use super::{Builder, Recipe, conda};
-use crate::{
-    Result, bail,
-    profile::{CondaPins, NpmTree, Platform},
-};
+pub use resolve::{Lockfiles, resolve};
 
-/// `conda` is the rest of the closure, and `kept` is the earlier pin, which may be for another range.
-pub fn resolve(
-    _builder: &Builder,
-    _name: &str,
-    _range: &str,
-    _platform: Platform,
-    _conda: &CondaPins,
-    _kept: Option<&NpmTree>,
-) -> Result<NpmTree> {
-    bail!("tools.npm is not supported yet")
-}
+use super::{Recipe, conda};
+use crate::profile::NpmTree;
 
-pub fn recipe(_name: &str, _pins: &NpmTree, _node: Arc<conda::Prefix>) -> Option<Arc<dyn Recipe>> {
-    None
+/// `node` is the closure's conda prefix.
+pub fn recipe(name: &str, pins: &NpmTree, node: Arc<conda::Prefix>) -> Arc<dyn Recipe> {
+    Arc::new(tool::Tool::new(name, pins, node))
 }
