@@ -70,6 +70,15 @@ pub struct RepoPin {
     pub commit: String,
 }
 
+impl NpmPin {
+    pub(super) fn validate(&self, name: &str) -> Result<()> {
+        if semver::Version::parse(&self.version).is_err() || !provision::npm_range_allows(&self.range, &self.version) {
+            bail!("`{}` cannot be a version of {name}@{}", self.version, self.range);
+        }
+        Ok(())
+    }
+}
+
 impl Lock {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
@@ -188,11 +197,7 @@ impl Pins {
                 bail!("`{version}` cannot be a version of {name}");
             }
         }
-        for (name, pin) in &self.npm {
-            if semver::Version::parse(&pin.version).is_err() || !provision::npm_range_allows(&pin.range, &pin.version) {
-                bail!("`{}` cannot be a version of {name}@{}", pin.version, pin.range);
-            }
-        }
+        self.npm.iter().try_for_each(|(name, pin)| pin.validate(name))?;
         self.tools.values().try_for_each(Closure::validate)?;
         match self.repos.values().find(|pin| !is_commit_id(&pin.commit)) {
             Some(pin) => bail!("`{}` is not a commit's full id", pin.commit),

@@ -22,7 +22,7 @@ pub struct NpmTree {
     /// By *place*: the path from the outermost `node_modules`, such as `a/node_modules/b`. The declared package's place
     /// is its name. A bundled package is part of its parent's archive, and has no pin.
     pub packages: BTreeMap<String, NpmPackage>,
-    /// The pin that the package had under `packages.npm`. Such a tree has no `packages` yet, and is never stored.
+    /// The pin that the package had under `packages.npm`. Such a tree has no `packages` yet, and fits no profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved: Option<NpmPin>,
 }
@@ -60,6 +60,9 @@ impl NpmTree {
     pub(super) fn validate(&self, name: &str) -> Result<()> {
         for (place, package) in &self.packages {
             package.validate(place).map_err(|error| error.at(place))?;
+        }
+        if let Some(pin) = &self.moved {
+            return pin.validate(name);
         }
         let Some(own) = self.packages.get(name).filter(|own| own.name.is_none() && !name.contains(NESTED)) else {
             bail!("it is declared, and has no pin");
