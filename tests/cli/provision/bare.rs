@@ -78,7 +78,7 @@ fn two_bare_machines_are_ready_after_one_apply_with_the_same_versions() {
         assert_eq!(one, other);
         let lock: serde_json::Value = serde_json::from_str(&machine.read("~/preflight.lock")).unwrap();
         let pins = &lock["profiles"]["profile"];
-        for pin in pins["npm"].as_object().unwrap().values() {
+        for pin in pins["tools"].as_object().unwrap().values().next().unwrap()["npm"].as_object().unwrap().values() {
             assert!(one.contains(pin["version"].as_str().unwrap()), "{pin}");
         }
         for (name, version) in
@@ -100,7 +100,23 @@ fn the_vm_profile_converges_on_a_bare_root() {
         converge.args(["converge", "vm", NO_PROVIDER, "--format", "json", "--image"]).arg(tools().join("bare"));
         let ran = Ran::within(Duration::from_secs(850), &mut converge).expect(0);
         // Advice does not fail it, so it must be seen that none stood in for the installs.
-        assert_eq!(["package", "program"].map(|id| ran.status_of(id)), ["absent"; 2], "{}", ran.stdout);
+        assert_eq!(["tool", "program"].map(|id| ran.status_of(id)), ["absent"; 2], "{}", ran.stdout);
+    });
+}
+
+#[test]
+#[ignore = "needs root, sshd, the bare root, and the network for the registries"]
+fn an_account_with_no_sudo_is_ready_after_vm() {
+    throwaway_with(Network::Kept, || {
+        let mut machine = Machine::new();
+        use_system(&mut machine);
+        let host = Sshd::in_copy_of(&tools().join("bare"));
+        host.sh("! command -v sudo && useradd -ms /bin/bash dev").expect(0);
+        let mut apply = host.command(&machine);
+        apply.args(["apply", "-p", "vm", "--disposable", NO_PROVIDER, "--skip=rehearse", "-H", "dev@vm"]);
+        Ran::within(Duration::from_secs(600), &mut apply).expect(0);
+        let script = "codex --version && claude --version && test -s $SSL_CERT_FILE && npm prefix --global";
+        assert!(host.sh(&format!("su - dev -c '{script}'")).expect(0).stdout.ends_with("\n/usr/local\n"));
     });
 }
 
