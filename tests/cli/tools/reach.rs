@@ -150,6 +150,37 @@ fn root_gives_the_runs_user_its_tools_and_runs_none_of_their_files() {
 }
 
 #[test]
+#[ignore = "needs root and the real agents"]
+fn each_real_agents_shell_has_the_tools_of_the_profile_that_is_rehearsed() {
+    throwaway(|| {
+        let (mut m, channel) = machine();
+        ["codex", "claude", "gemini", "opencode"].iter().for_each(|name| m.real_agent("agents", name));
+        m.set("SHELL", "/bin/bash");
+        m.set("IS_SANDBOX", "1");
+        m.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
+        m.git_identity();
+        m.sh("git init -q; echo 'module m' >go.mod").expect(0);
+        // A rehearsal quotes a toolchain that fails in the agent's shell, and so shows which one ran.
+        for version in ["1", "2"] {
+            let program = format!("#!/bin/sh\necho error of tool-{version}; exit 1\n");
+            channel.publish_files("lang", version, &[], &[("bin/go".into(), program)]);
+        }
+        m.profile("tools.conda.lang = '1'");
+        tool(&m, &["apply"]).expect(0);
+        m.profile("tools.conda.lang = '2'");
+        for has_hooks in [true, false] {
+            if !has_hooks {
+                m.sh("rm ~/.profile ~/.bashrc").expect(0);
+            }
+            let ran = m.preflight(&["rehearse", "--format", "json"]);
+            let findings = ran.findings("rehearse.environment");
+            let quoting = findings.iter().filter(|finding| finding["message"].to_string().contains("error of tool-2"));
+            assert_eq!(quoting.count(), 4, "{}", ran.stdout);
+        }
+    });
+}
+
+#[test]
 fn init_proposes_the_tools_that_the_host_has() {
     let mut m = Machine::new();
     m.codex("");
