@@ -42,7 +42,7 @@ pub struct Contents {
 
 impl Environment {
     /// The script in each environment with which bash keeps its programs first on PATH.
-    pub const BASH_SCRIPT: &str = "activate.bash";
+    pub const BASH_SCRIPT: &str = "activate.sh";
 
     /// The environment of a closure, whether or not it has been built.
     pub fn of(store: &Store, closure: &Closure) -> Self {
@@ -153,6 +153,6 @@ fn assemble(dir: &Path, closure: &Closure, built: &[(String, Vec<Provided>)]) ->
     for (name, target) in links {
         fs::symlink(&target, &dir.join("bin").join(name))?;
     }
-    fs::write_new(&dir.join(Environment::BASH_SCRIPT), include_bytes!("../../templates/activate.bash"), 0o644)?;
+    fs::write_new(&dir.join(Environment::BASH_SCRIPT), include_bytes!("../../templates/activate.sh"), 0o644)?;
     fs::write_new(&dir.join(CONTENTS), &stored::encode(&contents, FORMAT), 0o644)
 }
