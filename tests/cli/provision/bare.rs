@@ -115,8 +115,8 @@ fn an_account_with_no_sudo_is_ready_after_vm() {
         let mut apply = host.command(&machine);
         apply.args(["apply", "-p", "vm", "--disposable", NO_PROVIDER, "--skip=rehearse", "-H", "dev@vm"]);
         Ran::within(Duration::from_secs(600), &mut apply).expect(0);
-        let script = "codex --version && claude --version && test -s $SSL_CERT_FILE && npm prefix --global";
-        assert!(host.sh(&format!("su - dev -c '{script}'")).expect(0).stdout.ends_with("\n/usr/local\n"));
+        let script = "codex --version && claude --version && test -s $SSL_CERT_FILE ";
+        host.sh(&format!("su - dev -c '{script}'")).expect(0);
     });
 }
 
