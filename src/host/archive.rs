@@ -1,9 +1,9 @@
-//! Unpacks tar archives. No entry may lie outside the directory, or point outside it.
+//! Unpacks tar and zip archives. No entry may lie outside the directory, or point outside it.
 
 use std::{
     collections::HashSet,
     fs::Permissions,
-    io::{BufReader, Cursor, Read},
+    io::{BufReader, Cursor, Read, Seek},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
@@ -16,6 +16,8 @@ use crate::{Error, Result, bail, error::ErrorContext};
 
 const MAX_ENTRIES: usize = 2_000_000;
 const MAX_SIZE: u64 = 32 << 30;
+/// The time of a sealed file from a zip, whose own times have no zone: 1 January 2000.
+const ZIP_TIME: i64 = 946_684_800;
 
 /// Makes `dir` and fills it, without the first `strip` parts of each path. After an error it is half full.
 pub fn unpack(archive: impl Read, dir: &Path, strip: usize) -> Result<()> {
@@ -77,13 +79,50 @@ impl<'a> Extraction<'a> {
         for (index, entry) in archive.entries().context(damaged)?.enumerate() {
             let mut entry = entry.context(damaged)?;
             let name = entry.path().context(damaged)?.into_owned();
-            self.size = self.size.saturating_add(entry.size());
-            if index >= MAX_ENTRIES || self.size > MAX_SIZE {
-                bail!("the archive holds more than the limit of {MAX_ENTRIES} entries or {} GiB", MAX_SIZE >> 30);
-            }
+            self.count(index, entry.size())?;
             if keep(&name, entry.header().entry_type()) {
                 self.add(&name, &mut entry).map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
             }
+        }
+        Ok(())
+    }
+
+    /// Unpacks the files of a zip. As in pip, a symlink becomes a file.
+    pub fn add_zip(&mut self, archive: impl Read + Seek) -> Result<()> {
+        let damaged = || "the archive is damaged, or not a zip file";
+        let mut zip = zip::ZipArchive::new(BufReader::new(archive)).context(damaged)?;
+        for index in 0..zip.len() {
+            let entry = zip.by_index(index).context(damaged)?;
+            let (name, size) = (PathBuf::from(&*String::from_utf8_lossy(entry.name_raw())), entry.size());
+            self.count(index, size)?;
+            if !entry.is_dir() {
+                let mode = if entry.unix_mode().is_some_and(|mode| mode & 0o111 != 0) { 0o755 } else { 0o644 };
+                let added = self.add_file(&name, mode, &mut entry.take(size));
+                added.map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, name: &Path, mode: u32, content: &mut impl Read) -> Result<()> {
+        let relative = self.relative_path(name)?;
+        let Some(parent) = relative.parent() else { return Ok(()) };
+        self.make_dir(parent)?;
+        let path = self.root.join(&relative);
+        if !self.files.insert(relative) {
+            fs::remove(&path)?;
+        }
+        match self.known {
+            Some(known) => known.write(content, &path, mode, ZIP_TIME),
+            None => fs::copy(content, &mut fs::create_new(&path, mode)?, &path).map(drop),
+        }
+    }
+
+    /// Holds the archive to its limits, given one more entry.
+    fn count(&mut self, index: usize, size: u64) -> Result<()> {
+        self.size = self.size.saturating_add(size);
+        if index >= MAX_ENTRIES || self.size > MAX_SIZE {
+            bail!("the archive holds more than the limit of {MAX_ENTRIES} entries or {} GiB", MAX_SIZE >> 30);
         }
         Ok(())
     }

@@ -62,6 +62,16 @@ impl Location {
         joined
     }
 
+    /// What lies at the path and query of `url`, on the same server.
+    pub fn with_path_of(mut self, url: &Url) -> Self {
+        self.url.set_path(url.path());
+        self.url.set_query(url.query());
+        if let Some(request) = &mut self.request {
+            request.url = self.url.clone();
+        }
+        self
+    }
+
     /// Its address, without a login or a query.
     pub fn shown(&self) -> String {
         let mut url = self.url.clone();
@@ -96,7 +106,8 @@ impl Location {
             let Some(found) = fs::metadata(&path)? else {
                 return Err(Error::new(format!("there is no file {}", path.display())).with_kind(ErrorKind::NotFound));
             };
-            return Ok(Body { stream: Box::new(open_file(&path)?), size: Some(found.len()), failure: None });
+            let stream = Box::new(open_file(&path)?);
+            return Ok(Body { stream, url: self.url.clone(), size: Some(found.len()), failure: None });
         };
         let response = request.get().map_err(|failure| match failure.cause {
             HttpErrorKind::Connection | HttpErrorKind::Lookup | HttpErrorKind::TimedOut | HttpErrorKind::Proxy => {
@@ -109,7 +120,7 @@ impl Location {
         })?;
         let size = response.header("content-length").and_then(|length| length.parse().ok());
         let kind = match response.status {
-            200..300 => return Ok(Body { stream: response.body, size, failure: None }),
+            200..300 => return Ok(Body { stream: response.body, url: response.url, size, failure: None }),
             404 | 410 => ErrorKind::NotFound,
             408 | 429 | 500.. => ErrorKind::Passing,
             _ => ErrorKind::Other,
@@ -127,6 +138,8 @@ pub fn open_file(path: &Path) -> Result<WatchedFile> {
 /// The content of a download.
 pub struct Body {
     stream: Box<dyn Read>,
+    /// Where it comes from, after any redirects.
+    pub url: Url,
     /// Its length, if the server tells it.
     pub size: Option<u64>,
     /// Why a read failed, which tells a broken connection from a full disk or a damaged archive.

@@ -43,7 +43,9 @@ pub use secrets::{SecretSource, stored_secret_path};
 pub use select::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-pub use tools::{NODE_PACKAGE, Platform, TOOLS_VARIABLE, Tools, conda_version};
+pub use tools::{
+    NODE_PACKAGE, PYTHON_PACKAGE, Platform, TOOLS_VARIABLE, Tools, conda_version, pypi_project, pypi_version,
+};
 
 use crate::text::Period;
 

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use derive_more::Display;
+use itertools::Itertools;
+use pep440_rs::VersionSpecifiers;
 use rattler_conda_types::{ParseStrictness, VersionSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -54,6 +56,9 @@ pub const TOOLS_VARIABLE: &str = "PREFLIGHT_TOOLS";
 /// Ubuntu's AppArmor lets only the system's copy of this package make namespaces.
 const BWRAP_PACKAGE: &str = "bubblewrap";
 
+/// The conda package that runs those from PyPI.
+pub const PYTHON_PACKAGE: &str = "python";
+
 impl Tools {
     pub fn is_empty(&self) -> bool {
         self.conda.is_empty() && self.npm.is_empty() && self.pypi.is_empty()
@@ -103,16 +108,58 @@ pub(super) fn conda_package(name: &str, requirement: &str) -> Result<()> {
     conda_version(requirement).map(drop)
 }
 
-pub(super) fn pypi_package(name: &str, _requirement: &str) -> Result<()> {
-    if !is_word(name, "-._") {
+/// The normalised name of the project in a name or a requirement, such as `a-b` in `A_b[extra] >=1`.
+pub fn pypi_project(name: &str) -> String {
+    let name = name.split(['[', ' ']).next().unwrap_or_default().to_ascii_lowercase();
+    name.split(['-', '_', '.']).filter(|word| !word.is_empty()).join("-")
+}
+
+/// Reads a PyPI package's version. A bare `2` or `2.1` means any release that starts so, and `2.1.3` that one.
+pub fn pypi_version(requirement: &str) -> Result<VersionSpecifiers> {
+    let is_prefix = |bare: &str| bare.split('.').count() < 3 && bare.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let spelt = match requirement.trim() {
+        "*" | "latest" => return Ok(VersionSpecifiers::empty()),
+        bare if is_prefix(bare) => format!("=={bare}.*"),
+        bare if bare.starts_with(|c: char| c.is_ascii_digit()) => format!("=={bare}"),
+        other => other.into(),
+    };
+    spelt.parse().map_err(|_| {
+        Error::new(format!("`{requirement}` is not a version")).hint(r#"write it as "2", "2.1.3", ">=2.1,<3" or "*""#)
+    })
+}
+
+pub(super) fn pypi_package(name: &str, requirement: &str) -> Result<()> {
+    let is_name = |word: &str| is_word(word, "-._") && word.ends_with(|c: char| c.is_ascii_alphanumeric());
+    let is_valid = match name.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
+        Some((project, extras)) => is_name(project) && extras.split(',').all(|extra| is_name(extra.trim_matches(' '))),
+        None => is_name(name),
+    };
+    // uv takes the name of an archive for a path.
+    let endings = ["whl", "zip", "tar", "tgz", "tbz", "txz", "tlz", "gz", "bz2", "xz", "lz", "lzma", "zst"];
+    let ending = name.split('[').next().and_then(|project| project.rsplit_once('.'));
+    if !is_valid || ending.is_some_and(|(_, ending)| endings.contains(&ending)) {
         bail!("`{name}` cannot be a PyPI package's name");
     }
-    Ok(())
+    pypi_version(requirement).map(drop)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bare_pypi_version_is_a_prefix_until_it_has_three_parts() {
+        for (requirement, spelt) in [
+            ("2", "==2.*"),
+            ("2.1", "==2.1.*"),
+            ("2.1.3", "==2.1.3"),
+            ("2.0rc1", "==2.0rc1"),
+            ("~=2.1", "~=2.1"),
+            ("*", ""),
+        ] {
+            assert_eq!(pypi_version(requirement).unwrap().to_string(), spelt);
+        }
+    }
 
     #[test]
     fn a_bare_conda_version_is_a_prefix() {

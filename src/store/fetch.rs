@@ -80,12 +80,15 @@ impl Fetcher<'_> {
             Unpack::Npm => start()?.add_archive(stream, |_, kind| !kind.is_symlink() && !kind.is_hard_link()),
             _ => start()?.add_archive(stream, conda::is_needed),
         };
-        if archive.unpack != Unpack::Conda {
+        if !matches!(archive.unpack, Unpack::Conda | Unpack::Wheel) {
             return self.download(archive, unpack_tar).map(drop);
         }
         // A zip's index is at its end.
         let file = self.download(archive, |_| Ok(()))?;
-        self.builder.unpacking.run(|| conda::unpack_zip(file, start()?))
+        self.builder.unpacking.run(|| match archive.unpack {
+            Unpack::Wheel => start()?.add_zip(file),
+            _ => conda::unpack_zip(file, start()?),
+        })
     }
 
     /// Passes an archive through `consume`, from the downloads or else from the mirror, and returns the download.

@@ -42,11 +42,7 @@ pub fn resolve(builder: &Builder, tools: &Tools, platform: Platform, kept: &Clos
         Ok((name.clone(), tree.map_err(|error| error.at(name))?))
     });
     let npm = npm.into_iter().collect::<Result<_>>()?;
-    let pypi = tools.pypi.iter().map(|(name, range)| {
-        let environment = pypi::resolve(builder, name, range, platform, &conda, kept.pypi.get(name));
-        Ok((name.clone(), environment.map_err(|error| error.at(name))?))
-    });
-    let pypi = pypi.collect::<Result<_>>()?;
+    let pypi = pypi::resolve(builder, &tools.pypi, platform, &conda, kept)?;
     let closure = Closure { conda, npm, pypi };
     // What a mirror says is no more to be trusted than a lock.
     closure.validate()?;
@@ -61,7 +57,7 @@ pub fn recipes(closure: &Closure) -> Vec<Arc<dyn Recipe>> {
         recipes.push(prefix.clone());
     }
     recipes.extend(closure.npm.iter().map(|(name, tree)| npm::recipe(name, tree, prefix.clone())));
-    recipes.extend(closure.pypi.iter().flat_map(|(name, environment)| pypi::recipe(name, environment)));
+    recipes.extend(closure.pypi.iter().map(|(name, environment)| pypi::recipe(name, environment)));
     recipes
 }
 

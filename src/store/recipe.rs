@@ -83,6 +83,8 @@ pub enum Unpack {
     CondaTar,
     /// A tar archive around one directory. As in npm, its links are left out.
     Npm,
+    /// A zip of a Python package.
+    Wheel,
     /// It does not: the recipe reads the download itself.
     Never,
 }

@@ -18,6 +18,10 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Any other program that is still running by now has started, and is a server that takes no such option.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A proxy on a port where nothing can listen, which keeps a program from fetching news or reporting its start.
+const NOWHERE: &str = "http://127.0.0.1:0";
+const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+
 /// What the loader, node and Python say of a program that is not whole.
 const LOAD_FAILURES: [&str; 7] = [
     "error while loading shared libraries",
@@ -39,6 +43,7 @@ pub fn test(builder: &Builder, recipe: &dyn Recipe, packages: &[Provided]) -> Re
         let is_agent = AgentName::ALL.iter().any(|agent| agent.as_str() == name);
         let home = builder.scratch()?;
         let env = Builder::clean_env(home.path(), [&tool].into_iter().chain(&needed).map(|dir| dir.join("bin")))?;
+        let env = PROXIES.iter().fold(env, |env, name| env.with(name, NOWHERE));
         let command = Command::new(tool.join(program), &env).arg("--version").dir(home.path());
         let failure = match command.timeout(if is_agent { AGENT_TIMEOUT } else { TIMEOUT }).run() {
             Ok(output) if output.ok() || (!is_agent && has_started(&output)) => return Ok(()),

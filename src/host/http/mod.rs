@@ -13,7 +13,7 @@ pub use proxy::{ExemptionSyntax, PlainHttp, Proxy, ProxyRules};
 use serde::{Deserialize, Serialize};
 pub use tls::{ClientIdentity, SYSTEM_BUNDLES, TlsRules, Verification};
 use ureq::{
-    http,
+    ResponseExt, http,
     unversioned::{
         resolver::DefaultResolver,
         transport::{ConnectProxyConnector, Connector, SocksConnector, TcpConnector},
@@ -170,13 +170,15 @@ impl HttpRequest {
                 None => agent.run(request.body(())?),
             }
         };
-        let (head, body) = attempt().map_err(|error| self.failure(error))?.into_parts();
+        let response = attempt().map_err(|error| self.failure(error))?;
+        let url = Url::parse(&response.get_uri().to_string()).unwrap_or_else(|_| self.url.clone());
+        let (head, body) = response.into_parts();
         if head.status == http::StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             let refusal = "a proxy wants a login, and answers with HTTP 407";
             return Err(self.failure(ureq::Error::ConnectProxyFailed(refusal.into())));
         }
         let body = Box::new(BufReader::new(body.into_reader()));
-        Ok(HttpResponse { status: head.status.as_u16(), headers: head.headers, body })
+        Ok(HttpResponse { url, status: head.status.as_u16(), headers: head.headers, body })
     }
 
     /// Returns a hash of all that decides the answer on this side: the address, the headers, the route and its files.
@@ -230,6 +232,8 @@ impl HttpRequest {
 }
 
 pub struct HttpResponse {
+    /// Where it came from, after any redirects.
+    pub url: Url,
     pub status: u16,
     headers: http::HeaderMap,
     /// Reads fail once the request's deadline has passed.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::require_sha256;
 use crate::{
     Result, bail,
-    profile::{conda_version, provision::is_word},
+    profile::{PYTHON_PACKAGE, conda_version, provision::is_word},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,11 @@ pub struct CondaPin {
 impl CondaPins {
     pub fn is_empty(&self) -> bool {
         self.packages.is_empty()
+    }
+
+    /// The version of its Python, such as `3.13`.
+    pub fn python_minor(&self) -> Option<String> {
+        Some(self.packages.get(PYTHON_PACKAGE)?.version.split('.').take(2).join("."))
     }
 
     pub(super) fn validate(&self) -> Result<()> {

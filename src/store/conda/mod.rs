@@ -1,5 +1,6 @@
 //! Tools from conda-forge. rattler solves, and gives the formats their types.
 
+mod bytecode;
 mod channel;
 mod index;
 pub(super) mod placeholder;
@@ -13,6 +14,7 @@ use std::{
 };
 
 pub use index::Indexes;
+pub use placeholder::shebang;
 pub use prefix::Prefix;
 pub use solve::resolve;
 use tar::EntryType;

@@ -13,7 +13,7 @@ use rattler_conda_types::package::{
     EntryPoint, FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathType, PathsEntry, PathsJson,
 };
 
-use super::{channel, is_manual, placeholder, solve::dependency_name};
+use super::{bytecode, channel, is_manual, placeholder, solve::dependency_name};
 use crate::{
     Error, Result, bail,
     error::ErrorContext,
@@ -35,8 +35,8 @@ impl Prefix {
 
     /// Where a package of pure Python goes.
     fn site_packages(&self) -> Result<PathBuf> {
-        let Some(python) = self.pins.packages.get("python") else { bail!("it needs Python, and none is pinned") };
-        Ok(format!("lib/python{}/site-packages", python.version.split('.').take(2).join(".")).into())
+        let Some(python) = self.pins.python_minor() else { bail!("it needs Python, and none is pinned") };
+        Ok(format!("lib/python{python}/site-packages").into())
     }
 }
 
@@ -166,14 +166,20 @@ fn link(packages: &BTreeMap<&str, Package>, staging: &Path, prefix: &str) -> Res
         fs::create_dir(&staging.join(dir), 0o755)?;
     }
     entries.retain(|path, _| !dirs.contains(path));
-    let placed = parallel::map(&Vec::from_iter(entries), parallel::cores(), |(path, (package, entry))| {
+    let placed = parallel::map(&Vec::from_iter(&entries), parallel::cores(), |(path, (package, entry))| {
         let (source, target) = (package.dir.join(&entry.relative_path), staging.join(path));
         if entry.path_type == PathType::SoftLink
             && let Some(link) = fs::read_link(&source)
         {
             return Ok(Some((link, target)));
         }
-        place_file(&source, entry, &target, prefix).map(|()| None)
+        let module = bytecode::source_of(path.as_ref()).and_then(|module| entries.get(module.as_os_str()));
+        // A module that holds the prefix is no longer what was compiled.
+        let module = module.filter(|(_, module)| module.prefix_placeholder.is_none());
+        match module.and_then(|(_, module)| module.size_in_bytes) {
+            Some(size) => bytecode::copy_unchecked(&source, &target, size).map(|()| None),
+            None => place_file(&source, entry, &target, prefix).map(|()| None),
+        }
     });
     for symlink in placed {
         if let Some((link, path)) = symlink? {

@@ -1,25 +1,20 @@
-//! Tools from pypi.
+//! Tools from PyPI. The store's uv chooses the wheels, and each tool is a virtual environment over a conda Python.
+
+mod bytecode;
+mod index;
+mod resolve;
+mod scripts;
+mod settings;
+mod uv;
+mod venv;
 
 use std::sync::Arc;
 
-use super::{Builder, Recipe};
-use crate::{
-    Result, bail,
-    profile::{CondaPins, Platform, PypiEnvironment},
-};
+pub use resolve::resolve;
 
-/// `conda` is the rest of the closure, and `kept` is the earlier pin, which may be for another range.
-pub fn resolve(
-    _builder: &Builder,
-    _name: &str,
-    _range: &str,
-    _platform: Platform,
-    _conda: &CondaPins,
-    _kept: Option<&PypiEnvironment>,
-) -> Result<PypiEnvironment> {
-    bail!("tools.pypi is not supported yet")
-}
+use super::Recipe;
+use crate::profile::PypiEnvironment;
 
-pub fn recipe(_name: &str, _pins: &PypiEnvironment) -> Option<Arc<dyn Recipe>> {
-    None
+pub fn recipe(name: &str, pins: &PypiEnvironment) -> Arc<dyn Recipe> {
+    Arc::new(venv::Venv::new(name, pins))
 }

@@ -4,6 +4,7 @@ pub mod channel;
 mod conda;
 mod faults;
 mod gc;
+mod pypi;
 mod reach;
 mod real;
 mod shell;
