@@ -5,10 +5,17 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::{Builder, Store, layout};
 use crate::{
     Result,
-    host::{fs, http::SYSTEM_BUNDLES, location::LOCAL_AUTHORITIES, manifest::Drift},
+    host::{
+        fs,
+        http::{SYSTEM_BUNDLES, TlsRules},
+        location::LOCAL_AUTHORITIES,
+        manifest::Drift,
+    },
 };
 
 /// The bundle for a machine that has none.
@@ -16,6 +23,19 @@ const FALLBACK: &str = "fallback-authorities.pem";
 
 pub fn path(store: &Store) -> PathBuf {
     store.dir("authorities.pem")
+}
+
+/// The machine's authorities and those in `extra`, as one PEM file, for a resolver that reads only one.
+pub fn bundle(builder: &Builder, extra: &[PathBuf]) -> Vec<u8> {
+    let mut sources = extra.to_vec();
+    sources.extend([LOCAL_AUTHORITIES.into(), builder.authorities()]);
+    sources.extend(TlsRules::of_system(&builder.env, &["NODE_EXTRA_CA_CERTS"]).authorities);
+    let files = sources.into_iter().flat_map(|source| match fs::is_dir(&source) {
+        Ok(true) => fs::list(&source).unwrap_or_default(),
+        _ => vec![source],
+    });
+    let files = files.map(|file| fs::canonical(&file)).unique();
+    files.filter_map(|file| fs::read(&file).ok()?).collect_vec().join(&b'\n')
 }
 
 fn target() -> &'static Path {

@@ -8,14 +8,8 @@ use url::Url;
 
 use crate::{
     Result,
-    host::{
-        Env, fs,
-        http::{ProxyRules, TlsRules},
-        location::{LOCAL_AUTHORITIES, Location},
-        npmrc::Npmrc,
-        parallel::OnceMap,
-    },
-    store::Builder,
+    host::{Env, fs, http::ProxyRules, location::Location, npmrc::Npmrc, parallel::OnceMap},
+    store::{Builder, authorities},
     text::secret,
 };
 
@@ -97,26 +91,13 @@ impl Registries {
         let npmrc: String = settings.map(|(key, value)| format!("{key}={}\n", quoted(value))).collect();
         fs::write_new(&dir.join("user.npmrc"), npmrc.as_bytes(), 0o600)?;
         env.set("npm_config_userconfig", dir.join("user.npmrc"));
-        fs::write_new(&dir.join("authorities.pem"), &self.bundle(builder), 0o600)?;
+        fs::write_new(&dir.join("authorities.pem"), &authorities::bundle(builder, &self.authorities), 0o600)?;
         env.set("NODE_EXTRA_CA_CERTS", dir.join("authorities.pem"));
         let rules = ProxyRules::USUAL;
         for names in [rules.for_http, rules.for_https, &rules.exemptions] {
             env.extend(names.iter().find_map(|name| self.route.non_empty(name)).map(|value| (names[0], value)));
         }
         Ok(())
-    }
-
-    /// Every authority that our own requests trust, since node reads only one file.
-    fn bundle(&self, builder: &Builder) -> Vec<u8> {
-        let mut sources = self.authorities.clone();
-        sources.push(LOCAL_AUTHORITIES.into());
-        sources.extend(TlsRules::of_system(&builder.env, &["NODE_EXTRA_CA_CERTS"]).authorities);
-        let files = sources.into_iter().flat_map(|source| match fs::is_dir(&source) {
-            Ok(true) => fs::list(&source).unwrap_or_default(),
-            _ => vec![source],
-        });
-        let files = itertools::Itertools::unique(files.map(|file| fs::canonical(&file)));
-        files.filter_map(|file| fs::read(&file).ok()?).collect::<Vec<_>>().join(&b'\n')
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
     error::ErrorContext,
     host::{Command, Env, fs},
     profile::{CondaPins, PYTHON_PACKAGE, Platform, WheelName, WheelPin, pypi_project},
-    store::{Builder, conda},
+    store::{Builder, authorities, conda},
     text,
 };
 
@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 const OUTPUT: &str = "pylock.toml";
 
 /// The variables that uv is given as they are, beside those of proxies.
-const PASSED_ON: &str = "NO_PROXY no_proxy SSL_CERT_DIR SSL_CLIENT_CERT UV_HTTP_TIMEOUT UV_HTTP_RETRIES";
+const PASSED_ON: &str = "NO_PROXY no_proxy SSL_CLIENT_CERT UV_HTTP_TIMEOUT UV_HTTP_RETRIES";
 
 pub struct Uv {
     program: PathBuf,
@@ -75,11 +75,7 @@ impl Uv {
         let python =
             conda::helper(builder, PYTHON_PACKAGE, &python.declared[PYTHON_PACKAGE], python)?.join("bin/python");
         let home = builder.scratch()?;
-        let mut pem = Vec::new();
-        for file in [builder.authorities()].iter().chain(&settings.authorities) {
-            pem.extend(fs::read(file)?.unwrap_or_default());
-            pem.push(b'\n');
-        }
+        let pem = authorities::bundle(builder, &settings.authorities);
         let authorities = home.path().join("authorities.pem");
         fs::write_new(&authorities, &pem, 0o600)?;
 
