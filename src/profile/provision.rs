@@ -35,8 +35,10 @@ impl Profile {
                 || name.starts_with("SSL_CERT_")
                 || name.ends_with("_CHANNEL_ALIAS")
                 || name.ends_with("_INDEX_URL")
-                || ["GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "NPM_CONFIG_REGISTRY", "CONDARC", "UV_DEFAULT_INDEX"]
-                    .contains(&name)
+                || name
+                    .strip_prefix("NPM_CONFIG_")
+                    .is_some_and(|key| ["REGISTRY", "CONFIG", "CAFILE", "NOPROXY"].iter().any(|end| key.ends_with(end)))
+                || ["GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "CONDARC", "UV_DEFAULT_INDEX"].contains(&name)
         };
         let mut env = own.clone();
         env.extend(self.env.iter().filter(|(name, _)| is_of_route(&name.to_uppercase())));

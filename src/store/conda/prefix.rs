@@ -13,13 +13,13 @@ use rattler_conda_types::package::{
     EntryPoint, FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathType, PathsEntry, PathsJson,
 };
 
-use super::{bytecode, channel, is_manual, placeholder, solve::dependency_name};
+use super::{bytecode, channel, is_manual, npm, placeholder, solve::dependency_name};
 use crate::{
     Error, Result, bail,
     error::ErrorContext,
     host::{fs, location::open_file, parallel},
     profile::{CondaPin, CondaPins},
-    store::{Archive, Builder, Digest, Mirror, Provided, Recipe, Store, Unpack, authorities, recipe::tool_name},
+    store::{Archive, Builder, Digest, Mirror, Provided, Recipe, Unpack, authorities, recipe::tool_name},
 };
 
 pub struct Prefix {
@@ -77,6 +77,7 @@ impl Recipe for Prefix {
         let packages: BTreeMap<_, _> = packages.into_iter().collect::<Result<_>>()?;
         link(&packages, staging, prefix)?;
         follow_the_machine(builder, staging)?;
+        npm::adapt(builder, staging, prefix)?;
         let provided = |name: &String| Provided { package: name.clone(), programs: programs(&packages, name, staging) };
         Ok(self.pins.declared.keys().map(provided).collect())
     }
@@ -226,21 +227,5 @@ fn follow_the_machine(builder: &Builder, staging: &Path) -> Result<()> {
         fs::remove(&path)?;
         fs::write_new(&path, format!("{own}\n[include]\n\tpath = /etc/gitconfig\n").as_bytes(), 0o644)?;
     }
-    let npm = staging.join("lib/node_modules/npm");
-    if fs::is_dir(&npm)? && fs::canonical(&npm).starts_with(fs::canonical(staging)) {
-        fs::remove(&npm.join("npmrc"))?;
-        fs::write_new(&npm.join("npmrc"), built_in_npmrc(builder).as_bytes(), 0o644)?;
-    }
     Ok(())
-}
-
-/// npm's own default is to install global packages beside node, where nothing may be written. In root's store it gets
-/// the places that Debian's npm has.
-fn built_in_npmrc(builder: &Builder) -> String {
-    let sysconf = builder.env.sysconf();
-    let prefix = match builder.store == Store::of_root(&builder.env) {
-        true => fs::dir_of(&sysconf).join("usr/local"),
-        false => "${HOME}/.local".into(),
-    };
-    format!("globalconfig={}\nprefix={}\n", sysconf.join("npmrc").display(), prefix.display())
 }

@@ -1,6 +1,9 @@
 //! The store's npm, which is asked for versions and for its default registry.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -27,7 +30,7 @@ const RESOLVE: [&str; 12] = [
     "--ignore-scripts",
     // As in a global install, all that the package needs goes inside it.
     "--install-strategy=shallow",
-    // The name of that before npm 9.
+    // npm 8 knows it only by this name.
     "--global-style",
     // Without it npm refuses a package that is not for this machine, and the pins may be for another.
     "--force",
@@ -57,7 +60,7 @@ impl<'a> Client<'a> {
     }
 
     /// An environment in which npm reads none of the machine's settings.
-    fn env(&self, home: &std::path::Path) -> Result<Env> {
+    fn env(&self, home: &Path) -> Result<Env> {
         Ok(Builder::clean_env(home, [self.prefix.join("bin")])?
             .with("npm_config_globalconfig", home.join("global.npmrc"))
             .with("npm_config_update_notifier", "false")

@@ -72,8 +72,7 @@ impl Lockfile {
         let manifest = &self.0.0[place];
         let is_optional = manifest.flag("optional") == Some(true);
         // npm 10 records no `libc`, and some packages state none.
-        let is_for_musl = manifest.text("version").is_some()
-            && name_at(place).split('-').any(|word| ["musl", "linuxmusl"].contains(&word));
+        let is_for_musl = name_at(place).split('-').any(|word| ["musl", "linuxmusl"].contains(&word));
         // A program that Bun compiled comes with AVX2 and as `-baseline`, and its install script picks by the processor.
         // With only the one that runs everywhere, every machine builds the same bytes.
         let has_baseline = self.0.0.contains_key(&format!("{place}-baseline"));

@@ -33,8 +33,8 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// A program of this size is neither copied for a script, nor searched for paths afterwards. Scripts only link to such
-/// files, as those of claude-code 2.1 and opencode 1.19 do.
+/// A program of this size is neither copied for a script, nor searched for paths afterwards. An agent's script only
+/// links to such a file.
 const LARGE: u64 = 16 << 20;
 
 /// The scripts' home, which is in the tool so that its path is the same on every machine.

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::{client::Client, graph::Graph, manifest::Manifest, programs, registries::Registries, scripts};
 use crate::{
-    Result,
+    Error, Result,
     host::{fs, parallel},
     profile::{NESTED, NpmPackage, NpmTree},
     store::{Archive, Builder, Digest, Mirror, Provided, Recipe, Unpack, builder::link_tree, conda, recipe::tool_name},
@@ -136,8 +136,10 @@ impl Recipe for Tool {
             scripts::run(&staged)?;
             programs::link_all(&staged)?;
             let programs = programs::link(&staged, &self.package, Path::new("bin"))?;
+            // A declared npm takes the place of node's own.
+            conda::npm::adapt(builder, staging, &staged.node.to_string_lossy())?;
             Ok(vec![Provided { package: self.package.clone(), programs }])
         };
-        build().map_err(|error: crate::Error| error.at(&self.package))
+        build().map_err(|error: Error| error.at(&self.package))
     }
 }

@@ -4,9 +4,11 @@ pub mod channel;
 mod conda;
 mod faults;
 mod gc;
+mod npm;
 mod pypi;
 mod reach;
 mod real;
+mod registry;
 mod shell;
 
 use std::path::PathBuf;

@@ -29,7 +29,9 @@ pub fn probes(cx: &'static Context) -> impl Iterator<Item = Probe> {
 /// Judges all the packages together, since one install mends them all.
 fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
     let actor = &cx.launch.actor;
-    let npm = actor.act(|| Npm::find(&cx.launch.env))?;
+    // The machine's own npm is of no account if the store's is about to come before it.
+    let awaits_store = cx.profile.store_tools().conda.contains_key(NODE_PACKAGE) && !cx.launch.has_tool("npm");
+    let npm = if awaits_store { None } else { actor.act(|| Npm::find(&cx.launch.env))? };
     let mut findings = BTreeMap::new();
     let mut packages = Vec::new();
     for (name, range) in &cx.profile.packages.npm {
@@ -61,7 +63,7 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
             None if ["npm", "nodejs"].iter().any(|name| cx.profile.packages.apt.contains(*name)) => {
                 as_root(cx.if_online(install))
             }
-            None if cx.profile.store_tools().conda.contains_key(NODE_PACKAGE) => cx.if_online(install),
+            None if awaits_store => cx.if_online(install),
             None if cx.profile.files.values().any(|file| file.url.is_some()) => cx.if_online(install),
             None => Fix::advice(
                 "declare it under [tools.npm] instead, or npm in packages.apt, or node's folder in run.path",
