@@ -1,6 +1,6 @@
 //! How the store's tools get into a [`Launch`].
 
-use std::{ffi::OsString, fs::File, path::PathBuf};
+use std::{fs::File, path::PathBuf};
 
 use super::{Launch, UpdateSwitch};
 use crate::{
@@ -39,12 +39,18 @@ impl Launch {
             self.env.set("PREFLIGHT_BASH_ENV", own);
         }
         self.env.set("BASH_ENV", script);
-        for (name, value) in self.actor.act(|| Ok(variables(tools)))? {
-            if self.env.non_empty(name).is_none() {
-                self.env.set(name, value);
+        self.actor.act(|| {
+            tools.lend_authorities(&mut self.env);
+            for agent in AgentName::ALL {
+                if let UpdateSwitch::Variables(names) = agent.spec().update_switch
+                    && fs::is_visible(&tools.bin().join(agent.as_str()))
+                {
+                    let unset = Vec::from_iter(names.iter().filter(|name| self.env.non_empty(name).is_none()));
+                    self.env.extend(unset.into_iter().map(|name| (name, "1")));
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Whether the run gets a program of this name from the store.
@@ -56,17 +62,4 @@ impl Launch {
     pub fn lease_tools(&self) -> Result<Option<File>> {
         self.actor.act(|| self.tools.as_ref().map(|tools| tools.store.lease(&tools.id)).transpose())
     }
-}
-
-/// The variables that an environment's programs need on this machine.
-fn variables(tools: &Environment) -> Vec<(&'static str, OsString)> {
-    let mut variables = Vec::from_iter(tools.stand_in_authorities().map(|bundle| ("SSL_CERT_FILE", bundle.into())));
-    for agent in AgentName::ALL {
-        if let UpdateSwitch::Variables(names) = agent.spec().update_switch
-            && fs::is_visible(&tools.bin().join(agent.as_str()))
-        {
-            variables.extend(names.iter().map(|&name| (name, "1".into())));
-        }
-    }
-    variables
 }

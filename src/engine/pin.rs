@@ -157,11 +157,7 @@ fn use_conda_tools(engine: &mut Engine, pins: &Pins) -> Result<Builder> {
     let environment = Environment::build(&builder, &closure)?;
     let path = std::env::join_paths([environment.bin()].into_iter().chain(engine.env.path()));
     engine.env.set("PATH", path.context(|| "the store's path cannot go on PATH")?);
-    if let Some(bundle) = environment.stand_in_authorities()
-        && engine.env.get("NODE_EXTRA_CA_CERTS").is_none()
-    {
-        engine.env.set("NODE_EXTRA_CA_CERTS", bundle);
-    }
+    environment.lend_authorities(&mut engine.env);
     Ok(builder)
 }
 

@@ -42,9 +42,23 @@ fn target() -> &'static Path {
     Path::new(SYSTEM_BUNDLES.into_iter().find(|bundle| fs::is_visible(bundle.as_ref())).unwrap_or(FALLBACK))
 }
 
-/// The link, if the machine has no bundle and the store has one.
-pub fn stand_in(store: &Store) -> Option<PathBuf> {
-    (target() == Path::new(FALLBACK) && fs::is_visible(&path(store))).then(|| path(store))
+/// The variables that must name the link on this machine, for programs that would not find its authorities otherwise.
+pub fn variables(store: &Store, has_node: bool) -> Vec<(&'static str, PathBuf)> {
+    let mut names = Vec::new();
+    if target() == Path::new(FALLBACK) {
+        names.push("SSL_CERT_FILE");
+    }
+    // Unlike a distribution's node, conda's trusts only Mozilla's.
+    if has_node && !added_by_administrator().is_empty() {
+        names.push("NODE_EXTRA_CA_CERTS");
+    }
+    names.into_iter().map(|name| (name, path(store))).filter(|(_, link)| fs::is_visible(link)).collect()
+}
+
+fn added_by_administrator() -> Vec<PathBuf> {
+    let mut files = fs::list(LOCAL_AUTHORITIES.as_ref()).unwrap_or_default();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "crt"));
+    files
 }
 
 /// The link is out of date once the machine gains or loses its bundle.
@@ -70,11 +84,9 @@ pub fn refresh(builder: &Builder) -> Result<()> {
 /// Keeps a package's bundle as the fallback, with the authorities that an administrator has added.
 pub fn keep_fallback(builder: &Builder, bundle: &Path) -> Result<()> {
     let mut pem = fs::read(bundle)?.unwrap_or_default();
-    for file in fs::list(LOCAL_AUTHORITIES.as_ref()).unwrap_or_default() {
-        if file.extension().is_some_and(|extension| extension == "crt") {
-            pem.push(b'\n');
-            pem.extend(fs::read(&file).ok().flatten().unwrap_or_default());
-        }
+    for file in added_by_administrator() {
+        pem.push(b'\n');
+        pem.extend(fs::read(&file).ok().flatten().unwrap_or_default());
     }
     let fallback = builder.store.dir(FALLBACK);
     let _lock = builder.lock(&fallback)?;

@@ -11,7 +11,7 @@ use super::{Builder, Provided, Store, authorities, builder::provided_by, libc, r
 use crate::{
     Error, Result,
     host::{
-        fs,
+        Env, fs,
         manifest::{self, Compare, Drift},
         parallel, stored,
     },
@@ -87,9 +87,18 @@ impl Environment {
         contents.tools.iter().all(|name| fs::is_visible(&self.store.tool(name)))
     }
 
-    /// A bundle of certificate authorities for programs that look for the machine's, if the machine has none.
-    pub fn stand_in_authorities(&self) -> Option<PathBuf> {
-        authorities::stand_in(&self.store)
+    /// The variables with which its programs trust the machine's certificate authorities, where they need any.
+    pub fn authority_variables(&self) -> Vec<(&'static str, PathBuf)> {
+        authorities::variables(&self.store, fs::is_visible(&self.bin().join("node")))
+    }
+
+    /// Sets those of the [`authority_variables`](Self::authority_variables) that `env` lacks.
+    pub fn lend_authorities(&self, env: &mut Env) {
+        for (name, file) in self.authority_variables() {
+            if env.non_empty(name).is_none() {
+                env.set(name, file);
+            }
+        }
     }
 
     /// What has changed in it and in its tools since they were built.

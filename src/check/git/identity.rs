@@ -2,9 +2,14 @@
 
 use super::{config::GitConfig, git, has_git, in_repository, run_git};
 use crate::{
-    Result, bail,
+    Result,
+    agent::Agent,
+    bail,
     change::{Edit, Fix, Format},
-    check::{CheckId, Context, Finding, Probe},
+    check::{
+        CheckId, Context, Finding, Probe,
+        auth::usage::{self, Usage},
+    },
     host::{Env, command::Output},
     profile::{Declaration, Git, Work},
     text,
@@ -28,10 +33,16 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let declared = name.is_some() || email.is_some();
     let run = &cx.profile.run;
     let is_for_work = run.workspace.is_some() || run.work == Some(Work::Commit);
-    let needed = declared || cx.agents().next().is_some() || is_for_work && in_repository(cx);
+    // A new machine has the store's agents before anybody means to use one.
+    let is_idle = |agent: &dyn Agent| {
+        cx.launch.has_tool(agent.name().as_str()) && matches!(usage::of(cx, agent), Ok(Usage::None))
+    };
+    let needed = declared || !cx.agents().all(is_idle) || is_for_work && in_repository(cx);
     if !has_git(cx) {
         let missing = Finding::fail_if(declared, "git is not on the run's PATH, so nothing can be committed.");
-        let probe = super::probe(cx, || Ok(missing.advice("install git"))).explained_by_any(CheckId::PACKAGE);
+        let probe = super::probe(cx, || Ok(missing.advice("install git")))
+            .explained_by_any(CheckId::PACKAGE)
+            .explained_by_any(CheckId::TOOL);
         return Ok(if needed { vec![probe] } else { Vec::new() });
     }
     let edit = |key, value: &Option<String>| value.as_ref().map(|value| set_globally(cx, key, value));

@@ -113,7 +113,7 @@ fn an_account_with_no_sudo_is_ready_after_vm() {
         let host = Sshd::in_copy_of(&tools().join("bare"));
         host.sh("! command -v sudo && useradd -ms /bin/bash dev").expect(0);
         let mut apply = host.command(&machine);
-        apply.args(["apply", "-p", "vm", "--disposable", NO_PROVIDER, "--skip=rehearse", "-H", "dev@vm"]);
+        apply.args(["apply", "-p", "vm", NO_PROVIDER, "-H", "dev@vm"]);
         Ran::within(Duration::from_secs(600), &mut apply).expect(0);
         let script = "codex --version && claude --version && test -s $SSL_CERT_FILE ";
         host.sh(&format!("su - dev -c '{script}'")).expect(0);

@@ -109,8 +109,12 @@ fn installer(cx: &Context, npm: Npm) -> Result<Installer> {
     let declared = cx.profile.run.path.iter().map(|dir| launch.user.expand(dir));
     // The run's own environment may be one that the user chose.
     let in_force = || Environment::current(&Store::of_root(&cx.own_env), &launch.user.name);
-    let tools = launch.toolset.as_deref().map_or_else(in_force, Toolset::environment).map(|tools| tools.bin());
-    let path = std::env::join_paths(tools.into_iter().chain(declared).chain(env.path())).context(|| "run.path")?;
+    let tools = launch.toolset.as_deref().map_or_else(in_force, Toolset::environment);
+    if let Some(tools) = &tools {
+        tools.lend_authorities(&mut env);
+    }
+    let path = std::env::join_paths(tools.iter().map(Environment::bin).chain(declared).chain(env.path()))
+        .context(|| "run.path")?;
     let env = env.with("PATH", path).out_of_reach_of(user);
     let programs = ["npm", "node"].map(|name| env.which(name, Path::new("/")));
     let own = if programs.iter().flatten().any(|program| user.controls(program)) { None } else { Npm::find(&env)? };

@@ -1,5 +1,7 @@
 //! The user's shells are given the tools in force, and the variables that those need.
 
+use std::path::Path;
+
 use crate::{
     agent::UpdateSwitch,
     change::{Fix, format::TOOLS_LINK, shell},
@@ -20,11 +22,11 @@ pub fn probe(cx: &'static Context, toolset: &Toolset, environment: &Environment,
             edits.push((declaration, shell::export(user, name, value)));
         }
     };
-    // The run has another value only if somebody chose it.
-    if let Some(bundle) = cx.launch.env.get("SSL_CERT_FILE")
-        && environment.stand_in_authorities() == Some(bundle.into())
-    {
-        export(Declaration::Tools, "SSL_CERT_FILE", bundle);
+    for (name, file) in environment.authority_variables() {
+        // The run has another value only if somebody chose it.
+        if let Some(value) = cx.launch.env.get(name).filter(|value| file == Path::new(value)) {
+            export(Declaration::Tools, name, value);
+        }
     }
     for agent in AgentName::ALL {
         if let UpdateSwitch::Variables(names) = agent.spec().update_switch
