@@ -24,7 +24,7 @@ CONDA = "micromamba create -qy -r /mamba -p /env -f conda.txt; export PATH=/env/
 VERSIONS = "node_modules/.bin/codex --version; node_modules/.bin/claude --version"
 CONTENDERS = {
     "tools": f"{APPLY} --only tool",
-    "ready": f"{APPLY} --skip provider,net,rehearse",
+    "ready": f"{APPLY} --disposable --skip provider,net,rehearse",
     "npm": f"{CONDA}; npm ci --silent --no-audit --no-fund; {VERSIONS}",
     "bun": f"{CONDA}; rm package-lock.json; bun install --silent; {VERSIONS}",
 }
@@ -65,7 +65,9 @@ def make_locks() -> list[str]:
 def timed(command: list[str], env: Env) -> float:
     subprocess.run(["sync"], check=True)
     started = time.monotonic()
-    subprocess.run(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=600, check=True)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{command}:\n{done.stdout}{done.stderr}")
     return time.monotonic() - started
 
 
