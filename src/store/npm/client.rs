@@ -64,6 +64,8 @@ impl<'a> Client<'a> {
         Ok(Builder::clean_env(home, [self.prefix.join("bin")])?
             .with("npm_config_globalconfig", home.join("global.npmrc"))
             .with("npm_config_update_notifier", "false")
+            // npm 12 takes an archive that it opens for its bundled packages for a dependency on a URL.
+            .with("npm_config_allow_remote", "all")
             .with("npm_config_git", NO_GIT))
     }
 
