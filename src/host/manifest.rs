@@ -31,7 +31,7 @@ use crate::{Result, error::ErrorContext};
 /// The record's name, in the directory that it describes. The number is its format's version.
 pub const RECORD: &str = ".preflight-manifest-1";
 
-/// Python rewrites these by itself, and as root even where they are read-only. They are not recorded.
+/// Python run by root adds these, and files in them, even where all is read-only. Such additions are no drift.
 const CACHE_DIR: &str = "__pycache__";
 
 /// The time of last change, in seconds, of each directory and of each file that the build wrote: 1 January 2000.
@@ -147,16 +147,12 @@ pub fn seal(root: &Path, known: &KnownFiles) -> Result<()> {
                     continue;
                 }
             };
-            if name != CACHE_DIR {
-                entries.push((Bytes::of(name), entry));
-            }
+            entries.push((Bytes::of(name), entry));
         }
         if !relative.as_os_str().is_empty() {
             freeze(&opened, &dir, 0o555, FIXED_TIME)?;
         }
-        if !relative.iter().any(|name| name == CACHE_DIR) {
-            dirs.push(Dir { path: Bytes::of(relative), entries });
-        }
+        dirs.push(Dir { path: Bytes::of(relative), entries });
     }
     let record = root.join(RECORD);
     let mut bytes = postcard::to_allocvec(&dirs).expect("a manifest is plain data");
@@ -265,7 +261,7 @@ impl Dir<'_> {
                 }
             }
         }
-        if !has_same_names {
+        if !has_same_names && !dir.ends_with(CACHE_DIR) {
             let mut names: BTreeSet<_> = self.entries.iter().map(|(name, _)| name.name()).collect();
             names.extend([RECORD, CACHE_DIR].map(OsStr::new));
             let is_new = |path: &PathBuf| !names.contains(path.file_name().unwrap_or_default());
@@ -304,8 +300,8 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().join("tool");
         let run = |script: &str| Command::shell(script, &Env::default()).dir(scratch.path()).run().unwrap().success();
-        run("mkdir -p tool/lib/deep; cd tool; echo one >lib/a; echo two >lib/deep/b; chmod +x lib/a; ln -s lib/a c")
-            .unwrap();
+        run("mkdir -p tool/lib/deep tool/__pycache__; cd tool; touch __pycache__/a.pyc").unwrap();
+        run("cd tool; echo one >lib/a; echo two >lib/deep/b; chmod +x lib/a; ln -s lib/a c").unwrap();
         seal(&root, &KnownFiles::default()).unwrap();
         run(&format!("chmod -R u+w tool; cd tool; {script}")).unwrap();
         let shown =
@@ -322,6 +318,7 @@ mod tests {
             ("chmod o+w lib/a", "lib/a altered"),
             ("rm lib/deep/b", "lib/deep/b missing"),
             ("rm -r lib", "lib missing"),
+            ("echo >__pycache__/a.pyc", "__pycache__/a.pyc altered"),
             ("touch lib/new", "lib/new added"),
             ("ln -sf lib/deep/b c", "c altered"),
             ("mv lib/deep ../deep; ln -s ../../deep lib/deep", "lib/deep altered"),
@@ -332,8 +329,8 @@ mod tests {
     }
 
     #[test]
-    fn new_times_and_bytecode_are_no_change() {
-        assert_eq!(after("touch lib lib/a; mkdir lib/__pycache__").concat(), [""; 0]);
+    fn new_times_and_new_bytecode_are_no_change() {
+        assert_eq!(after("touch lib lib/a __pycache__/b.pyc; mkdir lib/__pycache__").concat(), [""; 0]);
     }
 
     #[test]

@@ -17,7 +17,8 @@ pub fn source_of(path: &Path) -> Option<PathBuf> {
     Some(dir.with_file_name(format!("{module}.py")))
 }
 
-/// Copies bytecode, and tells Python to trust the copy if it was compiled from a module of this size.
+/// Copies bytecode that was compiled from a module of this size, and tells Python to trust the copy. Any other is left
+/// out: Python run by root would replace it, which counts as drift.
 pub fn copy_unchecked(source: &Path, target: &Path, module_size: u64) -> Result<()> {
     let mut bytes = fs::read(source)?.unwrap_or_default();
     if let [low, high, b'\r', b'\n', 0, 0, 0, 0, _, _, _, _, a, b, c, d, ..] = *bytes
@@ -25,6 +26,7 @@ pub fn copy_unchecked(source: &Path, target: &Path, module_size: u64) -> Result<
         && u64::from(u32::from_le_bytes([a, b, c, d])) == module_size
     {
         bytes[4..8].copy_from_slice(&UNCHECKED);
+        fs::write_new(target, &bytes, 0o644)?;
     }
-    fs::write_new(target, &bytes, 0o644)
+    Ok(())
 }

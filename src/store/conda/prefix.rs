@@ -174,13 +174,15 @@ fn link(packages: &BTreeMap<&str, Package>, staging: &Path, prefix: &str) -> Res
         {
             return Ok(Some((link, target)));
         }
-        let module = bytecode::source_of(path.as_ref()).and_then(|module| entries.get(module.as_os_str()));
+        let Some(module) = bytecode::source_of(path.as_ref()) else {
+            return place_file(&source, entry, &target, prefix).map(|()| None);
+        };
         // A module that holds the prefix is no longer what was compiled.
-        let module = module.filter(|(_, module)| module.prefix_placeholder.is_none());
-        match module.and_then(|(_, module)| module.size_in_bytes) {
-            Some(size) => bytecode::copy_unchecked(&source, &target, size).map(|()| None),
-            None => place_file(&source, entry, &target, prefix).map(|()| None),
+        let module = entries.get(module.as_os_str()).filter(|(_, module)| module.prefix_placeholder.is_none());
+        if let Some(size) = module.and_then(|(_, module)| module.size_in_bytes) {
+            bytecode::copy_unchecked(&source, &target, size)?;
         }
+        Ok(None)
     });
     for symlink in placed {
         if let Some((link, path)) = symlink? {

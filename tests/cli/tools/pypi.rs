@@ -17,9 +17,12 @@ use crate::{
 
 const PASSWORD: &str = "open/sesame-1729";
 
-/// An index that wants a login. It has each wheel by its name, with what it asks of Python.
+/// By its name, each wheel and what it asks of Python.
+type Wheels = BTreeMap<String, (Vec<u8>, String)>;
+
+/// An index that wants a login.
 #[derive(Clone, Default)]
-struct Index(Arc<Mutex<BTreeMap<String, (Vec<u8>, String)>>>);
+struct Index(Arc<Mutex<Wheels>>);
 
 impl Index {
     /// Starts one, and returns it with its address.
