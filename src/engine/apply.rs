@@ -207,7 +207,13 @@ fn hold_store(engine: &Engine) -> Option<File> {
         return None;
     }
     let toolset = engine.launch().ok()?.toolset?;
-    if toolset.store == Store::own(&engine.env) { toolset.store.hold().ok() } else { None }
+    if toolset.store != Store::own(&engine.env) {
+        return None;
+    }
+    let held = toolset.store.hold().ok()?;
+    // It fails only where the build and the journal will fail too.
+    let _ = toolset.store.add_journal(&engine.state);
+    Some(held)
 }
 
 struct Applier<'a> {

@@ -74,9 +74,15 @@ impl Task for Gc {
             removed.blobs.push(blob.file_name().unwrap_or_default().display().to_string());
         }
         if let Some(collector) = collector {
-            let links = plan.links();
-            let wanted = links.iter().filter_map(|(_, target)| Some(Environment::linked(&store, target)?.id));
-            removed.store = collector.collect(&wanted.collect(), &mut sweep, &mut notes)?;
+            let mut plans = vec![plan];
+            for other in store.journals()?.iter().filter(|other| fs::canonical(other) != fs::canonical(&state)) {
+                plans.push(Journal::under(other).plan_pruning(u32::MAX as usize)?);
+            }
+            let mut wanted = BTreeSet::new();
+            for (_, target) in plans.iter().flat_map(Pruning::links) {
+                wanted.extend(Environment::linked(&store, &target).map(|environment| environment.id));
+            }
+            removed.store = collector.collect(&wanted, &mut sweep, &mut notes)?;
         }
         let changes = Changes { notes: notes.iter().map(|note| text::safe(note)).collect(), ..Changes::default() };
         let outcome = GcOutcome { dry_run: self.dry_run, removed, freed_bytes: sweep.freed_bytes };

@@ -1,4 +1,4 @@
-//! Sees to it that a rollback does not switch to tools which are no longer in the store, or else says so.
+//! Sees to it that a rollback does not switch to tools which are missing or altered, or else says so.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -7,12 +7,12 @@ use crate::{
     agent::Launch,
     change::Draft,
     check::{CheckId, CheckOptions, Finding},
-    host::{Env, fs},
+    host::{Env, fs, manifest::Compare},
     profile::Resolved,
     store::{BuildOptions, Environment, Store, Toolset},
 };
 
-/// Builds each lost environment that the draft switches to. `profile` is the one that comes back with it.
+/// Builds or repairs each lost environment that the draft switches to. `profile` is the one that comes back with it.
 /// Returns a failure for each that this profile cannot bring back, since it does not pin it.
 pub fn rebuild(draft: &Draft, profile: Option<&Resolved>, options: &CheckOptions) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
@@ -20,20 +20,19 @@ pub fn rebuild(draft: &Draft, profile: Option<&Resolved>, options: &CheckOptions
         let Some(environment) = Store::of_link(link).and_then(|store| Environment::linked(&store, target)) else {
             continue;
         };
-        if environment.is_present() {
+        if environment.drift(Compare::Metadata)?.is_empty() {
             continue;
         }
         let built = profile.map_or(Ok(false), |profile| build(&environment, link, profile, options));
         let failed = |error: Error| {
             let advice = error.hint.as_ref().map(|hint| format!("{hint}\n")).unwrap_or_default();
             error
-                .at("the tools to go back to are no longer in the store, and cannot be built")
+                .at("the tools to go back to are no longer whole in the store, and cannot be built")
                 .hint(advice + "nothing was changed; try again, or go back to another generation")
         };
         if !built.map_err(failed)? {
             let dir = environment.dir();
-            let message =
-                format!("The tools of that generation are no longer in {}, so none are on PATH.", dir.display());
+            let message = format!("The tools of that generation are no longer whole in {}.", dir.display());
             let finding = Finding::fail(message).advice("build them again with `preflight apply`");
             findings.push(finding.of(CheckId::TOOL, link.display()));
         }

@@ -42,7 +42,7 @@ fn need(engine: &Engine, toolset: &Toolset) -> Result<Need> {
     };
     progress::say("looking for the archives that the store lacks");
     let compare = if engine.request.options.verify { Compare::Contents } else { Compare::Metadata };
-    if fs::exists(&environment.dir())? && environment.drift(&closure, compare)?.is_empty() {
+    if fs::exists(&environment.dir())? && environment.drift(compare)?.is_empty() {
         return Ok(Need::Nothing);
     }
     let names = transfer::missing(&toolset.store, &closure);

@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::{
@@ -44,6 +46,9 @@ impl Location {
         let mut request = HttpRequest::new(url, env, &[])?.following_redirects().timeout(TIMEOUT);
         request.tls.has_built_in = request.tls.authorities.is_empty();
         request.tls.authorities.extend(authorities.iter().cloned().chain([LOCAL_AUTHORITIES.into()]));
+        if let Some(login) = authorization(&request.url) {
+            request = request.header("Authorization", &login);
+        }
         Ok(Self { url: request.url.clone(), request: Some(request.pooled(IDLE_TIMEOUT)?) })
     }
 
@@ -127,6 +132,12 @@ impl Location {
         };
         Err(Error::new(format!("{} answers with status {}", self.shown(), response.status)).with_kind(kind))
     }
+}
+
+/// The header for the login in an address, if it has one. ureq would send it without decoding it.
+pub fn authorization(url: &Url) -> Option<String> {
+    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    (login != ":").then(|| format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&login)))))
 }
 
 /// Opens a file to read it in pieces. A pipe does not block it.

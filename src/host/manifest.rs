@@ -205,9 +205,11 @@ pub fn drift(root: &Path, compare: Compare, known: Option<&KnownFiles>) -> Resul
     let Some(dirs) = whole.and_then(|(body, _)| postcard::from_bytes::<Vec<Dir>>(body).ok()) else {
         return Ok(vec![(record, Drift::Altered)]);
     };
+    // All of it belongs to whoever owns the directory around it.
+    let owner = fs::stat(fs::dir_of(root))?.uid();
     let threads = if dirs.len() < 50 && compare == Compare::Metadata { 1 } else { parallel::cores() };
     let mut drift = Vec::new();
-    for found in parallel::map(&dirs, threads, |dir| dir.drift(root, compare, known)) {
+    for found in parallel::map(&dirs, threads, |dir| dir.drift(root, owner, compare, known)) {
         drift.extend(found?);
     }
     drift.sort();
@@ -216,7 +218,13 @@ pub fn drift(root: &Path, compare: Compare, known: Option<&KnownFiles>) -> Resul
 }
 
 impl Dir<'_> {
-    fn drift(&self, root: &Path, compare: Compare, known: Option<&KnownFiles>) -> Result<Vec<(PathBuf, Drift)>> {
+    fn drift(
+        &self,
+        root: &Path,
+        owner: u32,
+        compare: Compare,
+        known: Option<&KnownFiles>,
+    ) -> Result<Vec<(PathBuf, Drift)>> {
         let dir = if self.path.0.is_empty() { root.into() } else { root.join(self.path.name()) };
         let opened =
             fs::attempt("look in", "a look-up", &dir, || match fs::open(&dir, OFlags::PATH | OFlags::DIRECTORY) {
@@ -232,7 +240,7 @@ impl Dir<'_> {
             })?;
         let Some((metadata, opened)) = opened else { return Ok(vec![(dir, Drift::Missing)]) };
         // The mode that we gave it lets everybody read, and nobody else write.
-        if metadata.mode() & 0o577 != 0o555 {
+        if metadata.mode() & 0o577 != 0o555 || metadata.uid() != owner {
             return Ok(vec![(dir, Drift::Altered)]);
         }
         // Adding, removing or replacing a name sets the directory's time.
@@ -249,7 +257,7 @@ impl Dir<'_> {
         for (name, entry, found) in found {
             match found {
                 None => drift.push((dir.join(name), Drift::Missing)),
-                Some(found) if !entry.matches(&found, || dir.join(name), compare)? => {
+                Some(found) if found.st_uid != owner || !entry.matches(&found, || dir.join(name), compare)? => {
                     drift.push((dir.join(name), Drift::Altered));
                 }
                 Some(found) => {

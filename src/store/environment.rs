@@ -102,10 +102,13 @@ impl Environment {
     }
 
     /// What has changed in it and in its tools since they were built.
-    pub fn drift(&self, closure: &Closure, compare: Compare) -> Result<Vec<(PathBuf, Drift)>> {
-        let mut drift = manifest::drift(&self.dir(), compare, None)?;
-        for recipe in super::all_recipes(closure) {
-            drift.extend(manifest::drift(&self.store.tool(recipe.name()), compare, None)?);
+    pub fn drift(&self, compare: Compare) -> Result<Vec<(PathBuf, Drift)>> {
+        let mut drift = Vec::from_iter(self.store.altered_dirs()?.into_iter().map(|dir| (dir, Drift::Altered)));
+        drift.extend(manifest::drift(&self.dir(), compare, None)?);
+        if drift.is_empty() {
+            for name in self.contents()?.unwrap_or_default().tools {
+                drift.extend(manifest::drift(&self.store.tool(&name), compare, None)?);
+            }
         }
         drift.extend(authorities::drift(&self.store));
         Ok(drift)

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -29,6 +29,7 @@ const LEASE_TIMEOUT: Duration = Duration::from_secs(120);
 /// v1/packages/DIGEST        an unpacked archive
 /// v1/downloads/DIGEST       an archive, kept so that a repair needs no network
 /// v1/resolved/HASH.json     the closure that was chosen for tools that no lock pins
+/// v1/journals/HASH          a link to each state directory whose generations use this store
 /// v1/leases/ID              locked by whoever uses that environment
 /// v1/locks/                 `store`, which builders share and `gc` takes alone, and one for each thing being made
 /// v1/scratch/               the working directories of live builders
@@ -102,12 +103,45 @@ impl Store {
     pub fn create(&self) -> Result<()> {
         // Root runs what its store holds.
         stored::require_trusted(&self.root)?;
-        for name in ["environments", "tools", "packages", "resolved", "leases"] {
-            fs::create_open_dir(&self.dir(name))?;
+        self.open_dirs().try_for_each(|dir| fs::create_open_dir(&dir))?;
+        for dir in self.altered_dirs()? {
+            fs::give_dir(&dir, 0, 0)?;
+            fs::set_dir_mode(&dir, 0o755)?;
         }
-        fs::create_open_dir(&self.links())?;
         // Whoever can open a lock can hold it.
-        ["locks", "scratch", "downloads"].into_iter().try_for_each(|name| fs::create_private_dir(&self.dir(name)))
+        ["locks", "scratch", "downloads", "journals"]
+            .into_iter()
+            .try_for_each(|name| fs::create_private_dir(&self.dir(name)))
+    }
+
+    /// The directories that the run's user must be able to enter.
+    fn open_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        let layout = ["environments", "tools", "packages", "resolved", "leases"].map(|name| self.dir(name));
+        [self.root.clone(), self.links(), self.root.join(LAYOUT)].into_iter().chain(layout)
+    }
+
+    /// Those directories of root's store that another user could not read, or could change.
+    pub fn altered_dirs(&self) -> Result<Vec<PathBuf>> {
+        let mut altered = Vec::new();
+        if nix::unistd::geteuid().is_root() {
+            for dir in self.open_dirs() {
+                if fs::metadata(&dir)?.is_some_and(|found| found.uid() != 0 || found.mode() & 0o077 != 0o055) {
+                    altered.push(dir);
+                }
+            }
+        }
+        Ok(altered)
+    }
+
+    /// Records a state directory whose generations may lead to this store's tools, for a `gc` that has another.
+    pub fn add_journal(&self, state: &Path) -> Result<()> {
+        fs::symlink(state, &self.dir("journals").join(text::sha256(state.as_os_str().as_encoded_bytes()))).map(drop)
+    }
+
+    /// The state directories that have been [added](Self::add_journal), and are still there.
+    pub fn journals(&self) -> Result<Vec<PathBuf>> {
+        let states = fs::list(&self.dir("journals"))?.into_iter().filter_map(|link| fs::read_link(&link));
+        Ok(states.filter(|state| fs::is_visible(state)).collect())
     }
 
     /// Makes the store if need be, and keeps `gc` out of it for as long as the file is open.

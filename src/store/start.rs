@@ -42,7 +42,9 @@ pub fn test(builder: &Builder, recipe: &dyn Recipe, packages: &[Provided]) -> Re
         let name = program.file_name().unwrap_or_default().to_string_lossy();
         let is_agent = AgentName::ALL.iter().any(|agent| agent.as_str() == name);
         let home = builder.scratch()?;
-        let env = Builder::clean_env(home.path(), [&tool].into_iter().chain(&needed).map(|dir| dir.join("bin")))?;
+        // A conda prefix's `bin` has the dependencies' programs too, which are on no user's PATH.
+        let own = recipe.conda_pins().is_none().then_some(&tool);
+        let env = Builder::clean_env(home.path(), own.into_iter().chain(&needed).map(|dir| dir.join("bin")))?;
         let env = PROXIES.iter().fold(env, |env, name| env.with(name, NOWHERE));
         let command = Command::new(tool.join(program), &env).arg("--version").dir(home.path());
         let failure = match command.timeout(if is_agent { AGENT_TIMEOUT } else { TIMEOUT }).run() {

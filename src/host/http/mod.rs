@@ -92,7 +92,9 @@ impl HttpRequest {
     /// Takes the route that `client` would, in `env`.
     pub fn as_sent_by(client: &HttpClient, url: &str, env: &Env) -> Result<Self, HttpError> {
         let Some(url) = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https")) else {
-            let shown = secret::redact(url.split('?').next().unwrap_or_default());
+            // Whatever comes before an `@` may be a login, however it is spelt.
+            let shown = url.rsplit_once('@').map_or(url.into(), |(_, rest)| format!("…@{rest}"));
+            let shown = secret::redact(shown.split('?').next().unwrap_or_default());
             return Err(HttpError {
                 cause: HttpErrorKind::Malformed,
                 message: format!("{shown:?} is not an http or https address"),

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::LazyLock};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rattler_conda_types::ChannelConfig;
 use regex::{Captures, Regex};
 use serde::Deserialize;
@@ -62,7 +63,13 @@ fn expand(text: &str, env: &Env) -> String {
     static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{(\w+)\}|\$(\w+)").expect("it is valid"));
     let value = |found: &Captures| {
         let (whole, [name]) = found.extract();
-        env.get(name).inspect(|value| secret::remember_if_named(name, value)).unwrap_or(whole).to_owned()
+        let Some(value) = env.get(name) else { return whole.to_owned() };
+        // A token may hold a slash, which would end the login early.
+        let is_login = text[found.get_match().end()..].starts_with('@');
+        if is_login && value.contains(['/', '#', '?']) {
+            return utf8_percent_encode(value, NON_ALPHANUMERIC).to_string();
+        }
+        value.to_owned()
     };
     VARIABLE.replace_all(text, value).into_owned()
 }
@@ -88,7 +95,12 @@ pub fn locate(env: &Env) -> Result<Location> {
         ["CONDA_SSL_VERIFY", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].iter().filter_map(|name| env.non_empty(name));
     let authorities: Vec<_> =
         variables.chain(authority.as_deref()).map(PathBuf::from).filter(|path| path.is_absolute()).collect();
-    Location::new(&expand(&address, env), &route, &authorities).map_err(|error| error.at("conda's channel"))
+    let address = expand(&address, env);
+    // conda's own form of a token is a part of the path: `/t/TOKEN/conda-forge`.
+    if let Some(token) = address.split_once("/t/").and_then(|(_, rest)| rest.split('/').next()) {
+        secret::remember(token);
+    }
+    Location::new(&address, &route, &authorities).map_err(|error| error.at("conda's channel"))
 }
 
 #[cfg(test)]
@@ -109,7 +121,7 @@ mod tests {
             let home = tempfile::tempdir().unwrap();
             std::fs::write(home.path().join(".condarc"), condarc).unwrap();
             let env = Env::default().with("HOME", home.path()).with("PREFLIGHT_SYSCONFDIR", home.path());
-            assert_eq!(locate(&env.with("PLACE", "forge").with("TOKEN", "hush")).unwrap().shown(), expected);
+            assert_eq!(locate(&env.with("PLACE", "forge").with("TOKEN", "hu/sh")).unwrap().shown(), expected);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod bytecode;
 mod channel;
 mod index;
+mod launcher;
 pub(super) mod npm;
 pub(super) mod placeholder;
 mod prefix;

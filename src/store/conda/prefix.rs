@@ -13,7 +13,7 @@ use rattler_conda_types::package::{
     EntryPoint, FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathType, PathsEntry, PathsJson,
 };
 
-use super::{bytecode, channel, is_manual, npm, placeholder, solve::dependency_name};
+use super::{bytecode, channel, is_manual, launcher, npm, placeholder, solve::dependency_name};
 use crate::{
     Error, Result, bail,
     error::ErrorContext,
@@ -78,8 +78,17 @@ impl Recipe for Prefix {
         link(&packages, staging, prefix)?;
         follow_the_machine(builder, staging)?;
         npm::adapt(builder, staging, prefix)?;
-        let provided = |name: &String| Provided { package: name.clone(), programs: programs(&packages, name, staging) };
-        Ok(self.pins.declared.keys().map(provided).collect())
+        if let Ok(site_packages) = self.site_packages() {
+            keep_pip_out(&staging.join(site_packages))?;
+        }
+        let provided = |name: &String| {
+            let mut programs = programs(&packages, name, staging);
+            if runs_other_programs(&packages, name) {
+                programs = launcher::wrap_scripts(programs, staging, prefix)?;
+            }
+            Ok(Provided { package: name.clone(), programs })
+        };
+        self.pins.declared.keys().map(provided).collect()
     }
 
     fn conda_pins(&self) -> Option<&CondaPins> {
@@ -131,6 +140,14 @@ fn require_inside(path: &Path) -> Result<()> {
         return Err(Error::new(format!("its path {path:?} leads outside the folder")));
     }
     Ok(())
+}
+
+/// Whether a package depends on one that has programs.
+fn runs_other_programs(packages: &BTreeMap<&str, Package>, name: &str) -> bool {
+    let dependencies = packages.get(name).into_iter().flat_map(|package| &package.depends);
+    dependencies
+        .filter_map(|dependency| packages.get(dependency_name(dependency)))
+        .any(|package| package.programs().next().is_some())
 }
 
 /// The programs of a package. One that has none only stands for others, and gives theirs.
@@ -228,6 +245,16 @@ fn follow_the_machine(builder: &Builder, staging: &Path) -> Result<()> {
         fs::create_open_dir(&staging.join("etc"))?;
         fs::remove(&path)?;
         fs::write_new(&path, format!("{own}\n[include]\n\tpath = /etc/gitconfig\n").as_bytes(), 0o644)?;
+    }
+    Ok(())
+}
+
+/// pip run by root would write even into a read-only prefix. PEP 668's marker stops it.
+fn keep_pip_out(site_packages: &Path) -> Result<()> {
+    const MARKER: &str = "[externally-managed]\nError=This Python is in preflight's store. Use a virtual environment, or [tools.pypi].\n";
+    let marker = site_packages.with_file_name("EXTERNALLY-MANAGED");
+    if fs::is_dir(site_packages)? && !fs::exists(&marker)? {
+        fs::write_new(&marker, MARKER.as_bytes(), 0o644)?;
     }
     Ok(())
 }

@@ -2,7 +2,6 @@
 
 use std::{io::Read, sync::LazyLock};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
@@ -12,7 +11,11 @@ use super::{settings::Settings, uv::Uv};
 use crate::{
     Error, Result, bail,
     error::{ErrorContext, ErrorKind},
-    host::{fs, location::Location, parallel::OnceMap},
+    host::{
+        fs,
+        location::{Location, authorization},
+        parallel::OnceMap,
+    },
     profile::{CondaPins, WheelName},
     store::Builder,
     text,
@@ -157,11 +160,6 @@ fn without_login(url: &Url) -> Url {
     let mut url = url.clone();
     let _ = (url.set_username(""), url.set_password(None));
     url
-}
-
-fn authorization(url: &Url) -> Option<String> {
-    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    (login != ":").then(|| format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&login)))))
 }
 
 /// The links of the page at `url`. Only a page that is a file may link to one.

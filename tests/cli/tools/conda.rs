@@ -1,6 +1,7 @@
 //! Building, switching and locking.
 
 use super::{answer, machine, store, tool};
+use crate::support::{Ran, binary, http, throwaway};
 
 #[test]
 fn an_upgrade_fetches_only_what_is_new_and_rolls_back_offline() {
@@ -117,4 +118,75 @@ fn a_new_tool_does_not_inherit_a_file_that_was_altered_in_an_old_one() {
     m.profile("tools.conda = { alpha = '1', beta = '1' }");
     tool(&m, &["apply"]).expect(0);
     assert_eq!(answer(&m, "alpha"), "alpha 1.0");
+}
+
+#[test]
+fn a_package_of_scripts_finds_the_programs_of_its_dependencies() {
+    let (mut m, channel) = machine();
+    channel.publish_files("gamma", "1.0", &["base"], &[("bin/gamma".into(), "#!/usr/bin/env base\n".into())]);
+    m.profile("tools.conda.gamma = '1'");
+    tool(&m, &["apply"]).expect(0);
+    assert_eq!([answer(&m, "gamma"), answer(&m, "base")], ["base 1.0", ""]);
+}
+
+#[test]
+fn a_rollback_survives_damage_and_a_gc_from_another_state_folder() {
+    let (mut m, channel) = machine();
+    for tools in ["alpha", "beta"] {
+        m.profile(&format!("tools.conda.{tools} = '1'"));
+        tool(&m, &["apply"]).expect(0);
+    }
+    channel.set_down(true);
+    Ran::of(m.command(binary()).env("XDG_STATE_HOME", m.path("~/other")).arg("gc")).expect(0);
+    m.sh(&format!("cd {}/v1/tools; chmod -R u+w .; rm */bin/alpha", store(&m).display())).expect(0);
+    m.preflight(&["rollback"]).expect(0);
+    assert_eq!(answer(&m, "alpha"), "alpha 1.0");
+}
+
+#[test]
+fn a_mirror_s_password_is_never_shown() {
+    let (mut m, channel) = machine();
+    channel.set_down(true);
+    m.profile("tools.conda.beta = '1'");
+    let token = format!("{}/t/sesame-1729", channel.url);
+    for address in ["http://me:open/sesame-1729@127.0.0.1:9", "me:sesame-1729@127.0.0.1:9", &token] {
+        m.set("CONDA_CHANNEL_ALIAS", address);
+        for ran in [tool(&m, &["apply"]).expect(1), m.preflight(&["lock"]).expect(2)] {
+            assert!(!format!("{ran:?}").contains("sesame"), "{ran:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_store_that_another_user_could_not_read_or_could_change_fails() {
+    throwaway(|| {
+        let (mut m, _channel) = machine();
+        m.profile("tools.conda.beta = '1'");
+        tool(&m, &["apply"]).expect(0);
+        for script in
+            ["chmod 700 v1/tools", "chmod 700 .", "chown -R nobody v1/tools", "chown nobody v1/tools/*/bin/beta"]
+        {
+            m.as_administrator(&format!("cd {}; {script}", store(&m).display()));
+            assert!(tool(&m, &["check"]).expect(1).stdout.contains("(altered)"), "{script}");
+            tool(&m, &["apply"]).expect(0);
+        }
+    });
+}
+
+#[test]
+fn a_mirror_s_login_arrives_as_it_was_given() {
+    let (mut m, channel) = machine();
+    m.env.remove("CONDA_CHANNEL_ALIAS");
+    let guard = http::serve(move |asked, out| {
+        // "me:open/sesame" in base64, and in lower case as all the headers are.
+        match asked.headers.matches("authorization: basic bwu6b3blbi9zzxnhbwu=").count() {
+            1 => http::respond(out, &format!("302 Found\nlocation: {}{}", channel.url, &asked.target[4..]), ""),
+            _ => http::respond(out, "401 Unauthorized", ""),
+        }
+    });
+    m.write("~/.condarc", format!("channel_alias: {}", guard.replace("//", "//me:${TOKEN}@")));
+    m.set("TOKEN", "open/sesame");
+    m.profile("tools.conda.beta = '1'");
+    tool(&m, &["apply"]).expect(0);
 }

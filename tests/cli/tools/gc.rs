@@ -148,7 +148,7 @@ fn a_rollback_builds_tools_that_have_gone_or_changes_nothing_or_says_that_it_can
     delete(&m, "v1/tools/*");
     channel.set_down(true);
     let second = in_force(&m);
-    assert!(m.preflight(&["rollback"]).expect(2).stderr.contains("no longer in the store"));
+    assert!(m.preflight(&["rollback"]).expect(2).stderr.contains("no longer whole in the store"));
     assert_eq!(in_force(&m), second);
     channel.set_down(false);
     m.preflight(&["rollback"]).expect(0);

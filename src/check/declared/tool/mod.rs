@@ -57,7 +57,7 @@ fn observe(cx: &'static Context, toolset: &'static Toolset, switch: Option<Edit>
         return Ok(Finding::fail("The profile's tools are not in the store.").fix(build(cx, toolset, "build")));
     };
     let seen = serde_json::json!({ "environment": environment.id, "path": environment.dir() });
-    let drift = environment.drift(closure, if cx.options.verify { Compare::Contents } else { Compare::Metadata })?;
+    let drift = environment.drift(if cx.options.verify { Compare::Contents } else { Compare::Metadata })?;
     if !drift.is_empty() {
         let files = drift.iter().map(|(path, drift)| format!("{} ({drift})", cx.show(path))).collect_vec();
         let message = format!("The tools have changed since they were built: {}.", text::some_of(&files, 3));
