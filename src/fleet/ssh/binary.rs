@@ -31,8 +31,8 @@ const PLAIN_PIECE_SIZE: u64 = 64 << 10;
 const PART_SIZE: u64 = 2 << 20;
 /// How much of a part goes into one gzip member. The members are compressed side by side.
 const MEMBER_SIZE: usize = 256 << 10;
-/// Level 6 takes twice the time to save a fifteenth.
-const LEVEL: Compression = Compression::new(2);
+/// Higher levels take much longer, and save little more.
+const LEVEL: Compression = Compression::new(4);
 
 /// The form in which a host takes a binary.
 #[derive(Clone, Copy)]
