@@ -1,6 +1,7 @@
 //! What a release has stored opens in every later one. `tests/fixtures/stored-1` is root's home as 0.1.0 left it, after
 //! two applies, a lock, a run and a call on a quota. It is never made anew: a new format gets a folder beside it.
 //! `stored-2` has format 2 of the journal and of the profile's record, with a secret and a large source.
+//! `stored-3` has format 3 of the journal, after a `gc`, and format 2 of the lock, with a tool from each registry.
 
 use crate::support::{Machine, throwaway};
 
@@ -78,5 +79,25 @@ fn format_2_opens_whole() {
         let files = ["note", ".codex/config.toml", ".profile"].map(|name| m.read(format!("/root/{name}")));
         assert_eq!(files, ["key = a dummy value\n", "# mine\nmodel = 'old'\n", "# mine\n"]);
         assert!(!m.path("/root/.config/preflight/secrets/KEY").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs root, since the journal names paths in /root"]
+#[cfg(target_arch = "x86_64")]
+fn format_3_opens_whole_and_its_lock_names_the_same_environment() {
+    throwaway(|| {
+        let mut m = with_home("stored-3");
+        m.env.remove("PREFLIGHT_SYSCONFDIR");
+        let id = "617c1f13a360dc50797e087d37f47110";
+        m.as_administrator(&format!(
+            "umask 022; mkdir -p /opt/preflight/{{current,v1/environments/{id}}}
+             ln -s ../v1/environments/{id} /opt/preflight/current/root"
+        ));
+        let checked = m.preflight(&["check", "--locked", "--only", "tool", "--format", "json"]).expect(1);
+        assert_eq!(checked.findings("tool")[0]["seen"]["environment"], id);
+        m.preflight(&["rollback", "0"]).expect(0);
+        assert_eq!(m.read("/root/.profile"), "# mine\n");
+        assert!(!m.path("/opt/preflight/current/root").is_symlink());
     });
 }
