@@ -10,7 +10,7 @@ use crate::{
 const PROFILE: &str = "
     imports = ['vm']
     tools.npm = { '@google/gemini-cli' = 'latest', opencode-ai = 'latest' }
-    tools.pypi.mini-swe-agent = '2'
+    tools.pypi.httpie = '3'
     git = { name = 'Dev', email = 'dev@example.com' }
     disposable = true";
 
@@ -52,7 +52,7 @@ fn prove_offline(host: &Sshd) {
     let keys =
         ["CODEX_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"].map(|name| format!("{name}=dummy"));
     let script = format!(
-        "export {}; mkdir work; cd work; git init -q; mini --help >&2 &&
+        "export {}; mkdir work; cd work; git init -q; http --version >&2 &&
          $(find ~/.cache/preflight -type f -perm -100) apply --offline --format json",
         keys.join(" ")
     );
