@@ -40,6 +40,9 @@ pub struct CheckOptions {
     pub command: Option<AgentName>,
     /// The command is `preflight rehearse`.
     pub is_rehearsal: bool,
+    /// The command is `preflight converge`, which needs each finding's excuse.
+    #[serde(default)]
+    pub is_trial: bool,
     /// The files and directories in which the run's traces and output will be written.
     #[serde(default)]
     pub outputs: Vec<PathBuf>,

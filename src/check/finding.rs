@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Excuse;
 use crate::{
     Error,
     catalogue::CheckId,
@@ -60,6 +61,9 @@ pub struct Finding {
     /// For a step of a rehearsal: all that was printed, on its way from the sandbox to a file. No report has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// Why `converge` does not hold it against the profile. No other command's report has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excuse: Option<Excuse>,
     /// The step of a rehearsal that cannot pass if this finding is right.
     #[serde(skip)]
     pub predicts: Option<CheckId>,
@@ -77,6 +81,7 @@ impl Finding {
             cause: None,
             seen: None,
             output: None,
+            excuse: None,
             predicts: None,
         }
     }
@@ -135,6 +140,14 @@ impl Finding {
 
     pub fn predicts(self, step: impl Into<Option<CheckId>>) -> Self {
         Self { predicts: step.into(), ..self }
+    }
+
+    /// Marks it as one that CI cannot help, should it fail there. An earlier mark stands, and a pass or a skip takes none.
+    pub fn excusable(self, excuse: impl Into<Option<Excuse>>) -> Self {
+        if self.status >= Status::Skip {
+            return self;
+        }
+        Self { excuse: self.excuse.or(excuse.into()), ..self }
     }
 
     /// Adds lines to the end of the message.

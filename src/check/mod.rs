@@ -9,6 +9,7 @@ pub mod auth;
 mod context;
 mod declared;
 mod docker;
+mod excuse;
 mod finding;
 pub mod fs;
 mod git;
@@ -31,6 +32,7 @@ mod shell;
 
 pub use context::{Cache, CheckOptions, Context};
 pub use declared::program::install_advice;
+pub use excuse::Excuse;
 pub use finding::{Finding, Status};
 pub use probe::{DeclaredEdit, Dependency, Probe, ProbeResult};
 pub use registry::{Check, Scope};

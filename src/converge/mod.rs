@@ -2,10 +2,12 @@
 //!
 //! The worker starts another in a sandbox. That one's [`Trial`] applies, checks, applies again and rolls back, each
 //! through a worker as a user's command would. `disk` says which paths really changed, and `history` who changed them.
+//! `verdict` says which of the checks' findings count against the profile.
 
 mod disk;
 mod history;
 mod trial;
+mod verdict;
 
 use std::{cell::RefCell, path::PathBuf};
 

@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 use super::{
     disk::{CheckSideEffects, DiskSnapshot, PathChange, PathChanges},
     history::JournalledWrites,
+    verdict,
 };
 use crate::{
     Result,
-    catalogue::Grade,
     change::journal::Journal,
-    check::{CheckId, Finding, Status},
-    engine::{Apply, Inspect, Rollback},
+    check::{CheckId, Finding},
+    engine::{Apply, Engine, Inspect, Rollback},
     fleet::{self, Changes, Nothing, Task, WorkerRequest, WorkerResponse},
-    host::{Env, fs, progress},
+    host::{fs, progress},
     text::{self, count},
 };
 
@@ -34,10 +34,11 @@ impl Task for Trial {
     type Detail = Nothing;
 
     fn perform(self, mut request: WorkerRequest) -> Result<WorkerResponse> {
-        // Whether a profile settles does not depend on the agents, and here they could reach the network.
+        request.options.is_trial = true;
+        let engine = Engine::open(request.clone())?;
+        // Here an agent could reach the network, so it is started only for its version.
         request.skip.push("rehearse".into());
-        let env = Env::current();
-        let state = fs::real_path(&env.state_dir())?;
+        let state = fs::real_path(&engine.state)?;
         let journal = Journal::under(&state);
         // An apply that was cut short on the real machine would be carried on, and could not be told from ours.
         journal.begin(Duration::ZERO)?.abandon()?;
@@ -50,18 +51,24 @@ impl Task for Trial {
         let check = fleet::local(&request, &Inspect)?;
         let checked = DiskSnapshot::now()?;
         progress::say("applying again");
-        fleet::local(&request, &Apply)?;
+        let second = fleet::local(&request, &Apply)?;
         let settled = DiskSnapshot::now()?;
 
         let noise = CheckSideEffects::of(&checked.since(&applied));
         let history = JournalledWrites::after(as_found, &journal)?;
-        let mut findings = unmet(&first, &check);
+        let found = [&first, &check, &second].into_iter().flat_map(|response| response.findings.clone());
+        let mut findings = verdict::judge(found, first.changes.count(), engine.profile);
         findings.extend(second_apply(noise.leave_out(&settled.since(&checked)), &state, &history));
+
+        // What an agent writes as it starts is the work of neither an apply nor the rollback.
+        progress::say("starting the agents");
+        findings.extend(engine.start_agents()?);
+        let started = DiskSnapshot::now()?;
         let undoable: Vec<_> = history.records.keys().filter(|path| history.can_undo(path)).collect();
 
         progress::say("rolling back");
         let rollback = fleet::local(&request, &Rollback { to: Some(as_found) })?;
-        let mut strays = noise.leave_out(&DiskSnapshot::now()?.since(&settled));
+        let mut strays = noise.leave_out(&DiskSnapshot::now()?.since(&started));
         strays.retain(|path, _| !path.starts_with(&state) && !history.records.contains_key(path));
         findings.extend(after_rollback(&undoable, &strays, &history));
 
@@ -69,32 +76,6 @@ impl Task for Trial {
         let notes = rollback.changes.notes.iter().map(|note| format!("In the rollback: {note}")).collect();
         Ok(WorkerResponse { findings, changes: Changes { notes, ..Changes::default() }, ..check })
     }
-}
-
-/// What the first apply left wrong. Only what it was to fix counts against the profile.
-fn unmet(first: &WorkerResponse, check: &WorkerResponse) -> Vec<Finding> {
-    let is_due = |finding: &Finding| finding.due_fix().is_some();
-    let judge = |finding: &Finding| {
-        let is_advice = finding.fix.as_ref().is_some_and(|fix| fix.grade == Grade::Advice);
-        // The apply's own finding says how its fix went.
-        let same = |known: &&Finding| (&known.id, &known.subject) == (&finding.id, &finding.subject) && is_due(known);
-        match finding.status {
-            _ if is_due(finding) => {
-                Finding { status: Status::Fail, ..first.findings.iter().find(same).unwrap_or(finding).clone() }
-            }
-            Status::Skip => finding.clone(),
-            Status::Unknown if !is_advice => finding.clone(),
-            _ => Finding { status: Status::Warn, ..finding.clone() },
-        }
-    };
-    let mut findings: Vec<_> =
-        check.findings.iter().filter(|finding| finding.status != Status::Pass).map(judge).collect();
-    if !findings.iter().any(|finding| finding.status.blocks()) {
-        let message =
-            format!("One apply made {}, and left nothing for another.", count(first.changes.count(), "change"));
-        findings.push(Finding::pass(message).of(CheckId::CONVERGE_APPLY, "all"));
-    }
-    findings
 }
 
 fn second_apply(mut changed: PathChanges, state: &Path, history: &JournalledWrites) -> Vec<Finding> {

@@ -1,6 +1,6 @@
 //! One pass over the checks, with the profile's levels and the dependencies between findings applied.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry};
 
 use super::pool;
 use crate::{
@@ -51,21 +51,22 @@ impl Inspection {
     }
 
     /// Turns each finding whose dependency fails into a skip, so that one cause gives one failure. Every probe has run
-    /// all the same, since waiting for its dependencies would cost time.
+    /// all the same, since waiting for its dependencies would cost time. The skip takes over the excuse of its cause.
     pub fn skip_dependents(&mut self) {
-        let mut broken = HashSet::new();
+        let mut broken = HashMap::new();
         for ProbeResult { finding, .. } in self.results.iter().filter(|result| result.finding.status.blocks()) {
-            broken.extend([(finding.id, Some(finding.subject.clone())), (finding.id, None)]);
+            broken.extend([Some(finding.subject.clone()), None].map(|subject| ((finding.id, subject), finding.excuse)));
         }
         let mut spreading = !broken.is_empty();
         while std::mem::take(&mut spreading) {
             for (place, ProbeResult { finding, dependencies, .. }) in self.results.iter_mut().enumerate() {
                 let Entry::Vacant(aside) = self.set_aside.entry(place) else { continue };
-                let mut causes = dependencies.iter().filter(|on| on.even_if_passing || finding.status != Status::Pass);
-                let Some(cause) = causes.find(|on| broken.contains(&(on.id, on.subject.clone()))) else { continue };
-                let skip = waiting_for(cause.id).of(finding.id, &finding.subject);
+                let causes = dependencies.iter().filter(|on| on.even_if_passing || finding.status != Status::Pass);
+                let causes = causes.filter_map(|on| Some((on.id, *broken.get(&(on.id, on.subject.clone()))?)));
+                let Some((cause, excuse)) = causes.min_by_key(|(_, excuse)| excuse.is_some()) else { continue };
+                let skip = Finding { excuse, ..waiting_for(cause).of(finding.id, &finding.subject) };
                 aside.insert(std::mem::replace(finding, skip));
-                broken.insert((finding.id, Some(finding.subject.clone())));
+                broken.insert((finding.id, Some(finding.subject.clone())), excuse);
                 spreading = true;
             }
         }

@@ -225,6 +225,9 @@ impl Engine {
     pub fn answer<D: Default>(&self, inspection: &Inspection, detail: D) -> WorkerResponse<D> {
         let mut findings: Vec<_> =
             inspection.results.iter().map(|result| result.finding.clone().masked_from_probe()).collect();
+        if !self.request.options.is_trial {
+            findings.iter_mut().for_each(|finding| finding.excuse = None);
+        }
         Finding::sort(&mut findings);
         let changes = Changes { notes: inspection.notes.clone(), ..Changes::default() };
         WorkerResponse { findings, changes, ..self.blank_answer(inspection.cx, detail) }

@@ -13,7 +13,7 @@ use crate::{
         settings,
     },
     host::{background::Background, fs},
-    profile::AgentName,
+    profile::{AgentName, Profile},
     rehearse::{self, Evidence, Rehearsal},
     store::Environment,
     text::Period,
@@ -43,6 +43,11 @@ impl Roles {
     }
 }
 
+/// Until the profile's tools are built, PATH leads to other agents than the run's.
+fn lacks_tools(cx: &Context) -> bool {
+    cx.launch.toolset.is_some() && !cx.launch.tools.as_ref().is_some_and(Environment::is_present)
+}
+
 impl Engine {
     /// Starts to see whether the remembered passes still hold, which need not wait for the checks.
     pub(super) fn prefetch_proofs(&self, cx: &'static Context) {
@@ -64,9 +69,7 @@ impl Engine {
         let cx = inspection.cx;
         // Other findings say why there is nowhere, or nobody, to rehearse.
         let has_stage = || cx.launch.user_exists && cx.as_user(|| fs::is_visible(&cx.launch.workspace));
-        // Until the profile's tools are built, PATH leads to other agents than the run's.
-        let lacks_tools = cx.launch.toolset.is_some() && !cx.launch.tools.as_ref().is_some_and(Environment::is_present);
-        if !self.selects_rehearsal() || inspection.cut_short || lacks_tools || !has_stage() {
+        if !self.selects_rehearsal() || inspection.cut_short || lacks_tools(cx) || !has_stage() {
             return Ok(());
         }
         let Roles { leads, children, idle } = Roles::of(cx)?;
@@ -97,6 +100,33 @@ impl Engine {
         }
         inspection.notes.extend(evidence.notes);
         Ok(())
+    }
+
+    /// Asks each agent for its version, in place of a rehearsal. One that the profile installs counts even if it is not in
+    /// use, since it may lack only a login.
+    pub fn start_agents(&self) -> Result<Vec<Finding>> {
+        if !self.selects_rehearsal() {
+            return Ok(Vec::new());
+        }
+        let cx = self.context(self.launch()?);
+        if !cx.launch.user_exists || lacks_tools(cx) {
+            return Ok(Vec::new());
+        }
+        let Profile { programs, tools, packages, .. } = self.profile;
+        let is_declared = |name: &AgentName| {
+            let package = name.spec().npm_package;
+            programs.contains_key(name.as_str())
+                || tools.npm.contains_key(package)
+                || packages.npm.contains_key(package)
+        };
+        let Roles { children: mut agents, idle, .. } = Roles::of(cx)?;
+        agents.extend(idle.iter().map(|agent| agent.name()).filter(is_declared));
+        let Period(timeout) = cx.profile.setting(&settings::rehearse_start::TIMEOUT)?;
+        let start = |agent| {
+            let step = rehearse::prints_version(cx, agent, timeout);
+            Finding { status: step.status.at(self.profile.level(step.id)), ..step }
+        };
+        Ok(agents.into_iter().map(start).filter(|step| rehearse::is_reported(step, |id| self.selects(id))).collect())
     }
 
     pub(super) fn rehearse(

@@ -91,7 +91,7 @@ impl Rehearsal<'_> {
                 }
                 Err(why) => {
                     evidence.notes.push(why.describe(lead));
-                    vec![self.version(lead)]
+                    vec![prints_version(cx, lead, self.timeout)]
                 }
             };
             evidence.findings.extend(findings.into_iter().filter_map(|finding| self.weigh(finding, cast)));
@@ -148,22 +148,22 @@ impl Rehearsal<'_> {
             _ => step.cause == Some(CheckId::MCP_APPROVAL),
         }
     }
+}
 
-    /// The least that an agent must do where it cannot be rehearsed.
-    fn version(&self, agent: AgentName) -> Finding {
-        let ran = self.cx.install(agent).print_version(self.timeout).expect("only an installed agent is rehearsed");
-        let finding = match ran {
-            Ok(output) if output.ok() && find_version(&output.text()).is_some() => {
-                Finding::pass("It starts and prints its version, and was not rehearsed.")
-            }
-            Ok(output) => {
-                let quoted = text::error_excerpt(&[output.stdout, output.stderr].concat(), 8);
-                Finding::fail(format!("`{agent} --version` {}, and printed no version.", output.exit)).append(&quoted)
-            }
-            Err(error) => Finding::of_error(Status::Fail, error),
-        };
-        finding.of(CheckId::REHEARSE_START, agent).masked()
-    }
+/// The least that an agent must do where it cannot be rehearsed.
+pub fn prints_version(cx: &Context, agent: AgentName, timeout: Duration) -> Finding {
+    let ran = cx.install(agent).print_version(timeout).expect("only an installed agent is rehearsed");
+    let finding = match ran {
+        Ok(output) if output.ok() && find_version(&output.text()).is_some() => {
+            Finding::pass("It starts and prints its version, and was not rehearsed.")
+        }
+        Ok(output) => {
+            let quoted = text::error_excerpt(&[output.stdout, output.stderr].concat(), 8);
+            Finding::fail(format!("`{agent} --version` {}, and printed no version.", output.exit)).append(&quoted)
+        }
+        Err(error) => Finding::of_error(Status::Fail, error),
+    };
+    finding.of(CheckId::REHEARSE_START, agent).masked()
 }
 
 /// No step can be said to pass if the agent did not start, so that failure is reported whichever steps were asked for.

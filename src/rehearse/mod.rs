@@ -28,7 +28,7 @@ pub mod scorer;
 mod scrub;
 mod setup;
 
-pub use agents::{Evidence, Rehearsal, is_reported};
+pub use agents::{Evidence, Rehearsal, is_reported, prints_version};
 pub use explain::advise;
 pub use harness::{Fault, all as with_harness};
 pub use mailbox::ProxyId;

@@ -5,7 +5,7 @@ use crate::{
     Result,
     agent::{Agent, Fails, Origin, Problem, Requirement, Sandbox},
     change::Fix,
-    check::{Cache, CheckId, Context, Finding, Probe},
+    check::{Cache, CheckId, Context, Excuse, Finding, Probe},
     host::confinement,
 };
 
@@ -13,8 +13,9 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let probe = |agent: &'static dyn Agent| {
         let observe = move || {
             let Some(sandbox) = agent.sandbox() else { return Ok(Finding::pass("It runs without one.")) };
-            let problem = unmet(cx, agent, &sandbox)?.or(sandbox.forbids);
-            let finding = problem.and_then(|problem| problems::judge(cx, agent.name(), problem));
+            let problem = unmet(cx, agent, &sandbox)?.or(sandbox.forbids.map(|problem| (problem, None)));
+            let finding = problem
+                .and_then(|(problem, excuse)| Some(problems::judge(cx, agent.name(), problem)?.excusable(excuse)));
             Ok(finding
                 .unwrap_or_else(|| Finding::pass("It starts, and forbids nothing that the run is known to need.")))
         };
@@ -23,8 +24,8 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     Ok(cx.agents().map(probe).collect())
 }
 
-/// The first thing that the sandbox needs and this host lacks.
-fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Problem>> {
+/// The first thing that the sandbox needs and this host lacks, with an excuse if that lies with the kernel.
+fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<(Problem, Option<Excuse>)>> {
     let name = agent.name();
     let origin = &sandbox.origin;
     let on_path = |program| agent.env().which(program, &cx.launch.workspace);
@@ -60,8 +61,9 @@ fn unmet(cx: &Context, agent: &dyn Agent, sandbox: &Sandbox) -> Result<Option<Pr
                     .stops(CheckId::REHEARSE_SHELL)
             }),
         };
-        if problem.is_some() {
-            return Ok(problem);
+        if let Some(problem) = problem {
+            let is_kernels = !matches!(need, Requirement::Program(_));
+            return Ok(Some((problem, is_kernels.then_some(Excuse::Machine))));
         }
     }
     Ok(None)

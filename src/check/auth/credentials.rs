@@ -5,7 +5,7 @@ use crate::{
     agent::{Account, Agent, Credential, Key},
     change::Fix,
     check::{
-        CheckId, Context, Finding, Probe,
+        CheckId, Context, Excuse, Finding, Probe,
         provider::Caller,
         settings::{self, Billing},
     },
@@ -66,7 +66,9 @@ fn judge(cx: &Context, agent: &dyn Agent, account: &Account, billing: Billing) -
 }
 
 fn refused(is_needed: bool, reason: &str, fix: &Fix) -> Finding {
-    Finding::fail_if(is_needed, format!("Every request would be refused: {reason}.")).fix(fix.clone())
+    Finding::fail_if(is_needed, format!("Every request would be refused: {reason}."))
+        .fix(fix.clone())
+        .excusable(Excuse::Login)
 }
 
 fn judge_key(cx: &Context, key: &Key, account: &Account, billing: Billing) -> Finding {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::{
     Result,
     agent::{Agent, Credential, Login},
-    check::{Context, Finding, Probe},
+    check::{Context, Excuse, Finding, Probe},
     host::fs,
     text::human,
 };
@@ -80,7 +80,8 @@ fn judge(login: &Login, now: Timestamp, span: Duration, other_holder: Option<Str
             Finding::fail_if(runs_out, message).advice("log in once for each worker, or use an API key")
         }
         (None, None) if runs_out => Finding::fail(format!("Its login {when}, and cannot be refreshed."))
-            .advice("log in again, or use an API key"),
+            .advice("log in again, or use an API key")
+            .excusable(Excuse::Login),
         (None, Some(_)) if left == Some(Duration::ZERO) => {
             Finding::warn("Its login has expired. The run depends on its refresh, which cannot be tried beforehand.")
                 .advice("start the agent once, or use an API key")

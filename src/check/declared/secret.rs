@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     Result,
     change::{Desired, Edit, Fix, shell},
-    check::{Context, Finding, Probe},
+    check::{Context, Excuse, Finding, Probe},
     host::fs::{self, OFlags},
     profile::{Declaration, SecretSource, stored_secret_path},
     text::shell_word,
@@ -67,4 +67,5 @@ fn missing(source: &SecretSource) -> Finding {
     };
     Finding::fail(format!("The run would lack it: {message}, and this host has no copy."))
         .advice(format!("{advice}, and try again"))
+        .excusable(Excuse::Secret)
 }

@@ -3,7 +3,7 @@
 use super::{info, probe};
 use crate::{
     Result,
-    check::{CheckId, Context, Finding, Probe, settings},
+    check::{CheckId, Context, Excuse, Finding, Probe, settings},
     error::ErrorKind,
     text,
 };
@@ -24,12 +24,12 @@ fn judge(cx: &Context) -> Finding {
         Ok(info) => return Finding::pass(format!("Version {} answers.", info.server_version)),
         Err(error) => error,
     };
-    let advice = if cx.launch.env.which("docker", "/".as_ref()).is_none() {
-        "install Docker".into()
+    let (advice, excuse) = if cx.launch.env.which("docker", "/".as_ref()).is_none() {
+        ("install Docker".into(), None)
     } else if error.kind == ErrorKind::AccessRefused {
-        format!("sudo usermod -aG docker {}, and log in again", text::shell_word(&cx.launch.user.name))
+        (format!("sudo usermod -aG docker {}, and log in again", text::shell_word(&cx.launch.user.name)), None)
     } else {
-        "sudo systemctl restart docker, or point DOCKER_HOST at a daemon that runs".into()
+        ("sudo systemctl restart docker, or point DOCKER_HOST at a daemon that runs".into(), Some(Excuse::Docker))
     };
-    Finding::fail(format!("No container could start: {error}")).advice(advice)
+    Finding::fail(format!("No container could start: {error}")).advice(advice).excusable(excuse)
 }

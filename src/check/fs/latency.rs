@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     Result,
-    check::{CheckId, Context, Finding, Probe, settings},
+    check::{CheckId, Context, Excuse, Finding, Probe, settings},
     host::{
         fs,
         mounts::{self, Mount},
@@ -82,7 +82,9 @@ fn judge(timings: &Timings, slow: Duration, stated: bool, mount: Option<&Mount>,
     let on = mount.map(|mount| format!(" on {mount}")).unwrap_or_default();
     if total(timings) >= slow {
         let message = format!("A few small file operations take {}{on}: {steps}.", human(total(timings)));
-        return Finding::fail_if(stated, message).advice("move the folder to a local SSD or a tmpfs");
+        return Finding::fail_if(stated, message)
+            .advice("move the folder to a local SSD or a tmpfs")
+            .excusable(Excuse::Machine);
     }
     let copies_on_write =
         |mount: &Mount| matches!(mount.kind.as_str(), "btrfs" | "zfs" | "bcachefs") && !mount.has("nodatacow");

@@ -9,7 +9,7 @@ use crate::{
     Result,
     agent::Transport,
     check::{
-        CheckId, Context, Finding, Probe, docker,
+        CheckId, Context, Excuse, Finding, Probe, docker,
         settings::fs_space::{DOCKER, INODES, OTHER, SHM, WORKSPACE},
     },
     host::fs::{self, device},
@@ -106,9 +106,9 @@ fn observe(cx: &Context, dir: &Path, sizes: &[CheckSetting<ByteSize>], advice: &
         needed.bytes = needed.bytes.max(cx.profile.stated(size)?.unwrap_or_default());
     }
     Ok(match (free.shortfall(needed), free.shortfall(wanted)) {
-        (Some(short), _) => {
-            Finding::fail(format!("A run would meet \"No space left on device\": {short}.")).advice(advice)
-        }
+        (Some(short), _) => Finding::fail(format!("A run would meet \"No space left on device\": {short}."))
+            .advice(advice)
+            .excusable(Excuse::Machine),
         (None, Some(short)) => Finding::warn(format!("It could fill up during a run: {short}.")).advice(advice),
         (None, None) => Finding::pass(format!("It has {} free.", free.bytes.display().si())),
     })

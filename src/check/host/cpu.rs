@@ -3,7 +3,7 @@
 use super::cgroups;
 use crate::{
     Result,
-    check::{Context, Finding, Probe, settings},
+    check::{Context, Excuse, Finding, Probe, settings},
     host::hardware,
     text,
 };
@@ -29,7 +29,8 @@ fn observe(cx: &Context) -> Result<Finding> {
     let has = format!("{bound} gives the run {share} of {}", text::count(online, "core"));
     if share < needed as f64 {
         return Ok(Finding::fail(format!("Tests could time out: {has}, and the profile asks for {needed}."))
-            .advice("give the run more cores, or lengthen its timeouts"));
+            .advice("give the run more cores, or lengthen its timeouts")
+            .excusable(Excuse::Machine));
     }
     let told = cx.launch.env.get(CORE_COUNT_VARIABLES[0]).and_then(|told| told.parse::<usize>().ok());
     if usable * 2 > online || told.is_some_and(|told| told <= usable) {

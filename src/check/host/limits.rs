@@ -13,7 +13,7 @@ use super::cgroups;
 use crate::{
     Result, bail,
     check::{
-        Context, Finding, Probe,
+        Context, Excuse, Finding, Probe,
         settings::host_limits::{FILES, HARD_FILES, PROCESSES},
     },
     error::ErrorContext,
@@ -38,7 +38,9 @@ fn open_files(cx: &Context) -> Result<Finding> {
     let ceiling = cx.profile.setting(&HARD_FILES)?;
     if hard < ceiling && !credentials::may_raise_limits() {
         let message = format!("A harness could not raise its limit to {ceiling}: the hard limit is {hard}.");
-        return Ok(Finding::fail(message).advice(format!("raise it: {}", ways_to_allow(ceiling))));
+        return Ok(Finding::fail(message)
+            .advice(format!("raise it: {}", ways_to_allow(ceiling)))
+            .excusable(Excuse::Machine));
     }
     let servers = cx.agents().map(|agent| agent.servers().iter().filter(|server| server.is_stdio()).count()).max();
     let least = (MIN_FILES + 3 * servers.unwrap_or(0) as u64).max(cx.profile.stated(&FILES)?.unwrap_or(0));
@@ -52,7 +54,7 @@ fn open_files(cx: &Context) -> Result<Finding> {
     };
     let message =
         format!("Commands could fail with \"Too many open files\": the limit is {soft}, and should be {wanted}.");
-    Ok(Finding::fail_if(soft < least, message).advice(advice))
+    Ok(Finding::fail_if(soft < least, message).advice(advice).excusable(Excuse::Machine))
 }
 
 /// The allowance is the user's across all containers, so only the kernel knows what is left.
@@ -74,7 +76,8 @@ fn inotify() -> Result<Finding> {
     };
     let message = format!("An agent or a test runner that watches files would crash: this user has no {what} left.");
     Ok(Finding::fail(message)
-        .advice(format!("on the host, run `sudo sysctl fs.inotify.{setting}`, and keep it in /etc/sysctl.d")))
+        .advice(format!("on the host, run `sudo sysctl fs.inotify.{setting}`, and keep it in /etc/sysctl.d"))
+        .excusable(Excuse::Machine))
 }
 
 fn processes(cx: &Context) -> Result<Finding> {
@@ -92,6 +95,7 @@ fn processes(cx: &Context) -> Result<Finding> {
                 format!("`fork` could fail: {bound} allows {limit} processes and threads, and {left} are left.");
             Finding::fail_if(left < stated.unwrap_or(MIN_TASKS), message)
                 .advice("raise it: TasksMax= or LimitNPROC= in a unit, or `docker run --pids-limit`")
+                .excusable(Excuse::Machine)
         }
         _ => Finding::pass(format!("At least {wanted} more can start.")),
     })

@@ -6,7 +6,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::cgroups;
 use crate::{
     Result,
-    check::{Context, Finding, Probe, settings},
+    check::{Context, Excuse, Finding, Probe, settings},
     host::{Command, Env, cgroup::Allowance, hardware},
 };
 
@@ -34,7 +34,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             headroom: cx.profile.setting(&settings::host_memory::HEADROOM)?,
             stated: cx.profile.states(&settings::host_memory::TASK),
         };
-        Ok(judge(&supply(cx)?, &demand))
+        Ok(judge(&supply(cx)?, &demand).excusable(Excuse::Machine))
     };
     let mut probes = vec![Probe::new("memory", observe)];
     if let Some((unit, manager)) = cgroups(cx).service()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     Result,
     check::{
-        Context, Finding, Probe,
+        Context, Excuse, Finding, Probe,
         provider::exchange::{self, Exchange},
     },
     text::human,
@@ -32,4 +32,5 @@ fn judge(_: &Context, exchange: &Exchange) -> Finding {
         format!("The clock is {} {side} the provider's, so tokens and signatures may be refused.", human(gap));
     Finding::fail_if(gap >= HARMFUL, message)
         .advice("before the run, turn on time synchronisation: timedatectl set-ntp true")
+        .excusable(Excuse::Machine)
 }

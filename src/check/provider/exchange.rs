@@ -10,7 +10,7 @@ use super::{
 use crate::{
     agent::Endpoint,
     api::Api,
-    check::{Cache, Context, Finding, Probe},
+    check::{Cache, Context, Excuse, Finding, Probe},
     host::{
         http::{HttpError, HttpRequest},
         parallel,
@@ -47,7 +47,7 @@ pub fn probe(cx: &'static Context, caller: Caller, judge: Judge) -> Result<Probe
             endpoint,
             answer: answer(cx, caller, endpoint),
         });
-        Ok(cx.as_user(|| judge(cx, exchange)))
+        Ok(cx.as_user(|| judge(cx, exchange)).excusable(Excuse::Provider))
     };
     Ok(caller.configured(Probe::new(caller.subject, observe)))
 }

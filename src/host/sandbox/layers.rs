@@ -55,6 +55,8 @@ pub(super) struct RootBuilder {
     privileged: bool,
     /// Where the program is likely to write.
     writable_dirs: Vec<PathBuf>,
+    /// The caller's home and XDG directories, which an image is unlikely to have.
+    homes: Vec<PathBuf>,
 }
 
 impl RootBuilder {
@@ -104,6 +106,9 @@ impl RootBuilder {
             .map(|(_, value)| PathBuf::from(value));
         let likely = named.chain([dir.into(), "/tmp".into(), "/var/tmp".into()]);
         let writable_dirs = likely.filter_map(|path| path.canonicalize().ok()).collect();
+        let homes = ["HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
+        let homes = homes.into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+        let homes = homes.filter(|home| source != Path::new("/") && !home.iter().any(|part| part == "..")).collect();
         let staging = Path::new(STAGING);
         Ok(Self {
             source,
@@ -113,6 +118,7 @@ impl RootBuilder {
             points: vec![],
             privileged,
             writable_dirs,
+            homes,
         })
     }
 
@@ -280,12 +286,23 @@ impl RootBuilder {
     }
 
     /// Before a write, overlayfs copies every directory above the file, which fails if a directory's owner is not in
-    /// the user namespace. So the directories of others that lead to the likely places are made beforehand.
+    /// the user namespace. So the directories of others that lead to the likely places are made beforehand. So
+    /// is a home that the image lacks, since the caller could not make it there.
     fn prepare_writable_dirs(&self, point: &Path, upper: &Path) {
         if self.privileged {
             return;
         }
-        let below = self.writable_dirs.iter().filter_map(|dir| dir.strip_prefix(point).ok());
+        // In the upper layer, a directory would hide whatever else the image has under its name, such as a symlink.
+        let is_missing = |home: &&PathBuf| {
+            let found = home.ancestors().map(|dir| fs::symlink_metadata(under(&self.source, dir))).collect_vec();
+            found[0].as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+                && found.iter().flatten().all(Metadata::is_dir)
+        };
+        let missing = self.homes.iter().filter(is_missing).collect_vec();
+        for home in missing.iter().filter_map(|home| home.strip_prefix(point).ok()) {
+            let _ = fs::create_dir_all(upper.join(home));
+        }
+        let below = self.writable_dirs.iter().chain(missing).filter_map(|dir| dir.strip_prefix(point).ok());
         for dir in below.flat_map(Path::ancestors).filter(|dir| *dir != Path::new("")).sorted().rev() {
             let real = under(&self.source, &point.join(dir));
             if let Some(found) = fs::metadata(&real).ok().filter(Metadata::is_dir) {

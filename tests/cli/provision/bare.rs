@@ -126,6 +126,7 @@ fn every_other_built_in_profile_converges() {
     throwaway(|| {
         let machine = Machine::new();
         ["codex", "claude", "gemini", "opencode"].iter().for_each(|name| machine.real_agent("agents", name));
+        machine.program("docker", "echo 'Cannot connect to the Docker daemon' >&2; exit 1");
         let profiles = built_in_profiles();
         let names = profiles.iter().map(String::as_str).filter(|name| *name != "vm");
         let words: Vec<_> =
