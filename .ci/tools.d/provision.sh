@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016
 # Bare roots with only sshd, made once. They reach the same mirrors and registry as this machine.
-apt_install mmdebstrap
+apt_install mmdebstrap unzip zip
 apt-config dump | grep -E '^Acquire::(Check-|https?::Proxy)' >"$TOOLS/bare.conf" || true
 own=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 # bare_root FOLDER CODENAME

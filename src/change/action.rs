@@ -9,26 +9,50 @@ use crate::{Result, host::Rights};
 pub enum Stage {
     /// Fills the store. That puts nothing in force, so it is not journalled, and if it fails nothing else is done.
     Store,
+    /// What apt must find in place: its sources, keys and settings.
+    Sources,
     /// Users and system packages.
     System,
     /// What comes from a URL.
     Downloads,
-    /// Every edit, and repairs of live state.
+    /// Edits, and repairs of live state.
     Files,
     /// They may need a declared key or configuration.
     Clones,
     /// Packages that need a tool from an earlier stage.
     Tools,
+    /// They read the files, and a command may need one of them.
+    Services,
     /// The profile's own commands, which may need anything.
     Commands,
 }
 
 #[derive(Clone)]
 pub struct Action {
-    /// In the imperative. Actions with the same summary are one action.
+    /// In the imperative. Actions with the same summary and rank are one action.
     pub summary: String,
     pub stage: Stage,
+    /// Within a stage, actions are performed in the order of their ranks, and then of their summaries.
+    pub rank: usize,
     /// Whose rights it is performed with.
     pub rights: Rights,
     pub perform: Arc<dyn Fn() -> Result<()> + Send + Sync>,
+    /// Says whether its finding would pass now. With this, a fix that waits for it need not wait for another inspection.
+    pub recheck: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
+
+impl Action {
+    pub fn new(
+        summary: impl Into<String>,
+        stage: Stage,
+        rights: Rights,
+        perform: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { summary: summary.into(), stage, rank: 0, rights, perform: Arc::new(perform), recheck: None }
+    }
+
+    /// Sorts actions into the order of work.
+    pub fn position(&self) -> (Stage, usize, &str) {
+        (self.stage, self.rank, &self.summary)
+    }
 }

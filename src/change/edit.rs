@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Format, Node, Part, format, obstacle};
+use super::{Format, Node, Part, Stage, format, obstacle};
 use crate::{
     Result, bail,
     host::{Actor, Rights},
@@ -19,6 +19,7 @@ pub struct Edit {
     pub want: Desired,
     /// Whose rights it is read and written with.
     pub rights: Rights,
+    pub stage: Stage,
     /// It is a directory that is given to the run's user if it has to be made.
     pub for_user: bool,
 }
@@ -89,7 +90,12 @@ impl Desired {
 impl Edit {
     /// It is made with the rights of the run's user, who may well have had a say in `path`.
     pub fn new(path: impl Into<PathBuf>, want: Desired) -> Self {
-        Self { path: path.into(), want, rights: Rights::User, for_user: false }
+        Self { path: path.into(), want, rights: Rights::User, stage: Stage::Files, for_user: false }
+    }
+
+    /// The same edit, made at another stage than [`Stage::Files`].
+    pub fn at(self, stage: Stage) -> Self {
+        Self { stage, ..self }
     }
 
     /// For a path that the run's user had no say in, with the [rights that it needs](Actor::rights_at).

@@ -1,7 +1,5 @@
 //! What cures a finding: a list of changes, and how safe it is to make them.
 
-use std::sync::Arc;
-
 use derive_more::From;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -34,8 +32,11 @@ impl Fix {
         rights: Rights,
         perform: impl Fn() -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let summary = summary.into();
-        Self::safe(summary.clone(), [Change::Action(Action { summary, stage, rights, perform: Arc::new(perform) })])
+        Self::of_action(Action::new(summary, stage, rights, perform))
+    }
+
+    pub fn of_action(action: Action) -> Self {
+        Self::safe(action.summary.clone(), [Change::Action(action)])
     }
 
     pub fn advice(summary: impl Into<String>) -> Self {
@@ -75,7 +76,8 @@ pub enum Change {
 impl Change {
     pub fn stage(&self) -> Stage {
         match self {
-            Self::Edit(_) | Self::Restore(_) => Stage::Files,
+            Self::Edit(edit) => edit.stage,
+            Self::Restore(_) => Stage::Files,
             Self::Action(action) => action.stage,
         }
     }

@@ -31,10 +31,10 @@ pub mod settings;
 mod shell;
 
 pub use context::{Cache, CheckOptions, Context};
-pub use declared::program::install_advice;
+pub use declared::{download::location, program::install_advice};
 pub use excuse::Excuse;
 pub use finding::{Finding, Status};
-pub use probe::{DeclaredEdit, Dependency, Probe, ProbeResult};
+pub use probe::{DeclaredEdit, Dependency, Prerequisite, Probe, ProbeResult};
 pub use registry::{Check, Scope};
 pub use scratch::Scratch;
 pub use shell::path::prepend_to_path;

@@ -11,6 +11,7 @@ use crate::{
 pub struct Probe {
     pub subject: String,
     pub dependencies: Vec<Dependency>,
+    pub prerequisites: Vec<Prerequisite>,
     /// What the profile says must hold, whether or not it does. No other fix may go against it.
     pub declared_edits: Vec<DeclaredEdit>,
     /// The declaration to which the other edits of its fix belong. They are undone when the profile drops it.
@@ -28,6 +29,13 @@ pub struct Dependency {
     pub even_if_passing: bool,
 }
 
+/// A finding that must not fail when this one's fix is made. The finding itself is still reported, and `plan` lists the fix.
+pub struct Prerequisite {
+    pub id: CheckId,
+    /// `None` for every subject.
+    pub subject: Option<String>,
+}
+
 /// An edit that the profile asks for, and the declaration that asks for it.
 pub struct DeclaredEdit {
     pub declaration: Declaration,
@@ -39,6 +47,7 @@ impl Probe {
         Self {
             subject: subject.to_string(),
             dependencies: Vec::new(),
+            prerequisites: Vec::new(),
             declared_edits: Vec::new(),
             part_of: None,
             run: Box::new(run),
@@ -64,6 +73,18 @@ impl Probe {
 
     pub fn explained_by_any(mut self, id: CheckId) -> Self {
         self.dependencies.push(Dependency { id, subject: None, even_if_passing: false });
+        self
+    }
+
+    /// Its fix is held back for as long as that finding fails.
+    pub fn after(mut self, id: CheckId, subject: impl ToString) -> Self {
+        self.prerequisites.push(Prerequisite { id, subject: Some(subject.to_string()) });
+        self
+    }
+
+    /// Its fix is held back for as long as any finding of that check fails.
+    pub fn after_any(mut self, id: CheckId) -> Self {
+        self.prerequisites.push(Prerequisite { id, subject: None });
         self
     }
 
@@ -96,12 +117,13 @@ impl Probe {
 pub struct ProbeResult {
     pub finding: Finding,
     pub dependencies: Vec<Dependency>,
+    pub prerequisites: Vec<Prerequisite>,
     pub declared_edits: Vec<DeclaredEdit>,
     pub part_of: Option<Declaration>,
 }
 
 impl From<Finding> for ProbeResult {
     fn from(finding: Finding) -> Self {
-        Self { finding, dependencies: Vec::new(), declared_edits: Vec::new(), part_of: None }
+        Self { finding, dependencies: Vec::new(), prerequisites: Vec::new(), declared_edits: Vec::new(), part_of: None }
     }
 }

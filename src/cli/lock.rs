@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Move every pin to today's version, or only these: `apt`, a tool, an npm package, or a repository's path
+    /// Move every pin to today's version, or only these: `apt`, a tool, an npm package, a repository's path, or a download's URL
     #[arg(long, value_name = "NAME", num_args = 0..)]
     update: Option<Vec<String>>,
 }
@@ -70,6 +70,7 @@ impl Args {
             pins.npm.extend(detail.npm);
             pins.repos.extend(detail.repos);
             pins.tools.extend(detail.tools);
+            pins.downloads.extend(detail.downloads);
         }
 
         let name = ProfileName { name: resolved.name.clone(), hash: resolved.hash.clone(), source_changed: false };
@@ -103,6 +104,8 @@ impl Args {
             } else if tools.entries().any(|(_, tool, _)| tool == name) {
                 kept.tools.values_mut().for_each(|closure| closure.forget(name));
                 kept.npm.remove(name);
+            } else if profile.downloads().contains(name.as_str()) {
+                kept.downloads.remove(name);
             } else if profile.packages.npm.contains_key(name) || profile.repos.contains_key(Path::new(name)) {
                 kept.npm.remove(name);
                 kept.repos.remove(Path::new(name));
@@ -112,7 +115,8 @@ impl Args {
                     .into_iter()
                     .chain(tools.entries().map(|(_, name, _)| name.clone()))
                     .chain(profile.packages.npm.keys().cloned())
-                    .chain(repos);
+                    .chain(repos)
+                    .chain(profile.downloads().into_iter().map(text::shell_word));
                 return Err(Error::new(format!("there is nothing named `{name}` to update"))
                     .hint(format!("there are {}", text::list(names))));
             }
@@ -139,7 +143,7 @@ fn write(path: &Path, mut lock: Lock, profile: &str, pins: &Pins) -> Result<Opti
         let archives = store::all_recipes(closure).iter().map(|recipe| recipe.archives().len()).sum();
         format!("{} of tools for {platform}", count(archives, "archive"))
     });
-    let others = [(pins.npm.len(), "npm package"), (pins.repos.len(), "commit")];
+    let others = [(pins.npm.len(), "npm package"), (pins.repos.len(), "commit"), (pins.downloads.len(), "download")];
     let others = others.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun));
     let [before, after] = [&before, &after].map(|bytes| String::from_utf8_lossy(bytes));
     let diff = earlier.map(|_| TextDiff::from_lines(&*before, &*after).unified_diff().context_radius(2).to_string());

@@ -9,7 +9,7 @@ use std::{
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Inspection, managed, secrets::StoredProfile, validate};
+use super::{Engine, Inspection, managed, prerequisites::Prerequisites, secrets::StoredProfile, validate};
 use crate::{
     Error, Result,
     change::{
@@ -29,17 +29,15 @@ use crate::{
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Each fix is tried once, so this only stops checks that ask for something new in every pass.
-const MAX_PASSES: usize = 16;
+const MAX_PASSES: usize = 32;
 
 /// The changes of some fixes, by kind.
 #[derive(Default)]
 struct ChangeSet<'a> {
     restores: Vec<&'a Record>,
     edits: Vec<(&'a ProbeResult, &'a Edit)>,
-    /// By stage and summary.
-    actions: BTreeMap<(Stage, String), &'a Action>,
-    /// The summaries of those that only fill the store, at whichever stage. A rollback has nothing of theirs to undo.
-    builds: BTreeSet<&'a str>,
+    /// In the order of work, each with the results that ask for it.
+    actions: BTreeMap<(Stage, usize, &'a str), (&'a Action, Vec<&'a ProbeResult>)>,
 }
 
 impl<'a> ChangeSet<'a> {
@@ -50,10 +48,7 @@ impl<'a> ChangeSet<'a> {
                 Change::Restore(record) => pending.restores.push(record),
                 Change::Edit(edit) => pending.edits.push((result, edit)),
                 Change::Action(action) => {
-                    if result.finding.id == CheckId::TOOL {
-                        pending.builds.insert(&action.summary);
-                    }
-                    pending.actions.insert((action.stage, action.summary.clone()), action);
+                    pending.actions.entry(action.position()).or_insert((action, Vec::new())).1.push(result);
                 }
             }
         }
@@ -147,10 +142,10 @@ impl Task for Plan {
         for (result, error) in failures {
             notes.push(text::safe(&format!("The fix of `{}` would fail: {error}.", result.finding.label())));
         }
-        if pending.actions.keys().any(|(stage, _)| *stage < Stage::Commands && *stage != Stage::Files) {
+        if pending.actions.keys().any(|(stage, ..)| *stage < Stage::Services && *stage != Stage::Files) {
             notes.push("What these bring is checked in turn, and may call for more changes.".into());
         }
-        let actions = pending.actions.keys().map(|(_, summary)| text::safe(summary)).collect();
+        let actions = pending.actions.keys().map(|(.., summary)| text::safe(summary)).collect();
         answer.changes = Changes { files: draft.diffs(&secrets)?, actions, notes, ..Changes::default() };
         Ok(answer)
     }
@@ -228,8 +223,8 @@ struct Applier<'a> {
     changes: Changes,
 }
 
-fn attempt(result: &ProbeResult, change: &Change) -> (CheckId, String, String, Stage) {
-    (result.finding.id, result.finding.subject.clone(), summary_of(result), change.stage())
+fn attempt(result: &ProbeResult, stage: Stage) -> (CheckId, String, String, Stage) {
+    (result.finding.id, result.finding.subject.clone(), summary_of(result), stage)
 }
 
 /// What must be written for later commands that name no profile to use this one. `auto` needs no record.
@@ -259,7 +254,7 @@ impl Applier<'_> {
         let mut has_acted = false;
         for (result, change) in due_changes(inspection) {
             if let Change::Action(action @ Action { stage: Stage::Store, .. }) = change
-                && self.tried.insert(attempt(result, change))
+                && self.tried.insert(attempt(result, Stage::Store))
             {
                 progress::say(action.summary.clone());
                 (action.perform)()?;
@@ -281,35 +276,60 @@ impl Applier<'_> {
         WorkerResponse { changes: self.changes, ..self.engine.answer(&inspection, Nothing {}) }
     }
 
-    /// Makes the untried changes of the earliest stage. Returns false if there are none.
+    /// Makes the untried changes of the earliest stage that has any which need not wait. Returns false if there is none.
     fn next_stage(&mut self, inspection: &Inspection) -> Result<bool> {
-        let untried = due_changes(inspection).filter(|(result, change)| !self.tried.contains(&attempt(result, change)));
-        let mut changes: Vec<_> = untried.collect();
-        let Some(stage) = changes.iter().map(|(_, change)| change.stage()).min() else { return Ok(false) };
-        changes.retain(|(_, change)| change.stage() == stage);
-        self.tried.extend(changes.iter().map(|(result, change)| attempt(result, change)));
+        let mut prerequisites = Prerequisites::of(inspection);
+        let mut changes = due_changes(inspection).collect_vec();
+        changes.retain(|(result, change)| !self.tried.contains(&attempt(result, change.stage())));
+        let is_ready = |result| prerequisites.awaited_by(result).is_none();
+        let ready = changes.iter().filter(|(result, _)| is_ready(result));
+        let Some(stage) = ready.map(|(_, change)| change.stage()).min() else { return Ok(false) };
+        // What an action waits for may yet be cured by one before it.
+        changes.retain(|(result, change)| {
+            change.stage() == stage && (matches!(change, Change::Action(_)) || is_ready(result))
+        });
+        let ready = changes.iter().filter(|(result, _)| is_ready(result));
+        self.tried.extend(ready.map(|(result, _)| attempt(result, stage)));
 
         let mut pending = ChangeSet::of(changes);
         let mut draft = Draft::new(&inspection.cx.launch.actor, &inspection.cx.launch.user);
         for (result, error) in pending.draft(&mut draft, self.journal)? {
             self.failures.insert(summary_of(result), with_hint(error));
         }
-        if draft.is_empty() && pending.actions.is_empty() && pending.restores.is_empty() {
-            return Ok(true);
+        if !(draft.is_empty() && pending.restores.is_empty()) {
+            self.changes.files.extend(draft.diffs(&self.transaction.secrets)?);
+            self.changes.notes.extend(draft.notes(&self.transaction.secrets));
+            self.commit(&draft, &pending)?;
         }
-        self.changes.files.extend(draft.diffs(&self.transaction.secrets)?);
-        self.changes.notes.extend(draft.notes(&self.transaction.secrets));
-        self.commit(&draft, &pending)?;
-        for action in pending.actions.values() {
-            self.perform(action, &inspection.cx.launch.actor)?;
+        let mut has_acted = false;
+        for (action, results) in pending.actions.values() {
+            if results.iter().all(|result| prerequisites.awaited_by(result).is_some()) {
+                continue;
+            }
+            let is_cured = || action.recheck.as_ref().is_some_and(|recheck| recheck());
+            // An earlier action may have done this one's work too.
+            if !(has_acted && is_cured()) {
+                has_acted = true;
+                self.tried.extend(results.iter().map(|result| attempt(result, stage)));
+                self.perform(action, results[0].finding.id, &inspection.cx.launch.actor)?;
+                if !is_cured() {
+                    continue;
+                }
+            }
+            results.iter().for_each(|result| prerequisites.mark_cured(result));
         }
         Ok(true)
     }
 
-    /// Performs an action. It is in the journal already, since even one that is cut off may have done part of its work.
-    fn perform(&mut self, action: &Action, user: &Actor) -> Result<()> {
-        progress::say(action.summary.clone());
+    /// Performs an action of `check`. It is journalled first, since even one that is cut off may do part of its work.
+    fn perform(&mut self, action: &Action, check: CheckId, user: &Actor) -> Result<()> {
         let entry = text::safe(&action.summary);
+        // What only fills the store, at whichever stage, leaves nothing for a rollback to list.
+        if check != CheckId::TOOL {
+            self.transaction.generation.actions.push(entry.clone());
+        }
+        self.commit(&Draft::default(), &ChangeSet::default())?;
+        progress::say(action.summary.clone());
         let Err(error) = user.with(action.rights).act(&*action.perform) else {
             self.changes.actions.push(entry);
             return Ok(());
@@ -329,8 +349,7 @@ impl Applier<'_> {
         let resolved = &self.engine.resolved;
         managed::forget(&mut generation.owned, &pending.restores);
         managed::remember(&resolved.origin, &mut generation.owned, draft, &records, &pending.edits)?;
-        let lasting = pending.actions.keys().filter(|(_, summary)| !pending.builds.contains(summary.as_str()));
-        generation.actions.extend(lasting.map(|(_, summary)| text::safe(summary)));
+
         generation.restores = None;
         let blob = text::sha256(&self.profile.record);
         let profile = ProfileRecord { name: resolved.name.clone(), hash: resolved.hash.clone(), blob: blob.clone() };
@@ -354,18 +373,29 @@ impl Applier<'_> {
             let note = format!("A shell that is open already gets the variables with `. {}`.", shell::SNIPPET);
             self.changes.notes.push(note);
         }
-        for ProbeResult { finding, .. } in &mut inspection.results {
-            let Some(fix) = finding.due_fix() else { continue };
-            let failed_action = fix.changes.iter().find_map(|change| match change {
-                Change::Action(action) => self.failures.get(&action.summary),
-                _ => None,
-            });
-            finding.message += &match failed_action.or(self.failures.get(&fix.summary)) {
-                Some(failure) => format!("\nThe fix failed: {failure}"),
-                None => "\nThe fix was made, and did not cure it.".into(),
-            };
+        let prerequisites = Prerequisites::of(&inspection);
+        let outcomes = inspection.results.iter().map(|result| self.outcome(result, &prerequisites)).collect_vec();
+        for (result, outcome) in inspection.results.iter_mut().zip(outcomes) {
+            result.finding.message.extend(outcome.map(|outcome| format!("\n{outcome}")));
         }
         self.changes.notes.append(&mut inspection.notes);
         Ok(WorkerResponse { changes: self.changes, ..self.engine.answer(&inspection, Nothing {}) })
+    }
+
+    /// Says what became of a fix that is still due after the apply.
+    fn outcome<'r>(&self, result: &'r ProbeResult, prerequisites: &Prerequisites<'r>) -> Option<String> {
+        let fix = result.finding.due_fix()?;
+        let failed_action = fix.changes.iter().find_map(|change| match change {
+            Change::Action(action) => self.failures.get(&action.summary),
+            _ => None,
+        });
+        if let Some(failure) = failed_action.or(self.failures.get(&fix.summary)) {
+            return Some(format!("The fix failed: {failure}"));
+        }
+        let was_tried = fix.changes.iter().any(|change| self.tried.contains(&attempt(result, change.stage())));
+        Some(match prerequisites.awaited_by(result) {
+            Some(awaited) if !was_tried => format!("The fix was not made, since `{awaited}` must pass first."),
+            _ => "The fix was made, and did not cure it.".into(),
+        })
     }
 }

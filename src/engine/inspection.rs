@@ -81,6 +81,14 @@ impl Inspection {
         has_skipped
     }
 
+    /// The results that fail, or whose fix is due, or that have become skips since what they depend on fails.
+    pub fn unmet(&self) -> impl Iterator<Item = &ProbeResult> {
+        let is_unmet = |(place, ProbeResult { finding, .. }): &(usize, &ProbeResult)| {
+            finding.status.blocks() || finding.due_fix().is_some() || self.set_aside.contains_key(place)
+        };
+        self.results.iter().enumerate().filter(is_unmet).map(|(_, result)| result)
+    }
+
     /// Every edit that the profile asks for, with the result of its probe.
     pub fn declared_edits(&self) -> impl Iterator<Item = (&ProbeResult, &DeclaredEdit)> {
         self.results.iter().flat_map(|result| result.declared_edits.iter().map(move |edit| (result, edit)))

@@ -9,6 +9,7 @@ mod lost_tools;
 mod managed;
 mod pin;
 mod pool;
+mod prerequisites;
 mod proof;
 mod rehearse;
 mod secrets;

@@ -12,20 +12,22 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use crate::{
     Error, Result,
-    check::apt::timeout,
+    check::{apt::timeout, location},
     error::ErrorContext,
     fleet::{Task, WorkerRequest, WorkerResponse},
     host::{
         Actor, User,
         apt::{Apt, dpkg::Database},
         clone::Cloner,
-        credentials,
+        credentials, download,
         npm::Npm,
-        progress,
+        parallel, progress,
     },
     profile::{AptPins, Closure, NODE_PACKAGE, NpmPin, Pins, Platform, RepoPin, Tools},
     store::{self, BuildOptions, Builder, Environment, Store},
 };
+
+const DOWNLOADS_AT_ONCE: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 pub struct Pin {
@@ -33,7 +35,7 @@ pub struct Pin {
     pub kept: Pins,
     /// This is one of the profile's hosts: pin apt's packages, for its platform.
     pub apt: bool,
-    /// Pin what needs no host: the tools, npm's packages and the repositories. Otherwise, where there are tools, the
+    /// Pin what needs no host: the tools, downloads, npm's packages and repositories. Otherwise, where there are tools, the
     /// response only names this host's platform, with an empty closure.
     pub others: bool,
     /// The platforms of the hosts in -H, for which the tools are pinned in place of this machine's.
@@ -61,6 +63,7 @@ impl Task for Pin {
         }
         if self.others {
             pins.tools = self.pin_tools(&engine)?;
+            pins.downloads = self.pin_downloads(&engine)?;
             let needs_npm =
                 engine.profile.packages.npm.iter().any(|(name, range)| self.kept.of_npm(name, range).is_none());
             let needs_git = engine.profile.repos.iter().any(|(path, repo)| self.kept.of_repo(path, repo).is_none());
@@ -117,6 +120,20 @@ impl Pin {
             pins.insert(platform, closure);
         }
         Ok(pins)
+    }
+
+    fn pin_downloads(&self, engine: &Engine) -> Result<BTreeMap<String, String>> {
+        let tally = progress::Tally::new("hashing the downloads,");
+        let pin = |url: &&str| {
+            if let Some(kept) = self.kept.downloads.get(*url) {
+                return Ok((url.to_string(), kept.clone()));
+            } else if !url.starts_with("file:") {
+                go_online(engine, url)?;
+            }
+            Ok((url.to_string(), download::sha256_at(&location(url, &engine.env)?, &tally)?))
+        };
+        let urls: Vec<_> = engine.profile.downloads().into_iter().collect();
+        parallel::map(&urls, DOWNLOADS_AT_ONCE, pin).into_iter().collect()
     }
 
     fn pin_apt(&self, engine: &Engine) -> Result<(String, AptPins)> {

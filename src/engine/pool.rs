@@ -149,8 +149,10 @@ impl Pool {
             }
             // At the front, so that slow probes, which are listed first, start first.
             let was_empty = queue.waiting.is_empty();
-            for Probe { subject, dependencies, declared_edits, part_of, run } in probes.into_iter().rev() {
-                let result = ProbeResult { dependencies, declared_edits, part_of, ..unfinished(check, subject) };
+            for Probe { subject, dependencies, prerequisites, declared_edits, part_of, run } in probes.into_iter().rev()
+            {
+                let result =
+                    ProbeResult { dependencies, prerequisites, declared_edits, part_of, ..unfinished(check, subject) };
                 queue.waiting.push_front(Job { check, result, run: Some(run) });
             }
             if was_empty && queue.waiting.len() > 1 {

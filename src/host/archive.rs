@@ -12,16 +12,29 @@ use std::{
 use tar::{Entry, EntryType};
 
 use super::{fs, manifest::KnownFiles};
-use crate::{Error, Result, bail, error::ErrorContext};
+use crate::{Result, bail, error::ErrorContext};
 
 const MAX_ENTRIES: usize = 2_000_000;
 const MAX_SIZE: u64 = 32 << 30;
+/// Linux takes no longer target for a symlink.
+const MAX_TARGET: u64 = 4096;
 /// The time of a sealed file from a zip, whose own times have no zone: 1 January 2000.
 const ZIP_TIME: i64 = 946_684_800;
 
 /// Makes `dir` and fills it, without the first `strip` parts of each path. After an error it is half full.
-pub fn unpack(archive: impl Read, dir: &Path, strip: usize) -> Result<()> {
-    Extraction::new(dir, strip)?.add_archive(archive, |_, _| true)?;
+pub fn unpack(mut archive: impl Read + Seek, dir: &Path, strip: usize) -> Result<()> {
+    let mut start = Vec::new();
+    archive
+        .by_ref()
+        .take(4)
+        .read_to_end(&mut start)
+        .and_then(|_| archive.rewind())
+        .context(|| "cannot read the archive")?;
+    let mut extraction = Extraction::new(dir, strip)?;
+    match start[..] {
+        [b'P', b'K', 3, 4] => extraction.add_zip(archive, ZipStyle::Unzip)?,
+        _ => extraction.add_archive(archive, |_, _| true)?,
+    }
     if fs::list(dir)?.is_empty() {
         bail!("the archive holds nothing, once {strip} parts are stripped from each path");
     }
@@ -38,12 +51,16 @@ fn decompress<'a>(archive: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
         [0xfd, b'7', b'z', b'X', b'Z'] => Box::new(lzma_rust2::XzReader::new(archive, true)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(archive).context(unreadable)?),
         [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(archive)),
-        [b'P', b'K', 3, 4, ..] => {
-            return Err(Error::new("only tar, tar.gz, tar.xz, tar.zst and tar.bz2 are unpacked")
-                .hint("download it as a file, and unpack it under [commands]"));
-        }
         _ => Box::new(archive),
     })
+}
+
+/// Whose reading of a zip to follow.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ZipStyle {
+    Unzip,
+    /// A symlink becomes a file, and an empty directory is left out.
+    Pip,
 }
 
 /// A new directory, which one or more archives fill.
@@ -87,35 +104,57 @@ impl<'a> Extraction<'a> {
         Ok(())
     }
 
-    /// Unpacks the files of a zip. As in pip, a symlink becomes a file.
-    pub fn add_zip(&mut self, archive: impl Read + Seek) -> Result<()> {
+    pub fn add_zip(&mut self, archive: impl Read + Seek, style: ZipStyle) -> Result<()> {
         let damaged = || "the archive is damaged, or not a zip file";
         let mut zip = zip::ZipArchive::new(BufReader::new(archive)).context(damaged)?;
         for index in 0..zip.len() {
             let entry = zip.by_index(index).context(damaged)?;
             let (name, size) = (PathBuf::from(&*String::from_utf8_lossy(entry.name_raw())), entry.size());
             self.count(index, size)?;
-            if !entry.is_dir() {
-                let mode = if entry.unix_mode().is_some_and(|mode| mode & 0o111 != 0) { 0o755 } else { 0o644 };
-                let added = self.add_file(&name, mode, &mut entry.take(size));
-                added.map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
-            }
+            let added = match style {
+                ZipStyle::Pip if entry.is_dir() => Ok(()),
+                ZipStyle::Unzip if entry.is_dir() => self.relative_path(&name).and_then(|dir| self.make_dir(&dir)),
+                ZipStyle::Unzip if entry.is_symlink() => {
+                    let target = std::io::read_to_string(entry.take(MAX_TARGET)).context(damaged)?;
+                    self.add_symlink(&name, Path::new(&target))
+                }
+                _ => {
+                    let mode = if entry.unix_mode().is_some_and(|mode| mode & 0o111 != 0) { 0o755 } else { 0o644 };
+                    self.add_file(&name, mode, &mut entry.take(size))
+                }
+            };
+            added.map_err(|error| error.at(format_args!("the archive's entry {name:?}")))?;
         }
         Ok(())
     }
 
     fn add_file(&mut self, name: &Path, mode: u32, content: &mut impl Read) -> Result<()> {
+        let Some(path) = self.make_room(name)? else { return Ok(()) };
+        match self.known {
+            Some(known) => known.write(content, &path, mode, ZIP_TIME),
+            None => write_unsealed(content, &path, mode, None),
+        }
+    }
+
+    fn add_symlink(&mut self, name: &Path, target: &Path) -> Result<()> {
+        let Some(path) = self.make_room(name)? else { return Ok(()) };
+        if !stays_inside(target, fs::dir_of(&path).strip_prefix(self.root).unwrap_or(Path::new(""))) {
+            bail!("it points outside the folder, at {target:?}");
+        }
+        fs::symlink(target, &path).map(drop)
+    }
+
+    /// Returns the path at which to make an entry that is no directory, or `None` if all of its name is stripped.
+    fn make_room(&mut self, name: &Path) -> Result<Option<PathBuf>> {
         let relative = self.relative_path(name)?;
-        let Some(parent) = relative.parent() else { return Ok(()) };
+        let Some(parent) = relative.parent() else { return Ok(None) };
         self.make_dir(parent)?;
         let path = self.root.join(&relative);
+        // A later entry replaces an earlier one of the same name.
         if !self.files.insert(relative) {
             fs::remove(&path)?;
         }
-        match self.known {
-            Some(known) => known.write(content, &path, mode, ZIP_TIME),
-            None => fs::copy(content, &mut fs::create_new(&path, mode)?, &path).map(drop),
-        }
+        Ok(Some(path))
     }
 
     /// Holds the archive to its limits, given one more entry.
@@ -156,22 +195,16 @@ impl<'a> Extraction<'a> {
         if kind == EntryType::XGlobalHeader {
             return Ok(());
         }
-        let relative = self.relative_path(name)?;
-        let Some(parent) = relative.parent() else { return Ok(()) };
         if kind.is_dir() {
-            return self.make_dir(&relative);
-        }
-        self.make_dir(parent)?;
-        let path = self.root.join(&relative);
-        // A later entry replaces an earlier one of the same name.
-        if !self.files.insert(relative.clone()) {
-            fs::remove(&path)?;
+            return self.make_dir(&self.relative_path(name)?);
         }
         let target = entry.link_name().context(|| "its target is damaged")?.unwrap_or_default().into_owned();
+        if kind == EntryType::Symlink {
+            return self.add_symlink(name, &target);
+        }
+        let Some(path) = self.make_room(name)? else { return Ok(()) };
         match kind {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => write(entry, &path, self.known),
-            EntryType::Symlink if stays_inside(&target, parent) => fs::symlink(&target, &path).map(drop),
-            EntryType::Symlink => bail!("it points outside the folder, at {target:?}"),
             EntryType::Link => {
                 let original = self.relative_path(&target)?;
                 let is_ours = original.parent().is_some_and(|dir| self.dirs.contains(dir));
@@ -202,8 +235,12 @@ fn write(entry: &mut Entry<impl Read>, path: &Path, known: Option<&KnownFiles>) 
     }
     let time =
         entry.header().mtime().ok().and_then(|time| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(time)));
+    write_unsealed(entry, path, mode, time)
+}
+
+fn write_unsealed(content: &mut impl Read, path: &Path, mode: u32, time: Option<SystemTime>) -> Result<()> {
     let mut file = fs::create_new(path, 0o600)?;
-    fs::copy(entry, &mut file, path)?;
+    fs::copy(content, &mut file, path)?;
     fs::attempt("write", "a write", path, || {
         file.set_permissions(Permissions::from_mode(mode))?;
         time.map_or(Ok(()), |time| file.set_modified(time))

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Content;
+use super::{Content, PerPlatform, download};
 use crate::{Error, Result, bail, host::fs, text};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub struct Dir {
     pub mode: Option<Mode>,
 }
 
-/// Takes one of `content`, `source`, `template`, `secret`, or `url` with `sha256`.
+/// Takes one of `content`, `source`, `template`, `secret`, or `url`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
@@ -31,10 +31,11 @@ pub struct File {
     pub template: Option<String>,
     /// Where to read a login or a key. It is written only where it is missing, with mode 0600, and never shown.
     pub secret: Option<super::SecretSource>,
-    pub url: Option<String>,
-    /// Of what the URL serves.
-    pub sha256: Option<String>,
-    /// The URL is a tar archive (plain, gz, xz, zst or bz2), and the path is the folder to unpack it as.
+    /// Where to download it from: one URL, or a table with one for each processor.
+    pub url: Option<PerPlatform>,
+    /// Of what the URL serves. Default: the one that `preflight lock` found.
+    pub sha256: Option<PerPlatform>,
+    /// The URL is a zip or a tar archive (plain, gz, xz, zst or bz2), and the path is the folder to unpack it as.
     pub unpack: Option<bool>,
     /// How many leading parts to drop from each path in the archive. Default: 0.
     pub strip: Option<usize>,
@@ -48,20 +49,12 @@ impl File {
     }
 
     pub(super) fn validate_download(&self) -> Result<()> {
-        let is_hash = |hash: &String| hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let is_known = |url: url::Url| ["https", "http", "file"].contains(&url.scheme());
-        if self.url.is_some() != self.sha256.is_some() {
-            bail!("`url` and `sha256` go together");
-        } else if !self.sha256.iter().all(is_hash) {
-            bail!("a sha256 is 64 hexadecimal digits");
-        } else if !self.url.iter().all(|url| url.parse().is_ok_and(is_known)) {
-            bail!("a `url` starts with https://, http:// or file://");
-        } else if (self.unpack == Some(true) || self.strip.is_some()) && !self.is_unpacked() {
+        if (self.unpack == Some(true) || self.strip.is_some()) && !self.is_unpacked() {
             bail!("`unpack` goes with a `url`, and `strip` with `unpack`");
         } else if self.is_unpacked() && self.mode.is_some() {
             bail!("an archive has its own modes, so `unpack` takes no `mode`");
         }
-        self.url.as_deref().map_or(Ok(()), super::provision::without_password)
+        download::validate(self.url.as_ref(), self.sha256.as_ref())
     }
 
     /// The bytes that it must hold; `None` for a download.

@@ -18,6 +18,10 @@ impl Profile {
         for source in files.filter_map(|file| file.get_mut("secret")) {
             *source = true.into();
         }
+        // The order of the commands is part of the way to what the host must be like, and not of that itself.
+        for command in meaning["commands"].as_object_mut().into_iter().flat_map(Map::values_mut) {
+            command.as_object_mut().and_then(|command| command.remove("place"));
+        }
         // Unused tables are left out, so that a release which adds one, as for a new agent, changes no hash.
         let blank = Self::default().to_value();
         meaning.as_object_mut().expect("a profile is a table").retain(|key, value| blank.get(key) != Some(value));

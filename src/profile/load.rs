@@ -47,6 +47,9 @@ impl Resolved {
         for content in profile.files.values_mut().filter_map(|file| file.content.as_mut()) {
             *content = loader.contents[&*String::from_utf8_lossy(&content.bytes)].clone();
         }
+        if !profile.commands.is_empty() {
+            profile.place_commands(loader.modules.iter().flat_map(|module| module.source.keys_in("commands")));
+        }
         validate::whole(&profile).map_err(|(key, error)| {
             let key: Vec<_> = key.iter().map(String::as_str).collect();
             match loader.modules.iter().rfind(|module| module.sets(&key[..key.len().min(2)])) {

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Closure, NpmTree, Platform, Profile, Repo, Tools, provision};
+use super::{Closure, NpmTree, Platform, Profile, Repo, Tools, download, provision};
 use crate::{
     Error, Result, bail,
     host::{apt::Versions, clone::is_commit_id, fs, stored},
@@ -19,8 +19,8 @@ use crate::{
 };
 
 pub const LOCK_FILE: &str = "preflight.lock";
-/// Format 2 added `tools`.
-const FORMAT: u32 = 2;
+/// The newest format. [`Pins::format`] says what each one added.
+const FORMAT: u32 = 3;
 const GUARD_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -42,6 +42,9 @@ pub struct Pins {
     pub repos: BTreeMap<PathBuf, RepoPin>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tools: BTreeMap<Platform, Closure>,
+    /// The sha256 of each URL for which the profile gives none.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub downloads: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -93,9 +96,7 @@ impl Lock {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        // A lock without tools stays open to the releases that know none.
-        let has_tools = self.profiles.values().any(|pins| !pins.tools.is_empty());
-        stored::encode(self, if has_tools { FORMAT } else { 1 })
+        stored::encode(self, self.profiles.values().map(Pins::format).max().unwrap_or(1))
     }
 
     /// Waits until no other process is rewriting the lock at `path`, and keeps the others out.
@@ -127,11 +128,23 @@ impl Profile {
         !(self.packages.apt.is_empty()
             && self.packages.npm.is_empty()
             && self.repos.is_empty()
-            && self.tools.is_empty())
+            && self.tools.is_empty()
+            && self.downloads().is_empty())
     }
 }
 
 impl Pins {
+    /// The oldest format that can hold them, so that a lock stays open to as many releases as it can.
+    fn format(&self) -> u32 {
+        if !self.downloads.is_empty() {
+            3
+        } else if !self.tools.is_empty() {
+            2
+        } else {
+            1
+        }
+    }
+
     /// The pin, unless it was made for another range.
     pub fn of_npm(&self, name: &str, range: &str) -> Option<&NpmPin> {
         self.npm.get(name).filter(|pin| pin.range == range)
@@ -172,14 +185,17 @@ impl Pins {
         let shown = |path: &PathBuf| path.display().to_string();
         let npm = packages.npm.iter().filter(|(name, range)| self.of_npm(name, range).is_none());
         let repos = profile.repos.iter().filter(|(path, repo)| self.of_repo(path, repo).is_none());
+        let downloads = profile.downloads();
         let unpinned: Vec<_> = (packages.apt.difference(apt).cloned())
             .chain(npm.map(|(name, range)| format!("{name}@{range}")))
             .chain(repos.map(|(path, _)| shown(path)))
+            .chain(downloads.iter().filter(|url| !self.downloads.contains_key(**url)).map(|url| url.to_string()))
             .chain(new_tools.map(|(_, name, range)| format!("{name}@{range}")))
             .collect();
         let dropped: Vec<_> = (apt.difference(&packages.apt).cloned())
             .chain(self.npm.keys().filter(|name| !packages.npm.contains_key(*name)).cloned())
             .chain(self.repos.keys().filter(|path| !profile.repos.contains_key(*path)).map(shown))
+            .chain(self.downloads.keys().filter(|url| !downloads.contains(url.as_str())).cloned())
             .chain(old_tools.map(|(_, name, _)| name.clone()))
             .collect();
         match (&unpinned[..], &dropped[..]) {
@@ -199,6 +215,9 @@ impl Pins {
         }
         self.npm.iter().try_for_each(|(name, pin)| pin.validate(name))?;
         self.tools.values().try_for_each(Closure::validate)?;
+        if let Some((url, hash)) = self.downloads.iter().find(|(_, hash)| !download::is_sha256(hash)) {
+            bail!("`{hash}` cannot be the sha256 of {url}");
+        }
         match self.repos.values().find(|pin| !is_commit_id(&pin.commit)) {
             Some(pin) => bail!("`{}` is not a commit's full id", pin.commit),
             None => Ok(()),

@@ -4,8 +4,10 @@ mod agent_name;
 mod applied;
 mod checks;
 mod closure;
+mod commands;
 mod content;
 mod declaration;
+mod download;
 mod files;
 mod hash;
 mod load;
@@ -30,8 +32,10 @@ pub use agent_name::AgentName;
 pub use applied::{Applied, Selected};
 pub use checks::{CheckConfig, CheckSetting, Level};
 pub use closure::*;
+pub use commands::CommandCheck;
 pub use content::Content;
 pub use declaration::Declaration;
+pub use download::PerPlatform;
 pub use files::{Dir, File, Mode};
 pub use load::Resolved;
 pub use lock::{AptPins, LOCK_FILE, Lock, NpmPin, Pins, RepoPin};
@@ -167,18 +171,6 @@ impl Mcp {
     pub fn is_for(&self, agent: AgentName) -> bool {
         self.agents.as_ref().is_none_or(|agents| agents.contains(&agent))
     }
-}
-
-/// Shell commands, run in the workspace as the run's user.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct CommandCheck {
-    /// Passes if it exits 0.
-    pub check: Option<String>,
-    /// What `apply` runs when the check fails.
-    pub fix: Option<String>,
-    /// For each of the two. Default: 10s for the check, 10m for the fix.
-    pub timeout: Option<Period>,
 }
 
 /// Each value under `table` that is not itself a table, with its whole key. `above` is the table's own key.

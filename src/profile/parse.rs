@@ -36,6 +36,13 @@ impl ProfileFile {
         span
     }
 
+    /// The keys of a table at the top level, in the order in which they are written.
+    pub fn keys_in(&self, table: &str) -> Vec<String> {
+        let Ok(document) = Document::parse(self.text.as_str()) else { return Vec::new() };
+        let entries = document.get(table).and_then(Item::as_table_like).into_iter().flat_map(|table| table.iter());
+        entries.map(|(key, _)| key.to_owned()).collect()
+    }
+
     /// `FILE:LINE`.
     pub fn place(&self, key: &[&str]) -> String {
         format!("{}:{}", self.label, text::line_at(self.text.as_bytes(), self.span(key).start))

@@ -22,7 +22,7 @@ fn require(holds: bool, message: &str) -> Result<()> {
 pub fn whole(profile: &Profile) -> Result<(), KeyError> {
     let settings = AgentName::ALL.map(|agent| (agent.as_str(), profile.keys_of(agent).len()));
     let others = [("env", profile.env.len()), ("secrets", profile.secrets.len()), ("mcp", profile.mcp.len())];
-    for (table, keys) in others.into_iter().chain(settings) {
+    for (table, keys) in others.into_iter().chain(settings).chain([("commands", profile.commands.len())]) {
         at(&[table], require(keys <= MAX_KEYS, &format!("[{table}] has {keys} keys, past the limit of {MAX_KEYS}")))?;
     }
     for (name, value) in &profile.env {
@@ -77,7 +77,10 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
         }
     }
     for (name, command) in &profile.commands {
-        at(&["commands", name], require(command.check.is_some(), "a command needs a `check`"))?;
+        at(&["commands", name], command.validate(profile))?;
+    }
+    if let Err(cycle) = profile.command_order() {
+        at(&["commands", cycle.0[0], "after"], Err(cycle.into()))?;
     }
     for (name, provider) in &profile.provider {
         if let Err((field, error)) = provider.validate(profile) {

@@ -15,7 +15,14 @@ use super::{Archive, Builder, Digest, Mirror, Recipe, Unpack, conda, layout};
 use crate::{
     Error, Result, bail,
     error::{ErrorContext, ErrorKind},
-    host::{archive::Extraction, download::MAX_SIZE, fs, location::open_file, parallel, progress::Tally},
+    host::{
+        archive::{Extraction, ZipStyle},
+        download::MAX_SIZE,
+        fs,
+        location::open_file,
+        parallel,
+        progress::Tally,
+    },
 };
 
 const CONNECTIONS: usize = 12;
@@ -86,7 +93,7 @@ impl Fetcher<'_> {
         // A zip's index is at its end.
         let file = self.download(archive, |_| Ok(()))?;
         self.builder.unpacking.run(|| match archive.unpack {
-            Unpack::Wheel => start()?.add_zip(file),
+            Unpack::Wheel => start()?.add_zip(file, ZipStyle::Pip),
             _ => conda::unpack_zip(file, start()?),
         })
     }

@@ -1,32 +1,103 @@
 //! `[commands]`: the profile's own checks.
 
-use std::time::Duration;
+use std::{path::Path, sync::Arc, time::Duration};
+
+use nix::unistd::geteuid;
 
 use crate::{
     Result,
-    change::{Fix, Stage},
-    check::{Context, Finding, Probe},
-    host::{Command, Rights},
+    change::{Action, Fix, Stage},
+    check::{Cache, CheckId, Context, Finding, Probe},
+    host::{Actor, Command, Env, Rights},
     profile::CommandCheck,
 };
 
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+const FIX_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// A command may use anything that these declare, so no fix runs while one of them fails.
+const GROUNDWORK: [CheckId; 6] =
+    [CheckId::USER, CheckId::TOOL, CheckId::PACKAGE, CheckId::DIR, CheckId::FILE, CheckId::REPO];
+
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
-    let probe = |(name, command)| Probe::new(name, move || run(cx, command)).in_workspace(cx);
-    Ok(cx.profile.commands.iter().map(probe).collect())
+    let mut probes = Vec::new();
+    // A command without `after` waits for these, and through them for every earlier one that has a fix.
+    let mut above: Vec<&str> = Vec::new();
+    for (rank, name) in cx.profile.command_order()?.into_iter().enumerate() {
+        let command = &cx.profile.commands[name];
+        let mut probe = Probe::new(name, move || observe(cx, command, rank));
+        if !command.is_roots() {
+            probe = match cx.launch.user_exists {
+                true => probe.in_workspace(cx),
+                false => probe.needs(CheckId::USER, &cx.launch.user.name),
+            };
+        }
+        if command.fix.is_some() {
+            let earlier = match &command.after {
+                Some(names) => names.iter().map(String::as_str).collect(),
+                None => std::mem::take(&mut above),
+            };
+            above.push(name);
+            probe = GROUNDWORK.into_iter().fold(probe, Probe::after_any);
+            probe = earlier.into_iter().fold(probe, |probe, name| probe.after(CheckId::COMMAND, name));
+        }
+        probes.push(probe);
+    }
+    Ok(probes)
 }
 
-fn run(cx: &'static Context, command: &'static CommandCheck) -> Result<Finding> {
-    let shell = |script, default_seconds| {
-        let timeout = command.timeout.map_or(Duration::from_secs(default_seconds), |timeout| timeout.0);
-        Command::shell(script, &cx.launch.env).dir(&cx.launch.workspace).timeout(timeout)
-    };
-    let script = command.check.as_deref().unwrap_or_default();
-    let output = shell(script, 10).run()?;
+/// Whether it is root's while the run is another user's.
+fn leaves_the_run(cx: &Context, command: &CommandCheck) -> bool {
+    command.is_roots() && !cx.launch.user.is_root()
+}
+
+fn observe(cx: &'static Context, command: &'static CommandCheck, rank: usize) -> Result<Finding> {
+    if command.is_roots() && !geteuid().is_root() {
+        return Ok(Finding::unknown("It is root's, so it was not run.").advice("use sudo, or --sudo over ssh"));
+    } else if !command.is_roots() && !cx.launch.user_exists {
+        return Ok(Finding::unknown(format!("It was not run, since {} does not exist.", cx.launch.user.name)));
+    }
+    let check = command.check.as_deref().unwrap_or_default();
+    let run_check = move || shell(cx, command, check, CHECK_TIMEOUT).run();
+    let output = run_check()?;
     if output.ok() {
         return Ok(Finding::pass("Its check passes."));
     }
-    let failure = Finding::fail(format!("`{}` {}.\n{}", script.trim(), output.exit, output.stderr_tail()));
-    let Some(script) = &command.fix else { return Ok(failure) };
-    let perform = move || shell(script, 600).spare_daemons().run()?.success().map(drop);
-    Ok(failure.fix(Fix::perform(format!("run `{}`", script.trim()), Stage::Commands, Rights::User, perform)))
+    let failure = Finding::fail(format!("`{}` {}.\n{}", check.trim(), output.exit, output.stderr_tail()));
+    let Some(fix) = &command.fix else { return Ok(failure) };
+    let (summary, rights) = match leaves_the_run(cx, command) {
+        true => (format!("run `{}` as root", fix.trim()), Rights::Caller),
+        false => (format!("run `{}`", fix.trim()), Rights::User),
+    };
+    let perform = move || shell(cx, command, fix, FIX_TIMEOUT).spare_daemons().run()?.success().map(drop);
+    Ok(failure.fix(Fix::of_action(Action {
+        rank,
+        recheck: Some(Arc::new(move || run_check().is_ok_and(|output| output.ok()))),
+        ..Action::new(summary, Stage::Commands, rights, perform)
+    })))
+}
+
+fn shell(cx: &'static Context, command: &CommandCheck, script: &str, default_timeout: Duration) -> Command<'static> {
+    let env = if leaves_the_run(cx, command) { roots_env(cx) } else { &cx.launch.env };
+    // The workspace is the user's, and many programs obey files in the directory that they start in.
+    let dir = if command.is_roots() { Path::new("/") } else { &cx.launch.workspace };
+    Command::shell(script, env).dir(dir).timeout(command.timeout.map_or(default_timeout, |timeout| timeout.0))
+}
+
+/// Root's own environment with the profile's variables, tools and `run.path`, less all that the run's user controls.
+fn roots_env(cx: &'static Context) -> &'static Env {
+    static ENV: Cache<Env> = Cache::new();
+    cx.cached(&ENV, (), || {
+        let Context { profile, launch, .. } = cx;
+        let mut env = cx.own_env.clone().belonging_to(&Actor::Caller);
+        env.extend(&profile.env);
+        let tools = launch.toolset.as_ref().and_then(|toolset| toolset.environment());
+        let declared = profile.run.path.iter().map(|dir| launch.user.expand(dir));
+        let dirs = tools.iter().map(|tools| tools.bin()).chain(declared).chain(env.path());
+        env.extend(std::env::join_paths(dirs).ok().map(|path| ("PATH", path)));
+        if let Some(tools) = &tools {
+            tools.lend_authorities(&mut env);
+        }
+        env.with_system_path().out_of_reach_of(&launch.actor)
+    })
 }

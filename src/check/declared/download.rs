@@ -12,40 +12,78 @@ use std::{
 };
 
 use crate::{
-    Result,
+    Error, Result,
     agent::ca_variables,
     bail,
     change::{Desired, Edit, Fix, Stage},
-    check::{Context, Finding, Probe},
-    host::{Command, Rights, archive, contents, download, fs, location::Location, progress},
-    profile::{self, Declaration, Mode},
+    check::{Context, Finding, Probe, Status},
+    host::{Command, Env, Rights, archive, contents, download, fs, location::Location, progress},
+    profile::{self, Declaration, Mode, PerPlatform, Platform},
     text,
 };
 
 /// The file in an unpacked directory that says which archive it came from.
 const MARKER_FILE: &str = ".preflight-unpacked";
 
+/// What this machine is to download.
+#[derive(Clone)]
+pub struct Source {
+    pub url: String,
+    /// From the profile, or else from the lock.
+    pub sha256: String,
+}
+
+impl Source {
+    /// Fails if there is no URL for this processor, or no hash for that URL.
+    pub fn of(cx: &Context, url: &PerPlatform, sha256: Option<&PerPlatform>) -> Result<Self> {
+        let Some(url) = url.current() else {
+            let platform = Platform::current().map_or(std::env::consts::ARCH.into(), |platform| platform.to_string());
+            return Err(Error::new(format!("it has no URL for {platform}")).hint("add one to the table of `url`"));
+        };
+        let pinned = || Some(cx.pins?.downloads.get(url)?.as_str());
+        let Some(sha256) = sha256.and_then(PerPlatform::current).or_else(pinned) else {
+            return Err(Error::new(format!("neither the profile nor the lock has a sha256 for {url}"))
+                .hint("run `preflight lock`, or give its `sha256`"));
+        };
+        Ok(Self { url: url.into(), sha256: sha256.to_lowercase() })
+    }
+
+    /// Returns the content, once it is known to have the right hash.
+    pub fn fetch(&self, cx: &Context, tally: &progress::Tally) -> Result<File> {
+        download::fetch(&location(&self.url, &cx.fetching_env())?, &self.sha256, &cx.state, tally)
+    }
+}
+
+/// A URL, reached with the proxy and the certificate authorities that `env` names.
+pub fn location(url: &str, env: &Env) -> Result<Location> {
+    let authorities: Vec<_> = ca_variables().iter().filter_map(|name| env.non_empty(name)).map(PathBuf::from).collect();
+    Location::new(url, env, &authorities)
+}
+
 #[derive(Clone)]
 struct DeclaredDownload {
     cx: &'static Context,
     path: PathBuf,
-    url: &'static str,
-    sha256: String,
+    source: Source,
     /// How many parts to strip from each path, if it is to be unpacked.
     unpack: Option<usize>,
     mode: Option<u32>,
 }
 
 pub fn probe(cx: &'static Context, declared: &Path, file: &'static profile::File) -> Option<Probe> {
+    let path = cx.launch.user.expand(declared);
+    let source = match Source::of(cx, file.url.as_ref()?, file.sha256.as_ref()) {
+        Ok(source) => source,
+        Err(error) => return Some(Probe::judged(cx.show(&path), Finding::of_error(Status::Fail, error))),
+    };
     let download = DeclaredDownload {
         cx,
-        path: cx.launch.user.expand(declared),
-        url: file.url.as_ref()?,
-        sha256: file.sha256.as_ref()?.to_lowercase(),
+        path: path.clone(),
+        source,
         unpack: file.is_unpacked().then(|| file.strip.unwrap_or(0)),
         mode: file.mode.map(|mode| mode.0),
     };
-    let path = download.path.clone();
+
     let probe = Probe::new(cx.show(&path), move || match download.unpack {
         _ if cx.awaits_user(&download.path) => Ok(Finding::skip("Its user does not exist yet.")),
         Some(_) => download.as_owner(|| download.observe_dir()),
@@ -60,15 +98,15 @@ impl DeclaredDownload {
     }
 
     fn label(&self) -> String {
-        format!("sha256 {} strip {}\n", self.sha256, self.unpack.unwrap_or(0))
+        format!("sha256 {} strip {}\n", self.source.sha256, self.unpack.unwrap_or(0))
     }
 
     fn cached(&self) -> PathBuf {
-        self.cx.state.join("downloads").join(&self.sha256)
+        self.cx.state.join("downloads").join(&self.source.sha256)
     }
 
     fn fix(&self) -> Fix {
-        let url = self.url;
+        let url = &self.source.url;
         let path = self.cx.show(&self.path);
         let summary = match self.unpack {
             Some(_) => format!("unpack {url} as {path}"),
@@ -78,7 +116,7 @@ impl DeclaredDownload {
         // The state directory is the caller's. The path itself is touched only through `as_owner`.
         let fix = Fix::perform(summary, Stage::Downloads, Rights::Caller, move || download.perform());
         match self.as_owner(|| Ok(fs::may_write_under(fs::dir_of(&fs::real_path(&self.path)?)))) {
-            Ok(true) if self.url.starts_with("file:") => fix,
+            Ok(true) if self.source.url.starts_with("file:") => fix,
             Ok(true) => self.cx.if_online(fix),
             Ok(false) => Fix::advice(format!("{}; preflight may not write there", fix.summary)),
             Err(error) => Fix::advice(format!("{}; {error}", fix.summary)),
@@ -106,7 +144,7 @@ impl DeclaredDownload {
             Some(found) if !found.is_file() => {
                 return Ok(Finding::fail("It is not a file.").advice("move it out of the way"));
             }
-            Some(_) if self.as_owner(|| download::sha256_of(&self.path))? != self.sha256 => {
+            Some(_) if self.as_owner(|| download::sha256_of(&self.path))? != self.source.sha256 => {
                 "Its sha256 is not as declared.".into()
             }
             Some(found) if self.mode.is_some_and(|mode| mode != found.mode() & 0o7777) => {
@@ -114,7 +152,7 @@ impl DeclaredDownload {
             }
             Some(_) => return Ok(Finding::pass("It is as declared.")),
         };
-        let cached = fs::read(&self.cached())?.filter(|content| text::sha256(content) == self.sha256);
+        let cached = fs::read(&self.cached())?.filter(|content| text::sha256(content) == self.source.sha256);
         let fix = match cached {
             Some(content) if found.is_none_or(|found| found.len() <= fs::MAX_FILE_SIZE) => {
                 let want = Desired::File { content: content.into(), mode: self.mode };
@@ -165,12 +203,8 @@ impl DeclaredDownload {
     }
 
     fn perform(&self) -> Result<()> {
-        let env = self.cx.fetching_env();
         let tally = progress::Tally::new(format!("downloading {},", self.path.display()));
-        let authorities: Vec<_> =
-            ca_variables().iter().filter_map(|name| env.non_empty(name)).map(PathBuf::from).collect();
-        let location = Location::new(self.url, &env, &authorities)?;
-        let content = download::fetch(&location, &self.sha256, &self.cx.state, &tally)?;
+        let content = self.source.fetch(self.cx, &tally)?;
         let Some(strip) = self.unpack else { return self.keep_file(content) };
         progress::say(format!("unpacking {}", self.path.display()));
         self.as_owner(|| {

@@ -2,7 +2,7 @@
 
 pub mod command;
 pub mod dir;
-mod download;
+pub mod download;
 pub mod env;
 pub mod file;
 pub mod package;

@@ -59,7 +59,7 @@ fn a_file_that_does_not_parse_is_one_failure_and_is_never_written() {
 #[test]
 fn a_fix_that_fails_or_does_not_cure_is_tried_once_and_said_so() {
     let mut m = Machine::new();
-    m.profile("commands.a = { check = 'false', fix = 'echo ran >>log' }\ncommands.b = { check = 'false', fix = 'echo no way >&2; exit 7' }");
+    m.profile("commands.a = { check = 'false', fix = 'echo ran >>log' }\ncommands.b = { check = 'false', fix = 'echo no way >&2; exit 7', after = [] }");
     let findings = m.declared(&["apply"]).expect(1).findings("command");
     assert!(findings[0]["message"].as_str().unwrap().contains("did not cure"));
     assert!(findings[1]["message"].as_str().unwrap().contains("no way"));

@@ -19,7 +19,7 @@ fn what_is_refused_leaves_nothing() {
         (serve(archive(&[("a", "fine"), ("../../escaped", "")])), unpack, "outside"),
         (serve(archive(&[(".preflight-unpacked", "")])), unpack, "holds a"),
         (serve(good[..good.len() / 2].into()), unpack, "damaged"),
-        (serve(b"PK\x03\x04".into()), unpack, "tar.xz"),
+        (serve(b"PK\x03\x04".into()), unpack, "not a zip"),
     ] {
         let mut machine = Machine::new();
         machine.profile(&declared(source, more));
@@ -131,4 +131,46 @@ fn a_slow_download_is_logged_in_bytes() {
     let ran = machine.provision("apply").expect(0);
     assert!(ran.stderr.contains("/opt/tool, 1.0 KiB of 4.0 KiB") && !ran.stderr.contains(['\x1b', '\r']), "{ran:?}");
     assert!(!ran.stdout.contains("KiB of"), "{ran:?}");
+}
+
+#[test]
+fn lock_fills_in_the_hash_for_each_processor_and_apply_holds_the_download_to_it() {
+    let mut machine = Machine::new();
+    let [ours, theirs] = ["linux-64", "linux-aarch64"].map(|name| machine.write(format!("~/{name}"), name));
+    let [ours, theirs] = if cfg!(target_arch = "x86_64") { [ours, theirs] } else { [theirs, ours] };
+    let entry =
+        |path: &std::path::Path| format!("url.{} = 'file://{}'\n", path.file_name().unwrap().display(), path.display());
+    machine.profile(&format!("[files.'~/tool']\n{}", entry(&theirs)));
+    machine.provision("apply").expect(1).has("file", "fail", "no URL for linux-");
+    machine.profile(&format!("[files.'~/tool']\n{}{}", entry(&ours), entry(&theirs)));
+    machine.provision("apply").expect(1).has("file", "fail", "nor the lock has a sha256");
+    assert!(machine.preflight(&["lock"]).expect(0).stdout.contains("2 downloads"));
+    let lock = machine.read("~/preflight.lock");
+    assert!(lock.contains(&sha256(b"linux-64")) && lock.contains(&sha256(b"linux-aarch64")), "{lock}");
+
+    std::fs::write(&ours, "moved").unwrap();
+    machine.preflight(&["lock"]).expect(0);
+    machine.provision("apply --locked").expect(1).has("file", "fail", &sha256(b"moved"));
+    machine.preflight(&["lock", "--update", &format!("file://{}", ours.display())]).expect(0);
+    machine.provision("apply --locked").expect(0);
+    assert_eq!(machine.read("~/tool"), "moved");
+}
+
+#[test]
+#[ignore = "needs Info-ZIP"]
+fn a_zip_comes_out_as_unzip_unpacks_it_and_no_link_leaves_it() {
+    let mut machine = Machine::new();
+    ["zip", "unzip", "diff"].iter().for_each(|name| machine.link(&which::which(name).unwrap()));
+    machine.executable("top/bin/ä", "#!/bin/sh\n");
+    let pack = |machine: &mut Machine, more: &str| {
+        machine.sh(&format!("{more}; rm -f packed.zip; zip -qry packed.zip top")).expect(0);
+        let packed = std::fs::read(machine.path("packed.zip")).unwrap();
+        machine.profile(&declared(serve(packed), "unpack = true\nstrip = 1"));
+    };
+    pack(&mut machine, "mkdir top/empty; ln -s bin/ä top/soft");
+    machine.provision("apply").expect(0);
+    let compare = "unzip -qd out packed.zip && diff -r --no-dereference -x '.preflight-*' out/top ~/opt/tool";
+    machine.sh(&format!("{compare} && ~/opt/tool/soft")).expect(0);
+    pack(&mut machine, "ln -s ../.. top/away");
+    machine.provision("apply").expect(1).has("file", "fail", "points outside");
 }

@@ -2,6 +2,7 @@
 
 mod apt;
 mod bare;
+mod commands;
 mod downloads;
 pub mod fixtures;
 mod npm;

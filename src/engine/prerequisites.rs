@@ -1,0 +1,56 @@
+//! Which fixes must wait, since something that they need still fails.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use super::Inspection;
+use crate::check::{CheckId, Prerequisite, ProbeResult};
+
+/// What an inspection found unmet, less what has been cured since.
+pub struct Prerequisites<'a> {
+    results: HashMap<(CheckId, &'a str), &'a ProbeResult>,
+    unmet: BTreeMap<CheckId, BTreeSet<&'a str>>,
+}
+
+impl<'a> Prerequisites<'a> {
+    pub fn of(inspection: &'a Inspection) -> Self {
+        let results = inspection.results.iter().map(|result| ((result.finding.id, &*result.finding.subject), result));
+        let mut unmet = BTreeMap::<_, BTreeSet<_>>::new();
+        for ProbeResult { finding, .. } in inspection.unmet() {
+            unmet.entry(finding.id).or_default().insert(&*finding.subject);
+        }
+        // A login is often left for later, and a machine can be built without it.
+        let cx = inspection.cx;
+        for (path, _) in cx.profile.files.iter().filter(|(_, file)| file.secret.is_some()) {
+            let subject = cx.show(&cx.launch.user.expand(path));
+            unmet.entry(CheckId::FILE).or_default().retain(|known| **known != subject);
+        }
+        Self { results: results.collect(), unmet }
+    }
+
+    pub fn mark_cured(&mut self, result: &'a ProbeResult) {
+        self.unmet.entry(result.finding.id).or_default().remove(&*result.finding.subject);
+    }
+
+    /// The label of a finding that holds back the fix of `result`. A prerequisite's own prerequisites count too.
+    pub fn awaited_by(&self, result: &'a ProbeResult) -> Option<String> {
+        let mut seen = HashSet::new();
+        let mut pending = vec![result];
+        while let Some(result) = pending.pop() {
+            for Prerequisite { id, subject } in &result.prerequisites {
+                let unmet = self.unmet.get(id).and_then(|unmet| match subject {
+                    Some(subject) => unmet.get(subject.as_str()),
+                    None => unmet.first(),
+                });
+                if let Some(subject) = unmet {
+                    return Some(format!("{id} {subject}"));
+                }
+                if let Some(key) = subject.as_deref().map(|subject| (*id, subject))
+                    && seen.insert(key)
+                {
+                    pending.extend(self.results.get(&key));
+                }
+            }
+        }
+        None
+    }
+}
