@@ -1,8 +1,11 @@
 //! Changes that are not edits of files. The journal lists them, and a rollback does not undo them.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
-use crate::{Result, host::Rights};
+use crate::{
+    Result,
+    host::{Rights, apt},
+};
 
 /// The order of work. `apply` checks again after each stage, so each sees what the earlier ones brought.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +28,13 @@ pub enum Stage {
     Services,
     /// The profile's own commands, which may need anything.
     Commands,
+}
+
+impl Stage {
+    /// The stage at which a declared path is made: `usual`, unless apt must find it in place.
+    pub fn of_path(path: &Path, usual: Self) -> Self {
+        if apt::config::is_config(path) { Self::Sources } else { usual }
+    }
 }
 
 #[derive(Clone)]

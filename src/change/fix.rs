@@ -77,7 +77,7 @@ impl Change {
     pub fn stage(&self) -> Stage {
         match self {
             Self::Edit(edit) => edit.stage,
-            Self::Restore(_) => Stage::Files,
+            Self::Restore(record) => Stage::of_path(&record.path, Stage::Files),
             Self::Action(action) => action.stage,
         }
     }

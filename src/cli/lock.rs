@@ -57,10 +57,10 @@ impl Args {
         // Another `lock` may have written since the profile was loaded, so the file is read again under the guard.
         let guard = Lock::guard(&path)?;
         let lock = Lock::read(&path)?;
-        let declared = &resolved.profile.packages.apt;
+
         let mut pins = Pins::default();
         if let Some(earlier) = lock.profiles.get(&resolved.name)
-            && !declared.is_empty()
+            && !resolved.profile.packages.for_apt().is_empty()
         {
             // The platforms that were not reached this time keep what they had.
             pins.apt = earlier.apt.clone();
@@ -77,7 +77,7 @@ impl Args {
         let mut response = WorkerResponse { profile: Some(name), ..WorkerResponse::new(pins.clone()) };
         response.changes.files.extend(write(&path, lock, &resolved.name, &pins)?);
         drop(guard);
-        let behind = pins.apt.iter().filter(|(_, pins)| pins.declared != *declared);
+        let behind = pins.apt.iter().filter(|(_, pins)| !pins.fit(&resolved.profile));
         response.changes.notes = behind
             .map(|(platform, _)| format!("The pins for {platform} are stale: lock again with such a machine in -H."))
             .collect();

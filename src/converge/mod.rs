@@ -61,7 +61,8 @@ impl Task for Converge {
 
 /// A container's root falls back to a user namespace of one user, and every change of owner there would fail.
 fn refuse_a_copy_without_users(profile: &Profile) -> Result<()> {
-    let needs_users = !profile.packages.apt.is_empty() || profile.run.user.as_ref().is_some_and(|user| user != "root");
+    let needs_users =
+        !profile.packages.for_apt().is_empty() || profile.run.user.as_ref().is_some_and(|user| user != "root");
     if nix::unistd::geteuid().is_root() && !credentials::has_sys_admin() && needs_users {
         return Err(Error::new("without CAP_SYS_ADMIN a copy has only one user, and apt and `run.user` need others")
             .hint("in Docker, that takes --privileged"));

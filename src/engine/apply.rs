@@ -324,8 +324,8 @@ impl Applier<'_> {
     /// Performs an action of `check`. It is journalled first, since even one that is cut off may do part of its work.
     fn perform(&mut self, action: &Action, check: CheckId, user: &Actor) -> Result<()> {
         let entry = text::safe(&action.summary);
-        // What only fills the store, at whichever stage, leaves nothing for a rollback to list.
-        if check != CheckId::TOOL {
+        // What only fills the store, or fetches and tries a source, leaves nothing for a rollback to list.
+        if check != CheckId::TOOL && (check, action.stage) != (CheckId::PACKAGE, Stage::Sources) {
             self.transaction.generation.actions.push(entry.clone());
         }
         self.commit(&Draft::default(), &ChangeSet::default())?;

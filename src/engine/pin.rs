@@ -12,17 +12,11 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use crate::{
     Error, Result,
-    check::{apt::timeout, location},
+    agent::Launch,
+    check::{Context, apt::resolve::resolve, location},
     error::ErrorContext,
     fleet::{Task, WorkerRequest, WorkerResponse},
-    host::{
-        Actor, User,
-        apt::{Apt, dpkg::Database},
-        clone::Cloner,
-        credentials, download,
-        npm::Npm,
-        parallel, progress,
-    },
+    host::{Actor, User, apt::dpkg::Database, clone::Cloner, credentials, download, npm::Npm, parallel, progress},
     profile::{AptPins, Closure, NODE_PACKAGE, NpmPin, Pins, Platform, RepoPin, Tools},
     store::{self, BuildOptions, Builder, Environment, Store},
 };
@@ -58,12 +52,12 @@ impl Task for Pin {
         {
             engine.env = engine.env.out_of_reach_of(&Actor::of(&user)?);
         }
-        if self.apt && !engine.profile.packages.apt.is_empty() {
-            pins.apt.extend([self.pin_apt(&engine)?]);
+        if self.apt && !engine.profile.packages.for_apt().is_empty() {
+            self.pin_apt(&engine, &mut pins)?;
         }
         if self.others {
             pins.tools = self.pin_tools(&engine)?;
-            pins.downloads = self.pin_downloads(&engine)?;
+            self.pin_downloads(&engine, engine.profile.downloads(), &mut pins)?;
             let needs_npm =
                 engine.profile.packages.npm.iter().any(|(name, range)| self.kept.of_npm(name, range).is_none());
             let needs_git = engine.profile.repos.iter().any(|(path, repo)| self.kept.of_repo(path, repo).is_none());
@@ -122,7 +116,7 @@ impl Pin {
         Ok(pins)
     }
 
-    fn pin_downloads(&self, engine: &Engine) -> Result<BTreeMap<String, String>> {
+    fn pin_downloads(&self, engine: &Engine, urls: BTreeSet<&str>, pins: &mut Pins) -> Result<()> {
         let tally = progress::Tally::new("hashing the downloads,");
         let pin = |url: &&str| {
             if let Some(kept) = self.kept.downloads.get(*url) {
@@ -132,31 +126,39 @@ impl Pin {
             }
             Ok((url.to_string(), download::sha256_at(&location(url, &engine.env)?, &tally)?))
         };
-        let urls: Vec<_> = engine.profile.downloads().into_iter().collect();
-        parallel::map(&urls, DOWNLOADS_AT_ONCE, pin).into_iter().collect()
+        let urls: Vec<_> = urls.into_iter().filter(|url| !pins.downloads.contains_key(*url)).collect();
+        pins.downloads.extend(parallel::map(&urls, DOWNLOADS_AT_ONCE, pin).into_iter().collect::<Result<Vec<_>>>()?);
+        Ok(())
     }
 
-    fn pin_apt(&self, engine: &Engine) -> Result<(String, AptPins)> {
-        let declared = &engine.profile.packages.apt;
+    fn pin_apt(&self, engine: &Engine, pins: &mut Pins) -> Result<()> {
+        let profile = engine.profile;
         let database = Database::read(&engine.env)?.ok_or_else(|| {
             Error::new("this machine has no dpkg, so it cannot pin apt packages")
                 .hint("name a machine of the kind that the profile is for, with -H")
         })?;
-        let platform = database.installed().platform(&engine.env.sysconf())?.name;
+        let installed = database.installed();
+        let platform = installed.platform(&engine.env.sysconf())?.name;
         let kept = self.kept.apt.get(&platform);
-        if let Some(kept) = kept.filter(|kept| kept.declared == *declared) {
-            return Ok((platform, kept.clone()));
+        // It leaves out the run's user, who need not exist yet.
+        let mut inputs = profile.apt_inputs();
+        let has_same_downloads = inputs.downloads().iter().all(|url| self.kept.downloads.contains_key(*url));
+        if let Some(kept) = kept.filter(|kept| has_same_downloads && kept.fit(profile)) {
+            pins.apt.insert(platform, kept.clone());
+            return Ok(());
         }
         go_online(engine, "apt's mirrors")?;
-        let mut apt = Apt::new(&engine.env, timeout(engine.profile)?)?;
-        apt.use_own_lists(&[])?;
-        apt.start_from_nothing()?;
-        apt.update()?;
-        let mut plan = |versions| apt.prefer(versions, |_| true).and_then(|()| apt.plan(declared));
-        let none = Default::default();
-        // A new package may need newer dependencies than those that were pinned.
-        let versions = plan(kept.map_or(&none, |kept| &kept.versions)).or_else(|_| plan(&none))?;
-        Ok((platform, AptPins { time: now(), declared: declared.clone(), versions }))
+        self.pin_downloads(engine, inputs.downloads(), pins)?;
+        inputs.packages = profile.packages.clone();
+        let inputs = Box::leak(Box::new(inputs));
+        let launch = Launch::new(inputs, &engine.env, engine.secrets.clone())?;
+        let (downloads, options) = (Box::leak(Box::new(pins.clone())), engine.request.options.clone());
+        let cx = Context::new(inputs, Some(downloads), launch, options, engine.env.clone(), engine.env.temp_dir());
+        let versions = resolve(cx, installed.architecture, kept)?;
+        let (sources, debs) = (profile.apt_sources_hash(), profile.debs_hash());
+        pins.apt
+            .insert(platform, AptPins { time: now(), declared: profile.packages.for_apt(), versions, sources, debs });
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The bytes of declared files. Large ones are detached from a profile that is stored or sent, and go beside it.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use base64::{Engine, display::Base64Display, prelude::BASE64_STANDARD};
 use schemars::JsonSchema;
@@ -69,7 +69,18 @@ impl Serialize for Content {
 
 impl Profile {
     pub fn contents(&self) -> impl Iterator<Item = &Content> {
-        self.files.values().filter_map(|file| file.content.as_ref())
+        let debs = self.packages.deb.values().map(|deb| &deb.content);
+        self.files.values().map(|file| &file.content).chain(debs).flatten()
+    }
+
+    pub(super) fn contents_mut(&mut self) -> impl Iterator<Item = &mut Content> {
+        self.contents_and_sources().filter_map(|(content, _)| content.as_mut())
+    }
+
+    /// The `content` and the `source` of all that has them.
+    fn contents_and_sources(&mut self) -> impl Iterator<Item = (&mut Option<Content>, &mut Option<PathBuf>)> {
+        let debs = self.packages.deb.values_mut().map(|deb| (&mut deb.content, &mut deb.source));
+        self.files.values_mut().map(|file| (&mut file.content, &mut file.source)).chain(debs)
     }
 
     /// The contents that [`Self::detach`] takes out.
@@ -79,19 +90,19 @@ impl Profile {
 
     /// Leaves only the SHA-256 of each large content, as its file's `source`.
     pub fn detach(&mut self) {
-        for file in self.files.values_mut() {
-            if let Some(content) = file.content.take_if(|content| content.is_large()) {
-                file.source = Some(content.sha256.into());
+        for (content, source) in self.contents_and_sources() {
+            if let Some(content) = content.take_if(|content| content.is_large()) {
+                *source = Some(content.sha256.into());
             }
         }
     }
 
     /// Puts back each detached content that `find` has, by its SHA-256. Any other file keeps its `source`.
     pub fn attach(&mut self, mut find: impl FnMut(&str) -> Option<Content>) {
-        for file in self.files.values_mut() {
-            if let Some(content) = file.source.as_ref().and_then(|sha256| find(sha256.to_str()?)) {
-                file.content = Some(content);
-                file.source = None;
+        for (content, source) in self.contents_and_sources() {
+            if let Some(found) = source.as_ref().and_then(|sha256| find(sha256.to_str()?)) {
+                *content = Some(found);
+                *source = None;
             }
         }
     }

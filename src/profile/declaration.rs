@@ -10,7 +10,7 @@ use super::{AgentName, Profile, TOOLS_VARIABLE};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Declaration {
-    /// Under `[files]` or `[dirs]`, as it is written there.
+    /// Under `[files]` or `[dirs]`, as it is written there, or the list or key of an apt source.
     Path(PathBuf),
     Variable(String),
     Secret(String),
@@ -33,7 +33,9 @@ impl Profile {
     pub fn declares(&self, declaration: &Declaration) -> bool {
         let server = |agent: &AgentName, name: &str| self.mcp.get(name).filter(|server| server.is_for(*agent));
         match declaration {
-            Declaration::Path(path) => self.files.contains_key(path) || self.dirs.contains_key(path),
+            Declaration::Path(path) => {
+                self.files.contains_key(path) || self.dirs.contains_key(path) || self.packages.writes(path)
+            }
             Declaration::Variable(name) => self.env.contains_key(name),
             Declaration::Secret(name) => self.secrets.contains_key(name),
             Declaration::SearchPath => !self.run.path.is_empty(),

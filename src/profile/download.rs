@@ -74,6 +74,6 @@ impl Profile {
     /// The URLs, for every processor, whose hashes the profile leaves to the lock.
     pub fn downloads(&self) -> BTreeSet<&str> {
         let files = self.files.values().filter_map(|file| Some((file.url.as_ref()?, file.sha256.as_ref())));
-        files.flat_map(|(url, sha256)| url.without_hash(sha256)).collect()
+        files.flat_map(|(url, sha256)| url.without_hash(sha256)).chain(self.packages.downloads()).collect()
     }
 }

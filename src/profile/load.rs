@@ -44,7 +44,7 @@ impl Resolved {
         let mut loader = Loader::default();
         loader.import(&location)?;
         let mut profile = merge::all(&loader.modules)?;
-        for content in profile.files.values_mut().filter_map(|file| file.content.as_mut()) {
+        for content in profile.contents_mut() {
             *content = loader.contents[&*String::from_utf8_lossy(&content.bytes)].clone();
         }
         if !profile.commands.is_empty() {
@@ -206,6 +206,7 @@ fn inline_files(profile: &mut Profile, dir: &Path, source: &ProfileFile) -> Resu
             file.template = Some(text.map_err(|error| at("template", error))?);
         }
     }
+    profile.packages.inline_files(dir, source)?;
     for secret in profile.secrets.values_mut().chain(profile.files.values_mut().flat_map(|file| &mut file.secret)) {
         if let SecretSource::File(path) = secret
             && !path.starts_with("~")

@@ -54,6 +54,29 @@ pub struct AptPins {
     pub declared: BTreeSet<String>,
     /// The declared packages, and all that they depend on.
     pub versions: Versions,
+    /// The profile's [`apt_sources_hash`](Profile::apt_sources_hash) at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sources: Option<String>,
+    /// The profile's [`debs_hash`](Profile::debs_hash) at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub debs: Option<String>,
+}
+
+impl AptPins {
+    pub fn fit(&self, profile: &Profile) -> bool {
+        self.declared == profile.packages.for_apt() && self.other_inputs(profile).is_none()
+    }
+
+    /// Names what the profile gave apt then, and no longer does.
+    fn other_inputs(&self, profile: &Profile) -> Option<&'static str> {
+        if self.sources != profile.apt_sources_hash() {
+            Some("other apt sources")
+        } else if self.debs != profile.debs_hash() {
+            Some("other .deb files")
+        } else {
+            None
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -125,7 +148,7 @@ impl Drop for Guard {
 
 impl Profile {
     pub fn has_anything_to_pin(&self) -> bool {
-        !(self.packages.apt.is_empty()
+        !(self.packages.for_apt().is_empty()
             && self.packages.npm.is_empty()
             && self.repos.is_empty()
             && self.tools.is_empty()
@@ -136,7 +159,7 @@ impl Profile {
 impl Pins {
     /// The oldest format that can hold them, so that a lock stays open to as many releases as it can.
     fn format(&self) -> u32 {
-        if !self.downloads.is_empty() {
+        if !self.downloads.is_empty() || self.apt.values().any(|pins| pins.sources.is_some() || pins.debs.is_some()) {
             3
         } else if !self.tools.is_empty() {
             2
@@ -171,7 +194,8 @@ impl Pins {
         let packages = &profile.packages;
         let none = BTreeSet::new();
         let apt = self.apt.get(platform).map_or(&none, |pins| &pins.declared);
-        if apt.is_empty() && !packages.apt.is_empty() {
+        let declared = packages.for_apt();
+        if apt.is_empty() && !declared.is_empty() {
             return Some(format!("pins no apt package for {platform}"));
         }
         let tools = profile.store_tools();
@@ -186,20 +210,20 @@ impl Pins {
         let npm = packages.npm.iter().filter(|(name, range)| self.of_npm(name, range).is_none());
         let repos = profile.repos.iter().filter(|(path, repo)| self.of_repo(path, repo).is_none());
         let downloads = profile.downloads();
-        let unpinned: Vec<_> = (packages.apt.difference(apt).cloned())
+        let unpinned: Vec<_> = (declared.difference(apt).cloned())
             .chain(npm.map(|(name, range)| format!("{name}@{range}")))
             .chain(repos.map(|(path, _)| shown(path)))
             .chain(downloads.iter().filter(|url| !self.downloads.contains_key(**url)).map(|url| url.to_string()))
             .chain(new_tools.map(|(_, name, range)| format!("{name}@{range}")))
             .collect();
-        let dropped: Vec<_> = (apt.difference(&packages.apt).cloned())
+        let dropped: Vec<_> = (apt.difference(&declared).cloned())
             .chain(self.npm.keys().filter(|name| !packages.npm.contains_key(*name)).cloned())
             .chain(self.repos.keys().filter(|path| !profile.repos.contains_key(*path)).map(shown))
             .chain(self.downloads.keys().filter(|url| !downloads.contains(url.as_str())).cloned())
             .chain(old_tools.map(|(_, name, _)| name.clone()))
             .collect();
         match (&unpinned[..], &dropped[..]) {
-            ([], []) => None,
+            ([], []) => self.apt.get(platform)?.other_inputs(profile).map(|inputs| format!("was made with {inputs}")),
             ([], _) => Some(format!("pins {}, which the profile has dropped", text::some_of(&dropped, 5))),
             _ => Some(format!("does not pin {} as declared", text::some_of(&unpinned, 5))),
         }

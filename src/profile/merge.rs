@@ -55,7 +55,7 @@ fn merge<'a>(modules: &[Module], key: &mut Vec<&'a str>, definitions: &[Definiti
         let names = definitions.iter().rev().filter_map(|(_, value)| value.as_array()).flatten();
         return Ok(names.filter(|name| seen.insert(name.as_str())).cloned().collect());
     }
-    if matches!(key[..], ["secrets", _] | ["files", _, "secret"])
+    if matches!(key[..], ["secrets", _] | ["files", _, "secret"] | ["packages", "deb", _])
         || !definitions.iter().all(|(_, value)| value.is_object())
     {
         let winners: Vec<_> = definitions.iter().filter(|(index, _)| !overridden(*index, definitions)).collect();

@@ -2,6 +2,7 @@
 
 mod agent_name;
 mod applied;
+mod apt;
 mod checks;
 mod closure;
 mod commands;
@@ -30,6 +31,7 @@ use std::{
 
 pub use agent_name::AgentName;
 pub use applied::{Applied, Selected};
+pub use apt::{AptSource, Deb};
 pub use checks::{CheckConfig, CheckSetting, Level};
 pub use closure::*;
 pub use commands::CommandCheck;
@@ -197,7 +199,7 @@ impl Profile {
             }
         }
         let mut light = self.clone();
-        for content in light.files.values_mut().filter_map(|file| file.content.as_mut()) {
+        for content in light.contents_mut() {
             *content = content.sha256().as_bytes().to_vec().into();
         }
         let mut value = serde_json::to_value(light).expect("a profile's paths came from UTF-8 text");

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Profile;
+use super::{AptSource, Deb, Profile};
 use crate::{Error, Result, bail, host::Env, text::secret};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,12 @@ pub struct Packages {
     /// Where apt finds pinned versions that the mirrors have dropped: lines as in sources.list, in which `{time}` is
     /// when the lock was made and `{codename}` is the release's.
     pub snapshot: BTreeSet<String>,
+    /// More repositories for apt, by a name of your choice.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, AptSource>,
+    /// Packages that come as `.deb` files, by the package's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub deb: BTreeMap<String, Deb>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

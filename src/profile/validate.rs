@@ -56,6 +56,12 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
     at(&["run", "user"], profile.run.user.as_deref().map_or(Ok(()), provision::user_name))?;
     at(&["packages", "apt"], packages.apt.iter().try_for_each(|name| provision::apt_name(name)))?;
     at(&["packages", "snapshot"], packages.snapshot.iter().try_for_each(|line| provision::snapshot_line(line)))?;
+    for (name, source) in &packages.sources {
+        at(&["packages", "sources", name], source.validate(name))?;
+    }
+    for (name, deb) in &packages.deb {
+        at(&["packages", "deb", name], deb.validate(name))?;
+    }
     for (name, range) in &packages.npm {
         at(&["packages", "npm", name], provision::npm_package(name, range))?;
     }

@@ -1,17 +1,22 @@
 //! One apt transaction, at the lock's versions wherever they can be had.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use serde::{Deserialize, Serialize};
 
+use super::inputs;
 use crate::{
-    Error, Result,
+    Error, Result, bail,
     change::{Fix, Stage},
     check::Context,
     host::{
         Rights,
         apt::{
-            Apt, Versions,
+            Apt, Versions, config,
+            deb::InstalledDebs,
             dpkg::{Database, Installed},
         },
         fs, progress, stored,
@@ -41,10 +46,10 @@ impl Pinned {
                 None => line.replacen("deb", "deb [check-valid-until=no]", 1),
             }
         };
-        Ok(Self {
-            versions: pins.versions.clone(),
-            snapshot: cx.profile.packages.snapshot.iter().map(source).collect(),
-        })
+        let mut versions = pins.versions.clone();
+        // A package that comes as a file is pinned by that file's hash.
+        versions.retain(|name, _| !cx.profile.packages.deb.contains_key(name));
+        Ok(Self { versions, snapshot: cx.profile.packages.snapshot.iter().map(source).collect() })
     }
 
     /// The pins that an earlier apply found no way to meet, with the same snapshot mirrors.
@@ -76,10 +81,12 @@ impl Unserved {
 pub struct AptInstall {
     pub cx: &'static Context,
     pub pinned: Pinned,
-    /// The declared packages that are missing, or at another version than their pins.
+    /// The declared packages that are missing, damaged, or at another version than their pins or files.
     pub packages: BTreeSet<String>,
     /// The installed dependencies to bring to their pins.
     pub dependencies: BTreeSet<String>,
+    /// Those of `packages` that must be unpacked even if their version stays.
+    pub again: BTreeSet<String>,
 }
 
 /// What apt is to be asked for, and the pins that it would leave unmet.
@@ -108,10 +115,21 @@ impl AptInstall {
             }
         }
         preferred.extend(moving.clone());
+        // A pin that only the installed copy meets would keep apt from mending that copy with another version.
+        let mut damaged = preferred.clone();
+        damaged.retain(|name, _| self.again.contains(name));
+        let served = apt.served(&damaged)?;
+        preferred.retain(|name, _| !damaged.contains_key(name) || served.contains(name));
         apt.prefer(&preferred, |name| moving.contains_key(name))?;
         // What is installed stays as it is unless its version is served.
         let names = &apt.served(&moving)? | &self.packages;
         let plan = apt.plan(&names)?;
+        if let Some(name) = self.again.iter().find(|name| !plan.contains_key(*name)) {
+            return Err(Error::new(format!(
+                "no mirror serves {name} at its version or a later one, to install it again"
+            ))
+            .hint("name a mirror in packages.snapshot"));
+        }
         let mut unmet = all.clone();
         unmet.retain(|name, version| match plan.get(name) {
             Some(planned) => planned != version,
@@ -164,8 +182,22 @@ impl AptInstall {
         apt.prefer(&self.pinned.versions, |_| false)?;
         apt.finish_interrupted()?;
         let database = Database::read(&self.cx.own_env)?.unwrap_or_default();
-        // One broken source need not stop an install from the others, but it may well be the cause if that fails.
-        let (simulation, updated) = self.choose(&mut apt, &database.installed());
+        let installed = database.installed();
+        let mut debs = BTreeMap::new();
+        for name in self.packages.iter().filter(|name| self.cx.profile.packages.deb.contains_key(*name)) {
+            debs.insert(name.clone(), inputs::add_deb(self.cx, &mut apt, name, installed.architecture)?);
+        }
+        if !self.again.is_empty() {
+            apt.reinstall();
+        }
+        let (simulation, updated) = self.choose(&mut apt, &installed);
+        // Without a declared source, apt might take a package of the same name from another.
+        if let Err(error) = &updated
+            && let Some(address) = inputs::addresses(self.cx)?.iter().find(|it| config::mentions(&error.message, it))
+        {
+            bail!("apt cannot read the declared source {address}, so nothing was installed: {error}");
+        }
+        // Any other broken source need not stop the install, but it may well be the cause if that fails.
         let explain = |error: Error| match &updated {
             Ok(()) => error,
             Err(earlier) => Error { message: format!("{error}\nBefore that, {earlier}"), ..error },
@@ -178,6 +210,7 @@ impl AptInstall {
         }
         progress::say(self.summary());
         apt.install(&names, &(&names - &self.packages)).map_err(explain)?;
+        InstalledDebs::add(&self.cx.own_env, debs)?;
         match updated {
             Ok(()) => self.remember(unmet),
             Err(error) if !unmet.is_empty() => Err(error),

@@ -1,7 +1,9 @@
 //! apt and dpkg.
 
+pub mod inputs;
 pub mod install;
 pub mod ready;
+pub mod resolve;
 
 use std::time::Duration;
 
@@ -29,8 +31,9 @@ pub fn timeout(profile: &Profile) -> Result<Duration> {
 
 /// Waits until apt is free.
 fn start(cx: &Context) -> Result<Apt> {
-    let apt = Apt::new(&cx.fetching_env(), timeout(cx.profile)?)?;
+    let mut apt = Apt::new(&cx.fetching_env(), timeout(cx.profile)?)?;
     apt.wait()?;
+    apt.lend_authorities()?;
     Ok(apt)
 }
 

@@ -27,7 +27,7 @@ fn observe_dpkg(cx: &'static Context) -> Result<Finding> {
         Some(busy) => Finding::warn(format!("An install would fail for now: {busy}."))
             .advice("wait for it, as `apply` does; never remove a lock"),
         None if is_unfinished => {
-            let needed = !cx.profile.packages.apt.is_empty();
+            let needed = !cx.profile.packages.for_apt().is_empty();
             let summary = "finish the interrupted install, with `dpkg --configure --pending`";
             let fix = as_root(Fix::perform(summary, Stage::System, Rights::Caller, || finish_install(cx)));
             Finding::fail_if(needed, "Every install would fail: an earlier one was cut off, and left dpkg half done.")

@@ -114,7 +114,9 @@ impl DeclaredDownload {
         };
         let download = self.clone();
         // The state directory is the caller's. The path itself is touched only through `as_owner`.
-        let fix = Fix::perform(summary, Stage::Downloads, Rights::Caller, move || download.perform());
+        let fix = Fix::perform(summary, Stage::of_path(&self.path, Stage::Downloads), Rights::Caller, move || {
+            download.perform()
+        });
         match self.as_owner(|| Ok(fs::may_write_under(fs::dir_of(&fs::real_path(&self.path)?)))) {
             Ok(true) if self.source.url.starts_with("file:") => fix,
             Ok(true) => self.cx.if_online(fix),

@@ -91,13 +91,18 @@ impl<'a> Stanza<'a> {
 /// The packages that are fully installed.
 pub struct Installed<'a> {
     by_name: HashMap<&'a str, Vec<Stanza<'a>>>,
-    architecture: &'a str,
+    pub architecture: &'a str,
 }
 
 impl<'a> Installed<'a> {
     /// `name` may end in an architecture, as in `libc6:i386`.
     pub fn version(&self, name: &str) -> Option<&'a str> {
         Some(self.find(name)?.field("Version"))
+    }
+
+    /// The name with its architecture, which dpkg wants where a package is installed for several.
+    pub fn full_name(&self, name: &str) -> Option<String> {
+        self.find(name).map(|stanza| format!("{}:{}", stanza.field("Package"), stanza.field("Architecture")))
     }
 
     /// The other packages that were built from the same source, and have the same version.

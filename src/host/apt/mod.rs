@@ -1,12 +1,17 @@
 //! apt, never interactive. Pins and extra sources are given for one command, and leave nothing in `/etc/apt`.
 
 mod busy;
+pub mod config;
+pub mod deb;
 pub mod dpkg;
+pub mod key;
 mod status;
+pub mod verify;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
+    path::PathBuf,
     time::Duration,
 };
 
@@ -15,7 +20,7 @@ use status::Status;
 use tempfile::TempDir;
 
 use super::{Command, Env, command::Output, fs, progress};
-use crate::{Result, error::ErrorContext, text};
+use crate::{Error, Result, error::ErrorContext, text};
 
 /// Versions by package.
 pub type Versions = BTreeMap<String, String>;
@@ -34,6 +39,10 @@ pub struct Apt {
     timeout: Duration,
     scratch: TempDir,
     options: BTreeMap<&'static str, String>,
+    /// The directory of its configuration.
+    etc: PathBuf,
+    /// The files that stand for packages, by name.
+    debs: BTreeMap<String, PathBuf>,
 }
 
 impl Apt {
@@ -62,12 +71,13 @@ impl Apt {
             ("APT::Cmd::Pattern-Only", "true".into()),
             ("APT::Update::Error-Mode", "any".into()),
         ];
-        Ok(Self { env, timeout, scratch, options: options.into() })
+        let etc = env.sysconf().join("apt");
+        Ok(Self { env, timeout, scratch, options: options.into(), etc, debs: BTreeMap::new() })
     }
 
     /// Gives apt a file in place of one of its own, with `text` ahead of what that one holds.
     fn override_file(&mut self, option: &'static str, name: &str, text: String) -> Result<()> {
-        let own = fs::read(&self.env.sysconf().join("apt").join(name))?.unwrap_or_default();
+        let own = fs::read(&self.etc.join(name))?.unwrap_or_default();
         let path = self.scratch.path().join(name);
         fs::replace(&path, &[text.as_bytes(), b"\n", &own].concat(), Some(0o644))?;
         self.options.insert(option, path.display().to_string());
@@ -84,6 +94,26 @@ impl Apt {
             ("Dir::Cache::srcpkgcache", String::new()),
         ]);
         self.override_file("Dir::Etc::SourceList", "sources.list", sources.join("\n"))
+    }
+
+    /// Fetches the package list of the source in one file of `sources.list.d`, and keeps nothing.
+    pub fn try_source(mut self, list: &OsStr) -> Result<()> {
+        self.use_own_lists(&[])?;
+        let list = self.etc.join("sources.list.d").join(list);
+        self.options
+            .extend([("Dir::Etc::SourceList", list.display().to_string()), ("Dir::Etc::SourceParts", "-".into())]);
+        let output = self.run_update()?;
+        // apt only warns of it.
+        let warnings = String::from_utf8_lossy(&output.stderr);
+        match warnings.lines().find(|line| line.contains("doesn't have the component")) {
+            Some(warning) => Err(Error::new(text::safe(warning))),
+            None => self.require_success(output),
+        }
+    }
+
+    /// From here on, a package that is asked for is installed again if it is at its version already.
+    pub fn reinstall(&mut self) {
+        self.options.insert("APT::Get::ReInstall", "true".into());
     }
 
     /// From here on, acts as if nothing were installed, so that [`plan`](Self::plan) lists every dependency.
@@ -113,7 +143,25 @@ impl Apt {
         Busy::wait_until_free(self.timeout, || Busy::now(&self.env).ok().flatten())
     }
 
+    /// Fails if apt refuses its lists of sources, as all its commands then do. It asks no server.
+    pub fn read_sources(&self) -> Result<()> {
+        self.require_success(self.command("apt-get", ["indextargets", "--no-release-info"]).run()?)
+    }
+
+    /// The error quotes all of apt's complaints, since each may be about another source.
+    fn require_success(&self, output: Output) -> Result<()> {
+        if output.ok() || output.stderr.is_empty() || output.timed_out() {
+            return output.success().map(drop);
+        }
+        let complaints = text::excerpt(self.with_real_paths(&output.stderr).as_bytes(), 20);
+        Err(Error::new(format!("apt-get {}\n{complaints}", output.exit)))
+    }
+
     pub fn update(&self) -> Result<()> {
+        self.require_success(self.run_update()?)
+    }
+
+    fn run_update(&self) -> Result<Output> {
         let update = || {
             progress::say("reading apt's package lists");
             run_with_progress(self.command("apt-get", [STATUS_FD, "update"]))
@@ -125,27 +173,37 @@ impl Apt {
             self.wait()?;
             output = update()?;
         }
-        output.success().map(drop)
+        Ok(output)
     }
 
     /// Returns the packages that a source has in the given version.
     pub fn served(&self, versions: &Versions) -> Result<BTreeSet<String>> {
-        if versions.is_empty() {
+        self.offered(versions.keys(), |name, version, _| versions.get(name).is_some_and(|it| it == version))
+    }
+
+    /// Returns those of the packages for which `accepts` takes a name, a version and the description of its source.
+    pub fn offered<'a>(
+        &self,
+        names: impl ExactSizeIterator<Item = &'a String>,
+        accepts: impl Fn(&str, &str, &str) -> bool,
+    ) -> Result<BTreeSet<String>> {
+        if names.len() == 0 {
             return Ok(BTreeSet::new());
         }
-        let table = self.command("apt-cache", ["madison", "--"]).args(versions.keys()).run()?.success()?;
-        let served = |line: &str| match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
-            [name, version, source] if source.ends_with("Packages") && versions.get(name)? == version => {
+        let table = self.command("apt-cache", ["madison", "--"]).args(names).run()?.success()?;
+        let offered = |line: &str| match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
+            [name, version, source] if source.ends_with("Packages") && accepts(name, version, source) => {
                 Some(name.to_owned())
             }
             _ => None,
         };
-        Ok(table.lines().filter_map(served).collect())
+        Ok(table.lines().filter_map(offered).collect())
     }
 
     fn install_command(&self, flags: &[&str], names: &BTreeSet<String>) -> Command<'_> {
         let keep = KEEP_CONFIGURATION.iter().flat_map(|flag| ["-o".into(), format!("Dpkg::Options::={flag}")]);
         let always = ["install", "--yes", "--no-remove", "--allow-downgrades"];
+        let names = names.iter().map(|name| self.debs.get(name).map_or(OsStr::new(name), |file| file.as_os_str()));
         // A package may start its service.
         self.command("apt-get", always).args(keep).args(flags).arg("--").args(names).spare_daemons()
     }

@@ -94,6 +94,52 @@ impl Mirror {
     }
 }
 
+/// A publisher's repository on loopback, which the real gpg signs. Its one suite is this machine's codename.
+pub struct Vendor {
+    pub url: String,
+    site: Site,
+    pool: Mirror,
+}
+
+impl Vendor {
+    /// Its key is in `/srv/vendor/own.asc` and `own.gpg`, and one that signs nothing in `other.asc`.
+    pub fn new() -> Self {
+        let script = "mkdir -p /srv/vendor/gpg; cd /srv/vendor; chmod 700 gpg; export GNUPGHOME=$PWD/gpg
+                      for name in own other; do
+                        gpg -q --batch --passphrase '' --quick-generate-key $name@example.com ed25519 sign never
+                        gpg --export --armor $name@example.com >$name.asc; gpg --export $name@example.com >$name.gpg
+                      done";
+        sh(script, &[]);
+        let site = Site::start();
+        Self { url: site.address.clone(), site, pool: Mirror::at("/srv/vendor") }
+    }
+
+    /// Serves these packages in the component `main`, and as a flat repository.
+    pub fn publish(&self, packages: &[(&str, &str, &str)]) {
+        self.pool.publish(packages);
+        let script = r#"
+            cd /srv/vendor; . /etc/os-release; sum="$(sha256sum <Packages | cut -c-64) $(stat -c%s Packages)"
+            list=main/binary-$(dpkg --print-architecture)/Packages; suite=dists/$VERSION_CODENAME
+            install -D Packages $suite/$list
+            sign() {
+              printf '%s\n' "Date: $(date -Ru)" ${3:+"$3" "Codename: $VERSION_CODENAME"} SHA256: " $sum $2" |
+                gpg --homedir gpg --clearsign -u own@example.com >$1/InRelease
+            }
+            sign $suite $list 'Components: main'; sign . Packages"#;
+        sh(script, &[]);
+        for entry in walkdir::WalkDir::new("/srv/vendor").into_iter().flatten().filter(|it| it.file_type().is_file()) {
+            let name = entry.path().strip_prefix("/srv/vendor").unwrap().display();
+            for path in [format!("/{name}"), format!("/./{name}")] {
+                self.site.put(&path, fs::read(entry.path()).unwrap());
+            }
+        }
+    }
+
+    pub fn go_down(&self) {
+        self.site.pages.lock().unwrap().clear();
+    }
+}
+
 /// Serves bytes by path on loopback, for as long as the tests run.
 #[derive(Clone)]
 struct Site {

@@ -1,6 +1,7 @@
 //! What a fresh machine needs: packages, a user, clones and downloads.
 
 mod apt;
+mod apt_sources;
 mod bare;
 mod commands;
 mod downloads;

@@ -2,6 +2,7 @@
 
 mod apt;
 mod npm;
+mod source;
 
 use crate::{
     Result,
@@ -12,6 +13,7 @@ use crate::{
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = apt::probes(cx)?;
+    probes.extend(source::probes(cx)?);
     probes.extend(npm::probes(cx));
     if let Some(pins) = cx.pins {
         probes.push(Probe::new(LOCK_FILE, || observe_lock(cx, pins)));

@@ -60,7 +60,7 @@ fn judge_all(cx: &'static Context) -> Result<BTreeMap<&'static str, Finding>> {
             Some(Err(error)) => Fix::advice(format!("{}; {error}", install.summary)),
             Some(Ok(_)) if cx.launch.user_exists => cx.if_online(install),
             Some(Ok(_)) => as_root(cx.if_online(install)),
-            None if ["npm", "nodejs"].iter().any(|name| cx.profile.packages.apt.contains(*name)) => {
+            None if ["npm", "nodejs"].iter().any(|name| cx.profile.packages.for_apt().contains(*name)) => {
                 as_root(cx.if_online(install))
             }
             None if awaits_store => cx.if_online(install),
