@@ -10,6 +10,7 @@ use crate::{
         user_data::{BinarySource, SMALL, UserData},
     },
     host::Env,
+    profile::Unfilled,
     text,
 };
 
@@ -44,7 +45,9 @@ impl Args {
             );
         }
         let env = Env::current();
-        let resolved = options.request()?.selection.resolve(&env.state_dir())?.resolved;
+        let mut resolved = options.request()?.selection.resolve(&env.state_dir())?.resolved;
+        // User data is small and public, and the files as they are written hold more than the profile does.
+        resolved.unfilled = resolved.unfilled.map(Unfilled::without_files);
         let download = self.download(options)?;
         let user_data =
             UserData { resolved: &resolved, download, flags: options.terms(), not_secret: &self.not_secret };
@@ -53,6 +56,9 @@ impl Args {
 
         let secrets = &resolved.profile.secrets;
         let note = |note: &str| drop(writeln!(std::io::stderr(), "note: {}", text::printable(note)));
+        for warning in resolved.warnings() {
+            note(&format!("{}: {}", warning.place, warning.message));
+        }
         if self.url.is_none() {
             note("the VM's image must have preflight; to have it downloaded, add --url");
         }

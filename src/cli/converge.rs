@@ -33,7 +33,8 @@ impl Args {
             results = hosts::perform(&task, Effect::Converged, options)?.hosts;
         }
         for profile in self.profiles {
-            let options = Options { profile: Some(profile.clone()), ..options.clone() };
+            let mut options = Options { profile: Some(profile.clone()), ..options.clone() };
+            options.hosts.ignores_profiles = true;
             // One profile that cannot be tried does not stop the others.
             let failed = |error| vec![HostResult::<Nothing> { host: LOCAL.into(), response: Err(error) }];
             let hosts = hosts::perform(&task, Effect::Converged, &options).map_or_else(failed, |report| report.hosts);

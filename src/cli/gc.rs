@@ -22,6 +22,7 @@ fn describe(answer: &WorkerResponse<GcOutcome>, verbose: bool) -> String {
     let kinds = [
         ("generation", &generations),
         ("blob", &removed.blobs),
+        ("import", &removed.imports),
         ("environment", &removed.store.environments),
         ("tool", &removed.store.tools),
         ("package", &removed.store.packages),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Options, ReportFormat, print, print_error};
 use crate::{
     Result,
-    fleet::{self, Host, HostResult, SshOptions, Task, WorkerResponse},
+    fleet::{self, Fleet, Host, HostResult, SshOptions, Task, WorkerRequest, WorkerResponse},
     report::{self, Effect, Report},
     text::{printable, shell_word},
 };
@@ -18,16 +18,35 @@ pub struct HostArgs {
     /// Work on this host, over ssh (repeatable)
     #[arg(short = 'H', long = "host", global = true, value_name = "DEST")]
     destinations: Vec<String>,
-    /// Work on the hosts in this file: a line is DEST [NAME=VALUE]…
+    /// Work on the hosts in this file: a line is DEST [-p PROFILE] [NAME=VALUE]…
     #[arg(long = "hosts", global = true, value_name = "FILE")]
     hosts_file: Option<PathBuf>,
     #[command(flatten)]
     pub ssh: SshOptions,
+    /// The command names profiles of its own, so those in the hosts file do not count.
+    #[arg(skip)]
+    pub ignores_profiles: bool,
 }
 
 impl HostArgs {
     pub fn are_named(&self) -> bool {
         !self.destinations.is_empty() || self.hosts_file.is_some()
+    }
+
+    /// The hosts, each with its profile loaded. `None` if the command is for this machine.
+    pub fn fleet(&self, request: &WorkerRequest) -> Result<Option<Fleet>> {
+        if !self.are_named() {
+            if self.ssh.sudo {
+                return Err(crate::Error::new("--sudo is for the hosts that -H or --hosts names")
+                    .hint("on this machine, run `sudo preflight`"));
+            }
+            return Ok(None);
+        }
+        let mut hosts = Host::list(&self.destinations, self.hosts_file.as_deref())?;
+        if self.ignores_profiles {
+            hosts.iter_mut().for_each(|host| host.profile = None);
+        }
+        Fleet::assign(hosts, request).map(Some)
     }
 
     /// The flags that another command needs to reach the same hosts, each after a space.
@@ -45,15 +64,9 @@ impl HostArgs {
 pub fn perform<T: Task>(task: &T, effect: Effect, options: &Options) -> Result<Report<T::Detail>> {
     let started = Instant::now();
     let request = options.request()?;
-    let flags = &options.hosts;
-    let hosts = if flags.are_named() {
-        let hosts = Host::list(&flags.destinations, flags.hosts_file.as_deref())?;
-        fleet::remote(hosts, flags.ssh.clone(), request, task)?
-    } else if flags.ssh.sudo {
-        return Err(crate::Error::new("--sudo is for the hosts that -H or --hosts names")
-            .hint("on this machine, run `sudo preflight`"));
-    } else {
-        vec![HostResult::local(fleet::local(&request, task)?)]
+    let hosts = match options.hosts.fleet(&request)? {
+        Some(fleet) => fleet::remote(&fleet, options.hosts.ssh.clone(), task)?,
+        None => vec![HostResult::local(fleet::local(&request, task)?)],
     };
     Ok(new_report(hosts, effect, started, options))
 }

@@ -3,7 +3,11 @@
 use clap::Args;
 
 use crate::{
-    Result, catalogue, check::CheckOptions, fleet::WorkerRequest, profile::Selection, report::ReportFormat,
+    Result, catalogue,
+    check::CheckOptions,
+    fleet::WorkerRequest,
+    profile::{LoadOptions, Selection},
+    report::ReportFormat,
     text::shell_word,
 };
 
@@ -13,7 +17,7 @@ pub struct Options {
     /// A built-in name or a path [default: the one last applied, or else auto]
     #[arg(short, long, global = true, value_name = "NAME|PATH", env = "PREFLIGHT_PROFILE", hide_env_values = true)]
     pub profile: Option<String>,
-    /// Set a template variable
+    /// Set a variable of the profile
     #[arg(long = "var", global = true, value_name = "NAME=VALUE", value_parser = crate::text::assignment)]
     pub vars: Vec<(String, String)>,
     /// Only these checks, by id or area
@@ -100,6 +104,7 @@ impl Options {
         Selection {
             reference: self.profile.clone().filter(|reference| !reference.is_empty()),
             vars,
+            loading: LoadOptions { offline: self.offline, locked: self.locked, update: None },
             ..Selection::default()
         }
     }

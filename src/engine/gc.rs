@@ -12,8 +12,8 @@ use crate::{
     Result, bail,
     change::{Pruning, journal::Journal},
     fleet::{Changes, Task, WorkerRequest, WorkerResponse},
-    host::{Env, fs, progress, stored::Blobs, sweep::Sweep},
-    profile::Applied,
+    host::{Env, checkouts::Checkouts, fs, progress, stored::Blobs, sweep::Sweep},
+    profile::{Applied, Resolved},
     store::{Collected, Collector, Environment, Store},
     text,
 };
@@ -40,6 +40,8 @@ pub struct GcOutcome {
 pub struct Removed {
     pub generations: Vec<u32>,
     pub blobs: Vec<String>,
+    /// The commits that were fetched for imports from git.
+    pub imports: Vec<String>,
     #[serde(flatten)]
     pub store: Collected,
 }
@@ -57,9 +59,9 @@ impl Task for Gc {
         let collector = Collector::lock(store.clone())?;
         let plan = journal.plan_pruning(self.keep as usize)?;
         let mut notes = plan.damaged.clone();
-        let blobs = unused_blobs(&state, &journal, &plan).unwrap_or_else(|error| {
+        let (blobs, profiles) = unused_blobs(&state, &journal, &plan).unwrap_or_else(|error| {
             notes.push(format!("Every blob stays: {error}."));
-            Vec::new()
+            Default::default()
         });
 
         progress::say("removing what nothing needs");
@@ -72,6 +74,12 @@ impl Task for Gc {
         for blob in blobs {
             sweep.remove(&blob)?;
             removed.blobs.push(blob.file_name().unwrap_or_default().display().to_string());
+        }
+        let commits = profiles.iter().flat_map(|profile| &profile.commits);
+        let wanted = commits.map(|import| Checkouts::name(&import.url, &import.commit)).collect();
+        match Checkouts::collect(&state, &wanted, &mut sweep)? {
+            Some(names) => removed.imports = names,
+            None => notes.push("The imports from git stay, since a profile is being loaded.".into()),
         }
         if let Some(collector) = collector {
             let mut plans = vec![plan];
@@ -90,8 +98,8 @@ impl Task for Gc {
     }
 }
 
-/// An error means that some record cannot say which blobs it needs.
-fn unused_blobs(state: &Path, journal: &Journal, plan: &Pruning) -> Result<Vec<PathBuf>> {
+/// Also returns the profiles that stay. An error means that some record cannot say which blobs it needs.
+fn unused_blobs(state: &Path, journal: &Journal, plan: &Pruning) -> Result<(Vec<PathBuf>, Vec<Resolved>)> {
     if !plan.damaged.is_empty() {
         bail!("a damaged record may need any of them");
     }
@@ -108,5 +116,5 @@ fn unused_blobs(state: &Path, journal: &Journal, plan: &Pruning) -> Result<Vec<P
         }
     }
     needed.extend(profiles.iter().flat_map(Applied::blobs_of));
-    Blobs::under(state).all_but(&needed)
+    Ok((Blobs::under(state).all_but(&needed)?, profiles))
 }

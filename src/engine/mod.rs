@@ -10,6 +10,7 @@ mod managed;
 mod pin;
 mod pool;
 mod prerequisites;
+mod profile_warnings;
 mod proof;
 mod rehearse;
 mod secrets;
@@ -39,7 +40,7 @@ use crate::{
     check::{Check, CheckId, Context, Finding, ProbeResult, Status, settings},
     fleet::{Changes, ProfileName, Supplied, WorkerRequest, WorkerResponse},
     host::{Env, apt::dpkg, watch},
-    profile::{Applied, Content, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
+    profile::{Applied, Content, ImportedCommit, LOCK_FILE, Level, Pins, Profile, Resolved, Selected},
     store::Toolset,
     text::{Period, Secret},
 };
@@ -64,7 +65,7 @@ impl Engine {
         let state = env.state_dir();
         let (Selected { resolved, source_changed }, secrets) = match request.supplied.take() {
             Some(Supplied { resolved, secrets }) => {
-                let resolved = resolved.with_vars(&request.selection.vars);
+                let resolved = resolved.with_vars(&request.selection.vars)?;
                 resolved.profile.remember_undeclared_secrets();
                 (Selected { resolved, source_changed: false }, secrets)
             }
@@ -114,6 +115,11 @@ impl Engine {
 
     /// `--locked` refuses a lock that is missing or stale.
     fn validate_lock(&self) -> Result<()> {
+        if self.request.options.locked
+            && let Some(import) = self.resolved.commits.iter().find(|import| import.unpinned_at.is_some())
+        {
+            return Err(ImportedCommit::refusal().at(format!("cannot import {}", import.url)));
+        }
         if !self.request.options.locked || !self.profile.has_anything_to_pin() {
             return Ok(());
         }
@@ -186,6 +192,7 @@ impl Engine {
         let ours = owned.iter().filter(|owned| owned.profile == self.resolved.origin && self.selects(owned.check));
         let others = [managed::no_longer_declared(&inspection, ours), self.lost_files(inspection.cx)];
         inspection.results.extend(others.into_iter().flatten().map(ProbeResult::from));
+        inspection.results.extend(self.profile_warnings().into_iter().map(ProbeResult::from));
         validate::fixes(&mut inspection);
         Ok(inspection)
     }

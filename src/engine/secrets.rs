@@ -7,7 +7,7 @@ use crate::{
     agent::{self, Launch},
     change::Secrets,
     host::{Actor, Env, User, fs},
-    profile::{Applied, Profile, Resolved, SecretSource, Selection},
+    profile::{Applied, Profile, Resolved, SecretSource, Selection, Unfilled},
     text::Secret,
 };
 
@@ -15,7 +15,8 @@ use crate::{
 /// profile, the one last applied and the agents. The only error is a named profile that cannot be loaded.
 pub fn remember_secrets(selection: &Selection) -> Result<()> {
     let env = Env::current();
-    let named = selection.reference.as_ref().map(|reference| Resolved::load(reference, &selection.vars)).transpose()?;
+    let load = |reference: &String| Resolved::load(reference, &selection.vars, &selection.loading);
+    let named = selection.reference.as_ref().map(load).transpose()?;
     let applied = Applied::under(&env.state_dir()).as_recorded().unwrap_or_default();
     let profiles: Vec<_> = named.into_iter().chain(applied).map(|resolved| resolved.profile).collect();
     for profile in &profiles {
@@ -84,7 +85,8 @@ impl StoredProfile {
         let filter = secrets.filter_for_user(None);
         let mut detached = resolved.detached();
         let record = Applied::encode(&detached);
-        if !filter.any_in(&record) && !resolved.profile.contents().any(|content| filter.any_in(&content.bytes)) {
+        let mut contents = resolved.profile.contents().chain(resolved.unfilled.iter().flat_map(Unfilled::contents));
+        if !filter.any_in(&record) && !contents.any(|content| filter.any_in(&content.bytes)) {
             return Self { record, is_whole: true };
         }
         let mut values = secrets.trusted();

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Result, bail, fleet::WorkerResponse, host::fs, text};
+use crate::{Error, Result, bail, fleet::WorkerResponse, host::fs, profile, text};
 
 /// The name of this machine in a report.
 pub const LOCAL: &str = "local";
@@ -17,10 +17,12 @@ const MAX_FILE_SIZE: u64 = 16 << 20;
 /// Every response is kept for the report.
 const MAX_HOSTS: usize = 10_000;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Host {
     /// What `ssh` takes: an alias, `user@address` or `ssh://user@address:port`.
     pub destination: String,
+    /// A built-in name, or a path from the current directory.
+    pub profile: Option<String>,
     pub vars: Map<String, Value>,
 }
 
@@ -30,7 +32,7 @@ impl Host {
         let mut hosts = file.map(read).transpose()?.unwrap_or_default();
         for destination in destinations {
             if hosts.iter().all(|host| host.destination != *destination) {
-                hosts.push(Self { destination: destination.clone(), vars: Map::new() });
+                hosts.push(Self { destination: destination.clone(), profile: None, vars: Map::new() });
             }
         }
         match file {
@@ -39,16 +41,32 @@ impl Host {
         }
     }
 
-    /// `None` for a blank line or a comment.
-    fn parse(line: &str) -> Result<Option<Self>> {
-        let mut words = shlex::split(line).ok_or(Error::new("a quote is not closed"))?.into_iter();
-        let Some(destination) = words.next() else { return Ok(None) };
-        let assignment = |(place, word): (usize, String)| match word.split_once('=') {
-            Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.into())),
-            _ => Err(Error::new(format!("word {} is not NAME=VALUE", place + 2))
-                .hint("give each host a line of its own, and put a value with spaces in quotes")),
-        };
-        Ok(Some(Self { destination, vars: words.enumerate().map(assignment).collect::<Result<_>>()? }))
+    /// `None` for a blank line or a comment. A profile's path starts at `dir`.
+    fn parse(line: &str, dir: &Path) -> Result<Option<Self>> {
+        let mut words = shlex::split(line).ok_or(Error::new("a quote is not closed"))?.into_iter().zip(1..);
+        let Some((destination, _)) = words.next() else { return Ok(None) };
+        let mut host = Self { destination, profile: None, vars: Map::new() };
+        while let Some((word, place)) = words.next() {
+            let reference = match word.split_once('=') {
+                Some(("--profile", reference)) => reference.to_owned(),
+                None if word == "-p" || word == "--profile" => words.next().unwrap_or_default().0,
+                Some((name, value)) if !name.is_empty() => {
+                    host.vars.insert(name.into(), value.into());
+                    continue;
+                }
+                _ => {
+                    return Err(Error::new(format!("word {place} is not NAME=VALUE")).hint(
+                        "give each host a line of its own, put -p before its profile, and put a value with spaces in quotes",
+                    ));
+                }
+            };
+            if reference.is_empty() || host.profile.is_some() {
+                bail!("a host takes one -p, with a built-in name or a path after it");
+            }
+            let path = || dir.join(&reference).components().as_path().display().to_string().replace("/./", "/");
+            host.profile = Some(if profile::is_path(&reference) { path() } else { reference });
+        }
+        Ok(Some(host))
     }
 }
 
@@ -83,10 +101,12 @@ fn read(path: &Path) -> Result<Vec<Host>> {
     if bytes.len() as u64 > MAX_FILE_SIZE {
         bail!("{} is larger than the limit of {} MiB", path.display(), MAX_FILE_SIZE >> 20);
     }
-    fs::utf8(&bytes).and_then(parse).map_err(|error| error.at(path.display()))
+    // A pipe has no folder of its own.
+    let dir = path.parent().filter(|_| !fs::is_descriptor(path)).unwrap_or(Path::new(""));
+    fs::utf8(&bytes).and_then(|text| parse(text, dir)).map_err(|error| error.at(path.display()))
 }
 
-fn parse(text: &str) -> Result<Vec<Host>> {
+fn parse(text: &str, dir: &Path) -> Result<Vec<Host>> {
     let mut hosts = Vec::<Host>::new();
     // For each destination, its index in `hosts` and its line.
     let mut places = HashMap::new();
@@ -95,7 +115,7 @@ fn parse(text: &str) -> Result<Vec<Host>> {
             let error = Error::new(format!("line {number} holds a control character"));
             return Err(error.hint("save the file as UTF-8, with LF or CRLF line ends"));
         }
-        let Some(host) = Host::parse(line).map_err(|error| error.at(format!("line {number}")))? else { continue };
+        let Some(host) = Host::parse(line, dir).map_err(|error| error.at(format!("line {number}")))? else { continue };
         match places.entry(host.destination.clone()) {
             Entry::Vacant(_) if hosts.len() == MAX_HOSTS => {
                 let error = Error::new(format!("line {number} is past the limit of {MAX_HOSTS} hosts"));
@@ -107,7 +127,8 @@ fn parse(text: &str) -> Result<Vec<Host>> {
             }
             Entry::Occupied(first) if hosts[first.get().0] == host => {}
             Entry::Occupied(first) => {
-                bail!("lines {} and {number} give {} different variables", first.get().1, host.destination)
+                let what = if hosts[first.get().0].profile == host.profile { "variables" } else { "profiles" };
+                bail!("lines {} and {number} give {} different {what}", first.get().1, host.destination)
             }
         }
     }
@@ -123,8 +144,16 @@ mod tests {
     #[test]
     fn a_file_as_people_save_it() {
         let text = "\u{feff}# it's the fleet\r\n\r\n vm-1\tmodel=a#b note='$x \"y\"' # why\r\nme@vm-2\r\nme@vm-2";
-        let hosts: Vec<_> = parse(text).unwrap().into_iter().map(|host| json!([host.destination, host.vars])).collect();
+        let hosts: Vec<_> =
+            parse(text, Path::new("")).unwrap().into_iter().map(|host| json!([host.destination, host.vars])).collect();
         assert_eq!(hosts, [json!(["vm-1", {"model": "a#b", "note": "$x \"y\""}]), json!(["me@vm-2", {}])]);
+    }
+
+    #[test]
+    fn a_profiles_path_starts_at_the_file() {
+        let text = "a -p vm\nb x=1 -p ./gpu.toml\nc --profile=/srv/p.toml\nd profile=a-variable";
+        let profiles: Vec<_> = parse(text, Path::new("ops")).unwrap().into_iter().map(|host| host.profile).collect();
+        assert_eq!(json!(profiles), json!(["vm", "ops/gpu.toml", "/srv/p.toml", null]));
     }
 
     #[test]
@@ -137,9 +166,11 @@ mod tests {
                 &(0..=MAX_HOSTS).map(|n| format!("vm{n}\n")).collect::<String>(),
                 "line 10001 is past the limit of 10000 hosts",
             ),
+            ("a -p", "line 1: a host takes one -p, with a built-in name or a path after it"),
+            ("a -p vm\na -p codex", "lines 1 and 2 give a different profiles"),
             ("a\rb\r", "line 1 holds a control character"),
         ] {
-            assert_eq!(parse(text).unwrap_err().message, message);
+            assert_eq!(parse(text, Path::new("")).unwrap_err().message, message);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A thread that is stuck on a disk keeps its whole process from exiting. So all work on a host is done by a worker
 //! process that holds none of the caller's descriptors, and its parent only keeps time.
 
+mod assignment;
 pub mod bridge;
 mod hosts;
 mod local;
@@ -18,6 +19,7 @@ mod task;
 pub mod user_data;
 pub mod worker;
 
+pub use assignment::Fleet;
 pub use hosts::{Host, HostResult, LOCAL};
 pub use local::local;
 pub use remote::remote;

@@ -2,7 +2,11 @@
 //!
 //! No command here is given `--force`, so git itself refuses to overwrite anybody's work.
 
-use std::{path::Path, sync::Once, time::Duration};
+use std::{
+    path::Path,
+    sync::Once,
+    time::{Duration, Instant},
+};
 
 use git2::{ConfigLevel, Repository, opts};
 
@@ -17,7 +21,11 @@ const STAGING: &str = ".preflight-clone.tmp";
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(1800);
 
-pub struct Cloner(Env);
+pub struct Cloner {
+    env: Env,
+    /// For each of git's commands.
+    timeout: Duration,
+}
 
 pub fn is_commit_id(rev: &str) -> bool {
     matches!(rev.len(), 40 | 64) && rev.bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -56,15 +64,22 @@ pub fn is_vacant(dir: &Path) -> Result<bool> {
 impl Cloner {
     pub fn new(env: &Env) -> Self {
         let redirects = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
-        Self(env.filtered(|name| !redirects.contains(&name)).with("GIT_TERMINAL_PROMPT", "0"))
+        Self {
+            env: env.filtered(|name| !redirects.contains(&name)).with("GIT_TERMINAL_PROMPT", "0"),
+            timeout: COMMAND_TIMEOUT,
+        }
+    }
+
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     fn run(&self, dir: &Path, words: &[&str]) -> Result<String> {
         // A transfer that has stood still for a minute has died.
         let stall = ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"];
-        let git = Command::new("git", &self.0).args(stall).args(words).dir(dir);
+        let git = Command::new("git", &self.env).args(stall).args(words).dir(dir);
         // A fetch may leave `git gc` at work, whose locks would stay if it were killed.
-        git.timeout(COMMAND_TIMEOUT).spare_daemons().run()?.success()
+        git.timeout(self.timeout).spare_daemons().run()?.success()
     }
 
     /// The commit that `rev`, or else the default branch, means at `url` now.
@@ -106,7 +121,7 @@ impl Cloner {
 
     /// Whether a tracked file has changes. libgit2 cannot say with a split or sparse index.
     pub fn has_changes(&self, dir: &Path) -> Result<bool> {
-        let git = GuardedGit::new("git", &self.0, dir).keep_users_filters(true).timeout(COMMAND_TIMEOUT);
+        let git = GuardedGit::new("git", &self.env, dir).keep_users_filters(true).timeout(self.timeout);
         let status = git.command(&["status", "--porcelain", "--no-renames", "--untracked-files=no"])?;
         Ok(!status.run()?.success()?.is_empty())
     }
@@ -125,6 +140,36 @@ impl Cloner {
     /// Replaces Git LFS's pointers with their content.
     pub fn pull_lfs(&self, dir: &Path) -> Result<()> {
         self.run(dir, &["lfs", "pull"]).map(drop)
+    }
+
+    /// Writes the files of a commit into the empty directory `files`, byte for byte as they were committed. `git_dir` is
+    /// scratch space that does not exist yet.
+    pub fn export(&self, url: &str, commit: &str, git_dir: &Path, files: &Path, max_bytes: u64) -> Result<()> {
+        let scratch = Self { env: self.env.clone().with("GIT_DIR", git_dir), ..*self };
+        let plain = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=", "-c", "maintenance.auto=false"];
+        let git = |words: &[&str]| scratch.run(files, &[&plain, words].concat());
+        let format = if commit.len() == 64 { "--object-format=sha256" } else { "--quiet" };
+        git(&["init", "--quiet", "--bare", "--template=", format])?;
+        let fetch =
+            |words: &[&str]| git(&[&["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"], words].concat());
+        let started = Instant::now();
+        match fetch(&["--depth=1", "--", url, commit]) {
+            Err(error) if started.elapsed() >= self.timeout => return Err(error),
+            // Not every server gives out a commit by its id, or without its history.
+            Err(_) => fetch(&["--", url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])?,
+            Ok(output) => output,
+        };
+        let Ok(listing) = git(&["ls-tree", "-r", "--long", &format!("{commit}^{{commit}}")]) else {
+            bail!("the origin has no commit {commit}");
+        };
+        let sizes = listing.lines().filter_map(|line| line.split_whitespace().nth(3)?.parse::<u64>().ok());
+        if sizes.sum::<u64>() > max_bytes {
+            bail!("its files are larger than the limit of {} MiB", max_bytes >> 20);
+        }
+        fs::create_private_dir(&git_dir.join("info"))?;
+        fs::write_new(&git_dir.join("info/attributes"), b"* -text -filter -ident -working-tree-encoding\n", 0o600)?;
+        let whole = ["-c", "core.symlinks=true", "-c", "core.sparseCheckout=false", "--work-tree=."];
+        git(&[&whole[..], &["read-tree", "-u", "--reset", "--no-recurse-submodules", commit]].concat()).map(drop)
     }
 
     pub fn set_origin(&self, dir: &Path, url: &str) -> Result<()> {

@@ -15,6 +15,7 @@ cfg_if::cfg_if! {
         pub mod apt;
         pub mod archive;
         pub mod cgroup;
+        pub mod checkouts;
         pub mod clone;
         pub mod command;
         pub mod confinement;

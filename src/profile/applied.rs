@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Content, Profile, Resolved, Run};
+use super::{Content, LoadOptions, Profile, Resolved, Run, Unfilled};
 use crate::{
     Error, Result,
     host::{
@@ -89,9 +89,13 @@ impl Applied {
                 let value = vars.get(&name).cloned().or_else(|| restore_secrets(&json?, &applied.profile));
                 applied.overrides.extend(value.map(|value| (name, value)));
             }
-            return match Resolved::load(&applied.origin, &applied.overrides) {
+            return match Resolved::load(&applied.origin, &applied.overrides, &LoadOptions::OFFLINE) {
                 Ok(now) if now.hash == applied.hash => {
-                    let resolved = Resolved { pins: applied.pins, ..now }.with_vars(vars);
+                    // Strings that came out the same may still differ under other variables.
+                    let digest =
+                        |resolved: &Resolved| resolved.unfilled.as_ref().map(|unfilled| unfilled.sha256.clone());
+                    let unfilled = if digest(&now) == digest(&applied) { now.unfilled } else { applied.unfilled };
+                    let resolved = Resolved { pins: applied.pins, unfilled, ..now }.with_vars(vars)?;
                     Ok(Some(Selected { resolved, source_changed: false }))
                 }
                 _ => Err(Error::new(format!("the profile last applied is not at hand: {reason}")).hint(RECOVERY_HINT)),
@@ -99,7 +103,8 @@ impl Applied {
         }
         // A host that was provisioned from elsewhere has no source to compare.
         let has_source = applied.path().is_none_or(fs::is_visible);
-        let now = if has_source { Resolved::load(&applied.origin, &applied.overrides).ok() } else { None };
+        let reload = || Resolved::load(&applied.origin, &applied.overrides, &LoadOptions::OFFLINE).ok();
+        let now = if has_source { reload() } else { None };
         let in_source: HashMap<_, _> = now
             .iter()
             .flat_map(|now| now.profile.large_contents())
@@ -113,7 +118,7 @@ impl Applied {
         let is_same =
             |now: &Resolved| now.profile == applied.profile && (now.pins == applied.pins || now.path().is_none());
         let source_changed = has_source && !now.as_ref().is_some_and(is_same);
-        Ok(Some(Selected { resolved: applied.with_vars(vars), source_changed }))
+        Ok(Some(Selected { resolved: applied.with_vars(vars)?, source_changed }))
     }
 
     /// The record as it is, without the contents that are kept apart. That is enough to mask secrets, but not to check a host.
@@ -178,7 +183,8 @@ impl Applied {
         // Where its secrets are is still needed, to mask them.
         files.retain(|_, file| file.secret.is_some());
         let run = Run { user: run.user, ..Run::default() };
-        let resolved = Resolved { profile: Profile { secrets, files, run, ..Profile::default() }, ..resolved };
+        let profile = Profile { secrets, files, run, ..Profile::default() };
+        let resolved = Resolved { profile, unfilled: resolved.unfilled.map(Unfilled::without_files), ..resolved };
         stored::encode(&AppliedRecord { resolved, omitted: Some(reason.into()), secret_vars }, FORMAT)
     }
 }

@@ -8,15 +8,12 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Packages, PerPlatform, Profile, download, parse::ProfileFile, provision};
+use super::{Content, Packages, PerPlatform, Profile, download, parse::ProfileFile, provision, reader::Reader};
 use crate::{
     Error, Result, bail,
-    host::{
-        apt::{
-            config,
-            key::{self, Key},
-        },
-        fs,
+    host::apt::{
+        config,
+        key::{self, Key},
     },
 };
 
@@ -140,25 +137,21 @@ impl Packages {
     }
 
     /// Reads the keys and the packages that lie in the profile's directory.
-    pub(super) fn inline_files(&mut self, dir: &Path, file: &ProfileFile) -> Result<()> {
-        let read = |path: &Path| {
-            let path = dir.join(path);
-            fs::read(&path)?.ok_or_else(|| Error::new(format!("there is no file at {}", path.display())))
-        };
+    pub(super) fn inline_files(&mut self, reader: &mut Reader, file: &ProfileFile) -> Result<()> {
         for (name, source) in self.sources.iter_mut().filter(|(_, source)| source.key_url().is_none()) {
             let Some(key) = &mut source.key else { continue };
-            let bytes = if key.contains(key::BEGIN) || key.contains('\n') {
-                Ok(key.clone().into())
+            let content = if key.contains(key::BEGIN) || key.contains('\n') {
+                Ok(key.clone().into_bytes().into())
             } else {
-                read(key.as_ref())
+                reader.content(key.as_ref())
             };
-            let parsed = bytes.and_then(|bytes| Key::parse(&bytes));
+            let parsed = content.and_then(|content| Key::parse(&content.bytes));
             *key = parsed.map_err(|error| file.error_at(&["packages", "sources", name, "key"], error))?.armoured(&[]);
         }
         for (name, deb) in &mut self.deb {
             let Some(path) = deb.source.take() else { continue };
-            let bytes = read(&path).map_err(|error| file.error_at(&["packages", "deb", name, "source"], error))?;
-            deb.content = Some(bytes.into());
+            let at = |error| file.error_at(&["packages", "deb", name, "source"], error);
+            deb.content = Some(reader.content(&path).map_err(at)?);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The bytes of declared files. Large ones are detached from a profile that is stored or sent, and go beside it.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use base64::{Engine, display::Base64Display, prelude::BASE64_STANDARD};
 use schemars::JsonSchema;
@@ -81,6 +81,13 @@ impl Profile {
     fn contents_and_sources(&mut self) -> impl Iterator<Item = (&mut Option<Content>, &mut Option<PathBuf>)> {
         let debs = self.packages.deb.values_mut().map(|deb| (&mut deb.content, &mut deb.source));
         self.files.values_mut().map(|file| (&mut file.content, &mut file.source)).chain(debs)
+    }
+
+    /// Adds its contents to `known`, by SHA-256, and uses the bytes of any that is there already in place of its own.
+    pub fn share_contents(&mut self, known: &mut HashMap<String, Content>) {
+        for content in self.contents_mut() {
+            *content = known.entry(content.sha256.clone()).or_insert_with(|| content.clone()).clone();
+        }
     }
 
     /// The contents that [`Self::detach`] takes out.

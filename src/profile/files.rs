@@ -3,13 +3,13 @@
 use std::{borrow::Cow, path::PathBuf};
 
 use derive_more::Display;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, syntax::SyntaxConfig, value::Serde};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Content, PerPlatform, download};
-use crate::{Error, Result, bail, host::fs, text};
+use crate::{Result, bail};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -61,40 +61,9 @@ impl File {
     pub fn bytes(&self, vars: &Map<String, Value>) -> Result<Option<Cow<'_, [u8]>>> {
         Ok(match (&self.content, &self.template) {
             (Some(content), _) => Some(Cow::Borrowed(&content.bytes)),
-            (None, Some(template)) => Some(render(template, vars)?.into_bytes().into()),
+            (None, Some(template)) => Some(super::template::fill_file(template, vars)?.into_bytes().into()),
             (None, None) => None,
         })
-    }
-}
-
-/// Steps that one template may take, so that a runaway loop is an error and not a wait.
-const TEMPLATE_FUEL: u64 = 5_000_000;
-
-fn render(template: &str, vars: &Map<String, Value>) -> Result<String> {
-    let mut engine = Environment::new();
-    engine.set_undefined_behavior(UndefinedBehavior::Strict);
-    engine.set_auto_escape_callback(|_| AutoEscape::None);
-    engine.set_syntax(
-        SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the delimiters are the default"),
-    );
-    engine.set_fuel(Some(TEMPLATE_FUEL));
-    engine.add_filter("quote", |word: String| text::shell_word(word));
-    let text = engine.render_str(template, Serde(vars)).map_err(|error| {
-        let cause = error.detail().map_or(error.kind().to_string(), str::to_owned);
-        let culprit = error.range().and_then(|range| template.get(range)).filter(|text| !cause.contains(text));
-        let culprit = culprit.map(|text| format!(" in `{text}`"));
-        let message =
-            format!("line {} of its template: {cause}{}", error.line().unwrap_or(1), culprit.unwrap_or_default());
-        match error.kind() {
-            minijinja::ErrorKind::UndefinedError => {
-                Error::new(message).hint("set it under [vars], or with --var NAME=VALUE")
-            }
-            _ => Error::new(message),
-        }
-    })?;
-    match text.len() as u64 > fs::MAX_FILE_SIZE {
-        true => Err(Error::new(format!("its template gives more than the limit of {} MiB", fs::MAX_FILE_SIZE >> 20))),
-        false => Ok(text),
     }
 }
 

@@ -6,21 +6,22 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{
-    Content, LOCK_FILE, Lock, Pins, Profile, SecretSource,
+    ImportedCommit, LOCK_FILE, LoadOptions, Pins, Profile, SecretSource, Unfilled,
+    inherit::{Layer, Layers},
+    interpolate::{self, Braces, UsedVars},
     merge::{self, Module},
     parse::ProfileFile,
+    reader::{Folder, Reader, Reads},
+    sources::{Location, Source, Sources},
     validate,
 };
-use crate::{Error, Result, bail, host::fs, text};
-
-/// The names and texts of the profiles in `profiles/`.
-const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
-
-const MAX_FILES: usize = 256;
-const MAX_PROFILE_BYTES: usize = 8 << 20;
+use crate::{
+    Result,
+    text::{self, secret},
+};
 
 /// A profile with its imports merged and its files read, which can travel to another host.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,52 +33,161 @@ pub struct Resolved {
     pub overrides: Map<String, Value>,
     pub hash: String,
     pub profile: Profile,
-    /// Its part of `preflight.lock`, if it has one.
+    /// Its part of `preflight.lock`, with what the locks of its imports add.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pins: Option<Pins>,
+    /// Of its imports from git.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<ImportedCommit>,
+    /// `None` unless its strings use variables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfilled: Option<Unfilled>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub braces: Vec<Braces>,
+    #[serde(skip)]
+    pub for_lock: ForLock,
+}
+
+/// What `lock` needs to know of a profile that has just been loaded.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ForLock {
+    /// The name of its entry. That is the profile's, unless variables from outside change what there is to pin.
+    pub entry: String,
+    /// Other values of the variables may import other repositories.
+    pub has_variable_imports: bool,
+    /// The names after `--update` that are imports.
+    pub updated_imports: BTreeSet<String>,
 }
 
 impl Resolved {
     /// `reference` is a built-in name, or a path from the current directory.
-    pub fn load(reference: &str, overrides: &Map<String, Value>) -> Result<Self> {
-        let location = Location::find(reference, Path::new(""))?;
-        let mut loader = Loader::default();
-        loader.import(&location)?;
-        let mut profile = merge::all(&loader.modules)?;
+    pub fn load(reference: &str, overrides: &Map<String, Value>, options: &LoadOptions) -> Result<Self> {
+        let location = Location::find(reference, &Folder::default())?;
+        let mut sources = Sources::find(&location, overrides, options)?;
+        let mut resolved = Self {
+            name: location.name(),
+            origin: location.origin().display().to_string(),
+            overrides: overrides.clone(),
+            commits: sources.commits(),
+            ..Self::default()
+        };
+        let varied = resolved.assemble(&sources.files, Reads::default(), sources.import_vars.clone())?;
+        resolved.for_lock = ForLock {
+            entry: match varied.is_empty() {
+                true => resolved.name.clone(),
+                false => format!("{}+{:.12}", resolved.name, text::sha256(json!(varied).to_string().as_bytes())),
+            },
+            has_variable_imports: !sources.import_vars.is_empty(),
+            updated_imports: std::mem::take(&mut sources.updated_names),
+        };
+        if resolved.profile.has_anything_to_pin() {
+            resolved.pins = resolved.read_pins(&mut sources, options)?;
+        }
+        Ok(resolved)
+    }
+
+    /// Fills, merges and validates the files. Returns the overrides that change what there is to pin.
+    fn assemble(
+        &mut self,
+        sources: &[Source],
+        mut reads: Reads,
+        import_vars: BTreeSet<String>,
+    ) -> Result<Vec<(String, Value)>> {
+        let (mut defaults, mut vars) = (Map::new(), Map::new());
+        if sources.iter().any(|source| source.interpolate == Some(true)) {
+            let only_vars = |source: &Source| Module {
+                source: source.file(),
+                value: json!({ "vars": source.vars }),
+                imports: source.imports.clone(),
+            };
+            defaults = merge::all(&Vec::from_iter(sources.iter().map(only_vars)))?.vars;
+            vars = defaults.clone().into_iter().chain(self.overrides.clone()).collect();
+            // An error may quote a filled value.
+            secret::remember_in_tree("", &json!(vars));
+        }
+        let mut used = UsedVars::default();
+        let mut modules = Vec::new();
+        // By SHA-256, which is all that a module holds of a file's content.
+        let mut contents = HashMap::new();
+        for written in sources {
+            let source = interpolate::fill(written, &vars, &mut used)?;
+            let mut profile = Profile { imports: Vec::new(), interpolate: None, ..source.parse()? };
+            inline_files(&mut profile, &mut Reader { folder: &written.folder, reads: &mut reads }, &source)?;
+            profile.share_contents(&mut contents);
+            modules.push(Module { source, value: profile.to_value(), imports: written.imports.clone() });
+        }
+        let mut profile = merge::all(&modules)?;
         for content in profile.contents_mut() {
-            *content = loader.contents[&*String::from_utf8_lossy(&content.bytes)].clone();
+            *content = contents[&*String::from_utf8_lossy(&content.bytes)].clone();
         }
         if !profile.commands.is_empty() {
-            profile.place_commands(loader.modules.iter().flat_map(|module| module.source.keys_in("commands")));
+            profile.place_commands(modules.iter().flat_map(|module| module.source.keys_in("commands")));
         }
         validate::whole(&profile).map_err(|(key, error)| {
             let key: Vec<_> = key.iter().map(String::as_str).collect();
-            match loader.modules.iter().rfind(|module| module.sets(&key[..key.len().min(2)])) {
+            match modules.iter().rfind(|module| module.sets(&key[..key.len().min(2)])) {
                 Some(module) => module.source.error_at(&key, error),
                 None => error,
             }
         })?;
-        let (name, origin) = match location {
-            Location::BuiltIn(name, _) => (name.to_owned(), name.to_owned()),
-            Location::File(path) => {
-                (path.file_stem().unwrap_or_default().display().to_string(), path.display().to_string())
-            }
+        self.braces = interpolate::unfilled_braces(sources, &profile);
+        profile.vars.extend(self.overrides.clone());
+        let varied = |name: &String| {
+            let value = self.overrides.get(name).filter(|value| defaults.get(name) != Some(value))?;
+            Some((name.clone(), value.clone()))
         };
-        let mut resolved = Self { name, origin, overrides: Map::new(), hash: String::new(), profile, pins: None };
-        if resolved.profile.has_anything_to_pin() {
-            resolved.pins = Lock::read(&resolved.lock_path())?.profiles.remove(&resolved.name);
-        }
-        Ok(resolved.with_vars(overrides))
+        let varied = used.in_pinned.union(&import_vars).filter_map(varied).collect();
+        self.unfilled = Unfilled::new(sources, reads, &profile, used.all, import_vars);
+        self.hash = profile.hash();
+        self.profile = profile;
+        Ok(varied)
     }
 
-    pub fn with_vars(mut self, overrides: &Map<String, Value>) -> Self {
-        if !self.hash.is_empty() && overrides.iter().all(|(name, value)| self.overrides.get(name) == Some(value)) {
-            return self;
+    fn read_pins(&self, sources: &mut Sources, options: &LoadOptions) -> Result<Option<Pins>> {
+        let (top, imported) = sources.locations.split_last().expect("a profile has its own file");
+        // Values that have not been locked yet start from the pins of the profile's own.
+        let own = match sources.locks.pins(top, &self.for_lock.entry)? {
+            None => sources.locks.pins(top, &self.name)?,
+            found => found,
+        };
+        let mut own = Pins { imports: Vec::new(), ..own.unwrap_or_default().1 };
+        if options.updates_all() {
+            let platforms = own.tools.into_keys().map(|platform| (platform, Default::default()));
+            own = Pins { tools: platforms.collect(), ..Pins::default() };
+        }
+        let mut layers = Layers { own, imported: Vec::new(), options };
+        for (index, location) in imported.iter().enumerate() {
+            if let Location::File(..) = location
+                && let Some((label, pins)) = sources.locks.pins(location, &location.name())?
+            {
+                let (imports, is_updated) = (sources.files[index].imports.clone(), sources.updated.contains(&index));
+                layers.imported.push(Layer {
+                    label: format!("{} in {label}", location.name()),
+                    pins,
+                    index,
+                    imports,
+                    is_updated,
+                });
+            }
+        }
+        Ok(Some(layers.merge(&self.profile)?).filter(|pins| *pins != Pins::default()))
+    }
+
+    /// The profile with these variables on top. It reads no file, and its pins stay as they are.
+    pub fn with_vars(mut self, overrides: &Map<String, Value>) -> Result<Self> {
+        if overrides.iter().all(|(name, value)| self.overrides.get(name) == Some(value)) {
+            return Ok(self);
         }
         self.overrides.extend(overrides.clone());
+        if let Some(unfilled) = &self.unfilled
+            && let Some(refill) = unfilled.to_refill(&self.profile, overrides)?
+        {
+            self.assemble(&refill.sources, refill.reads, refill.import_vars)?;
+            return Ok(self);
+        }
         self.profile.vars.extend(overrides.clone());
         self.hash = self.profile.hash();
-        self
+        Ok(self)
     }
 
     /// A copy without its large contents, which are to be kept or sent beside it.
@@ -98,120 +208,28 @@ impl Resolved {
     }
 }
 
-#[derive(Clone, PartialEq)]
-enum Location {
-    BuiltIn(&'static str, &'static str),
-    File(PathBuf),
-}
-
-impl Location {
-    /// A bare word is always a built-in name, so that no file in a workspace can take a built-in's place.
-    fn find(reference: &str, dir: &Path) -> Result<Self> {
-        if reference.contains(['/', '.']) {
-            let path = dir.join(reference);
-            return match fs::metadata(&path)? {
-                Some(_) => Ok(Self::File(fs::canonical(&path))),
-                None => bail!("there is no profile at {}", path.display()),
-            };
-        }
-        let found = BUILT_IN.iter().find(|(name, _)| *name == reference);
-        found.map(|&(name, text)| Self::BuiltIn(name, text)).ok_or_else(|| {
-            let names = text::list(BUILT_IN.iter().map(|(name, _)| name));
-            Error::new(format!("there is no built-in profile `{reference}`"))
-                .hint(format!("they are {names}; for a file, give a path such as ./{reference}.toml"))
-        })
-    }
-
-    fn read(&self) -> Result<ProfileFile> {
-        match self {
-            Self::BuiltIn(name, text) => Ok(ProfileFile { label: format!("built-in {name}"), text: (*text).into() }),
-            Self::File(path) => match fs::read_text(path)?.unwrap_or_default() {
-                text if text.len() > MAX_PROFILE_BYTES => {
-                    bail!("{} is larger than the limit of {} MiB", path.display(), MAX_PROFILE_BYTES >> 20)
-                }
-                // CRLF inside a multi-line string would otherwise reach the host, and the hash.
-                text => Ok(ProfileFile { label: path.display().to_string(), text: text.replace("\r\n", "\n") }),
-            },
-        }
-    }
-
-    fn dir(&self) -> &Path {
-        match self {
-            Self::BuiltIn(..) => Path::new("/"),
-            Self::File(path) => fs::dir_of(path),
-        }
-    }
-}
-
-#[derive(Default)]
-struct Loader {
-    /// Each file once, after all that it imports. `locations` is in the same order.
-    modules: Vec<Module>,
-    locations: Vec<Location>,
-    in_progress: Vec<Location>,
-    /// By SHA-256, which is all that a module holds of a file's content.
-    contents: HashMap<String, Content>,
-}
-
-impl Loader {
-    /// Returns the module's index.
-    fn import(&mut self, location: &Location) -> Result<usize> {
-        if let Some(index) = self.locations.iter().position(|known| known == location) {
-            return Ok(index);
-        }
-        let source = location.read()?;
-        let mut profile = source.parse()?;
-        inline_files(&mut profile, location.dir(), &source)?;
-        self.contents.extend(profile.contents().map(|content| (content.sha256().to_owned(), content.clone())));
-        self.in_progress.push(location.clone());
-        let mut imports = BTreeSet::new();
-        for reference in std::mem::take(&mut profile.imports) {
-            let imported =
-                self.locate_import(&reference, location.dir()).map_err(|error| source.error_at(&["imports"], error))?;
-            let index = self.import(&imported)?;
-            imports.insert(index);
-            imports.extend(&self.modules[index].imports);
-        }
-        self.locations.extend(self.in_progress.pop());
-        self.modules.push(Module { source, value: profile.to_value(), imports });
-        Ok(self.modules.len() - 1)
-    }
-
-    fn locate_import(&self, reference: &str, dir: &Path) -> Result<Location> {
-        let location = Location::find(reference, dir)?;
-        if self.in_progress.contains(&location) {
-            bail!("importing `{reference}` makes a cycle");
-        } else if self.modules.len() + self.in_progress.len() >= MAX_FILES {
-            bail!("a profile may import at most {MAX_FILES} files");
-        }
-        Ok(location)
-    }
-}
-
 /// Reads what the profile refers to by a path from its own directory.
-fn inline_files(profile: &mut Profile, dir: &Path, source: &ProfileFile) -> Result<()> {
+fn inline_files(profile: &mut Profile, reader: &mut Reader, source: &ProfileFile) -> Result<()> {
     for (target, file) in &mut profile.files {
         let target = target.to_string_lossy();
         let at = |key: &str, error| source.error_at(&["files", &target, key], error);
-        let missing = |path: &Path| Error::new(format!("there is no file at {}", path.display()));
-        if let Some(path) = file.source.take().map(|path| dir.join(path)) {
+        if let Some(path) = file.source.take() {
             if file.content.is_some() {
                 return Err(at("source", validate::one_body()));
             }
-            let bytes = fs::read(&path).and_then(|bytes| bytes.ok_or_else(|| missing(&path)));
-            file.content = Some(bytes.map_err(|error| at("source", error))?.into());
+            file.content = Some(reader.content(&path).map_err(|error| at("source", error))?);
         }
-        if let Some(path) = file.template.take().map(|path| dir.join(path)) {
-            let text = fs::read_text(&path).and_then(|text| text.ok_or_else(|| missing(&path)));
-            file.template = Some(text.map_err(|error| at("template", error))?);
+        if let Some(path) = file.template.take() {
+            file.template = Some(reader.text(path.as_ref()).map_err(|error| at("template", error))?);
+        }
+        if let Some(SecretSource::File(path)) = &mut file.secret {
+            *path = reader.secret_path(path).map_err(|error| error.at(source.place(&["files", &target])))?;
         }
     }
-    profile.packages.inline_files(dir, source)?;
-    for secret in profile.secrets.values_mut().chain(profile.files.values_mut().flat_map(|file| &mut file.secret)) {
-        if let SecretSource::File(path) = secret
-            && !path.starts_with("~")
-        {
-            *path = dir.join(&path);
+    profile.packages.inline_files(reader, source)?;
+    for (name, secret) in &mut profile.secrets {
+        if let SecretSource::File(path) = secret {
+            *path = reader.secret_path(path).map_err(|error| error.at(source.place(&["secrets", name])))?;
         }
     }
     Ok(())

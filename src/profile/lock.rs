@@ -45,6 +45,9 @@ pub struct Pins {
     /// The sha256 of each URL for which the profile gives none.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub downloads: BTreeMap<String, String>,
+    /// The commits of the imports from git.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub imports: Vec<RepoPin>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -159,7 +162,10 @@ impl Profile {
 impl Pins {
     /// The oldest format that can hold them, so that a lock stays open to as many releases as it can.
     fn format(&self) -> u32 {
-        if !self.downloads.is_empty() || self.apt.values().any(|pins| pins.sources.is_some() || pins.debs.is_some()) {
+        if !self.imports.is_empty()
+            || !self.downloads.is_empty()
+            || self.apt.values().any(|pins| pins.sources.is_some() || pins.debs.is_some())
+        {
             3
         } else if !self.tools.is_empty() {
             2
@@ -242,7 +248,7 @@ impl Pins {
         if let Some((url, hash)) = self.downloads.iter().find(|(_, hash)| !download::is_sha256(hash)) {
             bail!("`{hash}` cannot be the sha256 of {url}");
         }
-        match self.repos.values().find(|pin| !is_commit_id(&pin.commit)) {
+        match self.repos.values().chain(&self.imports).find(|pin| !is_commit_id(&pin.commit)) {
             Some(pin) => bail!("`{}` is not a commit's full id", pin.commit),
             None => Ok(()),
         }

@@ -6,11 +6,15 @@ mod apt;
 mod checks;
 mod closure;
 mod commands;
+mod commits;
 mod content;
 mod declaration;
 mod download;
 mod files;
 mod hash;
+mod import;
+mod inherit;
+mod interpolate;
 mod load;
 mod lock;
 mod merge;
@@ -18,11 +22,17 @@ mod parse;
 mod provider;
 mod provision;
 mod quota;
+mod reader;
 mod scorer;
+mod script;
 mod secrets;
 mod select;
+mod sources;
+mod template;
 mod tools;
+mod unfilled;
 mod validate;
+mod warnings;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -39,6 +49,7 @@ pub use content::Content;
 pub use declaration::Declaration;
 pub use download::PerPlatform;
 pub use files::{Dir, File, Mode};
+pub use import::{Import, ImportedCommit};
 pub use load::Resolved;
 pub use lock::{AptPins, LOCK_FILE, Lock, NpmPin, Pins, RepoPin};
 pub use provider::Provider;
@@ -49,9 +60,11 @@ pub use secrets::{SecretSource, stored_secret_path};
 pub use select::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+pub use sources::{LoadOptions, is_path};
 pub use tools::{
     NODE_PACKAGE, PYTHON_PACKAGE, Platform, TOOLS_VARIABLE, Tools, conda_version, pypi_project, pypi_version,
 };
+pub use unfilled::Unfilled;
 
 use crate::text::Period;
 
@@ -62,11 +75,15 @@ macro_rules! agents {
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default, deny_unknown_fields)]
         pub struct Profile {
-            /// Built-in names, or paths from this file.
-            pub imports: Vec<String>,
+            /// Built-in names, paths from this file, or profiles in git repositories.
+            pub imports: Vec<Import>,
+            /// true makes each string of this file a Jinja template, which is filled from `[vars]`. false says that braces
+            /// in its strings are meant as they are.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub interpolate: Option<bool>,
             /// Allows fixes that loosen a guard, and fixes of warnings.
             pub disposable: Option<bool>,
-            /// Values for templates. `--var` and a hosts file override them.
+            /// Values for template files, and for the strings of a file with `interpolate = true`. `--var` and a hosts file override them.
             pub vars: Map<String, Value>,
             pub run: Run,
             /// Variables for login shells, `ssh host cmd`, `preflight run` and the servers under `[mcp]`.

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde::de::DeserializeOwned;
 use toml_edit::{Document, Item};
 
-use super::Profile;
 use crate::{
     Error, Result,
     text::{self, secret},
@@ -15,10 +15,16 @@ use crate::{
 pub struct ProfileFile {
     pub label: String,
     pub text: String,
+    /// The text before its strings were filled, which has the same lines.
+    pub written: Option<String>,
 }
 
 impl ProfileFile {
-    pub fn parse(&self) -> Result<Profile> {
+    pub fn new(label: String, text: String) -> Self {
+        Self { label, text, written: None }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml_edit::de::from_str(&self.text)
             .map_err(|error| self.error(error.span().unwrap_or_default(), reword(error.message())))
     }
@@ -29,6 +35,9 @@ impl ProfileFile {
         let mut item: &Item = document.as_item();
         let mut span = 0..0;
         for part in key {
+            if let Some(entry) = item.as_array().and_then(|entries| entries.get(part.parse().ok()?)) {
+                return entry.span().unwrap_or(span);
+            }
             let Some((key, next)) = item.as_table_like().and_then(|table| table.get_key_value(part)) else { break };
             span = key.span().unwrap_or(span);
             item = next;
@@ -45,7 +54,11 @@ impl ProfileFile {
 
     /// `FILE:LINE`.
     pub fn place(&self, key: &[&str]) -> String {
-        format!("{}:{}", self.label, text::line_at(self.text.as_bytes(), self.span(key).start))
+        self.place_of(self.span(key).start)
+    }
+
+    pub fn place_of(&self, offset: usize) -> String {
+        format!("{}:{}", self.label, text::line_at(self.text.as_bytes(), offset))
     }
 
     pub fn error_at(&self, key: &[&str], error: Error) -> Error {
@@ -72,7 +85,13 @@ impl ProfileFile {
             let unquoted: Vec<_> = error.message.split('"').step_by(2).collect();
             return Error { message: unquoted.join("…"), ..error }.at(place);
         }
-        let mark = (span.start - start).min(line.len())..(span.end - start).min(line.len());
+        // A variable's value may be a secret, so a line is shown as it is written.
+        let written = self.written.as_ref().and_then(|written| written.lines().nth(number - 1));
+        let (line, mark) = match written.filter(|written| *written != line) {
+            Some(written) if text::safe(written) != written => return error.at(place),
+            Some(written) => (written, written.len() - written.trim_start().len()..written.len()),
+            None => (line, (span.start - start).min(line.len())..(span.end - start).min(line.len())),
+        };
         let snippet =
             Snippet::source(line).line_start(number).path(&self.label).annotation(AnnotationKind::Primary.span(mark));
         let report = [Level::ERROR.no_name().primary_title(&error.message).element(snippet)];

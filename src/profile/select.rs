@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Applied, Resolved, Selected};
+use super::{Applied, LoadOptions, Resolved, Selected};
 use crate::{Error, Result, host::fs};
 
 /// What the command line says about the profile.
@@ -14,6 +14,7 @@ pub struct Selection {
     /// From `-p` or `$PREFLIGHT_PROFILE`.
     pub reference: Option<String>,
     pub vars: Map<String, Value>,
+    pub loading: LoadOptions,
     /// The command was typed on another machine, in a directory that has a preflight.toml.
     pub typed_beside_profile: bool,
 }
@@ -21,8 +22,9 @@ pub struct Selection {
 impl Selection {
     /// The profile named, or else the one last applied on this host, or else `auto`.
     pub fn resolve(&self, state: &Path) -> Result<Selected> {
-        let fresh =
-            |reference| Ok(Selected { resolved: Resolved::load(reference, &self.vars)?, source_changed: false });
+        let fresh = |reference| {
+            Ok(Selected { resolved: Resolved::load(reference, &self.vars, &self.loading)?, source_changed: false })
+        };
         if let Some(reference) = &self.reference {
             return fresh(reference);
         }

@@ -27,6 +27,8 @@ pub enum Effect {
     RolledBack,
     /// Each "host" is one profile's trial on a throwaway copy.
     Converged,
+    /// Each "host" is one profile, with the hosts that it was locked for.
+    Locked,
 }
 
 pub struct Report<D> {

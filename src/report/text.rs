@@ -224,6 +224,7 @@ fn summary<D>(report: &Report<D>) -> String {
         let state = match report.effect {
             Effect::RolledBack => "hosts done",
             Effect::Converged => "profiles settle",
+            Effect::Locked => "profiles locked",
             _ => "hosts ready",
         };
         format!("{ready} of {total} {state}{trouble}.")

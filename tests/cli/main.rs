@@ -21,5 +21,6 @@ mod remote;
 mod run;
 mod stored;
 pub mod support;
+mod teams;
 mod tools;
 mod trust;

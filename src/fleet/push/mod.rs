@@ -23,12 +23,16 @@ use crate::{
     text,
 };
 
-/// What all the hosts of one push share.
-pub struct Pusher {
+/// What the hosts that have one profile share.
+pub struct PushRequest {
     survey: EncodedRequest,
     /// `None` if no profile was named. A host never chooses which tools this machine resolves, since a resolver may
     /// run a package's code.
     tools: Option<Tools>,
+}
+
+/// What all the hosts of one push share.
+pub struct Pusher {
     /// For the workers that need no profile.
     plain: WorkerRequest,
     resolved: Answers<Closure>,
@@ -49,31 +53,40 @@ pub struct Pushed {
     pub note: Option<String>,
 }
 
-impl Pusher {
+impl PushRequest {
     pub fn new(request: &WorkerRequest) -> Result<Self> {
         let mut survey = request.clone();
         if let Some(supplied) = &mut survey.supplied {
             // They may be large, and have no bearing on the tools.
             supplied.resolved.profile.files.clear();
+            supplied.resolved.unfilled = None;
         }
-        let options = CheckOptions { offline: request.options.offline, ..CheckOptions::default() };
+
         Ok(Self {
             survey: EncodedRequest::new(&survey, &Survey)?,
             tools: request.supplied.as_ref().map(|supplied| supplied.resolved.profile.store_tools()),
+        })
+    }
+}
+
+impl Pusher {
+    pub fn new(offline: bool) -> Self {
+        let options = CheckOptions { offline, ..CheckOptions::default() };
+        Self {
             plain: WorkerRequest { options, ..WorkerRequest::default() },
             resolved: Answers::default(),
             gathered: Answers::default(),
             store_lock: OnceCell::new(),
-        })
+        }
     }
 
-    pub async fn push(&self, host: &RemoteHost<'_>, vars: &impl Serialize) -> Result<Pushed> {
+    pub async fn push(&self, host: &RemoteHost<'_>, request: &PushRequest, vars: &impl Serialize) -> Result<Pushed> {
         let survey =
-            async |closure: Option<&Closure>| detail(host.perform(&self.survey.for_host(vars, closure)?).await?);
+            async |closure: Option<&Closure>| detail(host.perform(&request.survey.for_host(vars, closure)?).await?);
         let mut pushed = Pushed::default();
         let mut need = survey(None).await?;
         if let Need::Closure { platform, kept } = need {
-            let tools = self.tools.clone().ok_or_else(|| {
+            let tools = request.tools.clone().ok_or_else(|| {
                 Error::new("no lock pins the tools of the profile that was last applied on the host")
                     .hint("name the profile with -p, so that their versions can be chosen here")
             })?;
