@@ -30,7 +30,7 @@ pub struct CheckOptions {
     pub offline: bool,
     /// Whatever differs from the lock is a failure.
     pub locked: bool,
-    /// The tools' files are hashed.
+    /// The files of the tools and of the declared apt packages are hashed.
     pub verify: bool,
     /// The caller's standard input is an open pipe with nothing in it.
     pub idle_stdin: bool,

@@ -35,7 +35,7 @@ pub struct Options {
     /// Refuse a missing or stale preflight.lock, and any version but those that it pins
     #[arg(long, global = true)]
     pub locked: bool,
-    /// Hash the files of the profile's tools, and not only look at their sizes and times
+    /// Hash the files of the profile's tools and apt packages
     #[arg(long, global = true)]
     pub verify: bool,
     /// The form of the report

@@ -99,6 +99,10 @@ impl AptInstall {
     /// Tries it without changing anything, with those of the pins that pass `is_kept`.
     fn simulate(&self, apt: &mut Apt, installed: &Installed, is_kept: impl Fn(&String) -> bool) -> Result<Simulation> {
         let all = &self.pinned.versions;
+        // With nothing to choose or to rule out, the install itself is the test.
+        if all.is_empty() && self.again.is_empty() {
+            return Ok(Simulation { names: self.packages.clone(), unmet: Versions::new() });
+        }
         let is_named = |name: &String| self.packages.contains(name) || self.dependencies.contains(name);
         // The parts of one source need each other's exact version, as jq does libjq1's, so they move together.
         // Those in the lock are known by their common version there, and the rest by dpkg's account.

@@ -34,6 +34,10 @@ fn start(cx: &Context) -> Result<Apt> {
     let mut apt = Apt::new(&cx.fetching_env(), timeout(cx.profile)?)?;
     apt.wait()?;
     apt.lend_authorities()?;
+    apt.economize()?;
+    if cx.options.disposable {
+        apt.sync_once();
+    }
     Ok(apt)
 }
 

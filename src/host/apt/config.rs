@@ -84,8 +84,8 @@ impl Apt {
                 content = list.into_bytes();
             }
             // `_apt` reads the keys. The rest may hold a password, and apt reads it before it gives up root.
-            let is_key =
-                path.extension().is_some_and(|it| ["asc", "gpg", "pgp", "key"].iter().any(|known| it == *known));
+            let is_key = path.iter().any(|part| part == "keyrings")
+                || path.extension().is_some_and(|extension| extension == "asc" || extension == "gpg");
             fs::create_open_dir(fs::dir_of(&moved(path)))?;
             fs::write_new(&moved(path), &content, 0o600)?;
             if is_key {
@@ -102,6 +102,26 @@ impl Apt {
         Ok(())
     }
 
+    /// One of the machine's settings for apt. A name that ends in `/f` or `/d` gives the full path of a file or directory.
+    fn setting(&self, name: &str) -> Result<Option<String>> {
+        let ask = Command::new("apt-config", &self.env).args(["shell", "VALUE", name]).timeout(QUERY_TIMEOUT);
+        Ok(ask.run()?.success()?.strip_prefix("VALUE=").map(|quoted| quoted.trim_matches('\'').into()))
+    }
+
+    /// Spares apt the work that an install does not need.
+    pub fn economize(&mut self) -> Result<()> {
+        // The packages' long descriptions are two fifths of Debian's lists. A machine that has them keeps them up to date.
+        let lists = fs::list(Path::new(&self.setting("Dir::State::Lists/d")?.unwrap_or_default())).unwrap_or_default();
+        if !lists.iter().any(|list| list.to_string_lossy().contains("_i18n_")) {
+            self.options.insert("Acquire::Languages", "none".into());
+        }
+        // Container images turn apt's cache off, so that each command would parse all the lists again.
+        if self.setting("Dir::Cache::pkgcache")?.is_some_and(|file| file.is_empty()) {
+            self.use_own_cache();
+        }
+        Ok(())
+    }
+
     fn pretended_root(&self) -> PathBuf {
         self.scratch.path().join("root")
     }
@@ -115,11 +135,7 @@ impl Apt {
     /// administrator's.
     pub fn lend_authorities(&mut self) -> Result<()> {
         const OPTION: &str = "Acquire::https::CaInfo";
-        if has_authorities() {
-            return Ok(());
-        }
-        let own = Command::new("apt-config", &self.env).args(["shell", "FILE", OPTION]).timeout(QUERY_TIMEOUT);
-        if !own.run()?.success()?.is_empty() {
+        if has_authorities() || self.setting(OPTION)?.is_some() {
             return Ok(());
         }
         let mut bundle = Vec::new();

@@ -31,6 +31,8 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(600);
 /// A configuration file that was changed on this machine is kept.
 const KEEP_CONFIGURATION: [&str; 2] = ["--force-confdef", "--force-confold"];
 
+const UNSYNCED: (&str, &str) = ("Dpkg::Options::", "--force-unsafe-io");
+
 /// apt closes this descriptor for dpkg and the packages' scripts, so it cannot be standard output itself.
 const STATUS_FD: &str = "-oAPT::Status-Fd=3";
 
@@ -88,12 +90,23 @@ impl Apt {
     pub fn use_own_lists(&mut self, sources: &[String]) -> Result<()> {
         let lists = self.scratch.path().join("lists");
         fs::create_open_dir(&lists.join("partial"))?;
+        self.options
+            .extend([("Dir::State::Lists", lists.display().to_string()), ("Acquire::Languages", "none".into())]);
+        self.use_own_cache();
+        self.override_file("Dir::Etc::SourceList", "sources.list", sources.join("\n"))
+    }
+
+    fn use_own_cache(&mut self) {
         self.options.extend([
-            ("Dir::State::Lists", lists.display().to_string()),
             ("Dir::Cache::pkgcache", self.scratch.path().join("pkgcache.bin").display().to_string()),
             ("Dir::Cache::srcpkgcache", String::new()),
         ]);
-        self.override_file("Dir::Etc::SourceList", "sources.list", sources.join("\n"))
+    }
+
+    /// From here on, an install is synced to the disk once, and not file by file. A power cut in the middle of it may
+    /// then leave empty files in a package that dpkg calls installed.
+    pub fn sync_once(&mut self) {
+        self.options.insert(UNSYNCED.0, UNSYNCED.1.into());
     }
 
     /// Fetches the package list of the source in one file of `sources.list.d`, and keeps nothing.
@@ -212,9 +225,7 @@ impl Apt {
     pub fn plan(&self, names: &BTreeSet<String>) -> Result<Versions> {
         let output = self.install_command(&["--simulate"], names).run()?;
         let steps = output.text();
-        // apt says which dependencies clash on standard output, and only that some do on standard error.
-        let (_, clash) = steps.split_once("unmet dependencies:").unwrap_or_default();
-        output.success().map_err(|error| error.with_output(clash.as_bytes(), 6))?;
+        require_install(output)?;
         // "Inst jq [1.5-1] (1.6-2 Debian:12/stable [amd64])"
         let step = |line: &str| {
             let (name, rest) = line.strip_prefix("Inst ")?.split_once(' ')?;
@@ -230,7 +241,15 @@ impl Apt {
             true => String::new(),
             false => mark(&["showauto"]).args(dependencies).run()?.success()?,
         };
-        run_with_progress(self.install_command(&[STATUS_FD], names).timeout(INSTALL_TIMEOUT))?.success()?;
+        let output = run_with_progress(self.install_command(&[STATUS_FD], names).timeout(INSTALL_TIMEOUT))?;
+        if self.options.contains_key(UNSYNCED.0) {
+            Command::new("sync", &self.env)
+                .args(["-f", "/usr", "/etc", "/var"])
+                .timeout(QUERY_TIMEOUT)
+                .run()?
+                .success()?;
+        }
+        require_install(output)?;
         if !automatic.is_empty() {
             mark(&["auto"]).args(automatic.lines()).run()?.success()?;
         }
@@ -254,6 +273,13 @@ impl Apt {
         }
         Ok(())
     }
+}
+
+/// apt says which dependencies clash on standard output, and only that some do on standard error.
+fn require_install(output: Output) -> Result<()> {
+    let steps = output.text();
+    let (_, clash) = steps.split_once("unmet dependencies:").unwrap_or_default();
+    output.success().map(drop).map_err(|error| error.with_output(clash.as_bytes(), 6))
 }
 
 /// Runs an `apt-get` that was given [`STATUS_FD`], and says how far it has come. Only the end of its output is kept.

@@ -26,6 +26,7 @@ fn one_transaction_asks_nothing_removes_nothing_and_outlives_a_rollback() {
             ("pf-lib", "1", ""),
             ("pf-extra", "1", ""),
             ("pf-rival", "1", "Conflicts: pf-a"),
+            ("pf-needy", "1", "Depends: pf-absent"),
         ]);
         // dpkg would ask about the first, and debconf goes by the second.
         fs::write("/etc/pf-a.conf", "mine\n").unwrap();
@@ -35,7 +36,7 @@ fn one_transaction_asks_nothing_removes_nothing_and_outlives_a_rollback() {
         assert_eq!(machine.provision("apply").expect(0).changed(), 1);
         machine.sh("pf-lib; pf-b; test ! -e /usr/bin/pf-extra; grep mine /etc/pf-a.conf").expect(0);
 
-        for (name, cause) in [("pf-rival", "removed"), ("pf-.", "Unable to locate")] {
+        for (name, cause) in [("pf-rival", "removed"), ("pf-needy", "pf-absent"), ("pf-.", "Unable to locate")] {
             machine.profile(&format!("packages.apt = ['{name}']"));
             machine.provision("apply").expect(1).has("package", "fail", cause);
         }

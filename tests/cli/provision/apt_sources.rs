@@ -197,7 +197,9 @@ fn a_file_is_installed_with_its_dependencies_and_followed_up_and_down() {
         machine.profile(&format!("packages.apt = ['pf-b']\npackages.deb.pf-a.url = '{url}'"));
         lock_without_root(&mut machine).expect(0);
         assert_eq!(apt_pins(&machine)["pf-lib"], "1");
-        assert_eq!(machine.provision("apply --locked").expect(0).changed(), 1);
+        // As in container images.
+        fs::write("/etc/apt/apt.conf.d/no-cache", "Dir::Cache::pkgcache \"\"; Dir::Cache::srcpkgcache \"\";").unwrap();
+        assert_eq!(machine.provision("apply --locked --disposable").expect(0).changed(), 1);
         assert_eq!(machine.sh("pf-a; pf-lib; pf-b").stdout, "2\n1\n1\n");
         assert_eq!(machine.provision("apply --locked --offline").expect(0).changed(), 0);
 
