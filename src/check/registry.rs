@@ -46,6 +46,7 @@ const CHECKS: &[Check] = &[
     Check::new(CheckId::HOST_REAPER, host::reaper::probes),
     Check::new(CheckId::NPM_PROGRAM, npm::program::probes),
     Check::new(CheckId::COMMAND, declared::command::probes).of_machine(),
+    Check::new(CheckId::SERVICE, declared::service::probes).of_machine(),
     Check::new(CheckId::PROGRAM, declared::program::probes),
     Check::new(CheckId::TOOL, declared::tool::probes).of_machine(),
     Check::new(CheckId::PACKAGE, declared::package::probes).of_machine(),

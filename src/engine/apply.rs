@@ -139,6 +139,7 @@ impl Task for Plan {
         let mut notes = std::mem::take(&mut answer.changes.notes);
         let secrets = journal.secrets();
         notes.extend(draft.notes(&secrets));
+        notes.extend(engine.left_in_place());
         for (result, error) in failures {
             notes.push(text::safe(&format!("The fix of `{}` would fail: {error}.", result.finding.label())));
         }
@@ -164,7 +165,7 @@ impl Task for Apply {
         let journal = engine.journal();
         let mut transaction = journal.begin(LOCK_TIMEOUT)?;
         let _store = hold_store(&engine);
-        let notes = std::mem::take(&mut transaction.notes);
+        let notes = [std::mem::take(&mut transaction.notes), engine.left_in_place()].concat();
         let mut applier = Applier {
             profile: StoredProfile::of(&engine.resolved, &transaction.secrets),
             engine: &engine,

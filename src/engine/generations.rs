@@ -12,6 +12,7 @@ use super::{
     apply::LOCK_TIMEOUT,
     lost_tools,
     secrets::{add_declared, add_readable},
+    services,
 };
 use crate::{
     Error, Result,
@@ -139,8 +140,9 @@ impl Task for Rollback {
 
         let applied = Applied::under(&state);
         let (profile, record) = profile_at(&journal, target, &mut notes)?.unzip();
-        let findings =
-            lost_tools::rebuild(&draft, record.as_deref().and_then(Applied::decode).as_ref(), &request.options)?;
+        let outgoing = applied.as_recorded().unwrap_or_default();
+        let restored = record.as_deref().and_then(Applied::decode);
+        let mut findings = lost_tools::rebuild(&draft, restored.as_ref(), &request.options)?;
         let mut changes = Changes { files: draft.diffs(&transaction.secrets)?, notes, ..Changes::default() };
         let moves = restored_apply(&journal, newest)? != restored_apply(&journal, target)?;
         if moves || unfinished.is_some() || !draft.is_empty() {
@@ -158,6 +160,9 @@ impl Task for Rollback {
         if record.is_none() {
             applied.remove()?;
         }
+        let [outgoing, restored] = [outgoing, restored].map(|resolved| resolved.unwrap_or_default().profile);
+        let undone = &transaction.generation.files;
+        findings.extend(services::follow_rollback(&outgoing, &restored, undone, &mut changes.actions));
         changes.generation = transaction.finish()?;
         Ok(WorkerResponse { findings, changes, ..WorkerResponse::new(Nothing {}) })
     }

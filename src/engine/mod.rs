@@ -14,6 +14,7 @@ mod profile_warnings;
 mod proof;
 mod rehearse;
 mod secrets;
+mod services;
 mod survey;
 mod tools;
 mod validate;
@@ -111,6 +112,14 @@ impl Engine {
             secrets::add_readable(&mut secrets, &last.profile, &self.env);
         }
         Journal::under(&self.state).with_secrets(secrets)
+    }
+
+    /// Notes on what the last apply of this profile declared, and stays though it is no longer declared.
+    fn left_in_place(&self) -> Vec<String> {
+        match Applied::under(&self.state).as_recorded() {
+            Ok(Some(last)) if last.origin == self.resolved.origin => self.profile.left_in_place(&last.profile),
+            _ => Vec::new(),
+        }
     }
 
     /// `--locked` refuses a lock that is missing or stale.

@@ -12,7 +12,7 @@ use super::{credentials::Credentials, fs};
 use crate::{Result, error::ErrorContext};
 
 /// The user as whom work is done. `user.rs` looks one up by name.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub enum Actor {
     /// Whoever runs preflight. It is the run's user too, unless `run.user` names another.
     #[default]
@@ -20,20 +20,22 @@ pub enum Actor {
     User(Arc<Identity>),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     name: String,
     home: Option<PathBuf>,
     credentials: Credentials,
 }
 
-/// Which of the two actors a change needs.
+/// Whose rights a change needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Rights {
     /// Those of the run's user: for all that their files, directories or variables had a say in.
     User,
     /// Those of whoever runs preflight: only for what the profile or the command line alone chose.
     Caller,
+    /// Those of an account under `[users]`: for what is in its home.
+    Of(&'static Actor),
 }
 
 impl Actor {
@@ -67,6 +69,7 @@ impl Actor {
         match rights {
             Rights::User => self.clone(),
             Rights::Caller => Self::Caller,
+            Rights::Of(account) => account.clone(),
         }
     }
 

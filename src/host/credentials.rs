@@ -13,7 +13,7 @@ use rustix::{
 /// The ids of nobody, which the kernel also shows for an owner that this user namespace has no id for.
 pub const NOBODY: u32 = 65534;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Credentials {
     uid: Uid,
     gid: Gid,

@@ -42,6 +42,7 @@ pub mod npmrc;
         pub mod supervisor;
         pub mod sweep;
         pub mod sys;
+        pub mod systemd;
         mod user;
 
         pub use actor::{Actor, Rights};

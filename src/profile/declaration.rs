@@ -21,6 +21,8 @@ pub enum Declaration {
     Tool(String),
     /// The start-up lines that any of those needs.
     Shell,
+    /// A user's name, and a line of their `authorized_keys`.
+    AuthorizedKey(String, String),
     GitName,
     GitEmail,
     Setting(AgentName, Vec<String>),
@@ -43,6 +45,9 @@ impl Profile {
             Declaration::Tool(package) => self.store_tools().entries().any(|(_, name, _)| name == package),
             Declaration::Shell => {
                 !(self.env.is_empty() && self.secrets.is_empty() && self.run.path.is_empty() && self.tools.is_empty())
+            }
+            Declaration::AuthorizedKey(user, line) => {
+                self.users.get(user).is_some_and(|account| account.keys().any(|key| key == line))
             }
             Declaration::GitName => self.git.name.is_some(),
             Declaration::GitEmail => self.git.email.is_some(),

@@ -31,7 +31,10 @@ pub fn all(modules: &[Module]) -> Result<Profile> {
 fn is_list_of_names(key: &[&str]) -> bool {
     matches!(
         key,
-        ["run", "agents" | "prompts" | "path"] | ["mcp", _, "agents" | "secrets"] | ["packages", "apt" | "snapshot"]
+        ["run", "agents" | "prompts" | "path"]
+            | ["mcp", _, "agents" | "secrets"]
+            | ["users" | "services", _, _]
+            | ["packages", "apt" | "snapshot"]
     )
 }
 

@@ -28,6 +28,7 @@ mod script;
 mod secrets;
 mod select;
 mod sources;
+mod system;
 mod template;
 mod tools;
 mod unfilled;
@@ -61,6 +62,7 @@ pub use select::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 pub use sources::{LoadOptions, is_path};
+pub use system::{Account, PublicKey, Service};
 pub use tools::{
     NODE_PACKAGE, PYTHON_PACKAGE, Platform, TOOLS_VARIABLE, Tools, conda_version, pypi_project, pypi_version,
 };
@@ -103,6 +105,12 @@ macro_rules! agents {
             pub dirs: BTreeMap<PathBuf, Dir>,
             pub files: BTreeMap<PathBuf, File>,
             pub repos: BTreeMap<PathBuf, Repo>,
+            /// Accounts, by name.
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            pub users: BTreeMap<String, Account>,
+            /// systemd's units that must be enabled and running, by name.
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            pub services: BTreeMap<String, Service>,
             /// Checks of your own.
             pub commands: BTreeMap<String, CommandCheck>,
             /// The providers that a harness calls, by name.

@@ -80,7 +80,9 @@ impl ProfileFile {
             ))
             .hint("a profile says where to read a secret, and never holds its value");
         }
-        if line.len() > 400 || text::printable(&secret::redact(line)) != line {
+        // A private key may have been pasted in place of a public one.
+        let section = self.text[..start + line.len()].rsplit("\n[").next().unwrap_or_default();
+        if section.contains("authorized_keys") || line.len() > 400 || text::printable(&secret::redact(line)) != line {
             // Neither the line nor a value quoted from it can be shown.
             let unquoted: Vec<_> = error.message.split('"').step_by(2).collect();
             return Error { message: unquoted.join("…"), ..error }.at(place);

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use super::{AgentName, Mcp, Profile, provision};
+use super::{AgentName, Mcp, Profile, provision, system};
 use crate::{Error, Result, bail};
 
 /// The limit for each table whose keys all go into one file, since every edit parses that file again.
@@ -87,6 +87,20 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
     }
     if let Err(cycle) = profile.command_order() {
         at(&["commands", cycle.0[0], "after"], Err(cycle.into()))?;
+    }
+    for (name, account) in &profile.users {
+        at(&["users", name], provision::user_name(name))?;
+        at(&["users", name, "groups"], account.groups.iter().try_for_each(|group| system::group_name(group)))?;
+        let keys = ["users", name, "authorized_keys"];
+        at(&keys, require(account.authorized_keys.len() <= MAX_KEYS, &format!("the limit is {MAX_KEYS} keys")))?;
+        at(&keys, account.keys().try_for_each(system::authorized_key))?;
+    }
+    for (name, service) in &profile.services {
+        at(&["services", name], system::unit_name(name))?;
+        at(&["services", name, "restart_on"], service.restart_on.iter().try_for_each(|path| host_path(path)))?;
+        if let Some(unknown) = service.after.iter().find(|command| !profile.commands.contains_key(*command)) {
+            at(&["services", name, "after"], Err(Error::new(format!("`{unknown}` is not under [commands]"))))?;
+        }
     }
     for (name, provider) in &profile.provider {
         if let Err((field, error)) = provider.validate(profile) {

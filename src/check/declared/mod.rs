@@ -9,6 +9,7 @@ pub mod package;
 pub mod program;
 pub mod repo;
 pub mod secret;
+pub mod service;
 pub mod setting;
 pub mod tool;
 pub mod user;

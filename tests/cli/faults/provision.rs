@@ -1,6 +1,6 @@
 use super::{fails, passes, warns};
 use crate::provision::fixtures::{Mirror, Origin, Registry, archive, dpkg_status, hold_dpkg_lock, serve, use_system};
-use crate::support::Machine;
+use crate::support::{Machine, Systemd};
 use crate::tools::{Channel, answer, in_new_shells, with_shells};
 
 /// Gives the command that has the real debconf ask a question, with standard input held open.
@@ -69,6 +69,13 @@ faults! {
         m.sh("/usr/sbin/useradd agent; mkdir /home/agent").expect(0);
         m.profile("run.user = 'agent'");
         fails().by_hand(|m| drop(m.sh("/bin/chown -R agent: /home/agent").expect(0)))
+    };
+    #[root]
+    stopped_service: "service" => |m| {
+        let systemd = Systemd::boot(m);
+        m.write("/etc/systemd/system/app.service", "[Service]\nExecStart=sh -c 'touch /run/started; exec sleep 1d'\n");
+        m.profile("services.app = {}\nchecks.service.settle = '200ms'");
+        fails().naming("not running").not_undone().keeping(systemd).then(|m| assert!(m.path("/run/started").exists()))
     };
     missing_clone: "repo" => |m| {
         let origin = Origin::new(m);

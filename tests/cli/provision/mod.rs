@@ -1,5 +1,6 @@
 //! What a fresh machine needs: packages, a user, clones and downloads.
 
+mod accounts;
 mod apt;
 mod apt_sources;
 mod bare;
@@ -8,6 +9,7 @@ mod downloads;
 pub mod fixtures;
 mod npm;
 mod repos;
+mod services;
 mod user;
 
 use crate::support::{Machine, Ran};

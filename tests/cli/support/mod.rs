@@ -9,6 +9,7 @@ mod model;
 mod picture;
 pub mod process;
 mod sshd;
+mod systemd;
 mod throwaway;
 
 use std::{
@@ -31,6 +32,7 @@ pub use picture::{Picture, assert_same};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 pub use sshd::Sshd;
+pub use systemd::Systemd;
 use tempfile::TempDir;
 pub use throwaway::{Network, throwaway, throwaway_with, tools};
 
