@@ -48,8 +48,8 @@ fn is_roots_alone(path: &Path) -> bool {
     real.ancestors().all(is_closed)
 }
 
-/// The caller's own git. The run's user may be named only by what is about to be fetched, so root takes no program from
-/// the folder of any other user.
+/// The caller's own git. The run's user may be named only by what is about to be fetched, so root takes no program and no
+/// settings from the folder of any other user.
 pub fn git(own: &Env, run_user: Option<&str>) -> Result<Cloner> {
     let mut env = own.clone();
     if let Some(user) = run_user.and_then(User::named).filter(|user| credentials::can_become(user.uid)) {
@@ -61,6 +61,12 @@ pub fn git(own: &Env, run_user: Option<&str>) -> Result<Cloner> {
             Ok(path) if !path.is_empty() => env.set("PATH", path),
             _ => env.remove("PATH"),
         }
+        for name in ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_EXEC_PATH"] {
+            if env.non_empty(name).is_some_and(|path| path != "/dev/null" && !is_roots_alone(path.as_ref())) {
+                env.remove(name);
+            }
+        }
+        env.set("HOME", env.home());
     }
     // With no terminal, these two would ask in a window.
     let env = env.with("SSH_ASKPASS_REQUIRE", "never").with("GCM_INTERACTIVE", "never");

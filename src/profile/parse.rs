@@ -87,6 +87,10 @@ impl ProfileFile {
             let unquoted: Vec<_> = error.message.split('"').step_by(2).collect();
             return Error { message: unquoted.join("…"), ..error }.at(place);
         }
+        let error = match self.written.is_none() && line.contains("{{") && error.hint.is_none() {
+            true => error.hint("braces are filled only in a file that starts with `interpolate = true`"),
+            false => error,
+        };
         // A variable's value may be a secret, so a line is shown as it is written.
         let written = self.written.as_ref().and_then(|written| written.lines().nth(number - 1));
         let (line, mark) = match written.filter(|written| *written != line) {

@@ -16,7 +16,7 @@ fn run(m: &Machine, words: &[&str]) -> Ran {
 #[track_caller]
 fn refuses(m: &Machine, command: &[&str], words: &[&str]) {
     let stderr = run(m, command).expect(2).stderr;
-    assert!(words.iter().all(|word| stderr.contains(word)), "{stderr}");
+    assert!(words.iter().all(|word| stderr.contains(word)) && !stderr.contains("hunter2"), "{stderr}");
 }
 
 /// Commits these files to the repository `~/NAME`, which is made if need be, and returns its URL.

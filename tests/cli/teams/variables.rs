@@ -69,6 +69,8 @@ fn braces_that_stay_are_reported_and_a_bad_template_is_refused() {
     m.profile(&format!("interpolate = true\n{text}"));
     refuses(&m, &[], &["profile.toml:3", "unknown", "--var"]);
     refuses(&m, &["--var", "unknown=1"], &["profile.toml:4", "{% raw %}"]);
+    m.profile("run.timeout = '{{ time }}'");
+    refuses(&m, &[], &["profile.toml:1", "`interpolate = true`"]);
     m.profile("interpolate = true\ncommands.a.check = '''cat <<E\n{{ word }}\nE'''");
     run(&m, &["--var", "word=plain"]).expect(0);
     refuses(&m, &["--var", "word=$(id)"], &["profile.toml:2", "here-document"]);
