@@ -3,6 +3,7 @@
 //! Edits are made to a [`Draft`] in memory. `plan` shows the draft; `apply` and `rollback` journal it and write it.
 
 mod action;
+mod delivered;
 mod diff;
 mod draft;
 mod edit;
@@ -31,6 +32,7 @@ mod write;
 mod writers;
 
 pub use action::{Action, Stage};
+pub use delivered::{Deliveries, Divergence};
 pub use diff::FileDiff;
 pub use draft::Draft;
 pub use edit::{Desired, Edit};

@@ -31,7 +31,7 @@ pub mod settings;
 mod shell;
 
 pub use context::{Cache, CheckOptions, Context};
-pub use declared::{download::location, program::install_advice, service};
+pub use declared::{download::location, program::install_advice, rotation::remember_deliveries, service};
 pub use excuse::Excuse;
 pub use finding::{Finding, Status};
 pub use probe::{DeclaredEdit, Dependency, Prerequisite, Probe, ProbeResult};

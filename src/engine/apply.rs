@@ -17,7 +17,7 @@ use crate::{
         journal::{Journal, ProfileRecord},
         shell,
     },
-    check::{Check, CheckId, ProbeResult},
+    check::{Check, CheckId, ProbeResult, remember_deliveries},
     fleet::{Changes, Nothing, Task, WorkerRequest, WorkerResponse},
     host::{Actor, progress},
     profile::{AgentName, Applied},
@@ -247,6 +247,9 @@ impl Applier<'_> {
         let cx = self.engine.context(self.engine.launch()?);
         let inspection = self.engine.inspect_with(cx, &self.transaction.generation.owned)?;
         validate::declarations(&inspection)?;
+        if !inspection.cut_short && self.engine.selects(CheckId::FILE) {
+            remember_deliveries(cx)?;
+        }
         Ok(inspection)
     }
 

@@ -17,7 +17,7 @@ use crate::{
     error::ErrorContext,
     fleet::{Task, WorkerRequest, WorkerResponse},
     host::{Actor, User, apt::dpkg::Database, clone::Cloner, credentials, download, npm::Npm, parallel, progress},
-    profile::{AptPins, Closure, NODE_PACKAGE, NpmPin, Pins, Platform, RepoPin, Tools},
+    profile::{AptPins, Closure, NODE_PACKAGE, NpmPin, Pins, Platform, Repo, RepoPin, Tools},
     store::{self, BuildOptions, Builder, Environment, Store},
 };
 
@@ -76,7 +76,7 @@ impl Task for Pin {
             for (path, repo) in &engine.profile.repos {
                 let resolve = || {
                     go_online(&engine, repo.url())?;
-                    let commit = Cloner::new(&engine.env).resolve(repo.url(), repo.rev.as_deref())?;
+                    let commit = resolve_repo(&engine, repo)?;
                     Ok(RepoPin { url: repo.url().into(), rev: repo.rev.clone(), commit })
                 };
                 let pin: Result<_> = self.kept.of_repo(path, repo).cloned().map_or_else(resolve, Ok);
@@ -178,6 +178,18 @@ fn use_conda_tools(engine: &mut Engine, pins: &Pins) -> Result<Builder> {
     engine.env.set("PATH", path.context(|| "the store's path cannot go on PATH")?);
     environment.lend_authorities(&mut engine.env);
     Ok(builder)
+}
+
+/// Returns the commit that a repository's `rev` means now.
+fn resolve_repo(engine: &Engine, repo: &Repo) -> Result<String> {
+    let git = Cloner::new(&engine.env);
+    // The key of one server need be declared only once, as it is for the host.
+    let known_hosts: BTreeSet<_> = engine.profile.repos.values().flat_map(|repo| repo.known_hosts.clone()).collect();
+    if known_hosts.is_empty() {
+        return git.resolve(repo.url(), repo.rev.as_deref());
+    }
+    let scratch = tempfile::tempdir_in(engine.env.temp_dir()).context(|| "cannot prepare ssh")?;
+    git.knowing_hosts(&known_hosts, scratch.path())?.resolve(repo.url(), repo.rev.as_deref())
 }
 
 fn pin_npm(engine: &Engine, name: &str, range: &str) -> Result<NpmPin> {

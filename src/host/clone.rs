@@ -1,8 +1,9 @@
 //! Makes and moves clones with the machine's own git, which knows its credentials, proxies and ssh settings.
 //!
-//! No command here is given `--force`, so git itself refuses to overwrite anybody's work.
+//! No command here is given `--force` where there are files, so git itself refuses to overwrite anybody's work.
 
 use std::{
+    collections::BTreeSet,
     path::Path,
     sync::Once,
     time::{Duration, Instant},
@@ -10,8 +11,14 @@ use std::{
 
 use git2::{ConfigLevel, Repository, opts};
 
-use super::{Command, Env, command::GuardedGit, fs, watch};
-use crate::{Error, Result, bail, error::ErrorContext};
+use super::{
+    Command, Env,
+    command::GuardedGit,
+    fs,
+    submodule::{self, Submodule},
+    watch,
+};
+use crate::{Error, Result, bail, error::ErrorContext, text::shell_word};
 
 /// Holds the commits that were fetched by their ids, since no branch of the origin had them.
 pub const FETCHED: &str = "refs/preflight";
@@ -61,17 +68,51 @@ pub fn is_vacant(dir: &Path) -> Result<bool> {
     Ok(fs::list(dir)?.iter().all(|entry| entry.ends_with(STAGING)))
 }
 
+/// What to do about a refusal that git or ssh has printed.
+fn advice(stderr: &str) -> Option<&'static str> {
+    if stderr.contains("REMOTE HOST IDENTIFICATION HAS CHANGED") {
+        Some(
+            "the server's key is not the one that ssh knows: find out why, before you change `known_hosts` under [repos]",
+        )
+    } else if stderr.contains("Host key verification failed") {
+        Some(
+            "give the server's key in `known_hosts` under [repos]: `ssh-keyscan HOST` prints the line, which you should \
+             compare with the one that the server's owner publishes",
+        )
+    } else if stderr.contains("Permission denied (publickey") {
+        Some("the server took no key of this user's; a host gets one from a `secret` file, such as ~/.ssh/id_ed25519")
+    } else if stderr.contains("transport 'file' not allowed") {
+        Some("git takes a submodule from a local path only if protocol.file.allow says so; or set `submodules = false`")
+    } else {
+        None
+    }
+}
+
 impl Cloner {
     pub fn new(env: &Env) -> Self {
         let redirects = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
-        Self {
-            env: env.filtered(|name| !redirects.contains(&name)).with("GIT_TERMINAL_PROMPT", "0"),
-            timeout: COMMAND_TIMEOUT,
+        let mut env = env.filtered(|name| !redirects.contains(&name)).with("GIT_TERMINAL_PROMPT", "0");
+        // Without a terminal, ssh would open a window to ask about a host or a passphrase.
+        if env.get("SSH_ASKPASS_REQUIRE") != Some("force") {
+            env.set("SSH_ASKPASS_REQUIRE", "never");
         }
+        Self { env, timeout: COMMAND_TIMEOUT }
     }
 
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Has ssh know these hosts too, without a change to the user's files. They are written in the directory `scratch`.
+    pub fn knowing_hosts(self, lines: &BTreeSet<String>, scratch: &Path) -> Result<Self> {
+        let file = scratch.join("known_hosts");
+        fs::write_new(&file, lines.iter().flat_map(|line| [line, "\n"]).collect::<String>().as_bytes(), 0o600)?;
+        // In the order in which git chooses its ssh.
+        let ssh = (self.env.non_empty("GIT_SSH_COMMAND").map(str::to_owned))
+            .or_else(|| self.run(Path::new("/"), &["config", "core.sshCommand"]).ok())
+            .unwrap_or_else(|| shell_word(self.env.non_empty("GIT_SSH").unwrap_or("ssh")));
+        let option = format!("-oGlobalKnownHostsFile={file:?} /etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2");
+        Ok(Self { env: self.env.with("GIT_SSH_COMMAND", format!("{ssh} {}", shell_word(option))), ..self })
     }
 
     fn run(&self, dir: &Path, words: &[&str]) -> Result<String> {
@@ -79,7 +120,9 @@ impl Cloner {
         let stall = ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"];
         let git = Command::new("git", &self.env).args(stall).args(words).dir(dir);
         // A fetch may leave `git gc` at work, whose locks would stay if it were killed.
-        git.timeout(self.timeout).spare_daemons().run()?.success()
+        let output = git.timeout(self.timeout).spare_daemons().run()?;
+        let hint = advice(&String::from_utf8_lossy(&output.stderr));
+        output.success().map_err(|error| Error { hint: hint.map(Into::into), ..error })
     }
 
     /// The commit that `rev`, or else the default branch, means at `url` now.
@@ -113,17 +156,59 @@ impl Cloner {
 
     pub fn update(&self, dir: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
         // git fails if a tag has moved at the origin, since it keeps the one that it has. It still fetches all the rest.
-        if self.run(dir, &["fetch", "--quiet", "--tags", "origin"]).is_err() {
-            self.run(dir, &["fetch", "--quiet", "--no-tags", "origin"])?;
+        let fetch = |tags| self.run(dir, &["fetch", "--quiet", "--no-recurse-submodules", tags, "origin"]);
+        if fetch("--tags").is_err() {
+            fetch("--no-tags")?;
         }
-        self.check_out(dir, rev, pin)
+        self.switch(dir, rev, pin)
     }
 
-    /// Whether a tracked file has changes. libgit2 cannot say with a split or sparse index.
+    /// Checks out another commit in a clone that is in use.
+    fn switch(&self, dir: &Path, rev: Option<&str>, pin: Option<&str>) -> Result<()> {
+        let before = submodule::registered(dir).unwrap_or_default();
+        self.check_out(dir, rev, pin)?;
+        // git goes on using a submodule's first URL. One that the user has chosen stays until the repository's changes.
+        for (path, now) in submodule::registered(dir)? {
+            if before.get(&path).is_some_and(|before| before.url != now.url) {
+                self.run(dir, &["--literal-pathspecs", "submodule", "--quiet", "sync", "--", &path])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a tracked file has changes, outside its submodules. libgit2 cannot say with a split or sparse index.
     pub fn has_changes(&self, dir: &Path) -> Result<bool> {
+        let words = ["status", "--porcelain", "--no-renames", "--untracked-files=no", "--ignore-submodules=all"];
+        Ok(!self.ask(dir, &words)?.is_empty())
+    }
+
+    /// Runs a command that only reads the work tree `dir`.
+    pub(super) fn ask(&self, dir: &Path, words: &[&str]) -> Result<String> {
         let git = GuardedGit::new("git", &self.env, dir).keep_users_filters(true).timeout(self.timeout);
-        let status = git.command(&["status", "--porcelain", "--no-renames", "--untracked-files=no"])?;
-        Ok(!status.run()?.success()?.is_empty())
+        git.command(words)?.run()?.success()
+    }
+
+    /// Checks out a submodule that has no files, at its recorded commit.
+    pub fn clone_submodule(&self, submodule: &Submodule) -> Result<()> {
+        let Submodule { parent, path, commit } = submodule;
+        // Without --force, a clone that was cut off at the right commit would stay empty.
+        let update = ["--literal-pathspecs", "submodule", "--quiet", "update", "--init", "--checkout", "--force", "--"];
+        self.run(parent, &[&update[..], &[path]].concat())?;
+        // No branch need have that commit, and it is not to be taken for local work once another is recorded.
+        self.run(&submodule.dir(), &["update-ref", &format!("{FETCHED}/{commit}"), commit]).map(drop)
+    }
+
+    /// Moves a submodule to its recorded commit. `git submodule update` would overwrite ignored files.
+    pub fn move_submodule(&self, submodule: &Submodule) -> Result<()> {
+        // As under `git submodule`, the URL is not the user's own choice, which rules out local paths by default.
+        let git = Self { env: self.env.clone().with("GIT_PROTOCOL_FROM_USER", "0"), ..*self };
+        let dir = submodule.dir();
+        let is_fetched = git.run(&dir, &["cat-file", "-e", &format!("{}^{{commit}}", submodule.commit)]).is_ok();
+        if is_fetched {
+            git.switch(&dir, None, Some(&submodule.commit))
+        } else {
+            git.update(&dir, None, Some(&submodule.commit))
+        }
     }
 
     /// Fetches the history that a shallow clone lacks.
@@ -183,7 +268,13 @@ impl Cloner {
         let target = match ref_candidates(wanted).iter().find_map(commit) {
             Some(target) => target,
             None if is_commit_id(wanted) => {
-                git(&["fetch", "--quiet", "origin", &format!("{wanted}:{FETCHED}/{wanted}")])?;
+                git(&[
+                    "fetch",
+                    "--quiet",
+                    "--no-recurse-submodules",
+                    "origin",
+                    &format!("{wanted}:{FETCHED}/{wanted}"),
+                ])?;
                 wanted.to_owned()
             }
             None => bail!("the origin has no branch, tag or commit `{wanted}`"),
@@ -196,7 +287,9 @@ impl Cloner {
         };
         let branch = rev.map(str::to_owned).or_else(|| git(&["symbolic-ref", "--short", "HEAD"]).ok());
         let check_out = |how: &[&str]| {
-            git(&[&["checkout", "--quiet", "--no-overwrite-ignore"], how, &[&target, "--"]].concat()).map(drop)
+            git(&[&["checkout", "--quiet", "--no-overwrite-ignore", "--no-recurse-submodules"], how, &[&target, "--"]]
+                .concat())
+            .map(drop)
         };
         let Some(branch) = branch.filter(can_move) else { return check_out(&["--detach"]) };
         check_out(&["-B", &branch])?;

@@ -39,6 +39,7 @@ pub mod npmrc;
         pub mod shebang;
         pub mod stdio;
         pub mod stored;
+        pub mod submodule;
         pub mod supervisor;
         pub mod sweep;
         pub mod sys;

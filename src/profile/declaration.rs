@@ -25,6 +25,8 @@ pub enum Declaration {
     AuthorizedKey(String, String),
     GitName,
     GitEmail,
+    /// A line of some repository's `known_hosts`.
+    KnownHost(String),
     Setting(AgentName, Vec<String>),
     /// A server's command or URL, and the keys that are of no use without it.
     Server(AgentName, String),
@@ -51,6 +53,7 @@ impl Profile {
             }
             Declaration::GitName => self.git.name.is_some(),
             Declaration::GitEmail => self.git.email.is_some(),
+            Declaration::KnownHost(line) => self.repos.values().any(|repo| repo.known_hosts.contains(line)),
             Declaration::Setting(agent, key) => key.split_first().is_some_and(|(first, rest)| {
                 let top = self.settings_of(*agent).get(first);
                 top.and_then(|top| rest.iter().try_fold(top, |table, name| table.get(name))).is_some()

@@ -29,7 +29,8 @@ pub struct File {
     /// A Jinja template to fill from `[vars]`, from this profile's folder.
     // Loading replaces the path by the template's text.
     pub template: Option<String>,
-    /// Where to read a login or a key. It is written only where it is missing, with mode 0600, and never shown.
+    /// Where to read a login or a key. It is written where it is missing or its source has changed, with mode 0600, and
+    /// is never shown.
     pub secret: Option<super::SecretSource>,
     /// Where to download it from: one URL, or a table with one for each processor.
     pub url: Option<PerPlatform>,

@@ -33,6 +33,7 @@ fn is_list_of_names(key: &[&str]) -> bool {
         key,
         ["run", "agents" | "prompts" | "path"]
             | ["mcp", _, "agents" | "secrets"]
+            | ["repos", _, "known_hosts"]
             | ["users" | "services", _, _]
             | ["packages", "apt" | "snapshot"]
     )

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,12 @@ pub struct Repo {
     pub url: Option<String>,
     /// A branch, tag or commit. Default: the origin's default branch.
     pub rev: Option<String>,
+    /// Check out its submodules, and theirs, at the commits that it records. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submodules: Option<bool>,
+    /// The keys of its ssh servers, as lines for the user's ~/.ssh/known_hosts: "HOST TYPE KEY".
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub known_hosts: BTreeSet<String>,
 }
 
 impl Profile {
@@ -57,7 +64,12 @@ impl Repo {
         self.url.as_deref().unwrap_or_default()
     }
 
+    pub fn wants_submodules(&self) -> bool {
+        self.submodules != Some(false)
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
+        self.known_hosts.iter().try_for_each(|line| known_host(line))?;
         if self.url().is_empty() {
             bail!("a repository needs a `url`");
         } else if !self.url().contains(':') && !self.url().starts_with('/') {
@@ -69,6 +81,27 @@ impl Repo {
         }
         without_password(self.url())
     }
+}
+
+/// ssh passes over a line that it cannot read, and would then only say that the host is unknown.
+fn known_host(line: &str) -> Result<()> {
+    let mut words = line.split_whitespace().skip_while(|word| ["@cert-authority", "@revoked"].contains(word));
+    // A key starts with the name of its type, after four bytes that give the name's length.
+    let is_of_type = |key: Vec<u8>, kind: &str| {
+        let start = [&(kind.len() as u32).to_be_bytes(), kind.as_bytes()].concat();
+        key.len() > start.len() && key.starts_with(&start)
+    };
+    let is_sound = match (words.next(), words.next(), words.next()) {
+        (Some(host), Some(kind), Some(key)) => {
+            !host.starts_with(['#', '@']) && BASE64_STANDARD.decode(key).is_ok_and(|key| is_of_type(key, kind))
+        }
+        _ => false,
+    };
+    if !is_sound || line.contains(char::is_control) {
+        return Err(Error::new(format!("`{}` cannot be a line of known_hosts", line.escape_debug()))
+            .hint("each is one line of `ssh-keyscan HOST`, such as \"example.com ssh-ed25519 AAAA…\""));
+    }
+    Ok(())
 }
 
 /// Refuses a URL that holds a secret, since a URL is shown, journalled and locked, and reaches git's argv.

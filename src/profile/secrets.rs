@@ -44,7 +44,14 @@ impl SecretSource {
             Self::Env(name) => env.get(name).unwrap_or_default().as_bytes().to_vec(),
             Self::File(path) => fs::read(&User::current(env).expand(path))?.unwrap_or_default(),
         };
-        let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content).to_vec();
+        let mut content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content).to_vec();
+        // ssh refuses a key that has CRLF, or that has lost its last line end, as one in a variable usually has.
+        if content.starts_with(b"-----BEGIN OPENSSH PRIVATE KEY-----") {
+            content.retain(|byte| *byte != b'\r');
+            if !content.ends_with(b"\n") {
+                content.push(b'\n');
+            }
+        }
         Ok((!content.trim_ascii().is_empty()).then(|| content.into()))
     }
 }

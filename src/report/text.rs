@@ -230,7 +230,12 @@ fn summary<D>(report: &Report<D>) -> String {
         format!("{ready} of {total} {state}{trouble}.")
     });
     let tally = all.first().map(|_| format!("{} in {}.", tally(all.iter().copied()), human(report.took)));
-    let remedy = if report.effect == Effect::Checked { remedy(&all, &report.apply_command) } else { None };
+    let mut remedy = if report.effect == Effect::Checked { remedy(&all, &report.apply_command) } else { None };
+    if let Some(remedy) = &mut remedy
+        && responses.len() < report.hosts.len()
+    {
+        remedy.insert_str(remedy.len() - 1, ", on the hosts that answered");
+    }
     let sentences: Vec<_> = [hosts, tally, changes, remedy].into_iter().flatten().collect();
     if sentences.is_empty() && !responses.is_empty() { "Nothing to check.".into() } else { sentences.join(" ") }
 }

@@ -8,6 +8,7 @@ pub mod file;
 pub mod package;
 pub mod program;
 pub mod repo;
+pub mod rotation;
 pub mod secret;
 pub mod service;
 pub mod setting;

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     Result,
     change::{Desired, Edit, Fix, shell},
-    check::{Context, Excuse, Finding, Probe},
+    check::{Context, Excuse, Finding, Probe, Status},
     host::fs::{self, OFlags},
     profile::{Declaration, SecretSource, stored_secret_path},
     text::shell_word,
@@ -24,22 +24,31 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
     super::env::shell_probe(cx, name, Declaration::Secret(name.into()), Fix::safe(summary, edits), met, unmet)
 }
 
-/// The probe of a secret under `[files]`. An existing file is never replaced: an agent renews its login, after which
-/// the original is void.
+/// The probe of a secret under `[files]`.
 pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static SecretSource) -> Probe {
     let path = cx.launch.user.expand(declared);
     let subject = cx.show(&path);
-    let fix = cx.launch.secrets.get(&declared.display().to_string()).map(|secret| {
-        let edit = Edit::declared(&path, Desired::Secret(secret.bytes().into()), &cx.launch.actor);
-        Fix::safe(format!("create {subject}, mode 0600"), [edit])
-    });
+    let delivery = cx
+        .launch
+        .secrets
+        .get(&declared.display().to_string())
+        .map(|secret| (secret, Edit::declared(&path, Desired::Secret(secret.bytes().into()), &cx.launch.actor)));
     let file = path.clone();
     let judge = move || {
         let is_there = cx.actor_at(&file).act(|| fs::metadata(&file))?.is_some_and(|found| found.len() > 0);
-        Ok(match fix {
+        if let Some((secret, edit)) = &delivery
+            && is_there
+            && cx.launch.user_exists
+            && readable(cx, &file).status == Status::Pass
+            && let Some(problem) = super::rotation::problem(cx, secret.bytes(), edit.clone())?
+        {
+            return Ok(problem);
+        }
+        Ok(match delivery {
             _ if is_there && cx.launch.user_exists => readable(cx, &file),
             _ if is_there || cx.awaits_user(&file) => Finding::skip("Its user does not exist yet."),
-            Some(fix) => Finding::fail("It is missing or empty.").fix(fix),
+            Some((_, edit)) => Finding::fail("It is missing or empty.")
+                .fix(Fix::safe(format!("create {}, mode 0600", cx.show(&file)), [edit])),
             None => missing(source),
         })
     };

@@ -40,7 +40,10 @@ fn observe(cx: &'static Context) -> Result<Finding> {
     let top = top(cx);
     let index = Index::read(cx, &top)?;
     let mut problems = Vec::new();
-    find_absent_submodules(cx, &top, &index, 0, &mut problems)?;
+    let mut declined = cx.profile.repos.iter().filter(|(_, repo)| !repo.wants_submodules());
+    if !declined.any(|(path, _)| fs::canonical(&cx.launch.user.expand(path)) == fs::canonical(&top)) {
+        find_absent_submodules(cx, &top, &index, 0, &mut problems)?;
+    }
     problems.extend(sparse(cx, &top, &index)?);
     problems.extend(broken_symlinks(cx, &top, &index)?);
     problems.extend(placeholders(cx, &top, &index)?);

@@ -9,6 +9,7 @@ mod downloads;
 pub mod fixtures;
 mod npm;
 mod repos;
+mod rotation;
 mod services;
 mod user;
 

@@ -95,3 +95,61 @@ fn a_tag_that_has_moved_at_the_origin_stops_no_update() {
     machine.provision("apply").expect(0);
     assert_eq!(machine.sh("cd ~/repo; cat file; git show nightly:file").stdout, "3\n2\n");
 }
+
+#[test]
+fn submodules_follow_the_commits_that_are_recorded() {
+    let mut machine = Machine::new();
+    ["basename", "uname", "expr"].iter().for_each(|name| machine.link(&which::which(name).unwrap()));
+    let origin = Origin::new(&machine);
+    let nest = "cd; git='git -c protocol.file.allow=always'
+        for name in inner 'a lib'; do git init -q -b main \"$name\"; echo 1 >\"$name/file\"; git -C \"$name\" add .; done
+        git -C inner commit -qm 1
+        cd ~/'a lib'; $git submodule -q add ../inner; git commit -qm 1
+        cd ~/origin; $git submodule -q add '../a lib' lib; git commit -qm lib; git tag v2
+        cd ~/'a lib'; echo 2 >file; git commit -qam 2; git clone -q . ~/moved; cd ~/moved; echo 3 >file; git commit -qam 3
+        cd ~/origin; git submodule -q set-url lib ../moved; git -C lib pull -q; git commit -qam moved; git tag v3";
+    machine.sh(nest).expect(0);
+    machine.profile(&origin.declared("rev = 'v2'\nsubmodules = false"));
+    machine.provision("apply").expect(0);
+    machine.profile(&origin.declared("rev = 'v2'"));
+    machine.provision("check").expect(1).has("repo", "fail", "~/repo/lib is not checked out");
+    machine.provision("apply").expect(1).has("repo", "fail", "protocol.file.allow");
+
+    // The origin of a submodule lacks the recorded commit, which leaves a clone with no files.
+    machine
+        .sh("git config --global protocol.file.allow always; cd; mv inner whole; git clone -q origin inner")
+        .expect(0);
+    machine.provision("apply").expect(1).has("repo", "fail", "inner is not checked out");
+    machine.sh("cd; rm -rf inner; mv whole inner").expect(0);
+    machine.provision("apply").expect(0);
+    assert_eq!(machine.read("~/repo/lib/file") + &machine.read("~/repo/lib/inner/file"), "1\n1\n");
+    assert_eq!(machine.provision("apply").expect(0).changed(), 0);
+
+    machine
+        .sh("git config --global submodule.recurse true; git -C ~/repo/lib/inner commit -qm mine --allow-empty")
+        .expect(0);
+    let before = machine.picture();
+    machine.provision("apply --disposable").expect(0).has("repo", "warn", "commits that the origin lacks");
+    assert_same(&before, &machine.picture(), "with work in a submodule");
+    machine.profile(&origin.declared("rev = 'v3'"));
+    machine.provision("apply").expect(1).has("repo", "fail", "local work in a submodule");
+
+    machine.sh("git -C ~/repo/lib/inner checkout -q HEAD~").expect(0);
+    machine.provision("apply").expect(0);
+    assert_eq!(machine.sh("cd ~/repo; cat lib/file; git status --short").stdout, "3\n");
+    machine.sh("git -C ~/repo/lib checkout -q HEAD~").expect(0);
+    machine.provision("check").expect(1).has("repo", "fail", "which is recorded for it");
+    machine.provision("apply").expect(0);
+    assert_eq!(machine.read("~/repo/lib/file"), "3\n");
+}
+
+#[test]
+fn a_known_host_is_one_line_with_a_key_of_its_type() {
+    let mut machine = Machine::new();
+    let key = "AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+    for line in [format!("ssh-ed25519 {key}"), format!("a ssh-rsa {key}"), format!("a ssh-ed25519 {key}\\nb")] {
+        machine.profile(&format!("repos.'~/repo' = {{ url = 'a:b', known_hosts = [\"{line}\"] }}"));
+        let refusal = machine.provision("check").expect(2).stderr;
+        assert!(refusal.contains("profile.toml:1") && refusal.contains("known_hosts"), "{refusal}");
+    }
+}

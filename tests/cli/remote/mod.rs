@@ -1,6 +1,7 @@
 //! `-H` and `--hosts`, against a real sshd on loopback. A host is an account there, with a home of its own.
 
 mod binaries;
+mod clones;
 mod interruptions;
 mod link;
 mod logins;

@@ -1,14 +1,17 @@
 //! `[repos]`. A clone is moved only when that can lose nothing and surprise nobody.
 
+mod known_hosts;
+mod local_work;
+mod submodules;
+
 use std::path::PathBuf;
 
-use git2::{ErrorCode, Repository, RepositoryState};
+use git2::Repository;
 
 use crate::{
     Result, bail,
     change::{Fix, Stage},
-    check::{Context, Finding, Probe},
-    error::ErrorContext,
+    check::{Context, Finding, Probe, Status},
     host::{
         Actor, Rights,
         clone::{self, Cloner},
@@ -36,7 +39,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
         let observe = move || cx.launch.actor.act(|| wanted.observe());
         super::after_enclosing(cx, &path, Probe::new(cx.show(&path), observe))
     };
-    Ok(cx.profile.repos.iter().map(probe).collect())
+    Ok(cx.profile.repos.iter().map(probe).chain(known_hosts::probe(cx)).collect())
 }
 
 impl DeclaredRepo {
@@ -55,7 +58,12 @@ impl DeclaredRepo {
         let origin = watch::on("a read", path, || repository.config()?.get_string("remote.origin.url"));
         let plain = |url: &str| url.trim_end_matches('/').trim_end_matches(".git").to_owned();
         Ok(match origin {
-            Ok(origin) if plain(&origin) == plain(url) => self.judge(&repository)?,
+            Ok(origin) if plain(&origin) == plain(url) => match self.judge(&repository)? {
+                finding if finding.status == Status::Pass && self.repo.wants_submodules() => {
+                    submodules::problem(self)?.unwrap_or(finding)
+                }
+                finding => finding,
+            },
             Ok(origin) => Finding::fail(format!("Its origin is {origin}."))
                 .fix(self.fix(format!("make {url} the origin of {shown}"), Self::set_origin).disposable()),
             Err(_) => {
@@ -92,7 +100,7 @@ impl DeclaredRepo {
             Some(pin) => format!("the lock pins {pin:.12}"),
             None => format!("the profile wants {revision}"),
         };
-        let Some(work) = self.local_work(repository)? else {
+        let Some(work) = local_work::find(&Cloner::new(&self.cx.launch.env), &self.path, repository)? else {
             let fix = self.fix(format!("check out {revision} in {}", self.cx.show(&self.path)), Self::update);
             return Ok(Finding::fail(format!("It is at {at}, and {wanted}.")).fix(self.cx.if_online(fix)));
         };
@@ -102,26 +110,6 @@ impl DeclaredRepo {
         let certain = self.cx.options.locked || !(on_branch || on_top());
         Ok(Finding::fail_if(certain, format!("It is at {at}, and {wanted}. It has {work}, so it is left alone."))
             .advice(PUT_ASIDE))
-    }
-
-    /// What only this clone has. It completes "it has …".
-    fn local_work(&self, repository: &Repository) -> Result<Option<&'static str>> {
-        let own_commits = || {
-            if repository.head().is_err_and(|error| error.code() == ErrorCode::UnbornBranch) {
-                return Ok(false);
-            }
-            let mut commits = repository.revwalk()?;
-            commits.push_head()?;
-            ["refs/remotes", "refs/tags", clone::FETCHED].into_iter().try_for_each(|refs| commits.hide_glob(refs))?;
-            commits.next().transpose().map(|commit| commit.is_some())
-        };
-        if repository.state() != RepositoryState::Clean {
-            return Ok(Some("a merge or rebase in progress"));
-        } else if watch::on("a read", &self.path, own_commits).context(|| "cannot read its history")? {
-            return Ok(Some("commits that the origin lacks"));
-        }
-        let changed = Cloner::new(&self.cx.launch.env).has_changes(&self.path)?;
-        Ok(changed.then_some("changes that are not committed"))
     }
 
     /// Root only makes the directory. git has the run's environment, and so runs as its user.
