@@ -1,5 +1,5 @@
 #!/bin/sh
-# first-boot URL SHA256 [FLAG]...: installs preflight from URL, unless that is empty, and applies the profile.
+# first-boot URL SHA256 [FLAG]...: downloads preflight from URL, unless that is empty, and applies the profile.
 set -eu
 url=$1 sha256=$2
 shift 2
@@ -19,12 +19,14 @@ if [ -n "$url" ]; then
   done
   [ "$(sha256sum <$new)" = "$sha256  -" ] || fail "$url does not have the SHA-256 $sha256"
   chmod 755 $new
-  mv $new /usr/local/bin/preflight
+  set -- $new apply --install "$@"
+else
+  command -v preflight >/dev/null || fail "this image has no preflight; make the user data with --url"
+  set -- preflight apply "$@"
 fi
-command -v preflight >/dev/null || fail "this image has no preflight; make the user data with --url"
 
 # With no profile named, apply takes the one that this record holds.
 mkdir -p .local/state/preflight
 chmod 700 .local/state/preflight
 install -m 600 /var/lib/preflight/profile.json .local/state/preflight/applied.json
-preflight apply "$@"
+"$@"

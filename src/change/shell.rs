@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Edit, Fix, Format};
 use crate::{
     Result,
-    host::{User, fs},
+    host::{User, fs, install::USER_DIR},
     text,
 };
 
@@ -24,7 +24,32 @@ pub fn export(user: &User, name: &str, value: impl Into<Value>) -> Edit {
 
 /// The lines that make login shells and `ssh host cmd` read the snippet.
 pub fn hooks(user: &User) -> Vec<Edit> {
-    let line = format!("[ ! -r {SNIPPET} ] || . {SNIPPET} # added by preflight");
+    in_start_up_files(user, &format!("[ ! -r {SNIPPET} ] || . {SNIPPET} # added by preflight"))
+}
+
+/// The lines that put `~/.local/bin` last on PATH, where it hides no other program. There are none for a shell that
+/// reads no file under `ssh host cmd`, as sh does not.
+pub fn user_bin_on_path(user: &User) -> Vec<Edit> {
+    let only = |file: &str, line: String| vec![Edit::key(&user.home.join(file), Format::FirstLines, &[line], true)];
+    let dir = format!("\"$HOME/{USER_DIR}\"");
+    match user.shell.file_name().and_then(|name| name.to_str()) {
+        Some("bash" | "zsh") => in_start_up_files(
+            user,
+            &format!("case :$PATH: in *:{dir}:*) ;; *) PATH=$PATH:{dir} ;; esac # added by preflight"),
+        ),
+        Some("fish") => {
+            only(".config/fish/conf.d/preflight.fish", format!("contains {dir} $PATH; or set -gx PATH $PATH {dir}"))
+        }
+        Some("csh" | "tcsh") => {
+            let file = if fs::is_visible(&user.home.join(".tcshrc")) { ".tcshrc" } else { ".cshrc" };
+            only(file, format!("set path = ($path:q {dir}) # added by preflight"))
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The edits that have login shells and `ssh host cmd` run a line.
+fn in_start_up_files(user: &User, line: &str) -> Vec<Edit> {
     let hook = |file: &str, format| Edit::key(&user.home.join(file), format, &[&line], true);
     // `ssh host cmd` reads only .bashrc, and a stock one returns early when the shell is not interactive.
     let mut hooks = vec![hook(".profile", Format::LastLines), hook(".bashrc", Format::FirstLines)];

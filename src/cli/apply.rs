@@ -10,6 +10,9 @@ pub struct Args {
     /// Fetch the tools here, and send each host in -H the archives that it lacks
     #[arg(long)]
     push: bool,
+    /// Leave this preflight on this machine's PATH, as -H does on other hosts
+    #[arg(long)]
+    install: bool,
 }
 
 impl Args {
@@ -20,6 +23,7 @@ impl Args {
         }
         let mut options = options.clone();
         options.hosts.ssh.push = self.push;
+        options.install = self.install || options.hosts.get_preflight();
         hosts::report(&Apply, Effect::Applied, &options)
     }
 }

@@ -21,6 +21,9 @@ pub struct HostArgs {
     /// Work on the hosts in this file: a line is DEST [-p PROFILE] [NAME=VALUE]…
     #[arg(long = "hosts", global = true, value_name = "FILE")]
     hosts_file: Option<PathBuf>,
+    /// Do not leave preflight on the hosts' PATH after an apply
+    #[arg(long, global = true)]
+    no_install: bool,
     #[command(flatten)]
     pub ssh: SshOptions,
     /// The command names profiles of its own, so those in the hosts file do not count.
@@ -49,6 +52,11 @@ impl HostArgs {
         Fleet::assign(hosts, request).map(Some)
     }
 
+    /// Whether an apply leaves preflight on these hosts' PATH.
+    pub fn get_preflight(&self) -> bool {
+        self.are_named() && !self.no_install
+    }
+
     /// The flags that another command needs to reach the same hosts, each after a space.
     pub fn as_typed(&self) -> String {
         let named = self.destinations.iter().map(|destination| format!(" -H {}", shell_word(destination)));
@@ -56,7 +64,11 @@ impl HostArgs {
             .chain(self.ssh.ssh_config.iter().map(|path| ("--ssh-config", path)))
             .chain(self.ssh.binaries.iter().map(|path| ("--binary", path)))
             .map(|(flag, path)| format!(" {flag} {}", shell_word(path)));
-        named.chain(files).collect::<String>() + if self.ssh.sudo { " --sudo" } else { "" }
+        let switches = [(" --sudo", self.ssh.sudo), (" --no-install", self.no_install)];
+        named
+            .chain(files)
+            .chain(switches.into_iter().filter(|(_, given)| *given).map(|(flag, _)| flag.into()))
+            .collect()
     }
 }
 

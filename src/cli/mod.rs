@@ -114,7 +114,10 @@ pub fn main() -> ExitCode {
 fn dispatch(command: CliCommand, options: &Options) -> Result<ExitCode> {
     match command {
         CliCommand::Check => hosts::report(&engine::Inspect, Effect::Checked, options),
-        CliCommand::Plan => hosts::report(&engine::Plan, Effect::Planned, options),
+        CliCommand::Plan => {
+            let options = Options { install: options.hosts.get_preflight(), ..options.clone() };
+            hosts::report(&engine::Plan, Effect::Planned, &options)
+        }
         CliCommand::Apply(args) => args.run(options),
         CliCommand::Generations => generations::run(options),
         CliCommand::Rollback { generation } => {

@@ -46,6 +46,9 @@ pub struct Options {
     pub verbose: bool,
     #[command(flatten)]
     pub hosts: super::hosts::HostArgs,
+    /// The command is an apply that installs preflight, or the plan of one.
+    #[arg(skip)]
+    pub install: bool,
 }
 
 impl Options {
@@ -63,6 +66,7 @@ impl Options {
         };
         Ok(WorkerRequest {
             selection: self.selection(),
+            install: self.install,
             only: self.only.clone(),
             skip: self.skip.clone(),
             options,

@@ -19,6 +19,7 @@ use crate::{
     engine::{Apply, Engine, Inspect, Rollback},
     fleet::{self, Changes, Nothing, Task, WorkerRequest, WorkerResponse},
     host::{fs, progress},
+    profile::UserCopy,
     text::{self, count},
 };
 
@@ -69,7 +70,11 @@ impl Task for Trial {
         progress::say("rolling back");
         let rollback = fleet::local(&request, &Rollback { to: Some(as_found) })?;
         let mut strays = noise.leave_out(&DiskSnapshot::now()?.since(&started));
-        strays.retain(|path, _| !path.starts_with(&state) && !history.records.contains_key(path));
+        // Like the state directory, the users' copies of the profile are records that follow a rollback.
+        let copies = fs::real_path(&UserCopy::dir(&engine.env))?;
+        strays.retain(|path, _| {
+            !path.starts_with(&state) && !path.starts_with(&copies) && !history.records.contains_key(path)
+        });
         findings.extend(after_rollback(&undoable, &strays, &history));
 
         Finding::sort(&mut findings);

@@ -9,7 +9,7 @@ use std::{
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Inspection, managed, prerequisites::Prerequisites, secrets::StoredProfile, validate};
+use super::{Engine, Inspection, managed, prerequisites::Prerequisites, secrets::StoredProfile, user_copy, validate};
 use crate::{
     Error, Result,
     change::{
@@ -140,6 +140,7 @@ impl Task for Plan {
         let secrets = journal.secrets();
         notes.extend(draft.notes(&secrets));
         notes.extend(engine.left_in_place());
+        notes.extend(engine.plan_install());
         for (result, error) in failures {
             notes.push(text::safe(&format!("The fix of `{}` would fail: {error}.", result.finding.label())));
         }
@@ -165,7 +166,8 @@ impl Task for Apply {
         let journal = engine.journal();
         let mut transaction = journal.begin(LOCK_TIMEOUT)?;
         let _store = hold_store(&engine);
-        let notes = [std::mem::take(&mut transaction.notes), engine.left_in_place()].concat();
+        let mut notes = [std::mem::take(&mut transaction.notes), engine.left_in_place()].concat();
+        notes.extend(engine.install());
         let mut applier = Applier {
             profile: StoredProfile::of(&engine.resolved, &transaction.secrets),
             engine: &engine,
@@ -231,6 +233,10 @@ fn attempt(result: &ProbeResult, stage: Stage) -> (CheckId, String, String, Stag
 /// What must be written for later commands that name no profile to use this one. `auto` needs no record.
 fn profile_files<'a>(engine: &'a Engine, saved: &'a StoredProfile) -> Result<StateRecords<'a>> {
     let applied = Applied::under(&engine.state);
+    // A user who applies the copy that root has left them goes on following root's applies.
+    if engine.resolved.withheld.is_some() {
+        return Ok(StateRecords::default());
+    }
     if engine.resolved.origin == "auto" {
         return applied.remove().map(|()| StateRecords::default());
     }
@@ -357,7 +363,7 @@ impl Applier<'_> {
         generation.restores = None;
         let blob = text::sha256(&self.profile.record);
         let profile = ProfileRecord { name: resolved.name.clone(), hash: resolved.hash.clone(), blob: blob.clone() };
-        generation.profile = Some(profile);
+        generation.profile = resolved.withheld.is_none().then_some(profile);
         // It is written with the journal, so that an apply which is cut short is finished by one that names no profile.
         let mut state_records = profile_files(self.engine, &self.profile)?;
         state_records.blobs.insert(blob, &self.profile.record);
@@ -371,6 +377,7 @@ impl Applier<'_> {
         }
         self.transaction.save(profile_files(self.engine, &self.profile)?)?;
         self.changes.generation = self.transaction.finish()?;
+        self.changes.notes.extend(user_copy::after_apply(self.engine, &self.transaction.secrets));
         let snippet = shell::snippet(&inspection.cx.launch.user);
         let name = snippet.file_name().unwrap_or_default();
         if self.changes.files.iter().any(|file| file.path.ends_with(name) && !file.diff.is_empty()) {

@@ -12,7 +12,7 @@ use super::{
     apply::LOCK_TIMEOUT,
     lost_tools,
     secrets::{add_declared, add_readable},
-    services,
+    services, user_copy,
 };
 use crate::{
     Error, Result,
@@ -139,6 +139,7 @@ impl Task for Rollback {
         notes.extend(not_undone.iter().map(|action| format!("Not undone: {action}.")));
 
         let applied = Applied::under(&state);
+
         let (profile, record) = profile_at(&journal, target, &mut notes)?.unzip();
         let outgoing = applied.as_recorded().unwrap_or_default();
         let restored = record.as_deref().and_then(Applied::decode);
@@ -164,6 +165,7 @@ impl Task for Rollback {
         let undone = &transaction.generation.files;
         findings.extend(services::follow_rollback(&outgoing, &restored, undone, &mut changes.actions));
         changes.generation = transaction.finish()?;
+        changes.notes.extend(user_copy::after_rollback(&journal, target, &outgoing, &transaction.secrets));
         Ok(WorkerResponse { findings, changes, ..WorkerResponse::new(Nothing {}) })
     }
 }
@@ -212,7 +214,7 @@ fn profile_at(journal: &Journal, number: u32, notes: &mut Vec<String>) -> Result
 }
 
 /// Follows rollbacks to the apply that they restored, so that each plain `rollback` goes one further back.
-fn restored_apply(journal: &Journal, mut number: u32) -> Result<u32> {
+pub(super) fn restored_apply(journal: &Journal, mut number: u32) -> Result<u32> {
     while let Stored::Whole(Generation { restores: Some(earlier), .. }) = journal.find(number)?
         && earlier < number
         && journal.is_finished(number)?

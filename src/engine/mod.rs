@@ -5,6 +5,7 @@ mod gc;
 mod generations;
 mod init;
 mod inspection;
+mod install;
 mod lost_tools;
 mod managed;
 mod pin;
@@ -17,7 +18,9 @@ mod secrets;
 mod services;
 mod survey;
 mod tools;
+mod user_copy;
 mod validate;
+mod withheld;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -72,7 +75,11 @@ impl Engine {
             }
             None => {
                 let selected = request.selection.resolve(&state)?;
-                let secrets = selected.resolved.profile.read_secrets(&env)?;
+                // A user's copy has no sources. Its secrets are those that root has stored for them.
+                let secrets = match selected.resolved.withheld {
+                    Some(_) => BTreeMap::new(),
+                    None => selected.resolved.profile.read_secrets(&env)?,
+                };
                 (selected, secrets)
             }
         };
@@ -129,16 +136,22 @@ impl Engine {
         {
             return Err(ImportedCommit::refusal().at(format!("cannot import {}", import.url)));
         }
-        if !self.request.options.locked || !self.profile.has_anything_to_pin() {
+        if !self.request.options.locked {
             return Ok(());
         }
-        let stale = match self.pins {
-            Some(pins) => pins.staleness(self.profile, &dpkg::platform(&self.env)?.name),
-            None => Some(format!("does not pin the profile {}", self.resolved.name)),
-        };
-        let Some(stale) = stale else { return Ok(()) };
+        let Some(stale) = self.stale_lock()? else { return Ok(()) };
         Err(Error::new(format!("--locked was given, and {LOCK_FILE} {stale}"))
             .hint("run `preflight lock`, with the same -p and -H"))
+    }
+
+    /// Says how the lock falls short of the profile, if it does.
+    fn stale_lock(&self) -> Result<Option<String>> {
+        Ok(match (&self.resolved.withheld, self.pins) {
+            (Some(withheld), _) => withheld.stale_lock.clone(),
+            _ if !self.profile.has_anything_to_pin() => None,
+            (None, Some(pins)) => pins.staleness(self.profile, &dpkg::platform(&self.env)?.name),
+            (None, None) => Some(format!("does not pin the profile {}", self.resolved.name)),
+        })
     }
 
     /// Works out the user, the workspace and the environment with which the run would be started.
@@ -198,10 +211,12 @@ impl Engine {
     fn inspect_with(&self, cx: &'static Context, owned: &[Owned]) -> Result<Inspection> {
         self.validate_lock()?;
         let mut inspection = self.run_checks(cx, Check::all());
+        self.leave_to_root(&mut inspection);
         let ours = owned.iter().filter(|owned| owned.profile == self.resolved.origin && self.selects(owned.check));
         let others = [managed::no_longer_declared(&inspection, ours), self.lost_files(inspection.cx)];
         inspection.results.extend(others.into_iter().flatten().map(ProbeResult::from));
         inspection.results.extend(self.profile_warnings().into_iter().map(ProbeResult::from));
+        inspection.results.extend(self.install_off_path(cx).map(ProbeResult::from));
         validate::fixes(&mut inspection);
         Ok(inspection)
     }
@@ -209,6 +224,7 @@ impl Engine {
     /// Runs those of `checks` that are selected, and marks the fixes that `apply` is to make.
     fn run_checks(&self, cx: &'static Context, checks: impl Iterator<Item = &'static Check>) -> Inspection {
         let mut inspection = Inspection::run(cx, checks.filter(|check| self.selects(check.id)));
+
         for ProbeResult { finding, .. } in &mut inspection.results {
             self.mark_due(finding);
         }

@@ -39,6 +39,8 @@ pub struct WorkerRequest {
     /// The closure that `apply --push` has chosen for this host's tools. It is sent with the host's variables.
     #[serde(skip)]
     pub pushed: Option<Closure>,
+    /// An apply is to leave this binary on the host's PATH, and a plan is to say so.
+    pub install: bool,
     pub only: Vec<String>,
     pub skip: Vec<String>,
     pub options: CheckOptions,

@@ -26,6 +26,7 @@ cfg_if::cfg_if! {
         pub mod git_dirs;
         pub mod hardware;
         pub mod http;
+        pub mod install;
         pub mod location;
         pub mod manifest;
         pub mod npm;

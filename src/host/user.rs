@@ -4,6 +4,12 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{getegid, geteuid};
 
+use rustix::fs::{XattrFlags, fsetxattr};
+use std::{
+    fs::{File, Permissions},
+    os::unix::fs::{PermissionsExt, fchown},
+};
+
 use super::{
     Actor, Command, Env,
     credentials::{Credentials, NOBODY},
@@ -69,6 +75,34 @@ impl User {
 
     pub fn is_root(&self) -> bool {
         self.uid == 0
+    }
+
+    /// Lets this user read a private file of root's, which is open as `file` and is to be at `path`.
+    pub fn let_read(&self, file: &File, path: &Path) -> Result<()> {
+        // The kernel's form of an ACL: a version, and then each entry's tag, rights and id. These entries are for the
+        // owner, this user, the group, the mask and all others.
+        const NO_ID: u32 = u32::MAX;
+        let entries =
+            [(0x01_u16, 6_u16, NO_ID), (0x02, 4, self.uid), (0x04, 0, NO_ID), (0x10, 4, NO_ID), (0x20, 0, NO_ID)];
+        let mut acl = 2_u32.to_le_bytes().to_vec();
+        for (tag, rights, id) in entries {
+            acl.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+        }
+        if fsetxattr(file, "system.posix_acl_access", &acl, XattrFlags::empty()).is_ok() {
+            return Ok(());
+        }
+        let group = Command::new("id", &Env::default()).args(["-gn", "--", &self.name]).run()?.success()?;
+        if group != self.name {
+            let path = path.display();
+            return Err(Error::new(format!(
+                "{path} cannot have an ACL, and the group {group} is not {}'s own",
+                self.name
+            )));
+        }
+        super::fs::attempt("give away", "a change of owner", path, || {
+            fchown(file, None, Some(self.gid))?;
+            file.set_permissions(Permissions::from_mode(0o640))
+        })
     }
 
     /// `path` with a leading `~` replaced by this user's home.

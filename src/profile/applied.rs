@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::{Content, LoadOptions, Profile, Resolved, Run, Unfilled};
 use crate::{
     Error, Result,
+    error::ErrorContext,
     host::{
         Env, fs,
         stored::{self, Blobs, Stored},
@@ -81,9 +82,17 @@ impl Applied {
 
     /// The profile, with these variables on top of those that it was applied with.
     pub fn read(&self, vars: &Map<String, Value>) -> Result<Option<Selected>> {
-        let Some(AppliedRecord { resolved: mut applied, omitted, secret_vars }) = self.record()? else {
-            return Ok(None);
-        };
+        self.record()?.map(|record| self.select(record, vars)).transpose()
+    }
+
+    /// Like [`Self::read`], for the copy of a record that a generation keeps.
+    pub fn read_from(&self, record: &[u8]) -> Result<Resolved> {
+        let record = serde_json::from_slice(record).context(|| "cannot understand the record of a profile")?;
+        Ok(self.select(record, &Map::new())?.resolved)
+    }
+
+    fn select(&self, record: AppliedRecord, vars: &Map<String, Value>) -> Result<Selected> {
+        let AppliedRecord { resolved: mut applied, omitted, secret_vars } = record;
         if let Some(reason) = omitted {
             for (name, json) in secret_vars {
                 let value = vars.get(&name).cloned().or_else(|| restore_secrets(&json?, &applied.profile));
@@ -96,7 +105,7 @@ impl Applied {
                         |resolved: &Resolved| resolved.unfilled.as_ref().map(|unfilled| unfilled.sha256.clone());
                     let unfilled = if digest(&now) == digest(&applied) { now.unfilled } else { applied.unfilled };
                     let resolved = Resolved { pins: applied.pins, unfilled, ..now }.with_vars(vars)?;
-                    Ok(Some(Selected { resolved, source_changed: false }))
+                    Ok(Selected { resolved, source_changed: false })
                 }
                 _ => Err(Error::new(format!("the profile last applied is not at hand: {reason}")).hint(RECOVERY_HINT)),
             };
@@ -118,7 +127,7 @@ impl Applied {
         let is_same =
             |now: &Resolved| now.profile == applied.profile && (now.pins == applied.pins || now.path().is_none());
         let source_changed = has_source && !now.as_ref().is_some_and(is_same);
-        Ok(Some(Selected { resolved: applied.with_vars(vars)?, source_changed }))
+        Ok(Selected { resolved: applied.with_vars(vars)?, source_changed })
     }
 
     /// The record as it is, without the contents that are kept apart. That is enough to mask secrets, but not to check a host.

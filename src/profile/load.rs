@@ -36,6 +36,9 @@ pub struct Resolved {
     /// Its part of `preflight.lock`, with what the locks of its imports add.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pins: Option<Pins>,
+    /// It is the copy that root has left for the run's user, and lacks these parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<super::Withheld>,
     /// Of its imports from git.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commits: Vec<ImportedCommit>,

@@ -32,6 +32,7 @@ mod system;
 mod template;
 mod tools;
 mod unfilled;
+mod user_copy;
 mod validate;
 mod warnings;
 
@@ -67,6 +68,7 @@ pub use tools::{
     NODE_PACKAGE, PYTHON_PACKAGE, Platform, TOOLS_VARIABLE, Tools, conda_version, pypi_project, pypi_version,
 };
 pub use unfilled::Unfilled;
+pub use user_copy::{CopyBody, UserCopy, Withheld};
 
 use crate::text::Period;
 
@@ -127,6 +129,11 @@ macro_rules! agents {
                 match agent {
                     $(AgentName::$Variant => &self.$name),*
                 }
+            }
+
+            /// A profile with every agent's own settings, and nothing else.
+            pub fn agents_alone(&self) -> Self {
+                Self { $($name: self.$name.clone(),)* ..Self::default() }
             }
         }
     };

@@ -5,8 +5,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Applied, LoadOptions, Resolved, Selected};
-use crate::{Error, Result, host::fs};
+use super::{Applied, LoadOptions, Resolved, Selected, UserCopy};
+use crate::{
+    Error, Result,
+    host::{Env, fs},
+};
 
 /// What the command line says about the profile.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -20,7 +23,8 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// The profile named, or else the one last applied on this host, or else `auto`.
+    /// The profile named, or else the one last applied on this host, or else the one that root applied for this user, or
+    /// else `auto`.
     pub fn resolve(&self, state: &Path) -> Result<Selected> {
         let fresh = |reference| {
             Ok(Selected { resolved: Resolved::load(reference, &self.vars, &self.loading)?, source_changed: false })
@@ -30,6 +34,15 @@ impl Selection {
         }
         if let Some(selected) = Applied::under(state).read(&self.vars)? {
             return Ok(selected);
+        }
+        if let Some(resolved) = UserCopy::of_caller(&Env::current())? {
+            if !self.vars.is_empty() {
+                return Err(Error::new(
+                    "--var cannot change the profile that root applied, whose variables are filled in",
+                )
+                .hint("name a profile with -p"));
+            }
+            return Ok(Selected { resolved, source_changed: false });
         }
         if self.typed_beside_profile || Self::is_beside_profile() {
             return Err(Error::new(

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
@@ -54,7 +54,7 @@ impl Pinned {
 
     /// The pins that an earlier apply found no way to meet, with the same snapshot mirrors.
     pub fn unserved(&self, cx: &Context) -> Versions {
-        match stored::read_state::<Unserved>(&Unserved::path(cx), Unserved::FORMAT) {
+        match stored::read_state::<Unserved>(&Unserved::path(&cx.state), Unserved::FORMAT) {
             Ok(stored::Stored::Whole(record)) if record.snapshot == self.snapshot => record.versions,
             // Without a record that can be believed, no pin is excused.
             _ => Versions::default(),
@@ -73,8 +73,16 @@ struct Unserved {
 impl Unserved {
     const FORMAT: u32 = 1;
 
-    fn path(cx: &Context) -> PathBuf {
-        cx.state.join("apt-unserved.json")
+    fn path(state: &Path) -> PathBuf {
+        state.join("apt-unserved.json")
+    }
+}
+
+/// The packages whose pins an earlier apply found no way to meet.
+pub fn unserved_packages(state: &Path) -> Vec<String> {
+    match stored::read_state::<Unserved>(&Unserved::path(state), Unserved::FORMAT) {
+        Ok(stored::Stored::Whole(record)) => record.versions.into_keys().collect(),
+        _ => Vec::new(),
     }
 }
 
@@ -169,7 +177,7 @@ impl AptInstall {
             return Ok(());
         }
         let record = stored::encode(&Unserved { snapshot: self.pinned.snapshot.clone(), versions }, Unserved::FORMAT);
-        fs::replace(&Unserved::path(self.cx), &record, Some(0o600))
+        fs::replace(&Unserved::path(&self.cx.state), &record, Some(0o600))
     }
 
     pub fn into_fix(self) -> Fix {

@@ -103,7 +103,7 @@ fn submodules_follow_the_commits_that_are_recorded() {
     let origin = Origin::new(&machine);
     let nest = "cd; git='git -c protocol.file.allow=always'
         for name in inner 'a lib'; do git init -q -b main \"$name\"; echo 1 >\"$name/file\"; git -C \"$name\" add .; done
-        git -C inner commit -qm 1
+        git -C inner commit -qm inner
         cd ~/'a lib'; $git submodule -q add ../inner; git commit -qm 1
         cd ~/origin; $git submodule -q add '../a lib' lib; git commit -qm lib; git tag v2
         cd ~/'a lib'; echo 2 >file; git commit -qam 2; git clone -q . ~/moved; cd ~/moved; echo 3 >file; git commit -qam 3

@@ -22,7 +22,7 @@ fn a_private_clone_takes_one_apply() {
                  repos.'~/repo' = {{ url = '{server}/repo', known_hosts = {lines:?} }}"
             )
         };
-        let apply = ["apply", "--only=user,repo", "-H", "vm"];
+        let apply = ["apply", "--only=user,file,repo", "-H", "vm"];
         lab.here.profile(&profile(&[]));
         assert!(lab.run(&apply).expect(1).stdout.contains("`known_hosts`"));
         sh("test ! -e /home/agent/.ssh/known_hosts; userdel -r agent");

@@ -2,6 +2,7 @@
 
 mod binaries;
 mod clones;
+mod handover;
 mod interruptions;
 mod link;
 mod logins;

@@ -1,0 +1,120 @@
+//! What an apply leaves for those who log in afterwards: preflight itself, and the run's user's profile.
+
+use std::{path::Path, process::Command};
+
+use super::{Lab, account, read, sh};
+use crate::support::{Ran, binary, throwaway};
+
+const INSTALLED: &str = "/usr/local/bin/preflight";
+
+impl Lab {
+    /// `ssh USER@HOST COMMAND`.
+    fn ssh(&self, user: &str, command: &str) -> Ran {
+        let mut ssh = Command::new("ssh");
+        Ran::of(ssh.arg("-F").arg(self.sshd.file("ssh_config")).args(["-n", "-l", user, "vm", command]))
+    }
+}
+
+#[test]
+#[ignore = "needs root, sshd, fish, tcsh and zsh"]
+fn preflight_is_on_the_path_after_an_apply() {
+    throwaway(|| {
+        let lab = Lab::new();
+        let run = "preflight run --only=file -- cat note";
+        let shells = ["bash", "zsh", "tcsh", "fish"];
+        sh(&format!("rm -f {INSTALLED}"));
+        for shell in shells.iter().chain(&["sh"]) {
+            account(&format!("on-{shell}"), shell);
+            lab.here.write("hosts", format!("{}on-{shell}@vm\n", read(lab.here.path("hosts"))));
+        }
+        let said = lab.run(&["apply", "--only=env,file", "--hosts", "hosts"]).expect(0).stdout;
+        assert!(said.contains("ssh HOST .local/bin/preflight"), "{said}");
+        for shell in shells {
+            assert_eq!(lab.ssh(&format!("on-{shell}"), run).expect(0).stdout, "ready");
+        }
+        assert_eq!(lab.hosts(0, &["apply", "--only=env,file", "-H", "on-bash@vm"])[0]["changed"], 0);
+        sh("rm -r /home/*");
+
+        lab.run(&["check", "-H", "vm"]).expect(1);
+        assert!(lab.run(&["plan", "-H", "vm"]).stdout.contains(INSTALLED));
+        lab.run(&["apply", "--no-install", "-H", "vm"]).expect(0);
+        assert!(!Path::new(INSTALLED).exists());
+        lab.run(&["apply", "-H", "vm"]).expect(0);
+        let picture = format!("find {INSTALLED} /root/.local -type f -printf '%p %i %C@ %m %u\\n'");
+        let before = sh(&picture);
+        lab.run(&["apply", "-H", "vm"]).expect(0);
+        assert_eq!(sh(&picture), before);
+        assert_eq!(sh("find /root/.local -size +100k"), "");
+        sh("rm -r /root/.cache");
+        lab.ssh("root", "preflight gc --keep 1").expect(0);
+        assert_eq!(lab.ssh("root", run).expect(0).stdout, "ready");
+
+        sh(&format!("cp {} /root/newer; echo more >>/root/newer", binary().display()));
+        lab.run(&["apply", "--binary=/root/newer", "-H", "vm"]).expect(0);
+        sh(&format!("cmp /root/newer {INSTALLED}; echo theirs >{INSTALLED}"));
+        assert!(lab.run(&["apply", "--binary=/root/newer", "-H", "vm"]).expect(0).stdout.contains("left alone"));
+        assert_eq!(read(INSTALLED), "theirs\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn the_runs_user_gets_roots_profile_without_what_is_roots() {
+    throwaway(|| {
+        let mut lab = Lab::new();
+        account("agent", "bash");
+        account("other", "bash");
+        sh(&format!("rm -f {INSTALLED}; usermod -g users agent; usermod -g users other"));
+        lab.here.set("HUSH_SOURCE", "h0rse battery");
+        lab.here.write("~/closed.j2", "{{ word }}");
+        let profile = |colour: &str| {
+            format!(
+                "run.user = 'agent'\nvars.word = 'hush-var'\nenv.COLOUR = '{colour}'\nsecrets.KEY.env = 'HUSH_SOURCE'
+                 git = {{ name = 'a', email = 'a@example.com' }}
+                 dirs.'/etc/closed'.mode = '0700'\ndirs.'/etc/closed/inner' = {{}}
+                 files.'/etc/closed/plain'.content = 'hush-folder'
+                 files.'/etc/private' = {{ template = 'closed.j2', mode = '0440' }}
+                 files.'/etc/public'.content = 'open'
+                 files.'~/login'.secret.env = 'HUSH_SOURCE'
+                 commands.roots = {{ user = 'root', check = 'test -r /etc/private # hush-command' }}
+                 commands.mine = {{ check = 'test -e ~/mark', fix = 'touch ~/mark', after = ['roots'] }}
+                 checks = {{ host = 'off', fs = 'off', apt = 'off', process = 'off' }}"
+            )
+        };
+        let apply = |lab: &Lab| Ran::of(lab.sshd.command(&lab.here).args(["apply", "-H", "vm"])).expect(0);
+        lab.here.profile(&profile("blue"));
+        apply(&lab);
+        let copy = "/opt/preflight/profiles/agent.json";
+        assert!(!["hush", "h0rse"].iter().any(|word| read(copy).to_lowercase().contains(word)), "{}", read(copy));
+        lab.ssh("agent", &format!("test -r {copy} && ! test -w {copy} && ! test -w {INSTALLED}")).expect(0);
+        lab.ssh("other", &format!("test -r {copy}")).expect(1);
+
+        let report = lab.ssh("agent", "preflight --format json").expect(0);
+        let skipped = ["command", "dir", "file"].iter().flat_map(|id| report.findings(id));
+        let skipped: Vec<_> = skipped.filter(|it| it["status"] == "skip").map(|it| it["subject"].clone()).collect();
+        assert_eq!(skipped, ["roots", "/etc/closed/inner", "/etc/closed/plain", "/etc/private"]);
+        assert_eq!(report.json()["hosts"][0]["profile"], lab.hosts(0, &["-H", "vm"])[0]["profile"]);
+        let colour = |lab: &Lab| lab.ssh("agent", "COLOUR=none preflight shell -- printenv COLOUR").expect(0).stdout;
+        let run = "env -u KEY preflight run -- sh -c 'test \"$KEY\" = \"h0rse battery\"'";
+        lab.ssh("agent", run).expect(0);
+        sh("echo altered >/etc/public; rm /home/agent/mark");
+        lab.ssh("agent", "preflight apply --only command").expect(0);
+        assert_eq!(lab.ssh("agent", "preflight --format json").expect(1).status_of("file"), "fail");
+
+        lab.here.profile(&profile("red"));
+        apply(&lab);
+        assert_eq!(colour(&lab), "red\n");
+        lab.run(&["rollback", "-H", "vm"]).expect(0);
+        assert_eq!(colour(&lab), "blue\n");
+        lab.ssh("agent", "echo 'env.COLOUR = \"own\"' >own.toml; preflight apply -p ./own.toml --only env").expect(0);
+        assert_eq!(colour(&lab), "own\n");
+
+        lab.here.profile("run.user = 'other'");
+        lab.run(&["apply", "-H", "vm"]).expect(0);
+        assert_eq!(sh("ls /opt/preflight/profiles"), "other.json\n");
+        lab.run(&["rollback", "1", "-H", "vm"]).expect(0);
+        assert_eq!(sh("ls /opt/preflight/profiles"), "agent.json\n");
+        lab.run(&["rollback", "0", "-H", "vm"]).expect(0);
+        assert_eq!(sh("ls /opt/preflight/profiles"), "");
+    });
+}
