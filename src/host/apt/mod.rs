@@ -11,11 +11,14 @@ pub mod verify;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
-    path::PathBuf,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 pub use busy::Busy;
+use itertools::Itertools;
+use nix::unistd::geteuid;
 use status::Status;
 use tempfile::TempDir;
 
@@ -50,11 +53,12 @@ pub struct Apt {
 impl Apt {
     /// `timeout` is how long to wait for others who are installing.
     pub fn new(env: &Env, timeout: Duration) -> Result<Self> {
-        // apt downloads as the user `_apt`.
-        let scratch = tempfile::Builder::new()
-            .prefix("preflight-apt.")
-            .tempdir_in(env.temp_dir())
-            .context(|| "cannot prepare apt")?;
+        // apt downloads as the user `_apt`, to whom the caller's own temp directory may be closed.
+        let is_open = |dir| fs::stat(dir).is_ok_and(|found| found.mode() & 0o001 != 0);
+        let own = fs::canonical(&env.temp_dir());
+        let parent = if geteuid().is_root() && !own.ancestors().all(is_open) { Path::new("/tmp") } else { &own };
+        let scratch =
+            tempfile::Builder::new().prefix("preflight-apt.").tempdir_in(parent).context(|| "cannot prepare apt")?;
         fs::set_dir_mode(scratch.path(), 0o755)?;
         let mut env = env.with_system_path();
         env.extend([
@@ -166,7 +170,8 @@ impl Apt {
         if output.ok() || output.stderr.is_empty() || output.timed_out() {
             return output.success().map(drop);
         }
-        let complaints = text::excerpt(self.with_real_paths(&output.stderr).as_bytes(), 20);
+        let complaints = self.with_real_paths(&output.stderr).lines().unique().join("\n");
+        let complaints = text::excerpt(complaints.as_bytes(), 20);
         Err(Error::new(format!("apt-get {}\n{complaints}", output.exit)))
     }
 

@@ -75,7 +75,8 @@ impl Verifier {
         }
         match unread {
             Some(name) if altered.is_empty() => {
-                Err(Error::new(format!("dpkg cannot read {name}")).hint("verify as root, or with --sudo over ssh"))
+                Err(Error::new(format!("it was not verified, since dpkg cannot read {name}"))
+                    .hint("verify as root, or with --sudo over ssh"))
             }
             _ => Ok(altered),
         }

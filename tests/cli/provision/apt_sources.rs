@@ -77,7 +77,7 @@ fn a_source_is_tried_then_locked_installed_from_and_taken_away() {
         let before = etc(&machine);
 
         for (keys, cause) in [
-            (good.replace("own.gpg", "other.asc"), "not signed by a valid key"),
+            (good.replace("own.gpg", "other.asc"), "does not fit the declared key"),
             (good.replace("{codename}", "absent"), "cannot be read"),
             (format!("{good}, components = ['mian']"), "have the component"),
         ] {
@@ -180,6 +180,8 @@ fn a_machine_without_authorities_takes_an_https_source_in_one_apply() {
         );
         host.preflight(&machine, &["lock"]).expect(0);
         assert_eq!(apt_pins(&machine)["ca-certificates"], "1");
+        // `_apt` cannot enter this temp directory.
+        host.sh("mkdir -m 700 /root/tmp; echo 'export TMPDIR=/root/tmp' >/root/.bashrc").expect(0);
         host.preflight(&machine, &["apply", "--locked", "--only", "package"]).expect(0);
         assert_eq!(host.sh("pf-a; ca-certificates").stdout, "1\n1\n");
         server.kill().and_then(|()| server.wait()).unwrap();

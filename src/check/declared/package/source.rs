@@ -88,7 +88,7 @@ fn refusal(cx: &'static Context) -> Result<Option<Finding>> {
     static ANSWER: Cache<Result<Result<()>>> = Cache::new();
     let ask = || Ok(inputs::apt_with(cx, inputs::drafted(cx)?)?.read_sources());
     let Err(error) = cx.try_cached(&ANSWER, (), ask)? else { return Ok(None) };
-    let finding = Finding::fail(format!("apt refuses to work with these sources: {error}"));
+    let finding = Finding::fail(format!("With these sources, every apt command fails.\n{error}"));
     // apt names the address that is configured twice, and not the files.
     let dir = cx.own_env.sysconf().join("apt");
     let mut others = fs::list(&dir.join("sources.list.d"))?;
@@ -184,11 +184,9 @@ fn explain(error: Error) -> Error {
     // gpgv's words, and those of sqv in apt 3.
     let is_of_key = ["NO_PUBKEY", "EXPKEYSIG", "REVKEYSIG", "Missing key"].iter().any(|it| error.message.contains(it));
     let (cause, hint) = match is_of_key {
-        true => {
-            ("it is not signed by a valid key that it was declared with", "give its publisher's present key as `key`")
-        }
+        true => ("its signature does not fit the declared key", "give its publisher's present key as `key`"),
         false => ("it cannot be read", "correct its `url`, `suite` and `components`, or apply again when it answers"),
     };
-    let message = format!("{cause}, so the machine's sources were left as they were: {error}");
+    let message = format!("{cause}, so the machine's sources were left as they were.\n{error}");
     Error::new(message).hint(error.hint.unwrap_or(hint.into()))
 }
