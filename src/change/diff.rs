@@ -1,15 +1,16 @@
 //! A draft, as a person reads it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::{DiffableStr, TextDiff};
 
-use super::{Draft, Node, Part, SecretFilter, Secrets, entry::Entry};
+use super::{Draft, Format, Node, Part, SecretFilter, Secrets, entry::Entry};
 use crate::{
     Result,
-    host::Actor,
+    host::{Actor, fs::Owner},
     text::{self, secret},
 };
 
@@ -29,13 +30,18 @@ impl Draft {
         for (path, entry) in self.changed() {
             remember_secrets_in(entry, &secrets.filter_for_file(self, path))?;
         }
+        let mut labels = BTreeMap::new();
         let describe = |(path, entry): (&PathBuf, &Entry)| {
             let diff = if entry.whole {
                 of_content(entry)
             } else {
                 entry.actor.act(|| of_parts(entry)).map_err(|error| error.at(path.display()))?
             };
-            Ok(FileDiff { path: path.clone(), summary: summary(entry), diff: redact(entry, &text::printable(&diff)) })
+            Ok(FileDiff {
+                path: path.clone(),
+                summary: summary(entry, &mut labels),
+                diff: redact(entry, &text::printable(&diff)),
+            })
         };
         self.changed().map(describe).collect()
     }
@@ -81,7 +87,17 @@ fn redact(entry: &Entry, text: &str) -> String {
     if entry.actor == Actor::Caller { secret::redact_trusted(text) } else { secret::redact(text) }
 }
 
-fn summary(entry: &Entry) -> String {
+fn summary(entry: &Entry, labels: &mut BTreeMap<Owner, String>) -> String {
+    let mut label = |owner: Owner| labels.entry(owner).or_insert_with(|| owner.label()).clone();
+    let of_owner = match (entry.old_owner, entry.new_owner()) {
+        (Some(old), Some(new)) if old != new => format!("owner {} becomes {}", label(old), label(new)),
+        (None, Some(new)) => format!("owner {}", label(new)),
+        _ => String::new(),
+    };
+    [summary_of_node(entry), of_owner].iter().filter(|part| !part.is_empty()).join(", ")
+}
+
+fn summary_of_node(entry: &Entry) -> String {
     match (&entry.old, &entry.new) {
         (_, Node::Absent) => "removed".into(),
         (Node::Link { .. }, Node::Link { .. }) => "symlink".into(),
@@ -101,7 +117,16 @@ fn of_parts(entry: &Entry) -> Result<String> {
         let name = part.key.last().map_or("", String::as_str);
         format!("{sign} {}\n", part.with(&secret::redact_tree(name, value)))
     };
-    let lines = entry.part_records()?.into_iter().flat_map(|change| {
+    let mut changes = entry.part_records()?;
+    if entry.format() == Some(Format::LastLines) {
+        // Lines are shown in the file's order, with those that go before those that come.
+        let [old, new] = [&entry.old, &entry.new].map(|node| node.text_in(Format::LastLines).unwrap_or_default());
+        changes.sort_by_cached_key(|change| {
+            let text = text::without_bom(if change.after.is_some() { &new } else { &old });
+            (change.after.is_some(), text.lines().position(|line| line == change.part.key[0]))
+        });
+    }
+    let lines = changes.into_iter().flat_map(|change| {
         [('-', change.before), ('+', change.after)]
             .map(|(sign, value)| value.map(|value| line(sign, &change.part, &value)))
     });

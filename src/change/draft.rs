@@ -10,7 +10,10 @@ use std::{
 use super::{Desired, Edit, Node, RealPaths, Record, entry::Entry, writers::WriterLocks};
 use crate::{
     Result, bail,
-    host::{Actor, User},
+    host::{
+        Actor,
+        fs::{self, Owner},
+    },
 };
 
 /// What a draft was asked to do to a path, kept so that it can be done again on what another writer has left.
@@ -25,7 +28,6 @@ pub(super) enum Step {
 pub struct Draft {
     /// The run's user.
     actor: Actor,
-    user: Option<User>,
     /// By real path, so that two names for one file share an entry.
     pub(super) entries: BTreeMap<PathBuf, Entry>,
     pub(super) names: RefCell<RealPaths>,
@@ -39,9 +41,9 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// For edits on behalf of the run's `user`, whom `actor` acts as.
-    pub fn new(actor: &Actor, user: &User) -> Self {
-        Self { actor: actor.clone(), user: Some(user.clone()), ..Self::default() }
+    /// For edits on behalf of the run's user, whom `actor` acts as.
+    pub fn new(actor: &Actor) -> Self {
+        Self { actor: actor.clone(), ..Self::default() }
     }
 
     /// The path of the file that the edit really changes.
@@ -68,7 +70,7 @@ impl Draft {
     /// The entry to change. A path that both root and the user change is written with the user's rights.
     pub(super) fn entry_to_change(&mut self, path: &Path, actor: &Actor) -> Result<&mut Entry> {
         let entry = self.entry(path, actor)?;
-        if entry.actor != *actor && (entry.old == entry.new || *actor != Actor::Caller) {
+        if entry.actor != *actor && (!entry.is_changed() || *actor != Actor::Caller) {
             // Root may have read it for another edit, and the user may be unable to.
             actor.act(|| Node::read_no_follow(path))?;
             entry.actor = actor.clone();
@@ -80,47 +82,56 @@ impl Draft {
     pub fn make(&mut self, edit: &Edit) -> Result<bool> {
         let path = self.real_path(edit)?;
         let actor = self.actor.with(edit.rights);
-        let is_for_user = edit.for_user && actor != self.actor;
-        let owner = if is_for_user { self.user.clone() } else { None };
         let entry = self.entry_to_change(&path, &actor)?;
-        let previous = entry.new.clone();
-        entry.make(&edit.want).map_err(|error| error.at(edit.path.display()))?;
-        if entry.old == Node::Absent && owner.is_some() {
-            entry.owner = owner;
-        }
-        let changed = entry.new != previous;
-        if previous == Node::Absent && changed {
-            // The way to the user's directory must be open to them, whatever root's umask.
-            if let Err(error) = self.make_parents(&path, &actor, is_for_user.then_some(0o755)) {
-                self.entry(&path, &actor)?.new = previous;
-                return Err(error);
-            }
+        let previous = (entry.new.clone(), entry.new_owner());
+        entry.make_edit(edit).map_err(|error| error.at(edit.path.display()))?;
+        let changed = (entry.new.clone(), entry.new_owner()) != previous;
+        if previous.0 == Node::Absent
+            && changed
+            && let Err(error) = self.make_parents(&path, &actor, edit.owner)
+        {
+            self.entry(&path, &actor)?.new = Node::Absent;
+            return Err(error);
         }
         self.steps.push((path, Step::Make(edit.clone())));
         Ok(changed)
     }
 
-    pub(super) fn make_parents(&mut self, path: &Path, actor: &Actor, mode: Option<u32>) -> Result<()> {
+    /// Makes the directories above a path that will belong to `owner`. They are that owner's too if the nearest one that
+    /// exists is. Otherwise they are open to the owner, whatever root's umask.
+    pub(super) fn make_parents(&mut self, path: &Path, actor: &Actor, owner: Option<Owner>) -> Result<()> {
         let mut missing = Vec::new();
+        let mut nearest = None;
         for dir in path.ancestors().skip(1) {
-            match self.entry(dir, actor)?.new {
-                Node::Dir { .. } => break,
+            let entry = self.entry(dir, actor)?;
+            match entry.new {
+                Node::Dir { .. } => {
+                    nearest = entry.new_owner();
+                    break;
+                }
                 Node::File { .. } => bail!("cannot create {}: {} is a file", path.display(), dir.display()),
                 Node::Link { .. } => bail!("cannot create {}: {} becomes a symlink", path.display(), dir.display()),
                 Node::Absent => missing.push(dir),
             }
         }
-        missing.into_iter().try_for_each(|dir| self.entry(dir, actor)?.make(&Desired::Dir { mode }))
+        let inherited = owner.filter(|owner| nearest.is_some_and(|nearest| nearest.uid == owner.uid));
+        let mode = (owner.is_some() && inherited.is_none() && *actor == Actor::Caller).then_some(0o755);
+        for dir in missing {
+            let entry = self.entry(dir, actor)?;
+            entry.make(&Desired::Dir { mode })?;
+            entry.owner = inherited.or(entry.owner);
+        }
+        Ok(())
     }
 
     /// A draft for the same user, with nothing in it.
     pub fn blank(&self) -> Self {
-        Self { actor: self.actor.clone(), user: self.user.clone(), ..Self::default() }
+        Self::new(&self.actor)
     }
 
     /// The paths that will change, directories before what they hold.
     pub(super) fn changed(&self) -> impl DoubleEndedIterator<Item = (&PathBuf, &Entry)> {
-        self.entries.iter().filter(|(_, entry)| entry.old != entry.new)
+        self.entries.iter().filter(|(_, entry)| entry.is_changed())
     }
 
     /// The files that will change, as they will be.
@@ -130,6 +141,21 @@ impl Draft {
             _ => None,
         };
         self.changed().filter_map(content).collect()
+    }
+
+    /// Returns what a program will read at `path`. `None` if that will not be a file.
+    pub fn preview(&self, path: &Path) -> Result<Option<Arc<[u8]>>> {
+        let mut names = self.names.borrow_mut();
+        let path = match self.entries.get(&names.resolve_no_follow(path, &Actor::Caller)?).map(|entry| &entry.new) {
+            Some(Node::Link { target }) => fs::dir_of(path).join(target),
+            Some(Node::Absent) => return Ok(None),
+            _ => path.into(),
+        };
+        let node = match names.resolve(&path, &Actor::Caller).ok().and_then(|real| self.entries.get(&real)) {
+            Some(entry) => entry.new.clone(),
+            None => Node::read(&path)?,
+        };
+        Ok(if let Node::File { content, .. } = node { Some(content) } else { None })
     }
 
     /// The symlinks that will be made or moved, each with its target.

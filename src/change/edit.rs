@@ -10,7 +10,10 @@ use serde_json::Value;
 use super::{Format, Node, Part, Stage, format, obstacle};
 use crate::{
     Result, bail,
-    host::{Actor, Rights},
+    host::{
+        Actor, Rights,
+        fs::{self, Owner},
+    },
 };
 
 #[derive(Clone, PartialEq)]
@@ -20,8 +23,12 @@ pub struct Edit {
     /// Whose rights it is read and written with.
     pub rights: Rights,
     pub stage: Stage,
-    /// It is a directory that is given to the run's user if it has to be made.
-    pub for_user: bool,
+    /// `None` keeps the one that is there, and leaves a new path to whoever makes it.
+    pub owner: Option<Owner>,
+    /// For a part: the mode that its file must have.
+    pub file_mode: Option<u32>,
+    /// For a line that the profile declares: where it goes if it is missing.
+    pub place_of_line: Option<format::LinePlace>,
 }
 
 /// A mode of `None` keeps the one that is there.
@@ -90,7 +97,15 @@ impl Desired {
 impl Edit {
     /// It is made with the rights of the run's user, who may well have had a say in `path`.
     pub fn new(path: impl Into<PathBuf>, want: Desired) -> Self {
-        Self { path: path.into(), want, rights: Rights::User, stage: Stage::Files, for_user: false }
+        Self {
+            path: path.into(),
+            want,
+            rights: Rights::User,
+            stage: Stage::Files,
+            owner: None,
+            file_mode: None,
+            place_of_line: None,
+        }
     }
 
     /// The same edit, made at another stage than [`Stage::Files`].
@@ -129,15 +144,25 @@ impl Edit {
 
     /// What keeps this thread from making it, as a clause for a finding.
     pub fn obstacle(&self) -> Option<String> {
-        if self.is_link() {
-            return obstacle::of_link(&self.path);
-        }
-        obstacle::of_file(&self.path, self.want.mode(), self.part().map(|part| part.format))
+        let obstacle = match self.is_link() {
+            true => obstacle::of_link(&self.path),
+            false => {
+                obstacle::of_file(&self.path, self.want.mode().or(self.file_mode), self.part().map(|part| part.format))
+            }
+        };
+        obstacle.or_else(|| obstacle::of_owner(&self.place(), self.owner?))
+    }
+
+    /// The path of what it is about, for looking at its owner.
+    pub fn place(&self) -> PathBuf {
+        if self.is_link() { self.path.clone() } else { fs::canonical(&self.path) }
     }
 
     /// Whether the host is already as it wants.
     pub fn is_met(&self) -> Result<bool> {
         let found = if self.is_link() { Node::read_no_follow(&self.path)? } else { Node::read(&self.path)? };
-        self.want.is_met_by(&found).map_err(|error| error.at(self.path.display()))
+        Ok(self.want.is_met_by(&found).map_err(|error| error.at(self.path.display()))?
+            && (self.file_mode.is_none() || self.file_mode == found.mode())
+            && (self.owner.is_none() || self.owner == Owner::at(&self.place())?))
     }
 }

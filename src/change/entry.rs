@@ -2,18 +2,27 @@
 
 use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::Path, sync::LazyLock};
 
+use itertools::Itertools;
 use nix::unistd::geteuid;
 
-use super::{Desired, Format, Node, Part, fingerprint::Fingerprint, part::PartRecord};
+use super::{
+    Desired, Edit, Format, Node, Part, fingerprint::Fingerprint, format, part::PartRecord, record::OwnerChange,
+};
 use crate::{
     Result,
-    host::{Actor, User, fs, process::Process},
+    host::{
+        Actor, credentials,
+        fs::{self, Owner},
+        process::Process,
+    },
 };
 
 pub(super) struct Entry {
     pub actor: Actor,
-    /// The user to give a new directory to, if that is not whoever makes it.
-    pub owner: Option<User>,
+    /// Who it belongs to on the disk.
+    pub old_owner: Option<Owner>,
+    /// Who it will belong to, if an edit or an undo has said so.
+    pub owner: Option<Owner>,
     /// The user whose file it is, if root edits one that is not its own.
     pub holder: Option<u32>,
     pub old: Node,
@@ -35,13 +44,15 @@ impl Entry {
         let is_root = *actor == Actor::Caller && geteuid().is_root();
         let found = if is_root && !old.is_link() { fs::metadata(path)? } else { None };
         let holder = found.filter(|found| found.is_file() && found.uid() != 0).map(|found| found.uid());
-        Ok(Self { holder, ..Self::new(old, actor) })
+        let old_owner = if old == Node::Absent { None } else { actor.act(|| Owner::at(path))? };
+        Ok(Self { holder, old_owner, ..Self::new(old, actor) })
     }
 
     pub fn new(old: Node, actor: &Actor) -> Self {
         Self {
             holder: None,
             actor: actor.clone(),
+            old_owner: None,
             owner: None,
             new: old.clone(),
             old,
@@ -51,6 +62,34 @@ impl Entry {
             must_stay: false,
             intended: None,
         }
+    }
+
+    /// Who it will belong to. `None` if it will not exist, or goes to whoever makes it.
+    pub fn new_owner(&self) -> Option<Owner> {
+        if self.new == Node::Absent { None } else { self.owner.or(self.old_owner) }
+    }
+
+    /// Whether it exists, and passes to another user or group.
+    pub fn changes_hands(&self) -> bool {
+        self.old_owner.zip(self.new_owner()).is_some_and(|(old, new)| old != new)
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.old != self.new || self.changes_hands()
+    }
+
+    /// What an undo must know of its owners. `None` where writing it back gives the right one by itself.
+    pub fn owner_change(&self) -> Option<OwnerChange> {
+        let (before, after) = (self.old_owner, self.new_owner());
+        let is_needed = match (before, after) {
+            (Some(before), None) => {
+                let is_root = self.actor == Actor::Caller && geteuid().is_root();
+                is_root && (credentials::is_other_user(before.uid) || before.uid == 0 && before.gid != 0)
+            }
+            // A symlink that is replaced does not keep its owner.
+            _ => self.owner.is_some() && (before != after || self.new.is_link()),
+        };
+        is_needed.then_some(OwnerChange { before, after })
     }
 
     /// The format of the keys that are edited, if any are.
@@ -64,6 +103,25 @@ impl Entry {
         let mode = self.new.mode().unwrap_or(if private { 0o600 } else { unmasked(0o644) });
         self.new = Node::File { content: part.format.encode(text).into(), mode };
         self.parts.insert(part.clone());
+    }
+
+    pub fn make_edit(&mut self, edit: &Edit) -> Result<()> {
+        match (edit.part(), &edit.place_of_line) {
+            (Some(part), Some(place)) if !edit.want.is_met_by(&self.new)? => {
+                let text = format::insert_line(&self.new.text_in(part.format)?, &part.key[0], place);
+                self.rewrite(text, part);
+            }
+            _ => self.make(&edit.want)?,
+        }
+        let was = self.new_owner();
+        self.owner = edit.owner.or(self.owner);
+        let passes_on = was.is_some() && was != self.new_owner();
+        if let Node::File { mode, .. } = &mut self.new {
+            // As with chown(2), a file that changes hands loses the set-id bits that the profile does not ask for.
+            *mode = edit.want.mode().or(edit.file_mode).unwrap_or(if passes_on { *mode & !0o6000 } else { *mode });
+        }
+        self.secret |= passes_on && matches!(edit.want, Desired::Secret(_));
+        Ok(())
     }
 
     pub fn make(&mut self, want: &Desired) -> Result<()> {
@@ -109,21 +167,29 @@ impl Entry {
     }
 
     pub fn part_records(&self) -> Result<Vec<PartRecord>> {
-        let (Some(format), false) = (self.format(), self.whole) else { return Ok(Vec::new()) };
-        let (old, new) = (self.old.parse(format)?, self.new.parse(format)?);
-        let record = |part: &Part| PartRecord {
-            part: part.clone(),
-            before: part.get(&old).cloned(),
-            after: part.get(&new).cloned(),
-            depth: part.depth_in(&old),
-            before_withheld: false,
-            after_withheld: false,
-        };
-        Ok(self.parts.iter().map(record).filter(|record| record.before != record.after).collect())
+        if self.whole {
+            return Ok(Vec::new());
+        }
+        let mut records = Vec::new();
+        // A file may have both keys and whole lines of ours.
+        for (format, parts) in &self.parts.iter().chunk_by(|part| part.format) {
+            let (old, new) = (self.old.parse(format)?, self.new.parse(format)?);
+            let record = |part: &Part| PartRecord {
+                part: part.clone(),
+                before: part.get(&old).cloned(),
+                after: part.get(&new).cloned(),
+                depth: part.depth_in(&old),
+                before_withheld: false,
+                after_withheld: false,
+            };
+            records.extend(parts.map(record).filter(|record| record.before != record.after));
+        }
+        Ok(records)
     }
 }
 
-fn unmasked(mode: u32) -> u32 {
+/// Returns the mode that the umask leaves of `mode`.
+pub fn unmasked(mode: u32) -> u32 {
     // umask(2) cannot be read without being set, which would race with other threads.
     static UMASK: LazyLock<Option<u32>> = LazyLock::new(|| Process::current()?.status()?.umask);
     mode & !UMASK.unwrap_or(0o022)

@@ -23,8 +23,9 @@ use crate::{
     profile::Declaration,
 };
 
-/// Format 1 kept each old file whole, and its hashes had no salt. Format 2 had no symlinks.
-pub(super) const FORMAT: u32 = 3;
+/// Format 1 kept each old file whole, and its hashes had no salt. Format 2 had no symlinks, and format 3 no owners
+/// or declared lines. Format 4 is written only where one of those needs it.
+pub(super) const FORMAT: u32 = 4;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Generation {
@@ -44,6 +45,25 @@ pub struct Generation {
     pub(super) salt: String,
     #[serde(default)]
     pub(super) secrets: SecretHistory,
+}
+
+impl Generation {
+    /// The oldest format that can hold it.
+    pub(super) fn format(&self) -> u32 {
+        let has_lines = self.owned.iter().any(|owned| {
+            matches!(
+                owned.declaration,
+                Declaration::Line(..) | Declaration::AuthorizedKey(..) | Declaration::KnownHost(_)
+            )
+        });
+        let records = self.files.iter().chain(self.owned.iter().map(|owned| &owned.record));
+        if has_lines { 4 } else { format_of(records) }
+    }
+}
+
+/// The oldest format that can hold these records.
+pub(super) fn format_of<'a>(records: impl IntoIterator<Item = &'a Record>) -> u32 {
+    if records.into_iter().any(|record| record.owner.is_some()) { 4 } else { 3 }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

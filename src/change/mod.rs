@@ -36,6 +36,7 @@ pub use delivered::{Deliveries, Divergence};
 pub use diff::FileDiff;
 pub use draft::Draft;
 pub use edit::{Desired, Edit};
+pub use entry::unmasked;
 pub use fix::{Change, Fix};
 pub use format::Format;
 pub use names::RealPaths;

@@ -7,7 +7,7 @@ use crate::{
     Result,
     host::{
         Env, User,
-        fs::{self, RenameObstacles},
+        fs::{self, Owner, RenameObstacles},
     },
     text::shell_word,
 };
@@ -27,6 +27,27 @@ pub(super) fn of_link(path: &Path) -> Option<String> {
         Ok(dir) => (!fs::may_write_under(&dir)).then(|| format!("preflight may not write in {}", dir.display())),
         Err(error) => Some(error.message),
     }
+}
+
+/// What keeps this thread from giving the last name of `path` to `owner`, as a clause for a finding.
+pub(super) fn of_owner(path: &Path, owner: Owner) -> Option<String> {
+    let look = || {
+        if Owner::at(path)? == Some(owner) {
+            return Ok(None);
+        }
+        if !owner.is_within_rights() {
+            let user = User::current(&Env::default()).name;
+            return Ok(Some(format!(
+                "it is written with the rights of {user}, who cannot give it to {}",
+                owner.label()
+            )));
+        }
+        // A file changes hands as a new copy, which would leave its other names behind.
+        let is_shared = RenameObstacles::of(path)?.need_overwrite() && !fs::is_dir(path)?;
+        let chown = format!("chown {} {}", owner.label(), shell_word(path));
+        Ok(is_shared.then(|| format!("it is mounted or has hard links, so if that is meant, first `{chown}`")))
+    };
+    look().unwrap_or_else(|error: crate::Error| Some(error.message))
 }
 
 fn look(path: &Path, mode: Option<u32>, format: Option<Format>) -> Result<Option<String>> {

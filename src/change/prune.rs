@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Record,
-    journal::{FORMAT, Generation, Journal},
+    journal::{FORMAT, Generation, Journal, format_of},
 };
 use crate::{
     Error, Result,
@@ -169,7 +169,11 @@ impl Journal {
     /// Puts the fold in force, and only then removes what it replaces.
     pub fn prune(&self, plan: &Pruning) -> Result<()> {
         if !plan.pruned.is_empty() {
-            fs::replace(&self.fold_path(plan.through), &stored::encode(&plan.fold, FORMAT), Some(0o600))?;
+            fs::replace(
+                &self.fold_path(plan.through),
+                &stored::encode(&plan.fold, format_of(&plan.fold.files)),
+                Some(0o600),
+            )?;
         }
         self.files_to_prune(plan)?.iter().try_for_each(|file| fs::remove(file))
     }

@@ -6,7 +6,10 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Node, Part, SecretFilter, entry::Entry, fingerprint::Fingerprint, part::PartRecord, saved::Saved};
-use crate::{Result, host::Actor};
+use crate::{
+    Result,
+    host::{Actor, fs::Owner},
+};
 
 /// One path's change, as the journal keeps it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +21,9 @@ pub struct Record {
     /// The user whose file it was, if root changed one that was not its own. Format 1 does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<u32>,
+    /// Only format 4 has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<OwnerChange>,
     /// The old content was not kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub secret: bool,
@@ -34,7 +40,19 @@ pub struct Record {
     pub parts: Vec<PartRecord>,
 }
 
+/// Who a path belonged to on either side of its change. `None` where it did not exist.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct OwnerChange {
+    pub before: Option<Owner>,
+    pub after: Option<Owner>,
+}
+
 impl Record {
+    /// Whether the change left a directory.
+    pub fn is_dir(&self) -> bool {
+        matches!(self.after, Fingerprint::Dir { .. })
+    }
+
     /// The record of one of its parts, or of the whole path. `None` if that is not what it changed.
     pub fn only(&self, part: Option<&Part>) -> Option<Self> {
         let parts: Vec<_> = self.parts.iter().filter(|change| Some(&change.part) == part).cloned().collect();
@@ -43,6 +61,7 @@ impl Record {
             path: path.clone(),
             user: user.clone(),
             holder: self.holder,
+            owner: if part.is_none() { self.owner } else { None },
             secret: *secret,
             before: before.clone(),
             after: after.clone(),
@@ -65,7 +84,7 @@ impl Record {
 
     /// Takes in the next change of the same path, if one undo then does just what the two would. Says whether it did.
     pub(super) fn absorb(&mut self, next: &Self) -> bool {
-        let is_plain = |record: &Self| record.parts.is_empty() && !record.secret;
+        let is_plain = |record: &Self| record.parts.is_empty() && !record.secret && record.owner.is_none();
         // An undo treats a mode that was set since by the modes that it passes through.
         let has_one_mode = [&self.before, &self.after, &next.after].iter().filter_map(|it| it.mode()).all_equal();
         let fits = self.after == next.before
@@ -90,6 +109,11 @@ impl Record {
     pub fn follow(&mut self, earlier: &Self) {
         self.before = earlier.before.clone();
         self.holder = earlier.holder;
+        if let Some(first) = earlier.owner {
+            self.owner = Some(OwnerChange { before: first.before, ..self.owner.unwrap_or(first) });
+            // Only whoever gave it away can take it back, and may read what it held.
+            self.user.clone_from(&earlier.user);
+        }
         if self.parts.is_empty() {
             self.saved = earlier.saved();
         }
@@ -133,6 +157,7 @@ impl Record {
             path,
             user: entry.actor.name().map(Into::into),
             holder: entry.holder,
+            owner: entry.owner_change(),
             secret: entry.secret,
             before: entry.old.fingerprint(),
             after: entry.new.fingerprint(),

@@ -15,7 +15,7 @@ use super::{
     Draft, Record, Secrets,
     draft::Step,
     in_place,
-    journal::{FORMAT, Generation, Journal, Latest},
+    journal::{Generation, Journal, Latest},
     write::in_parallel,
     writers::{self, WriterLocks},
 };
@@ -187,7 +187,7 @@ impl Transaction<'_> {
         let unsaved = std::mem::take(&mut self.unsaved);
         let StateRecords { mut blobs, mut files } = state_records;
         blobs.extend(unsaved.iter().map(|(sha256, bytes)| (sha256.clone(), &**bytes)));
-        let generation = stored::encode(&self.generation, FORMAT);
+        let generation = stored::encode(&self.generation, self.generation.format());
         files.insert(0, (self.journal.path(self.generation.number, "pending"), &generation));
         self.save(StateRecords { blobs, files })?;
         self.begun = true;

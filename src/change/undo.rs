@@ -11,7 +11,11 @@ use super::{
     Draft, Node, Record, draft::Step, fingerprint::Fingerprint, journal::Journal, obstacle, part::PartRecord,
     saved::Restored,
 };
-use crate::{Result, bail, host::fs, text::secret::MASK};
+use crate::{
+    Result, bail,
+    host::fs::{self, Owner},
+    text::secret::MASK,
+};
 
 impl Draft {
     /// Reads what `record` changed, wherever a symlink that was made since has moved it, and gives the record for
@@ -74,6 +78,9 @@ impl Draft {
         let is_same = record.results().any(|result| now == *result);
         let same_content = now.content().is_some() && record.results().any(|result| now.content() == result.content());
         if now == record.before {
+            if let Some(owner) = self.owner_to_restore(record) {
+                self.give_back(record, owner)?;
+            }
             Ok(())
         } else if is_same || (same_content && record.parts.is_empty()) {
             self.put_back(record, journal, is_same)
@@ -89,7 +96,11 @@ impl Draft {
     pub fn restore(&mut self, records: &[&Record], journal: &Journal) -> Result<()> {
         let mut records = records.to_vec();
         // What a directory or a server's table holds goes before it.
-        records.sort_by_key(|record| (Reverse(&record.path), record.parts.iter().any(|change| change.part.is_vital())));
+        // The parts with which a file was created go last, and so can take the empty file along.
+        records.sort_by_key(|record| {
+            let is_vital = record.parts.iter().any(|change| change.part.is_vital());
+            (Reverse(&record.path), is_vital, record.before == Fingerprint::Absent)
+        });
         for journalled in records {
             if journalled.parts.is_empty() {
                 if let Err(error) = self.undo(journalled, journal) {
@@ -117,10 +128,30 @@ impl Draft {
         Ok(())
     }
 
+    /// Returns the owner that `record` replaced, unless somebody has given the path to yet another since.
+    fn owner_to_restore(&self, record: &Record) -> Option<Owner> {
+        let now = self.entries[&record.path].new_owner();
+        record.owner.filter(|change| now.is_none() || change.after == now)?.before
+    }
+
+    /// Only whoever changed an owner can change it back, even if the run's user has edited the path since.
+    fn give_back(&mut self, record: &Record, owner: Owner) -> Result<()> {
+        let actor = self.actors.get(&record.user).expect("the record has been reopened").clone()?;
+        let entry = self.entries.get_mut(&record.path).expect("the record has been reopened");
+        entry.owner = Some(owner);
+        entry.actor = actor;
+        entry.secret |= record.secret;
+        Ok(())
+    }
+
     fn put_back(&mut self, record: &Record, journal: &Journal, with_mode: bool) -> Result<()> {
         const READ_BY_OTHERS: u32 = 0o044;
         let entry = &self.entries[&record.path];
         let is_private = |mode| mode & 0o004 == 0;
+        let owner = self.owner_to_restore(record);
+        let holder = owner.or(entry.owner).map_or(entry.holder, |owner| Some(owner.uid).filter(|uid| *uid != 0));
+        // One who gives it back has no say in its mode.
+        let with_mode = with_mode || owner.is_some();
         let mut intended = None;
         let old = match &record.before {
             Fingerprint::Absent | Fingerprint::Link { .. } if self.holds_anything(&record.path)? => Err("is not empty"),
@@ -129,7 +160,7 @@ impl Draft {
             Fingerprint::Dir { mode } => Ok(Node::Dir { mode: *mode }),
             Fingerprint::File { .. } if record.secret => Err("is a secret, whose earlier value is never kept"),
             Fingerprint::File { mode, .. }
-                if is_private(*mode) && entry.holder.is_some() && entry.holder != record.holder =>
+                if is_private(*mode) && holder.is_some() && holder != record.holder && owner.is_none() =>
             {
                 if !record.parts.is_empty() {
                     return self.undo_parts(record);
@@ -163,7 +194,8 @@ impl Draft {
             Ok(old) => {
                 let actor = self.entries[&record.path].actor.clone();
                 if old != Node::Absent {
-                    self.make_parents(&record.path, &actor, None)?;
+                    self.make_parents(&record.path, &actor, owner)?;
+                    owner.map_or(Ok(()), |owner| self.give_back(record, owner))?;
                 }
                 let entry = self.entry(&record.path, &actor)?;
                 entry.new = old;

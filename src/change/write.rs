@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::unistd::geteuid;
+
 use super::{Draft, Node, entry::Entry, in_place, writers::WriterLocks};
 use crate::{
     Result, bail,
@@ -47,11 +49,14 @@ impl Draft {
             }
         }
         let staged = in_parallel(&changed, |(path, entry)| match &entry.new {
-            Node::File { content, mode } => entry.actor.act(|| match RenameObstacles::of(path)?.need_overwrite() {
-                true => Ok(None),
-                false => Staged::write_as(state, path, content, Some(*mode)).map(Some),
+            Node::File { content, mode } => entry.actor.act(|| {
+                // A file only ever changes hands as a new copy, whatever other names it has been given.
+                if RenameObstacles::of(path)?.need_overwrite() && !entry.changes_hands() {
+                    return Ok(None);
+                }
+                Staged::write_as(state, path, content, Some(*mode), entry.owner).map(Some)
             }),
-            Node::Link { target } => entry.actor.act(|| Staged::link(state, path, target).map(Some)),
+            Node::Link { target } => entry.actor.act(|| Staged::link(state, path, target, entry.owner).map(Some)),
             Node::Absent | Node::Dir { .. } => Ok(None),
         })?;
         let mut conflicts = BTreeSet::new();
@@ -72,8 +77,9 @@ impl Draft {
         let old = if link_gives_way(entry) { &Node::Absent } else { &entry.old };
         match (old, &entry.new) {
             (_, Node::Dir { mode }) => actor.act(|| {
-                fs::set_dir_mode(path, *mode)?;
-                entry.owner.as_ref().map_or(Ok(()), |owner| fs::give_dir(path, owner.uid, owner.gid))
+                let Some(owner) = entry.owner else { return fs::set_dir_mode(path, *mode) };
+                let found = entry.old_owner.filter(|_| matches!(old, Node::Dir { .. }));
+                fs::hand_over_dir(path, found.map_or(geteuid().as_raw(), |found| found.uid), owner, *mode)
             })?,
             (Node::Dir { .. }, _) => {
                 actor.act(|| fs::remove_dir(path))?;

@@ -202,7 +202,9 @@ impl Context {
         static TREES: Cache<Result<Document>, (Format, PathBuf)> = Cache::new();
         let path = &edit.path;
         let actor = self.launch.actor.with(edit.rights);
-        let Desired::Part(part, value) = &edit.want else { return actor.act(|| edit.is_met()) };
+        let (Desired::Part(part, value), None, None) = (&edit.want, edit.owner, edit.file_mode) else {
+            return actor.act(|| edit.is_met());
+        };
         let parse = || Node::read(path)?.parse(part.format).map_err(|error| error.at(path.display()));
         let tree = self.try_cached(&TREES, (part.format, path.clone()), || actor.act(parse))?;
         Ok(part.holds(tree, value.as_ref()))

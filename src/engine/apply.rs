@@ -118,7 +118,7 @@ impl Task for Plan {
         let journal = engine.journal();
         validate::declarations(&inspection)?;
         let mut pending = ChangeSet::of(due_changes(&inspection));
-        let mut draft = Draft::new(&inspection.cx.launch.actor, &inspection.cx.launch.user);
+        let mut draft = Draft::new(&inspection.cx.launch.actor);
         let failures = pending.draft(&mut draft, &journal)?;
         // A server that this plan defines has faults of its own, which show once the agents read the draft.
         let mut seen = BTreeMap::new();
@@ -302,7 +302,7 @@ impl Applier<'_> {
         self.tried.extend(ready.map(|(result, _)| attempt(result, stage)));
 
         let mut pending = ChangeSet::of(changes);
-        let mut draft = Draft::new(&inspection.cx.launch.actor, &inspection.cx.launch.user);
+        let mut draft = Draft::new(&inspection.cx.launch.actor);
         for (result, error) in pending.draft(&mut draft, self.journal)? {
             self.failures.insert(summary_of(result), with_hint(error));
         }

@@ -10,10 +10,10 @@ use itertools::Itertools;
 use super::Inspection;
 use crate::{
     Result,
-    change::{Change, Draft, Edit, Fix, Part, Record, journal::Owned, shell},
-    check::{Finding, ProbeResult},
+    change::{Change, Desired, Draft, Edit, Fix, Part, Record, journal::Owned, shell},
+    check::{CheckId, DeclaredEdit, Finding, ProbeResult},
     host::fs,
-    profile::Declaration,
+    profile::{Declaration, Profile},
     text,
 };
 
@@ -21,15 +21,52 @@ fn part_of(record: &Record) -> Option<&Part> {
     record.parts.first().map(|change| &change.part)
 }
 
+/// Whether the profile still declares it, and as the same kind of thing.
+fn is_declared(profile: &Profile, owned: &Owned) -> bool {
+    let Declaration::Path(path) = &owned.declaration else { return profile.declares(&owned.declaration) };
+    let Some(file) = profile.files.get(path) else {
+        return profile.declares(&owned.declaration) && profile.dirs.contains_key(path) == owned.record.is_dir();
+    };
+    file.lines.is_none() && file.link.is_some() == owned.record.is_link() && file.is_dir() == owned.record.is_dir()
+}
+
+/// Sets aside the findings of the paths that are now declared in another way, until what was `dropped` there has been put
+/// back. A file would otherwise be written through the symlink that it replaces.
+fn await_restores(inspection: &mut Inspection, dropped: &[&Owned]) {
+    let cx = inspection.cx;
+    let has_lines = |path: &Path| cx.profile.files.get(path).is_some_and(|file| file.lines.is_some());
+    let is_in_the_way = |owned: &&&Owned| match &owned.declaration {
+        Declaration::Path(_) => !owned.record.is_dir(),
+        Declaration::Line(path, _) => !has_lines(path),
+        _ => false,
+    };
+    let paths: HashSet<PathBuf> = dropped.iter().filter(is_in_the_way).map(|it| cx.show(&it.declared).into()).collect();
+    for ProbeResult { finding, .. } in &mut inspection.results {
+        let is_of_path = [CheckId::FILE, CheckId::DIR].contains(&finding.id);
+        if is_of_path && Path::new(&finding.subject).ancestors().any(|path| paths.contains(path)) {
+            let skip = Finding::skip("It cannot be judged until what was declared there before has been put back.");
+            *finding = skip.of(finding.id, &finding.subject);
+        }
+    }
+}
+
 /// A warning for each thing that this profile brought about and no longer declares. Its fix puts it back.
-pub fn no_longer_declared<'a>(inspection: &Inspection, owned: impl Iterator<Item = &'a Owned>) -> Vec<Finding> {
-    let mut dropped: Vec<_> = owned.filter(|owned| !inspection.cx.profile.declares(&owned.declaration)).collect();
+pub fn no_longer_declared<'a>(inspection: &mut Inspection, owned: impl Iterator<Item = &'a Owned>) -> Vec<Finding> {
+    let mut dropped: Vec<_> = owned.filter(|owned| !is_declared(inspection.cx.profile, owned)).collect();
     if !dropped.is_empty() {
         // The same thing may now be declared in other words, and the snippet may still serve others.
-        let declared: HashSet<_> = inspection.declared_edits().map(|(_, it)| (&it.edit.path, it.edit.part())).collect();
+        let declared: HashSet<_> = inspection
+            .declared_edits()
+            .map(|(_, DeclaredEdit { edit, .. })| {
+                (&edit.path, edit.part(), edit.is_link(), matches!(edit.want, Desired::Dir { .. }))
+            })
+            .collect();
         let snippet_stays = fs::exists(&shell::snippet(&inspection.cx.launch.user)).unwrap_or(true);
-        dropped.retain(|owned| !declared.contains(&(&owned.declared, part_of(&owned.record))));
+        dropped.retain(|Owned { declared: path, record, .. }| {
+            !declared.contains(&(path, part_of(record), record.is_link(), record.is_dir()))
+        });
         dropped.retain(|owned| !(snippet_stays && owned.declaration == Declaration::Shell));
+        await_restores(inspection, &dropped);
     }
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for owned in dropped {
@@ -37,10 +74,16 @@ pub fn no_longer_declared<'a>(inspection: &Inspection, owned: impl Iterator<Item
     }
     let mut findings = Vec::new();
     for ((check, subject), group) in groups {
-        let places = group.iter().map(|owned| inspection.cx.show(&owned.declared)).dedup();
-        let summary = format!("put it back as it was found in {}", text::list(places));
+        let places = group.iter().map(|owned| inspection.cx.show(&owned.declared)).dedup().collect_vec();
+        let summary = format!("put it back as it was found in {}", text::some_of(&places, 6));
+        let is_whole = |owned: &&Owned| match owned.declaration {
+            Declaration::Path(_) => inspection.cx.show(&owned.declared) == *subject,
+            Declaration::Line(..) => false,
+            _ => true,
+        };
+        let what = if group.iter().any(is_whole) { "it" } else { "some of what it holds" };
         let fix = Fix::safe(summary, group.into_iter().map(|owned| Change::Restore(owned.record.clone())));
-        let finding = Finding::warn("The profile no longer declares it.").fix(Fix { due: true, ..fix });
+        let finding = Finding::warn(format!("The profile no longer declares {what}.")).fix(Fix { due: true, ..fix });
         findings.push(finding.of(check, subject));
     }
     findings

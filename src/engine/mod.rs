@@ -6,6 +6,7 @@ mod generations;
 mod init;
 mod inspection;
 mod install;
+mod lockout;
 mod lost_tools;
 mod managed;
 mod pin;
@@ -213,11 +214,12 @@ impl Engine {
         let mut inspection = self.run_checks(cx, Check::all());
         self.leave_to_root(&mut inspection);
         let ours = owned.iter().filter(|owned| owned.profile == self.resolved.origin && self.selects(owned.check));
-        let others = [managed::no_longer_declared(&inspection, ours), self.lost_files(inspection.cx)];
+        let others = [managed::no_longer_declared(&mut inspection, ours), self.lost_files(inspection.cx)];
         inspection.results.extend(others.into_iter().flatten().map(ProbeResult::from));
         inspection.results.extend(self.profile_warnings().into_iter().map(ProbeResult::from));
         inspection.results.extend(self.install_off_path(cx).map(ProbeResult::from));
         validate::fixes(&mut inspection);
+        lockout::refuse_bad_files(&mut inspection, || self.journal());
         Ok(inspection)
     }
 

@@ -8,9 +8,13 @@ use crate::{
     agent::Launch,
     change::SecretFilter,
     check::{CheckId, Finding, apt::install::unserved_packages},
-    host::{Rights, fs},
+    host::{
+        Rights,
+        fs::{self, Owner},
+    },
     profile::{
-        File, LOCK_FILE, Packages, Pins, Profile, Resolved, SecretSource, UserCopy, Withheld, stored_secret_path,
+        Copied, File, LOCK_FILE, Packages, Pins, Profile, Resolved, SecretSource, UserCopy, Withheld,
+        stored_secret_path,
     },
 };
 
@@ -55,8 +59,14 @@ impl Engine {
                 findings.push((CheckId::DIR, user.shorten(&path)));
             }
         }
-        for (declared, file) in &whole.files {
+        // A folder that is a `source` has one finding, which is root's.
+        for (declared, file) in whole.files.iter().filter(|(_, file)| matches!(file.copied, None | Some(Copied::Top))) {
             let path = user.expand(declared);
+            let is_anothers = |owner: &str| Owner::named(owner).is_ok_and(|owner| owner.uid != user.uid);
+            if file.secret.is_some() && whole.owner_at(&path, user).is_some_and(is_anothers) {
+                findings.push((CheckId::FILE, user.shorten(&path)));
+                continue;
+            }
             match file_for_user(launch, &path, file, secrets) {
                 Some(file) => drop(profile.files.insert(declared.clone(), file)),
                 None => findings.push((CheckId::FILE, user.shorten(&path))),

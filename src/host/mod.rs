@@ -32,6 +32,7 @@ cfg_if::cfg_if! {
         pub mod npm;
 pub mod npmrc;
         mod nss;
+        mod owner;
         pub mod parallel;
         pub mod progress;
         pub mod relay;
@@ -46,6 +47,7 @@ pub mod npmrc;
         pub mod sys;
         pub mod systemd;
         mod user;
+        pub mod validator;
 
         pub use actor::{Actor, Rights};
         pub use command::Command;

@@ -12,6 +12,8 @@ use super::{AgentName, Profile, TOOLS_VARIABLE};
 pub enum Declaration {
     /// Under `[files]` or `[dirs]`, as it is written there, or the list or key of an apt source.
     Path(PathBuf),
+    /// One of the `lines` of a path under `[files]`.
+    Line(PathBuf, String),
     Variable(String),
     Secret(String),
     SearchPath,
@@ -39,6 +41,9 @@ impl Profile {
         match declaration {
             Declaration::Path(path) => {
                 self.files.contains_key(path) || self.dirs.contains_key(path) || self.packages.writes(path)
+            }
+            Declaration::Line(path, line) => {
+                self.files.get(path).and_then(|file| file.lines.as_ref()).is_some_and(|lines| lines.contains(line))
             }
             Declaration::Variable(name) => self.env.contains_key(name),
             Declaration::Secret(name) => self.secrets.contains_key(name),

@@ -19,7 +19,7 @@ use super::{
     validate,
 };
 use crate::{
-    Result,
+    Error, Result,
     text::{self, secret},
 };
 
@@ -134,6 +134,7 @@ impl Resolved {
             }
         })?;
         self.braces = interpolate::unfilled_braces(sources, &profile);
+        profile.expand_folders(&reads)?;
         profile.vars.extend(self.overrides.clone());
         let varied = |name: &String| {
             let value = self.overrides.get(name).filter(|value| defaults.get(name) != Some(value))?;
@@ -216,11 +217,20 @@ fn inline_files(profile: &mut Profile, reader: &mut Reader, source: &ProfileFile
     for (target, file) in &mut profile.files {
         let target = target.to_string_lossy();
         let at = |key: &str, error| source.error_at(&["files", &target, key], error);
+        if file.copied.is_some() {
+            return Err(at("copied", Error::new("unknown key `copied`")));
+        }
+        // Merging would hide a line that one file repeats.
+        super::files::validate_lines(file.lines.as_deref().unwrap_or_default()).map_err(|error| at("lines", error))?;
         if let Some(path) = file.source.take() {
             if file.content.is_some() {
                 return Err(at("source", validate::one_body()));
             }
-            file.content = Some(reader.content(&path).map_err(|error| at("source", error))?);
+            match reader.listing(&path).map_err(|error| at("source", error))? {
+                // It is expanded after the merge, since another file may override it.
+                Some(listed) => file.source = Some(listed),
+                None => file.content = Some(reader.content(&path).map_err(|error| at("source", error))?),
+            }
         }
         if let Some(path) = file.template.take() {
             file.template = Some(reader.text(path.as_ref()).map_err(|error| at("template", error))?);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Profile, parse::ProfileFile};
@@ -42,7 +43,7 @@ fn is_list_of_names(key: &[&str]) -> bool {
 /// Keys of one table that stand for the same thing, so that setting one overrides an import's other.
 fn alternatives(table: &[&str]) -> &'static [&'static str] {
     match table {
-        ["files", _] => &["content", "template", "secret", "url"],
+        ["files", _] => &["content", "source", "template", "lines", "link", "secret", "url"],
         ["mcp", _] => &["command", "url"],
         _ => &[],
     }
@@ -58,6 +59,11 @@ fn merge<'a>(modules: &[Module], key: &mut Vec<&'a str>, definitions: &[Definiti
         let mut seen = BTreeSet::new();
         let names = definitions.iter().rev().filter_map(|(_, value)| value.as_array()).flatten();
         return Ok(names.filter(|name| seen.insert(name.as_str())).cloned().collect());
+    }
+    if matches!(key[..], ["files", _, "lines"]) {
+        // An import's lines come first, so that the importing file's can build on them.
+        let lines = definitions.iter().filter_map(|(_, value)| value.as_array()).flatten();
+        return Ok(lines.unique().cloned().collect());
     }
     if matches!(key[..], ["secrets", _] | ["files", _, "secret"] | ["packages", "deb", _])
         || !definitions.iter().all(|(_, value)| value.is_object())
@@ -75,10 +81,20 @@ fn merge<'a>(modules: &[Module], key: &mut Vec<&'a str>, definitions: &[Definiti
     // These keys only qualify a `url`, so they are dropped when a body of another kind overrides it.
     let is_of_url = |name: &str| matches!(key[..], ["files", _]) && ["sha256", "unpack", "strip"].contains(&name);
     let local: Vec<_> = choosers.iter().filter(|(_, table)| table.get("url").is_none()).copied().collect();
+    let having = |names: &[&str], has: bool| {
+        let tables = choosers.iter().filter(|(_, table)| names.iter().any(|name| table.get(name).is_some()) == has);
+        tables.copied().collect_vec()
+    };
+    // Lines join, so only a body of another kind displaces them. A symlink or a folder has no use for a mode.
+    let (without_lines, without_mode) = (having(&["lines"], false), having(&["link", "source"], true));
     let mut by_name = BTreeMap::<&str, Vec<Definition>>::new();
     for &(index, table) in definitions {
         for (name, value) in table.as_object().into_iter().flatten() {
-            let is_displaced = alternatives.contains(&name.as_str()) && overridden(index, &choosers);
+            let is_displaced = match name.as_str() {
+                "lines" => overridden(index, &without_lines),
+                "mode" => overridden(index, &without_mode),
+                name => alternatives.contains(&name) && overridden(index, &choosers),
+            };
             if !(is_displaced || is_of_url(name) && overridden(index, &local)) {
                 by_name.entry(name).or_default().push((index, value));
             }

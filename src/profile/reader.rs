@@ -7,7 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Content;
+use super::{
+    Content,
+    folder::{self, Listing},
+};
 use crate::{Error, Result, bail, host::fs, text};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +56,8 @@ impl Folder {
 #[derive(Debug, Clone, Default)]
 pub struct Reads {
     pub files: BTreeMap<PathBuf, Content>,
+    /// What each folder that is a `source` holds. The contents of its files are in `files`.
+    pub folders: BTreeMap<PathBuf, Listing>,
     /// Nothing more may be read: these were saved earlier, and perhaps on another machine.
     pub is_replay: bool,
 }
@@ -74,6 +79,19 @@ impl Reader<'_> {
             bail!("there is no file at {}", self.folder.show(&key));
         };
         Ok(self.reads.files.entry(key).or_insert(bytes.into()).clone())
+    }
+
+    /// If `path` is a folder, reads all that it holds, and returns its key in [`Reads::folders`].
+    pub fn listing(&mut self, path: &Path) -> Result<Option<PathBuf>> {
+        let key = self.folder.dir.join(path);
+        if self.reads.folders.contains_key(&key) {
+            return Ok(Some(key));
+        } else if self.reads.is_replay || !fs::is_dir(&self.folder.join(path)?)? {
+            return Ok(None);
+        }
+        let listing = folder::read(&key, &mut self.reads.files).map_err(|error| self.folder.reword(error))?;
+        self.reads.folders.insert(key.clone(), listing);
+        Ok(Some(key))
     }
 
     /// A UTF-8 file's text, without its byte-order mark.

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Content, Profile, interpolate, reader::Reads, sources::Source};
+use super::{Content, Profile, folder::Listing, interpolate, reader::Reads, sources::Source};
 use crate::{Error, Result, text};
 
 /// The largest file that is saved though the profile does not hold it as it is.
@@ -25,6 +25,8 @@ pub struct Unfilled {
     /// It is empty in a record that may not hold them.
     sources: Vec<Source>,
     files: BTreeMap<PathBuf, SavedFile>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    folders: BTreeMap<PathBuf, Listing>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,12 +60,19 @@ impl Unfilled {
             (path, SavedFile { sha256, content: is_saved.then_some(content) })
         };
         let files = reads.files.into_iter().map(save).collect();
-        Some(Self { vars, import_vars, sha256: text::sha256(texts.join("\0").as_bytes()), sources, files })
+        Some(Self {
+            vars,
+            import_vars,
+            sha256: text::sha256(texts.join("\0").as_bytes()),
+            sources,
+            files,
+            folders: reads.folders,
+        })
     }
 
     /// Only enough to know when a variable would change the profile.
     pub fn without_files(self) -> Self {
-        Self { sources: Vec::new(), files: BTreeMap::new(), ..self }
+        Self { sources: Vec::new(), files: BTreeMap::new(), folders: BTreeMap::new(), ..self }
     }
 
     /// The saved contents that the profile itself does not have.
@@ -85,7 +94,8 @@ impl Unfilled {
         let restore = |(path, file): (&PathBuf, &SavedFile)| {
             Some((path.clone(), file.content.as_ref().or(held.get(&*file.sha256).copied())?.clone()))
         };
-        let reads = Reads { files: self.files.iter().filter_map(restore).collect(), is_replay: true };
+        let files = self.files.iter().filter_map(restore).collect();
+        let reads = Reads { files, folders: self.folders.clone(), is_replay: true };
         Ok(Some(Refill { sources: self.sources.clone(), reads, import_vars: self.import_vars.clone() }))
     }
 }

@@ -43,11 +43,13 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
         at(&[table, &path.to_string_lossy()], host_path(path))?;
     }
     for (path, file) in &profile.files {
-        let key = ["files", &path.to_string_lossy()];
-        let bodies = [file.content.is_some(), file.template.is_some(), file.secret.is_some(), file.url.is_some()];
-        at(&key, if bodies.iter().filter(|given| **given).count() == 1 { Ok(()) } else { Err(one_body()) })?;
-        at(&key, require(file.secret.is_none() || file.mode.is_none(), "a secret's mode is always 0600"))?;
-        at(&key, file.validate_download())?;
+        at(&["files", &path.to_string_lossy()], file.validate(path))?;
+    }
+    for (path, dir) in &profile.dirs {
+        at(
+            &["dirs", &path.to_string_lossy(), "owner"],
+            dir.owner.as_deref().map_or(Ok(()), super::files::validate_owner),
+        )?;
     }
     for (path, repo) in &profile.repos {
         at(&["repos", &path.to_string_lossy()], repo.validate())?;
@@ -117,7 +119,7 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
 }
 
 pub fn one_body() -> Error {
-    Error::new("a file takes exactly one of `content`, `source`, `template`, `secret` and `url`")
+    Error::new("a file takes exactly one of `content`, `source`, `template`, `lines`, `link`, `secret` and `url`")
 }
 
 fn transport(server: &Mcp) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Results as text, JSON, JUnit and GitHub annotations.
 
+mod crowded;
 pub mod diagnosis;
 mod entries;
 mod github;

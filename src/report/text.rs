@@ -68,7 +68,7 @@ fn body<D>(host: &HostResult<D>, report: &Report<D>, width: Width) -> Body {
     } else {
         in_full(&shown, width)
     };
-    Body { exact: changes(&response.changes, width), measured }
+    Body { exact: changes(&response.changes, report.verbose, width), measured }
 }
 
 /// Renders findings with no report around them.
@@ -155,9 +155,10 @@ fn lead(finding: &Finding, fix: &Fix) -> String {
     }
 }
 
-fn changes(changes: &Changes, width: Width) -> String {
+fn changes(changes: &Changes, verbose: bool, width: Width) -> String {
     let mut output = String::new();
-    for file in &changes.files {
+    let files = if verbose { changes.files.clone() } else { super::crowded::summed_up(&changes.files) };
+    for file in &files {
         let summary = if file.summary.is_empty() { String::new() } else { format!("  {DIM}{}{DIM:#}", file.summary) };
         let _ = writeln!(output, "{BOLD}{}{BOLD:#}{summary}", printable(&file.path.to_string_lossy()));
         for line in printable(&file.diff).lines() {

@@ -21,6 +21,26 @@ pub fn edit(text: &str, line: &str, operation: KeyEdit, at_top: bool) -> String 
     }
 }
 
+/// Where a missing line goes.
+#[derive(Clone, PartialEq)]
+pub enum LinePlace {
+    End,
+    /// Above the last line with this text, or else at the end.
+    Above(String),
+}
+
+/// Adds a line, which always gets a line end, since cron and others need one after the last line too.
+pub fn insert_line(text: &str, line: &str, place: &LinePlace) -> String {
+    let body = crate::text::without_bom(text);
+    let next = match place {
+        LinePlace::Above(next) => spans(body).filter(|span| body[span.clone()] == **next).last(),
+        LinePlace::End => None,
+    };
+    let at = next.map_or(text.len(), |next| text.len() - body.len() + next.start);
+    let is_open = at == text.len() && !body.is_empty() && !body.ends_with('\n');
+    splice(text, at..at, &[if is_open { newline(body) } else { "" }, line, newline(body)].concat())
+}
+
 /// Each line, without its line end.
 pub fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.lines().map(|line| {

@@ -19,6 +19,7 @@ use serde_json::Value;
 pub use self::{
     document::Document,
     exports::{PATH_PREFIX, TOOLS_LINK},
+    lines::{LinePlace, insert_line},
     toml::{render as toml_value, render_key as dotted},
     tree::{KeyEdit, lookup, nest, same},
 };

@@ -32,7 +32,7 @@ pub fn on_machine(cx: &Context, path: PathBuf) -> PathBuf {
 pub fn drafted(cx: &'static Context) -> Result<&'static Files> {
     static FILES: Cache<Result<Files>> = Cache::new();
     cx.try_cached(&FILES, (), || {
-        let mut draft = Draft::new(&cx.launch.actor, &cx.launch.user);
+        let mut draft = Draft::new(&cx.launch.actor);
         if cx.profile.files.keys().any(|path| config::is_config(path)) {
             for declared in file::probes(cx)?.iter().flat_map(|probe| &probe.declared_edits) {
                 if config::is_config(&declared.edit.path) {

@@ -1,6 +1,6 @@
 //! `[dirs]`, and the workspace.
 
-use super::{file, is_for_user};
+use super::{file, owner};
 use crate::{
     Result,
     change::{Desired, Edit},
@@ -12,9 +12,19 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let Context { profile, launch, .. } = cx;
     let mut probes = Vec::new();
     for (path, dir) in &profile.dirs {
-        let want = Desired::Dir { mode: dir.mode.map(|mode| mode.0) };
-        let edit = Edit::declared(launch.user.expand(path), want, &launch.actor);
-        probes.push(file::probe(cx, path, Edit { for_user: is_for_user(cx, path), ..edit }));
+        let expanded = launch.user.expand(path);
+        probes.push(owner::probe(cx, &expanded, |owner| {
+            let want = Desired::Dir { mode: dir.mode.map(|mode| mode.0) };
+            let edit = Edit::declared(&expanded, want, &launch.actor);
+            if owner.is_some() || !owner::is_workspace_in_roots_hands(cx, &expanded) {
+                return file::probe(cx, path, Edit { owner, ..edit });
+            }
+            match owner::is_unclaimed(cx, &expanded) {
+                _ if !launch.user_exists => Probe::judged(cx.show(&expanded), file::awaiting_user()),
+                Ok(is_free) => file::probe(cx, path, Edit { owner: is_free.then(|| (&launch.user).into()), ..edit }),
+                Err(error) => Probe::new(cx.show(&expanded), || Err(error)),
+            }
+        }));
     }
     let is_declared =
         profile.dirs.keys().chain(profile.repos.keys()).any(|path| launch.user.expand(path) == launch.workspace);

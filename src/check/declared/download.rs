@@ -11,13 +11,19 @@ use std::{
     time::Duration,
 };
 
+use super::{file, owner};
 use crate::{
     Error, Result,
     agent::ca_variables,
     bail,
     change::{Desired, Edit, Fix, Stage},
-    check::{Context, Finding, Probe, Status},
-    host::{Command, Env, Rights, archive, contents, download, fs, location::Location, progress},
+    check::{CheckId, Context, Finding, Probe, Status},
+    host::{
+        Command, Env, Rights, archive, contents, download,
+        fs::{self, Owner},
+        location::Location,
+        progress,
+    },
     profile::{self, Declaration, Mode, PerPlatform, Platform},
     text,
 };
@@ -68,28 +74,42 @@ struct DeclaredDownload {
     /// How many parts to strip from each path, if it is to be unpacked.
     unpack: Option<usize>,
     mode: Option<u32>,
+    owner: Option<Owner>,
 }
 
-pub fn probe(cx: &'static Context, declared: &Path, file: &'static profile::File) -> Option<Probe> {
+pub fn probe(
+    cx: &'static Context,
+    declared: &Path,
+    file: &'static profile::File,
+    mode: Option<u32>,
+    owner: Option<Owner>,
+) -> Probe {
     let path = cx.launch.user.expand(declared);
-    let source = match Source::of(cx, file.url.as_ref()?, file.sha256.as_ref()) {
+    let url = file.url.as_ref().expect("a file with no other body is a download");
+    let source = match Source::of(cx, url, file.sha256.as_ref()) {
         Ok(source) => source,
-        Err(error) => return Some(Probe::judged(cx.show(&path), Finding::of_error(Status::Fail, error))),
+        Err(error) => return Probe::judged(cx.show(&path), Finding::of_error(Status::Fail, error)),
     };
     let download = DeclaredDownload {
         cx,
         path: path.clone(),
         source,
         unpack: file.is_unpacked().then(|| file.strip.unwrap_or(0)),
-        mode: file.mode.map(|mode| mode.0),
+        mode,
+        owner,
     };
 
     let probe = Probe::new(cx.show(&path), move || match download.unpack {
-        _ if cx.awaits_user(&download.path) => Ok(Finding::skip("Its user does not exist yet.")),
-        Some(_) => download.as_owner(|| download.observe_dir()),
+        _ if cx.awaits_user(&download.path) => Ok(file::awaiting_user()),
+        Some(_) => download.observe_dir(),
         None => download.observe_file(),
     });
-    Some(super::after_enclosing(cx, &path, Probe { part_of: Some(Declaration::Path(declared.into())), ..probe }))
+    // A folder above it gets its owner first, which decides whose rights the download is written with.
+    let owned =
+        cx.profile.dirs.iter().filter(|(_, dir)| dir.owner.is_some()).map(|(dir, _)| cx.launch.user.expand(dir));
+    let above = owned.filter(|dir| *dir != path && path.starts_with(dir));
+    let probe = above.fold(probe, |probe, dir| probe.after(CheckId::DIR, cx.show(&dir)));
+    Probe { part_of: Some(Declaration::Path(declared.into())), ..probe }
 }
 
 impl DeclaredDownload {
@@ -117,6 +137,9 @@ impl DeclaredDownload {
         let fix = Fix::perform(summary, Stage::of_path(&self.path, Stage::Downloads), Rights::Caller, move || {
             download.perform()
         });
+        if let Some(owner) = self.owner.filter(|owner| self.as_owner(|| Ok(owner.is_within_rights())) != Ok(true)) {
+            return Fix::advice(format!("{}; what lies there cannot be given to {}", fix.summary, owner.label()));
+        }
         match self.as_owner(|| Ok(fs::may_write_under(fs::dir_of(&fs::real_path(&self.path)?)))) {
             Ok(true) if self.source.url.starts_with("file:") => fix,
             Ok(true) => self.cx.if_online(fix),
@@ -125,16 +148,28 @@ impl DeclaredDownload {
         }
     }
 
+    fn other_owner(&self) -> Result<Option<String>> {
+        owner::mismatch(&fs::canonical(&self.path), self.owner)
+    }
+
     fn observe_dir(&self) -> Result<Finding> {
         let is_vacant = || -> Result<_> {
             Ok(fs::metadata(&self.path)?.is_none_or(|found| found.is_dir()) && fs::list(&self.path)?.is_empty())
         };
-        Ok(match fs::read_text(&self.path.join(MARKER_FILE))? {
+        if let Some(message) = self.as_owner(|| self.other_owner())?
+            && self.as_owner(|| fs::exists(&self.path.join(MARKER_FILE)))?
+        {
+            return Ok(Finding::fail(message).fix(self.fix()));
+        }
+        // A folder that was given to the run's user is read with their rights, since they could rewrite its records.
+        let reader = self.cx.actor_at(&self.path.join(MARKER_FILE));
+        Ok(match reader.act(|| fs::read_text(&self.path.join(MARKER_FILE)))? {
             Some(label) if label == self.label() => {
-                super::unless_altered(self.cx, &self.path, Finding::pass("It was unpacked from the declared archive."))?
+                let pass = Finding::pass("It was unpacked from the declared archive.");
+                reader.act(|| super::unless_altered(self.cx, &self.path, pass))?
             }
             Some(_) => Finding::fail("It was unpacked from another archive.").fix(self.fix()),
-            None if is_vacant()? => Finding::fail("It has not been unpacked.").fix(self.fix()),
+            None if reader.act(is_vacant)? => Finding::fail("It has not been unpacked.").fix(self.fix()),
             None => Finding::fail("Something that preflight did not unpack is there.").advice("move it out of the way"),
         })
     }
@@ -152,13 +187,16 @@ impl DeclaredDownload {
             Some(found) if self.mode.is_some_and(|mode| mode != found.mode() & 0o7777) => {
                 format!("Its mode is {}.", Mode(found.mode() & 0o7777))
             }
-            Some(_) => return Ok(Finding::pass("It is as declared.")),
+            Some(_) => match self.as_owner(|| self.other_owner())? {
+                Some(message) => message,
+                None => return file::unless_rejected(self.cx, &self.path, Finding::pass("It is as declared.")),
+            },
         };
         let cached = fs::read(&self.cached())?.filter(|content| text::sha256(content) == self.source.sha256);
         let fix = match cached {
             Some(content) if found.is_none_or(|found| found.len() <= fs::MAX_FILE_SIZE) => {
                 let want = Desired::File { content: content.into(), mode: self.mode };
-                let edit = Edit::declared(&self.path, want, &self.cx.launch.actor);
+                let edit = Edit { owner: self.owner, ..Edit::declared(&self.path, want, &self.cx.launch.actor) };
                 Fix::safe(format!("write {} as it was downloaded", self.cx.show(&self.path)), [edit])
             }
             _ => self.fix(),
@@ -170,7 +208,8 @@ impl DeclaredDownload {
     fn place(&self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let path = fs::real_path(&self.path)?;
         let dir = fs::dir_of(&path);
-        let existing = fs::missing_dirs(dir)?.first().map_or(dir, |first| fs::dir_of(first));
+        let missing = fs::missing_dirs(dir)?;
+        let existing = missing.first().map_or(dir, |first| fs::dir_of(first));
         let staging = existing.join(fs::staging_path(&path, &self.cx.state).file_name().unwrap_or_default());
         fs::remove_tree(&staging)?;
         let placed = fill(&staging).and_then(|()| {
@@ -180,9 +219,20 @@ impl DeclaredDownload {
             if fs::metadata(&path)?.is_some_and(|old| !old.is_dir()) || fs::exists(&path.join(MARKER_FILE))? {
                 fs::rename(&path, &free_name_beside(&path)?)?;
             }
-            fs::rename(&staging, &path).and_then(|()| fs::sync_dir(dir))
+            fs::rename(&staging, &path)?;
+            // As for an edit, new folders on the way go to the owner who has the nearest one that existed.
+            let nearest = Owner::of(&fs::stat(existing)?);
+            if let Some(owner) = self.owner.filter(|owner| owner.uid == nearest.uid) {
+                let maker = nix::unistd::geteuid().as_raw();
+                missing.iter().rev().try_for_each(|dir| fs::hand_over_dir(dir, maker, owner, 0o755))?;
+            }
+            fs::sync_dir(dir)
         });
         placed.and(fs::remove_tree(&staging))
+    }
+
+    fn give(&self, staging: &Path) -> Result<()> {
+        self.owner.map_or(Ok(()), |owner| fs::give_tree(staging, owner))
     }
 
     fn keep_file(&self, mut content: File) -> Result<()> {
@@ -198,6 +248,7 @@ impl DeclaredDownload {
         self.as_owner(|| {
             self.place(|staging| {
                 let mut file = fs::create_new(staging, 0o600)?;
+                self.give(staging)?;
                 fs::attempt("set the mode of", "a mode change", staging, || file.set_permissions(mode))?;
                 fs::copy(&mut content, &mut file, staging).map(drop)
             })
@@ -217,7 +268,8 @@ impl DeclaredDownload {
                     bail!("the archive holds a {MARKER_FILE}");
                 }
                 contents::record(staging)?;
-                fs::replace(&staging.join(MARKER_FILE), self.label().as_bytes(), Some(0o644))
+                fs::replace(&staging.join(MARKER_FILE), self.label().as_bytes(), Some(0o644))?;
+                self.give(staging)
             })
         })
     }

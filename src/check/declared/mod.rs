@@ -5,6 +5,9 @@ pub mod dir;
 pub mod download;
 pub mod env;
 pub mod file;
+mod folder;
+mod lines;
+mod owner;
 pub mod package;
 pub mod program;
 pub mod repo;
@@ -18,20 +21,21 @@ pub mod user;
 use std::path::{Path, PathBuf};
 
 use super::{Cache, CheckId, Context, Finding, Probe};
-use crate::{
-    Result,
-    host::{Rights, contents},
-    text,
-};
+use crate::{Result, host::contents, text};
 
 /// Makes the probe of a path depend on any declared clone or archive around it, since those need an empty directory. It
-/// also depends on a workspace that is yet to be given to the run's user, who then makes the path.
+/// also depends on a symlink on its way, and on a workspace that is yet to be given to the run's user, who then makes the path.
 fn after_enclosing(cx: &Context, path: &Path, probe: Probe) -> Probe {
     static SOURCES: Cache<Vec<(CheckId, PathBuf)>> = Cache::new();
     let sources = cx.cached(&SOURCES, (), || {
-        let archives =
-            cx.profile.files.iter().filter(|(_, file)| file.is_unpacked()).map(|(path, _)| (CheckId::FILE, path));
-        let workspace = cx.profile.dirs.keys().filter(|path| is_for_user(cx, path)).map(|path| (CheckId::DIR, path));
+        let archives = cx
+            .profile
+            .files
+            .iter()
+            .filter(|(_, file)| file.is_unpacked() || file.link.is_some() && file.copied.is_none())
+            .map(|(path, _)| (CheckId::FILE, path));
+        let is_for_user = |path: &&PathBuf| owner::is_workspace_in_roots_hands(cx, &cx.launch.user.expand(path));
+        let workspace = cx.profile.dirs.keys().filter(is_for_user).map(|path| (CheckId::DIR, path));
         let sources = cx.profile.repos.keys().map(|path| (CheckId::REPO, path)).chain(archives).chain(workspace);
         sources.map(|(id, dir)| (id, cx.launch.user.expand(dir))).collect()
     });
@@ -52,12 +56,4 @@ fn unless_altered(cx: &Context, dir: &Path, pass: Finding) -> Result<Finding> {
     let files = text::some_of(&changed.iter().map(|path| cx.show(path)).collect::<Vec<_>>(), 3);
     Ok(Finding::warn(format!("{} Since then, something has removed or altered {files}.", pass.message))
         .advice(format!("move {} out of the way, and apply again", cx.show(dir))))
-}
-
-/// Whether a declared directory is the workspace of another user, where only root may put it.
-fn is_for_user(cx: &Context, declared: &Path) -> bool {
-    let launch = cx.launch;
-    let path = launch.user.expand(declared);
-    let is_workspace = launch.workspace_named && path == launch.workspace;
-    is_workspace && launch.actor.name().is_some() && launch.actor.rights_at(&path) == Rights::Caller
 }

@@ -6,7 +6,7 @@ use crate::{
     Result,
     change::{Desired, Edit, Fix, shell},
     check::{Context, Excuse, Finding, Probe, Status},
-    host::fs::{self, OFlags},
+    host::fs::{self, OFlags, Owner},
     profile::{Declaration, SecretSource, stored_secret_path},
     text::shell_word,
 };
@@ -25,26 +25,29 @@ fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
 }
 
 /// The probe of a secret under `[files]`.
-pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static SecretSource) -> Probe {
+pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static SecretSource, owner: Option<Owner>) -> Probe {
     let path = cx.launch.user.expand(declared);
     let subject = cx.show(&path);
-    let delivery = cx
-        .launch
-        .secrets
-        .get(&declared.display().to_string())
-        .map(|secret| (secret, Edit::declared(&path, Desired::Secret(secret.bytes().into()), &cx.launch.actor)));
+    // This fix is no part of the declaration, or dropping that would take a renewed login for preflight's own.
+    if let Some(finding) = cx.actor_at(&path).act(|| with_other_owner(cx, &path, owner)).transpose() {
+        return Probe::new(subject, || finding);
+    }
+    let is_for_another = owner.is_some_and(|owner| owner.uid != cx.launch.user.uid);
+    let edit = |value: &[u8]| Edit { owner, ..Edit::declared(&path, Desired::Secret(value.into()), &cx.launch.actor) };
+    let delivery = cx.launch.secrets.get(&declared.display().to_string()).map(|secret| (secret, edit(secret.bytes())));
     let file = path.clone();
     let judge = move || {
         let is_there = cx.actor_at(&file).act(|| fs::metadata(&file))?.is_some_and(|found| found.len() > 0);
         if let Some((secret, edit)) = &delivery
             && is_there
             && cx.launch.user_exists
-            && readable(cx, &file).status == Status::Pass
+            && (is_for_another || readable(cx, &file).status == Status::Pass)
             && let Some(problem) = super::rotation::problem(cx, secret.bytes(), edit.clone())?
         {
             return Ok(problem);
         }
         Ok(match delivery {
+            _ if is_there && is_for_another => Finding::pass("It is there."),
             _ if is_there && cx.launch.user_exists => readable(cx, &file),
             _ if is_there || cx.awaits_user(&file) => Finding::skip("Its user does not exist yet."),
             Some((_, edit)) => Finding::fail("It is missing or empty.")
@@ -52,8 +55,15 @@ pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static Secret
             None => missing(source),
         })
     };
-    let probe = Probe { part_of: Some(Declaration::Path(declared.into())), ..Probe::new(subject, judge) };
-    super::after_enclosing(cx, &path, probe)
+    Probe { part_of: Some(Declaration::Path(declared.into())), ..Probe::new(subject, judge) }
+}
+
+/// Returns a finding if a secret file is not its declared owner's. Its fix keeps the value that the file holds.
+fn with_other_owner(cx: &Context, path: &Path, owner: Option<Owner>) -> Result<Option<Finding>> {
+    let Some(message) = super::owner::mismatch(&fs::canonical(path), owner)? else { return Ok(None) };
+    let Some(content) = fs::read(path)?.filter(|content| !content.is_empty()) else { return Ok(None) };
+    let edit = Edit { owner, ..Edit::declared(path, Desired::Secret(content.into()), &cx.launch.actor) };
+    Ok(Some(Finding::fail(message).fix(Fix::safe(format!("change the owner of {}", cx.show(path)), [edit]))))
 }
 
 fn readable(cx: &Context, path: &Path) -> Finding {
@@ -62,7 +72,7 @@ fn readable(cx: &Context, path: &Path) -> Finding {
     match launch.actor.act(|| fs::attempt("read", "an open", path, open)) {
         Ok(_) => Finding::pass("It is there."),
         Err(error) => Finding::fail(format!("It is there, and {} {error}.", launch.user.name)).advice(format!(
-            "declare it in that user's home, or `chown {}: {}`",
+            "declare that user as its owner, or `chown {}: {}`",
             launch.user.name,
             shell_word(path)
         )),

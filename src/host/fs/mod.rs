@@ -3,6 +3,7 @@
 
 #[cfg(feature = "cli")]
 pub mod glob;
+mod owner;
 mod replace;
 mod resolve;
 
@@ -19,6 +20,7 @@ use std::{
 };
 
 use nix::unistd::{AccessFlags, access, getegid, geteuid, getgroups};
+pub use owner::{Owner, give_tree, hand_over_dir};
 pub use replace::{RenameObstacles, Staged, is_staging, overwrite, replace, staging_path};
 use resolve::EntryAt;
 pub use resolve::{dir_of, open};
@@ -363,8 +365,12 @@ pub fn belongs_to_another(path: &Path) -> Result<bool> {
     }
     let Some(found) = metadata(path)? else { return Ok(false) };
     let inherited = metadata(dir_of(path))?.filter(|dir| dir.mode() & 0o2000 != 0).map(|dir| dir.gid());
-    let groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(|group| group.as_raw());
-    Ok(found.uid() != user.as_raw() || found.is_file() && !groups.chain(inherited).any(|group| group == found.gid()))
+    let keeps_group = is_in_group(found.gid()) || inherited == Some(found.gid());
+    Ok(found.uid() != user.as_raw() || found.is_file() && !keeps_group)
+}
+
+fn is_in_group(gid: u32) -> bool {
+    getgroups().unwrap_or_default().into_iter().chain([getegid()]).any(|group| group.as_raw() == gid)
 }
 
 /// Makes the creation, renaming and removal of a directory's entries durable.

@@ -18,7 +18,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{attempt, copy, dir_of, real_path, remove, resolve::EntryAt, sync_dir, unless_missing};
+use super::{Owner, attempt, copy, dir_of, real_path, remove, resolve::EntryAt, sync_dir, unless_missing};
 use crate::{Result, host::mounts, text};
 
 /// Replaces a file atomically and durably, through symlinks. It keeps its mode too, unless one is given.
@@ -51,18 +51,35 @@ pub struct Staged {
 impl Staged {
     /// The new version has the owner, ACL and extended attributes of the old, and is synced.
     pub fn write(target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<Self> {
-        Self::write_as(Path::new(""), target, bytes, mode)
+        Self::write_as(Path::new(""), target, bytes, mode, None)
     }
 
-    /// As [`write`](Self::write), under the [`staging_path`] of `writer`.
-    pub fn write_as(writer: &Path, target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<Self> {
-        let (staged, file) = Self::write_unsynced(writer, target, bytes, mode)?;
+    /// As [`write`](Self::write), under the [`staging_path`] of `writer`. An `owner` is given to the new version alone, so
+    /// no file that somebody else has put there ever changes hands.
+    pub fn write_as(
+        writer: &Path,
+        target: &Path,
+        bytes: &[u8],
+        mode: Option<u32>,
+        owner: Option<Owner>,
+    ) -> Result<Self> {
+        let (staged, file) = Self::stage(writer, target, bytes, mode, owner)?;
         attempt("write", "a write", target, || file.sync_all())?;
         Ok(staged)
     }
 
     /// As [`write_as`](Self::write_as), but leaves the sync to the caller, who is given the file.
     pub fn write_unsynced(writer: &Path, target: &Path, bytes: &[u8], mode: Option<u32>) -> Result<(Self, File)> {
+        Self::stage(writer, target, bytes, mode, None)
+    }
+
+    fn stage(
+        writer: &Path,
+        target: &Path,
+        bytes: &[u8],
+        mode: Option<u32>,
+        owner: Option<Owner>,
+    ) -> Result<(Self, File)> {
         let staged = Self { target: target.into(), staging: staging_path(target, writer) };
         remove(&staged.staging)?;
         let (mut file, mode, capabilities) = attempt("write", "a write", target, || {
@@ -70,7 +87,18 @@ impl Staged {
             // It gets its final owner and mode while it is private and empty.
             let at_first = if mode.is_some() || old.is_some() { 0o600 } else { 0o644 };
             let file = EntryAt::at(&staged.staging)?.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, at_first)?;
+            let was = old.as_ref().map(File::metadata).transpose()?.as_ref().map(Owner::of);
+            // An ACL that one user has set must not open a file that passes to another.
+            let keeps_attributes = owner.zip(was).is_none_or(|(owner, was)| was.uid == 0 || was.uid == owner.uid);
+            let old = old.filter(|_| keeps_attributes);
+            if let Some(owner) = owner.or(was)
+                && owner != Owner::of(&file.metadata()?)
+            {
+                fchown(&file, Some(owner.uid), Some(owner.gid))?;
+            }
             let old_mode = old.as_ref().map(|old| copy_attributes(old, &file)).transpose()?;
+            // chown(2) drops capabilities too.
+            let old = old.filter(|_| owner.is_none() || owner == was);
             if let Some(mode) = mode.or(old_mode) {
                 file.set_permissions(Permissions::from_mode(mode))?;
             }
@@ -82,12 +110,13 @@ impl Staged {
     }
 
     /// Stages a symlink to `leads_to`, under the [`staging_path`] of `writer`.
-    pub fn link(writer: &Path, target: &Path, leads_to: &Path) -> Result<Self> {
+    pub fn link(writer: &Path, target: &Path, leads_to: &Path, owner: Option<Owner>) -> Result<Self> {
         let staged = Self { target: target.into(), staging: staging_path(target, writer) };
         remove(&staged.staging)?;
         attempt("create", "a new link", target, || {
             let entry = EntryAt::at(&staged.staging)?;
-            Ok(symlinkat(leads_to, &entry.dir, &entry.name)?)
+            symlinkat(leads_to, &entry.dir, &entry.name)?;
+            Ok(owner.map_or(Ok(()), |owner| owner.take(&entry))?)
         })?;
         Ok(staged)
     }
@@ -127,16 +156,12 @@ impl Drop for Staged {
     }
 }
 
-/// Gives `new` the owner and extended attributes of `old`, among which is its ACL. Returns the mode of `old`.
+/// Gives `new` the extended attributes of `old`, among which is its ACL. Returns the mode of `old`.
 fn copy_attributes(old: &File, new: &File) -> io::Result<u32> {
     // The kernel itself drops or renews these at a write.
     const OF_CONTENT: [&[u8]; 3] = [CAPABILITIES, b"security.ima", b"security.evm"];
     const ACL: &[u8] = b"system.posix_acl_access";
 
-    let (was, is) = (old.metadata()?, new.metadata()?);
-    if (is.uid(), is.gid()) != (was.uid(), was.gid()) {
-        fchown(new, Some(was.uid()), Some(was.gid()))?;
-    }
     // What `chattr` sets. Few file systems have these flags, and some can be set only while the file is empty.
     let kept = IFlags::NODUMP | IFlags::NOATIME | IFlags::SYNC | IFlags::NOCOW | IFlags::COMPRESSED;
     if let Ok(flags) = ioctl_getflags(old)
@@ -160,7 +185,7 @@ fn copy_attributes(old: &File, new: &File) -> io::Result<u32> {
     if !names.iter().any(|name| name == ACL) && attribute(new, ACL).is_ok() {
         fremovexattr(new, ACL)?;
     }
-    Ok(was.mode() & 0o7777)
+    Ok(old.metadata()?.mode() & 0o7777)
 }
 
 const CAPABILITIES: &[u8] = b"security.capability";
