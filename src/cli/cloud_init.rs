@@ -48,6 +48,11 @@ impl Args {
         let mut resolved = options.request()?.selection.resolve(&env.state_dir())?.resolved;
         // User data is small and public, and the files as they are written hold more than the profile does.
         resolved.unfilled = resolved.unfilled.map(Unfilled::without_files);
+        if resolved.withheld.is_some() {
+            return Err(
+                Error::new("this user has only a part of the profile that root applied").hint("name a profile with -p")
+            );
+        }
         let download = self.download(options)?;
         let user_data =
             UserData { resolved: &resolved, download, flags: options.terms(), not_secret: &self.not_secret };

@@ -182,7 +182,7 @@ fn use_conda_tools(engine: &mut Engine, pins: &Pins) -> Result<Builder> {
 
 /// Returns the commit that a repository's `rev` means now.
 fn resolve_repo(engine: &Engine, repo: &Repo) -> Result<String> {
-    let git = Cloner::new(&engine.env);
+    let git = Cloner::for_declared(&engine.env);
     // The key of one server need be declared only once, as it is for the host.
     let known_hosts: BTreeSet<_> = engine.profile.repos.values().flat_map(|repo| repo.known_hosts.clone()).collect();
     if known_hosts.is_empty() {

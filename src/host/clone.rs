@@ -32,6 +32,8 @@ pub struct Cloner {
     env: Env,
     /// For each of git's commands.
     timeout: Duration,
+    /// Its errors have hints that speak of `[repos]`.
+    advises: bool,
 }
 
 pub fn is_commit_id(rev: &str) -> bool {
@@ -96,7 +98,12 @@ impl Cloner {
         if env.get("SSH_ASKPASS_REQUIRE") != Some("force") {
             env.set("SSH_ASKPASS_REQUIRE", "never");
         }
-        Self { env, timeout: COMMAND_TIMEOUT }
+        Self { env, timeout: COMMAND_TIMEOUT, advises: false }
+    }
+
+    /// For a repository under `[repos]`, whose keys the hints of its errors then name.
+    pub fn for_declared(env: &Env) -> Self {
+        Self { advises: true, ..Self::new(env) }
     }
 
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -121,7 +128,7 @@ impl Cloner {
         let git = Command::new("git", &self.env).args(stall).args(words).dir(dir);
         // A fetch may leave `git gc` at work, whose locks would stay if it were killed.
         let output = git.timeout(self.timeout).spare_daemons().run()?;
-        let hint = advice(&String::from_utf8_lossy(&output.stderr));
+        let hint = if self.advises { advice(&String::from_utf8_lossy(&output.stderr)) } else { None };
         output.success().map_err(|error| Error { hint: hint.map(Into::into), ..error })
     }
 

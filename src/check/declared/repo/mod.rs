@@ -119,7 +119,7 @@ impl DeclaredRepo {
             if !wanted.cx.launch.user_exists {
                 bail!("its user does not exist");
             }
-            step(&wanted, &Cloner::new(&wanted.cx.launch.env))
+            step(&wanted, &Cloner::for_declared(&wanted.cx.launch.env))
         })
     }
 
