@@ -1,6 +1,6 @@
 //! Which parts of a profile the run's user may see, and the skips that stand for the rest.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Engine, Inspection};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// The largest file whose content goes into a user's copy, which each of their commands reads.
+/// The largest file or folder whose content goes into a user's copy, which each of their commands reads.
 const MAX_CONTENT_BYTES: usize = 256 << 10;
 
 impl Engine {
@@ -59,17 +59,20 @@ impl Engine {
                 findings.push((CheckId::DIR, user.shorten(&path)));
             }
         }
-        // A folder that is a `source` has one finding, which is root's.
         for (declared, file) in whole.files.iter().filter(|(_, file)| matches!(file.copied, None | Some(Copied::Top))) {
-            let path = user.expand(declared);
-            let is_anothers = |owner: &str| Owner::named(owner).is_ok_and(|owner| owner.uid != user.uid);
-            if file.secret.is_some() && whole.owner_at(&path, user).is_some_and(is_anothers) {
-                findings.push((CheckId::FILE, user.shorten(&path)));
+            // A folder that is a `source` has one finding, so the user gets all of it or none.
+            let members =
+                if file.copied.is_some() { whole.copied_into(declared).collect() } else { vec![(declared, file)] };
+            let size: usize = members.iter().filter_map(|(_, file)| Some(file.content.as_ref()?.bytes.len())).sum();
+            let is_open =
+                |(declared, file): &(&PathBuf, &File)| is_open(whole, launch, &user.expand(declared), file, secrets);
+            if size > MAX_CONTENT_BYTES || !members.iter().all(is_open) {
+                findings.push((CheckId::FILE, user.shorten(&user.expand(declared))));
                 continue;
             }
-            match file_for_user(launch, &path, file, secrets) {
-                Some(file) => drop(profile.files.insert(declared.clone(), file)),
-                None => findings.push((CheckId::FILE, user.shorten(&path))),
+            for (declared, file) in members {
+                let secret = file.secret.as_ref().map(|_| SecretSource::File(user.expand(declared)));
+                profile.files.insert(declared.clone(), File { template: None, secret, ..file.clone() });
             }
         }
         for (name, command) in &whole.commands {
@@ -125,18 +128,28 @@ impl Engine {
     }
 }
 
-/// Returns the declaration of a file, unless it would tell the user more than they can read at `path`. A URL always
-/// might, since root fetches it.
-fn file_for_user(launch: &Launch, path: &Path, file: &File, secrets: &SecretFilter) -> Option<File> {
-    let is_theirs = launch.actor.rights_at(path) == Rights::User;
-    if file.secret.is_some() {
+/// Whether the user can check a file, and its declaration tells them no more than they may read at `path`.
+fn is_open(profile: &Profile, launch: &Launch, path: &Path, file: &File, secrets: &SecretFilter) -> bool {
+    let is_users = |owner: &str| Owner::named(owner).is_ok_and(|owner| owner.uid == launch.user.uid);
+    let has_no_other_owner = profile.owner_at(path, &launch.user).is_none_or(is_users);
+    let is_theirs = has_no_other_owner && launch.actor.rights_at(path) == Rights::User;
+    let read = || launch.actor.act(|| fs::read(path)).ok().flatten();
+    match file {
+        // Root fetches a URL, which may hold a token. What still has a `source` has lost its content.
+        File { url: Some(_), .. } | File { source: Some(_), .. } => false,
         // They are meant to read it, so it is theirs to find that they cannot.
-        return Some(File { secret: Some(SecretSource::File(path.into())), ..File::default() });
+        File { secret: Some(_), .. } => has_no_other_owner,
+        File { content: Some(content), .. } => {
+            !secrets.any_in(&content.bytes) && (is_theirs || read().is_some_and(|found| found == *content.bytes))
+        }
+        File { lines: Some(lines), .. } => {
+            let has_all = |found: Vec<u8>| {
+                let found = String::from_utf8_lossy(&found);
+                lines.iter().all(|line| found.lines().any(|found| found == line))
+            };
+            !secrets.any_in(lines.join("\n").as_bytes()) && (is_theirs || read().is_some_and(has_all))
+        }
+        // A symlink, or a directory of a copied folder.
+        _ => launch.actor.act(|| fs::metadata(path)).is_ok(),
     }
-    let content = file.content.as_ref().filter(|content| content.bytes.len() <= MAX_CONTENT_BYTES)?;
-    let reads_it = || launch.actor.act(|| fs::read(path)).is_ok_and(|found| found.as_deref() == Some(&*content.bytes));
-    if secrets.any_in(&content.bytes) || !(is_theirs || reads_it()) {
-        return None;
-    }
-    Some(File { template: None, ..file.clone() })
 }

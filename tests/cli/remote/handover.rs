@@ -67,6 +67,8 @@ fn the_runs_user_gets_roots_profile_without_what_is_roots() {
         sh(&format!("rm -f {INSTALLED}; usermod -g users agent; usermod -g users other"));
         lab.here.set("HUSH_SOURCE", "h0rse battery");
         lab.here.write("~/closed.j2", "{{ word }}");
+        lab.here.write("~/closed/file", "hush-tree");
+        lab.here.write("~/open/inner/file", "open");
         let profile = |colour: &str| {
             format!(
                 "run.user = 'agent'\nvars.word = 'hush-var'\nenv.COLOUR = '{colour}'\nsecrets.KEY.env = 'HUSH_SOURCE'
@@ -75,6 +77,12 @@ fn the_runs_user_gets_roots_profile_without_what_is_roots() {
                  files.'/etc/closed/plain'.content = 'hush-folder'
                  files.'/etc/private' = {{ template = 'closed.j2', mode = '0440' }}
                  files.'/etc/public'.content = 'open'
+                 files.'/etc/closed/list'.lines = ['hush-line']
+                 files.'/etc/closed/tree'.source = 'closed'
+                 files.'/etc/daemon.key' = {{ secret.env = 'HUSH_SOURCE', owner = 'daemon' }}
+                 files.'/etc/list'.lines = ['open']
+                 files.'/etc/link'.link = 'public'
+                 files.'~/tree'.source = 'open'
                  files.'~/login'.secret.env = 'HUSH_SOURCE'
                  commands.roots = {{ user = 'root', check = 'test -r /etc/private # hush-command' }}
                  commands.mine = {{ check = 'test -e ~/mark', fix = 'touch ~/mark', after = ['roots'] }}
@@ -92,14 +100,16 @@ fn the_runs_user_gets_roots_profile_without_what_is_roots() {
         let report = lab.ssh("agent", "preflight --format json").expect(0);
         let skipped = ["command", "dir", "file"].iter().flat_map(|id| report.findings(id));
         let skipped: Vec<_> = skipped.filter(|it| it["status"] == "skip").map(|it| it["subject"].clone()).collect();
-        assert_eq!(skipped, ["roots", "/etc/closed/inner", "/etc/closed/plain", "/etc/private"]);
+        let closed = ["/etc/closed/inner", "/etc/closed/list", "/etc/closed/plain", "/etc/closed/tree"];
+        assert_eq!(skipped, [&["roots"], &closed[..], &["/etc/daemon.key", "/etc/private"]].concat());
         assert_eq!(report.json()["hosts"][0]["profile"], lab.hosts(0, &["-H", "vm"])[0]["profile"]);
         let colour = |lab: &Lab| lab.ssh("agent", "COLOUR=none preflight shell -- printenv COLOUR").expect(0).stdout;
         let run = "env -u KEY preflight run -- sh -c 'test \"$KEY\" = \"h0rse battery\"'";
         lab.ssh("agent", run).expect(0);
-        sh("echo altered >/etc/public; rm /home/agent/mark");
+        sh("echo altered | tee /etc/public /etc/list /home/agent/tree/inner/file; rm /home/agent/mark /etc/link");
         lab.ssh("agent", "preflight apply --only command").expect(0);
-        assert_eq!(lab.ssh("agent", "preflight --format json").expect(1).status_of("file"), "fail");
+        let findings = lab.ssh("agent", "preflight --format json").expect(1).findings("file");
+        assert_eq!(findings.iter().filter(|finding| finding["status"] == "fail").count(), 4, "{findings:#?}");
 
         lab.here.profile(&profile("red"));
         apply(&lab);
