@@ -30,6 +30,7 @@ fn a_declared_key_logs_in_until_it_is_dropped() {
             machine.profile(&format!("run.user = 'agent'\n{}", users.concat()));
         };
         declare(&mut machine, &key);
+        machine.provision("converge").expect(0);
         machine.provision("apply").expect(0);
         assert_eq!(["agent", "new", "old"].map(logs_in), [true; 3], "{}", sshd.log());
         assert_eq!(machine.provision("apply").expect(0).changed(), 0);
@@ -48,6 +49,12 @@ fn a_declared_key_logs_in_until_it_is_dropped() {
         machine.provision("check").has("user", "warn", "Line 1");
         assert!(!logs_in("new"));
 
+        // Root's keys go to the home of its account, which is not this machine's `$HOME`.
+        machine.profile(&format!("run.user = 'root'\nusers.root.authorized_keys = ['''{key}''']"));
+        machine.provision("apply").expect(0);
+        assert!(logs_in("root"), "{}", sshd.log());
+
+        declare(&mut machine, &key);
         // Neither the run's user's link nor another's leads root to its own keys.
         machine.as_administrator("mkdir -p /srv/roots; echo kept >/srv/roots/authorized_keys");
         for user in ["agent", "new"] {

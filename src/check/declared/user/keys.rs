@@ -52,7 +52,7 @@ pub fn probe(cx: &'static Context, named: &'static Named, account: &'static Acco
 
 impl KeyFile {
     fn path(self) -> PathBuf {
-        self.named.user.home.join(".ssh/authorized_keys")
+        self.named.login_home.join(".ssh/authorized_keys")
     }
 
     fn edit(self, line: &str) -> Edit {

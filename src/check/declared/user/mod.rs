@@ -3,7 +3,7 @@
 mod groups;
 mod keys;
 
-use std::{collections::BTreeSet, os::unix::fs::MetadataExt, time::Duration};
+use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 
 use nix::unistd::geteuid;
 
@@ -25,6 +25,8 @@ struct Named {
     name: &'static str,
     /// If it does not exist yet, as it will be made.
     user: User,
+    /// Where sshd looks, whatever the caller's `$HOME` says.
+    login_home: PathBuf,
     exists: bool,
     /// Acts as that user. `None` if it does not exist, or if that would take root.
     actor: Option<Actor>,
@@ -32,17 +34,20 @@ struct Named {
 
 impl Named {
     fn find(cx: &Context, name: &'static str) -> Result<Self> {
-        let launch = cx.launch;
-        if is_runs_user(cx, name) {
-            let actor = launch.user_exists.then(|| launch.actor.clone());
-            return Ok(Self { name, user: launch.user.clone(), exists: launch.user_exists, actor });
-        }
-        let Some(user) = User::named(name) else {
-            return Ok(Self { name, user: User::future(name), exists: false, actor: None });
+        let Some(account) = User::named(name) else {
+            let user = User::future(name);
+            return Ok(Self { name, login_home: user.home.clone(), user, exists: false, actor: None });
         };
-        let may_act = geteuid().is_root() || geteuid().as_raw() == user.uid;
-        let actor = if may_act { Some(Actor::of(&user)?) } else { None };
-        Ok(Self { name, user, exists: true, actor })
+        let login_home = account.home.clone();
+        let (user, actor) = if is_runs_user(cx, name) && cx.launch.user_exists {
+            (cx.launch.user.clone(), Some(cx.launch.actor.clone()))
+        } else if geteuid().is_root() || geteuid().as_raw() == account.uid {
+            let actor = Actor::of(&account)?;
+            (account, Some(actor))
+        } else {
+            (account, None)
+        };
+        Ok(Self { name, user, login_home, exists: true, actor })
     }
 }
 
