@@ -2,3 +2,4 @@
 
 pub mod checks;
 mod examples;
+mod fresh_vm;

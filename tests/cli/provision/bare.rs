@@ -4,7 +4,7 @@ use std::{process::Command, time::Duration};
 
 use super::fixtures::{archive, serve, use_system};
 use crate::support::{
-    Machine, Network, Ran, Sshd, agents::SERVER, binary, built_in_profiles, throwaway, throwaway_with, tools,
+    Machine, Network, Ran, Sshd, agents::SERVER, built_in_profiles, throwaway, throwaway_with, tools,
 };
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
@@ -88,19 +88,6 @@ fn two_bare_machines_are_ready_after_one_apply_with_the_same_versions() {
                 |line: &str| line.split([':', '\t']).next() == Some(name) && line.ends_with(version.as_str().unwrap());
             assert!(one.lines().any(is_pinned) || !one.contains(&format!("\n{name}\t")), "{name}");
         }
-    });
-}
-
-#[test]
-#[ignore = "needs root, the bare root, and the network for apt and npm"]
-fn the_vm_profile_converges_on_a_bare_root() {
-    throwaway_with(Network::Kept, || {
-        let mut converge = Command::new(binary());
-        converge.env_clear().envs([("HOME", "/root"), ("PATH", "/usr/local/bin:/usr/bin:/bin")]);
-        converge.args(["converge", "vm", NO_PROVIDER, "--format", "json", "--image"]).arg(tools().join("bare"));
-        let ran = Ran::within(Duration::from_secs(850), &mut converge).expect(0);
-        // Advice does not fail it, so it must be seen that none stood in for the installs.
-        assert_eq!(["tool", "program"].map(|id| ran.status_of(id)), ["absent"; 2], "{}", ran.stdout);
     });
 }
 

@@ -124,8 +124,14 @@ impl Sshd {
 
     /// Has root's shell on the server run `script`.
     pub fn sh(&self, script: &str) -> Ran {
+        Ran::of(self.ssh(script).stdin(Stdio::null()))
+    }
+
+    /// The command that has root's shell on the server run `script`, with this command's standard input.
+    pub fn ssh(&self, script: &str) -> Command {
         let mut ssh = Command::new("ssh");
-        Ran::of(ssh.arg("-F").arg(self.file("ssh_config")).args(["-n", "-oBatchMode=yes", "vm", script]))
+        ssh.arg("-F").arg(self.file("ssh_config")).args(["-oBatchMode=yes", "vm", script]);
+        ssh
     }
 }
 
