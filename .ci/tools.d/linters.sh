@@ -1,3 +1,2 @@
 # shellcheck shell=bash
-python3 -m venv "$TOOLS/linters"
-"$TOOLS/linters/bin/pip" install --quiet ruff mypy
+pip_install linters ruff mypy
