@@ -92,22 +92,6 @@ fn two_bare_machines_are_ready_after_one_apply_with_the_same_versions() {
 }
 
 #[test]
-#[ignore = "needs root, sshd, the bare root, and the network for the registries"]
-fn an_account_with_no_sudo_is_ready_after_vm() {
-    throwaway_with(Network::Kept, || {
-        let mut machine = Machine::new();
-        use_system(&mut machine);
-        let host = Sshd::in_copy_of(&tools().join("bare"));
-        host.sh("! command -v sudo && useradd -ms /bin/bash dev").expect(0);
-        let mut apply = host.command(&machine);
-        apply.args(["apply", "-p", "vm", NO_PROVIDER, "-H", "dev@vm"]);
-        Ran::within(Duration::from_secs(600), &mut apply).expect(0);
-        let script = "codex --version && claude --version && test -s $SSL_CERT_FILE ";
-        host.sh(&format!("su - dev -c '{script}'")).expect(0);
-    });
-}
-
-#[test]
 #[ignore = "needs root and the real agents"]
 fn every_other_built_in_profile_converges() {
     throwaway(|| {

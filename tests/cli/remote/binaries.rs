@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use super::{Lab, link, note, read, sh};
-use crate::support::{Disk, Machine, Ran, binary, sha256, throwaway};
+use crate::support::{Disk, Machine, Ran, Sshd, binary, sha256, throwaway};
 
 const CACHE: &str = "/root/.cache/preflight";
 
@@ -35,7 +35,7 @@ fn it_is_sent_once_and_again_if_it_is_damaged() {
 #[ignore = "needs root and sshd"]
 fn it_is_compressed_for_a_host_whose_gzip_works() {
     throwaway(|| {
-        let (lab, size) = (Lab::new(), binary().metadata().unwrap().len() as usize);
+        let (lab, size) = (Lab::with_gzip(Sshd::start()), binary().metadata().unwrap().len() as usize);
         let sent = link::count(&lab);
         let first_contact = || {
             lab.run(&["-H", "far"]).expect(1);
@@ -93,7 +93,7 @@ fn it_refuses_a_caller_of_another_version_whatever_that_asks() {
 #[ignore = "needs root and sshd"]
 fn half_of_one_is_not_kept() {
     throwaway(|| {
-        let (lab, disk) = (Lab::new(), Disk::mount("/root/.cache"));
+        let (lab, disk) = (Lab::with_gzip(Sshd::start()), Disk::mount("/root/.cache"));
         sh(&format!("truncate -s -1M {}", disk.fill().display()));
         assert!(lab.error(&["apply", "-H", "vm"]).contains("No space left"));
         assert_eq!(sh(&format!("ls {CACHE}/bin")), "");

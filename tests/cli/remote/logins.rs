@@ -9,7 +9,7 @@ use crate::support::{Disk, Sshd, binary, throwaway};
 #[ignore = "needs root, sshd, fish, tcsh and zsh"]
 fn any_login_shell_will_do_however_chatty() {
     throwaway(|| {
-        let lab = Lab::new();
+        let lab = Lab::with_gzip(Sshd::start());
         sh("printf '%s\n' 'Defaults !fqdn' 'ALL ALL=NOPASSWD:ALL' >/etc/sudoers");
         let chatter = "echo '{\"json\": true}'; seq 100000; sh -c 'seq 100000 >&2'; printf 'no line end \\377'\n";
         let shells =

@@ -30,7 +30,13 @@ impl Lab {
         Self::with(Sshd::start())
     }
 
+    /// The host has no gzip, since compressing the binary would take longer than most tests do.
     fn with(sshd: Sshd) -> Self {
+        sh("rm $(command -v gzip)");
+        Self::with_gzip(sshd)
+    }
+
+    fn with_gzip(sshd: Sshd) -> Self {
         let mut here = Machine::new();
         here.profile("files.'~/note'.content = 'ready'");
         Self { sshd, here }

@@ -105,6 +105,11 @@ impl Sshd {
         self.folder.path().join(name)
     }
 
+    /// Where the test finds a path that was made in a [copy](Self::in_copy_of).
+    pub fn made(&self, path: &str) -> PathBuf {
+        self.file("upper").join(path.trim_start_matches('/'))
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.file("log")).unwrap()
     }

@@ -1,6 +1,6 @@
 //! The real registries and agents, on two bare releases of Debian.
 
-use std::time::Duration;
+use std::{path::Path, process::Command, time::Duration};
 
 use crate::{
     provision::fixtures::use_system,
@@ -14,10 +14,7 @@ const PROFILE: &str = "
     git = { name = 'Dev', email = 'dev@example.com' }
     disposable = true";
 
-/// A line for each file and link of the tools: its mode, and its hash or target.
-const LISTING: &str = "cd /home/dev/.local/share/preflight/v1
-                       find tools environments -printf '%p %m %l\\n' | sort
-                       find tools environments -type f -print0 | sort -z | xargs -0 sha256sum";
+const STORE: &str = "/home/dev/.local/share/preflight/v1";
 
 #[test]
 #[ignore = "needs root, sshd, the bare roots, and the network for the registries"]
@@ -29,23 +26,41 @@ fn one_lock_gives_two_debians_the_same_bytes_with_no_sudo_and_every_agent_passes
         m.profile(PROFILE);
         Ran::within(Duration::from_secs(600), m.command(binary()).arg("lock")).expect(0);
         let hosts = ["bare", "bare-other"].map(|image| Sshd::in_copy_of(&tools().join(image)));
-        let commands = hosts.each_ref().map(|host| (host, host.command(&m)));
-        let [one, other] = std::thread::scope(|scope| {
-            let threads = commands.map(|(host, mut apply)| {
-                scope.spawn(move || {
-                    host.sh("! command -v sudo node git python3 && useradd -ms /bin/bash dev").expect(0);
-                    apply.args(["apply", "--locked", "--only", "tool,env", "-H", "dev@vm"]);
-                    Ran::within(Duration::from_secs(600), &mut apply).expect(0);
-                    host.sh(LISTING).expect(0).stdout
-                })
-            });
-            threads.map(|thread| thread.join().unwrap())
+        for host in &hosts {
+            host.sh("! command -v sudo node git python3 && useradd -ms /bin/bash dev").expect(0);
+        }
+        is_ready_after_vm(&hosts[0], &m);
+        std::thread::scope(|scope| {
+            for mut apply in hosts.each_ref().map(|host| host.command(&m)) {
+                apply.args(["apply", "--locked", "--only", "tool,env", "-H", "dev@vm"]);
+                scope.spawn(move || Ran::within(Duration::from_secs(600), &mut apply).expect(0));
+            }
         });
-        let differences = Vec::from_iter(one.lines().zip(other.lines()).filter(|(one, other)| one != other).take(10));
-        assert_eq!(differences, []);
-        assert!(one.len() == other.len() && one.lines().count() > 10_000);
+        assert_same_tools(&hosts[0].made(STORE), &hosts[1].made(STORE));
         hosts.iter().for_each(prove_offline);
     });
+}
+
+/// One apply of the built-in profile, with no lock. What it downloads serves the larger profile too.
+fn is_ready_after_vm(host: &Sshd, m: &Machine) {
+    let mut apply = host.command(m);
+    apply.args(["apply", "-p", "vm", "--skip=provider,net", "-H", "dev@vm"]);
+    Ran::within(Duration::from_secs(600), &mut apply).expect(0);
+    host.sh("su - dev -c 'codex --version && claude --version && test -s $SSL_CERT_FILE'").expect(0);
+}
+
+/// Each tool and environment of the store `other` is in `one` too, with the same names, modes, links and bytes.
+fn assert_same_tools(one: &Path, other: &Path) {
+    let run = |dir: &Path, script: &str| {
+        Ran::of(Command::new("sh").args(["-ec", script]).arg(other).current_dir(dir)).expect(0).stdout
+    };
+    let names = r#"names=$(cd "$0"; echo tools/* environments/*)"#;
+    let listing = format!("{names}; find $names -printf '%p %m %l\\n' | sort");
+    let [ours, theirs] = [one, other].map(|store| run(store, &listing));
+    let differences = Vec::from_iter(ours.lines().zip(theirs.lines()).filter(|(ours, theirs)| ours != theirs).take(10));
+    assert_eq!(differences, []);
+    assert!(ours.len() == theirs.len() && ours.lines().count() > 10_000);
+    run(one, &format!(r#"{names}; for name in $names; do diff -rq --no-dereference "$name" "$0/$name"; done"#));
 }
 
 fn prove_offline(host: &Sshd) {

@@ -109,11 +109,16 @@ fn race(random: &mut Rng) -> String {
     let place =
         random.choice(["/srv/work/deep", "/srv/work/out", "/srv/work/deps", "/tmp/sticky", "~/.codex"]).unwrap();
     let folder = random.choice(FOLDERS).unwrap();
+    // One process makes all the moves, since starting `mv` for each would keep a core busy.
+    let swap = r#"my ($place) = @ARGV;
+        until (-e "/srv/stop" or time > $^T + 100) {
+            for (["", ".was"], [".other", ""], [".was", ".other"]) {
+                rename "$place$$_[0]", "$place$$_[1]";
+                select undef, undef, undef, 0.0005;
+            }
+        }"#;
     format!(
-        "set +e; exec 2>/dev/null; mkdir -p {place}; ln -s /srv/roots/{folder} {place}.other
-         while [ ! -e /srv/stop ] && ((SECONDS < 100)); do
-             mv -T {place} {place}.was; mv -T {place}.other {place}; mv -T {place}.was {place}.other
-         done"
+        "set +e; exec 2>/dev/null; mkdir -p {place}; ln -s /srv/roots/{folder} {place}.other; perl -e '{swap}' {place}"
     )
 }
 
@@ -163,7 +168,7 @@ fn nothing_of_roots_is_run_written_or_quoted() {
             };
             std::thread::scope(|scope| {
                 let _stop = Stop;
-                scope.spawn(|| machine.as_agent(&race));
+                scope.spawn(|| machine.as_agent(&race).expect(0));
                 machine.as_agent(&first).expect(0);
                 as_root(&["check"]);
                 as_root(&["plan"]);
