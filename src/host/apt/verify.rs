@@ -52,7 +52,8 @@ impl Verifier {
         let command = Command::new("dpkg", &self.env).args(["--verify", "--verify-format=rpm", "--", package]);
         let output = command.timeout(QUERY_TIMEOUT).run()?;
         let listed = String::from_utf8_lossy(&output.stdout).into_owned();
-        if listed.is_empty() {
+        // Status 1 may only mean that it lists something. After any other failure, its list is not whole.
+        if listed.is_empty() || output.exit.status() != Some(1) {
             output.success()?;
         }
         let mut altered = Vec::new();
