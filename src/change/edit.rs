@@ -116,7 +116,7 @@ impl Edit {
     /// For a path that the run's user had no say in, with the [rights that it needs](Actor::rights_at).
     pub fn declared(path: impl Into<PathBuf>, want: Desired, user: &Actor) -> Self {
         let edit = Self::new(path, want);
-        Self { rights: user.rights_at(&edit.path), stage: Stage::of_path(&edit.path, Stage::Files), ..edit }
+        Self { rights: user.rights_at(&edit.path), ..edit }
     }
 
     pub fn key(path: &Path, format: Format, key: &[impl AsRef<str>], value: impl Into<Value>) -> Self {

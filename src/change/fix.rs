@@ -76,6 +76,7 @@ pub enum Change {
 impl Change {
     pub fn stage(&self) -> Stage {
         match self {
+            Self::Edit(Edit { path, stage: Stage::Files, .. }) => Stage::of_path(path, Stage::Files),
             Self::Edit(edit) => edit.stage,
             Self::Restore(record) => Stage::of_path(&record.path, Stage::Files),
             Self::Action(action) => action.stage,

@@ -244,7 +244,10 @@ fn verify_finds_and_mends_a_damaged_package_and_excuses_what_differs_on_purpose(
             .expect(0);
         machine.provision("check --verify").expect(0);
 
-        machine.sh("echo >/usr/bin/pf-altered; rm /usr/bin/pf-gone").expect(0);
+        // dpkg gives up here, after it has listed the configuration file.
+        machine.sh("rm /usr/bin/pf-altered; mkdir /usr/bin/pf-altered").expect(0);
+        machine.provision("check --verify").expect(1);
+        machine.sh("rmdir /usr/bin/pf-altered; echo >/usr/bin/pf-altered; rm /usr/bin/pf-gone").expect(0);
         machine.provision("check").expect(0);
         assert_says(&machine.provision("check --verify").expect(1), &["/usr/bin/pf-altered", "/usr/bin/pf-gone"]);
         Mirror::at("/srv/mirror").publish(&[("pf-altered", "1", ""), ("pf-altered", "2", ""), ("pf-gone", "1", "")]);

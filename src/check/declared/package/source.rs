@@ -141,7 +141,7 @@ impl DeclaredSource {
                 let mut fix = Fix::perform(summary, Stage::Sources, Rights::Caller, move || self.try_out());
                 fix.summary += ", and add it";
                 // These are for `plan` to show. An apply has the trial's result before it gets as far as their stage.
-                fix.changes.extend(edits.into_iter().map(|edit| Change::Edit(edit.at(Stage::Files))));
+                fix.changes.extend(edits.into_iter().map(|edit| Change::Edit(edit.at(Stage::System))));
                 finding.fix(super::apt::permitted(cx, fix))
             }
         })
