@@ -11,13 +11,12 @@ import time
 from pathlib import Path
 
 from agent_host import agent_host, serve_names, serve_provider
-from harness import PREFLIGHT, SCRATCH, TOOLS, Env, duration, fresh_env, peak_memory, race, row, sh, write
+from bare import BUNDLE, PEERS, ROOT, on_bare_root, timed
+from harness import SCRATCH, TOOLS, Env, duration, fresh_env, peak_memory, race, row, sh, write
 
 ROUNDS = 5
-ROOT = SCRATCH / "root"
 LOCKS = SCRATCH / "locks"
-PEERS = TOOLS / "peers/bin"
-BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+FILES = ("vm.toml", "preflight.lock", "conda.txt", "package.json", "package-lock.json", ".npmrc")
 # With the network at hand, an agent may be started only for its version.
 APPLY = "preflight apply -p ./vm.toml --locked"
 CONDA = "micromamba create -qy -r /mamba -p /env -f conda.txt; export PATH=/env/bin:$PATH"
@@ -62,31 +61,6 @@ def make_locks() -> list[str]:
     return urls
 
 
-def timed(command: list[str], env: Env) -> float:
-    subprocess.run(["sync"], check=True)
-    started = time.monotonic()
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, check=False)
-    if done.returncode:
-        raise RuntimeError(f"{command}:\n{done.stdout}{done.stderr}")
-    return time.monotonic() - started
-
-
-def on_bare_root(script: str) -> float:
-    """Seconds that a script takes on a new copy of the bare root, which has the contenders' programs and locks."""
-    shutil.rmtree(ROOT, ignore_errors=True)
-    subprocess.run(["cp", "-a", TOOLS / "bare", ROOT], check=True)
-    for program in (PREFLIGHT, PEERS / "bun", shutil.which("micromamba") or "micromamba"):
-        shutil.copy(program, ROOT / "usr/local/bin")
-    for name in ("vm.toml", "preflight.lock", "conda.txt", "package.json", "package-lock.json", ".npmrc"):
-        shutil.copy(LOCKS / name, ROOT / "root")
-    for source, place in [(BUNDLE, "ca.pem"), ("/etc/resolv.conf", "etc"), ("/etc/hosts", "etc")]:
-        shutil.copy(source, ROOT / place)
-    env = {"HOME": "/root", "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin"}
-    env |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "MAMBA_SSL_VERIFY"), "/ca.pem")
-    boot = 'cd "$0"; mount --bind . .; cd "$0"; mount --rbind /dev dev; mount -t proc none proc; pivot_root . mnt; cd; eval "$1"'
-    return timed(["unshare", "--mount", "sh", "-ec", boot, str(ROOT), script], env)
-
-
 def floor(urls: list[str], unpack: bool) -> float:
     """Seconds that curl takes to fetch the archives, all at once, and the fastest tools that we know to unpack them."""
     shutil.rmtree(ROOT, ignore_errors=True)
@@ -108,7 +82,7 @@ def cold() -> None:
     samples: dict[str, list[float]] = {}
     for _ in range(ROUNDS):
         for name, script in CONTENDERS.items():
-            samples.setdefault(name, []).append(on_bare_root(script))
+            samples.setdefault(name, []).append(on_bare_root(script, [LOCKS / name for name in FILES]))
         samples.setdefault("floor", []).append(floor(urls, unpack=True))
         samples.setdefault("fetch", []).append(floor(urls, unpack=False))
     times = {name: statistics.median(seconds) for name, seconds in samples.items()}
