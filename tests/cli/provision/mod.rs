@@ -6,6 +6,7 @@ mod apt_sources;
 mod bare;
 mod commands;
 mod downloads;
+mod examples;
 pub mod fixtures;
 mod lockout;
 mod npm;
