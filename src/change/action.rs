@@ -10,7 +10,7 @@ use crate::{
 /// The order of work. `apply` checks again after each stage, so each sees what the earlier ones brought.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// Fills the store. That puts nothing in force, so it is not journalled, and if it fails nothing else is done.
+    /// Fills the store. That puts nothing in force, so it is not journalled, and if it fails no later stage begins.
     Store,
     /// What apt must find in place: its sources, keys and settings.
     Sources,

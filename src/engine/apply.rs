@@ -1,26 +1,34 @@
-//! `check`, `plan` and `apply`.
+//! `apply`: makes the fixes stage by stage, and checks again after each.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
+    panic, thread,
     time::Duration,
 };
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Inspection, managed, prerequisites::Prerequisites, secrets::StoredProfile, user_copy, validate};
+use super::{
+    Engine, Inspection,
+    change_set::{ChangeSet, due_changes},
+    managed,
+    prerequisites::Prerequisites,
+    secrets::StoredProfile,
+    user_copy, validate,
+};
 use crate::{
     Error, Result,
     change::{
-        Action, Change, Draft, Edit, Record, Stage, StateRecords, Transaction,
+        Action, Change, Draft, Stage, StateRecords, Transaction,
         journal::{Journal, ProfileRecord},
         shell,
     },
-    check::{Check, CheckId, ProbeResult, remember_deliveries},
+    check::{CheckId, ProbeResult, remember_deliveries},
     fleet::{Changes, Nothing, Task, WorkerRequest, WorkerResponse},
     host::{Actor, progress},
-    profile::{AgentName, Applied},
+    profile::Applied,
     store::Store,
     text,
 };
@@ -29,47 +37,7 @@ use crate::{
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Each fix is tried once, so this only stops checks that ask for something new in every pass.
-const MAX_PASSES: usize = 32;
-
-/// The changes of some fixes, by kind.
-#[derive(Default)]
-struct ChangeSet<'a> {
-    restores: Vec<&'a Record>,
-    edits: Vec<(&'a ProbeResult, &'a Edit)>,
-    /// In the order of work, each with the results that ask for it.
-    actions: BTreeMap<(Stage, usize, &'a str), (&'a Action, Vec<&'a ProbeResult>)>,
-}
-
-impl<'a> ChangeSet<'a> {
-    fn of(changes: impl IntoIterator<Item = (&'a ProbeResult, &'a Change)>) -> Self {
-        let mut pending = Self::default();
-        for (result, change) in changes {
-            match change {
-                Change::Restore(record) => pending.restores.push(record),
-                Change::Edit(edit) => pending.edits.push((result, edit)),
-                Change::Action(action) => {
-                    pending.actions.entry(action.position()).or_insert((action, Vec::new())).1.push(result);
-                }
-            }
-        }
-        pending
-    }
-
-    /// Makes the restores and edits in the draft. An edit that its file does not allow is dropped, and returned with
-    /// the reason. One that is blocked only by another edit is an error, since the profile then contradicts itself.
-    fn draft(&mut self, draft: &mut Draft, journal: &Journal) -> Result<Vec<(&'a ProbeResult, Error)>> {
-        draft.restore(&self.restores, journal)?;
-        let mut failures = Vec::new();
-        for (result, edit) in std::mem::take(&mut self.edits) {
-            match draft.make(edit) {
-                Ok(_) => self.edits.push((result, edit)),
-                Err(error) if draft.blank().make(edit).is_ok() => return Err(error),
-                Err(error) => failures.push((result, error)),
-            }
-        }
-        Ok(failures)
-    }
-}
+pub(super) const MAX_PASSES: usize = 32;
 
 fn summary_of(result: &ProbeResult) -> String {
     result.finding.fix.as_ref().map(|fix| fix.summary.clone()).unwrap_or_default()
@@ -77,80 +45,6 @@ fn summary_of(result: &ProbeResult) -> String {
 
 fn with_hint(error: Error) -> String {
     [error.message].into_iter().chain(error.hint).join("\n")
-}
-
-fn due_changes(inspection: &Inspection) -> impl Iterator<Item = (&ProbeResult, &Change)> {
-    let due = inspection.results.iter().filter_map(|result| Some((result, result.finding.due_fix()?)));
-    due.flat_map(|(result, fix)| fix.changes.iter().map(move |change| (result, change)))
-}
-
-/// Whether a check is in an area that judges the agents' settings, which a plan's own edits may change.
-fn reads_agents_settings(id: CheckId) -> bool {
-    let one_of_each = [CheckId::SETTING, CheckId::AGENT_CONFIG, CheckId::MCP_STARTS, CheckId::MODEL_CONTEXT];
-    one_of_each.iter().any(|other| other.area() == id.area())
-        || AgentName::ALL.iter().any(|agent| id.is_in(agent.as_str()))
-}
-
-/// `preflight check`.
-#[derive(Serialize, Deserialize)]
-pub struct Inspect;
-
-impl Task for Inspect {
-    const NAME: &'static str = "check";
-    type Detail = Nothing;
-
-    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
-        let engine = Engine::open(request)?;
-        Ok(engine.answer(&engine.inspect()?, Nothing {}))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Plan;
-
-impl Task for Plan {
-    const NAME: &'static str = "plan";
-    type Detail = Nothing;
-
-    fn perform(self, request: WorkerRequest) -> Result<WorkerResponse> {
-        let engine = Engine::open(request)?;
-        let inspection = engine.inspect()?;
-        let journal = engine.journal();
-        validate::declarations(&inspection)?;
-        let mut pending = ChangeSet::of(due_changes(&inspection));
-        let mut draft = Draft::new(&inspection.cx.launch.actor);
-        let failures = pending.draft(&mut draft, &journal)?;
-        // A server that this plan defines has faults of its own, which show once the agents read the draft.
-        let mut seen = BTreeMap::new();
-        for _ in 0..MAX_PASSES {
-            let mut launch = engine.launch()?;
-            launch.drafted = draft.contents();
-            let has_agents = || launch.user_exists && inspection.cx.agents().next().is_some();
-            if launch.drafted == seen || inspection.cut_short || !has_agents() {
-                break;
-            }
-            seen.clone_from(&launch.drafted);
-            let mut preview =
-                engine.run_checks(engine.context(launch), Check::all().filter(|check| reads_agents_settings(check.id)));
-            validate::fixes(&mut preview);
-            ChangeSet::of(due_changes(&preview)).draft(&mut draft, &journal)?;
-        }
-        let mut answer = engine.answer(&inspection, Nothing {});
-        let mut notes = std::mem::take(&mut answer.changes.notes);
-        let secrets = journal.secrets();
-        notes.extend(draft.notes(&secrets));
-        notes.extend(engine.left_in_place());
-        notes.extend(engine.plan_install());
-        for (result, error) in failures {
-            notes.push(text::safe(&format!("The fix of `{}` would fail: {error}.", result.finding.label())));
-        }
-        if pending.actions.keys().any(|(stage, ..)| *stage < Stage::Services && *stage != Stage::Files) {
-            notes.push("What these bring is checked in turn, and may call for more changes.".into());
-        }
-        let actions = pending.actions.keys().map(|(.., summary)| text::safe(summary)).collect();
-        answer.changes = Changes { files: draft.diffs(&secrets)?, actions, notes, ..Changes::default() };
-        Ok(answer)
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -181,17 +75,19 @@ impl Task for Apply {
         loop {
             let mut inspection = applier.inspect()?;
             passes += 1;
-            match applier.fill_store(&inspection) {
-                Ok(true) => continue,
-                Ok(false) => {}
-                Err(error) => return Ok(applier.give_up(inspection, error)),
+            let builds = applier.untried_builds(&inspection);
+            if !builds.is_empty() {
+                if let Err(error) = applier.fill_store(&builds, &inspection)? {
+                    return applier.give_up(inspection, error);
+                }
+                continue;
             }
-            if passes < MAX_PASSES && applier.next_stage(&inspection)? {
+            if passes < MAX_PASSES && applier.next_stage(&inspection, Stage::Commands)? {
                 continue;
             }
             // A rehearsal is worth its time only once the known faults are cured. It may then call for more fixes.
             engine.prove(&mut inspection)?;
-            if passes >= MAX_PASSES || !applier.next_stage(&inspection)? {
+            if passes >= MAX_PASSES || !applier.next_stage(&inspection, Stage::Commands)? {
                 return applier.finish(inspection);
             }
         }
@@ -259,38 +155,79 @@ impl Applier<'_> {
         Ok(inspection)
     }
 
-    /// Performs the untried actions of [`Stage::Store`]. Returns false if there are none.
-    fn fill_store(&mut self, inspection: &Inspection) -> Result<bool> {
-        let mut has_acted = false;
+    /// Takes the actions of [`Stage::Store`] that have not been tried.
+    fn untried_builds<'i>(&mut self, inspection: &'i Inspection) -> Vec<&'i Action> {
+        let mut builds = Vec::new();
         for (result, change) in due_changes(inspection) {
             if let Change::Action(action @ Action { stage: Stage::Store, .. }) = change
                 && self.tried.insert(attempt(result, Stage::Store))
             {
-                progress::say(action.summary.clone());
-                (action.perform)()?;
-                self.changes.actions.push(text::safe(&action.summary));
-                has_acted = true;
+                builds.push(action);
             }
         }
-        Ok(has_acted)
+        builds
     }
 
-    /// Answers for an apply whose tools could not be built. The last generation and its profile stay in force.
-    fn give_up(mut self, mut inspection: Inspection, error: Error) -> WorkerResponse {
+    /// Performs the builds, and returns how they went.
+    ///
+    /// A build that fails must leave the last generation in force, so all else waits for it. A machine's first apply
+    /// has none to keep, and installs the system's packages meanwhile, which use only one core.
+    fn fill_store(&mut self, builds: &[&Action], inspection: &Inspection) -> Result<Result<()>> {
+        let build = || {
+            builds.iter().try_for_each(|action| {
+                progress::say(action.summary.clone());
+                (action.perform)()
+            })
+        };
+        let built = if self.journal.newest()? == 0 {
+            thread::scope(|scope| {
+                let builder = scope.spawn(build);
+                let installed = self.prepare_system(inspection);
+                installed.map(|()| builder.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+            })?
+        } else {
+            build()
+        };
+        if built.is_ok() {
+            self.changes.actions.splice(..0, builds.iter().map(|action| text::safe(&action.summary)));
+        }
+        Ok(built)
+    }
+
+    /// Does the work of the stages up to [`Stage::System`].
+    fn prepare_system(&mut self, first: &Inspection) -> Result<()> {
+        let mut has_worked = self.next_stage(first, Stage::System)?;
+        for _ in 0..MAX_PASSES {
+            has_worked = has_worked && self.next_stage(&self.inspect()?, Stage::System)?;
+        }
+        Ok(())
+    }
+
+    /// Answers for an apply whose tools could not be built.
+    fn give_up(mut self, mut inspection: Inspection, error: Error) -> Result<WorkerResponse> {
+        if self.changes.count() == 0 {
+            self.changes.notes.push("Nothing was changed, since the tools come first.".into());
+        } else {
+            self.changes.notes.push("Only the system was prepared, since the rest waits for the tools.".into());
+            self.changes.generation = self.transaction.finish()?;
+            inspection = self.inspect()?;
+        }
         for ProbeResult { finding, .. } in &mut inspection.results {
             if finding.due_fix().is_some_and(|fix| fix.changes.iter().any(|change| change.stage() == Stage::Store)) {
                 finding.message = format!("The tools could not be built: {}", with_hint(error.clone()));
             }
         }
-        self.changes.notes.push("Nothing was changed, since the tools come first.".into());
-        WorkerResponse { changes: self.changes, ..self.engine.answer(&inspection, Nothing {}) }
+        Ok(WorkerResponse { changes: self.changes, ..self.engine.answer(&inspection, Nothing {}) })
     }
 
-    /// Makes the untried changes of the earliest stage that has any which need not wait. Returns false if there is none.
-    fn next_stage(&mut self, inspection: &Inspection) -> Result<bool> {
+    /// Makes the untried changes of the earliest stage that has any which need not wait. Returns false if there is no
+    /// such stage up to `last`.
+    fn next_stage(&mut self, inspection: &Inspection, last: Stage) -> Result<bool> {
         let mut prerequisites = Prerequisites::of(inspection);
         let mut changes = due_changes(inspection).collect_vec();
-        changes.retain(|(result, change)| !self.tried.contains(&attempt(result, change.stage())));
+        changes.retain(|(result, change)| {
+            change.stage() <= last && !self.tried.contains(&attempt(result, change.stage()))
+        });
         let is_ready = |result| prerequisites.awaited_by(result).is_none();
         let ready = changes.iter().filter(|(result, _)| is_ready(result));
         let Some(stage) = ready.map(|(_, change)| change.stage()).min() else { return Ok(false) };

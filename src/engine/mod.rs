@@ -1,6 +1,7 @@
 //! Inside the worker: schedule the checks, plan, apply, and check again.
 
 mod apply;
+mod change_set;
 mod gc;
 mod generations;
 mod init;
@@ -10,6 +11,7 @@ mod lockout;
 mod lost_tools;
 mod managed;
 mod pin;
+mod plan;
 mod pool;
 mod prerequisites;
 mod profile_warnings;
@@ -25,12 +27,13 @@ mod withheld;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-pub use apply::{Apply, Inspect, Plan};
+pub use apply::Apply;
 pub use gc::{Gc, GcOutcome};
 pub use generations::{GenerationList, Generations, Rollback};
 pub use init::{Init, SaveProfile};
 pub use inspection::Inspection;
 pub use pin::Pin;
+pub use plan::{Inspect, Plan};
 pub use rehearse::Rehearse;
 pub use secrets::remember_secrets;
 
