@@ -15,14 +15,10 @@ impl<'a> Prerequisites<'a> {
     pub fn of(inspection: &'a Inspection) -> Self {
         let results = inspection.results.iter().map(|result| ((result.finding.id, &*result.finding.subject), result));
         let mut unmet = BTreeMap::<_, BTreeSet<_>>::new();
-        for ProbeResult { finding, .. } in inspection.unmet() {
+        // `converge` tries all that it can without what CI lacks, such as a login or a running systemd.
+        let is_excused = |result: &&ProbeResult| inspection.cx.options.is_trial && result.finding.excuse.is_some();
+        for ProbeResult { finding, .. } in inspection.unmet().filter(|result| !is_excused(result)) {
             unmet.entry(finding.id).or_default().insert(&*finding.subject);
-        }
-        // A login is often left for later, and a machine can be built without it.
-        let cx = inspection.cx;
-        for (path, _) in cx.profile.files.iter().filter(|(_, file)| file.secret.is_some()) {
-            let subject = cx.show(&cx.launch.user.expand(path));
-            unmet.entry(CheckId::FILE).or_default().retain(|known| **known != subject);
         }
         Self { results: results.collect(), unmet }
     }

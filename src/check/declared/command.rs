@@ -1,9 +1,10 @@
 //! `[commands]`: the profile's own checks.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use nix::unistd::geteuid;
 
+use super::service::running_subject;
 use crate::{
     Result,
     change::{Action, Fix, Stage},
@@ -16,13 +17,14 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 const FIX_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A command may use anything that these declare, so no fix runs while one of them fails.
-const GROUNDWORK: [CheckId; 6] =
-    [CheckId::USER, CheckId::TOOL, CheckId::PACKAGE, CheckId::DIR, CheckId::FILE, CheckId::REPO];
+const GROUNDWORK: [CheckId; 7] =
+    [CheckId::USER, CheckId::TOOL, CheckId::PACKAGE, CheckId::DIR, CheckId::FILE, CheckId::SECRET, CheckId::REPO];
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
     // A command without `after` waits for these, and through them for every earlier one that has a fix.
     let mut above: Vec<&str> = Vec::new();
+    let mut placed = HashSet::new();
     for (rank, name) in cx.profile.command_order()?.into_iter().enumerate() {
         let command = &cx.profile.commands[name];
         let mut probe = Probe::new(name, move || observe(cx, command, rank));
@@ -40,7 +42,14 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
             above.push(name);
             probe = GROUNDWORK.into_iter().fold(probe, Probe::after_any);
             probe = earlier.into_iter().fold(probe, |probe, name| probe.after(CheckId::COMMAND, name));
+            // A service starts as soon as the commands that it is after have passed.
+            for (name, service) in &cx.profile.services {
+                if service.after.iter().all(|name| placed.contains(name.as_str())) {
+                    probe = probe.after(CheckId::SERVICE, name).after(CheckId::SERVICE, running_subject(name));
+                }
+            }
         }
+        placed.insert(name);
         probes.push(probe);
     }
     Ok(probes)

@@ -49,12 +49,12 @@ fn a_fix_is_not_run_once_an_earlier_one_has_done_its_work() {
 }
 
 #[test]
-fn a_fix_waits_for_a_download_and_not_for_a_login() {
+fn a_fix_waits_for_a_download_and_for_a_secret() {
     let mut machine = Machine::new();
     let (url, hash) = serve(b"whole".into());
     let profile = |hash: &str| {
         format!(
-            "files.'~/in' = {{ url = '{url}', sha256 = '{hash}' }}\nfiles.'~/login'.secret.env = 'UNSET'\n\
+            "files.'~/in' = {{ url = '{url}', sha256 = '{hash}' }}\nfiles.'~/login'.secret.env = 'LATE'\n\
              commands.copy = {{ check = 'test -e ~/out', fix = 'cat ~/in >~/out' }}"
         )
     };
@@ -62,7 +62,9 @@ fn a_fix_waits_for_a_download_and_not_for_a_login() {
     machine.provision("apply").expect(1).has("command", "fail", "`file ~/in` must pass first");
     machine.profile(&profile(&hash));
     machine.provision("apply --offline").expect(1).has("command", "fail", "`file ~/in` must pass first");
-    machine.provision("apply").expect(1).has("command", "pass", "");
+    machine.provision("apply").expect(1).has("command", "fail", "`file ~/login` must pass first");
+    machine.set("LATE", "a value");
+    machine.provision("apply").expect(0);
     assert_eq!(machine.read("~/out"), "whole");
 }
 

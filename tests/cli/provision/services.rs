@@ -207,3 +207,19 @@ fn without_a_running_systemd_a_unit_is_enabled_and_not_observed() {
         assert_eq!(run(&machine, "apply").expect(0).changed(), 0);
     });
 }
+
+#[test]
+#[ignore = "needs root and systemd"]
+fn one_apply_builds_a_service_starts_it_and_then_uses_it() {
+    throwaway(|| {
+        let (mut machine, _systemd) = booted();
+        unit(&machine, "app.service", &format!("{APP}{INSTALL}"));
+        machine.profile(&format!(
+            "{QUICK}services.app.after = ['build']
+             commands.build = {{ check = 'test -s /etc/app.conf', fix = 'echo built >/etc/app.conf' }}
+             commands.use = {{ check = 'test -e ~/used', fix = 'systemctl is-active app >~/used' }}"
+        ));
+        run(&machine, "apply").expect(0);
+        assert_eq!(machine.read("~/used"), "active\n");
+    });
+}
