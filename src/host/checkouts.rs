@@ -68,8 +68,8 @@ pub fn git(own: &Env, run_user: Option<&str>) -> Result<Cloner> {
         }
         env.set("HOME", env.home());
     }
-    // With no terminal, these two would ask in a window.
-    let env = env.with("SSH_ASKPASS_REQUIRE", "never").with("GCM_INTERACTIVE", "never");
+    // With no terminal, Git Credential Manager would ask in a window.
+    let env = env.with("GCM_INTERACTIVE", "never");
     Ok(Cloner::new(&env).timeout(GIT_TIMEOUT))
 }
 

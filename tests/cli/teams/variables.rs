@@ -10,7 +10,7 @@ fn strings_and_keys_are_filled_once_and_again_for_the_profile_last_applied() {
         "base.toml",
         "vars = { name = 'a', note = 'plain', time = '5s' }\nfiles.'~/literal'.content = '{{ other }}'",
     );
-    m.write("large", "x".repeat(9000));
+    m.write("folder/large", "x".repeat(9000));
     m.write("a.txt", "");
     m.write("t.j2", "{{ note }}");
     m.write(
@@ -21,7 +21,7 @@ files."~/{{ name }}/note".content = """
   {{ note }}
 """
 files."~/{{ name }}/note".mode = "0600"
-files."~/{{ name }}/large".source = "large"
+files."~/{{ name }}/copy".source = "folder"
 files."~/template".template = "t.j2"
 files."~/chosen".source = "{{ choice | default('a') }}.txt"
 [commands.say]
@@ -37,11 +37,11 @@ fix = '''printf '%s|' {{ note }} "{{ note }}" '{{ note | quote }}' {{ '$((1 + 1)
     let note = "it's \"{{ name }}\" $(touch ran) `touch ran` \\";
     let vars = ["--var", "name=b", "--var", &format!("note={note}")];
     let fresh = run(&m, &[&["-p", "./team.toml"], &vars[..]].concat()).json()["profile"]["hash"].take();
-    m.sh("rm *").expect(0);
+    m.sh("rm -r *").expect(0);
     assert_eq!(run(&m, &[&["apply"], &vars[..]].concat()).expect(0).json()["profile"]["hash"], fresh);
     assert_eq!([m.read("~/b/note"), m.read("~/template")], [format!("  {note}\n"), note.into()]);
     assert_eq!(m.read("~/said-b"), format!("{note}|{note}|{note}|2|"));
-    assert!(m.read("~/b/large").len() == 9000 && !m.path("~/a/note").exists() && !m.path("ran").exists());
+    assert!(m.read("~/b/copy/large").len() == 9000 && !m.path("~/a/note").exists() && !m.path("ran").exists());
     assert_eq!(run(&m, &["apply"]).expect(0).changed(), 0);
 
     refuses(&m, &["--var", "time=soon"], &["team.toml:11", "{{ time }}"]);
