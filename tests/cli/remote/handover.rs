@@ -35,7 +35,8 @@ fn preflight_is_on_the_path_after_an_apply() {
         assert_eq!(lab.hosts(0, &["apply", "--only=env,file", "-H", "on-bash@vm"])[0]["changed"], 0);
         sh("rm -r /home/*");
 
-        lab.run(&["check", "-H", "vm"]).expect(1);
+        let said = lab.run(&["check", "-H", "vm", "--host=-unreachable"]).expect(2).stdout;
+        assert!(said.ends_with("fixes it, on the hosts that answered.\n"), "{said}");
         assert!(lab.run(&["plan", "-H", "vm"]).stdout.contains(INSTALLED));
         lab.run(&["apply", "--no-install", "-H", "vm"]).expect(0);
         assert!(!Path::new(INSTALLED).exists());
