@@ -117,8 +117,14 @@ impl Entry {
         self.owner = edit.owner.or(self.owner);
         let passes_on = was.is_some() && was != self.new_owner();
         if let Node::File { mode, .. } = &mut self.new {
-            // As with chown(2), a file that changes hands loses the set-id bits that the profile does not ask for.
-            *mode = edit.want.mode().or(edit.file_mode).unwrap_or(if passes_on { *mode & !0o6000 } else { *mode });
+            // As with chown(2), a file that changes hands loses its set-id bits. A user from whom it is taken must not keep a
+            // way to write it.
+            let lost = match was.zip(edit.owner).filter(|_| passes_on) {
+                Some((old, new)) if old.uid != 0 && old.uid != new.uid => 0o6022,
+                Some(_) => 0o6000,
+                None => 0,
+            };
+            *mode = edit.want.mode().or(edit.file_mode).unwrap_or(*mode & !lost);
         }
         self.secret |= passes_on && matches!(edit.want, Desired::Secret(_));
         Ok(())

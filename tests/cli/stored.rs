@@ -2,6 +2,7 @@
 //! two applies, a lock, a run and a call on a quota. It is never made anew: a new format gets a folder beside it.
 //! `stored-2` has format 2 of the journal and of the profile's record, with a secret and a large source.
 //! `stored-3` has format 3 of the journal, after a `gc`, and format 2 of the lock, with a tool from each registry.
+//! `stored-4` has format 4 of the journal, with an owner, a line, a link and a folder as `source`.
 
 use crate::support::{Machine, throwaway};
 
@@ -99,5 +100,19 @@ fn format_3_opens_whole_and_its_lock_names_the_same_environment() {
         m.preflight(&["rollback", "0"]).expect(0);
         assert_eq!(m.read("/root/.profile"), "# mine\n");
         assert!(!m.path("/opt/preflight/current/root").is_symlink());
+    });
+}
+
+#[test]
+#[ignore = "needs root, since the journal names paths in /root"]
+fn format_4_opens_whole() {
+    throwaway(|| {
+        let m = with_home("stored-4");
+        m.as_administrator("cd; chown 1234:1234 given; rm -r tree team.toml");
+        let checked = m.preflight(&["check", "--only", "file", "--format", "json"]).expect(0);
+        assert_eq!(checked.findings("file").len(), 4);
+        m.preflight(&["rollback", "0"]).expect(0);
+        m.as_administrator("cd; test -O given -a ! -e copy -a ! -L link");
+        assert_eq!(["given", "shared"].map(|name| m.read(format!("/root/{name}"))), ["mine\n", "mine\n"]);
     });
 }

@@ -43,7 +43,7 @@ fn a_journal_from_a_newer_release_is_refused_and_left_alone() {
     let mut m = Machine::new();
     m.apply("files.'~/a'.content = ''");
     let journal = "~/.local/state/preflight/generations/1.json";
-    let newer = m.read(journal).replace("\"schema\": 3", "\"schema\": 4");
+    let newer = m.read(journal).replace("\"schema\": 3", "\"schema\": 99");
     m.write(journal, &newer);
     assert!(m.preflight(&["rollback"]).expect(2).stderr.contains("newer"));
     assert_eq!((m.read(journal), m.path("~/a").exists()), (newer, true));

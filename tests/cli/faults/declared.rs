@@ -16,6 +16,16 @@ faults! {
         m.profile("files.'~/tool'.content = 'new'");
         fails().naming("folder").by_hand(|m| drop(m.sh("rm -r ~/tool; printf new >~/tool").expect(0)))
     };
+    link_to_another_target: "file" => |m| {
+        m.sh("cd; touch old new; ln -s old link").expect(0);
+        m.profile("files.'~/link'.link = 'new'");
+        fails().naming("leads to old")
+    };
+    missing_line: "file" => |m| {
+        m.write("~/shared", "theirs");
+        m.profile("files.'~/shared'.lines = ['ours']");
+        fails().naming("`ours`").then(|m| assert_eq!(m.read("~/shared"), "theirs\nours\n"))
+    };
     folder_with_another_mode: "dir" => |m| {
         m.sh("mkdir -m 755 ~/keys").expect(0);
         m.profile("dirs.'~/keys'.mode = '0700'");

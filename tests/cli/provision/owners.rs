@@ -127,5 +127,8 @@ fn nothing_that_the_user_has_placed_changes_hands() {
         m.sh("ln /srv/full/file /srv/own/kept; chmod 4777 /srv/full/file").expect(0);
         m.provision("rollback").expect(0);
         assert_eq!(m.says("cd /srv; stat -c '%U %a %s' full/file own/kept"), "root 644 0\nagent 4777 6");
+        m.sh("mv /srv/own/kept /srv/taken").expect(0);
+        m.settle("run.user = 'agent'\nfiles.'/srv/taken' = { lines = ['theirs'], owner = 'root' }");
+        assert_eq!(m.says("stat -c '%U %a' /srv/taken"), "root 755");
     });
 }

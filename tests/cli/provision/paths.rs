@@ -130,6 +130,19 @@ fn a_folder_is_copied_and_follows_its_source_among_files_that_are_not_ours() {
 }
 
 #[test]
+fn a_folder_is_kept_for_other_variables_and_replaced_whole_by_an_importer() {
+    let mut m = Machine::new();
+    m.write("~/base/a", "");
+    m.write("~/own/b", "{{ literal }}");
+    m.write("~/base.toml", "interpolate = true\nfiles.'~/{{ place }}'.source = 'base'");
+    m.settle("interpolate = true\nimports = ['./base.toml']\nvars.place = 'one'\nfiles.'~/{{ place }}'.source = 'own'");
+    m.sh("cd; rm -r base own base.toml profile.toml").expect(0);
+    m.env.remove("PREFLIGHT_PROFILE");
+    m.provision("apply --var place=two").expect(0);
+    assert_eq!(m.says("cd; test ! -e one; ls two; cat two/b"), "b\n{{ literal }}");
+}
+
+#[test]
 fn a_report_on_many_files_is_short() {
     let mut m = Machine::new();
     for number in 0..120 {

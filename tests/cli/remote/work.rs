@@ -30,6 +30,13 @@ fn a_host_is_checked_changed_and_put_back() {
         assert_eq!(lab.hosts(0, &["gc", "--keep", "1", "-H", "vm"])[0]["removed"]["generations"][0], 1);
         assert!(lab.run(&["init", "-", "-H", "vm"]).expect(0).stdout.contains("[programs]"));
 
+        lab.here
+            .sh("mkdir -p tree/empty; echo : >tree/tool; chmod 755 tree/tool; yes | head -c 9000 >tree/large")
+            .expect(0);
+        lab.here.write("folder.toml", "files.'~/copy'.source = 'tree'");
+        lab.run(&["apply", "-p", "./folder.toml", "-H", "vm"]).expect(0);
+        assert_eq!(sh("cd /root/copy; ls -F; wc -c <large"), "empty/\nlarge\ntool*\n9000\n");
+
         // One that has none is not given `auto` while a preflight.toml lies here.
         account("new", "sh");
         lab.here.write("preflight.toml", "");
