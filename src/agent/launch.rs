@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{dotenv, workspace};
+use super::{dotenv, keys, workspace};
 use crate::{
     Result,
     change::{
@@ -125,6 +125,7 @@ impl Launch {
             launch.add(profile);
             Ok(())
         })?;
+        keys::remember_delivered(&launch, profile);
         Ok(launch)
     }
 

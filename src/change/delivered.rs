@@ -15,6 +15,7 @@ use crate::{
         fs,
         stored::{self, Stored},
     },
+    text,
 };
 
 const FORMAT: u32 = 1;
@@ -32,12 +33,39 @@ pub enum Divergence {
     Unrelated,
 }
 
+/// A text without what an editor changes unasked: its byte-order mark, its kind of line ends, and those at its end.
+/// Other bytes stay as they are.
+fn plain(value: &[u8]) -> Vec<u8> {
+    match str::from_utf8(value) {
+        Ok(value) => text::without_bom(value).replace("\r\n", "\n").trim_end_matches('\n').into(),
+        Err(_) => value.into(),
+    }
+}
+
+/// Whether two contents are one secret, however each was saved.
+pub fn is_same_value(one: &[u8], other: &[u8]) -> bool {
+    plain(one) == plain(other)
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Entry {
     source: Digest,
     /// The file has never been seen to hold that value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     undelivered: bool,
+}
+
+impl Entry {
+    /// The journal's hash is of the bytes as they were written, so each usual way to save the value is tried.
+    fn is_of(&self, value: &[u8]) -> bool {
+        let mut forms = vec![value.to_vec()];
+        if let Ok(text) = String::from_utf8(plain(value)) {
+            for text in [format!("{text}\n"), text] {
+                forms.extend([text.replace('\n', "\r\n").into(), text.into()]);
+            }
+        }
+        forms.iter().any(|form| self.source == Digest::of(form))
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -77,9 +105,9 @@ impl Deliveries {
     /// Explains why the file at `path` holds `found`, while its source has another value.
     pub fn divergence(&self, path: &Path, found: &[u8], source: &[u8]) -> Divergence {
         let Some(last) = self.entry(path) else { return Divergence::Unrelated };
-        if last.source == Digest::of(source) {
+        if last.is_of(source) {
             if last.undelivered { Divergence::Unrelated } else { Divergence::Renewed }
-        } else if last.source == Digest::of(found) {
+        } else if last.is_of(found) {
             Divergence::Rotated
         } else {
             Divergence::Both
@@ -89,14 +117,12 @@ impl Deliveries {
     /// Takes note of a file and its source. A source that has changed is noted only once it has been delivered.
     pub fn observe(&mut self, path: &Path, found: &[u8], source: &[u8]) {
         let now = Entry {
-            source: Digest::of(source).salted(&format!("{:032x}", fastrand::u128(..))),
-            undelivered: found != source,
+            source: Digest::of(&plain(source)).salted(&format!("{:032x}", fastrand::u128(..))),
+            undelivered: !is_same_value(found, source),
         };
-        let is_news = match found == source {
-            true => {
-                self.present.files.get(path).is_none_or(|last| last.undelivered || last.source != Digest::of(source))
-            }
-            false => self.entry(path).is_none(),
+        let is_news = match now.undelivered {
+            false => self.present.files.get(path).is_none_or(|last| last.undelivered || !last.is_of(source)),
+            true => self.entry(path).is_none(),
         };
         if is_news {
             self.present.files.insert(path.into(), now);

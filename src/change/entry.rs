@@ -35,6 +35,8 @@ pub(super) struct Entry {
     pub must_stay: bool,
     /// What an undo would have restored, if it had not lacked a secret's value.
     pub intended: Option<Fingerprint>,
+    /// It holds a secret that preflight wrote, which an undo has left for want of the earlier value.
+    pub has_later_secret: bool,
 }
 
 impl Entry {
@@ -61,6 +63,7 @@ impl Entry {
             parts: BTreeSet::new(),
             must_stay: false,
             intended: None,
+            has_later_secret: false,
         }
     }
 

@@ -32,7 +32,7 @@ mod write;
 mod writers;
 
 pub use action::{Action, Stage};
-pub use delivered::{Deliveries, Divergence};
+pub use delivered::{Deliveries, Divergence, is_same_value};
 pub use diff::FileDiff;
 pub use draft::Draft;
 pub use edit::{Desired, Edit};

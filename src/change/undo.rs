@@ -17,6 +17,8 @@ use crate::{
     text::secret::MASK,
 };
 
+const NEVER_KEPT: &str = "is a secret, whose earlier value is never kept";
+
 impl Draft {
     /// Reads what `record` changed, wherever a symlink that was made since has moved it, and gives the record for
     /// that place. `None`, with a note, if it cannot be changed there.
@@ -75,9 +77,14 @@ impl Draft {
             Some(meant) if record.parts.is_empty() => meant.clone(),
             _ => entry.new.fingerprint(),
         };
-        let is_same = record.results().any(|result| now == *result);
+        // That secret is no change of somebody else's, so it goes with an earlier change of the whole file.
+        let stands_in = entry.has_later_secret && record.parts.is_empty() && record.after.content().is_some();
+        let is_same = stands_in || record.results().any(|result| now == *result);
         let same_content = now.content().is_some() && record.results().any(|result| now.content() == result.content());
         if now == record.before {
+            if stands_in && record.before.content() != record.after.content() {
+                self.left_alone.retain(|note| *note != note_on(record, NEVER_KEPT));
+            }
             if let Some(owner) = self.owner_to_restore(record) {
                 self.give_back(record, owner)?;
             }
@@ -89,6 +96,14 @@ impl Draft {
             Ok(())
         } else {
             self.undo_parts(record)
+        }
+    }
+
+    /// Has a record count as its own the later secret that an undo has left at its path, if there is one. Dropping the
+    /// declaration then still takes the secret away.
+    pub fn note_later_secret(&self, record: &mut Record) {
+        if let Some(entry) = self.entries.get(&record.path).filter(|entry| entry.has_later_secret && record.secret) {
+            record.after = entry.new.fingerprint();
         }
     }
 
@@ -158,7 +173,13 @@ impl Draft {
             Fingerprint::Absent => Ok(Node::Absent),
             Fingerprint::Link { target } => Ok(Node::Link { target: target.clone() }),
             Fingerprint::Dir { mode } => Ok(Node::Dir { mode: *mode }),
-            Fingerprint::File { .. } if record.secret => Err("is a secret, whose earlier value is never kept"),
+            Fingerprint::File { .. } if record.secret => {
+                let entry = self.entries.get_mut(&record.path).expect("the record has been reopened");
+                // A change of owner or mode alone may have been made to a renewed login.
+                entry.has_later_secret |=
+                    record.after.content().is_some() && record.before.content() != record.after.content();
+                Err(NEVER_KEPT)
+            }
             Fingerprint::File { mode, .. }
                 if is_private(*mode) && holder.is_some() && holder != record.holder && owner.is_none() =>
             {
@@ -197,8 +218,10 @@ impl Draft {
                     self.make_parents(&record.path, &actor, owner)?;
                     owner.map_or(Ok(()), |owner| self.give_back(record, owner))?;
                 }
+                self.left_alone.retain(|note| *note != note_on(record, NEVER_KEPT));
                 let entry = self.entry(&record.path, &actor)?;
                 entry.new = old;
+                entry.has_later_secret = false;
                 entry.intended = intended;
                 entry.secret |= record.secret;
                 entry.whole |= record.parts.is_empty();
@@ -230,9 +253,13 @@ impl Draft {
     }
 
     fn leave(&mut self, record: &Record, reason: &str) {
-        let note = format!("{} {reason}", record.path.display());
+        let note = note_on(record, reason);
         if !self.left_alone.contains(&note) {
             self.left_alone.push(note);
         }
     }
+}
+
+fn note_on(record: &Record, reason: &str) -> String {
+    format!("{} {reason}", record.path.display())
 }

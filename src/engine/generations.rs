@@ -155,6 +155,7 @@ impl Task for Rollback {
             transaction.generation.restores = Some(target);
             transaction.generation.profile = profile;
             transaction.generation.owned = journal.latest(target)?.generation.owned;
+            transaction.generation.owned.iter_mut().for_each(|owned| draft.note_later_secret(&mut owned.record));
             let records = transaction.records(&draft)?;
             transaction.commit(&draft, records, state_records)?;
         }
@@ -177,7 +178,7 @@ impl Rollback {
         let env = Env::current();
         let mut secrets = Secrets::default();
         if let Some(Supplied { resolved, secrets: values }) = &request.supplied {
-            add_declared(&mut secrets, &resolved.profile, values, &env);
+            add_declared(&mut secrets, &resolved.on_this_host(), values, &env);
         }
         let newest = journal.newest()?;
         let mut profiles: Vec<_> = Applied::under(state).as_recorded().unwrap_or_default().into_iter().collect();
@@ -188,9 +189,9 @@ impl Rollback {
                 profiles.extend(Applied::decode(&record));
             }
         }
-        profiles.dedup_by(|one, other| one.profile == other.profile);
-        for Resolved { profile, .. } in profiles {
-            add_readable(&mut secrets, &profile, &env);
+        profiles.dedup_by(|one, other| one.profile == other.profile && one.sent == other.sent);
+        for resolved in profiles {
+            add_readable(&mut secrets, &resolved, &env);
         }
         Ok(secrets)
     }

@@ -12,8 +12,8 @@ use crate::{
     Result,
     change::{Change, Desired, Draft, Edit, Fix, Part, Record, journal::Owned, shell},
     check::{CheckId, DeclaredEdit, Finding, ProbeResult},
-    host::fs,
-    profile::{Declaration, Profile},
+    host::{User, fs},
+    profile::{Declaration, Profile, stored_secret_path},
     text,
 };
 
@@ -28,6 +28,17 @@ fn is_declared(profile: &Profile, owned: &Owned) -> bool {
         return profile.declares(&owned.declaration) && profile.dirs.contains_key(path) == owned.record.is_dir();
     };
     file.lines.is_none() && file.link.is_some() == owned.record.is_link() && file.is_dir() == owned.record.is_dir()
+}
+
+/// Whether it hands a secret to a home that is not the run's user's, as after a change of `run.user`.
+fn is_former_users_secret(user: &User, owned: &Owned) -> bool {
+    let place = match &owned.declaration {
+        Declaration::Secret(name) if part_of(&owned.record).is_none() => stored_secret_path(&user.home, name),
+        Declaration::Secret(_) => shell::snippet(user),
+        Declaration::Path(path) if owned.record.secret && path.starts_with("~") => user.expand(path),
+        _ => return false,
+    };
+    place != owned.declared && fs::canonical(&place) != owned.record.path
 }
 
 /// Sets aside the findings of the paths that are now declared in another way, until what was `dropped` there has been put
@@ -52,7 +63,9 @@ fn await_restores(inspection: &mut Inspection, dropped: &[&Owned]) {
 
 /// A warning for each thing that this profile brought about and no longer declares. Its fix puts it back.
 pub fn no_longer_declared<'a>(inspection: &mut Inspection, owned: impl Iterator<Item = &'a Owned>) -> Vec<Finding> {
-    let mut dropped: Vec<_> = owned.filter(|owned| !is_declared(inspection.cx.profile, owned)).collect();
+    let cx = inspection.cx;
+    let is_left_behind = |owned: &Owned| is_former_users_secret(&cx.launch.user, owned);
+    let mut dropped: Vec<_> = owned.filter(|owned| !is_declared(cx.profile, owned) || is_left_behind(owned)).collect();
     if !dropped.is_empty() {
         // The same thing may now be declared in other words, and the snippet may still serve others.
         let declared: HashSet<_> = inspection
@@ -82,8 +95,12 @@ pub fn no_longer_declared<'a>(inspection: &mut Inspection, owned: impl Iterator<
             _ => true,
         };
         let what = if group.iter().any(is_whole) { "it" } else { "some of what it holds" };
+        let message = match group.iter().all(|owned| is_left_behind(owned)) {
+            true => format!("A user whom the profile no longer names still has it, in {}.", text::some_of(&places, 6)),
+            false => format!("The profile no longer declares {what}."),
+        };
         let fix = Fix::safe(summary, group.into_iter().map(|owned| Change::Restore(owned.record.clone())));
-        let finding = Finding::warn(format!("The profile no longer declares {what}.")).fix(Fix { due: true, ..fix });
+        let finding = Finding::warn(message).fix(Fix { due: true, ..fix });
         findings.push(finding.of(check, subject));
     }
     findings

@@ -79,15 +79,11 @@ impl Engine {
             }
             None => {
                 let selected = request.selection.resolve(&state)?;
-                // A user's copy has no sources. Its secrets are those that root has stored for them.
-                let secrets = match selected.resolved.withheld {
-                    Some(_) => BTreeMap::new(),
-                    None => selected.resolved.profile.read_secrets(&env)?,
-                };
+                let secrets = selected.resolved.read_secrets(&env)?;
                 (selected, secrets)
             }
         };
-        let mut profile = resolved.profile.clone();
+        let mut profile = resolved.on_this_host();
         for (path, file) in profile.files.iter_mut().filter(|(_, file)| file.template.is_some()) {
             let rendered = file.bytes(&profile.vars).map_err(|error| error.at(path.display()))?;
             file.content = rendered.map(|bytes| Content::from(bytes.into_owned()));
@@ -120,7 +116,7 @@ impl Engine {
         if let Ok(Some(last)) = Applied::under(&self.state).as_recorded()
             && last.hash != self.resolved.hash
         {
-            secrets::add_readable(&mut secrets, &last.profile, &self.env);
+            secrets::add_readable(&mut secrets, &last, &self.env);
         }
         Journal::under(&self.state).with_secrets(secrets)
     }

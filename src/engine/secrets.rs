@@ -18,18 +18,19 @@ pub fn remember_secrets(selection: &Selection) -> Result<()> {
     let load = |reference: &String| Resolved::load(reference, &selection.vars, &selection.loading);
     let named = selection.reference.as_ref().map(load).transpose()?;
     let applied = Applied::under(&env.state_dir()).as_recorded().unwrap_or_default();
-    let profiles: Vec<_> = named.into_iter().chain(applied).map(|resolved| resolved.profile).collect();
-    for profile in &profiles {
-        let _ = profile.read_secrets(&env);
+    let mut profiles = Vec::new();
+    for resolved in named.into_iter().chain(applied) {
+        let _ = resolved.read_secrets(&env);
+        profiles.push(resolved.profile);
     }
     // The blank profile stands for the caller, who has keys of their own even where the run is another user's.
     let mut users = Vec::new();
     for profile in profiles.iter().chain([&Profile::default()]) {
-        if users.contains(&profile.run.user) {
-            continue;
-        }
-        users.push(profile.run.user.clone());
-        if let Ok(launch) = Launch::new(profile, &env, BTreeMap::new()) {
+        // Making a launch has masking learn what the host holds of that profile's secrets.
+        if let Ok(launch) = Launch::new(profile, &env, BTreeMap::new())
+            && !users.contains(&profile.run.user)
+        {
+            users.push(profile.run.user.clone());
             agent::remember_keys(Box::leak(Box::new(launch)));
         }
     }
@@ -48,7 +49,7 @@ pub fn add_declared(secrets: &mut Secrets, profile: &Profile, values: &BTreeMap<
     let caller = User::current(env);
     for (name, value) in values {
         let is_users = match sources.get(name) {
-            Some(SecretSource::File(path)) => {
+            Some(SecretSource::File(path)) if !profile.sources_elsewhere => {
                 fs::is_visible(&caller.expand(path)) && user.controls(&caller.expand(path))
             }
             _ => false,
@@ -69,8 +70,8 @@ pub fn add_declared(secrets: &mut Secrets, profile: &Profile, values: &BTreeMap<
 }
 
 /// Like [`add_declared`], for a profile that is not in use, whose sources need not be there any more.
-pub fn add_readable(secrets: &mut Secrets, profile: &Profile, env: &Env) {
-    add_declared(secrets, profile, &profile.read_secrets(env).unwrap_or_default(), env);
+pub fn add_readable(secrets: &mut Secrets, resolved: &Resolved, env: &Env) {
+    add_declared(secrets, &resolved.on_this_host(), &resolved.read_secrets(env).unwrap_or_default(), env);
 }
 
 /// A profile as it is saved, without the values of its secrets, for later commands that name none.

@@ -24,7 +24,7 @@ impl Supplied {
     /// Reads a profile and its secrets on this machine.
     pub fn load(reference: &str, selection: &Selection) -> Result<Self> {
         let resolved = Resolved::load(reference, &selection.vars, &selection.loading)?;
-        let secrets = resolved.profile.read_secrets(&Env::current())?;
+        let secrets = resolved.read_secrets(&Env::current())?;
         Ok(Self { resolved, secrets })
     }
 }
@@ -87,6 +87,7 @@ fn request_for(host: &Host, reference: Option<String>, common: &WorkerRequest) -
         // Other hosts will share it, and each adds its own variables for the template files.
         supplied = Supplied::load(&reference, &common.selection)?;
     }
+    supplied.resolved.sent = Some(true);
     request.supplied = Some(supplied);
     request.selection.reference = Some(reference);
     Ok(request)

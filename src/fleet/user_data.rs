@@ -57,7 +57,7 @@ impl UserData<'_> {
     /// The profile is left readable if the whole fits in [`SMALL`], and is compressed otherwise.
     pub fn render(&self) -> Result<String> {
         self.refuse_secrets()?;
-        let record = Applied::encode(self.resolved);
+        let record = Applied::encode(&Resolved { sent: Some(true), ..self.resolved.clone() });
         let plain = self.cloud_config(None, String::from_utf8_lossy(&record).into_owned())?;
         if plain.len() <= SMALL {
             return Ok(plain);
@@ -87,7 +87,7 @@ impl UserData<'_> {
     fn refuse_secrets(&self) -> Result<()> {
         let profile = &self.resolved.profile;
         // Reading them is what lets them be recognised.
-        profile.read_secrets(&Env::current())?;
+        self.resolved.read_secrets(&Env::current())?;
         let mut texts = Vec::new();
         let mut value = serde_json::to_value(profile).context(|| "cannot write the user data")?;
         // These hold only names and versions.

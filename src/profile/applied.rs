@@ -61,15 +61,16 @@ fn in_json(secret: &[u8]) -> String {
 }
 
 /// Reverses [`Applied::blank_secrets`], from the secrets' sources or else their stored copies.
-fn restore_secrets(json: &str, profile: &Profile) -> Option<Value> {
+fn restore_secrets(json: &str, applied: &Resolved) -> Option<Value> {
     let env = Env::current();
-    let secrets = profile.read_secrets(&env).ok()?;
+    let secrets = applied.read_secrets(&env).ok()?;
     let mut filled = String::new();
     for (index, piece) in json.split('\0').enumerate() {
         if index % 2 == 0 {
             filled += piece;
         } else {
-            filled += &in_json(secrets.get(piece).cloned().or_else(|| profile.stored_secret(piece, &env))?.bytes());
+            let stored = || applied.profile.stored_secret(piece, &env);
+            filled += &in_json(secrets.get(piece).cloned().or_else(stored)?.bytes());
         }
     }
     serde_json::from_str(&filled).ok()
@@ -95,7 +96,7 @@ impl Applied {
         let AppliedRecord { resolved: mut applied, omitted, secret_vars } = record;
         if let Some(reason) = omitted {
             for (name, json) in secret_vars {
-                let value = vars.get(&name).cloned().or_else(|| restore_secrets(&json?, &applied.profile));
+                let value = vars.get(&name).cloned().or_else(|| restore_secrets(&json?, &applied));
                 applied.overrides.extend(value.map(|value| (name, value)));
             }
             return match Resolved::load(&applied.origin, &applied.overrides, &LoadOptions::OFFLINE) {
@@ -104,7 +105,8 @@ impl Applied {
                     let digest =
                         |resolved: &Resolved| resolved.unfilled.as_ref().map(|unfilled| unfilled.sha256.clone());
                     let unfilled = if digest(&now) == digest(&applied) { now.unfilled } else { applied.unfilled };
-                    let resolved = Resolved { pins: applied.pins, unfilled, ..now }.with_vars(vars)?;
+                    let resolved =
+                        Resolved { pins: applied.pins, sent: applied.sent, unfilled, ..now }.with_vars(vars)?;
                     Ok(Selected { resolved, source_changed: false })
                 }
                 _ => Err(Error::new(format!("the profile last applied is not at hand: {reason}")).hint(RECOVERY_HINT)),

@@ -39,6 +39,10 @@ pub struct Resolved {
     /// It is the copy that root has left for the run's user, and lacks these parts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withheld: Option<super::Withheld>,
+    /// Whether it was loaded on another machine, whose files and variables its secrets' sources then name. Earlier
+    /// releases did not record this, and a local profile with no secrets does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<bool>,
     /// Of its imports from git.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commits: Vec<ImportedCommit>,
@@ -75,6 +79,7 @@ impl Resolved {
             ..Self::default()
         };
         let varied = resolved.assemble(&sources.files, Reads::default(), sources.import_vars.clone())?;
+        resolved.sent = (!resolved.profile.secret_sources().is_empty()).then_some(false);
         resolved.for_lock = ForLock {
             entry: match varied.is_empty() {
                 true => resolved.name.clone(),

@@ -60,7 +60,7 @@ pub use provider::Provider;
 pub use provision::*;
 use schemars::JsonSchema;
 pub use scorer::*;
-pub use secrets::{SecretSource, stored_secret_path};
+pub use secrets::{MAX_KEPT_SECRETS, SecretSource, kept_secret_path, stored_secret_path};
 pub use select::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -123,6 +123,9 @@ macro_rules! agents {
             pub scorer: Option<Scorer>,
             /// By id or area: "off", "warn", "fail", or a table of that check's settings.
             pub checks: BTreeMap<String, CheckConfig>,
+            /// Its secrets' sources are another machine's. Only [`Resolved::on_this_host`] sets it.
+            #[serde(skip)]
+            pub sources_elsewhere: bool,
         }
 
         impl Profile {

@@ -24,7 +24,7 @@ impl Builder {
 impl Selection {
     /// Loads the profile for a caller that only opens its quotas.
     pub fn for_quotas(&self, env: &Env) -> Result<Profile> {
-        Ok(self.resolve(&env.state_dir())?.resolved.profile)
+        Ok(self.resolve(&env.state_dir())?.resolved.on_this_host())
     }
 }
 
@@ -45,7 +45,8 @@ impl Profile {
         let Some(secret) = &settings.password else { return Ok(builder) };
 
         // The run's user may have no access to the source, and gets the value from `preflight run` or `apply`.
-        let declared = self.secrets.get(secret).map_or(Ok(None), |source| source.read(env));
+        let source = self.secrets.get(secret).filter(|_| !self.sources_elsewhere);
+        let declared = source.map_or(Ok(None), |source| source.read(env));
         let exported = || SecretSource::Env(secret.clone()).read(env).ok().flatten();
         let found = declared.clone().ok().flatten().or_else(exported).or_else(|| stored_secret(&home, secret));
         let Some(password) = found else {

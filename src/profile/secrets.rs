@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     path::{Path, PathBuf},
 };
 
@@ -9,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{AgentName, Profile};
+use super::{AgentName, Profile, Resolved};
 use crate::{
     Result,
     host::{Actor, Env, User, fs},
@@ -24,6 +25,15 @@ pub enum SecretSource {
     Env(String),
     /// A file. For a variable, the white space around its text is dropped.
     File(PathBuf),
+}
+
+impl fmt::Display for SecretSource {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Env(name) => write!(f, "${name}"),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
 }
 
 impl SecretSource {
@@ -56,17 +66,21 @@ impl SecretSource {
     }
 }
 
-impl Profile {
+impl Resolved {
     /// The values of those secrets whose sources are present here. Those under `[files]` go by their paths.
     ///
     /// Masking learns all that can be read, even if one cannot.
     pub fn read_secrets(&self, env: &Env) -> Result<BTreeMap<String, Secret>> {
-        self.remember_undeclared_secrets();
+        self.profile.remember_undeclared_secrets();
+        // A user's copy has no sources. Its secrets are those that root has stored for them.
+        if self.withheld.is_some() || self.has_sources_elsewhere() {
+            return Ok(BTreeMap::new());
+        }
         let mut read = Vec::new();
-        for (name, source) in &self.secrets {
+        for (name, source) in &self.profile.secrets {
             read.push((name.clone(), source.read(env)));
         }
-        for (path, file) in &self.files {
+        for (path, file) in &self.profile.files {
             if let Some(source) = &file.secret {
                 read.push((path.display().to_string(), source.read_whole(env)));
             }
@@ -80,7 +94,23 @@ impl Profile {
         Ok(secrets)
     }
 
-    /// Where each secret is read, under the name that [`Self::read_secrets`] gives it.
+    /// The same path or variable on this machine holds something else, which nobody meant to hand to the run.
+    fn has_sources_elsewhere(&self) -> bool {
+        // An earlier release's record is taken for this machine's only if the profile's file is here.
+        self.sent.unwrap_or_else(|| {
+            let is_here = || self.withheld.is_some() || self.path().is_none_or(fs::is_visible);
+            !self.profile.secret_sources().is_empty() && !is_here()
+        })
+    }
+
+    /// Returns the profile, marked with whether its secrets' sources are on this machine.
+    pub fn on_this_host(&self) -> Profile {
+        Profile { sources_elsewhere: self.has_sources_elsewhere(), ..self.profile.clone() }
+    }
+}
+
+impl Profile {
+    /// Where each secret is read, under the name that [`Resolved::read_secrets`] gives it.
     pub fn secret_sources(&self) -> BTreeMap<String, &SecretSource> {
         let files =
             self.files.iter().filter_map(|(path, file)| Some((path.display().to_string(), file.secret.as_ref()?)));
@@ -107,4 +137,13 @@ impl Profile {
 /// Where `apply` keeps a secret for the user whose home this is.
 pub fn stored_secret_path(home: &Path, name: &str) -> PathBuf {
     home.join(".config/preflight/secrets").join(name)
+}
+
+/// The most earlier values that are kept beside one `secret` file.
+pub const MAX_KEPT_SECRETS: usize = 100;
+
+/// Where `apply` keeps an earlier value of a `secret` file. They are numbered from 1.
+pub fn kept_secret_path(file: &Path, number: usize) -> PathBuf {
+    let copy = file.with_added_extension("preflight-old");
+    if number == 1 { copy } else { copy.with_added_extension(number.to_string()) }
 }

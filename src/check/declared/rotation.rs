@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::{
     Result, bail,
-    change::{Deliveries, Divergence, Edit, Fix, Stage},
+    change::{Deliveries, Divergence, Edit, Fix, Stage, is_same_value},
     check::{Context, Finding},
-    host::{Rights, fs},
+    host::{Rights, User, fs},
+    profile::{MAX_KEPT_SECRETS, SecretSource, kept_secret_path},
 };
-
-/// The most earlier values that are kept beside one file.
-const MAX_COPIES: usize = 100;
 
 /// Returns the finding for a secret file that is there, unless it is fine as it is. `deliver` writes `source` to it.
 pub fn problem(cx: &'static Context, source: &[u8], deliver: Edit) -> Result<Option<Finding>> {
@@ -19,7 +17,7 @@ pub fn problem(cx: &'static Context, source: &[u8], deliver: Edit) -> Result<Opt
     let shown = cx.show(&path);
     let actor = cx.actor_at(&path);
     let found = actor.act(|| fs::read(&path))?.unwrap_or_default();
-    if found == source {
+    if is_same_value(&found, source) {
         return Ok(None);
     }
     let write = Fix::safe(format!("write the new value to {shown}"), [deliver]);
@@ -46,9 +44,8 @@ pub fn problem(cx: &'static Context, source: &[u8], deliver: Edit) -> Result<Opt
 
 /// Returns a free name beside the file, or `None` if there is a copy of `content` already.
 fn place_for_copy(path: &Path, content: &[u8]) -> Result<Option<PathBuf>> {
-    for number in 1..=MAX_COPIES {
-        let copy = path.with_added_extension("preflight-old");
-        let copy = if number == 1 { copy } else { copy.with_added_extension(number.to_string()) };
+    for number in 1..=MAX_KEPT_SECRETS {
+        let copy = kept_secret_path(path, number);
         if fs::read_link(&copy).is_some() {
             continue;
         }
@@ -58,7 +55,7 @@ fn place_for_copy(path: &Path, content: &[u8]) -> Result<Option<PathBuf>> {
             Some(_) => {}
         }
     }
-    bail!("{MAX_COPIES} of its earlier values lie beside it, which is the limit; remove some")
+    bail!("{MAX_KEPT_SECRETS} of its earlier values lie beside it, which is the limit; remove some")
 }
 
 /// The copy is an action, since a rollback would remove one that an edit made, and it cannot bring a secret back. The
@@ -83,8 +80,15 @@ pub fn remember_deliveries(cx: &Context) -> Result<()> {
         return Ok(());
     }
     let mut deliveries = Deliveries::read(&cx.state)?;
-    for (declared, _) in files {
+    for (declared, file) in files {
         let path = cx.launch.user.expand(declared);
+        // A file that is its own source was given nothing. To note it would pass a renewed login off as delivered.
+        if let Some(SecretSource::File(source)) = &file.secret
+            && !cx.profile.sources_elsewhere
+            && fs::canonical(&User::current(&cx.own_env).expand(source)) == fs::canonical(&path)
+        {
+            continue;
+        }
         // What cannot be read is for the file's probe to report.
         if let Some(source) = cx.launch.secrets.get(&declared.display().to_string())
             && let Ok(Some(found)) = cx.actor_at(&path).act(|| fs::read(&path))

@@ -16,7 +16,7 @@ pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {
 }
 
 fn probe(cx: &'static Context, name: &str, source: &SecretSource) -> Probe {
-    let Some(secret) = cx.launch.secrets.get(name) else { return Probe::judged(name, missing(source)) };
+    let Some(secret) = cx.launch.secrets.get(name) else { return Probe::judged(name, missing(cx, source)) };
     let path = stored_secret_path(&cx.launch.user.home, name);
     let summary = format!("keep it in {}, mode 0600", cx.show(&path));
     let edits = [Edit::new(path, Desired::Secret(secret.bytes().into())), shell::export(&cx.launch.user, name, true)];
@@ -52,7 +52,7 @@ pub fn file_probe(cx: &'static Context, declared: &Path, source: &'static Secret
             _ if is_there || cx.awaits_user(&file) => Finding::skip("Its user does not exist yet."),
             Some((_, edit)) => Finding::fail("It is missing or empty.")
                 .fix(Fix::safe(format!("create {}, mode 0600", cx.show(&file)), [edit])),
-            None => missing(source),
+            None => missing(cx, source),
         })
     };
     Probe { part_of: Some(Declaration::Path(declared.into())), ..Probe::new(subject, judge) }
@@ -79,10 +79,14 @@ fn readable(cx: &Context, path: &Path) -> Finding {
     }
 }
 
-fn missing(source: &SecretSource) -> Finding {
+fn missing(cx: &Context, source: &SecretSource) -> Finding {
     let (message, advice) = match source {
-        SecretSource::Env(variable) => (format!("${variable} is empty or not set"), format!("export {variable}")),
-        SecretSource::File(path) => (format!("{} is empty or missing", path.display()), "put the value there".into()),
+        _ if cx.profile.sources_elsewhere => (
+            format!("{source} on the machine that sent the profile gave no value"),
+            "send it from there with `apply -p PROFILE -H HOST`".into(),
+        ),
+        SecretSource::Env(variable) => (format!("{source} is empty or not set"), format!("export {variable}")),
+        SecretSource::File(_) => (format!("{source} is empty or missing"), "put the value there".into()),
     };
     Finding::fail(format!("The run would lack it: {message}, and this host has no copy."))
         .advice(format!("{advice}, and try again"))

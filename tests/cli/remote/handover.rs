@@ -129,3 +129,28 @@ fn the_runs_user_gets_roots_profile_without_what_is_roots() {
         assert_eq!(sh("ls /opt/preflight/profiles"), "");
     });
 }
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn secrets_come_only_from_the_sender_and_leave_a_former_user() {
+    throwaway(|| {
+        let mut lab = Lab::new();
+        account("agent", "sh");
+        account("other", "sh");
+        sh("echo roots-own >/root/token");
+        lab.here.write("~/token", "h0rse battery");
+        let apply_for = |lab: &mut Lab, user: &str| {
+            let secrets = "secrets.KEY.file = '~/token'\nfiles.'~/token'.secret.file = '~/token'";
+            lab.here.profile(&format!("run.user = '{user}'\n{secrets}"));
+            lab.run(&["apply", "--no-install", "-H", "vm"]).expect(0);
+            lab.here.env.remove("PREFLIGHT_PROFILE");
+            assert_eq!(lab.hosts(0, &["apply", "--no-install", "-H", "vm"])[0]["changed"], 0);
+            let holders = sh("grep -rlE 'h0rse|roots-own|KEY' /home | sort");
+            let files = [".config/preflight/env.sh", ".config/preflight/secrets/KEY", "token"];
+            assert_eq!(holders, files.map(|file| format!("/home/{user}/{file}\n")).concat());
+        };
+        apply_for(&mut lab, "agent");
+        apply_for(&mut lab, "other");
+        assert_eq!(read("/home/other/token"), "h0rse battery");
+    });
+}
