@@ -223,3 +223,30 @@ fn one_apply_builds_a_service_starts_it_and_then_uses_it() {
         assert_eq!(machine.read("~/used"), "active\n");
     });
 }
+
+#[test]
+#[ignore = "needs root and systemd"]
+fn every_link_on_the_way_to_a_services_file_counts() {
+    throwaway(|| {
+        let (mut machine, systemd) = booted();
+        unit(&machine, "app.service", &format!("{APP}{INSTALL}"));
+        let releases = "cd /srv; mkdir one two conf; echo one >one/c; echo two >two/c
+                        ln -s ../current/c conf/c; ln -s /srv/conf/c /etc/app.conf";
+        systemd.sh(releases).expect(0);
+        let seen = || systemd.sh("cat /run/app.seen").expect(0).stdout;
+        for (path, release) in
+            [("/srv/current/c", "one"), ("/srv/current/c", "two"), ("/srv/conf", "one"), ("/etc/app.conf", "two")]
+        {
+            machine.profile(&format!(
+                "{QUICK}files.'/srv/current'.link = '{release}'\nservices.app.restart_on = ['{path}']"
+            ));
+            run(&machine, "apply").expect(0);
+            assert_eq!(seen().trim(), release, "{path}");
+        }
+        machine.preflight(&["rollback"]).expect(0);
+        assert_eq!(seen(), "one\n");
+
+        machine.profile(&format!("{QUICK}files.'/srv/current'.link = 'one'\nservices.app.restart_on = ['/usr/typo']"));
+        says(&run(&machine, "apply").expect(0), "app running", "warn", "/usr/typo");
+    });
+}

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::Metadata,
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -28,6 +28,9 @@ const FORMAT: u32 = 1;
 
 /// The most files and folders under one path of `restart_on`.
 const MAX_ENTRIES: usize = 10_000;
+
+/// The most symlinks that Linux follows in one path.
+const MAX_LINKS: usize = 40;
 
 /// Which inputs existed when preflight last started the unit. A file that has gone has no time of its own, and its
 /// folder's time moves for other reasons too.
@@ -64,13 +67,30 @@ impl Inputs {
         Self { all, record: Path::new(RECORDS).join(format!("{}.json", unit.name)) }
     }
 
-    /// Whether one of them is at this real path, or is a folder around it.
+    /// Whether one of them is at this real path, is a folder around it, or is reached through a link there.
     pub fn include(&self, path: &Path) -> bool {
         let holds = |input: &Input| {
             let real = input.actor.act(|| fs::real_path(&input.path));
-            path.starts_with(&input.path) || real.is_ok_and(|real| path.starts_with(real))
+            let is_on_the_way = || {
+                let is_gone = input.path.starts_with(path) && !fs::exists(path)?;
+                Ok(is_gone || links_on_the_way(&input.path).iter().any(|link| link == path))
+            };
+            path.starts_with(&input.path)
+                || real.is_ok_and(|real| path.starts_with(real))
+                || input.actor.act(is_on_the_way) == Ok(true)
         };
         self.all.iter().any(holds)
+    }
+
+    /// The paths of `restart_on` that do not exist.
+    pub fn missing(&self) -> Result<Vec<&Input>> {
+        let mut missing = Vec::new();
+        for input in self.all.iter().filter(|input| !input.is_of_unit) {
+            if !input.actor.act(|| fs::exists(&input.path))? {
+                missing.push(input);
+            }
+        }
+        Ok(missing)
     }
 
     pub fn changed_since(&self, started: SystemTime) -> Result<Vec<&Input>> {
@@ -103,10 +123,9 @@ fn has_changed(path: &Path, existed: bool, started: SystemTime) -> Result<bool> 
     if !fs::exists(path)? {
         let missing = fs::missing_dirs(path)?;
         let nearest = fs::dir_of(missing.first().copied().unwrap_or(path));
-        return Ok(existed && is_newer(&fs::stat(nearest)?, started));
-    }
-    // The path itself may be a symlink that has been turned to an older file.
-    if fs::attempt("look at", "a look", path, || path.symlink_metadata()).is_ok_and(|link| is_newer(&link, started)) {
+        let is_emptied = fs::metadata(nearest)?.is_some_and(|dir| is_newer(&dir, started));
+        return Ok(existed && (is_emptied || has_newer_link(path, started)));
+    } else if has_newer_link(path, started) {
         return Ok(true);
     }
     let mut waiting = vec![(path.to_owned(), true)];
@@ -116,10 +135,45 @@ fn has_changed(path: &Path, existed: bool, started: SystemTime) -> Result<bool> 
         if is_newer(&found, started) {
             return Ok(true);
         } else if found.is_dir() && may_enter {
-            waiting.extend(fs::list_with_types(&path)?.into_iter().map(|(path, kind)| (path, kind.is_dir())));
+            for (path, kind) in fs::list_with_types(&path)? {
+                if kind.is_symlink() && has_newer_link(&path, started) {
+                    return Ok(true);
+                }
+                waiting.push((path, kind.is_dir()));
+            }
         }
     }
     bail!("{} holds more than {MAX_ENTRIES} files, which is the limit for restart_on", path.display())
+}
+
+/// A symlink may have been turned to files that are older than the service.
+fn has_newer_link(path: &Path, than: SystemTime) -> bool {
+    let look = |link: &PathBuf| fs::attempt("look at", "a look", link, || link.symlink_metadata());
+    links_on_the_way(path).iter().any(|link| look(link).is_ok_and(|found| is_newer(&found, than)))
+}
+
+/// The real path of each symlink that is followed to reach `path`, those in other links' targets included.
+fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
+    let (mut links, mut reached, mut ahead) = (Vec::new(), PathBuf::new(), path.to_owned());
+    while links.len() < MAX_LINKS {
+        let mut names = ahead.components();
+        let Some(name) = names.next() else { break };
+        let mut rest = names.as_path().to_owned();
+        if name == Component::ParentDir {
+            reached.pop();
+        } else if name != Component::CurDir {
+            let next = reached.join(name);
+            match fs::read_link(&next) {
+                Some(target) => {
+                    rest = target.join(rest);
+                    links.push(next);
+                }
+                None => reached = next,
+            }
+        }
+        ahead = rest;
+    }
+    links
 }
 
 /// It goes by the inode's time, which `cp -p`, `mv` and dpkg cannot keep. A time that is yet to come was set by another

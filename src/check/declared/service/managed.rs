@@ -98,9 +98,14 @@ impl Managed<'_> {
             let finding = Finding::fail(format!("It started before the last change of {}.", text::some_of(&paths, 3)));
             return Ok((finding, Some(Remedy::Restart(first.path.clone()))));
         }
+        let missing: Vec<_> = inputs.missing()?.iter().map(|input| self.launch.user.shorten(&input.path)).collect();
         Ok(match unit.state {
             _ if unit.needs_reload => {
                 (Finding::fail("systemd has yet to read the units' files again."), Some(Remedy::Reload))
+            }
+            _ if !missing.is_empty() => {
+                let message = format!("Its restart_on names what does not exist: {}.", text::list(&missing));
+                (Finding::warn(message).advice("correct the path, or declare what belongs there"), None)
             }
             State::Finished => (Finding::pass("It has run, and ended well."), None),
             _ => (Finding::pass("It is running."), None),
