@@ -125,6 +125,11 @@ fn submodules_follow_the_commits_that_are_recorded() {
     assert_eq!(machine.read("~/repo/lib/file") + &machine.read("~/repo/lib/inner/file"), "1\n1\n");
     assert_eq!(machine.provision("apply").expect(0).changed(), 0);
 
+    machine.preflight(&["lock"]).expect(0);
+    machine.sh("rm ~/repo/lib/inner/file").expect(0);
+    machine.provision("check --locked").expect(0).has("repo", "warn", "inner has changes that are not committed");
+    machine.sh("git -C ~/repo/lib/inner checkout -q file; rm ~/preflight.lock").expect(0);
+
     machine
         .sh("git config --global submodule.recurse true; git -C ~/repo/lib/inner commit -qm mine --allow-empty")
         .expect(0);

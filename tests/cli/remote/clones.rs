@@ -36,6 +36,19 @@ fn a_private_clone_takes_one_apply() {
         sh("su agent -c 'cd ~/repo && git fetch -q && echo other >>~/.ssh/known_hosts'");
         assert_eq!(lab.hosts(0, &apply)[0]["changed"], 0);
 
+        // ssh would remove a key that the server does not offer yet, whether or not its name is hashed.
+        let next = sh(&format!(
+            "cd /root; ssh-keygen -qt ed25519 -N '' -f next; echo \"[127.0.0.1]:{} $(cat next.pub)\" | tee hosts",
+            lab.sshd.port
+        ));
+        let hashed = sh(&format!("cd /root; echo '{known}' >>hosts; ssh-keygen -Hf hosts >/dev/null; cat hosts"));
+        for lines in [known.clone() + &next, hashed] {
+            lab.here.profile(&profile(&lines.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>()));
+            lab.run(&apply).expect(0);
+            sh("su agent -c 'cd ~/repo && git -c core.sshCommand=\"ssh -oUpdateHostKeys=yes\" fetch -q'");
+            assert_eq!(lab.hosts(0, &apply)[0]["changed"], 0);
+        }
+
         lab.here.profile(&profile(&[]));
         lab.run(&apply).expect(0);
         assert_eq!(read("/home/agent/.ssh/known_hosts"), "other\n");

@@ -23,10 +23,13 @@ enum Problem {
     Moved,
     /// It is at another commit, and has this work of its own.
     HasWork(&'static str),
+    /// It is at the recorded commit, and a tracked file has changes.
+    Dirty,
 }
 
-/// Lists the submodules below `dir` that are not as recorded. What is inside one of those is not looked at.
-fn survey(git: &Cloner, dir: &Path, depth: usize) -> Result<Vec<(Submodule, Problem)>> {
+/// Lists the submodules below `dir` that are not as recorded. What is inside one that is not at its commit is not looked
+/// at. Looking at every file is costly, so it is done only if `with_files`.
+fn survey(git: &Cloner, dir: &Path, depth: usize, with_files: bool) -> Result<Vec<(Submodule, Problem)>> {
     let mut problems = Vec::new();
     for submodule in Submodule::list(git, dir)? {
         if depth == MAX_DEPTH {
@@ -39,7 +42,10 @@ fn survey(git: &Cloner, dir: &Path, depth: usize) -> Result<Vec<(Submodule, Prob
             Checkout::Cloned(repository) => {
                 let head = watch::on("a read", &dir, || repository.refname_to_id("HEAD"));
                 if head.is_ok_and(|head| head.to_string() == submodule.commit) {
-                    problems.extend(survey(git, &dir, depth + 1)?);
+                    if with_files && git.has_changes(&dir)? {
+                        problems.push((submodule, Problem::Dirty));
+                    }
+                    problems.extend(survey(git, &dir, depth + 1, with_files)?);
                     continue;
                 }
                 local_work::find(git, &dir, &repository)?.map_or(Problem::Moved, Problem::HasWork)
@@ -53,7 +59,7 @@ fn survey(git: &Cloner, dir: &Path, depth: usize) -> Result<Vec<(Submodule, Prob
 /// Returns the finding for a clone whose submodules are not all as recorded.
 pub fn problem(wanted: &DeclaredRepo) -> Result<Option<Finding>> {
     let cx = wanted.cx;
-    let problems = survey(&Cloner::new(&cx.launch.env), &wanted.path, 0)?;
+    let problems = survey(&Cloner::new(&cx.launch.env), &wanted.path, 0, cx.options.locked)?;
     if problems.is_empty() {
         return Ok(None);
     }
@@ -63,6 +69,7 @@ pub fn problem(wanted: &DeclaredRepo) -> Result<Option<Finding>> {
             Problem::Missing => "is not checked out".into(),
             Problem::Occupied => "holds something that is not a clone".into(),
             Problem::Moved => moved,
+            Problem::Dirty => "has changes that are not committed".into(),
             Problem::HasWork(work) => format!("{moved}. It has {work}, so it is left alone"),
         };
         format!("The submodule {} {state}.", cx.show(&submodule.dir()))
@@ -81,7 +88,8 @@ pub fn problem(wanted: &DeclaredRepo) -> Result<Option<Finding>> {
         Finding::fail(message).advice("move it out of the way")
     } else {
         // Work in a submodule is what a run leaves.
-        Finding::fail_if(cx.options.locked, message).advice(PUT_ASIDE)
+        let is_moved = has(|problem| matches!(problem, Problem::HasWork(_)));
+        Finding::fail_if(cx.options.locked && is_moved, message).advice(PUT_ASIDE)
     }))
 }
 
@@ -90,11 +98,11 @@ fn check_out(wanted: &DeclaredRepo, git: &Cloner) -> Result<()> {
         // Each round brings the submodules of the next level to light.
         for _ in 0..MAX_DEPTH {
             let mut has_acted = false;
-            for (submodule, problem) in survey(git, &wanted.path, 0)? {
+            for (submodule, problem) in survey(git, &wanted.path, 0, false)? {
                 let done = match problem {
                     Problem::Missing => git.clone_submodule(&submodule),
                     Problem::Moved => git.move_submodule(&submodule),
-                    Problem::Occupied | Problem::HasWork(_) => continue,
+                    Problem::Occupied | Problem::HasWork(_) | Problem::Dirty => continue,
                 };
                 done.map_err(|error| error.at(wanted.cx.show(&submodule.dir())))?;
                 has_acted = true;
