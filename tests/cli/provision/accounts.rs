@@ -90,6 +90,40 @@ fn groups_are_joined_after_packages_and_serve_the_same_apply() {
 }
 
 #[test]
+#[ignore = "needs root and sshd"]
+fn an_account_that_cannot_be_made_or_log_in_fails_with_a_command_that_cures_it() {
+    throwaway(|| {
+        let mut machine = Machine::new();
+        use_system(&mut machine);
+        let sshd = Sshd::start();
+        let logs_in = || {
+            let mut ssh = Command::new("ssh");
+            ssh.arg("-F").arg(sshd.file("ssh_config")).args(["-n", "-oBatchMode=yes", "-l", "crew", "vm", "true"]);
+            Ran::of(&mut ssh).status == 0
+        };
+        machine.profile(&format!("users.crew.authorized_keys = ['{KEY}']"));
+        for (fault, words) in [
+            ("groupadd crew", "A group has that name"),
+            ("chage -E 2001-01-01 crew", "account has expired"),
+            ("chage -d 0 crew", "password has expired"),
+            ("chage -d 2001-01-01 -M 90 crew", "password has expired"),
+            ("usermod -s /usr/sbin/nologin crew", "can run no command"),
+            ("usermod -s /bin/gone crew", "does not exist"),
+        ] {
+            machine.as_administrator(fault);
+            assert!(!logs_in(), "{fault}");
+            let ran = machine.provision("apply").expect(1).has("user", "fail", words);
+            assert_eq!(ran.changed(), 0);
+            let advice = ran.findings("user")[0]["fix"]["summary"].to_string();
+            machine.as_administrator(advice.split('`').nth(1).unwrap());
+            machine.provision("apply").expect(0);
+            assert!(logs_in(), "{fault}: {}", sshd.log());
+        }
+        assert_eq!(machine.sh("id -Gn crew").stdout, "crew-user\n");
+    });
+}
+
+#[test]
 fn a_bad_key_is_refused_and_never_shown() {
     let mut machine = Machine::new();
     let private = "-----BEGIN OPENSSH PRIVATE KEY-----\nunguessable\n-----END OPENSSH PRIVATE KEY-----";

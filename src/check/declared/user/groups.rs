@@ -45,7 +45,7 @@ fn observe(cx: &'static Context, named: &'static Named, groups: &'static BTreeSe
 }
 
 /// `None` if there is no such group.
-fn id_of(group: &str) -> Result<Option<String>> {
+pub fn id_of(group: &str) -> Result<Option<String>> {
     let row = Command::new("getent", &Env::default()).args(["group", "--", group]).run()?.in_time()?.text();
     Ok(row.split(':').nth(2).map(str::to_owned))
 }

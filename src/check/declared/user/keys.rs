@@ -5,9 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::unistd::geteuid;
-
-use super::{NO_PASSWORD, Named, administer};
+use super::{
+    NO_PASSWORD, Named, administer,
+    login::{self, Shadow},
+};
 use crate::{
     Result,
     change::{Desired, Edit, Fix, Format, Stage},
@@ -66,19 +67,22 @@ impl KeyFile {
             faults.extend(self.actor.act(|| self.strict_modes(place))?);
         }
         faults.extend(self.missing_keys()?);
-        let password = self.password()?.unwrap_or_default();
-        if matches!(password.as_str(), "!" | "!!" | "!*") {
+        let shadow = Shadow::of(&self.named.user.name)?;
+        if matches!(shadow.password.as_str(), "!" | "!!" | "!*") {
             faults.push(self.unlock());
         }
         if !faults.is_empty() {
             let (messages, fixes): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
             return Ok(Finding::fail(messages.join("\n")).fix(Fix::all(fixes)));
         }
+        if let Some(refusal) = login::refusal(self.named, self.account, &shadow)? {
+            return Ok(refusal);
+        }
         if let Some(number) = self.overriding_line()? {
             let message = format!("Line {number} has a declared key with other options, and sshd reads it first.");
             return Ok(Finding::warn(message).advice(format!("remove that line from {}", path.display())));
         }
-        if password.starts_with('!') {
+        if shadow.password.starts_with('!') {
             return Ok(Finding::warn("Its password is locked, so an sshd without PAM refuses its keys too.").advice(
                 format!("usermod --password '{NO_PASSWORD}' {}, which drops the password", self.named.user.name),
             ));
@@ -136,17 +140,6 @@ impl KeyFile {
             format!("{} lacks {keys}.", path.display()),
             Fix::safe(format!("add {keys} to {}", path.display()), edits),
         )))
-    }
-
-    /// The account's field in `/etc/shadow`. `None` without root, and for an account from a directory.
-    fn password(self) -> Result<Option<String>> {
-        if !geteuid().is_root() {
-            return Ok(None);
-        }
-        let shadow = fs::read(Path::new("/etc/shadow"))?.unwrap_or_default();
-        let prefix = format!("{}:", self.named.user.name);
-        let field = |line: &str| Some(line.strip_prefix(&prefix)?.split(':').next()?.to_owned());
-        Ok(String::from_utf8_lossy(&shadow).lines().find_map(field))
     }
 
     fn unlock(self) -> Fault {

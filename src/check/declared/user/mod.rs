@@ -2,6 +2,7 @@
 
 mod groups;
 mod keys;
+mod login;
 
 use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 
@@ -27,6 +28,8 @@ struct Named {
     user: User,
     /// Where sshd looks, whatever the caller's `$HOME` says.
     login_home: PathBuf,
+    /// What sshd starts, whatever the caller's `$SHELL` says.
+    login_shell: PathBuf,
     exists: bool,
     /// Acts as that user. `None` if it does not exist, or if that would take root.
     actor: Option<Actor>,
@@ -36,9 +39,10 @@ impl Named {
     fn find(cx: &Context, name: &'static str) -> Result<Self> {
         let Some(account) = User::named(name) else {
             let user = User::future(name);
-            return Ok(Self { name, login_home: user.home.clone(), user, exists: false, actor: None });
+            let (login_home, login_shell) = (user.home.clone(), user.shell.clone());
+            return Ok(Self { name, login_home, login_shell, user, exists: false, actor: None });
         };
-        let login_home = account.home.clone();
+        let (login_home, login_shell) = (account.home.clone(), account.shell.clone());
         let (user, actor) = if is_runs_user(cx, name) && cx.launch.user_exists {
             (cx.launch.user.clone(), Some(cx.launch.actor.clone()))
         } else if geteuid().is_root() || geteuid().as_raw() == account.uid {
@@ -47,7 +51,7 @@ impl Named {
         } else {
             (account, None)
         };
-        Ok(Self { name, user, login_home, exists: true, actor })
+        Ok(Self { name, user, login_home, login_shell, exists: true, actor })
     }
 }
 
@@ -75,7 +79,9 @@ fn observe(cx: &'static Context, named: &'static Named) -> Result<Finding> {
     let fix = apt::as_root(Fix::perform(summary, Stage::System, Rights::Caller, move || create(cx, named)));
     if !named.exists {
         let effect = if is_runs_user(cx, named.name) { ", so only the machine itself was checked" } else { "" };
-        return Ok(Finding::fail(format!("There is no such user{effect}.")).fix(fix));
+        let finding = Finding::fail(format!("There is no such user{effect}."));
+        let is_name_taken = groups::id_of(name).is_ok_and(|id| id.is_some());
+        return Ok(if is_name_taken { with_name_taken(finding, &named.user) } else { finding.fix(fix) });
     }
     // A daemon's account is declared for its groups, and often has no home on purpose.
     if !is_runs_user(cx, named.name) && !has_keys(cx, named) {
@@ -90,6 +96,15 @@ fn observe(cx: &'static Context, named: &'static Named) -> Result<Finding> {
         }
         Some(_) => Finding::pass(format!("It exists, with its home in {}.", home.display())),
     })
+}
+
+/// useradd fails where a group has the user's name. Joining it instead could grant sudo, as `admin` does.
+fn with_name_taken(finding: Finding, user: &User) -> Finding {
+    let [name, group] = [user.name.clone(), format!("{}-user", user.name)].map(shell_word);
+    let shell = shell_word(&user.shell);
+    finding.append("A group has that name, and may grant rights, so preflight does not create the user in it.").advice(format!(
+        "choose another name, or run `groupadd {group} && useradd --create-home --gid {group} --shell {shell} {name}` as root"
+    ))
 }
 
 fn has_keys(cx: &Context, named: &Named) -> bool {
@@ -108,7 +123,6 @@ fn create(cx: &Context, named: &Named) -> Result<()> {
         return Ok(());
     }
     let [home, shell] = [&future.home, &future.shell].map(|path| path.to_string_lossy());
-    // It fails where a group has that name. Joining it instead could grant sudo, as `admin` does.
     let mut arguments = vec!["--create-home", "--user-group", "--home-dir", &home, "--shell", &shell];
     if has_keys(cx, named) {
         arguments.extend(["--password", NO_PASSWORD]);
