@@ -36,6 +36,10 @@ impl HostArgs {
         !self.destinations.is_empty() || self.hosts_file.is_some()
     }
 
+    pub fn uses_sudo(&self) -> bool {
+        self.ssh.sudo
+    }
+
     /// The hosts, each with its profile loaded. `None` if the command is for this machine.
     pub fn fleet(&self, request: &WorkerRequest) -> Result<Option<Fleet>> {
         if !self.are_named() {

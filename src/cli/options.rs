@@ -78,6 +78,11 @@ impl Options {
         self.hosts.are_named()
     }
 
+    /// How to start preflight on a host, so that it finds the profile that an apply with these flags has left there.
+    pub fn program_on_host(&self) -> &'static str {
+        if self.hosts.uses_sudo() { "sudo preflight" } else { "preflight" }
+    }
+
     /// `preflight apply`, with the flags that chose the profile, the hosts and the checks.
     pub fn apply_command(&self) -> String {
         let from_variable = |profile: &&String| std::env::var("PREFLIGHT_PROFILE").as_ref() == Ok(*profile);

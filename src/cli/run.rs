@@ -18,7 +18,8 @@ pub fn run(args: RunArgs, options: &Options) -> ExitCode {
 
 fn supervise(args: RunArgs, options: &Options) -> Result<u8> {
     if options.is_remote() {
-        return Err(Error::new("`run` works on this machine only").hint("ssh HOST preflight run -- CMD"));
+        let hint = format!("ssh HOST {} run -- CMD", options.program_on_host());
+        return Err(Error::new("`run` works on this machine only").hint(hint));
     }
     let started = Instant::now();
     run::run(args, options.request()?, options.verbose, &|response| report(response, started, options))

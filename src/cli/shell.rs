@@ -22,7 +22,8 @@ impl Args {
 
     fn supervise(self, options: &Options) -> Result<u8> {
         if options.is_remote() {
-            return Err(Error::new("`shell` works on this machine only").hint("ssh -t HOST preflight shell"));
+            let hint = format!("ssh -t HOST {} shell", options.program_on_host());
+            return Err(Error::new("`shell` works on this machine only").hint(hint));
         }
         run::shell(self.command, options.request()?)
     }

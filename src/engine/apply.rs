@@ -69,6 +69,7 @@ impl Task for Apply {
             transaction,
             tried: BTreeSet::new(),
             failures: BTreeMap::new(),
+            has_told_user: false,
             changes: Changes { notes, ..Changes::default() },
         };
         let mut passes = 0;
@@ -119,6 +120,8 @@ struct Applier<'a> {
     tried: BTreeSet<(CheckId, String, String, Stage)>,
     /// The error of each action or fix that failed, by its summary.
     failures: BTreeMap<String, String>,
+    /// Whether the copy of the run's user says that this apply has not finished.
+    has_told_user: bool,
     changes: Changes,
 }
 
@@ -279,6 +282,8 @@ impl Applier<'_> {
         progress::say(action.summary.clone());
         let Err(error) = user.with(action.rights).act(&*action.perform) else {
             self.changes.actions.push(entry);
+            // The action may have created them.
+            self.tell_user();
             return Ok(());
         };
         self.failures.insert(action.summary.clone(), with_hint(error));
@@ -290,7 +295,12 @@ impl Applier<'_> {
         self.commit(&Draft::default(), &ChangeSet::default())
     }
 
+    fn tell_user(&mut self) {
+        self.has_told_user = self.has_told_user || user_copy::during_apply(self.engine, &self.transaction.secrets);
+    }
+
     fn commit(&mut self, draft: &Draft, pending: &ChangeSet) -> Result<()> {
+        self.tell_user();
         let records = self.transaction.records(draft)?;
         let generation = &mut self.transaction.generation;
         let resolved = &self.engine.resolved;
@@ -314,7 +324,7 @@ impl Applier<'_> {
         }
         self.transaction.save(profile_files(self.engine, &self.profile)?)?;
         self.changes.generation = self.transaction.finish()?;
-        self.changes.notes.extend(user_copy::after_apply(self.engine, &self.transaction.secrets));
+        self.changes.notes.extend(user_copy::after_apply(self.engine, &self.transaction.secrets, &inspection));
         let snippet = shell::snippet(&inspection.cx.launch.user);
         let name = snippet.file_name().unwrap_or_default();
         if self.changes.files.iter().any(|file| file.path.ends_with(name) && !file.diff.is_empty()) {

@@ -8,7 +8,7 @@ use std::{
 
 use nix::unistd::geteuid;
 
-use super::{Engine, generations::restored_apply};
+use super::{Engine, Inspection, generations::restored_apply};
 use crate::{
     Result,
     agent::Launch,
@@ -17,18 +17,29 @@ use crate::{
         Secrets,
         journal::{Generation, Journal},
     },
+    check::Check,
     fleet::{Supplied, WorkerRequest},
     host::{
         Env, User, fs,
         stored::{self, Stored},
     },
-    profile::{Applied, CopyBody, Profile, Resolved, UserCopy},
+    profile::{Applied, CopyBody, Profile, Resolved, UserCopy, Withheld},
     text,
 };
 
+/// Tells the run's user that an apply is changing the machine, so that they do not take it for ready if that is cut
+/// short. Returns false if there is no such user yet. A failure is left for [`after_apply`] to report.
+pub fn during_apply(engine: &Engine, secrets: &Secrets) -> bool {
+    let has_user = user_of(&engine.resolved).is_some();
+    if has_user {
+        as_root(|| give(engine, secrets, None));
+    }
+    has_user
+}
+
 /// Gives the run's user their copy, and takes this profile's from any user whom it no longer names. Other users keep
 /// the profiles that were applied for them, as they keep their files and tools. Returns a note if that fails.
-pub fn after_apply(engine: &Engine, secrets: &Secrets) -> Option<String> {
+pub fn after_apply(engine: &Engine, secrets: &Secrets, inspection: &Inspection) -> Option<String> {
     let update = || {
         let user = user_of(&engine.resolved);
         let own = user.as_ref().map(|user| UserCopy::path(&engine.env, &user.name));
@@ -38,7 +49,7 @@ pub fn after_apply(engine: &Engine, secrets: &Secrets) -> Option<String> {
                 fs::remove(&path)?;
             }
         }
-        if user.is_some() { give(engine, secrets) } else { Ok(()) }
+        if user.is_some() { give(engine, secrets, Some(inspection)) } else { Ok(()) }
     };
     as_root(update)
 }
@@ -103,16 +114,34 @@ fn give_recorded(env: &Env, recorded: &Resolved, record: &[u8], secrets: &Secret
         Engine::open(WorkerRequest { supplied, ..WorkerRequest::default() })
     };
     if let Ok(engine) = Applied::under(&env.state_dir()).read_from(record).and_then(open) {
-        return give(&engine, secrets);
+        return give(&engine, secrets, inspect_withheld(&engine, secrets).ok().as_ref());
     }
     let body = CopyBody::Omitted("root went back to one that it could not read".into());
     write(env, &Launch::new(&recorded.profile, env, BTreeMap::new())?, &UserCopy { source: source_of(recorded), body })
 }
 
-fn give(engine: &Engine, secrets: &Secrets) -> Result<()> {
+/// Runs the checks of which a part is root's alone, since a rollback may have cured or broken any of them.
+fn inspect_withheld(engine: &Engine, secrets: &Secrets) -> Result<Inspection> {
+    let cx = engine.context(engine.launch()?);
+    let withheld = engine.for_user(cx.launch, &secrets.filter_for_user(None))?.withheld.unwrap_or_default();
+    Ok(engine.run_checks(cx, Check::all().filter(|check| withheld.findings.iter().any(|(id, _)| *id == check.id))))
+}
+
+/// What the user's present copy says of root's findings. It is empty if they have none that can be read.
+fn last_withheld(env: &Env, user: &str) -> Withheld {
+    match UserCopy::read(&UserCopy::path(env, user)) {
+        Ok(Stored::Whole(UserCopy { body: CopyBody::Profile(last), .. })) => last.withheld.unwrap_or_default(),
+        _ => Withheld::default(),
+    }
+}
+
+fn give(engine: &Engine, secrets: &Secrets, inspection: Option<&Inspection>) -> Result<()> {
     let launch = Launch::new(engine.profile, &engine.env, BTreeMap::new())?;
     let filter = secrets.filter_for_user(None);
-    let resolved = engine.for_user(&launch, &filter)?;
+    let mut resolved = engine.for_user(&launch, &filter)?;
+    if let Some(withheld) = &mut resolved.withheld {
+        withheld.unmet = engine.unmet_among(withheld, inspection, &last_withheld(&engine.env, &launch.user.name));
+    }
     let mut copy = UserCopy { source: source_of(&engine.resolved), body: CopyBody::Profile(resolved.into()) };
     if filter.any_in(&copy.encode()) {
         copy.body = CopyBody::Omitted("it holds the value of one of its own secrets".into());

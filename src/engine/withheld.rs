@@ -1,4 +1,4 @@
-//! Which parts of a profile the run's user may see, and the skips that stand for the rest.
+//! Which parts of a profile the run's user may see, and the findings that stand for the rest.
 
 use std::path::{Path, PathBuf};
 
@@ -7,13 +7,13 @@ use crate::{
     Result,
     agent::Launch,
     change::SecretFilter,
-    check::{CheckId, Finding, apt::install::unserved_packages},
+    check::{CheckId, Finding, Status, apt::install::unserved_packages, service::running_subject},
     host::{
         Rights,
         fs::{self, Owner},
     },
     profile::{
-        Copied, File, LOCK_FILE, Packages, Pins, Profile, Resolved, SecretSource, UserCopy, Withheld,
+        Copied, File, LOCK_FILE, Packages, Pins, Profile, Resolved, SecretSource, Unmet, UserCopy, Withheld,
         stored_secret_path,
     },
 };
@@ -110,21 +110,63 @@ impl Engine {
             hash: self.resolved.hash.clone(),
             profile,
             pins,
-            withheld: Some(Withheld { findings, stale_lock }),
+            withheld: Some(Withheld { findings, stale_lock, unmet: Vec::new() }),
             ..Resolved::default()
         })
     }
 
-    /// Under a user's copy of root's profile, gives a skip for each finding that only root can make.
+    /// Lists those of the `withheld` findings that root has not seen to pass. There is no `inspection` while an apply is
+    /// at work. For a check that is not selected, the `last` copy's answer stands.
+    pub(super) fn unmet_among(
+        &self,
+        withheld: &Withheld,
+        inspection: Option<&Inspection>,
+        last: &Withheld,
+    ) -> Vec<(CheckId, String, Unmet)> {
+        let judge = |finding @ (id, subject): &(CheckId, String)| {
+            if !self.selects(*id) {
+                return if last.findings.contains(finding) { last.unmet(*id, subject) } else { Some(Unmet::Unchecked) };
+            }
+            let Some(inspection) = inspection.filter(|it| !it.cut_short) else { return Some(Unmet::Unfinished) };
+            let subjects = roots_subjects(*id, subject);
+            // A skip among these is one that waits for another failure, which the user may not see.
+            let unmet = inspection.unmet().map(|result| &result.finding);
+            let mut failures = unmet.filter(|it| it.status.blocks() || it.status == Status::Skip);
+            failures.any(|it| it.id == *id && subjects.contains(&it.subject)).then_some(Unmet::Failed)
+        };
+        withheld.findings.iter().filter_map(|it| Some((it.0, it.1.clone(), judge(it)?))).collect()
+    }
+
+    /// Under a user's copy of root's profile, stands in for each finding that only root can make: with a skip if it
+    /// passed for root, and otherwise with a finding that blocks.
     pub(super) fn leave_to_root(&self, inspection: &mut Inspection) {
-        let withheld = self.resolved.withheld.iter().flat_map(|withheld| &withheld.findings);
-        for (id, subject) in withheld.filter(|(id, _)| self.selects(*id)) {
-            let skip = Finding::skip("Root checks it, and this user cannot.").of(*id, subject);
+        let Some(withheld) = &self.resolved.withheld else { return };
+        for (id, subject) in withheld.findings.iter().filter(|(id, _)| self.selects(*id)) {
+            let blocking = |status: Status, reason: &str| {
+                Finding::new(status.at(self.profile.level(*id)), format!("Only root can check it, and {reason}."))
+                    .advice("have root run `preflight apply`, which says more")
+            };
+            let finding = match withheld.unmet(*id, subject) {
+                None => Finding::skip("Root checks it, and this user cannot."),
+                Some(Unmet::Failed) => blocking(Status::Fail, "it failed at root's last apply or rollback"),
+                Some(Unmet::Unfinished) => blocking(Status::Unknown, "root's last apply has not finished"),
+                Some(Unmet::Unchecked) => blocking(Status::Unknown, "root's applies have left it out"),
+            };
+            let finding = finding.of(*id, subject);
             match inspection.results.iter_mut().find(|it| it.finding.id == *id && it.finding.subject == *subject) {
-                Some(result) => result.finding = skip,
-                None => inspection.results.push(skip.into()),
+                Some(result) => result.finding = finding,
+                None => inspection.results.push(finding.into()),
             }
         }
+    }
+}
+
+/// The subjects of root's own findings, for which one withheld finding stands.
+fn roots_subjects(id: CheckId, subject: &str) -> Vec<String> {
+    match subject.strip_prefix("users.") {
+        Some(name) if id == CheckId::USER => vec![name.into(), format!("{name} groups"), format!("{name} keys")],
+        _ if id == CheckId::SERVICE => vec![subject.into(), running_subject(subject)],
+        _ => vec![subject.into()],
     }
 }
 

@@ -70,7 +70,7 @@ pub use tools::{
     NODE_PACKAGE, PYTHON_PACKAGE, Platform, TOOLS_VARIABLE, Tools, conda_version, pypi_project, pypi_version,
 };
 pub use unfilled::Unfilled;
-pub use user_copy::{CopyBody, UserCopy, Withheld};
+pub use user_copy::{CopyBody, Unmet, UserCopy, Withheld};
 
 use crate::text::Period;
 

@@ -43,6 +43,26 @@ pub struct Withheld {
     pub findings: Vec<(CheckId, String)>,
     /// How the lock fell short of the whole profile, which is what `--locked` asks.
     pub stale_lock: Option<String>,
+    /// Those of `findings` that root has not seen to pass. Their messages may quote what is root's, and are left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmet: Vec<(CheckId, String, Unmet)>,
+}
+
+/// Why a finding that only root can make keeps the user's run from starting.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unmet {
+    Failed,
+    /// Root's apply is still at work, or was cut short.
+    Unfinished,
+    /// Root's applies have all left its check out.
+    Unchecked,
+}
+
+impl Withheld {
+    pub fn unmet(&self, id: CheckId, subject: &str) -> Option<Unmet> {
+        self.unmet.iter().find(|it| it.0 == id && it.1 == subject).map(|it| it.2)
+    }
 }
 
 impl UserCopy {

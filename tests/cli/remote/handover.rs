@@ -3,7 +3,10 @@
 use std::{path::Path, process::Command};
 
 use super::{Lab, account, read, sh};
-use crate::support::{Ran, binary, throwaway};
+use crate::{
+    provision::fixtures::use_system,
+    support::{Machine, Ran, binary, throwaway},
+};
 
 const INSTALLED: &str = "/usr/local/bin/preflight";
 
@@ -153,4 +156,55 @@ fn secrets_come_only_from_the_sender_and_leave_a_former_user() {
         apply_for(&mut lab, "other");
         assert_eq!(read("/home/other/token"), "h0rse battery");
     });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_root_has_not_seen_to_pass_blocks_the_users_run() {
+    throwaway(|| {
+        let mut machine = Machine::new();
+        use_system(&mut machine);
+        sh(&format!("cp {} {INSTALLED}; chmod 755 {}", binary().display(), machine.root().display()));
+        let declare = |machine: &mut Machine, file: &str, fix: &str| {
+            machine.profile(&format!(
+                "run.user = 'agent'\nusers.agent = {{}}
+                 commands.wall = {{ user = 'root', check = 'echo hush; test -e /etc/{file}', fix = '{fix}' }}"
+            ));
+        };
+        let run =
+            || Ran::of(Command::new("su").args(["-", "agent", "-c", "preflight run --only command,user -- true"]));
+        let is_refused = |words: &str| {
+            let said = run().expect(125).stderr;
+            assert!(said.contains("wall") && said.contains(words), "{said}");
+            assert!(!read("/opt/preflight/profiles/agent.json").contains("hush"));
+        };
+        declare(&mut machine, "one", "false");
+        machine.preflight(&["apply", "--only", "user"]).expect(0);
+        is_refused("left it out");
+        machine.provision("apply").expect(1);
+        is_refused("it failed");
+        machine.preflight(&["apply", "--only", "user"]).expect(0);
+        is_refused("it failed");
+        declare(&mut machine, "one", "touch /etc/one");
+        machine.provision("apply").expect(0);
+        run().expect(0);
+
+        // The fix keeps the copy as a power cut would leave it.
+        declare(&mut machine, "two", "cp /opt/preflight/profiles/agent.json /etc/cut");
+        machine.provision("apply").expect(1);
+        is_refused("it failed");
+        machine.preflight(&["rollback"]).expect(0);
+        run().expect(0);
+        sh("cat /etc/cut >/opt/preflight/profiles/agent.json");
+        is_refused("has not finished");
+    });
+}
+
+#[test]
+fn the_command_for_a_host_has_the_sudo_of_its_apply() {
+    let machine = Machine::new();
+    for command in ["run", "shell"] {
+        let said = machine.preflight(&[command, "-H", "ops@vm", "--sudo", "--", "true"]).stderr;
+        assert!(said.contains(&format!("HOST sudo preflight {command}")), "{said}");
+    }
 }
