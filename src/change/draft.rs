@@ -10,10 +10,7 @@ use std::{
 use super::{Desired, Edit, Node, RealPaths, Record, entry::Entry, writers::WriterLocks};
 use crate::{
     Result, bail,
-    host::{
-        Actor,
-        fs::{self, Owner},
-    },
+    host::{Actor, fs::Owner},
 };
 
 /// What a draft was asked to do to a path, kept so that it can be done again on what another writer has left.
@@ -60,11 +57,15 @@ impl Draft {
         Ok(self.entries.get_mut(path).expect("it was just put there"))
     }
 
-    /// Whether the draft removes a symlink at `path` or above it. What the disk shows there is then not what will be.
+    /// Whether the draft removes a symlink at `path` or above it, or a file where a folder is to be. What the disk shows
+    /// there is then not what will be.
     pub(super) fn unlinks(&self, path: &Path) -> bool {
-        path.ancestors()
-            .filter_map(|name| self.entries.get(name))
-            .any(|entry| entry.old.is_link() && !entry.new.is_link())
+        let gives_way = |(name, entry): (&PathBuf, &Entry)| match (&entry.old, &entry.new) {
+            (Node::File { .. }, Node::Dir { .. }) => true,
+            (Node::File { .. }, Node::Absent) => name != path,
+            (old, new) => old.is_link() && !new.is_link(),
+        };
+        path.ancestors().filter_map(|name| self.entries.get_key_value(name)).any(gives_way)
     }
 
     /// The entry to change. A path that both root and the user change is written with the user's rights.
@@ -143,19 +144,9 @@ impl Draft {
         self.changed().filter_map(content).collect()
     }
 
-    /// Returns what a program will read at `path`. `None` if that will not be a file.
-    pub fn preview(&self, path: &Path) -> Result<Option<Arc<[u8]>>> {
-        let mut names = self.names.borrow_mut();
-        let path = match self.entries.get(&names.resolve_no_follow(path, &Actor::Caller)?).map(|entry| &entry.new) {
-            Some(Node::Link { target }) => fs::dir_of(path).join(target),
-            Some(Node::Absent) => return Ok(None),
-            _ => path.into(),
-        };
-        let node = match names.resolve(&path, &Actor::Caller).ok().and_then(|real| self.entries.get(&real)) {
-            Some(entry) => entry.new.clone(),
-            None => Node::read(&path)?,
-        };
-        Ok(if let Node::File { content, .. } = node { Some(content) } else { None })
+    /// Returns what each path that changes will be.
+    pub fn changed_nodes(&self) -> impl Iterator<Item = (&PathBuf, &Node)> {
+        self.changed().map(|(path, entry)| (path, &entry.new))
     }
 
     /// The symlinks that will be made or moved, each with its target.

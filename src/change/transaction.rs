@@ -2,6 +2,7 @@
 //! change.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashSet},
     fs::File,
     path::PathBuf,
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 use super::{
     Draft, Record, Secrets,
     draft::Step,
+    fingerprint::Fingerprint,
     in_place,
     journal::{Generation, Journal, Latest},
     write::in_parallel,
@@ -145,7 +147,11 @@ impl Transaction<'_> {
             records.push(record);
         }
         // An undo goes backwards, and must take a link away before it puts back what a folder of that name held.
-        records.sort_by_key(|record| record.after.link_target().is_some());
+        // A folder comes back before what it held, too, or it would be made on the way without its own mode.
+        records.sort_by_cached_key(|record| {
+            let removes_dir = matches!(record.before, Fingerprint::Dir { .. }) && !record.is_dir();
+            (record.after.link_target().is_some(), removes_dir.then(|| Reverse(record.path.clone())))
+        });
         Ok(records)
     }
 

@@ -169,7 +169,11 @@ impl Draft {
         let with_mode = with_mode || owner.is_some();
         let mut intended = None;
         let old = match &record.before {
-            Fingerprint::Absent | Fingerprint::Link { .. } if self.holds_anything(&record.path)? => Err("is not empty"),
+            Fingerprint::Absent | Fingerprint::Link { .. } | Fingerprint::File { .. }
+                if self.holds_anything(&record.path)? =>
+            {
+                Err("is not empty")
+            }
             Fingerprint::Absent => Ok(Node::Absent),
             Fingerprint::Link { target } => Ok(Node::Link { target: target.clone() }),
             Fingerprint::Dir { mode } => Ok(Node::Dir { mode: *mode }),
@@ -233,7 +237,7 @@ impl Draft {
 
     /// What the path held before a change that is still exactly as it was made.
     fn old_content(&mut self, record: &Record, journal: &Journal) -> Result<Restored> {
-        let new = if record.is_link() { &[] } else { self.entries[&record.path].new.bytes()? };
+        let new = if record.is_link() || record.is_dir() { &[] } else { self.entries[&record.path].new.bytes()? };
         let restored = journal.restore(record, new)?;
         for change in record.parts.iter().filter(|change| change.before_withheld) {
             self.leave_secret(record, change);

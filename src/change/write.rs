@@ -22,15 +22,18 @@ pub(super) fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Res
     parallel::map(jobs, THREADS, work).into_iter().collect()
 }
 
-/// Whether a file or folder takes the place of a symlink, as only an undo asks. The link is removed first, so that
-/// nothing is written through it.
-fn link_gives_way(entry: &Entry) -> bool {
-    entry.old.is_link() && matches!(entry.new, Node::File { .. } | Node::Dir { .. })
+/// Whether a file or folder takes the place of a symlink, or a folder that of a file, as only an undo asks. The old one is
+/// removed first, so that nothing is written through it.
+fn gives_way(entry: &Entry) -> bool {
+    matches!(
+        (&entry.old, &entry.new),
+        (Node::Link { .. }, Node::File { .. } | Node::Dir { .. }) | (Node::File { .. }, Node::Dir { .. })
+    )
 }
 
-fn remove_link(path: &Path, link: &Node) -> Result<()> {
-    if Node::read_no_follow(path)? != *link {
-        bail!("{} is not the symlink that it was a moment ago", path.display());
+fn remove_unchanged(path: &Path, old: &Node) -> Result<()> {
+    if Node::read_no_follow(path)? != *old {
+        bail!("{} is not what it was a moment ago", path.display());
     }
     fs::remove(path)
 }
@@ -41,10 +44,11 @@ impl Draft {
     pub(super) fn write(&self, state: &Path) -> Result<BTreeSet<PathBuf>> {
         let changed: Vec<_> = self.changed().collect();
         for (path, entry) in &changed {
-            if link_gives_way(entry) {
-                entry.actor.act(|| remove_link(path, &entry.old))?;
+            if gives_way(entry) {
+                entry.actor.act(|| remove_unchanged(path, &entry.old))?;
             }
-            if let (Node::Absent | Node::Link { .. }, Node::Dir { mode }) = (&entry.old, &entry.new) {
+            if let (Node::Absent | Node::Link { .. } | Node::File { .. }, Node::Dir { mode }) = (&entry.old, &entry.new)
+            {
                 entry.actor.act(|| fs::create_dir(path, mode | 0o700))?;
             }
         }
@@ -67,14 +71,14 @@ impl Draft {
         }
         let dirs: BTreeMap<_, _> = changed.iter().map(|(path, entry)| (fs::dir_of(path), &entry.actor)).collect();
         let dirs: Vec<_> = dirs.into_iter().collect();
-        in_parallel(&dirs, |(dir, actor)| actor.act(|| if fs::exists(dir)? { fs::sync_dir(dir) } else { Ok(()) }))?;
+        in_parallel(&dirs, |(dir, actor)| actor.act(|| if fs::is_dir(dir)? { fs::sync_dir(dir) } else { Ok(()) }))?;
         Ok(conflicts)
     }
 
     /// Puts one path's new version in place. Returns false if another program has written or locked it meanwhile.
     fn swap(&self, path: &Path, entry: &Entry, staged: Option<Staged>, state: &Path) -> Result<bool> {
         let actor = &entry.actor;
-        let old = if link_gives_way(entry) { &Node::Absent } else { &entry.old };
+        let old = if gives_way(entry) { &Node::Absent } else { &entry.old };
         match (old, &entry.new) {
             (_, Node::Dir { mode }) => actor.act(|| {
                 let Some(owner) = entry.owner else { return fs::set_dir_mode(path, *mode) };

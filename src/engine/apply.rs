@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Engine, Inspection,
     change_set::{ChangeSet, due_changes},
-    managed,
+    lockout, managed,
     prerequisites::Prerequisites,
     secrets::StoredProfile,
     user_copy, validate,
@@ -27,7 +27,7 @@ use crate::{
     },
     check::{CheckId, ProbeResult, remember_deliveries},
     fleet::{Changes, Nothing, Task, WorkerRequest, WorkerResponse},
-    host::{Actor, progress},
+    host::{Actor, progress, validator::Validator},
     profile::Applied,
     store::Store,
     text,
@@ -70,6 +70,7 @@ impl Task for Apply {
             tried: BTreeSet::new(),
             failures: BTreeMap::new(),
             has_told_user: false,
+            worked: None,
             changes: Changes { notes, ..Changes::default() },
         };
         let mut passes = 0;
@@ -122,6 +123,8 @@ struct Applier<'a> {
     failures: BTreeMap<String, String>,
     /// Whether the copy of the run's user says that this apply has not finished.
     has_told_user: bool,
+    /// The programs whose configuration worked before the first change.
+    worked: Option<Vec<Validator>>,
     changes: Changes,
 }
 
@@ -215,6 +218,7 @@ impl Applier<'_> {
             self.changes.generation = self.transaction.finish()?;
             inspection = self.inspect()?;
         }
+        lockout::report_broken(&mut inspection, &self.worked.unwrap_or_default());
         for ProbeResult { finding, .. } in &mut inspection.results {
             if finding.due_fix().is_some_and(|fix| fix.changes.iter().any(|change| change.stage() == Stage::Store)) {
                 finding.message = format!("The tools could not be built: {}", with_hint(error.clone()));
@@ -234,6 +238,7 @@ impl Applier<'_> {
         let is_ready = |result| prerequisites.awaited_by(result).is_none();
         let ready = changes.iter().filter(|(result, _)| is_ready(result));
         let Some(stage) = ready.map(|(_, change)| change.stage()).min() else { return Ok(false) };
+        self.worked.get_or_insert_with(|| lockout::working(inspection.cx));
         // What an action waits for may yet be cured by one before it.
         changes.retain(|(result, change)| {
             change.stage() == stage && (matches!(change, Change::Action(_)) || is_ready(result))
@@ -336,6 +341,7 @@ impl Applier<'_> {
         for (result, outcome) in inspection.results.iter_mut().zip(outcomes) {
             result.finding.message.extend(outcome.map(|outcome| format!("\n{outcome}")));
         }
+        lockout::report_broken(&mut inspection, &self.worked.unwrap_or_default());
         self.changes.notes.append(&mut inspection.notes);
         Ok(WorkerResponse { changes: self.changes, ..self.engine.answer(&inspection, Nothing {}) })
     }

@@ -1,15 +1,16 @@
-//! Refuses the fixes that would leave sudo or sshd with a configuration that it rejects.
+//! Refuses the fixes that would leave sudo or sshd with a configuration that it rejects, and fails an apply that has
+//! broken one all the same.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use itertools::Itertools;
 
 use super::Inspection;
 use crate::{
     Result,
-    change::{Change, Desired, Draft, Fix, journal::Journal},
+    change::{Change, Desired, Draft, Fix, Node, journal::Journal},
     check::{CheckId, Context, Finding, Prerequisite},
-    host::validator::{Validator, Versions},
+    host::validator::{Config, Validator, Version, Versions},
     text,
 };
 
@@ -31,8 +32,13 @@ fn path_of(change: &Change) -> Option<&Path> {
 /// Turns each such fix into advice, and adds the program's words to its finding.
 pub fn refuse_bad_files(inspection: &mut Inspection, journal: impl Fn() -> Journal) {
     let cx = inspection.cx;
+    if inspection.results.iter().all(|result| result.finding.due_fix().is_none()) {
+        return;
+    }
+    let journal = &journal();
     for validator in Validator::ALL {
-        let candidates = candidates(inspection, validator);
+        let validation = Validation { cx, validator, journal };
+        let candidates = validation.candidates(inspection);
         if candidates.is_empty() {
             continue;
         }
@@ -40,7 +46,7 @@ pub fn refuse_bad_files(inspection: &mut Inspection, journal: impl Fn() -> Journ
             wait_for_packages(inspection, &candidates);
             continue;
         }
-        for (place, reason) in (Validation { cx, validator, journal: &journal() }).refusals(&candidates) {
+        for (place, reason) in validation.refusals(&candidates) {
             let finding = &mut inspection.results[place].finding;
             finding.message = format!("{} {reason}", finding.message);
             finding.fix =
@@ -49,12 +55,36 @@ pub fn refuse_bad_files(inspection: &mut Inspection, journal: impl Fn() -> Journ
     }
 }
 
-fn candidates(inspection: &Inspection, validator: Validator) -> Vec<Candidate> {
-    let is_its = |change: &&Change| path_of(change).and_then(Validator::of) == Some(validator);
-    let fixes = inspection.results.iter().enumerate().filter_map(|(place, it)| Some((place, it.finding.due_fix()?)));
-    let all =
-        fixes.map(|(place, fix)| Candidate { place, changes: fix.changes.iter().filter(is_its).cloned().collect() });
-    all.filter(|candidate| !candidate.changes.is_empty()).collect()
+/// Returns the programs whose configuration works now. Only root can tell.
+pub fn working(cx: &Context) -> Vec<Validator> {
+    let works = |it: &Validator| it.program(&cx.own_env).is_some() && it.fault(&cx.own_env) == Ok(None);
+    Validator::ALL.into_iter().filter(|it| Validator::are_watched(&cx.own_env) && works(it)).collect()
+}
+
+/// Adds a failure for each configuration that `worked` before an apply and no longer does. A command, a package or an
+/// archive can do that, since none of them can be tried first.
+pub fn report_broken(inspection: &mut Inspection, worked: &[Validator]) {
+    let cx = inspection.cx;
+    for validator in worked.iter().filter(|it| it.program(&cx.own_env).is_some()) {
+        let Some(words) = validator.fault(&cx.own_env).unwrap_or_else(|error| Some(error.message)) else { continue };
+        let (name, words) = (validator.name(), text::excerpt(words.as_bytes(), 12));
+        let finding =
+            Finding::fail(format!("{name}'s configuration worked before this apply, and does not now:\n{words}"))
+                .advice(
+                    "correct it before you log out; `preflight rollback` puts back the files that this apply wrote",
+                );
+        inspection.results.push(finding.of(CheckId::FILE, format!("{name}'s configuration")).into());
+    }
+}
+
+fn candidates_by(inspection: &Inspection, is_its: impl Fn(CheckId, &Path) -> bool) -> Vec<Candidate> {
+    let candidate = |(place, finding): (usize, &Finding)| {
+        let changes = finding.due_fix()?.changes.iter();
+        let changes =
+            changes.filter(|it| path_of(it).is_some_and(|path| is_its(finding.id, path))).cloned().collect_vec();
+        (!changes.is_empty()).then_some(Candidate { place, changes })
+    };
+    inspection.results.iter().map(|result| &result.finding).enumerate().filter_map(candidate).collect()
 }
 
 /// A package that has yet to be installed may bring the validator, so these fixes wait for all of them.
@@ -76,6 +106,32 @@ struct Validation<'a> {
 }
 
 impl Validation<'_> {
+    /// Returns the fixes that change what the program reads now, or what it will read once others of them are made.
+    fn candidates(&self, inspection: &Inspection) -> Vec<Candidate> {
+        let is_own = |path: &Path| Validator::of(path) == Some(self.validator);
+        let mut found = candidates_by(inspection, |_, path| is_own(path));
+        if !Validator::are_watched(&self.cx.own_env)
+            || candidates_by(inspection, |id, _| id == CheckId::FILE).is_empty()
+        {
+            return found;
+        }
+        // What cannot be read is reported when the candidates are tried.
+        let mut configs = Vec::from_iter(Config::read(self.validator, &Versions::new()));
+        loop {
+            let changes = found.iter().flat_map(|candidate| &candidate.changes).collect_vec();
+            if !changes.is_empty() {
+                configs.extend(self.versions(&changes).and_then(|versions| Config::read(self.validator, &versions)));
+            }
+            let more = candidates_by(inspection, |id, path| {
+                is_own(path) || id == CheckId::FILE && configs.iter().any(|config| config.reads(path))
+            });
+            if more.iter().map(|candidate| candidate.changes.len()).sum::<usize>() == changes.len() {
+                return found;
+            }
+            found = more;
+        }
+    }
+
     /// Returns the place of each candidate that must not be made, with the reason as a sentence. One file may need
     /// another, so they are tried together first. Failing that, each is tried on top of those that were accepted.
     fn refusals(&self, candidates: &[Candidate]) -> Vec<(usize, String)> {
@@ -123,15 +179,15 @@ impl Validation<'_> {
     fn objection(&self, changes: &[&Change]) -> Result<Option<String>> {
         let Self { validator, cx: Context { own_env: env, .. }, .. } = self;
         let versions = self.versions(changes)?;
-        let Some(words) = validator.objection(&versions, env)? else { return Ok(None) };
-        if validator.objection(&Versions::new(), env)?.as_ref() != Some(&words) {
+        let config = Config::read(*validator, &versions)?;
+        let Some(words) = validator.objection(&config, env)? else { return Ok(None) };
+        let earlier = Config::read(*validator, &Versions::new())?;
+        if validator.objection(&earlier, env)?.as_ref() != Some(&words) {
             return Ok(Some(words));
         }
         // It has that fault already, which may hide one of the new files' own.
-        for (path, content) in &versions {
-            if let Some(content) = content
-                && let Some(words) = validator.objection_alone(path, content, env)?
-            {
+        for alone in config.changes_alone(&earlier, &versions)? {
+            if let Some(words) = validator.objection(&alone, env)? {
                 return Ok(Some(words));
             }
         }
@@ -148,7 +204,11 @@ impl Validation<'_> {
                 draft.make(edit)?;
             }
         }
-        let paths = changes.iter().filter_map(|change| path_of(change));
-        paths.map(|path| Ok((PathBuf::from(path), draft.preview(path)?))).collect()
+        let version = |node: &Node| match node.clone() {
+            Node::File { content, mode } => Version::File { content, mode },
+            Node::Link { target } => Version::Link(target),
+            Node::Absent | Node::Dir { .. } => Version::Absent,
+        };
+        Ok(draft.changed_nodes().map(|(path, node)| (path.clone(), version(node))).collect())
     }
 }

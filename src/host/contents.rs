@@ -2,7 +2,8 @@
 //! altered.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    fs::Metadata,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -59,4 +60,50 @@ pub fn changed(dir: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(changed)
+}
+
+/// Lists what must change hands for `owner` to have all that was installed in `dir`, each directory after its entries.
+/// Files that were added since are left out, and so are the paths in `kept`.
+///
+/// Returns `None` unless all of it is the caller's, has no second name, and lies where nobody else may write. Anybody
+/// else could have put another file under a recorded name.
+pub fn to_give(dir: &Path, owner: fs::Owner, kept: &[PathBuf]) -> Result<Option<Vec<PathBuf>>> {
+    let caller = nix::unistd::geteuid().as_raw();
+    let is_callers = |found: &Metadata| found.uid() == caller && (!found.is_dir() || found.mode() & 0o022 == 0);
+    if !is_callers(&fs::stat(dir)?) {
+        return Ok(None);
+    }
+    let Some(Contents { files }) = stored::read(&dir.join(RECORD), FORMAT)? else { return Ok(None) };
+    let recorded: BTreeSet<_> = files.keys().flat_map(|name| Path::new(name).ancestors()).collect();
+    let mut paths = Vec::new();
+    let mut entries = WalkDir::new(dir).into_iter();
+    while let Some(entry) = entries.next() {
+        let entry = entry.context(|| format!("cannot list {}", dir.display()))?;
+        let name = entry.path().strip_prefix(dir).unwrap_or(entry.path());
+        let is_recorded = recorded.contains(name) || name.to_string_lossy().starts_with(".preflight-");
+        let is_kept = entry.depth() > 0 && kept.iter().any(|path| path == entry.path());
+        // The record lists no symlinks.
+        if entry.file_type().is_symlink() {
+            if !is_kept && fs::Owner::at(entry.path())?.is_some_and(|found| found.uid == caller) {
+                paths.push(entry.into_path());
+            }
+            continue;
+        }
+        let found = fs::stat(entry.path())?;
+        if !is_callers(&found) || found.is_file() && found.nlink() > 1 {
+            if is_recorded && !is_kept && fs::Owner::of(&found) != owner {
+                return Ok(None);
+            } else if found.is_dir() {
+                entries.skip_current_dir();
+            }
+            continue;
+        }
+        // The record lists no directories that hold no file.
+        let may_be_installed = found.is_dir() && found.mode() & 0o777 == 0o755;
+        if !is_kept && (is_recorded || may_be_installed) {
+            paths.push(entry.into_path());
+        }
+    }
+    paths.reverse();
+    Ok(Some(paths))
 }

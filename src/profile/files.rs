@@ -64,6 +64,10 @@ pub struct File {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub copied: Option<super::Copied>,
+    // Only loading sets it, for what others cannot read in such a folder.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub private: bool,
 }
 
 impl File {
@@ -93,12 +97,7 @@ impl File {
         } else if link.as_ref().is_some_and(|it| it.as_os_str().is_empty() || it.to_string_lossy().contains('\0')) {
             bail!("a `link` needs a path to lead to");
         }
-        let is_roots = |owner: &String| matches!(owner.split(':').next(), Some("root" | "0"));
-        if Validator::of(path) == Some(Validator::Sudo)
-            && (mode.is_some_and(|mode| mode.0 & 0o022 != 0) || !owner.iter().all(is_roots))
-        {
-            bail!("a sudoers file must be root's, and nobody else may write it");
-        }
+        validate_for_sudo(path, *mode, owner.as_deref())?;
         owner.as_deref().map_or(Ok(()), validate_owner)?;
         validate_lines(lines.as_deref().unwrap_or_default())?;
         self.validate_download()
@@ -131,9 +130,18 @@ impl Profile {
             of_dir.or_else(|| self.files.get(key)?.owner.as_deref())
         };
         // sudo takes no file that is not root's, whoever has the folder.
-        let levels = if Validator::of(path) == Some(Validator::Sudo) { 1 } else { usize::MAX };
+        let levels = if Validator::must_be_roots(path) { 1 } else { usize::MAX };
         path.ancestors().take(levels).find_map(|path| declared(path).or_else(|| declared(user.shorten(path).as_ref())))
     }
+}
+
+/// sudo ignores a file, or the whole folder of its drop-ins, that anybody but root may write.
+pub(super) fn validate_for_sudo(path: &Path, mode: Option<Mode>, owner: Option<&str>) -> Result<()> {
+    let is_roots = owner.is_none_or(|owner| matches!(owner.split(':').next(), Some("root" | "0")));
+    if Validator::must_be_roots(path) && (mode.is_some_and(|mode| mode.0 & 0o022 != 0) || !is_roots) {
+        bail!("sudo's files and their folder must be root's, and nobody else may write them");
+    }
+    Ok(())
 }
 
 pub(super) fn validate_owner(owner: &str) -> Result<()> {

@@ -51,10 +51,16 @@ impl Profile {
                     return Err(Error::new(format!("{} was not saved with the profile last applied", path.display()))
                         .hint("name the profile with -p"));
                 }
-                self.files.insert(path, File { copied: Some(*copied), content, link: link.clone(), ..File::default() });
+                let full = source.join(name);
+                let private = full.ancestors().any(|path| path.starts_with(&source) && reads.private.contains(path));
+                self.files.insert(
+                    path,
+                    File { copied: Some(*copied), private, content, link: link.clone(), ..File::default() },
+                );
             }
             let file = self.files.get_mut(&top).expect("its source was just read");
             file.source = None;
+            file.private = reads.private.contains(&source);
             file.copied = Some(Copied::Top);
         }
         Ok(())
@@ -109,6 +115,19 @@ pub(super) fn read(source: &Path, contents: &mut BTreeMap<PathBuf, Content>) -> 
         }
     }
     Ok(listing)
+}
+
+/// Returns the files of a folder that others may not read, and the folders that they may not enter, itself included.
+pub(super) fn private_paths(source: &Path, listing: &Listing) -> Result<Vec<PathBuf>> {
+    let inner = listing.iter().filter(|(_, (kind, _))| *kind != Copied::Link).map(|(name, _)| source.join(name));
+    let mut private = Vec::new();
+    for path in inner.chain([source.into()]) {
+        let found = fs::stat(&path)?;
+        if found.mode() & if found.is_dir() { 0o001 } else { 0o004 } == 0 {
+            private.push(path);
+        }
+    }
+    Ok(private)
 }
 
 /// A profile is stored and sent as JSON, which has no other names.

@@ -18,6 +18,10 @@ impl Profile {
         for source in files.filter_map(|file| file.get_mut("secret")) {
             *source = true.into();
         }
+        // Who may read a source depends on the umask of its checkout.
+        for file in meaning["files"].as_object_mut().into_iter().flat_map(Map::values_mut) {
+            file.as_object_mut().and_then(|file| file.remove("private"));
+        }
         // The order of the commands is part of the way to what the host must be like, and not of that itself.
         for command in meaning["commands"].as_object_mut().into_iter().flat_map(Map::values_mut) {
             command.as_object_mut().and_then(|command| command.remove("place"));

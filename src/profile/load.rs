@@ -224,6 +224,8 @@ fn inline_files(profile: &mut Profile, reader: &mut Reader, source: &ProfileFile
         let at = |key: &str, error| source.error_at(&["files", &target, key], error);
         if file.copied.is_some() {
             return Err(at("copied", Error::new("unknown key `copied`")));
+        } else if file.private {
+            return Err(at("private", Error::new("unknown key `private`")));
         }
         // Merging would hide a line that one file repeats.
         super::files::validate_lines(file.lines.as_deref().unwrap_or_default()).map_err(|error| at("lines", error))?;

@@ -1,7 +1,7 @@
 //! Reads what a profile refers to by a path from its own folder.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -58,6 +58,8 @@ pub struct Reads {
     pub files: BTreeMap<PathBuf, Content>,
     /// What each folder that is a `source` holds. The contents of its files are in `files`.
     pub folders: BTreeMap<PathBuf, Listing>,
+    /// The files and folders among those that others may not read or enter.
+    pub private: BTreeSet<PathBuf>,
     /// Nothing more may be read: these were saved earlier, and perhaps on another machine.
     pub is_replay: bool,
 }
@@ -90,6 +92,10 @@ impl Reader<'_> {
             return Ok(None);
         }
         let listing = folder::read(&key, &mut self.reads.files).map_err(|error| self.folder.reword(error))?;
+        // A commit records no such modes, so those of its checkout say nothing.
+        if self.folder.checkout.is_none() {
+            self.reads.private.extend(folder::private_paths(&key, &listing)?);
+        }
         self.reads.folders.insert(key.clone(), listing);
         Ok(Some(key))
     }

@@ -27,6 +27,8 @@ pub struct Unfilled {
     files: BTreeMap<PathBuf, SavedFile>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     folders: BTreeMap<PathBuf, Listing>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    private: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,12 +69,13 @@ impl Unfilled {
             sources,
             files,
             folders: reads.folders,
+            private: reads.private,
         })
     }
 
     /// Only enough to know when a variable would change the profile.
     pub fn without_files(self) -> Self {
-        Self { sources: Vec::new(), files: BTreeMap::new(), folders: BTreeMap::new(), ..self }
+        Self { sources: Vec::new(), files: BTreeMap::new(), folders: BTreeMap::new(), private: BTreeSet::new(), ..self }
     }
 
     /// The saved contents that the profile itself does not have.
@@ -95,7 +98,7 @@ impl Unfilled {
             Some((path.clone(), file.content.as_ref().or(held.get(&*file.sha256).copied())?.clone()))
         };
         let files = self.files.iter().filter_map(restore).collect();
-        let reads = Reads { files, folders: self.folders.clone(), is_replay: true };
+        let reads = Reads { files, folders: self.folders.clone(), private: self.private.clone(), is_replay: true };
         Ok(Some(Refill { sources: self.sources.clone(), reads, import_vars: self.import_vars.clone() }))
     }
 }

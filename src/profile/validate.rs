@@ -46,6 +46,7 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
         at(&["files", &path.to_string_lossy()], file.validate(path))?;
     }
     for (path, dir) in &profile.dirs {
+        at(&["dirs", &path.to_string_lossy()], super::files::validate_for_sudo(path, dir.mode, dir.owner.as_deref()))?;
         at(
             &["dirs", &path.to_string_lossy(), "owner"],
             dir.owner.as_deref().map_or(Ok(()), super::files::validate_owner),

@@ -132,6 +132,12 @@ impl DeclaredDownload {
             Some(_) => format!("unpack {url} as {path}"),
             None => format!("download {url} for {path}"),
         };
+        let summary = match self.as_owner(|| self.place_of_old()) {
+            Ok(Some(old)) => {
+                format!("{summary}, and move the old one, with all that it holds, to {}", self.cx.show(&old))
+            }
+            _ => summary,
+        };
         let download = self.clone();
         // The state directory is the caller's. The path itself is touched only through `as_owner`.
         let fix = Fix::perform(summary, Stage::of_path(&self.path, Stage::Downloads), Rights::Caller, move || {
@@ -148,6 +154,37 @@ impl DeclaredDownload {
         }
     }
 
+    /// Returns where the folder that an archive replaces will be kept.
+    fn place_of_old(&self) -> Result<Option<PathBuf>> {
+        let path = fs::real_path(&self.path)?;
+        fs::exists(&path.join(MARKER_FILE))?.then(|| free_name_beside(&path)).transpose()
+    }
+
+    /// Returns the fix that gives the declared archive's files to their owner where they are, if that is safe.
+    fn fix_of_owner(&self) -> Result<Option<Fix>> {
+        let Some(owner) = self.owner.filter(|owner| owner.is_within_rights()) else { return Ok(None) };
+        let Context { profile, launch, .. } = self.cx;
+        let dir = fs::real_path(&self.path)?;
+        // What the profile declares in there has its own owner.
+        let declared = profile.files.keys().chain(profile.dirs.keys()).map(|path| launch.user.expand(path));
+        let kept: Vec<_> = declared.filter_map(|path| Some(dir.join(path.strip_prefix(&self.path).ok()?))).collect();
+        if contents::to_give(&dir, owner, &kept)?.is_none()
+            || fs::read_text(&dir.join(MARKER_FILE))? != Some(self.label())
+        {
+            return Ok(None);
+        }
+        let summary = format!("give what was unpacked in {} to {}", self.cx.show(&self.path), owner.label());
+        let download = self.clone();
+        let give = move || {
+            let Some(paths) = contents::to_give(&dir, owner, &kept)? else {
+                bail!("it has changed since it was checked")
+            };
+            paths.iter().try_for_each(|path| fs::give_own(path, owner))
+        };
+        let stage = Stage::of_path(&self.path, Stage::Downloads);
+        Ok(Some(Fix::perform(summary, stage, Rights::Caller, move || download.as_owner(&give))))
+    }
+
     fn other_owner(&self) -> Result<Option<String>> {
         owner::mismatch(&fs::canonical(&self.path), self.owner)
     }
@@ -159,7 +196,8 @@ impl DeclaredDownload {
         if let Some(message) = self.as_owner(|| self.other_owner())?
             && self.as_owner(|| fs::exists(&self.path.join(MARKER_FILE)))?
         {
-            return Ok(Finding::fail(message).fix(self.fix()));
+            let fix = self.as_owner(|| self.fix_of_owner())?;
+            return Ok(Finding::fail(message).fix(fix.unwrap_or_else(|| self.fix())));
         }
         // A folder that was given to the run's user is read with their rights, since they could rewrite its records.
         let reader = self.cx.actor_at(&self.path.join(MARKER_FILE));
@@ -232,7 +270,13 @@ impl DeclaredDownload {
     }
 
     fn give(&self, staging: &Path) -> Result<()> {
-        self.owner.map_or(Ok(()), |owner| fs::give_tree(staging, owner))
+        let Some(owner) = self.owner else { return Ok(()) };
+        fs::give_tree(staging, owner)?;
+        // Each pass would otherwise replace it once more.
+        if Owner::at(staging)? != Some(owner) {
+            bail!("its file system keeps no owners");
+        }
+        Ok(())
     }
 
     fn keep_file(&self, mut content: File) -> Result<()> {

@@ -1,6 +1,9 @@
 //! `[files]`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use super::{download, folder, lines, owner, secret};
 use crate::{
@@ -10,7 +13,7 @@ use crate::{
     host::{
         Rights,
         fs::{self, Owner},
-        validator::{Validator, Versions},
+        validator::{Config, Validator, Versions, sudos_distrust},
     },
     profile::{Copied, Declaration, File, Mode},
     text,
@@ -115,7 +118,11 @@ fn as_declared(cx: &Context, edit: &Edit) -> Result<Finding> {
 /// rejects it. It may have been written before the program was installed.
 pub fn unless_rejected(cx: &Context, path: &Path, pass: Finding) -> Result<Finding> {
     static OBJECTIONS: Cache<Result<Option<String>>, Validator> = Cache::new();
-    let Some(validator) = Validator::of(path) else { return Ok(pass) };
+    let is_watched = Validator::are_watched(&cx.own_env);
+    let is_read_by = |validator| is_watched && config_of(cx, validator).is_ok_and(|config| config.reads(path));
+    let Some(validator) = Validator::of(path).or_else(|| Validator::ALL.into_iter().find(|it| is_read_by(*it))) else {
+        return Ok(pass);
+    };
     let (name, command) = (validator.name(), validator.command());
     if validator.program(&cx.own_env).is_none() {
         return Ok(pass.append(&format!("It was not tried with `{command}`, since {name} is not installed.")));
@@ -124,13 +131,38 @@ pub fn unless_rejected(cx: &Context, path: &Path, pass: Finding) -> Result<Findi
     if !nix::unistd::geteuid().is_root() {
         return Ok(pass.append(&format!("It was not tried with `{command}`, which needs root.")));
     }
-    if let Some(reason) = validator.reason_to_ignore(path)? {
+    if !is_read_by(validator)
+        && let Some(reason) = validator.reason_to_ignore(path)?
+    {
         return Ok(Finding::warn(format!("{name} does not read it, since {reason}."))
             .advice(format!("declare it under a name that {} includes", validator.main_file().display())));
     }
-    let objection = cx.try_cached(&OBJECTIONS, validator, || validator.objection(&Versions::new(), &cx.own_env))?;
-    let Some(words) = objection else { return Ok(pass) };
+    let objection =
+        cx.try_cached(&OBJECTIONS, validator, || validator.objection(config_of(cx, validator)?, &cx.own_env))?;
+    let Some(words) = objection else {
+        return if validator == Validator::Sudo { unless_distrusted(path, pass) } else { Ok(pass) };
+    };
     let is_named = [":", " line"].iter().any(|after| words.contains(&format!("{}{after}", path.display())));
     let message = format!("It is as declared, and `{command}` fails:\n{}", text::excerpt(words.as_bytes(), 12));
     Ok(Finding::fail_if(is_named, message).advice(format!("correct what `{command}` names")))
+}
+
+fn config_of(cx: &Context, validator: Validator) -> Result<&'static Config> {
+    static CONFIGS: Cache<Result<Config>, Validator> = Cache::new();
+    cx.try_cached(&CONFIGS, validator, || Config::read(validator, &Versions::new()))
+}
+
+/// For a sound sudoers file, returns `pass`, unless its owner or its mode is amiss. sudo asks only that nobody but root
+/// may write it, and `visudo -c` asks for root:root and 0440.
+fn unless_distrusted(path: &Path, pass: Finding) -> Result<Finding> {
+    let advice = format!("give {} `owner = \"root\"` and `mode = \"0440\"`", fs::canonical(path).display());
+    if let Some(reason) = sudos_distrust(path)? {
+        return Ok(Finding::fail(format!("sudo ignores it, since {reason}.")).advice(advice));
+    }
+    let message = match fs::metadata(path)?.filter(|found| found.is_file()) {
+        Some(found) if found.mode() & 0o777 != 0o440 => format!("its mode is {}", Mode(found.mode() & 0o7777)),
+        Some(found) if found.gid() != 0 => "its group is not root's".into(),
+        _ => return Ok(pass),
+    };
+    Ok(Finding::warn(format!("sudo reads it, but `visudo -c` fails, since {message}.")).advice(advice))
 }

@@ -36,17 +36,20 @@ pub fn probe(cx: &'static Context, top: &Path) -> Probe {
 fn edit_of(cx: &Context, declared: &Path, file: &File) -> Result<Option<Edit>> {
     let path = cx.launch.user.expand(declared);
     let rights = if file.link.is_some() { file::rights_of_link(cx, &path) } else { cx.launch.actor.rights_at(&path) };
+    // What keeps it from being looked at is reported when it is compared.
+    let found = || cx.launch.actor.with(rights).act(|| fs::metadata(&path)).unwrap_or_default();
     let want = match (&file.content, &file.link) {
         (Some(content), _) => {
-            // What keeps it from being looked at is reported when it is compared.
-            let found = cx.launch.actor.with(rights).act(|| fs::metadata(&path)).unwrap_or_default();
-            let found = found.filter(|found| found.is_file()).map(|found| found.mode() & 0o7777);
-            let mode = file::default_mode(&path).or(mode_for(found, file.copied == Some(Copied::Executable)));
+            let found = found().filter(|found| found.is_file()).map(|found| found.mode() & 0o7777);
+            let mode = mode_for(found, file.copied == Some(Copied::Executable));
+            let mode = if file.private { Some(mode.or(found).unwrap_or(0o600) & !0o077) } else { mode };
+            let mode = file::default_mode(&path).or(mode);
             Desired::File { content: content.bytes.clone(), mode }
         }
         (_, Some(target)) => Desired::Link(target.clone()),
         _ if file.source.is_some() => return Ok(None),
-        _ => Desired::Dir { mode: None },
+        // A folder that is there already, such as /etc, may hold what others need.
+        _ => Desired::Dir { mode: (file.private && found().is_none()).then_some(0o700) },
     };
     Ok(Some(Edit { rights, owner: owner::of(cx, &path)?, ..Edit::new(path, want) }))
 }

@@ -20,7 +20,7 @@ use std::{
 };
 
 use nix::unistd::{AccessFlags, access, getegid, geteuid, getgroups};
-pub use owner::{Owner, give_tree, hand_over_dir};
+pub use owner::{Owner, give_own, give_tree, hand_over_dir};
 pub use replace::{RenameObstacles, Staged, is_staging, overwrite, replace, staging_path};
 use resolve::EntryAt;
 pub use resolve::{dir_of, open};

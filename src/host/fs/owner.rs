@@ -62,6 +62,18 @@ pub fn hand_over_dir(path: &Path, from: u32, to: Owner, mode: u32) -> Result<()>
     })
 }
 
+/// Gives away the last name of `path` alone. It fails if that is not the caller's.
+pub fn give_own(path: &Path, owner: Owner) -> Result<()> {
+    attempt("give away", "a change of owner", path, || {
+        let opened = EntryAt::at(path)?.open(OFlags::PATH, 0)?;
+        if opened.metadata()?.uid() != geteuid().as_raw() {
+            return Err(io::Error::other("another user has replaced it"));
+        }
+        let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
+        Ok(chownat(&opened, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?)
+    })
+}
+
 /// Gives away a file, or a directory with all that it holds, which the caller has just made. Each directory goes after
 /// its entries, so the new owner cannot add any.
 pub fn give_tree(path: &Path, owner: Owner) -> Result<()> {

@@ -84,6 +84,44 @@ fn an_sshd_file_is_judged_beside_the_others_with_or_without_host_keys() {
 }
 
 #[test]
+#[ignore = "needs root, sshd and sudo"]
+fn what_a_configuration_includes_links_to_or_names_is_tried_too() {
+    throwaway(|| {
+        let mut m = Machine::new();
+        use_system(&mut m);
+        m.as_administrator(
+            "mkdir -p /run/sshd; cd /etc/ssh; rm -f sshd_config.d/* ssh_host_*; ssh-keygen -qN '' -t ed25519 -f ~/key",
+        );
+        let key = "files.'/etc/ssh/key'.secret.file = '~/key'";
+        let good = format!(
+            r#"{key}
+            files.'/etc/ssh/sshd_config.d/a.conf'.lines = ['HostKey /etc/ssh/key', 'Include /srv/more/*']
+            files.'/srv/more/a'.content = 'X11Forwarding no'
+            files.'/etc/ssh/sshd_config.d/b.conf'.link = '/srv/linked'
+            files.'/srv/linked'.content = 'MaxSessions 3'
+            files.'/etc/sudoers.d/a'.link = '/srv/rules'
+            files.'/srv/rules' = {{ content = "@include /srv/inner\nDefaults insults\n", mode = '0440' }}
+            files.'/srv/inner'.content = "Defaults requiretty\n""#
+        ) + "\n";
+        let sound = "sshd -t; visudo -cqf /etc/sudoers";
+        m.profile(&good.replace("MaxSessions", "Bogus").replace("insults", "bogus"));
+        m.provision("apply").expect(1);
+        m.sh(sound).expect(0);
+        m.settle(&good).has("file", "warn", "sudo reads it, but `visudo -c` fails, since its mode is 0644");
+        for word in ["X11Forwarding", "MaxSessions", "insults", "requiretty"] {
+            m.profile(&good.replace(word, "bogus"));
+            m.provision("apply").expect(1).has("file", "fail", "refuses the change");
+            m.sh(sound).expect(0);
+        }
+        m.settle(&good.replace(key, "")).has("file", "warn", "refuses the change");
+        m.sh(sound).expect(0);
+
+        m.profile(&format!("{good}commands.c = {{ check = 'test -e /srv/more/b', fix = 'echo Bogus >/srv/more/b' }}"));
+        m.provision("apply").expect(1).has("file", "fail", "worked before this apply");
+    });
+}
+
+#[test]
 #[ignore = "needs root, apt and sudo"]
 fn a_validator_that_a_package_brings_is_waited_for() {
     throwaway(|| {

@@ -90,6 +90,19 @@ fn a_download_and_all_that_an_archive_holds_are_the_owners() {
         assert_eq!(m.says("cd /srv; find kit packed ! -user agent; find site ! -user web"), "");
         m.settle(&profile.replace("owner = 'agent'", "owner = 'web'"));
         assert_eq!(m.says("cd /srv; find kit packed ! -user web; ls kit/bin"), "tool");
+
+        // Root's own folder changes hands where it is, and what was added to it stays root's.
+        let plain = format!("files.'/srv/app' = {{ {from}, unpack = true }}");
+        m.settle(&plain);
+        m.sh("echo data >/srv/app/db").expect(0);
+        m.settle(&plain.replace("true", "true, owner = 'web'"));
+        assert_eq!(owners(&m, "app*"), "app web:web\napp/bin web:web\napp/bin/tool web:web\napp/db root:root");
+        m.profile(&plain.replace("true", "true, owner = 'agent'"));
+        for command in ["plan", "apply"] {
+            let said = m.preflight(&[command, "--only", "file"]).stdout;
+            assert!(said.contains("to /srv/app.preflight-old"), "{said}");
+        }
+        assert_eq!(m.read("/srv/app.preflight-old/db"), "data\n");
     });
 }
 

@@ -84,7 +84,7 @@ fn lines_join_through_imports_and_a_file_made_for_them_goes_with_them() {
 #[test]
 fn what_cannot_be_declared_is_refused_with_its_place() {
     let mut m = Machine::new();
-    m.sh("mkdir ~/tree").expect(0);
+    m.sh("mkdir ~/tree ~/sound").expect(0);
     nix::unistd::mkfifo(&m.path("~/tree/pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     for (declared, cause) in [
         ("'~/a'.lines = [\"a\\nb\"]", "one line"),
@@ -93,12 +93,17 @@ fn what_cannot_be_declared_is_refused_with_its_place() {
         ("'~/a' = { link = 'b', content = '' }", "exactly one"),
         ("'~/a' = { content = '', owner = 'a:b:c' }", "USER:GROUP"),
         ("'~/a'.copied = 'top'", "unknown key"),
+        ("'~/a'.private = true", "unknown key"),
+        ("'/etc/sudoers.d' = { source = 'sound', owner = 'agent' }", "must be root's"),
+        ("'~/a'.content = ''\ndirs.'/etc/sudoers.d'.owner = 'agent'", "must be root's"),
+        ("'~/a'.content = ''\ndirs.'/etc/sudoers.d'.mode = '0777'", "must be root's"),
         ("'~/a'.source = 'tree'", "tree/pipe is not a file"),
         ("'/etc/sudoers.d/a' = { content = '', owner = 'agent' }", "must be root's"),
     ] {
         m.profile(&format!("\nfiles.{declared}"));
         let said = m.preflight(&["check", "--only", "dir"]).expect(2).stderr;
-        assert!(said.contains(cause) && said.contains("profile.toml:2"), "{said}");
+        let place = format!("profile.toml:{}", 1 + declared.lines().count());
+        assert!(said.contains(cause) && said.contains(&place), "{said}");
     }
 }
 
@@ -140,6 +145,31 @@ fn a_folder_is_kept_for_other_variables_and_replaced_whole_by_an_importer() {
     m.env.remove("PREFLIGHT_PROFILE");
     m.provision("apply --var place=two").expect(0);
     assert_eq!(m.says("cd; test ! -e one; ls two; cat two/b"), "b\n{{ literal }}");
+}
+
+#[test]
+fn a_private_source_stays_private_and_a_folder_that_became_a_file_comes_back() {
+    let mut m = Machine::new();
+    m.sh("umask 022; mkdir -p ~/tree/d/e; cd ~/tree; echo 1 >d/e/g; echo 2 >key; echo 3 >open").expect(0);
+    let profile = "files.'~/copy'.source = 'tree'";
+    m.profile(profile);
+    let heading = |m: &Machine| m.preflight(&["check", "--only", "file"]).stdout.lines().next().unwrap().to_owned();
+    let with_hash = heading(&m);
+    m.sh("cd ~/tree; chmod 600 key; chmod 700 d").expect(0);
+    assert_eq!(heading(&m), with_hash);
+    m.settle(profile);
+    let modes = "cd ~/copy; ls -ld d d/e d/e/g key open | cut -c-10 | tr '\n' ' '";
+    let private = "drwx------ drwx------ -rw------- -rw------- -rw-r--r--";
+    assert_eq!(m.says(modes), private);
+
+    m.sh("cd ~/tree; rm -r d; echo 4 >d").expect(0);
+    m.settle(profile);
+    m.provision("rollback 1").expect(0);
+    assert_eq!([m.says(modes), m.read("~/copy/d/e/g")], [private, "1\n"]);
+    m.provision("rollback 2").expect(0);
+    assert_eq!(m.read("~/copy/d"), "4\n");
+    m.provision("rollback 0").expect(0);
+    assert!(!m.path("~/copy").exists());
 }
 
 #[test]

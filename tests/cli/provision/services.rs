@@ -250,3 +250,19 @@ fn every_link_on_the_way_to_a_services_file_counts() {
         says(&run(&machine, "apply").expect(0), "app running", "warn", "/usr/typo");
     });
 }
+
+#[test]
+#[ignore = "needs root, systemd and sshd"]
+fn sshd_is_not_restarted_into_a_configuration_that_it_refuses() {
+    throwaway(|| {
+        let (mut machine, systemd) = booted();
+        unit(&machine, "ssh.service", "[Service]\nExecStart=sleep 1d\n");
+        machine.profile(&format!("{QUICK}services.ssh.restart_on = ['/etc/ssh/sshd_config']"));
+        run(&machine, "apply").expect(0);
+        let pid = || systemd.sh("systemctl show -p MainPID ssh").expect(0).stdout;
+        let first = pid();
+        machine.write("/etc/ssh/sshd_config", "Bogus yes\n");
+        says(&run(&machine, "apply").expect(1), "ssh running", "fail", "left running");
+        assert_eq!(pid(), first);
+    });
+}

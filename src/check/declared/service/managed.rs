@@ -12,7 +12,11 @@ use crate::{
     agent::Launch,
     bail,
     check::{Finding, settings},
-    host::systemd::{State, Systemd, Unit},
+    host::{
+        Env,
+        systemd::{State, Systemd, Unit},
+        validator::Validator,
+    },
     profile::{Profile, Service},
     text::{self, Period, human},
 };
@@ -140,6 +144,15 @@ impl Managed<'_> {
         // Another unit of this apply may have started it since it was judged.
         if *remedy == Remedy::Reload || *remedy == Remedy::Start && unit.state == State::Up && changed.is_empty() {
             return Ok(());
+        }
+        // A running sshd may be the only way in, and a restart stops it before the new one reads its files.
+        let (sshd, env) = (Validator::Sshd, Env::default());
+        if matches!(&*self.name, "ssh.service" | "sshd.service" | "ssh.socket")
+            && unit.state == State::Up
+            && sshd.program(&env).is_some()
+            && let Some(words) = sshd.fault(&env)?
+        {
+            bail!("it was left running, since `sshd -t` fails:\n{}", text::excerpt(words.as_bytes(), 12));
         }
         self.systemd.restart(&unit, self.timeout()?)?;
         self.inputs(&unit).record()?;

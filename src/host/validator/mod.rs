@@ -1,16 +1,19 @@
 //! Asks sudo and sshd whether they would take their configuration, as it is or as it is about to be. One bad line in
 //! either can lock everybody out of the machine.
 //!
-//! A drop-in is read in the context of the main file and of the other drop-ins. So all of them are copied to a scratch
-//! directory, with the main file's includes pointed there.
+//! A file is read in the context of all the others. So the whole [`Config`] is copied to a scratch directory, with its
+//! includes pointed there.
+
+mod config;
 
 use std::{
-    collections::BTreeMap,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
+use config::Reference;
+pub use config::{Config, Version, Versions};
 use itertools::Itertools;
 
 use super::{Command, Env, fs};
@@ -21,9 +24,6 @@ pub enum Validator {
     Sudo,
     Sshd,
 }
-
-/// Files as they will be. `None` stands for one that is removed.
-pub type Versions = BTreeMap<PathBuf, Option<Arc<[u8]>>>;
 
 /// OpenSSH 9.2 checks these two last, in this order, and so has by then accepted every setting. The directory is made
 /// when the service starts.
@@ -61,11 +61,30 @@ impl Validator {
         })
     }
 
+    /// Stands in for a main file that is missing.
+    fn bare_main_file(self) -> String {
+        match self {
+            Self::Sudo => format!("#includedir {}\n", self.drop_ins().display()),
+            Self::Sshd => format!("Include {}/*.conf\n", self.drop_ins().display()),
+        }
+    }
+
+    /// Whether sudo ignores `path` if anybody but root may write it: a sudoers file, or the folder of the drop-ins.
+    pub fn must_be_roots(path: &Path) -> bool {
+        Self::of(path) == Some(Self::Sudo) || path == Self::Sudo.drop_ins()
+    }
+
     fn drop_ins(self) -> &'static Path {
         Path::new(match self {
             Self::Sudo => "/etc/sudoers.d",
             Self::Sshd => "/etc/ssh/sshd_config.d",
         })
+    }
+
+    /// Whether to look at their configurations unasked. Only root may read them, and `$PREFLIGHT_SYSCONFDIR` says that
+    /// /etc is not the one that is meant.
+    pub fn are_watched(env: &Env) -> bool {
+        nix::unistd::geteuid().is_root() && env.sysconf() == Path::new("/etc")
     }
 
     /// Returns `None` if it is not installed.
@@ -78,7 +97,7 @@ impl Validator {
         let main = self.main_file();
         let Some(text) = fs::read(main)?.filter(|_| path != main) else { return Ok(None) };
         let text = String::from_utf8_lossy(&text);
-        let included = text.lines().filter_map(|line| self.include(line)).flat_map(|(_, paths)| paths).collect_vec();
+        let included = text.lines().flat_map(|line| self.included_by(line)).collect_vec();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let matches = |pattern: &PathBuf| {
             let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
@@ -96,41 +115,44 @@ impl Validator {
         })
     }
 
-    /// Returns the program's words if it refuses the files on the disk, with `versions` in their place.
-    pub fn objection(self, versions: &Versions, env: &Env) -> Result<Option<String>> {
-        let mut files = Versions::new();
-        for path in fs::list(self.drop_ins())?.into_iter().chain([self.main_file().into()]) {
-            if !versions.contains_key(&path) && fs::is_file(&path)? {
-                files.insert(path.clone(), fs::read(&path)?.map(Into::into));
+    /// Returns what is wrong with the configuration that is in force. Unlike a trial, it counts missing host keys.
+    pub fn fault(self, env: &Env) -> Result<Option<String>> {
+        let words = self.run(self.main_file(), env)?;
+        if words.is_some() || self == Self::Sshd {
+            return Ok(words);
+        }
+        for path in Config::read(self, &Versions::new())?.files.keys().map(|it| &**it).chain([self.drop_ins()]) {
+            if let Some(reason) = sudos_distrust(path)? {
+                return Ok(Some(format!("sudo ignores {}, since {reason}", path.display())));
             }
         }
-        files.extend(versions.clone());
-        self.try_files(&files, env)
+        Ok(None)
     }
 
-    /// Returns the program's words if it refuses one file, with no other beside it.
-    pub fn objection_alone(self, path: &Path, content: &Arc<[u8]>, env: &Env) -> Result<Option<String>> {
-        self.try_files(&[(path.into(), Some(content.clone()))].into(), env)
-    }
-
-    fn try_files(self, files: &Versions, env: &Env) -> Result<Option<String>> {
+    /// Returns the program's words if it refuses a configuration.
+    pub fn objection(self, config: &Config, env: &Env) -> Result<Option<String>> {
         let temp = env.temp_dir();
         let scratch = fs::attempt("write in", "a new folder", &temp, || tempfile::tempdir_in(&temp))?;
         // The scratch directory itself may be open to readers.
         let root = scratch.path().join("root");
         let copy_of = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
         fs::create_private_dir(&copy_of(self.drop_ins()))?;
-        let mut files: BTreeMap<_, _> =
-            files.iter().filter_map(|(path, it)| Some((&**path, &**it.as_ref()?))).collect();
-        let bare = match self {
-            Self::Sudo => format!("#includedir {}\n", self.drop_ins().display()),
-            Self::Sshd => format!("Include {}/*.conf\n", self.drop_ins().display()),
-        };
-        files.entry(self.main_file()).or_insert(bare.as_bytes());
-        for (path, content) in files {
+        for (path, content) in &config.files {
+            let copy = copy_of(path);
+            fs::create_private_dir(fs::dir_of(&copy))?;
+            let Some(content) = content else {
+                fs::symlink(&scratch.path().join("missing"), &copy)?;
+                continue;
+            };
             let lines = content.split_inclusive(|byte| *byte == b'\n');
-            let redirected = lines.flat_map(|line| self.redirect(line, path, &copy_of)).collect_vec();
-            fs::write_new(&copy_of(path), &redirected, 0o400)?;
+            fs::write_new(&copy, &lines.flat_map(|line| config.redirect(line, path, &copy_of)).collect_vec(), 0o400)?;
+        }
+        for (path, version) in &config.keys {
+            if let Version::File { content, mode } = version {
+                // sshd refuses a key that others may read, so the copy has the key's mode.
+                fs::create_private_dir(fs::dir_of(&copy_of(path)))?;
+                fs::replace(&copy_of(path), content, Some(*mode))?;
+            }
         }
         let words = self.run(&copy_of(self.main_file()), env)?;
         // An image has no host keys yet, and only root can read them. That is not the fault of these files.
@@ -157,60 +179,26 @@ impl Validator {
         Ok(Some(if words.trim().is_empty() { output.stderr_tail() } else { words.trim_end().into() }))
     }
 
-    /// If a line includes other files, returns its keyword and their paths, as they are written.
-    fn written_include(self, line: &str) -> Option<(&str, Vec<String>)> {
-        let (keyword, rest) = line.trim().split_once([' ', '\t', '='])?;
-        let is_include = match self {
-            Self::Sudo => matches!(keyword, "@include" | "@includedir" | "#include" | "#includedir"),
-            Self::Sshd => keyword.eq_ignore_ascii_case("include"),
+    /// Returns the paths that a line of the main file includes.
+    fn included_by(self, line: &str) -> Vec<PathBuf> {
+        let Some((_, kind, words)) = self.reference(line).filter(|it| it.1 != Reference::HostKey) else {
+            return Vec::new();
         };
-        // sudo takes an indented `#include` for a comment.
-        if !is_include || keyword.starts_with('#') && !line.starts_with('#') {
-            return None;
-        }
-        Some((keyword, shlex::split(rest.trim_start_matches([' ', '\t', '=']))?))
-    }
-
-    /// The same for a line of the main file, with each path made absolute.
-    fn include(self, line: &str) -> Option<(&str, Vec<PathBuf>)> {
-        let (keyword, words) = self.written_include(line)?;
-        Some((keyword, words.iter().map(|word| fs::dir_of(self.main_file()).join(word)).collect()))
-    }
-
-    /// Returns a line of `file` for its copy: what it includes from the drop-ins is their copies, and all else is real.
-    fn redirect(self, line: &[u8], file: &Path, copy_of: &impl Fn(&Path) -> PathBuf) -> Vec<u8> {
-        let text = str::from_utf8(line).unwrap_or_default();
-        let Some((keyword, words)) = self.written_include(text) else { return line.into() };
-        // sudo starts a relative path at the including file, and sshd at /etc/ssh.
-        let base = fs::dir_of(if self == Self::Sudo { file } else { self.main_file() });
-        let word = |written: &String| {
-            let path = base.join(written);
-            let is_copied = path.starts_with(self.drop_ins()) || path == self.main_file();
-            let path = if is_copied { copy_of(&path) } else { path }.display().to_string();
-            if path.contains([' ', '\t']) { format!("\"{path}\"") } else { path }
-        };
-        let end = &text[text.trim_end_matches(['\r', '\n']).len()..];
-        format!("{keyword} {}{end}", words.iter().map(word).join(" ")).into_bytes()
+        words.iter().filter_map(|word| self.path_of(word, kind, self.main_file())).collect()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn quoted(path: &Path) -> String {
+    let path = path.display().to_string();
+    if path.contains([' ', '\t']) { format!("\"{path}\"") } else { path }
+}
 
-    #[test]
-    fn only_includes_of_the_drop_ins_lead_to_their_copies() {
-        let copy_of = |path: &Path| PathBuf::from(format!("/c{}", path.display()));
-        for (validator, line, copied) in [
-            (Validator::Sudo, "@includedir /etc/sudoers.d\n", "@includedir /c/etc/sudoers.d\n"),
-            (Validator::Sudo, "#includedir sudoers.d", "#includedir /c/etc/sudoers.d"),
-            (Validator::Sudo, "@include sudoers\\ local\n", "@include \"/etc/sudoers local\"\n"),
-            (Validator::Sudo, "# include /etc/sudoers.d\n", "# include /etc/sudoers.d\n"),
-            (Validator::Sshd, " include=sshd_config.d/* /x\r\n", "include /c/etc/ssh/sshd_config.d/* /x\r\n"),
-            (Validator::Sshd, "Banner /etc/ssh/sshd_config.d/a\n", "Banner /etc/ssh/sshd_config.d/a\n"),
-        ] {
-            let redirected = validator.redirect(line.as_bytes(), validator.main_file(), &copy_of);
-            assert_eq!(String::from_utf8(redirected).unwrap(), copied);
-        }
-    }
+/// Returns why sudo passes over a file or a folder for its owner or its mode, as a clause. `visudo -c -f` looks at neither.
+pub fn sudos_distrust(path: &Path) -> Result<Option<&'static str>> {
+    Ok(match fs::metadata(path)?.filter(|found| found.is_file() || found.is_dir()) {
+        Some(found) if found.uid() != 0 => Some("it is not root's"),
+        Some(found) if found.mode() & 0o002 != 0 => Some("everybody may write it"),
+        Some(found) if found.mode() & 0o020 != 0 && found.gid() != 0 => Some("its group may write it"),
+        _ => None,
+    })
 }
