@@ -67,6 +67,9 @@ pub struct Finding {
     /// The step of a rehearsal that cannot pass if this finding is right.
     #[serde(skip)]
     pub predicts: Option<CheckId>,
+    /// It fails for want of something that one of the profile's commands may bring, so it holds no command back.
+    #[serde(skip)]
+    pub may_await_command: bool,
 }
 
 impl Finding {
@@ -83,6 +86,7 @@ impl Finding {
             output: None,
             excuse: None,
             predicts: None,
+            may_await_command: false,
         }
     }
 
@@ -140,6 +144,10 @@ impl Finding {
 
     pub fn predicts(self, step: impl Into<Option<CheckId>>) -> Self {
         Self { predicts: step.into(), ..self }
+    }
+
+    pub fn may_await_command(self) -> Self {
+        Self { may_await_command: true, ..self }
     }
 
     /// Marks it as one that CI cannot help, should it fail there. An earlier mark stands, and a pass or a skip takes none.

@@ -16,7 +16,7 @@ use crate::{
     Result,
     change::journal::Journal,
     check::{CheckId, Finding},
-    engine::{Apply, Engine, Inspect, Rollback},
+    engine::{Apply, Engine, FAILED, Inspect, Rollback},
     fleet::{self, Changes, Nothing, Task, WorkerRequest, WorkerResponse},
     host::{fs, progress},
     profile::UserCopy,
@@ -59,7 +59,12 @@ impl Task for Trial {
         let history = JournalledWrites::after(as_found, &journal)?;
         let found = [&first, &check, &second].into_iter().flat_map(|response| response.findings.clone());
         let mut findings = verdict::judge(found, first.changes.count(), engine.profile);
-        findings.extend(second_apply(noise.leave_out(&settled.since(&checked)), &state, &history));
+        let mut moved = noise.leave_out(&settled.since(&checked));
+        // A fix that failed again is in the journal. Its own finding says how much that matters.
+        if !second.changes.actions.is_empty() && second.changes.actions.iter().all(|action| action.ends_with(FAILED)) {
+            moved.retain(|path, _| !path.starts_with(&state));
+        }
+        findings.extend(second_apply(moved, &state, &history));
 
         // What an agent writes as it starts is the work of neither an apply nor the rollback.
         progress::say("starting the agents");

@@ -36,6 +36,9 @@ use crate::{
 /// How long to wait for another apply or rollback.
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Follows the summary of an action that failed, in a report and in the journal.
+pub const FAILED: &str = " (failed)";
+
 /// Each fix is tried once, so this only stops checks that ask for something new in every pass.
 pub(super) const MAX_PASSES: usize = 32;
 
@@ -73,6 +76,8 @@ impl Task for Apply {
             worked: None,
             changes: Changes { notes, ..Changes::default() },
         };
+        // Each command may take a pass of its own.
+        let max_passes = MAX_PASSES + engine.profile.commands.len();
         let mut passes = 0;
         loop {
             let mut inspection = applier.inspect()?;
@@ -84,12 +89,12 @@ impl Task for Apply {
                 }
                 continue;
             }
-            if passes < MAX_PASSES && applier.next_stage(&inspection, Stage::Commands)? {
+            if passes < max_passes && applier.next_stage(&inspection, Stage::Commands)? {
                 continue;
             }
             // A rehearsal is worth its time only once the known faults are cured. It may then call for more fixes.
             engine.prove(&mut inspection)?;
-            if passes >= MAX_PASSES || !applier.next_stage(&inspection, Stage::Commands)? {
+            if passes >= max_passes || !applier.next_stage(&inspection, Stage::Commands)? {
                 return applier.finish(inspection);
             }
         }
@@ -293,9 +298,9 @@ impl Applier<'_> {
         };
         self.failures.insert(action.summary.clone(), with_hint(error));
         // It counts as a change, since it may have done part of its work.
-        self.changes.actions.push(format!("{entry} (failed)"));
+        self.changes.actions.push(format!("{entry}{FAILED}"));
         if let Some(entry) = self.transaction.generation.actions.iter_mut().rfind(|known| **known == entry) {
-            entry.push_str(" (failed)");
+            entry.push_str(FAILED);
         }
         self.commit(&Draft::default(), &ChangeSet::default())
     }

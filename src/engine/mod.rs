@@ -27,7 +27,7 @@ mod withheld;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-pub use apply::Apply;
+pub use apply::{Apply, FAILED};
 pub use gc::{Gc, GcOutcome};
 pub use generations::{GenerationList, Generations, Rollback};
 pub use init::{Init, SaveProfile};

@@ -9,6 +9,8 @@ use crate::check::{CheckId, Prerequisite, ProbeResult};
 pub struct Prerequisites<'a> {
     results: HashMap<(CheckId, &'a str), &'a ProbeResult>,
     unmet: BTreeMap<CheckId, BTreeSet<&'a str>>,
+    /// Something fails that any command may cure, so the machine must be inspected again after each.
+    awaits_command: bool,
 }
 
 impl<'a> Prerequisites<'a> {
@@ -17,14 +19,22 @@ impl<'a> Prerequisites<'a> {
         let mut unmet = BTreeMap::<_, BTreeSet<_>>::new();
         // `converge` tries all that it can without what CI lacks, such as a login or a running systemd.
         let is_excused = |result: &&ProbeResult| inspection.cx.options.is_trial && result.finding.excuse.is_some();
+        let mut awaits_command = false;
         for ProbeResult { finding, .. } in inspection.unmet().filter(|result| !is_excused(result)) {
-            unmet.entry(finding.id).or_default().insert(&*finding.subject);
+            if finding.may_await_command {
+                awaits_command = true;
+            } else {
+                unmet.entry(finding.id).or_default().insert(&*finding.subject);
+            }
         }
-        Self { results: results.collect(), unmet }
+        Self { results: results.collect(), unmet, awaits_command }
     }
 
+    /// Lets the fixes that wait for `result` go ahead, unless an earlier stage may have work again by now.
     pub fn mark_cured(&mut self, result: &'a ProbeResult) {
-        self.unmet.entry(result.finding.id).or_default().remove(&*result.finding.subject);
+        if !self.awaits_command {
+            self.unmet.entry(result.finding.id).or_default().remove(&*result.finding.subject);
+        }
     }
 
     /// The label of a finding that holds back the fix of `result`. A prerequisite's own prerequisites count too.

@@ -16,7 +16,7 @@ use super::{
     parse::ProfileFile,
     reader::{Folder, Reader, Reads},
     sources::{Location, Source, Sources},
-    validate,
+    template, validate,
 };
 use crate::{
     Error, Result,
@@ -109,7 +109,8 @@ impl Resolved {
                 imports: source.imports.clone(),
             };
             defaults = merge::all(&Vec::from_iter(sources.iter().map(only_vars)))?.vars;
-            vars = defaults.clone().into_iter().chain(self.overrides.clone()).collect();
+            vars = defaults.clone();
+            template::override_vars(&mut vars, &self.overrides);
             // An error may quote a filled value.
             secret::remember_in_tree("", &json!(vars));
         }
@@ -140,9 +141,9 @@ impl Resolved {
         })?;
         self.braces = interpolate::unfilled_braces(sources, &profile);
         profile.expand_folders(&reads)?;
-        profile.vars.extend(self.overrides.clone());
+        template::override_vars(&mut profile.vars, &self.overrides);
         let varied = |name: &String| {
-            let value = self.overrides.get(name).filter(|value| defaults.get(name) != Some(value))?;
+            let value = self.overrides.get(name).filter(|_| defaults.get(name) != vars.get(name))?;
             Some((name.clone(), value.clone()))
         };
         let varied = used.in_pinned.union(&import_vars).filter_map(varied).collect();
@@ -194,7 +195,7 @@ impl Resolved {
             self.assemble(&refill.sources, refill.reads, refill.import_vars)?;
             return Ok(self);
         }
-        self.profile.vars.extend(overrides.clone());
+        template::override_vars(&mut self.profile.vars, overrides);
         self.hash = self.profile.hash();
         Ok(self)
     }

@@ -42,7 +42,7 @@ impl LoadOptions {
     }
 
     pub(super) fn updates(&self, name: &str) -> bool {
-        self.update.iter().flatten().any(|updated| updated == name)
+        self.update.iter().flatten().any(|updated| updated.trim_end_matches('/') == name.trim_end_matches('/'))
     }
 }
 
@@ -268,7 +268,7 @@ impl<'a> Sources<'a> {
     fn vars_over(&self, own: &Map<String, Value>) -> Map<String, Value> {
         let stronger = self.importers.iter().rev().map(|importer| &importer.vars).chain([self.overrides]);
         let mut vars = own.clone();
-        stronger.for_each(|table| vars.extend(table.clone()));
+        stronger.for_each(|table| template::override_vars(&mut vars, table));
         vars
     }
 
@@ -283,7 +283,7 @@ impl<'a> Sources<'a> {
 
     fn is_named_for_update(&mut self, entry: &Import, location: &Location) -> bool {
         let is_its_name = |name: &&String| match entry {
-            Import::Git(import) => import.git == **name,
+            Import::Git(import) => import.git.trim_end_matches('/') == name.trim_end_matches('/'),
             Import::Named(written) => {
                 is_path(name) && (written == *name || fs::canonical(Path::new(name)) == location.origin())
             }

@@ -32,6 +32,24 @@ pub fn has_syntax(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|start| text.contains(start))
 }
 
+/// Sets variables to values from outside. Those are strings, and `"false"` would be true, so one that spells a boolean or
+/// an integer becomes that where it replaces one.
+pub fn override_vars(vars: &mut Map<String, Value>, overrides: &Map<String, Value>) {
+    for (name, value) in overrides {
+        let text = value.as_str().unwrap_or_default().to_lowercase();
+        let typed = match (vars.get(name), text.as_str()) {
+            (Some(Value::Bool(_)), "true" | "yes" | "on" | "1") => true.into(),
+            (Some(Value::Bool(_)), "false" | "no" | "off" | "0") => false.into(),
+            (Some(Value::Number(_)), _) => match text.parse::<i64>() {
+                Ok(number) if number.to_string() == text => number.into(),
+                _ => value.clone(),
+            },
+            _ => value.clone(),
+        };
+        vars.insert(name.clone(), typed);
+    }
+}
+
 /// The names that a template looks up. It has none if it cannot be parsed.
 pub fn variables(template: &str) -> BTreeSet<String> {
     let engine = engine();

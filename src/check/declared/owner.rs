@@ -26,7 +26,8 @@ pub fn probe(cx: &Context, path: &Path, probe: impl FnOnce(Option<Owner>) -> Pro
         Ok(owner) => probe(owner),
         Err(missing) => {
             let finding = Finding::fail(format!("It cannot be given to its owner, since {missing}."))
-                .advice("correct `owner`, or declare the user under [users] or the package that creates it");
+                .advice("correct `owner`, or declare the user under [users] or the package that creates it")
+                .may_await_command();
             Probe::judged(cx.show(path), finding).explained_by_any(CheckId::USER).explained_by_any(CheckId::PACKAGE)
         }
     };

@@ -149,3 +149,14 @@ fn a_provider_may_be_declared_across_imports() {
     let merged = hash(&m, "imports = ['./a.toml']\nprovider.lab.url = 'https://lab.test'");
     assert_eq!(merged, hash(&m, "provider.lab = { url = 'https://lab.test', api = 'chat' }"));
 }
+
+#[test]
+fn a_value_from_outside_keeps_the_type_of_the_one_that_it_replaces() {
+    let mut m = Machine::new();
+    m.profile(
+        "interpolate = true\nvars = { sudo = true, jobs = 2, proxy = false }
+         files.'~/out'.content = '{% if sudo %}granted{% endif %}{{ jobs * 2 }} {{ proxy }}'",
+    );
+    m.declared(&["apply", "--var=sudo=false", "--var=jobs=3", "--var=proxy=gate"]).expect(0);
+    assert_eq!(m.read("~/out"), "6 gate");
+}

@@ -85,6 +85,21 @@ fn an_order_or_a_user_that_cannot_be_is_refused_with_its_place() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_command_may_bring_the_owner_of_a_folder_that_the_next_one_uses() {
+    throwaway(|| {
+        let mut machine = Machine::new();
+        machine.set("PATH", "/usr/bin:/usr/sbin");
+        machine.profile(
+            "dirs.'/srv/app'.owner = 'svc'
+             commands.user = { check = 'id svc', fix = 'useradd -r svc' }
+             commands.fill = { check = 'test -e /srv/app/db', fix = 'touch /srv/app/db' }",
+        );
+        assert_eq!(machine.provision("apply").expect(0).changed(), 3);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn roots_command_gets_nothing_that_the_runs_user_controls() {
     throwaway(|| {
         let mut machine = Machine::new();

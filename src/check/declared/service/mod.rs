@@ -74,7 +74,8 @@ fn enabled(cx: &'static Context, name: &'static str, service: &Service) -> Resul
         Enablement::Masked => Finding::fail(format!("{unit} is masked, so nothing can start it."))
             .advice(format!("if that is no longer meant, run `systemctl unmask {}`", shell_word(unit))),
         Enablement::Missing => Finding::fail(format!("There is no unit {unit}."))
-            .advice("correct its name, or declare the package or the file that brings it"),
+            .advice("correct its name, or declare the package or the file that brings it")
+            .may_await_command(),
     })
 }
 
