@@ -74,6 +74,7 @@ impl Task for Apply {
             failures: BTreeMap::new(),
             has_told_user: false,
             worked: None,
+            has_later_stage: false,
             changes: Changes { notes, ..Changes::default() },
         };
         // Each command may take a pass of its own.
@@ -90,6 +91,9 @@ impl Task for Apply {
                 continue;
             }
             if passes < max_passes && applier.next_stage(&inspection, Stage::Commands)? {
+                continue;
+            }
+            if std::mem::take(&mut applier.has_later_stage) {
                 continue;
             }
             // A rehearsal is worth its time only once the known faults are cured. It may then call for more fixes.
@@ -131,6 +135,13 @@ struct Applier<'a> {
     /// The programs whose configuration worked before the first change.
     worked: Option<Vec<Validator>>,
     changes: Changes,
+    /// A later stage is known to have work, so the next inspection will not be the last, and leaves out the slow checks.
+    has_later_stage: bool,
+}
+
+/// Whether a check starts the MCP servers or calls a provider. No stage's work waits for one of these.
+fn is_slow(id: CheckId) -> bool {
+    [CheckId::MCP_STARTS, CheckId::PROVIDER_REACHABLE, CheckId::NET_PROXY].iter().any(|other| other.area() == id.area())
 }
 
 fn attempt(result: &ProbeResult, stage: Stage) -> (CheckId, String, String, Stage) {
@@ -158,7 +169,8 @@ fn profile_files<'a>(engine: &'a Engine, saved: &'a StoredProfile) -> Result<Sta
 impl Applier<'_> {
     fn inspect(&self) -> Result<Inspection> {
         let cx = self.engine.context(self.engine.launch()?);
-        let inspection = self.engine.inspect_with(cx, &self.transaction.generation.owned)?;
+        let is_wanted = |id| !(self.has_later_stage && is_slow(id));
+        let inspection = self.engine.inspect_with(cx, &self.transaction.generation.owned, is_wanted)?;
         validate::declarations(&inspection)?;
         if !inspection.cut_short && self.engine.selects(CheckId::FILE) {
             remember_deliveries(cx)?;
@@ -221,6 +233,7 @@ impl Applier<'_> {
         } else {
             self.changes.notes.push("Only the system was prepared, since the rest waits for the tools.".into());
             self.changes.generation = self.transaction.finish()?;
+            self.has_later_stage = false;
             inspection = self.inspect()?;
         }
         lockout::report_broken(&mut inspection, &self.worked.unwrap_or_default());
@@ -237,13 +250,14 @@ impl Applier<'_> {
     fn next_stage(&mut self, inspection: &Inspection, last: Stage) -> Result<bool> {
         let mut prerequisites = Prerequisites::of(inspection);
         let mut changes = due_changes(inspection).collect_vec();
-        changes.retain(|(result, change)| {
-            change.stage() <= last && !self.tried.contains(&attempt(result, change.stage()))
-        });
+        changes.retain(|(result, change)| !self.tried.contains(&attempt(result, change.stage())));
         let is_ready = |result| prerequisites.awaited_by(result).is_none();
         let ready = changes.iter().filter(|(result, _)| is_ready(result));
-        let Some(stage) = ready.map(|(_, change)| change.stage()).min() else { return Ok(false) };
+        let Some(stage) = ready.map(|(_, change)| change.stage()).min().filter(|stage| *stage <= last) else {
+            return Ok(false);
+        };
         self.worked.get_or_insert_with(|| lockout::working(inspection.cx));
+        self.has_later_stage = changes.iter().any(|(_, change)| change.stage() > stage);
         // What an action waits for may yet be cured by one before it.
         changes.retain(|(result, change)| {
             change.stage() == stage && (matches!(change, Change::Action(_)) || is_ready(result))

@@ -201,16 +201,21 @@ impl Engine {
             });
         let cx = self.context(self.launch()?);
         self.prefetch_proofs(cx);
-        let mut inspection = self.inspect_with(cx, &generation.owned)?;
+        let mut inspection = self.inspect_with(cx, &generation.owned, |_| true)?;
         inspection.notes = notes;
         self.prove(&mut inspection)?;
         Ok(inspection)
     }
 
-    /// Runs the selected checks, and looks among `owned` for what the profile no longer declares.
-    fn inspect_with(&self, cx: &'static Context, owned: &[Owned]) -> Result<Inspection> {
+    /// Runs the selected checks that `is_wanted`, and looks among `owned` for what the profile no longer declares.
+    fn inspect_with(
+        &self,
+        cx: &'static Context,
+        owned: &[Owned],
+        is_wanted: impl Fn(CheckId) -> bool,
+    ) -> Result<Inspection> {
         self.validate_lock()?;
-        let mut inspection = self.run_checks(cx, Check::all());
+        let mut inspection = self.run_checks(cx, Check::all().filter(|check| is_wanted(check.id)));
         self.leave_to_root(&mut inspection);
         let ours = owned.iter().filter(|owned| owned.profile == self.resolved.origin && self.selects(owned.check));
         let others = [managed::no_longer_declared(&mut inspection, ours), self.lost_files(inspection.cx)];
