@@ -11,6 +11,9 @@ use std::{
 use super::{Desired, Draft, Edit, Node, Record, Secrets, StateRecords, fingerprint::Fingerprint, journal::Journal};
 use crate::host::fs::staging_path;
 
+/// A process that another test is starting holds this test's lock too, until it has reached exec.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+
 struct Host {
     top: PathBuf,
     journal: Journal,
@@ -37,7 +40,7 @@ impl Host {
     }
 
     fn commit(&self, draft: &Draft) {
-        let mut transaction = self.journal.begin(Duration::ZERO).unwrap();
+        let mut transaction = self.journal.begin(LOCK_TIMEOUT).unwrap();
         let records = transaction.records(draft).unwrap();
         transaction.commit(draft, records, StateRecords::default()).unwrap();
         transaction.finish().unwrap();
@@ -120,7 +123,7 @@ fn what_somebody_else_put_in_a_links_place_stays() {
     draft.make(&host.link("link", "ours")).unwrap();
     fs::remove_file(&path).unwrap();
     fs::write(&path, "theirs").unwrap();
-    let mut transaction = host.journal.begin(Duration::ZERO).unwrap();
+    let mut transaction = host.journal.begin(LOCK_TIMEOUT).unwrap();
     let records = transaction.records(&draft).unwrap();
     assert!(transaction.commit(&draft, records, StateRecords::default()).is_err());
     assert_eq!(fs::read_to_string(&path).unwrap(), "theirs");
@@ -134,7 +137,7 @@ fn a_link_that_was_staged_before_a_crash_is_cleared_away() {
     fs::rename(state.join("generations/1.json"), state.join("generations/1.pending")).unwrap();
     let staged = staging_path(&host.top.join("link"), &state);
     fs::rename(host.top.join("link"), &staged).unwrap();
-    drop(host.journal.begin(Duration::ZERO).unwrap());
+    drop(host.journal.begin(LOCK_TIMEOUT).unwrap());
     assert!(!staged.is_symlink());
     assert_eq!(host.undone(0).left_alone, [""; 0]);
 }

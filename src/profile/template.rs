@@ -18,6 +18,8 @@ const FUEL: u64 = 5_000_000;
 fn engine() -> Environment<'static> {
     let mut engine = Environment::new();
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
+    // Its errors then name the variable, as they do in a debug build anyway.
+    engine.set_debug(true);
     engine.set_auto_escape_callback(|_| AutoEscape::None);
     engine.set_syntax(
         SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the delimiters are the default"),
