@@ -10,9 +10,13 @@ from harness import duration, fresh_env, row, sh, write
 ROUNDS = 3
 HERE = Path(__file__).parent
 # With the network at hand, an agent may be started only for its version.
-APPLY = "preflight apply -p ./machine.toml --locked --skip provider,net,rehearse"
+APPLY = "preflight apply --locked --skip provider,net,rehearse -p"
 VERIFY = "su - dev -c 'set -e; claude --version; node -v; gh --version; delta -V; act --version; uv -V; sudo -l; cc --version'"
-CONTENDERS = {"ours": f"{APPLY}; {VERIFY}", "script": f"bash devcontainer.sh; {VERIFY}"}
+CONTENDERS = {
+    "ours": f"{APPLY} ./machine.toml",
+    "lasting": f"sed -i '/^disposable/d' devcontainer.toml; {APPLY} ./machine.toml",
+    "script": "bash devcontainer.sh",
+}
 
 env = fresh_env("machine")
 home = Path(env["HOME"])
@@ -36,6 +40,7 @@ shutil.copy(ROOT / "root/preflight.lock", home)
 samples: dict[str, list[float]] = {}
 for _ in range(ROUNDS):
     for name, script in CONTENDERS.items():
-        samples.setdefault(name, []).append(on_bare_root(PREPARE + script, list(home.iterdir())))
-ours, theirs = (statistics.median(samples[name]) for name in CONTENDERS)
+        samples.setdefault(name, []).append(on_bare_root(f"{PREPARE}{script}; {VERIFY}", list(home.iterdir())))
+ours, lasting, theirs = (statistics.median(samples[name]) for name in CONTENDERS)
 row("A first apply of it ÷ the plain script", f"{duration(ours)} ÷ {duration(theirs)}", ours / theirs, at_most=0.5)
+row("The same without `disposable`", f"{duration(lasting)} ÷ {duration(theirs)}", lasting / theirs, at_most=0.5)
