@@ -115,6 +115,6 @@ fn unused_blobs(state: &Path, journal: &Journal, plan: &Pruning) -> Result<(Vec<
             profiles.push(profile);
         }
     }
-    needed.extend(profiles.iter().flat_map(Applied::blobs_of));
+    needed.extend(profiles.iter().flat_map(|recorded| recorded.profile.detached_contents()));
     Ok((Blobs::under(state).all_but(&needed)?, profiles))
 }

@@ -19,7 +19,8 @@ use crate::{
 };
 
 /// In format 1 a record holds the whole profile. Format 2 may leave large contents in blobs, or omit the profile.
-const FORMAT: u32 = 2;
+/// Format 3 adds keys to the profile, such as `users` and `services`.
+const FORMAT: u32 = 3;
 
 const RECOVERY_HINT: &str = "name a profile with -p; the next apply rewrites this record";
 
@@ -142,11 +143,6 @@ impl Applied {
         serde_json::from_slice(record).ok()
     }
 
-    /// The blobs that hold the large contents of a profile as it was recorded.
-    pub fn blobs_of(recorded: &Resolved) -> impl Iterator<Item = String> {
-        recorded.profile.files.values().filter_map(|file| Some(file.source.as_ref()?.to_str()?.to_owned()))
-    }
-
     fn record(&self) -> Result<Option<AppliedRecord>> {
         let damage = match stored::read_state(&self.path, FORMAT)? {
             Stored::Missing => return Ok(None),
@@ -174,10 +170,9 @@ impl Applied {
         Ok(())
     }
 
-    /// A record that holds the profile, in the oldest format that can.
+    /// A record that holds the profile.
     pub fn encode(resolved: &Resolved) -> Vec<u8> {
-        let is_whole = resolved.profile.files.values().all(|file| file.source.is_none());
-        stored::encode(resolved, if is_whole { 1 } else { FORMAT })
+        stored::encode(resolved, FORMAT)
     }
 
     /// A variable's value as JSON, with a placeholder wherever one of these secrets stood.

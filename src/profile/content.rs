@@ -104,6 +104,13 @@ impl Profile {
         }
     }
 
+    /// The SHA-256 of each content that is detached.
+    pub fn detached_contents(&self) -> impl Iterator<Item = String> {
+        let debs = self.packages.deb.values().map(|deb| &deb.source);
+        let sources = self.files.values().map(|file| &file.source).chain(debs).flatten();
+        sources.map(|sha256| sha256.display().to_string())
+    }
+
     /// Puts back each detached content that `find` has, by its SHA-256. Any other file keeps its `source`.
     pub fn attach(&mut self, mut find: impl FnMut(&str) -> Option<Content>) {
         for (content, source) in self.contents_and_sources() {

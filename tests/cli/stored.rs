@@ -3,6 +3,7 @@
 //! `stored-2` has format 2 of the journal and of the profile's record, with a secret and a large source.
 //! `stored-3` has format 3 of the journal, after a `gc`, and format 2 of the lock, with a tool from each registry.
 //! `stored-4` has format 4 of the journal, with an owner, a line, a link and a folder as `source`.
+//! `stored-5` has format 3 of the lock and of the profile's record, with an import from git, a download and a `.deb`.
 
 use crate::support::{Machine, throwaway};
 
@@ -114,5 +115,23 @@ fn format_4_opens_whole() {
         m.preflight(&["rollback", "0"]).expect(0);
         m.as_administrator("cd; test -O given -a ! -e copy -a ! -L link");
         assert_eq!(["given", "shared"].map(|name| m.read(format!("/root/{name}"))), ["mine\n", "mine\n"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, and Debian 12, for which the lock pins apt's packages"]
+#[cfg(target_arch = "x86_64")]
+fn format_3_of_the_lock_and_of_the_profiles_record_open_whole() {
+    throwaway(|| {
+        let m = with_home("stored-5");
+        let locked = ["--locked", "--offline", "--only", "repo"];
+        // The import's origin is gone, so only its pin and the state folder can give its file.
+        m.preflight(&[&["check", "-p", "/root/team.toml"], &locked[..]].concat()).expect(0);
+        m.as_administrator("cd; rm team.toml tool.deb preflight.lock");
+        m.preflight(&[&["check"], &locked[..]].concat()).expect(0);
+        let user_data = m.preflight(&["cloud-init", "--var", "word=second"]).expect(0).stdout;
+        for part in ["second", "imported", "pf-group", "pf-service", "pf-tool", "d4e4877bac97"] {
+            assert!(user_data.contains(part), "{part}: {user_data}");
+        }
     });
 }

@@ -84,6 +84,15 @@ fn a_dropped_declaration_and_the_profile_last_applied_keep_their_blobs() {
 }
 
 #[test]
+fn the_profile_last_applied_keeps_the_file_of_its_package() {
+    let mut m = with_generations(2);
+    m.write("~/tool.deb", "x".repeat(5000));
+    m.apply("packages.deb.tool.source = 'tool.deb'");
+    m.gc(&["--keep", "1"]);
+    assert!(m.sh(&format!("cat {STATE}/blobs/*")).expect(0).stdout.contains(&m.read("~/tool.deb")));
+}
+
+#[test]
 fn nothing_is_folded_over_a_damaged_generation_until_it_is_deleted() {
     let m = with_generations(5);
     let record = m.read(format!("{STATE}/generations/3.json"));
