@@ -55,7 +55,8 @@ pub struct File {
     pub unpack: Option<bool>,
     /// How many leading parts to drop from each path in the archive. Default: 0.
     pub strip: Option<usize>,
-    /// Default: as it is, or as the umask gives for a new file. A sudoers file gets "0440".
+    /// Default: as it is, or as the umask gives for a new file. A new one gets "0600" if others cannot read its source,
+    /// and a sudoers file gets "0440".
     pub mode: Option<Mode>,
     /// "USER" or "USER:GROUP". Default: that of the nearest declared folder above it that has one, or else as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,7 +65,7 @@ pub struct File {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub copied: Option<super::Copied>,
-    // Only loading sets it, for what others cannot read in such a folder.
+    // Only loading sets it, where others cannot read the source or the template.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schemars(skip)]
     pub private: bool,

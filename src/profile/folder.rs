@@ -3,6 +3,7 @@
 
 use std::{
     collections::BTreeMap,
+    fs::Metadata,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -122,12 +123,17 @@ pub(super) fn private_paths(source: &Path, listing: &Listing) -> Result<Vec<Path
     let inner = listing.iter().filter(|(_, (kind, _))| *kind != Copied::Link).map(|(name, _)| source.join(name));
     let mut private = Vec::new();
     for path in inner.chain([source.into()]) {
-        let found = fs::stat(&path)?;
-        if found.mode() & if found.is_dir() { 0o001 } else { 0o004 } == 0 {
+        if is_private(&fs::stat(&path)?) {
             private.push(path);
         }
     }
     Ok(private)
+}
+
+/// Whether others may not read a file, or enter a folder.
+pub(super) fn is_private(metadata: &Metadata) -> bool {
+    let permission = if metadata.is_dir() { 0o001 } else { 0o004 };
+    metadata.mode() & permission == 0
 }
 
 /// A profile is stored and sent as JSON, which has no other names.

@@ -239,9 +239,11 @@ fn inline_files(profile: &mut Profile, reader: &mut Reader, source: &ProfileFile
                 Some(listed) => file.source = Some(listed),
                 None => file.content = Some(reader.content(&path).map_err(|error| at("source", error))?),
             }
+            file.private = reader.is_private(&path);
         }
         if let Some(path) = file.template.take() {
             file.template = Some(reader.text(path.as_ref()).map_err(|error| at("template", error))?);
+            file.private = reader.is_private(path.as_ref());
         }
         if let Some(SecretSource::File(path)) = &mut file.secret {
             *path = reader.secret_path(path).map_err(|error| error.at(source.place(&["files", &target])))?;

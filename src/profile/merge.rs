@@ -43,7 +43,8 @@ fn is_list_of_names(key: &[&str]) -> bool {
 /// Keys of one table that stand for the same thing, so that setting one overrides an import's other.
 fn alternatives(table: &[&str]) -> &'static [&'static str] {
     match table {
-        ["files", _] => &["content", "source", "template", "lines", "link", "secret", "url"],
+        // `private` describes a `source` or a `template`, and goes with it.
+        ["files", _] => &["content", "source", "template", "lines", "link", "secret", "url", "private"],
         ["mcp", _] => &["command", "url"],
         _ => &[],
     }

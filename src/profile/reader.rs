@@ -77,10 +77,24 @@ impl Reader<'_> {
             return Ok(content.clone());
         }
         self.require_live(path)?;
-        let Some(bytes) = fs::read(&self.folder.join(path)?).map_err(|error| self.folder.reword(error))? else {
+        let read = fs::read_with_metadata(&self.folder.join(path)?).map_err(|error| self.folder.reword(error))?;
+        let Some((bytes, metadata)) = read else {
             bail!("there is no file at {}", self.folder.show(&key));
         };
+        if self.has_own_modes() && folder::is_private(&metadata) {
+            self.reads.private.insert(key.clone());
+        }
         Ok(self.reads.files.entry(key).or_insert(bytes.into()).clone())
+    }
+
+    /// Whether others may not read `path`, which has been read already.
+    pub fn is_private(&self, path: &Path) -> bool {
+        self.reads.private.contains(&self.folder.dir.join(path))
+    }
+
+    /// A commit does not record who may read a file, so the modes of its checkout say nothing.
+    fn has_own_modes(&self) -> bool {
+        self.folder.checkout.is_none()
     }
 
     /// If `path` is a folder, reads all that it holds, and returns its key in [`Reads::folders`].
@@ -92,8 +106,7 @@ impl Reader<'_> {
             return Ok(None);
         }
         let listing = folder::read(&key, &mut self.reads.files).map_err(|error| self.folder.reword(error))?;
-        // A commit records no such modes, so those of its checkout say nothing.
-        if self.folder.checkout.is_none() {
+        if self.has_own_modes() {
             self.reads.private.extend(folder::private_paths(&key, &listing)?);
         }
         self.reads.folders.insert(key.clone(), listing);

@@ -17,7 +17,7 @@ const MAX_SAVED_BYTES: usize = 1 << 20;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unfilled {
     /// The variables that the strings use.
-    vars: BTreeSet<String>,
+    pub(super) vars: BTreeSet<String>,
     /// Those of them that choose an import.
     import_vars: BTreeSet<String>,
     /// The hash of the files' texts.

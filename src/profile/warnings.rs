@@ -1,20 +1,24 @@
 //! What a profile that has loaded may not mean as its author thinks.
 
-use itertools::Itertools;
+use std::collections::BTreeSet;
 
-use super::{ImportedCommit, Resolved, interpolate::Braces};
+use itertools::Itertools;
+use serde_json::{Map, Value};
+
+use super::{ImportedCommit, Resolved, interpolate::Braces, template};
 use crate::text;
 
 pub struct Warning {
-    /// `FILE:LINE`.
+    /// `FILE:LINE`, or the variable that it is about.
     pub place: String,
     pub message: String,
     pub advice: &'static str,
 }
 
 impl Resolved {
-    pub fn warnings(&self) -> Vec<Warning> {
-        let mut warnings = Vec::new();
+    /// `given` are the variables that this command was given from outside.
+    pub fn warnings(&self, given: &Map<String, Value>) -> Vec<Warning> {
+        let mut warnings = self.unused_variables(given);
         let unmeant =
             self.braces.iter().filter(|found| !found.may_be_meant || self.profile.vars.contains_key(&found.name));
         for ((place, is_in_vars), found) in &unmeant.chunk_by(|found| (&found.place, found.is_in_vars)) {
@@ -36,5 +40,24 @@ impl Resolved {
             }));
         }
         warnings
+    }
+
+    fn unused_variables(&self, given: &Map<String, Value>) -> Vec<Warning> {
+        if given.is_empty() {
+            return Vec::new();
+        }
+        let templates = self.profile.files.values().filter_map(|file| file.template.as_deref());
+        let mut used: BTreeSet<_> = templates.flat_map(template::variables).collect();
+        used.extend(self.unfilled.iter().flat_map(|unfilled| unfilled.vars.clone()));
+        let warning = |name: &String| {
+            let nearest = text::nearest(name, used.iter().map(String::as_str));
+            let guess = nearest.map(|nearest| format!(" Did you mean `{nearest}`?")).unwrap_or_default();
+            Warning {
+                place: format!("variable {name}"),
+                message: format!("No string or template uses `{name}`, so its value changes nothing.{guess}"),
+                advice: "correct its name after --var or in the hosts file, or leave it out",
+            }
+        };
+        given.keys().filter(|name| !used.contains(*name)).map(warning).collect()
     }
 }

@@ -182,6 +182,15 @@ fn a_fix_that_never_satisfies_its_check_fails() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_fix_that_fails_each_time_is_not_blamed_for_the_journal() {
+    throwaway(|| {
+        let ran = converge(&mut Machine::new(), "commands.broken = { check = 'false', fix = 'exit 3' }").expect(1);
+        assert_eq!([ran.status_of("command"), ran.status_of("converge.again")], ["fail", "pass"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_command_and_a_file_that_fight_over_a_path_fail() {
     throwaway(|| {
         let mut machine = Machine::new();

@@ -41,6 +41,9 @@ fn probe_of_body(cx: &'static Context, declared: &'static Path, file: &'static F
             probe(cx, declared, Edit { rights: rights_of_link(cx, &path), owner, ..Edit::link(&path, &target) })
         }
         File { content: Some(content), .. } => {
+            // As with cp, a file that exists keeps its mode: others may need it, as they do /etc/hosts.
+            let is_new = || !cx.actor_at(&path).act(|| fs::exists(&path)).unwrap_or(false);
+            let mode = if mode.is_none() && file.private && is_new() { Some(0o600) } else { mode };
             let want = Desired::File { content: content.bytes.clone(), mode };
             probe(cx, declared, Edit { owner, ..Edit::declared(path, want, &cx.launch.actor) })
         }

@@ -148,6 +148,24 @@ fn a_folder_is_kept_for_other_variables_and_replaced_whole_by_an_importer() {
 }
 
 #[test]
+fn a_new_copy_of_a_private_file_is_private() {
+    let mut m = Machine::new();
+    m.sh("cd; umask 022; echo 1 >open; echo 2 >existing; umask 077; echo 3 >key").expect(0);
+    m.write("~/base.toml", "files.'~/overridden'.source = 'key'\nfiles.'~/with-mode'.source = 'key'");
+    m.settle(
+        "imports = ['./base.toml']
+         [files]
+         '~/copied'.source = 'key'
+         '~/filled'.template = 'key'
+         '~/existing'.source = 'key'
+         '~/overridden'.source = 'open'
+         '~/with-mode'.mode = '0640'",
+    );
+    let modes = m.says("cd; ls -l copied existing filled overridden with-mode | cut -c-10 | tr '\n' ' '");
+    assert_eq!(modes, "-rw------- -rw-r--r-- -rw------- -rw-r--r-- -rw-r-----");
+}
+
+#[test]
 fn a_private_source_stays_private_and_a_folder_that_became_a_file_comes_back() {
     let mut m = Machine::new();
     m.sh("umask 022; mkdir -p ~/tree/d/e; cd ~/tree; echo 1 >d/e/g; echo 2 >key; echo 3 >open").expect(0);

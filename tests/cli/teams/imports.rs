@@ -36,7 +36,7 @@ fn an_import_follows_its_branch_until_it_is_pinned_and_then_needs_no_origin() {
     assert_eq!(m.read("~/note"), "two\n");
 
     refuses(&m, &["lock", "--offline", "--update", &url], &["--offline"]);
-    run(&m, &["lock", "--update", &url]).expect(0);
+    run(&m, &["lock", "--update", &format!("{url}/")]).expect(0);
     m.program("git", "exit 97");
     run(&m, &["apply", "--locked"]).expect(0);
     assert_eq!(m.read("~/note"), "three\n");

@@ -78,6 +78,19 @@ fn braces_that_stay_are_reported_and_a_bad_template_is_refused() {
 }
 
 #[test]
+fn a_variable_that_nothing_uses_is_reported_by_the_command_that_gives_it() {
+    let mut m = Machine::new();
+    m.write("~/t.j2", "{{ team | default('blue') }}");
+    m.profile("interpolate = true\nvars.model = 'a'\nenv.MODEL = '{{ model }}'\nfiles.'~/a'.template = 't.j2'");
+    assert_eq!(run(&m, &["plan", "--var", "model=b", "--var", "team=red"]).status_of("profile"), "absent");
+    run(&m, &["apply", "--var", "modle=b"]).expect(0).has("profile", "warn", "Did you mean `model`?");
+    m.env.remove("PREFLIGHT_PROFILE");
+    assert_eq!(run(&m, &[]).status_of("profile"), "absent");
+    assert_eq!(run(&m, &["--var", "team=red"]).status_of("profile"), "absent");
+    run(&m, &["--var", "taem=red"]).has("profile", "warn", "Did you mean `team`?");
+}
+
+#[test]
 fn a_secret_in_a_variable_is_not_stored() {
     let mut m = Machine::new();
     m.set("SOURCE", "an-unguessable-value");
