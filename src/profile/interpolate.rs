@@ -117,7 +117,7 @@ pub fn fill(source: &Source, vars: &Map<String, Value>, used: &mut UsedVars) -> 
         }
         let fill = if string.is_script() { template::fill_script } else { template::fill };
         let value = fill(&string.text, vars).map_err(|error| error.at(file.place_of(string.span.start)))?;
-        let names = template::variables(&string.text);
+        let names = template::variables(&string.text, vars);
         if string.decides_pins() {
             used.in_pinned.extend(names.iter().cloned());
         }

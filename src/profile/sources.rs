@@ -275,7 +275,7 @@ impl<'a> Sources<'a> {
     fn fill(&mut self, entry: &mut Import) -> Result<()> {
         let vars = self.vars_over(&Map::new());
         for string in entry.strings_mut() {
-            self.import_vars.extend(template::variables(string));
+            self.import_vars.extend(template::variables(string, &vars));
             *string = template::fill(string, &vars)?;
         }
         Ok(())

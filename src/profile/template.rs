@@ -7,6 +7,7 @@ use minijinja::{
     syntax::SyntaxConfig,
     value::{Object, ObjectRepr, Serde},
 };
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::script;
@@ -52,11 +53,31 @@ pub fn override_vars(vars: &mut Map<String, Value>, overrides: &Map<String, Valu
     }
 }
 
-/// The names that a template looks up. It has none if it cannot be parsed.
-pub fn variables(template: &str) -> BTreeSet<String> {
+/// The names that a template looks up when it is filled from `vars`, and those that its other branches are seen to use.
+pub fn variables(template: &str, vars: &Map<String, Value>) -> BTreeSet<String> {
     let engine = engine();
-    let parsed = engine.template_from_str(template);
-    parsed.map(|parsed| parsed.undeclared_variables(false).into_iter().collect()).unwrap_or_default()
+    let Ok(parsed) = engine.template_from_str(template) else { return BTreeSet::new() };
+    // minijinja's analysis misses some uses, such as `name[:7]` and `set name = name | upper`, so the template is also run.
+    let recorder = Arc::new(Recorder { vars: vars.clone(), names: Mutex::default() });
+    let _ = parsed.render(minijinja::Value::from_dyn_object(recorder.clone()));
+    let mut names = std::mem::take(&mut *recorder.names.lock());
+    names.extend(parsed.undeclared_variables(false));
+    names
+}
+
+/// Variables that note which names a template asks for.
+#[derive(Debug)]
+struct Recorder {
+    vars: Map<String, Value>,
+    names: Mutex<BTreeSet<String>>,
+}
+
+impl Object for Recorder {
+    fn get_value(self: &Arc<Self>, key: &minijinja::Value) -> Option<minijinja::Value> {
+        let name = key.as_str()?;
+        self.names.lock().insert(name.into());
+        self.vars.get(name).map(|value| Serde(value).into())
+    }
 }
 
 /// Fills the text of a template file.

@@ -47,7 +47,7 @@ impl Resolved {
             return Vec::new();
         }
         let templates = self.profile.files.values().filter_map(|file| file.template.as_deref());
-        let mut used: BTreeSet<_> = templates.flat_map(template::variables).collect();
+        let mut used: BTreeSet<_> = templates.flat_map(|text| template::variables(text, &self.profile.vars)).collect();
         used.extend(self.unfilled.iter().flat_map(|unfilled| unfilled.vars.clone()));
         let warning = |name: &String| {
             let nearest = text::nearest(name, used.iter().map(String::as_str));

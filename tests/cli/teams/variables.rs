@@ -91,6 +91,24 @@ fn a_variable_that_nothing_uses_is_reported_by_the_command_that_gives_it() {
 }
 
 #[test]
+fn a_variable_counts_as_used_in_any_kind_of_expression() {
+    for string in [
+        "{{ word[:3] }}",
+        "{% set word = word | lower %}{{ word }}",
+        "{% with word = word %}{{ word }}{% endwith %}",
+        r#"{% filter replace("a", word) %}a{% endfilter %}"#,
+        "{% macro cut() %}{{ word[:3] }}{% endmacro %}{{ cut() }}",
+    ] {
+        let mut m = Machine::new();
+        m.profile(&format!("interpolate = true\nvars.word = 'one'\nfiles.'~/a'.content = '{string}'"));
+        run(&m, &["apply"]).expect(0);
+        m.env.remove("PREFLIGHT_PROFILE");
+        assert_eq!(run(&m, &["apply", "--var", "word=two"]).expect(0).status_of("profile"), "absent");
+        assert_eq!(m.read("~/a"), "two", "{string}");
+    }
+}
+
+#[test]
 fn a_secret_in_a_variable_is_not_stored() {
     let mut m = Machine::new();
     m.set("SOURCE", "an-unguessable-value");
