@@ -92,7 +92,12 @@ impl Draft {
         } else if is_same || (same_content && record.parts.is_empty()) {
             self.put_back(record, journal, is_same)
         } else if record.parts.is_empty() {
-            self.leave(record, "has been changed since");
+            // Undoing a later apply may just have brought back what somebody had done before it.
+            let reason = match entry.new == entry.old {
+                true => "has been changed since",
+                false => "was changed between two applies, and goes back only as far as that change",
+            };
+            self.leave(record, reason);
             Ok(())
         } else {
             self.undo_parts(record)

@@ -21,6 +21,17 @@ fn each_rollback_goes_one_further_back_and_can_be_undone() {
 }
 
 #[test]
+fn a_change_that_an_apply_overwrote_comes_back_and_is_named() {
+    let mut m = Machine::new();
+    m.apply("files.'~/a'.content = 'ours'");
+    m.write("~/a", "theirs");
+    m.apply("files.'~/a'.content = 'ours'");
+    let stdout = m.preflight(&["rollback", "0"]).expect(0).stdout;
+    assert_eq!(m.read("~/a"), "theirs");
+    assert!(stdout.contains("between two applies"), "{stdout}");
+}
+
+#[test]
 fn later_edits_survive_and_what_is_left_is_named() {
     let mut m = Machine::new();
     m.codex("model = \"old\"\n");
