@@ -88,6 +88,12 @@ impl UserData<'_> {
         let profile = &self.resolved.profile;
         // Reading them is what lets them be recognised.
         self.resolved.read_secrets(&Env::current())?;
+        let is_excused = |key: &str| self.not_secret.iter().any(|excused| excused == key);
+        let refusal = |key: &str, reason: &str| {
+            let way_out = format!("if it is none, add --not-secret={}", text::shell_word(key));
+            Err(Error::new(format!("{key} seems to hold a secret{reason}, and user data is no place for one"))
+                .hint(format!("declare it under [secrets], or in a profile that you apply with -H\n{way_out}")))
+        };
         let mut texts = Vec::new();
         let mut value = serde_json::to_value(profile).context(|| "cannot write the user data")?;
         // These hold only names and versions.
@@ -99,15 +105,15 @@ impl UserData<'_> {
         for (path, file) in &profile.files {
             let bytes = file.bytes(&profile.vars).map_err(|error| error.at(path.display()))?.unwrap_or_default();
             let key = dotted(&["files", &path.to_string_lossy(), "content"]);
+            let is_private = file.private && file.mode.is_none_or(|mode| mode.0 & 0o004 == 0);
+            if is_private && !bytes.is_empty() && !is_excused(&key) {
+                return refusal(&key, ", since others cannot read its source");
+            }
             texts.push((key, String::from_utf8_lossy(&bytes).into_owned()));
         }
         texts.extend(self.download.iter().map(|download| ("--url".into(), download.url.clone())));
-        let is_excused = |key: &str| self.not_secret.iter().any(|excused| excused == key);
         let suspect = texts.iter().find(|(key, text)| !is_excused(key) && secret::redact(text) != *text);
-        let Some((key, _)) = suspect else { return Ok(()) };
-        let way_out = format!("if it is none, add --not-secret={}", text::shell_word(key));
-        Err(Error::new(format!("{key} seems to hold a secret, and user data is no place for one"))
-            .hint(format!("declare it under [secrets], or in a profile that you apply with -H\n{way_out}")))
+        suspect.map_or(Ok(()), |(key, _)| refusal(key, ""))
     }
 }
 

@@ -77,19 +77,31 @@ impl Reader<'_> {
             return Ok(content.clone());
         }
         self.require_live(path)?;
-        let read = fs::read_with_metadata(&self.folder.join(path)?).map_err(|error| self.folder.reword(error))?;
-        let Some((bytes, metadata)) = read else {
+        let Some(bytes) = fs::read(&self.folder.join(path)?).map_err(|error| self.folder.reword(error))? else {
             bail!("there is no file at {}", self.folder.show(&key));
         };
-        if self.has_own_modes() && folder::is_private(&metadata) {
-            self.reads.private.insert(key.clone());
-        }
+        self.note_if_private(&key)?;
         Ok(self.reads.files.entry(key).or_insert(bytes.into()).clone())
     }
 
     /// Whether others may not read `path`, which has been read already.
     pub fn is_private(&self, path: &Path) -> bool {
         self.reads.private.contains(&self.folder.dir.join(path))
+    }
+
+    /// Notes a path that others cannot read, for its own mode or a folder's. The folders that hold the profile do not
+    /// count, since a home is often closed.
+    fn note_if_private(&mut self, key: &Path) -> Result<()> {
+        if !self.has_own_modes() {
+            return Ok(());
+        }
+        let (path, own) = (fs::canonical(key), fs::canonical(&self.folder.dir));
+        for step in path.ancestors().take_while(|step| !own.starts_with(step)) {
+            if folder::is_private(&fs::stat(step)?) {
+                self.reads.private.insert(key.into());
+            }
+        }
+        Ok(())
     }
 
     /// A commit does not record who may read a file, so the modes of its checkout say nothing.
@@ -109,6 +121,7 @@ impl Reader<'_> {
         if self.has_own_modes() {
             self.reads.private.extend(folder::private_paths(&key, &listing)?);
         }
+        self.note_if_private(&key)?;
         self.reads.folders.insert(key.clone(), listing);
         Ok(Some(key))
     }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{download, folder, lines, owner, secret};
+use super::{download, folder, lines, owner, private, secret};
 use crate::{
     Result,
     change::{Desired, Edit, Fix, Node},
@@ -40,10 +40,10 @@ fn probe_of_body(cx: &'static Context, declared: &'static Path, file: &'static F
             let target = if target.starts_with("~") { cx.launch.user.expand(target) } else { target.clone() };
             probe(cx, declared, Edit { rights: rights_of_link(cx, &path), owner, ..Edit::link(&path, &target) })
         }
+        File { content: Some(content), private: true, .. } if mode.is_none() => {
+            private::probe(cx, declared, content, owner)
+        }
         File { content: Some(content), .. } => {
-            // As with cp, a file that exists keeps its mode: others may need it, as they do /etc/hosts.
-            let is_new = || !cx.actor_at(&path).act(|| fs::exists(&path)).unwrap_or(false);
-            let mode = if mode.is_none() && file.private && is_new() { Some(0o600) } else { mode };
             let want = Desired::File { content: content.bytes.clone(), mode };
             probe(cx, declared, Edit { owner, ..Edit::declared(path, want, &cx.launch.actor) })
         }

@@ -9,6 +9,7 @@ mod folder;
 mod lines;
 mod owner;
 pub mod package;
+mod private;
 pub mod program;
 pub mod repo;
 pub mod rotation;

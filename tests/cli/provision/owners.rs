@@ -145,3 +145,18 @@ fn nothing_that_the_user_has_placed_changes_hands() {
         assert_eq!(m.says("stat -c '%U %a' /srv/taken"), "root 755");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_private_copy_that_the_runs_user_cannot_read_is_a_warning() {
+    throwaway(|| {
+        let mut m = machine();
+        m.as_administrator("umask 077; echo 1 >~/key");
+        let profile = "run.user = 'web'\nfiles.'/srv/key'.source = 'key'";
+        m.profile(profile);
+        m.provision("apply").expect(0).has("file", "warn", "the run's user cannot read it");
+        m.profile(&format!("{profile}\nfiles.'/srv/key'.owner = 'web'"));
+        assert_eq!(m.provision("apply").expect(0).status_of("file"), "pass");
+        assert_eq!(m.says("stat -c '%U %a' /srv/key"), "web 600");
+    });
+}

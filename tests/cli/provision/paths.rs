@@ -148,21 +148,31 @@ fn a_folder_is_kept_for_other_variables_and_replaced_whole_by_an_importer() {
 }
 
 #[test]
-fn a_new_copy_of_a_private_file_is_private() {
+fn a_private_file_is_not_opened_to_others_unasked() {
     let mut m = Machine::new();
-    m.sh("cd; umask 022; echo 1 >open; echo 2 >existing; umask 077; echo 3 >key").expect(0);
+    m.sh("cd; umask 022; echo 1 >open; mkdir -m700 closed; echo 2 >closed/key; umask 077; echo 3 >key").expect(0);
     m.write("~/base.toml", "files.'~/overridden'.source = 'key'\nfiles.'~/with-mode'.source = 'key'");
     m.settle(
         "imports = ['./base.toml']
          [files]
          '~/copied'.source = 'key'
          '~/filled'.template = 'key'
-         '~/existing'.source = 'key'
+         '~/enclosed'.source = 'closed/key'
          '~/overridden'.source = 'open'
          '~/with-mode'.mode = '0640'",
     );
-    let modes = m.says("cd; ls -l copied existing filled overridden with-mode | cut -c-10 | tr '\n' ' '");
-    assert_eq!(modes, "-rw------- -rw-r--r-- -rw------- -rw-r--r-- -rw-r-----");
+    let modes = m.says("cd; ls -l copied enclosed filled overridden with-mode | cut -c-10 | tr '\n' ' '");
+    assert_eq!(modes, "-rw------- -rw------- -rw------- -rw-r--r-- -rw-r-----");
+
+    m.profile("files.'~/overridden'.source = 'key'");
+    m.provision("apply").expect(1).has("file", "fail", "its source is private");
+    assert_eq!(m.read("~/overridden"), "1\n");
+    assert!(m.preflight(&["cloud-init"]).expect(2).stderr.contains("others cannot read"));
+    m.preflight(&["cloud-init", r#"--not-secret=files."~/overridden".content"#]).expect(0);
+    m.settle("files.'~/overridden' = { source = 'key', mode = '0644' }");
+    m.preflight(&["cloud-init"]).expect(0);
+    // A file that already holds it has nothing more to give away.
+    m.settle("files.'~/overridden'.source = 'key'");
 }
 
 #[test]
