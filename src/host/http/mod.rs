@@ -2,6 +2,7 @@
 
 mod idle;
 mod proxy;
+mod resolver;
 mod tls;
 
 use std::{
@@ -158,7 +159,7 @@ impl HttpRequest {
             .chain(TcpConnector::default())
             .chain(idle::IdleTimeout(idle))
             .chain(self.tls.clone());
-        Ok(ureq::Agent::with_parts(config, connector, DefaultResolver::default()))
+        Ok(ureq::Agent::with_parts(config, connector, resolver::CachingResolver::new(DefaultResolver::default())))
     }
 
     /// No HTTP status counts as an error.
