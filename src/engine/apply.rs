@@ -132,7 +132,7 @@ struct Applier<'a> {
     failures: BTreeMap<String, String>,
     /// Whether the copy of the run's user says that this apply has not finished.
     has_told_user: bool,
-    /// The programs whose configuration worked before the first change.
+    /// The programs whose configuration worked before the first change that might break one.
     worked: Option<Vec<Validator>>,
     changes: Changes,
     /// A later stage is known to have work, so the next inspection will not be the last, and leaves out the slow checks.
@@ -256,7 +256,9 @@ impl Applier<'_> {
         let Some(stage) = ready.map(|(_, change)| change.stage()).min().filter(|stage| *stage <= last) else {
             return Ok(false);
         };
-        self.worked.get_or_insert_with(|| lockout::working(inspection.cx));
+        if changes.iter().any(|(_, change)| lockout::may_break(change, inspection.cx)) {
+            self.worked.get_or_insert_with(|| lockout::working(inspection.cx));
+        }
         self.has_later_stage = changes.iter().any(|(_, change)| change.stage() > stage);
         // What an action waits for may yet be cured by one before it.
         changes.retain(|(result, change)| {

@@ -10,7 +10,7 @@ use crate::{
     Result,
     change::{Change, Desired, Draft, Fix, Node, journal::Journal},
     check::{CheckId, Context, Finding, Prerequisite},
-    host::validator::{Config, Validator, Version, Versions},
+    host::validator::{Aliases, Config, Validator, Version, Versions},
     text,
 };
 
@@ -53,6 +53,14 @@ pub fn refuse_bad_files(inspection: &mut Inspection, journal: impl Fn() -> Journ
                 Some(Fix::advice(format!("correct the profile; {}'s files stay as they are", validator.name())));
         }
     }
+}
+
+/// Whether a change could break a configuration though it was not refused. A file in a home matters only if one of them
+/// includes it, and then it has been tried.
+pub fn may_break(change: &Change, cx: &Context) -> bool {
+    let home = &cx.launch.user.home;
+    // A system account may have `/` for a home.
+    home.parent().is_none() || path_of(change).is_none_or(|path| !path.starts_with(home))
 }
 
 /// Returns the programs whose configuration works now. Only root can tell.
@@ -122,8 +130,9 @@ impl Validation<'_> {
             if !changes.is_empty() {
                 configs.extend(self.versions(&changes).and_then(|versions| Config::read(self.validator, &versions)));
             }
+            let is_read = |aliases: &Aliases| configs.iter().any(|config| config.reads(aliases));
             let more = candidates_by(inspection, |id, path| {
-                is_own(path) || id == CheckId::FILE && configs.iter().any(|config| config.reads(path))
+                is_own(path) || id == CheckId::FILE && is_read(&Aliases::of(path))
             });
             if more.iter().map(|candidate| candidate.changes.len()).sum::<usize>() == changes.len() {
                 return found;

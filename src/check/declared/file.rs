@@ -1,6 +1,7 @@
 //! `[files]`.
 
 use std::{
+    cell::LazyCell,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -13,7 +14,7 @@ use crate::{
     host::{
         Rights,
         fs::{self, Owner},
-        validator::{Config, Validator, Versions, sudos_distrust},
+        validator::{Aliases, Config, Validator, Versions, sudos_distrust},
     },
     profile::{Copied, Declaration, File, Mode},
     text,
@@ -85,6 +86,7 @@ fn observe(cx: &Context, edit: Edit) -> Result<Finding> {
         (Err(in_the_way), ..) => {
             return Ok(Finding::of_error(Status::Fail, in_the_way).advice("move it out of the way"));
         }
+        (Ok(true), ..) if edit.owner.is_none() => return as_declared(cx, &edit),
         (Ok(true), ..) => match owner::mismatch(&edit.place(), edit.owner)? {
             Some(message) => (message, format!("change the owner of {path}")),
             None => return as_declared(cx, &edit),
@@ -122,7 +124,8 @@ fn as_declared(cx: &Context, edit: &Edit) -> Result<Finding> {
 pub fn unless_rejected(cx: &Context, path: &Path, pass: Finding) -> Result<Finding> {
     static OBJECTIONS: Cache<Result<Option<String>>, Validator> = Cache::new();
     let is_watched = Validator::are_watched(&cx.own_env);
-    let is_read_by = |validator| is_watched && config_of(cx, validator).is_ok_and(|config| config.reads(path));
+    let aliases = LazyCell::new(|| Aliases::of(path));
+    let is_read_by = |validator| is_watched && config_of(cx, validator).is_ok_and(|config| config.reads(&aliases));
     let Some(validator) = Validator::of(path).or_else(|| Validator::ALL.into_iter().find(|it| is_read_by(*it))) else {
         return Ok(pass);
     };

@@ -70,6 +70,20 @@ fn place_of(path: &Path) -> PathBuf {
     dir.zip(path.file_name()).map_or(path.into(), |(dir, name)| dir.join(name))
 }
 
+/// A path as it is written, with the symlinks of its folder resolved, and with its own too.
+pub struct Aliases(Vec<PathBuf>);
+
+impl Aliases {
+    pub fn of(path: &Path) -> Self {
+        let real = fs::canonical(path);
+        // Every declared file is asked about, and nearly all are there under their real names.
+        if real == path && fs::exists(path) == Ok(true) {
+            return Self(vec![real]);
+        }
+        Self(vec![path.into(), place_of(path), real])
+    }
+}
+
 /// Returns an absolute path without `..`, by which its copy could lie outside the scratch directory.
 fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
@@ -97,9 +111,8 @@ impl Config {
         Self { validator, files: BTreeMap::new(), keys: Versions::new(), places: BTreeSet::new(), includes: Vec::new() }
     }
 
-    /// Whether a change of `path`, or a new file there, changes what the program reads.
-    pub fn reads(&self, path: &Path) -> bool {
-        let names = [path.into(), place_of(path), fs::canonical(path)];
+    /// Whether a change of a path, or a new file there, changes what the program reads.
+    pub fn reads(&self, Aliases(names): &Aliases) -> bool {
         names.iter().any(|name| self.places.contains(name) || self.includes.iter().any(|it| it.matches(name)))
     }
 

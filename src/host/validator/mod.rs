@@ -13,7 +13,7 @@ use std::{
 };
 
 use config::Reference;
-pub use config::{Config, Version, Versions};
+pub use config::{Aliases, Config, Version, Versions};
 use itertools::Itertools;
 
 use super::{Command, Env, fs};
