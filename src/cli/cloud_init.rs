@@ -61,7 +61,7 @@ impl Args {
 
         let secrets = &resolved.profile.secrets;
         let note = |note: &str| drop(writeln!(std::io::stderr(), "note: {}", text::printable(note)));
-        for warning in resolved.warnings(&options.selection().vars) {
+        for warning in resolved.warnings(&options.selection().vars, &[]) {
             note(&format!("{}: {}", warning.place, warning.message));
         }
         if self.url.is_none() {

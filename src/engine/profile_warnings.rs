@@ -14,7 +14,7 @@ impl Engine {
             return Vec::new();
         }
         let judge = if level == Some(Level::Fail) { Finding::fail } else { Finding::warn };
-        let warnings = self.resolved.warnings(&self.request.selection.vars).into_iter();
+        let warnings = self.resolved.warnings(&self.request.selection.vars, &self.request.host_vars).into_iter();
         warnings
             .map(|warning| judge(warning.message).advice(warning.advice).of(CheckId::PROFILE, warning.place))
             .collect()

@@ -76,6 +76,7 @@ pub fn receive<T: Task>(input: &mut impl BufRead) -> Result<(WorkerRequest, T)> 
     }
     let (mut vars, pushed): (Map<String, Value>, Option<Closure>) = next_line(input)?;
     request.pushed = pushed;
+    request.host_vars = vars.keys().filter(|name| !request.selection.vars.contains_key(*name)).cloned().collect();
     // A host's variables override the profile's, and `--var` overrides both.
     vars.append(&mut request.selection.vars);
     request.selection.vars = vars;

@@ -39,6 +39,9 @@ pub struct WorkerRequest {
     /// The closure that `apply --push` has chosen for this host's tools. It is sent with the host's variables.
     #[serde(skip)]
     pub pushed: Option<Closure>,
+    /// The names of the variables in `selection` that come from a hosts file. The worker notes them.
+    #[serde(skip)]
+    pub host_vars: Vec<String>,
     /// An apply is to leave this binary on the host's PATH, and a plan is to say so.
     pub install: bool,
     pub only: Vec<String>,

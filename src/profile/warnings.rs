@@ -16,9 +16,9 @@ pub struct Warning {
 }
 
 impl Resolved {
-    /// `given` are the variables that this command was given from outside.
-    pub fn warnings(&self, given: &Map<String, Value>) -> Vec<Warning> {
-        let mut warnings = self.unused_variables(given);
+    /// `given` are the variables that this command was given from outside, and `host_vars` those of them from a hosts file.
+    pub fn warnings(&self, given: &Map<String, Value>, host_vars: &[String]) -> Vec<Warning> {
+        let mut warnings = self.unused_variables(given, host_vars);
         let unmeant =
             self.braces.iter().filter(|found| !found.may_be_meant || self.profile.vars.contains_key(&found.name));
         for ((place, is_in_vars), found) in &unmeant.chunk_by(|found| (&found.place, found.is_in_vars)) {
@@ -42,7 +42,7 @@ impl Resolved {
         warnings
     }
 
-    fn unused_variables(&self, given: &Map<String, Value>) -> Vec<Warning> {
+    fn unused_variables(&self, given: &Map<String, Value>, host_vars: &[String]) -> Vec<Warning> {
         if given.is_empty() {
             return Vec::new();
         }
@@ -51,13 +51,17 @@ impl Resolved {
         used.extend(self.unfilled.iter().flat_map(|unfilled| unfilled.vars.clone()));
         let warning = |name: &String| {
             let nearest = text::nearest(name, used.iter().map(String::as_str));
+            // A hosts file may also serve other profiles.
+            if nearest.is_none() && host_vars.contains(name) {
+                return None;
+            }
             let guess = nearest.map(|nearest| format!(" Did you mean `{nearest}`?")).unwrap_or_default();
-            Warning {
+            Some(Warning {
                 place: format!("variable {name}"),
                 message: format!("No string or template uses `{name}`, so its value changes nothing.{guess}"),
                 advice: "correct its name after --var or in the hosts file, or leave it out",
-            }
+            })
         };
-        given.keys().filter(|name| !used.contains(*name)).map(warning).collect()
+        given.keys().filter(|name| !used.contains(*name)).filter_map(warning).collect()
     }
 }

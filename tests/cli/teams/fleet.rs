@@ -40,3 +40,15 @@ fn each_host_gets_its_own_profile_and_values() {
         assert_eq!(notes(), ["web 7", "web 2", "gpu 3"]);
     });
 }
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_hosts_variable_that_is_not_used_is_reported_only_if_it_looks_misspelt() {
+    throwaway(|| {
+        let (sshd, mut m) = (Sshd::start(), Machine::new());
+        m.profile("interpolate = true\nvars.model = 'a'\nenv.MODEL = '{{ model }}'");
+        m.write("fleet", "vm modle=b zip=1\n");
+        let ran = Ran::of(sshd.command(&m).args(["--only=file", "--hosts=fleet"])).expect(0);
+        assert!(ran.stdout.contains("Did you mean `model`?") && !ran.stdout.contains("zip"), "{ran:?}");
+    });
+}
