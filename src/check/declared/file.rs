@@ -86,6 +86,7 @@ fn observe(cx: &Context, edit: Edit) -> Result<Finding> {
         (Err(in_the_way), ..) => {
             return Ok(Finding::of_error(Status::Fail, in_the_way).advice("move it out of the way"));
         }
+        // Most paths have no `owner`, and need not be resolved for one.
         (Ok(true), ..) if edit.owner.is_none() => return as_declared(cx, &edit),
         (Ok(true), ..) => match owner::mismatch(&edit.place(), edit.owner)? {
             Some(message) => (message, format!("change the owner of {path}")),
