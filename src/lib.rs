@@ -37,13 +37,13 @@ cfg_if::cfg_if! {
         mod engine;
         mod fleet;
         mod kitsoki;
-        mod meter;
         mod profile;
         mod rehearse;
         mod report;
         mod run;
         mod store;
         mod trace;
+        mod usage;
 
         #[doc(hidden)]
         pub use cli::main;

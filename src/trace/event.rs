@@ -65,7 +65,7 @@ pub enum Event<'a> {
     MayHideDenials,
     /// The model's latest output stopped at the token cap. The text says how that shows.
     Truncated(&'a str),
-    /// A report of usage as the agent made it. Reports may overlap, so only the meter's ledger can add them up.
+    /// A report of usage as the agent made it. Reports may overlap, so only a ledger can add them up.
     Usage(Usage<'a>),
     /// The provider answered 429, and asked for this delay if the agent says.
     RateLimited(Option<Duration>),

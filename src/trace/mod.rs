@@ -1,5 +1,5 @@
 //! One model of a trace, whoever wrote it. [`input`] cuts a file into records, and a [`TraceReader`] turns them into
-//! [`Event`]s for `diagnose` or the meter. The readers are in the directories of the agents and harnesses.
+//! [`Event`]s for `diagnose` or `quota run`. The readers are in the directories of the agents and harnesses.
 
 mod event;
 mod format;

@@ -25,9 +25,9 @@ use crate::{
         stdio::Stream,
         supervisor::{Abort, ProcessTree, Supervisor},
     },
-    meter::{History, Meter, RateLimited, Used},
     quota::{LeaseOwner, Permit, Presence, Quota},
     run::invocation::Invocation,
+    usage::{History, OutputUsage, RateLimited, Used},
 };
 
 /// How long the processes that outlive a stopped command get to end by themselves.
@@ -52,9 +52,9 @@ impl Args {
             change.apply_to(&mut env);
         }
         let history = History::from_now(&env);
-        let meter = Arc::new(Mutex::new(Meter::new(quota.settings().count_cached.unwrap_or(true))));
+        let usage = Arc::new(Mutex::new(OutputUsage::new(quota.settings().count_cached.unwrap_or(true))));
         supervisor.outlive_parent();
-        let (tree, mut relay) = match supervisor.start(|| self.spawn(quota, &permit, &meter)) {
+        let (tree, mut relay) = match supervisor.start(|| self.spawn(quota, &permit, &usage)) {
             Ok(started) => started,
             Err(error) => {
                 permit.settle(0)?;
@@ -64,9 +64,9 @@ impl Args {
         let exit = await_exit(supervisor, tree);
         relay.close();
 
-        let meter = std::mem::take(&mut *meter.lock());
+        let usage = std::mem::take(&mut *usage.lock());
         // The command has run, so a failure from here on is said and does not replace its status.
-        let (mut used, limited) = with_timeout(move || Ok(meter.finish(&history))).unwrap_or_else(|error| {
+        let (mut used, limited) = with_timeout(move || Ok(usage.finish(&history))).unwrap_or_else(|error| {
             quota.warn(error);
             (Used::default(), None)
         });
@@ -93,15 +93,15 @@ impl Args {
         Ok(status.max(1))
     }
 
-    fn spawn(&self, quota: &Quota, permit: &Permit, meter: &Arc<Mutex<Meter>>) -> Result<(Child, Relay)> {
+    fn spawn(&self, quota: &Quota, permit: &Permit, usage: &Arc<Mutex<OutputUsage>>) -> Result<(Child, Relay)> {
         let mut command = Command::new(&self.command[0]);
         permit.share_with(command.args(&self.command[1..]));
         // A program acts otherwise when it loses its terminal, so that is left to it unless it will print JSON.
         let asks_for_json = self.command.iter().any(|word| word.as_encoded_bytes().ends_with(b"json"));
         let relayed: &[_] = if asks_for_json || !io::stdout().is_terminal() { &[Stream::Stdout] } else { &[] };
         let quota = quota.clone();
-        let meter = meter.clone();
-        let tap = move |output: &[u8]| hold(&quota, meter.lock().feed(output));
+        let usage = usage.clone();
+        let tap = move |output: &[u8]| hold(&quota, usage.lock().feed(output));
         let relay = Relay::connect(&mut command, relayed, tap)?;
         // If both of our processes are killed, nobody is left to end the tree. The command then gets a signal that a
         // launcher can pass on to the real agent, and whatever has inherited this file keeps the slot until it ends.

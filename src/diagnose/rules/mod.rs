@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     catalogue::CheckId,
-    meter::Ledger,
     trace::{CallKind, Escaped, Event, EventSink, Severity, TurnEnd},
+    usage::Ledger,
 };
 
 /// All that is remembered of a run. Its size does not depend on the run's length.

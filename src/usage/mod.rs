@@ -41,7 +41,7 @@ impl Used {
 }
 
 #[derive(Default)]
-pub struct Meter {
+pub struct OutputUsage {
     count_cached: bool,
     line: Vec<u8>,
     skipping: bool,
@@ -49,7 +49,7 @@ pub struct Meter {
     agents: Vec<(Box<dyn TraceReader>, Ledger)>,
 }
 
-impl Meter {
+impl OutputUsage {
     pub fn new(count_cached: bool) -> Self {
         let readers = AgentName::ALL.into_iter().filter_map(|agent| agent.spec().usage_reader);
         let agents = readers.map(|reader| (reader(), Ledger::default())).collect();
