@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{
-    Cause, Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY_INTERVAL, Shared,
+    Cause, Cost, Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY_INTERVAL, Shared,
     rule::{Call, Limits, Operation, Outcome, UsagePart, micros},
     store::{Deadlines, OPERATION_TIMEOUT},
 };
@@ -81,6 +81,13 @@ impl Permit {
     /// Ends a call with the usage that was read from its output. The call has run, so a failure is only a warning.
     pub(crate) fn settle_metered(mut self, parts: Vec<UsagePart>, is_complete: bool) {
         if let Err(cause) = self.end_with(&Operation::Settle { id: self.lease(), parts, is_complete }) {
+            self.quota.warn(cause);
+        }
+    }
+
+    /// Ends a call with what it really took of each budget. The call has run, so a failure is only a warning.
+    pub(crate) fn settle_cost(mut self, cost: Cost) {
+        if let Err(cause) = self.end(Some(cost.tokens)) {
             self.quota.warn(cause);
         }
     }

@@ -31,6 +31,15 @@ pub struct Request {
     pub(crate) owner: LeaseOwner,
 }
 
+/// What a request takes of each budget. The meter may weigh each one up, so `tokens` need not be `input + output`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Cost {
+    pub tokens: u64,
+    pub input: u64,
+    pub output: u64,
+    pub requests: f64,
+}
+
 /// Whose life a lease is tied to.
 #[derive(Debug, Clone, Default)]
 pub(crate) enum LeaseOwner {
@@ -55,6 +64,11 @@ impl Request {
         Self { tokens: Some(tokens), ..Self::default() }
     }
 
+    /// A call that is expected to take this much of each budget.
+    pub(crate) fn costing(cost: Cost) -> Self {
+        Self::tokens(cost.tokens)
+    }
+
     /// Gives up after `time`. With zero, the call goes at once or not at all.
     pub fn max_wait(self, time: Duration) -> Self {
         Self { max_wait: Some(time), ..self }
@@ -74,7 +88,7 @@ impl From<u64> for Request {
 
 impl Quota {
     /// Waits for a turn, for as long as it is `wanted`.
-    pub(super) fn wait_for_turn(&self, request: &Request, wanted: &dyn Fn() -> bool) -> Result<Permit, Error> {
+    pub(crate) fn wait_for_turn(&self, request: &Request, wanted: &dyn Fn() -> bool) -> Result<Permit, Error> {
         let call = self.describe(request);
         let started = Instant::now();
         let max_wait = request.max_wait.unwrap_or_else(|| self.0.settings.max_wait());

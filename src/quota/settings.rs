@@ -17,6 +17,12 @@ use crate::{Result, bail, text::Period};
 pub struct Settings {
     /// Tokens in each window.
     pub tokens: Option<NonZeroU64>,
+    /// Input tokens in each window, for a provider that limits them apart from output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<NonZeroU64>,
+    /// Output tokens in each window, for a provider that limits them apart from input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<NonZeroU64>,
     /// Calls in each window.
     pub requests: Option<NonZeroU64>,
     /// Calls in flight at once.
