@@ -19,8 +19,8 @@ use crate::{
 };
 
 /// In format 1 a record holds the whole profile. Format 2 may leave large contents in blobs, or omit the profile.
-/// Format 3 adds keys to the profile, such as `users` and `services`.
-const FORMAT: u32 = 3;
+/// Format 3 adds keys to the profile, such as `users` and `services`, and format 4 more, such as a quota's `input_tokens`.
+const FORMAT: u32 = 4;
 
 const RECOVERY_HINT: &str = "name a profile with -p; the next apply rewrites this record";
 

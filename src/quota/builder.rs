@@ -38,10 +38,22 @@ impl Builder {
         Self { name: name.into(), settings, dir: None, password: None, listener: None, zero: None }
     }
 
-    /// Tokens in each window.
+    /// Tokens in each window, input and output together.
     pub fn tokens(mut self, tokens: u64) -> Self {
         self.settings.tokens = NonZeroU64::new(tokens);
         self.unless_zero("tokens", tokens)
+    }
+
+    /// Input tokens in each window. A call that gives only a total counts all of it as input.
+    pub fn input_tokens(mut self, tokens: u64) -> Self {
+        self.settings.input_tokens = NonZeroU64::new(tokens);
+        self.unless_zero("input_tokens", tokens)
+    }
+
+    /// Output tokens in each window. A call that gives only a total counts all of it as output.
+    pub fn output_tokens(mut self, tokens: u64) -> Self {
+        self.settings.output_tokens = NonZeroU64::new(tokens);
+        self.unless_zero("output_tokens", tokens)
     }
 
     /// Calls in each window.

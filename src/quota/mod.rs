@@ -38,6 +38,8 @@
 //! # The rule
 //!
 //! - Each budget refills evenly, once a window. Waiters go in order of arrival.
+//! - Input and output may have budgets of their own. [`Request::split`] and [`Permit::settle_split`] give them apart,
+//!   and a plain total counts in full as each.
 //! - A call larger than the whole budget goes when the budget is full. The debt that it leaves is capped, by default so
 //!   that the next call waits at most two windows. The rest is forgiven, with a [`Notice`].
 //! - Until real usage has been seen, calls that state no size run one at a time, unless there is a
@@ -59,6 +61,8 @@ mod rule;
 mod settings;
 mod status;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fmt,
@@ -76,8 +80,8 @@ pub use permit::Permit;
 pub(crate) use presence::Presence;
 pub use request::Request;
 pub(crate) use request::{Cost, LeaseOwner};
-pub(crate) use rule::UsagePart;
 use rule::{Limits, Operation, Outcome, micros};
+pub(crate) use rule::{TokenCounts, UsagePart};
 pub(crate) use settings::Settings;
 pub use status::{Budget, Caller, Status};
 use store::{Deadlines, OPERATION_TIMEOUT, Store, StoreFailure};
@@ -126,10 +130,7 @@ impl Quota {
     ) -> impl Future<Output = Result<Permit, Error>> + Send + use<R> {
         let quota = self.clone();
         let request = request.into();
-        in_background(move |wanted| match quota.wait_for_turn(&request, wanted)? {
-            permit if wanted() => Ok(permit),
-            unwanted => unwanted.settle(0).and(Err(quota.failure(Cause::new("the call was cancelled")))),
-        })
+        in_background(move |wanted| quota.wait_for_turn(&request, wanted))
     }
 
     /// Reports a provider's 429, which holds every caller back for `retry_after`, up to an hour. Without one, it is a
@@ -168,7 +169,7 @@ impl Quota {
     }
 
     /// Ends a lease that another process acquired.
-    pub(crate) fn settle(&self, id: LeaseId, used: Option<u64>) -> Result<(), Error> {
+    pub(crate) fn settle(&self, id: LeaseId, used: Option<TokenCounts>) -> Result<(), Error> {
         match self.report(&Operation::End { id, used }).map_err(|cause| self.failure(cause))? {
             Outcome::Done { unknown } if unknown.is_empty() => Ok(()),
             _ => Err(self.failure(Cause::new(format!(

@@ -30,6 +30,20 @@ pub enum Reason {
         /// Below zero, the debt.
         available: i64,
     },
+    /// The budget of input tokens has to refill.
+    InputTokens {
+        /// The call's input, or the whole budget if that is less.
+        needed: u64,
+        /// Below zero, the debt.
+        available: i64,
+    },
+    /// The budget of output tokens has to refill.
+    OutputTokens {
+        /// The call's output, or the whole budget if that is less.
+        needed: u64,
+        /// Below zero, the debt.
+        available: i64,
+    },
     /// The budget of requests has to refill.
     Requests,
     /// As many calls are in flight as the quota allows.
@@ -57,12 +71,9 @@ pub enum Reason {
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.reason {
-            Reason::Tokens { needed, available: debt @ ..0 } => {
-                write!(f, "the call needs {needed} tokens and the budget is {} in debt", debt.unsigned_abs())
-            }
-            Reason::Tokens { needed, available } => {
-                write!(f, "the call needs {needed} tokens and {available} are free")
-            }
+            Reason::Tokens { needed, available } => write_shortage(f, "tokens", *needed, *available),
+            Reason::InputTokens { needed, available } => write_shortage(f, "input tokens", *needed, *available),
+            Reason::OutputTokens { needed, available } => write_shortage(f, "output tokens", *needed, *available),
             Reason::Requests => f.write_str("the budget of requests is spent"),
             Reason::Slots { holders } if holders.len() <= 4 => {
                 write!(f, "every slot is held, by {}", text::list(holders))
@@ -76,6 +87,13 @@ impl fmt::Display for Wait {
             Reason::Locked { pid } => write!(f, "pid {pid} keeps the state locked, and may be stopped"),
         }?;
         if self.ahead > 0 { write!(f, ", with {} ahead", text::count(self.ahead, "call")) } else { Ok(()) }
+    }
+}
+
+fn write_shortage(f: &mut fmt::Formatter<'_>, unit: &str, needed: u64, available: i64) -> fmt::Result {
+    match available {
+        ..0 => write!(f, "the call needs {needed} {unit} and the budget is {} in debt", available.unsigned_abs()),
+        _ => write!(f, "the call needs {needed} {unit} and {available} are free"),
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
 
 use super::{
     Cause, Cost, Error, LEASE_VARIABLE, LeaseId, Notice, Quota, RETRY_INTERVAL, Shared,
-    rule::{Call, Limits, Operation, Outcome, UsagePart, micros},
+    rule::{Call, Limits, Operation, Outcome, TokenCounts, TokenKind, UsagePart, micros},
     store::{Deadlines, OPERATION_TIMEOUT},
 };
 
@@ -31,7 +31,7 @@ pub struct Permit {
 #[derive(Clone)]
 struct AdmittedCall {
     call: Call,
-    reserved: u64,
+    reserved: TokenCounts,
     time: Instant,
 }
 
@@ -42,7 +42,7 @@ impl AdmittedCall {
 }
 
 impl Permit {
-    pub(super) fn new(quota: &Quota, call: Call, reserved: u64) -> Self {
+    pub(super) fn new(quota: &Quota, call: Call, reserved: TokenCounts) -> Self {
         let admission = AdmittedCall { call, reserved, time: Instant::now() };
         if quota.is_shared() && admission.call.holder.followed.is_none() {
             quota.start_renewing(admission.clone());
@@ -57,18 +57,36 @@ impl Permit {
 
     /// The tokens set aside for the call.
     pub fn reserved(&self) -> u64 {
-        self.admission.reserved
+        self.admission.reserved.total
     }
 
     /// Ends the call, and refunds or charges the difference between `used` and the reservation. If the store is away,
     /// it tries for 30 seconds, or `max_wait` if that is less.
-    pub fn settle(mut self, used: u64) -> Result<(), Error> {
-        self.end(Some(used)).map_err(|cause| self.quota.failure(cause))
+    pub fn settle(self, used: u64) -> Result<(), Error> {
+        self.settle_counts(TokenCounts::unsplit(used))
     }
 
     /// [`settle`](Self::settle), without blocking the executor. It goes ahead whether or not it is awaited.
     pub fn settle_async(self, used: u64) -> impl Future<Output = Result<(), Error>> + Send + 'static {
         super::in_background(move |_| self.settle(used))
+    }
+
+    /// [`settle`](Self::settle), with input and output apart, for a quota that has a budget for either.
+    pub fn settle_split(self, input: u64, output: u64) -> Result<(), Error> {
+        self.settle_counts(TokenCounts::split(input, output))
+    }
+
+    /// [`settle_split`](Self::settle_split), without blocking the executor. It goes ahead whether or not it is awaited.
+    pub fn settle_split_async(
+        self,
+        input: u64,
+        output: u64,
+    ) -> impl Future<Output = Result<(), Error>> + Send + 'static {
+        super::in_background(move |_| self.settle_split(input, output))
+    }
+
+    fn settle_counts(mut self, used: TokenCounts) -> Result<(), Error> {
+        self.end(Some(used)).map_err(|cause| self.quota.failure(cause))
     }
 
     /// Lets calls that `command` makes on the same quota borrow this slot, so that they cannot wait on their parent.
@@ -87,7 +105,8 @@ impl Permit {
 
     /// Ends a call with what it really took of each budget. The call has run, so a failure is only a warning.
     pub(crate) fn settle_cost(mut self, cost: Cost) {
-        if let Err(cause) = self.end(Some(cost.tokens)) {
+        let end = Operation::SettleCost { id: self.lease(), tokens: cost.token_counts(), requests: cost.weight() };
+        if let Err(cause) = self.end_with(&end) {
             self.quota.warn(cause);
         }
     }
@@ -121,12 +140,14 @@ impl Permit {
         // The holder has died, and nobody reads what this process says. If ending the lease could bring a notice, it is
         // left to lapse, so that the next caller hears it.
         let size = self.admission.call.tokens;
-        if self.quota.0.limits.tokens.is_some_and(|budget| size.is_none_or(|size| size > budget.get())) {
+        let budgets = self.quota.0.limits.tokens;
+        let may_exceed = |kind| budgets[kind].is_some_and(|budget| size.is_none_or(|size| size[kind] > budget.get()));
+        if TokenKind::ALL.into_iter().any(may_exceed) {
             self.detach();
         }
     }
 
-    fn end(&mut self, used: Option<u64>) -> Result<(), Cause> {
+    fn end(&mut self, used: Option<TokenCounts>) -> Result<(), Cause> {
         self.end_with(&Operation::End { id: self.lease(), used })
     }
 

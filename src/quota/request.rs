@@ -8,7 +8,7 @@ use std::{
 use super::{
     Cause, Error, Holder, LeaseId, Notice, Permit, Presence, Quota, Reason, Wait,
     holder::ProcessIdentity,
-    rule::{Call, HOUR, MAX_CALLS, Operation, Outcome, micros},
+    rule::{Call, HOUR, MAX_CALLS, Operation, Outcome, TokenCounts, micros},
     store::{Deadlines, OPERATION_TIMEOUT, StoreFailure},
 };
 use crate::host::process::Process;
@@ -25,7 +25,11 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Request {
-    pub(crate) tokens: Option<u64>,
+    pub(crate) tokens: Option<TokenCounts>,
+    /// How many requests it counts as, if it is one that the meter relays.
+    pub(crate) weight: Option<f64>,
+    /// The name of its lease, if that is chosen beforehand.
+    pub(crate) id: Option<LeaseId>,
     pub(crate) max_wait: Option<Duration>,
     pub(crate) inside: Option<LeaseId>,
     pub(crate) owner: LeaseOwner,
@@ -38,6 +42,17 @@ pub(crate) struct Cost {
     pub input: u64,
     pub output: u64,
     pub requests: f64,
+}
+
+impl Cost {
+    pub(super) fn token_counts(self) -> TokenCounts {
+        TokenCounts { total: self.tokens, input: self.input, output: self.output }
+    }
+
+    /// Returns `requests` as a number that the stores can hold, which neither infinity nor NaN is.
+    pub(super) fn weight(self) -> f64 {
+        if self.requests.is_nan() { 1.0 } else { self.requests.clamp(0.0, u64::MAX as f64) }
+    }
 }
 
 /// Whose life a lease is tied to.
@@ -61,12 +76,23 @@ impl Request {
 
     /// A call that is expected to use this many tokens. Any number is admitted in the end.
     pub fn tokens(tokens: u64) -> Self {
-        Self { tokens: Some(tokens), ..Self::default() }
+        Self { tokens: Some(TokenCounts::unsplit(tokens)), ..Self::default() }
     }
 
-    /// A call that is expected to take this much of each budget.
+    /// A call that is expected to use this many tokens of input and of output, for a quota that has a budget for either.
+    pub fn split(input: u64, output: u64) -> Self {
+        Self { tokens: Some(TokenCounts::split(input, output)), ..Self::default() }
+    }
+
+    /// A relayed request that is expected to take this much of each budget. It pays for itself, so the calls around it
+    /// give up their reservations.
     pub(crate) fn costing(cost: Cost) -> Self {
-        Self::tokens(cost.tokens)
+        Self { tokens: Some(cost.token_counts()), weight: Some(cost.weight()), ..Self::default() }
+    }
+
+    /// Lets [`Quota::wake`] find this call. The request and its clones then stand for one call, and must not be used for two.
+    pub(crate) fn wakeable(self) -> Self {
+        Self { id: Some(LeaseId::random()), ..self }
     }
 
     /// Gives up after `time`. With zero, the call goes at once or not at all.
@@ -87,7 +113,15 @@ impl From<u64> for Request {
 }
 
 impl Quota {
-    /// Waits for a turn, for as long as it is `wanted`.
+    /// Makes a [wakeable](Request::wakeable) call that waits ask at once whether it is still wanted. With Redis this
+    /// blocks for a round trip. If it fails, the call asks at its next poll.
+    pub(crate) fn wake(&self, request: &Request) {
+        if let Some(id) = request.id {
+            self.0.store.wake(id);
+        }
+    }
+
+    /// Waits for a turn, for as long as it is `wanted`. A call that is no longer wanted pays nothing.
     pub(crate) fn wait_for_turn(&self, request: &Request, wanted: &dyn Fn() -> bool) -> Result<Permit, Error> {
         let call = self.describe(request);
         let started = Instant::now();
@@ -109,6 +143,7 @@ impl Quota {
             is_first = false;
             let answer = if self.is_shared() { left.clamp(MIN_TIMEOUT, OPERATION_TIMEOUT) } else { MIN_TIMEOUT };
             let wait = match self.attempt(&operation, Deadlines::new(answer, left)) {
+                Ok(Outcome::Admitted { .. }) if !wanted() => return Err(self.withdraw(&call)),
                 Ok(Outcome::Admitted { reserved }) => return Ok(Permit::new(self, call, reserved)),
                 Ok(Outcome::Wait(wait)) => wait,
                 Ok(_) => {
@@ -128,8 +163,7 @@ impl Quota {
                 return Err(Error::TimedOut { quota: self.0.name.clone(), waited, wait });
             } else if !wanted() || call.holder.followed.is_some_and(|it| it.is_running(call.holder.pid) == Some(false))
             {
-                self.apply(&Operation::End { id: call.id, used: None }).map_err(|cause| self.failure(cause))?;
-                return Err(self.failure(Cause::new(format!("{} ended while its call waited", call.holder))));
+                return Err(self.withdraw(&call));
             }
             // The turn may have come before this call was listening, so look again before the first sleep.
             let Some(waker) = &waker else {
@@ -147,6 +181,14 @@ impl Quota {
         }
     }
 
+    /// Takes back a call that nobody waits for, with whatever it was charged, and returns the error for its caller.
+    fn withdraw(&self, call: &Call) -> Error {
+        self.failure(match self.apply(&Operation::cancel(call.id)) {
+            Ok(_) => Cause::new(format!("{} ended while its call waited", call.holder)),
+            Err(cause) => cause,
+        })
+    }
+
     fn describe(&self, request: &Request) -> Call {
         let host = self.0.host.clone();
         let holder = match &request.owner {
@@ -158,15 +200,16 @@ impl Quota {
         };
         let id = match &request.owner {
             LeaseOwner::Wrapper(process) => LeaseId::of(process),
-            _ => LeaseId::random(),
+            _ => request.id.unwrap_or_else(LeaseId::random),
         };
         let outer = self.0.outer_leases.iter().copied().filter(|outer| *outer != id);
         Call {
             id,
             holder,
-            tokens: request.tokens,
+            tokens: request.tokens.map(|tokens| self.0.limits.counted(tokens)),
             inside: outer.chain(request.inside).collect(),
             ttl: if self.is_shared() { micros(self.0.settings.lease()) } else { HOUR },
+            weight: request.weight,
         }
     }
 }

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Result, bail, text::Period};
 
-/// A budget that processes share. It needs at least one of `tokens`, `requests` and `concurrency`.
+/// A budget that processes share. It needs at least one of `tokens`, `input_tokens`, `output_tokens`, `requests` and
+/// `concurrency`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename = "Quota", default, deny_unknown_fields)]
 pub struct Settings {
-    /// Tokens in each window.
+    /// Tokens in each window, input and output together.
     pub tokens: Option<NonZeroU64>,
     /// Input tokens in each window, for a provider that limits them apart from output.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,8 +34,8 @@ pub struct Settings {
     pub max_debt: Option<Period>,
     /// When a waiter gives up. Default: 10m, or `max_debt` and one window if that is longer.
     pub max_wait: Option<Period>,
-    /// What to reserve for a call that states no size, until real usage has been seen. Default: a quarter of `tokens`,
-    /// and such calls run one at a time.
+    /// What to reserve for a call that states no size, until real usage has been seen. Default: a quarter of each
+    /// budget of tokens, and such calls run one at a time.
     pub estimate: Option<u64>,
     /// Whether the provider counts tokens read from its cache. Default: true.
     pub count_cached: Option<bool>,
@@ -68,10 +69,13 @@ impl Settings {
 
     pub fn validate(&self, name: &str) -> Result<()> {
         let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let budgets = [self.tokens, self.input_tokens, self.output_tokens, self.requests];
         if !plain || name.len() > 64 || !name.starts_with(char::is_alphanumeric) {
             bail!("a quota's name is a letter or digit, then up to 63 letters, digits, dots, dashes or underscores");
-        } else if self.tokens.is_none() && self.requests.is_none() && self.concurrency.is_none() {
-            bail!("a quota needs at least one of `tokens`, `requests` and `concurrency`");
+        } else if budgets.iter().all(Option::is_none) && self.concurrency.is_none() {
+            bail!(
+                "a quota needs at least one of `tokens`, `input_tokens`, `output_tokens`, `requests` and `concurrency`"
+            );
         } else if self.window() < Duration::from_millis(1) {
             bail!("`window` must be at least 1ms");
         } else if self.max_debt() < self.window() {

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use super::{
     LeaseId,
-    rule::{CallState, State},
+    rule::{Bucket, CallState, State, TokenCounts, TokenKind},
 };
 
 /// A quota at one moment. As JSON, its times are in seconds.
@@ -18,8 +18,12 @@ pub struct Status {
     /// The time in which an empty budget refills.
     #[serde(serialize_with = "seconds")]
     pub window: Duration,
-    /// `None` if tokens are not limited.
+    /// `None` if input and output together are not limited.
     pub tokens: Option<Budget>,
+    /// `None` if input has no limit of its own.
+    pub input_tokens: Option<Budget>,
+    /// `None` if output has no limit of its own.
+    pub output_tokens: Option<Budget>,
     /// `None` if requests are not limited.
     pub requests: Option<Budget>,
     /// The slots for calls in flight, or `None` if they are not limited.
@@ -81,23 +85,26 @@ impl Status {
     pub(super) fn of(name: &str, state: &State) -> Self {
         let limits = state.limits;
         let estimate = state.estimate();
-        let caller = |entry: &CallState, tokens, nested| Caller {
+        let caller = |entry: &CallState, tokens: TokenCounts, nested| Caller {
             lease: entry.call.id,
             pid: entry.call.holder.pid,
             host: entry.call.holder.host.clone(),
-            tokens,
+            tokens: tokens.total,
             age: Duration::from_micros(entry.age),
             nested,
         };
-        let budget = |limit: Option<u64>, available: Option<i64>| Some(Budget { limit: limit?, available: available? });
-        let free_slots = limits.concurrency.map(|limit| i64::from(limit) - state.in_flight().count() as i64);
+        let budget = |bucket| Some(Budget { limit: limits.budget(bucket)?.get(), available: state.available(bucket)? });
+        let slots =
+            |limit: u32| Budget { limit: limit.into(), available: i64::from(limit) - state.in_flight().count() as i64 };
         Self {
             name: name.into(),
             window: Duration::from_micros(limits.window),
-            tokens: budget(limits.tokens.map(u64::from), limits.token_rate().available(state.tokens)),
-            requests: budget(limits.requests.map(u64::from), limits.request_rate().available(state.requests)),
-            concurrency: budget(limits.concurrency.map(u64::from), free_slots),
-            estimate,
+            tokens: budget(Bucket::Tokens(TokenKind::Total)),
+            input_tokens: budget(Bucket::Tokens(TokenKind::Input)),
+            output_tokens: budget(Bucket::Tokens(TokenKind::Output)),
+            requests: budget(Bucket::Requests),
+            concurrency: limits.concurrency.map(slots),
+            estimate: estimate.total,
             cold: state.is_cold(),
             forgiven: state.forgiven,
             hold: Duration::from_micros(state.hold),

@@ -14,7 +14,7 @@ pub use ledger::Ledger;
 
 use crate::{
     profile::AgentName,
-    quota::UsagePart,
+    quota::{TokenCounts, UsagePart},
     text,
     trace::{Event, Json, TraceReader},
 };
@@ -36,7 +36,7 @@ pub struct Used {
 
 impl Used {
     pub fn tokens(&self) -> u64 {
-        self.parts.iter().map(|part| part.tokens).fold(0, u64::saturating_add)
+        self.parts.iter().map(|part| part.tokens.total).fold(0, u64::saturating_add)
     }
 }
 
@@ -75,7 +75,8 @@ impl OutputUsage {
             let (parts, is_complete) = ledger.parts(|session| history.of(reader.format().transcripts()?, session));
             for (source, tokens) in parts {
                 let free = if self.count_cached { 0 } else { tokens.cached };
-                used.parts.push(UsagePart::new(&source, tokens.total().saturating_sub(free)));
+                let counts = TokenCounts::split(tokens.input.saturating_sub(free), tokens.output);
+                used.parts.push(UsagePart::new(&source, counts));
             }
             used.is_complete &= is_complete;
         }

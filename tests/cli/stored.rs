@@ -4,6 +4,7 @@
 //! `stored-3` has format 3 of the journal, after a `gc`, and format 2 of the lock, with a tool from each registry.
 //! `stored-4` has format 4 of the journal, with an owner, a line, a link and a folder as `source`.
 //! `stored-5` has format 3 of the lock and of the profile's record, with an import from git, a download and a `.deb`.
+//! `stored-6` has format 4 of the profile's record, with a quota that limits input and output apart.
 
 use crate::support::{Machine, throwaway};
 
@@ -134,4 +135,13 @@ fn format_3_of_the_lock_and_of_the_profiles_record_open_whole() {
             assert!(user_data.contains(part), "{part}: {user_data}");
         }
     });
+}
+
+#[test]
+fn format_4_of_the_profiles_record_opens_whole() {
+    let m = Machine::new();
+    let record = include_str!("../fixtures/stored-6/.local/state/preflight/applied.json");
+    m.write("~/.local/state/preflight/applied.json", record);
+    let status = m.preflight(&["quota", "status", "q", "--format", "json"]).expect(0).json();
+    assert_eq!(["input_tokens", "output_tokens"].map(|key| &status["quotas"][0][key]["limit"]), [400_000, 80_000]);
 }

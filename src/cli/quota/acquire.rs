@@ -14,7 +14,7 @@ use crate::{
         supervisor::{Abort, Supervisor},
         sys,
     },
-    quota::{LeaseOwner, Permit, Quota, Request},
+    quota::{LeaseOwner, Permit, Quota, Request, TokenCounts},
     text::Period,
 };
 
@@ -26,16 +26,39 @@ pub struct TurnArgs {
     /// The tokens to reserve [default: an estimate from recent calls]
     #[arg(long, value_name = "N")]
     tokens: Option<u64>,
+    #[command(flatten)]
+    split: SplitArgs,
     /// Give up with status 124 after this long [default: the quota's max_wait]
     #[arg(long, value_name = "DURATION")]
     max_wait: Option<Period>,
+}
+
+/// Input and output apart, in place of the `--tokens` of the verb that takes these.
+#[derive(clap::Args)]
+pub struct SplitArgs {
+    /// With --output-tokens, in place of --tokens: the tokens of input
+    #[arg(long, value_name = "N", requires = "output_tokens", conflicts_with = "tokens")]
+    input_tokens: Option<u64>,
+    /// With --input-tokens, in place of --tokens: the tokens of output
+    #[arg(long, value_name = "N", requires = "input_tokens", conflicts_with = "tokens")]
+    output_tokens: Option<u64>,
+}
+
+impl SplitArgs {
+    /// Returns the tokens that were given apart, or else the `total`.
+    pub fn or_total(&self, total: Option<u64>) -> Option<TokenCounts> {
+        match (self.input_tokens, self.output_tokens) {
+            (Some(input), Some(output)) => Some(TokenCounts::split(input, output)),
+            _ => total.map(TokenCounts::unsplit),
+        }
+    }
 }
 
 impl TurnArgs {
     /// Waits for a turn, unless a signal asks to stop.
     pub fn acquire(&self, supervisor: &Supervisor, quota: &Quota, owner: LeaseOwner) -> Result<Permit, Abort> {
         let max_wait = self.max_wait.map(|period| period.0);
-        let request = Request { tokens: self.tokens, max_wait, inside: None, owner };
+        let request = Request { tokens: self.split.or_total(self.tokens), max_wait, owner, ..Request::default() };
         let quota = quota.clone();
         supervisor.wait(move || Ok(quota.acquire(request)?))
     }

@@ -43,6 +43,8 @@ enum Verb {
         /// What the call really used [default: the size that it stated, or else at least the quota's estimate]
         #[arg(long, value_name = "N")]
         tokens: Option<u64>,
+        #[command(flatten)]
+        split: acquire::SplitArgs,
         /// The provider answered 429 with this Retry-After, so hold every caller back
         #[arg(long, value_name = "SECONDS|DATE|DURATION", value_parser = retry_after)]
         retry_after: Option<Duration>,
@@ -114,14 +116,14 @@ impl Verb {
             Self::Acquire(args) => {
                 args.run(supervisor, this, &open(profile, args.turn.name.clone())?, options.format)?
             }
-            Self::Settle { name, lease, tokens, retry_after } => {
+            Self::Settle { name, lease, tokens, split, retry_after } => {
                 let quota = open(profile, name)?;
                 supervisor.wait(move || {
                     // The hold comes first, or the next waiter would go as soon as the slot is free.
                     if retry_after.is_some() {
                         quota.hold(retry_after)?;
                     }
-                    Ok(quota.settle(lease, tokens)?)
+                    Ok(quota.settle(lease, split.or_total(tokens))?)
                 })?;
             }
             Self::Hold { name, retry_after } => {

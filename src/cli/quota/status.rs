@@ -28,7 +28,13 @@ fn describe(status: &Status) -> String {
         ..0 => format!("0 of {limit} free, {} over", available.unsigned_abs()),
         _ => format!("{available} of {limit} free"),
     };
-    for (label, budget) in [("tokens", status.tokens), ("requests", status.requests)] {
+    let budgets = [
+        ("tokens", status.tokens),
+        ("input", status.input_tokens),
+        ("output", status.output_tokens),
+        ("requests", status.requests),
+    ];
+    for (label, budget) in budgets {
         if let Some(budget) = budget {
             row(label, format!("{}, refilled in {}", free(budget), human(status.window)));
         }

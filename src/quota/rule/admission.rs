@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Call, CallState, HOUR, Lease, MAX_CALLS, Micros, Outcome, State};
+use super::{Bucket, ByKind, Call, CallState, HOUR, Lease, MAX_CALLS, Micros, Outcome, State, TokenCounts, TokenKind};
 use crate::quota::{LeaseId, Reason, Wait};
 
 enum Slot {
@@ -32,6 +32,9 @@ impl State {
                 return Outcome::QueueFull;
             }
         }
+        if call.weight.is_some() {
+            self.release_outer_reservations(call);
+        }
         let age = place.map_or(0, |place| self.queue.remove(place).age);
         let place = place.unwrap_or(self.queue.len());
         match self.judge(call, place) {
@@ -55,7 +58,7 @@ impl State {
         self.acquire(call, queue_ttl)
     }
 
-    pub(super) fn rejoin(&mut self, call: &Call, reserved: u64, age: Micros) -> Outcome {
+    pub(super) fn rejoin(&mut self, call: &Call, reserved: TokenCounts, age: Micros) -> Outcome {
         if self.renew(call.id) {
             return Outcome::Admitted { reserved };
         } else if self.was_reset_within(age) {
@@ -106,7 +109,6 @@ impl State {
 
     /// Whether `call`, with `place` entries before it, may go now.
     fn judge(&self, call: &Call, place: usize) -> Result<Slot, Wait> {
-        let (tokens, requests) = (self.limits.token_rate(), self.limits.request_rate());
         let capacity = self.capacity();
         let estimate = self.estimate();
         let slot = self.slot_for(call, capacity);
@@ -114,13 +116,17 @@ impl State {
         // same way, a call that states its size passes those that wait for a cold quota to learn theirs.
         let competes =
             |entry: &&CallState| entry.is_live() && (slot.is_none() || self.slot_for(&entry.call, capacity).is_some());
-        let need = |call: &Call| tokens.needed(call.tokens.unwrap_or(estimate));
-        let (ahead, needed_ahead) = (self.queue[..place].iter().filter(competes))
-            .fold((0, 0.0), |(count, sum), entry| (count + 1, sum + need(&entry.call)));
+        let need = |call: &Call, bucket| self.limits.rate(bucket).needed(call.size(bucket, estimate));
+        let earlier: Vec<_> = self.queue[..place].iter().filter(competes).collect();
+        let ahead = earlier.len();
+        let delay_for = |bucket| {
+            let needed_ahead: f64 = earlier.iter().map(|entry| need(&entry.call, bucket)).sum();
+            self.limits.rate(bucket).delay(self.owed(bucket) + needed_ahead, need(call, bucket))
+        };
+        let delays = Bucket::ALL.into_iter().map(|bucket| (bucket, delay_for(bucket)));
+        let (scarcest, for_budget) = delays.max_by_key(|(_, delay)| *delay).expect("there are four budgets");
 
-        let for_tokens = tokens.delay(self.tokens + needed_ahead, need(call));
-        let for_requests = requests.delay(self.requests + ahead as f64, 1.0);
-        let delay = self.hold.max(self.recovery).max(for_tokens).max(for_requests);
+        let delay = self.hold.max(self.recovery).max(for_budget);
         let reason = match slot {
             None if capacity.has_slot => Reason::Cold,
             None => Reason::Slots { holders: self.in_flight().map(|lease| lease.entry.call.holder.clone()).collect() },
@@ -128,18 +134,25 @@ impl State {
             Some(_) if delay == 0 => Reason::Turn,
             Some(_) if delay == self.hold => Reason::RateLimited,
             Some(_) if delay == self.recovery => Reason::Recovering,
-            Some(_) if delay == for_requests => Reason::Requests,
-            Some(_) => {
-                Reason::Tokens { needed: need(call) as u64, available: tokens.available(self.tokens).unwrap_or(0) }
-            }
+            Some(_) => self.shortage(scarcest, need(call, scarcest) as u64),
         };
         let known = !matches!(reason, Reason::Slots { .. } | Reason::Cold | Reason::Turn);
         Err(Wait { reason, ahead, expected: known.then_some(Duration::from_micros(delay)) })
     }
 
-    fn admit(&mut self, call: &Call, slot: Slot, reserved: u64) -> Outcome {
-        let charged = self.charge(reserved as f64);
-        self.requests += 1.0;
+    fn shortage(&self, bucket: Bucket, needed: u64) -> Reason {
+        let available = self.available(bucket).unwrap_or(0);
+        match bucket {
+            Bucket::Tokens(TokenKind::Total) => Reason::Tokens { needed, available },
+            Bucket::Tokens(TokenKind::Input) => Reason::InputTokens { needed, available },
+            Bucket::Tokens(TokenKind::Output) => Reason::OutputTokens { needed, available },
+            Bucket::Requests => Reason::Requests,
+        }
+    }
+
+    fn admit(&mut self, call: &Call, slot: Slot, reserved: TokenCounts) -> Outcome {
+        let charged = ByKind::from_fn(|kind| self.charge(Bucket::Tokens(kind), reserved[kind] as f64));
+        let requests_charged = self.charge(Bucket::Requests, call.size(Bucket::Requests, reserved));
         self.leases.push(Lease {
             entry: CallState { call: call.clone(), age: 0, silence: 0 },
             lender: match slot {
@@ -149,8 +162,11 @@ impl State {
             reserved,
             charged,
             refundable: self.tokens,
+            requests_charged,
+            requests_refundable: self.requests,
             written_off: false,
             paid_inside: Vec::new(),
+            relayed: TokenCounts::default(),
         });
         Outcome::Admitted { reserved }
     }

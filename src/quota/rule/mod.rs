@@ -2,9 +2,10 @@
 //!
 //! Clients of one Redis each replay a shared log through it, so a change to the rule needs a new
 //! [`FORMAT`](super::store::FORMAT), and a log of an earlier format must still be replayed as its writers did. See
-//! [`State::follows_format_1`].
+//! [`State::old_format`].
 
 mod admission;
+mod budget;
 mod cost;
 mod rate;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub use budget::{Bucket, ByKind, TokenCounts, TokenKind};
 pub use rate::Micros;
 use rate::Rate;
 use serde::{Deserialize, Serialize};
@@ -43,7 +45,7 @@ pub enum Operation {
     /// Ends a lease or a wait. Without `used`, the reservation stands.
     End {
         id: LeaseId,
-        used: Option<u64>,
+        used: Option<TokenCounts>,
     },
     Renew(Vec<LeaseId>),
     Hold(Micros),
@@ -62,7 +64,7 @@ pub enum Operation {
     Rejoin {
         limits: Limits,
         call: Call,
-        reserved: u64,
+        reserved: TokenCounts,
         age: Micros,
     },
     /// `End`, with the usage that was read from the call's output, which may include that of calls nested in it.
@@ -71,9 +73,20 @@ pub enum Operation {
         parts: Vec<UsagePart>,
         is_complete: bool,
     },
+    /// `End`, with what a relayed request took of every budget.
+    SettleCost {
+        id: LeaseId,
+        tokens: TokenCounts,
+        requests: f64,
+    },
 }
 
 impl Operation {
+    /// Ends a wait, or the lease of a call that was never made, at no cost.
+    pub fn cancel(id: LeaseId) -> Self {
+        Self::SettleCost { id, tokens: TokenCounts::default(), requests: 0.0 }
+    }
+
     /// The call that it brings to the quota.
     pub fn call(&self) -> Option<&Call> {
         match self {
@@ -85,7 +98,7 @@ impl Operation {
     /// The lease or the wait that it ends.
     pub fn ended(&self) -> Option<LeaseId> {
         match self {
-            Self::End { id, .. } | Self::Settle { id, .. } => Some(*id),
+            Self::End { id, .. } | Self::Settle { id, .. } | Self::SettleCost { id, .. } => Some(*id),
             _ => None,
         }
     }
@@ -103,7 +116,7 @@ impl Operation {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     Admitted {
-        reserved: u64,
+        reserved: TokenCounts,
     },
     Wait(Wait),
     /// The queue is at [`MAX_CALLS`].
@@ -145,6 +158,7 @@ impl State {
             Operation::Rejoin { call, reserved, age, .. } => self.rejoin(call, *reserved, *age),
             Operation::End { id, used } => self.end(*id, *used),
             Operation::Settle { id, parts, is_complete } => self.settle(*id, parts, *is_complete),
+            Operation::SettleCost { id, tokens, requests } => self.settle_cost(*id, *tokens, *requests),
             Operation::Renew(ids) => {
                 Outcome::Done { unknown: ids.iter().copied().filter(|id| !self.renew(*id)).collect() }
             }
@@ -154,8 +168,8 @@ impl State {
             }
             Operation::Look(_) => Outcome::Seen(Box::new(self.clone())),
             Operation::Reset => {
-                let Self { limits, follows_format_1, .. } = *self;
-                *self = Self { stamp: now, limits, since_reset: Some(0), follows_format_1, ..Self::default() };
+                let Self { limits, old_format, .. } = *self;
+                *self = Self { stamp: now, limits, since_reset: Some(0), old_format, ..Self::default() };
                 Outcome::DONE
             }
         }
@@ -163,8 +177,8 @@ impl State {
 
     /// Answers a look from a copy of the state that will not be stored.
     pub fn look(mut self, limits: Limits, now: Micros) -> Outcome {
-        self.limits = limits;
-        self.follows_format_1 = false;
+        self.set_limits(limits);
+        self.old_format = None;
         // Looks leave no mark in the store, so however many are made, they see one gap. All of it must count as
         // silence, or a dead holder would be shown until the next call.
         self.pass_time(now, 0);
@@ -173,7 +187,21 @@ impl State {
 
     /// A changed budget applies from the last operation on, so what the old one left is never waited out.
     pub fn adopt_limits(&mut self, operation: &Operation) {
-        self.limits = operation.limits().unwrap_or(self.limits);
+        if let Some(limits) = operation.limits() {
+            self.set_limits(limits);
+        }
+    }
+
+    pub fn set_limits(&mut self, limits: Limits) {
+        if let Some(learned) = &mut self.learned {
+            // Nothing was learned for a budget that is new, so it starts from the total.
+            for kind in TokenKind::ALL {
+                if self.limits.tokens[kind].is_none() && limits.tokens[kind].is_some() {
+                    learned.tokens[kind] = learned.tokens.total;
+                }
+            }
+        }
+        self.limits = limits;
     }
 
     /// Lets time pass, and brings every value within its bounds. A clock that went back counts as no time.
@@ -185,9 +213,17 @@ impl State {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.stamp, now));
         let limits = self.limits;
         // Only lowered limits leave more owed than the cap allows.
-        self.forgive(self.tokens - limits.token_rate().refill(self.tokens, 0, limits.max_debt));
-        self.tokens = limits.token_rate().refill(self.tokens, elapsed, limits.max_debt);
-        self.requests = limits.request_rate().refill(self.requests, elapsed, limits.window);
+        self.forgive(ByKind::from_fn(|kind| {
+            self.tokens[kind] - limits.rate(Bucket::Tokens(kind)).refill(self.tokens[kind], 0, limits.max_debt)
+        }));
+        for bucket in Bucket::ALL {
+            let owed = limits.rate(bucket).refill(self.owed(bucket), elapsed, self.max_debt(bucket));
+            *self.owed_mut(bucket) = owed;
+            for lease in &mut self.leases {
+                let refundable = lease.refundable_mut(bucket);
+                *refundable = refundable.min(owed).max(0.0);
+            }
+        }
         self.hold = self.hold.min(HOUR).saturating_sub(elapsed);
         self.recovery = self.recovery.min(HOUR).saturating_sub(elapsed);
         self.since_reset = self.since_reset.map(|time| time.saturating_add(elapsed));
@@ -202,9 +238,8 @@ impl State {
         };
         self.queue.retain_mut(|entry| keep(entry, elapsed));
         // While nobody at all was heard, it may have been the store that was away. So one gap cannot end a lease.
-        let may_be_outage = elapsed <= longest_outage && !self.follows_format_1;
+        let may_be_outage = elapsed <= longest_outage && !self.follows_format_1();
         self.leases.retain_mut(|lease| {
-            lease.refundable = lease.refundable.min(self.tokens).max(0.0);
             let silence = if may_be_outage { elapsed.min(lease.entry.call.ttl / 2) } else { elapsed };
             keep(&mut lease.entry, silence)
         });

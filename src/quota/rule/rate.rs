@@ -25,8 +25,8 @@ impl Rate {
     }
 
     /// How much must be free before a call of this size may go: for a call above the budget, all of it.
-    pub fn needed(self, size: u64) -> f64 {
-        self.budget.map_or(0.0, |budget| budget.min(size as f64))
+    pub fn needed(self, size: f64) -> f64 {
+        self.budget.map_or(0.0, |budget| budget.min(size))
     }
 
     /// How long until `needed` is free.

@@ -1,7 +1,7 @@
 //! Seeded runs of the rule from arbitrary stored states, with crashes and clock jumps, against the bounds that
 //! `docs/quota.md` states.
 
-use std::num::NonZeroU64;
+use std::{collections::HashMap, num::NonZeroU64};
 
 use fastrand::Rng;
 
@@ -23,13 +23,15 @@ fn waits_and_tokens_stay_within_their_bounds() {
         while world.seen.operations < 4200 {
             world.step();
         }
-        world.check_tokens();
+        for kind in TokenKind::ALL {
+            world.check_tokens(kind);
+        }
         seen.add(&world.seen);
     }
     println!("{seen:?}");
     assert!(seen.operations > 1_000_000);
     assert!(
-        [seen.oversized, seen.nested, seen.refused, seen.cold, seen.crashes, seen.jumps]
+        [seen.oversized, seen.nested, seen.relayed, seen.refused, seen.cold, seen.crashes, seen.jumps]
             .iter()
             .all(|&count| count > 1000),
         "{seen:?}"
@@ -41,6 +43,7 @@ struct Observed {
     operations: u64,
     oversized: u64,
     nested: u64,
+    relayed: u64,
     refused: u64,
     cold: u64,
     crashes: u64,
@@ -52,6 +55,7 @@ impl Observed {
         self.operations += other.operations;
         self.oversized += other.oversized;
         self.nested += other.nested;
+        self.relayed += other.relayed;
         self.refused += other.refused;
         self.cold += other.cold;
         self.crashes += other.crashes;
@@ -73,7 +77,6 @@ enum Client {
         id: LeaseId,
         nested: bool,
         until: Micros,
-        admission: usize,
         renewed: Micros,
     },
 }
@@ -93,7 +96,9 @@ struct World {
     last_jump: Micros,
     clients: Vec<(Micros, Client)>,
     /// When each call went, on the `forward` scale, and what it counts for.
-    admissions: Vec<(Micros, u64)>,
+    admissions: Vec<(Micros, TokenCounts)>,
+    /// Where each call is in `admissions`.
+    admission_of: HashMap<LeaseId, usize>,
     seen: Observed,
 }
 
@@ -101,8 +106,13 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let window = rng.u64(SECOND..=MINUTE);
+        let mut tokens = ByKind::default();
+        while tokens == ByKind::default() {
+            tokens =
+                ByKind::from_fn(|_| NonZeroU64::new(rng.choice([0, 0, 0, 0, 1, 7, 1000, 120_000, 1 << 40]).unwrap()));
+        }
         let limits = Limits {
-            tokens: NonZeroU64::new(rng.choice([1, 7, 1000, 120_000, 1 << 40]).unwrap()),
+            tokens,
             requests: NonZeroU64::new(rng.choice([0, 0, 1, 20]).unwrap()),
             concurrency: rng.choice([None, Some(1), Some(3)]).unwrap(),
             estimate: rng.bool().then(|| extreme(&mut rng).max(1)),
@@ -122,6 +132,7 @@ impl World {
             last_jump: 0,
             clients,
             admissions: Vec::new(),
+            admission_of: HashMap::new(),
             seen,
         }
     }
@@ -155,14 +166,11 @@ impl World {
                 (POLL_INTERVAL, Client::Idle)
             }
             Client::Waiting { .. } => self.ask(client),
-            Client::Running { id, nested, until, admission, .. } if until > self.time => {
+            Client::Running { id, nested, until, .. } if until > self.time => {
                 assert_eq!(self.apply(Operation::Renew(vec![id])), Outcome::DONE, "seed {}", self.seed);
-                (
-                    POLL_INTERVAL.min(until - self.time),
-                    Client::Running { id, nested, until, admission, renewed: self.time },
-                )
+                (POLL_INTERVAL.min(until - self.time), Client::Running { id, nested, until, renewed: self.time })
             }
-            Client::Running { id, admission, .. } => self.finish(id, admission),
+            Client::Running { id, .. } => self.finish(id),
         };
         self.clients[index] = (self.time + sleep, client);
     }
@@ -178,9 +186,15 @@ impl World {
         self.seen.jumps += 1;
     }
 
-    fn size(&mut self) -> u64 {
-        let budget = self.limits.tokens.unwrap().get();
-        if self.rng.u32(..8) == 0 { extreme(&mut self.rng) } else { self.rng.u64(..=budget) / self.rng.u64(1..4) }
+    fn size(&mut self) -> TokenCounts {
+        ByKind::from_fn(|kind| {
+            let budget = self.limits.tokens[kind].map_or(1000, u64::from);
+            if self.rng.u32(..8) == 0 { extreme(&mut self.rng) } else { self.rng.u64(..=budget) / self.rng.u64(1..4) }
+        })
+    }
+
+    fn weight(&mut self) -> f64 {
+        self.rng.choice([0.0, 1.0, 1.0, 2.5, 1000.0]).unwrap()
     }
 
     fn arrive(&mut self) -> Client {
@@ -188,12 +202,15 @@ impl World {
             Client::Running { id, nested: false, .. } if self.rng.bool() => Some(id),
             _ => None,
         };
+        let tokens = (self.rng.u32(..4) > 0).then(|| self.size());
+        let is_relayed = tokens.is_some() && self.rng.u32(..4) == 0;
         let call = Call {
             id: LeaseId(self.rng.u64(..)),
             holder: Holder { pid: 1, host: None, followed: None },
-            tokens: Some(self.size()).filter(|_| self.rng.u32(..4) > 0),
+            tokens,
             inside: parent.into_iter().collect(),
             ttl: TTL,
+            weight: is_relayed.then(|| self.weight()),
         };
         // What the stored state left behind counts for an hour at most.
         let ahead = self.clients.iter().filter(|(_, client)| matches!(client, Client::Waiting { .. })).count() as u64;
@@ -207,27 +224,23 @@ impl World {
         let late = due + (self.seen.jumps - jumps) * self.turn();
         assert!(self.time <= late.min(*deadline), "seed {}: {call:?} still waits in {:#?}", self.seed, self.state);
         let queue_ttl = (self.time < *deadline).then_some(TTL);
+        if call.weight.is_some() {
+            self.note_relayed(call);
+        }
         match self.apply(Operation::Acquire { limits: self.limits, call: call.clone(), queue_ttl }) {
             Outcome::Admitted { reserved } => {
                 self.check_slots();
-                let budget = self.limits.tokens.unwrap().get();
+                let counted = self.limits.within_budget(reserved);
+                let is_oversized = counted != self.limits.counted(reserved);
                 self.check_cold_start();
-                assert!(call.tokens.is_some() || reserved <= budget, "seed {}", self.seed);
+                assert!(call.tokens.is_some() || !is_oversized, "seed {}", self.seed);
                 let (nested, until) =
                     (!call.inside.is_empty(), self.time + self.rng.u64(..MAX_CALL) / self.rng.u64(1..30));
-                self.seen.oversized += u64::from(reserved > budget);
+                self.seen.oversized += u64::from(is_oversized);
                 self.seen.nested += u64::from(nested);
-                self.admissions.push((self.forward, reserved.min(budget)));
-                (
-                    0,
-                    Client::Running {
-                        id: call.id,
-                        nested,
-                        until,
-                        admission: self.admissions.len() - 1,
-                        renewed: self.time,
-                    },
-                )
+                self.admission_of.insert(call.id, self.admissions.len());
+                self.admissions.push((self.forward, counted));
+                (0, Client::Running { id: call.id, nested, until, renewed: self.time })
             }
             Outcome::Wait(wait) if queue_ttl.is_some() => {
                 (wait.expected.map_or(POLL_INTERVAL, micros).min(POLL_INTERVAL).min(deadline - self.time), client)
@@ -239,7 +252,15 @@ impl World {
         }
     }
 
-    fn finish(&mut self, id: LeaseId, admission: usize) -> (Micros, Client) {
+    /// The call around a relayed request gives up its reservation, and so counts for nothing.
+    fn note_relayed(&mut self, call: &Call) {
+        self.seen.relayed += 1;
+        for outer in self.state.leases.iter().filter(|lease| call.inside.contains(&lease.id())) {
+            self.admissions[self.admission_of[&outer.id()]].1 = TokenCounts::default();
+        }
+    }
+
+    fn finish(&mut self, id: LeaseId) -> (Micros, Client) {
         if self.rng.u32(..30) == 0 {
             let time = self.rng.u64(..MAX_HOLD);
             self.apply(Operation::Hold(time));
@@ -247,9 +268,15 @@ impl World {
         // In some worlds no call ever reports its usage, so the quota stays cold.
         let reports = !self.seed.is_multiple_of(8) && self.rng.u32(..5) > 0;
         let used = reports.then(|| self.size());
-        assert_eq!(self.apply(Operation::End { id, used }), Outcome::DONE, "seed {}", self.seed);
-        let counted = &mut self.admissions[admission].1;
-        *counted = used.unwrap_or(u64::MAX).min(*counted);
+        let end = match used {
+            Some(tokens) if self.rng.u32(..4) == 0 => Operation::SettleCost { id, tokens, requests: self.weight() },
+            _ => Operation::End { id, used },
+        };
+        assert_eq!(self.apply(end), Outcome::DONE, "seed {}", self.seed);
+        if let Some(used) = used {
+            let counted = &mut self.admissions[self.admission_of[&id]].1;
+            *counted = ByKind::from_fn(|kind| counted[kind].min(used[kind]));
+        }
         (self.rng.u64(..3 * self.limits.window), Client::Idle)
     }
 
@@ -273,14 +300,16 @@ impl World {
     }
 
     /// Over every span from one admission to another: tokens ≤ budget × (1 + span / window).
-    fn check_tokens(&self) {
-        let (budget, window) = (i128::from(self.limits.tokens.unwrap().get()), i128::from(self.limits.window));
+    fn check_tokens(&self, kind: TokenKind) {
+        let Some(budget) = self.limits.tokens[kind] else { return };
+        let budget = i128::from(budget.get());
+        let window = i128::from(self.limits.window);
         // In tokens times microseconds, the most by which a span that ends here exceeds its refill.
         let (mut excess, mut before) = (0, 0);
         for &(time, tokens) in &self.admissions {
-            excess = (excess - budget * i128::from(time - before)).max(0) + i128::from(tokens) * window;
+            excess = (excess - budget * i128::from(time - before)).max(0) + i128::from(tokens[kind]) * window;
             before = time;
-            assert!(excess <= budget * (window + 1), "seed {}: too many tokens at {time}", self.seed);
+            assert!(excess <= budget * (window + 1), "seed {}: too many tokens of {kind:?} at {time}", self.seed);
         }
     }
 }
@@ -295,10 +324,17 @@ fn arbitrary(rng: &mut Rng) -> State {
     fn amount(rng: &mut Rng) -> f64 {
         extreme(rng) as f64 * rng.choice([1.0, 1.0, -1.0, 1e280, 1e-300]).unwrap()
     }
+    fn amounts(rng: &mut Rng) -> ByKind<f64> {
+        ByKind::from_fn(|_| amount(rng))
+    }
+    fn counts(rng: &mut Rng) -> TokenCounts {
+        ByKind::from_fn(|_| extreme(rng))
+    }
     fn entry(rng: &mut Rng) -> CallState {
         let holder = Holder { pid: rng.i32(..), host: None, followed: None };
         let (id, inside) = (LeaseId(rng.u64(..4)), vec![LeaseId(rng.u64(..4))]);
-        let call = Call { id, holder, tokens: Some(extreme(rng)), inside, ttl: extreme(rng) };
+        let weight = rng.bool().then(|| amount(rng));
+        let call = Call { id, holder, tokens: Some(counts(rng)), inside, ttl: extreme(rng), weight };
         CallState { call, age: extreme(rng), silence: extreme(rng) }
     }
     fn lease(rng: &mut Rng) -> Lease {
@@ -306,20 +342,27 @@ fn arbitrary(rng: &mut Rng) -> State {
         Lease {
             entry: entry(rng),
             lender,
-            reserved: extreme(rng),
-            charged: amount(rng),
-            refundable: amount(rng),
+            reserved: counts(rng),
+            charged: amounts(rng),
+            refundable: amounts(rng),
+            requests_charged: amount(rng),
+            requests_refundable: amount(rng),
             written_off: rng.bool(),
-            paid_inside: vec![UsagePart { source: extreme(rng), tokens: extreme(rng) }],
+            paid_inside: vec![UsagePart { source: extreme(rng), tokens: counts(rng) }],
+            relayed: counts(rng),
         }
     }
     State {
         stamp: extreme(rng),
-        limits: Limits { tokens: NonZeroU64::new(extreme(rng)), window: extreme(rng), ..Limits::default() },
-        tokens: amount(rng),
+        limits: Limits {
+            tokens: ByKind::from_fn(|_| NonZeroU64::new(extreme(rng))),
+            window: extreme(rng),
+            ..Limits::default()
+        },
+        tokens: amounts(rng),
         requests: amount(rng),
         hold: extreme(rng),
-        learned: rng.bool().then(|| Learned { tokens: extreme(rng), age: extreme(rng) }),
+        learned: rng.bool().then(|| Learned { tokens: counts(rng), age: extreme(rng) }),
         leases: (0..rng.u32(..6)).map(|_| lease(rng)).collect(),
         queue: (0..rng.u32(..6)).map(|_| entry(rng)).collect(),
         forgiven: extreme(rng),

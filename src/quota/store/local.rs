@@ -188,7 +188,7 @@ impl LocalStore {
             }
         };
         let now = now();
-        state.limits = limits;
+        state.set_limits(limits);
         self.sweep(&mut state, now);
         Ok(Completed { outcome: state.look(limits, now), wake: None, notices })
     }
@@ -280,11 +280,10 @@ impl LocalStore {
         };
         // Even if the state could not be written, a call that is over must stop showing life.
         let finished = match (operation, done.as_ref().map(|done| &done.outcome)) {
-            (Operation::End { id, .. } | Operation::Settle { id, .. }, _) => Some(*id),
             (_, Ok(Outcome::Admitted { .. })) => None,
             (Operation::Acquire { queue_ttl: Some(_), .. }, Ok(Outcome::Wait(_))) => None,
             (Operation::Acquire { call, .. } | Operation::Rejoin { call, .. }, _) => Some(call.id),
-            _ => None,
+            _ => operation.ended(),
         };
         if let Some(id) = finished {
             lock.leave(id).context(unlockable)?;
@@ -336,7 +335,7 @@ fn address(id: LeaseId) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("preflight-quota-{id}"))
 }
 
-fn wake(id: LeaseId) -> io::Result<usize> {
+pub fn wake(id: LeaseId) -> io::Result<usize> {
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(true)?;
     socket.send_to_addr(&[0], &address(id)?)

@@ -24,7 +24,7 @@ use super::{
 use crate::{Error, Result, host::process::Process};
 
 /// The version of the stored state, of the operations, and of the rule that joins them.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 /// How long a store may take over one operation.
 pub const OPERATION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -91,6 +91,9 @@ pub trait Store: Send + Sync {
     /// Starts to listen for the turn of call `id`, which another caller's operation may bring.
     fn waker(&self, id: LeaseId) -> Waker<'_>;
 
+    /// Wakes call `id` if it listens. A failure only delays its next poll.
+    fn wake(&self, id: LeaseId);
+
     /// Closes idle connections.
     fn disconnect(&self) {}
 }
@@ -104,6 +107,7 @@ fn to_wake(state: &State, operation: &Operation, outcome: &Outcome) -> Option<Le
         (
             Operation::End { .. }
             | Operation::Settle { .. }
+            | Operation::SettleCost { .. }
             | Operation::Acquire { queue_ttl: None, .. }
             | Operation::Retry { queue_ttl: None, .. },
             _,
@@ -168,7 +172,8 @@ impl StateFlaw {
     }
 }
 
-/// Reads a JSON object that has its format in `schema`. Format 2 only added fields, which have defaults.
+/// Reads a JSON object that has its format in `schema`. Formats 2 and 3 added fields, which have defaults, and format 3
+/// lets a list of three stand for a number of tokens.
 fn decode<T: DeserializeOwned>(bytes: &[u8], schema: impl Fn(&T) -> u32) -> Result<T, StateFlaw> {
     #[derive(Deserialize)]
     struct Version {

@@ -41,7 +41,7 @@ impl StoreJob {
         let outcome = store.apply(&self.operation, self.deadlines.answer, &mut notices);
         let abandoned = self.reply.send((outcome, notices)).is_err();
         if abandoned && let Some(call) = self.operation.call() {
-            let undo = Operation::End { id: call.id, used: Some(0) };
+            let undo = Operation::cancel(call.id);
             let _ = store.apply(&undo, Instant::now() + OPERATION_TIMEOUT, &mut Vec::new());
         }
     }
@@ -98,5 +98,9 @@ impl Store for ThreadedStore {
 
     fn waker(&self, id: LeaseId) -> Waker<'_> {
         super::local::waker(id)
+    }
+
+    fn wake(&self, id: LeaseId) {
+        let _ = super::local::wake(id);
     }
 }

@@ -65,10 +65,10 @@ fn what_only_looks_writes_nothing() {
 #[test]
 fn newer_state_is_refused_and_left_alone() {
     let (machine, _) = spent();
-    machine.write(STATE, r#"{"schema": 3}"#);
+    machine.write(STATE, r#"{"schema": 99}"#);
     for (arguments, status) in [("run q -- true", 125), ("acquire q", 2), ("status q", 2), ("reset q", 2)] {
         assert!(quota(&machine, arguments).expect(status).stderr.contains("newer preflight"));
-        assert_eq!(machine.read(STATE), r#"{"schema": 3}"#);
+        assert_eq!(machine.read(STATE), r#"{"schema": 99}"#);
     }
 }
 

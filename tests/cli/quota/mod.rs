@@ -3,10 +3,12 @@
 mod agents;
 mod costs;
 mod damage;
+mod formats;
 mod leases;
 mod library;
 mod redis;
 mod run;
+mod split;
 
 use std::{
     os::unix::process::CommandExt,

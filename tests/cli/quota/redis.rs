@@ -125,7 +125,7 @@ fn unusable_state_is_set_aside_and_newer_state_left_alone() {
         redis.set::<_, _, ()>(KEY, stamped(30)).unwrap();
         quota(machine, spend).expect(124);
 
-        let newer = "{\"schema\":3}\nanything";
+        let newer = "{\"schema\":99}\nanything";
         redis.set::<_, _, ()>(KEY, newer).unwrap();
         assert!(quota(machine, spend).expect(125).stderr.contains("newer preflight"));
         quota(machine, "reset q").expect(2);
@@ -223,48 +223,62 @@ fn a_reset_is_not_taken_for_a_loss() {
     });
 }
 
+/// Puts the log of the fixture `dir` in Redis, and checks that it is read whole and then upgraded by a write. Returns
+/// the status that was printed when it was made.
+fn open_stored_log(machine: &Machine, dir: &str) -> Value {
+    // Its times are moved up to the present, or its leases would have lapsed long ago.
+    let log = formats::fixture(&format!("{dir}/q.log"));
+    let times = regex::bytes::Regex::new(r"(?-u)(\d{16}) ").unwrap();
+    let time_of = |found: &regex::bytes::Captures| str::from_utf8(&found[1]).unwrap().parse::<i64>().unwrap();
+    let shift = jiff::Timestamp::now().as_microsecond() - time_of(&times.captures_iter(&log).last().unwrap());
+    let log = times.replace_all(&log, |found: &regex::bytes::Captures| format!("{} ", time_of(found) + shift));
+    connect().set::<_, _, ()>(KEY, &log[..]).unwrap();
+
+    let then = formats::assert_status_as_in(machine, dir);
+    checked(machine);
+    assert_eq!(connect().get::<_, Vec<u8>>(KEY).unwrap(), &log[..]);
+
+    quota(machine, "hold q --retry-after 0").expect(0);
+    assert_eq!(first_line()["schema"], 3);
+    then
+}
+
+fn first_line() -> Value {
+    let log: Vec<u8> = connect().get(KEY).unwrap();
+    serde_json::from_slice(log.split(|byte| *byte == b'\n').next().unwrap()).unwrap()
+}
+
 /// The fixture is a log that 0.1.0 wrote, and the status that it then printed. Its calls of unknown size ran side by
 /// side and for nothing, which today's rule would not have allowed.
 #[test]
 #[ignore = "needs root and redis-server"]
 fn a_log_of_format_1_opens_whole() {
     with_redis("tokens = 1000\nrequests = 100\nconcurrency = 4\nwindow = '1000h'", |machine, _server| {
-        let fixture = |name| {
-            std::fs::read(format!("{}/tests/fixtures/stored-1-redis/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
-        };
-        // Its times are moved up to the present, or its leases would have lapsed long ago.
-        let log = fixture("q.log");
-        let times = regex::bytes::Regex::new(r"(?-u)(\d{16}) ").unwrap();
-        let time_of = |found: &regex::bytes::Captures| str::from_utf8(&found[1]).unwrap().parse::<i64>().unwrap();
-        let shift = jiff::Timestamp::now().as_microsecond() - time_of(&times.captures_iter(&log).last().unwrap());
-        let log = times.replace_all(&log, |found: &regex::bytes::Captures| format!("{} ", time_of(found) + shift));
-        connect().set::<_, _, ()>(KEY, &log[..]).unwrap();
-
-        let then = serde_json::from_slice::<Value>(&fixture("status.json")).unwrap()["quotas"][0].take();
-        let shown = quota(machine, "status q --format json").expect(0);
-        let now = shown.json()["quotas"][0].take();
-        assert_eq!(shown.stderr, "");
-        for field in ["tokens", "requests", "concurrency", "estimate"] {
-            assert_eq!(now[field], then[field], "{field}");
-        }
-        let holders = |status: &Value| {
-            let all = status["holders"].as_array().unwrap().iter();
-            all.map(|holder| ["lease", "pid", "host", "tokens", "nested"].map(|field| holder[field].clone()))
-                .collect::<Vec<_>>()
-        };
-        assert_eq!(holders(&now), holders(&then));
-        assert!(now["hold"].as_f64() > Some(1500.0));
-
-        checked(machine);
-        assert_eq!(connect().get::<_, Vec<u8>>(KEY).unwrap(), &log[..]);
-
-        quota(machine, "hold q --retry-after 0").expect(0);
-        let upgraded: Vec<u8> = connect().get(KEY).unwrap();
-        let first: Value = serde_json::from_slice(upgraded.split(|byte| *byte == b'\n').next().unwrap()).unwrap();
-        assert_eq!(first["schema"], 2);
-        assert_eq!(first["state"]["queue"][0]["call"]["holder"]["pid"], then["queue"][0]["pid"]);
+        let then = open_stored_log(machine, "stored-1-redis");
+        assert_eq!(first_line()["state"]["queue"][0]["call"]["holder"]["pid"], then["queue"][0]["pid"]);
         quota(machine, &format!("settle q {} --tokens 100", then["holders"][0]["lease"].as_str().unwrap())).expect(0);
         assert_eq!(available(machine), -600);
+    });
+}
+
+#[test]
+#[ignore = "needs root and redis-server"]
+fn a_log_of_format_2_opens_whole() {
+    with_redis(&formats::settings(2), |machine, _server| {
+        let then = open_stored_log(machine, "stored-2-redis");
+        let state = first_line()["state"].take();
+        assert_eq!(state["queue"][0]["call"]["tokens"], then["queue"][0]["tokens"]);
+        assert_eq!(state["leases"][0]["paid_inside"][0]["tokens"], 40);
+        formats::assert_first_lease_settles(machine, &then);
+    });
+}
+
+#[test]
+#[ignore = "needs root and redis-server"]
+fn a_log_of_format_3_opens_whole() {
+    with_redis(&formats::settings(3), |machine, _server| {
+        let then = open_stored_log(machine, "stored-3-redis");
+        formats::assert_first_lease_settles(machine, &then);
     });
 }
 

@@ -7,6 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::legacy;
 use crate::quota::{
     LeaseId, Notice,
     rule::{Micros, Operation, Outcome, State},
@@ -14,7 +15,7 @@ use crate::quota::{
 };
 
 /// How a log of our format starts.
-pub const SIGNATURE: &str = r#"{"schema":2,"epoch":""#;
+pub const SIGNATURE: &str = r#"{"schema":3,"epoch":""#;
 /// The signature and the epoch.
 pub const HEAD: usize = SIGNATURE.len() + 13;
 
@@ -75,7 +76,7 @@ impl Replica {
         let LogHeader { schema, mut state, .. } = decode(first, |snapshot: &LogHeader<State>| snapshot.schema)?;
         let signature = format!(r#"{{"schema":{schema},"epoch":""#);
         let head = first.get(..HEAD).filter(|head| head.starts_with(signature.as_bytes())).ok_or(StateFlaw::Garbage)?;
-        state.follows_format_1 = schema == 1;
+        state.old_format = (schema < FORMAT).then_some(schema);
         let enough = (24 << 10) + 4 * first.len();
         let longest = enough + LeaseId::random().0 as usize % enough;
         *self = Self { state, head: head.into(), offset: first.len(), longest };
@@ -95,11 +96,20 @@ impl Replica {
                 )?,
             };
             let operation;
-            (operation, records) = postcard::take_from_bytes(&rest[1..]).map_err(|_| StateFlaw::Garbage)?;
+            (operation, records) = self.take_operation(&rest[1..]).map_err(|_| StateFlaw::Garbage)?;
             let outcome = self.state.apply(&operation, time);
             last = Some(Replayed { operation, outcome, notices: self.state.take_notices() });
         }
         Ok(last)
+    }
+
+    /// Returns the operation at the start of `bytes`, and the rest.
+    fn take_operation<'a>(&self, bytes: &'a [u8]) -> postcard::Result<(Operation, &'a [u8])> {
+        if self.state.old_format.is_none() {
+            return postcard::take_from_bytes(bytes);
+        }
+        let (operation, rest) = postcard::take_from_bytes::<legacy::Operation>(bytes)?;
+        Ok((operation.into(), rest))
     }
 
     fn plausible(&self, now: Micros) -> Result<Micros, StateFlaw> {
@@ -108,5 +118,27 @@ impl Replica {
 
     pub fn is_long(&self) -> bool {
         self.offset > self.longest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quota::{
+        Holder,
+        rule::{Call, Limits, TokenCounts},
+    };
+
+    /// The stored fixture of format 3 has no such records.
+    #[test]
+    fn the_records_of_a_relayed_request_keep_their_bytes() {
+        let id = LeaseId(7);
+        let tokens = TokenCounts::split(2, 3);
+        let holder = Holder { pid: 4, host: None, followed: None };
+        let call = Call { id, holder, tokens: Some(tokens), inside: Vec::new(), ttl: 6, weight: Some(2.0) };
+        let acquire = Operation::Acquire { limits: Limits::default(), call, queue_ttl: None };
+        assert_eq!(encode(&acquire), b"\0\0\0\0\0\0\0\0\0\x07\x08\0\0\x01\x05\x02\x03\0\x06\x01\0\0\0\0\0\0\0\x40\0");
+        let settle = Operation::SettleCost { id, tokens, requests: 2.0 };
+        assert_eq!(encode(&settle), b"\x09\x07\x05\x02\x03\0\0\0\0\0\0\0\x40");
     }
 }

@@ -1,5 +1,6 @@
 //! The shared store: a [log] in one Redis string, on the server's clock.
 
+mod legacy;
 mod log;
 mod session;
 
@@ -141,6 +142,10 @@ impl Store for RedisStore {
                 std::thread::sleep(until.saturating_duration_since(Instant::now()));
             }
         })
+    }
+
+    fn wake(&self, id: LeaseId) {
+        let _ = self.with_session(Instant::now() + OPERATION_TIMEOUT, |session| Ok(session.wake(id)?));
     }
 
     fn disconnect(&self) {

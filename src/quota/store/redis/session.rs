@@ -130,7 +130,7 @@ impl RedisSession {
             let records = if whole { self.replica.restart(log) } else { Ok(log) };
             match records.and_then(|records| self.replica.replay(records)) {
                 // Nothing was appended to it.
-                Ok(_) if self.replica.state.follows_format_1 => self.upgrade()?,
+                Ok(_) if self.replica.state.old_format.is_some() => self.upgrade()?,
                 Ok(Some(Replayed { operation: last, outcome, notices })) if last == *operation => {
                     notices.into_iter().for_each(notify);
                     // A refusal here costs only time or space, but a broken connection cannot be used again.
@@ -152,13 +152,7 @@ impl RedisSession {
     /// Wakes the next waiter, and shortens the log if that is due.
     fn follow_up(&mut self, operation: &Operation, outcome: &Outcome) -> RedisResult<()> {
         if let Some(id) = to_wake(&self.replica.state, operation, outcome) {
-            let waker = self.waker_key(id);
-            redis::pipe()
-                .atomic()
-                .rpush(&waker, 1)
-                .ltrim(&waker, 0, 0)
-                .expire(&waker, 10)
-                .exec(&mut self.connection)?;
+            self.wake(id)?;
         }
         if self.replica.is_long() {
             self.run::<()>(&REWRITE, |command, Self { key, replica, .. }| {
@@ -216,6 +210,11 @@ impl RedisSession {
             }
         };
         Ok(state.look(limits, now))
+    }
+
+    pub fn wake(&mut self, id: LeaseId) -> RedisResult<()> {
+        let waker = self.waker_key(id);
+        redis::pipe().atomic().rpush(&waker, 1).ltrim(&waker, 0, 0).expire(&waker, 10).exec(&mut self.connection)
     }
 
     /// Whether call `id` was woken within `time`, which must not be zero.
