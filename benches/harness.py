@@ -6,6 +6,8 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 PREFLIGHT = Path(os.environ["PREFLIGHT"])
@@ -35,6 +37,18 @@ def sh(script: str, env: Env, timeout: float = 600) -> str:
         ["bash", "-ec", script], env=env, cwd=env["HOME"], stdout=subprocess.PIPE, timeout=timeout, check=True
     )
     return done.stdout.decode()
+
+
+@contextmanager
+def running(command: list[str], env: Env) -> Iterator["subprocess.Popen[bytes]"]:
+    """Keeps a server going for as long as the block lasts. Its output is a pipe."""
+    with subprocess.Popen(
+        command, env=env, cwd=env["HOME"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
 
 
 def race(
@@ -75,19 +89,29 @@ def race(
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
+def kibibytes(pid: str, file: str, *fields: str) -> list[int]:
+    text = Path(f"/proc/{pid}/{file}").read_text()
+    return [int(text.split(f"\n{field}:")[1].split()[0]) for field in fields]
+
+
+def family(pid: str) -> list[str]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [pid, *(member for path in lists for child in path.read_text().split() for member in family(child))]
+
+
+def peak_memory_so_far(pid: int) -> float:
+    """MiB, counted as by `peak_memory`, of a server that is still running and of all that it has forked."""
+    members = family(str(pid))
+    peaks = sum(kibibytes(member, "status", "VmHWM")[0] for member in members)
+    shared = sum(kibibytes(str(pid), "smaps_rollup", "Shared_Clean", "Shared_Dirty"))
+    return (peaks - (shared if len(members) > 1 else 0)) / 1024
+
+
 def peak_memory(command: list[str], env: Env, runs: int = 5) -> float:
     """MiB: the sum of the peak resident sizes of a preflight process and of the preflight processes below it.
 
     The pages of the binary that they were seen to share count once.
     """
-
-    def kibibytes(pid: str, file: str, *fields: str) -> list[int]:
-        text = Path(f"/proc/{pid}/{file}").read_text()
-        return [int(text.split(f"\n{field}:")[1].split()[0]) for field in fields]
-
-    def family(pid: str) -> list[str]:
-        lists = Path(f"/proc/{pid}/task").glob("*/children")
-        return [pid, *(member for path in lists for child in path.read_text().split() for member in family(child))]
 
     def is_ours(pid: str, root: str) -> bool:
         # A child that has not reached exec yet still has its parent's command line, and shares its pages.

@@ -36,15 +36,16 @@ def claude_turns(file: str, home: str, as_child: bool) -> list[list[Json]]:
     ]
 
 
-def responses_events(calls: list[Json]) -> list[Json]:
+def responses_events(calls: list[Json], read: int = 9, written: int = 9) -> list[Json]:
+    usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
     items = [{"type": "function_call", "call_id": uuid.uuid4().hex, **call} for call in calls]
     done = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
     events: list[Json] = [{"type": "response.output_item.done", "item": item} for item in items or [done]]
-    return [*events, {"type": "response.completed", "response": {"id": uuid.uuid4().hex}}]
+    return [*events, {"type": "response.completed", "response": {"id": uuid.uuid4().hex, "usage": usage}}]
 
 
-def messages_events(calls: list[Json]) -> list[Json]:
-    usage = {"input_tokens": 9, "output_tokens": 9}
+def messages_events(calls: list[Json], read: int = 9, written: int = 9) -> list[Json]:
+    usage = {"input_tokens": read, "output_tokens": written}
     message = {"id": uuid.uuid4().hex, "type": "message", "role": "assistant", "content": [], "usage": usage}
     blocks = [
         (
@@ -62,6 +63,10 @@ def messages_events(calls: list[Json]) -> list[Json]:
     return [*events, {"type": "message_delta", "delta": stop, "usage": usage}, {"type": "message_stop"}]
 
 
+def event_stream(events: list[Json]) -> bytes:
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
+
+
 def serve_job(home: str) -> str:
     """Returns its address. The prompt "as-child" asks for the shorter job of a server's child."""
     turns_left: list[list[Json]] = []
@@ -76,8 +81,7 @@ def serve_job(home: str) -> str:
                 file = f"{uuid.uuid4().hex}.txt"
                 turns_left[:] = codex_turns(request, file) if is_codex else claude_turns(file, home, b"as-child" in raw)
             calls = turns_left.pop(0) if turns_left and request.get("tools") else []
-            events = responses_events(calls) if is_codex else messages_events(calls)
-            body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
+            body = event_stream(responses_events(calls) if is_codex else messages_events(calls))
             self.send_response(200)
             self.send_header("Content-Type", "text/event-stream")
             self.send_header("Content-Length", str(len(body)))
