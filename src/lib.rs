@@ -37,6 +37,7 @@ cfg_if::cfg_if! {
         mod engine;
         mod fleet;
         mod kitsoki;
+        mod meter;
         mod profile;
         mod rehearse;
         mod report;

@@ -35,7 +35,11 @@ pub(super) const WORKTREE: (&[&str], &str) =
 
 /// The subcommands and options before any `--`, in order.
 #[derive(Debug, Clone, Default)]
-pub struct Flags(Vec<Flag>);
+pub struct Flags {
+    flags: Vec<Flag>,
+    /// Whether the first word that is no option names one of [`CommandLine::other_commands`].
+    is_other_command: bool,
+}
 
 #[derive(Debug, Clone)]
 struct Flag {
@@ -100,10 +104,12 @@ impl Flags {
             }
             flags.push(Flag { name: name.into(), recorded_as, values, is_joined: joined.is_some(), rehearsed_as });
         }
-        if is_other_command == Some(true) {
-            flags.iter_mut().for_each(|flag| flag.rehearsed_as.clear());
-        }
-        Self(flags)
+        Self { flags, is_other_command: is_other_command == Some(true) }
+    }
+
+    /// Whether they give the agent work for a model, as opposed to asking for its version, say.
+    pub fn start_a_job(&self) -> bool {
+        !self.is_other_command && !self.mentions(&["-h", "--help", "-v", "-V", "--version"])
     }
 
     /// Whether a switch is on. `--switch=false` is not.
@@ -145,7 +151,7 @@ impl Flags {
     /// Returns the subcommands and options that a receipt records, each with its values.
     pub fn recorded(self) -> BTreeMap<String, Vec<String>> {
         let mut recorded = BTreeMap::<_, Vec<_>>::new();
-        for flag in self.0 {
+        for flag in self.flags {
             if let Some(name) = flag.recorded_as {
                 recorded.entry(name).or_default().extend(flag.values);
             }
@@ -155,11 +161,14 @@ impl Flags {
 
     /// Returns the words with which a rehearsal starts the agent: all that say how it works, and none of the task.
     pub fn rehearsed(self) -> Vec<String> {
-        self.0.into_iter().flat_map(|flag| flag.rehearsed_as).collect()
+        if self.is_other_command {
+            return Vec::new();
+        }
+        self.flags.into_iter().flat_map(|flag| flag.rehearsed_as).collect()
     }
 
     fn uses(&self, names: &[&str]) -> impl Iterator<Item = &Flag> {
-        self.0.iter().filter(|flag| names.contains(&flag.name.as_str()))
+        self.flags.iter().filter(|flag| names.contains(&flag.name.as_str()))
     }
 }
 

@@ -51,7 +51,7 @@ pub use problem::{Fails, Problem};
 pub use server::{Adjustment, Server, Transport, UnexpandedVar};
 use shape::Shape;
 pub use sourced::{Origin, Sourced};
-pub use spec::{Nesting, Spec, ToolLimit, UpdateSwitch, ca_variables};
+pub use spec::{KeepAlive, Nesting, Spec, ToolLimit, UpdateSwitch, Wire, ca_variables};
 pub use tool::{Tool, ToolStatus};
 
 use crate::profile::AgentName;

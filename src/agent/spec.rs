@@ -1,6 +1,6 @@
 //! What is true of an agent on every host, as data.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use semver::Version;
 
@@ -51,6 +51,7 @@ pub struct Spec {
     /// The top-level settings that it writes for itself as it is used, and that a receipt therefore leaves out.
     pub bookkeeping: &'static [&'static str],
     pub driver: Driver,
+    pub wire: Wire,
 
     /// How `diagnose` reads its traces. With `None`, its runs are `unknown`.
     pub trace_source: Option<&'static TraceSource>,
@@ -61,6 +62,28 @@ pub struct Spec {
 /// Every agent's [`Spec::ca_variable`], for preflight's own requests.
 pub fn ca_variables() -> Vec<&'static str> {
     crate::profile::AgentName::ALL.iter().filter_map(|name| name.spec().ca_variable).collect()
+}
+
+/// What the meter must know of an agent's requests.
+pub struct Wire {
+    /// The hosts that it calls a model at, unless it is given another address.
+    pub hosts: &'static [&'static str],
+    /// How its `User-Agent` starts.
+    pub user_agent: &'static str,
+    pub keep_alive: KeepAlive,
+    /// The status at which it stops and prints the error's message, with no retry and no other model.
+    pub stop_status: u16,
+}
+
+/// What keeps an agent from giving up on a request that waits for its turn.
+#[derive(Clone, Copy)]
+pub enum KeepAlive {
+    /// It waits in silence.
+    Unneeded,
+    /// `102 Processing`, at this interval.
+    Interim(Duration),
+    /// A 429 after this long, which it answers by sending the request again.
+    Retry(Duration),
 }
 
 /// How an agent's updater is turned off.

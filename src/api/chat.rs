@@ -3,13 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{
-    ModelRequest, ToolDefinition,
+    ModelRequest, ReplySummary, ReportedUsage, ToolDefinition,
     reply::Completion,
     request::{items, text},
+    summary::sum,
 };
 
+/// Its word for a reply that the output cap has ended.
+const AT_CAP: &str = "length";
+
 pub fn read(body: &Value, request: &mut ModelRequest) {
-    request.output_cap = body["max_completion_tokens"].as_u64().or(body["max_tokens"].as_u64());
     let functions = items(&body["tools"]).filter_map(|tool| tool.get("function"));
     request.tools = functions.map(|function| ToolDefinition::parse(function, &function["parameters"])).collect();
     let results = items(&body["messages"]).filter(|message| message["role"] == "tool");
@@ -17,6 +20,30 @@ pub fn read(body: &Value, request: &mut ModelRequest) {
     request.reply_schema = body.pointer("/response_format/json_schema/schema").cloned();
     if body["response_format"]["type"] == "json_object" {
         request.reply_schema = Some(json!({"type": "object"}));
+    }
+}
+
+pub fn observe(event: &Value, reply: &mut ReplySummary) {
+    reply.observe_usage(&event["usage"]);
+    for choice in items(&event["choices"]) {
+        let message = choice.get("delta").unwrap_or(&choice["message"]);
+        let parts = items(&message["content"]).map(|part| &part["text"]);
+        for text in parts.chain([&message["content"], &message["refusal"], &choice["text"]]) {
+            reply.observe_text(text);
+        }
+        reply.has_call |= items(&message["tool_calls"]).next().is_some() || message["function_call"].is_object();
+        reply.observe_stop(&choice["finish_reason"], AT_CAP);
+    }
+    reply.is_done |= event == "[DONE]" || event["object"] == "chat.completion" && event["usage"].is_object();
+}
+
+/// Some providers leave reasoning out of the completion's tokens, and count it in the total alone.
+pub fn usage(counts: &Value) -> ReportedUsage {
+    let input = sum(counts, &["/prompt_tokens"]);
+    ReportedUsage {
+        input,
+        cached: sum(counts, &["/prompt_tokens_details/cached_tokens"]),
+        output: sum(counts, &["/completion_tokens"]).max(sum(counts, &["/total_tokens"]).saturating_sub(input)),
     }
 }
 
@@ -33,7 +60,7 @@ pub fn events(completion: &Completion) -> Vec<Value> {
 }
 
 fn finish_reason(completion: &Completion) -> &'static str {
-    completion.stop_reason("length", "tool_calls", "stop")
+    completion.stop_reason(AT_CAP, "tool_calls", "stop")
 }
 
 fn envelope(completion: &Completion, object: &str, choice: Value) -> Value {

@@ -3,13 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{
-    ModelRequest, ToolDefinition,
+    ModelRequest, ReplySummary, ReportedUsage, ToolDefinition,
     reply::{Completion, ContentPart},
     request::{items, text},
+    summary::sum,
 };
 
+/// Its word for a reply that the output cap has ended.
+const AT_CAP: &str = "max_tokens";
+
 pub fn read(body: &Value, request: &mut ModelRequest) {
-    request.output_cap = body["max_tokens"].as_u64();
     request.tools = items(&body["tools"]).map(|tool| ToolDefinition::parse(tool, &tool["input_schema"])).collect();
     let blocks = items(&body["messages"]).flat_map(|message| items(&message["content"]));
     let mut results: Vec<_> = blocks.clone().filter(|block| block["type"] == "tool_result").collect();
@@ -19,11 +22,32 @@ pub fn read(body: &Value, request: &mut ModelRequest) {
     request.reply_schema = body.pointer("/output_config/format/schema").cloned();
 }
 
+pub fn observe(event: &Value, reply: &mut ReplySummary) {
+    let message = if event["type"] == "message_start" { &event["message"] } else { event };
+    reply.observe_usage(&message["usage"]);
+    reply.observe_stop(&message["stop_reason"], AT_CAP);
+    reply.observe_stop(&event["delta"]["stop_reason"], AT_CAP);
+    for block in items(&message["content"]).chain([&event["content_block"], &event["delta"]]) {
+        reply.observe_text(&block["text"]);
+        reply.has_call |= block["type"].as_str().is_some_and(|kind| kind.ends_with("tool_use"));
+    }
+    reply.is_done |= event["type"] == "message_stop" || event["type"] == "message";
+}
+
+/// It counts cached input beside the rest.
+pub fn usage(counts: &Value) -> ReportedUsage {
+    ReportedUsage {
+        input: sum(counts, &["/input_tokens", "/cache_creation_input_tokens", "/cache_read_input_tokens"]),
+        cached: sum(counts, &["/cache_read_input_tokens"]),
+        output: sum(counts, &["/output_tokens"]),
+    }
+}
+
 pub fn body(completion: &Completion) -> Value {
     json!({
         "id": format!("msg_{}", completion.id), "type": "message", "role": "assistant", "model": completion.model,
         "content": completion.parts.iter().map(|part| block(part, &part.text, part.arguments())).collect::<Value>(),
-        "stop_reason": completion.stop_reason("max_tokens", "tool_use", "end_turn"), "stop_sequence": null,
+        "stop_reason": completion.stop_reason(AT_CAP, "tool_use", "end_turn"), "stop_sequence": null,
         "usage": {"input_tokens": completion.input_tokens, "output_tokens": completion.output_tokens},
     })
 }

@@ -30,6 +30,26 @@ impl Api {
         }
     }
 
+    /// Returns the API of a request that spends tokens, which a turn does, and so does the compaction of a conversation.
+    pub fn spending_at(path: &str) -> Option<Self> {
+        Self::at(path.strip_suffix("/compact").unwrap_or(path))
+    }
+
+    /// Returns the JSON pointers at which a request may state its output cap, the strongest first.
+    pub fn output_cap_fields(self) -> &'static [&'static str] {
+        match self {
+            Self::Messages => &["/max_tokens"],
+            Self::Responses => &["/max_output_tokens"],
+            Self::Chat => &["/max_completion_tokens", "/max_tokens"],
+            Self::Gemini => &["/generationConfig/maxOutputTokens", "/generation_config/max_output_tokens"],
+        }
+    }
+
+    /// Returns the model that a path names. Only Gemini's does, and not under a Google login.
+    pub fn model_in(path: &str) -> Option<&str> {
+        Some(path.rsplit_once("/models/")?.1.split_once(':')?.0)
+    }
+
     /// Returns the version that its maker's own client adds to a base URL.
     pub fn added_version(self) -> &'static str {
         match self {

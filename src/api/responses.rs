@@ -3,13 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{
-    ModelRequest, ToolDefinition, ToolKind,
+    ModelRequest, ReplySummary, ReportedUsage, ToolDefinition, ToolKind,
     reply::{Completion, ContentPart},
     request::{items, string, text},
+    summary::sum,
 };
 
+/// Its word for a reply that the output cap has ended.
+const AT_CAP: &str = "max_output_tokens";
+
 pub fn read(body: &Value, request: &mut ModelRequest) {
-    request.output_cap = body["max_output_tokens"].as_u64();
     // An item of the input may declare tools too: `additional_tools` does, and so does the result of a search.
     for holder in [body].into_iter().chain(items(&body["input"])) {
         for declared in items(&holder["tools"]) {
@@ -25,12 +28,45 @@ pub fn read(body: &Value, request: &mut ModelRequest) {
     request.reply_schema = body.pointer("/text/format/schema").cloned();
 }
 
+pub fn observe(event: &Value, reply: &mut ReplySummary) {
+    let response = event.get("response").unwrap_or(event);
+    reply.observe_usage(&response["usage"]);
+    reply.observe_error(&response["error"]);
+    for item in items(&response["output"]).chain([&event["item"]]) {
+        let kind = item["type"].as_str().unwrap_or_default();
+        reply.has_call |= kind.ends_with("_call");
+        reply.has_text |= kind.starts_with("compaction");
+        if kind == "message" {
+            items(&item["content"]).for_each(|part| reply.observe_text(part.get("text").unwrap_or(&part["refusal"])));
+        }
+    }
+    match event["type"].as_str() {
+        Some("response.output_text.delta") => reply.observe_text(&event["delta"]),
+        Some("error") if reply.error.is_none() => reply.observe_error(event),
+        // A plain reply has no type.
+        Some("response.completed" | "response.incomplete" | "response.failed") | None => {
+            reply.observe_stop(&response["status"], AT_CAP);
+            reply.observe_stop(&response["incomplete_details"]["reason"], AT_CAP);
+            reply.is_done |= event["type"].is_string() || response["output"].is_array();
+        }
+        Some(_) => {}
+    }
+}
+
+pub fn usage(counts: &Value) -> ReportedUsage {
+    ReportedUsage {
+        input: sum(counts, &["/input_tokens"]),
+        cached: sum(counts, &["/input_tokens_details/cached_tokens"]),
+        output: sum(counts, &["/output_tokens"]),
+    }
+}
+
 pub fn body(completion: &Completion) -> Value {
     let (input, output) = (completion.input_tokens, completion.output_tokens);
     json!({
         "id": format!("resp_{}", completion.id), "object": "response", "model": completion.model,
         "created_at": jiff::Timestamp::now().as_second(), "status": status(completion),
-        "incomplete_details": completion.cut_off.then(|| json!({"reason": "max_output_tokens"})),
+        "incomplete_details": completion.cut_off.then(|| json!({"reason": AT_CAP})),
         "output": completion.parts.iter().map(|part| item(part, &part.text, status(completion))).collect::<Value>(),
         "usage": {
             "input_tokens": input, "input_tokens_details": {"cached_tokens": 0}, "output_tokens": output,

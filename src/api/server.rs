@@ -138,10 +138,10 @@ async fn route(request: hyper::Request<Incoming>, parse: ParseJson, handler: &Ha
 fn parse_request(api: Api, head: Parts, body: Value) -> ModelRequest {
     let mut request = ModelRequest {
         api,
+        model: Api::model_in(head.uri.path()).map_or_else(|| request::string(&body["model"]), str::to_owned),
         head,
-        model: request::string(&body["model"]),
         streamed: body["stream"] == true,
-        output_cap: None,
+        output_cap: api.output_cap_fields().iter().find_map(|field| body.pointer(field)?.as_u64()),
         tools: Vec::new(),
         results: Vec::new(),
         texts: Vec::new(),

@@ -72,6 +72,11 @@ fn split(path: &Path) -> (&str, Vec<&str>) {
     }
 }
 
+/// Returns the path that all the files of one run share: `a-1` for `a-1.jsonl`, `a-1.stderr` and `a-1.requests.jsonl`.
+pub fn run_of(path: &Path) -> PathBuf {
+    path.with_file_name(split(path).0.trim_end_matches(".requests"))
+}
+
 pub fn is_stderr(path: &Path) -> bool {
     split(path).1.iter().any(|kind| matches!(*kind, "stderr" | "err")) && !is_json(path)
 }

@@ -15,7 +15,7 @@ mod timeline;
 mod transcript;
 
 pub use diagnosis::{Cause, Diagnosis, RunActivity, TimelineEntry, Verdict};
-pub use reading::{output, stderr};
+pub use reading::{output, saved, stderr};
 pub use signature::TextOrigin;
 pub use sources::recording_hint;
 pub use survey::{Skipped, Survey, survey};

@@ -38,6 +38,13 @@ pub fn output(stdout: &[u8], stderr: &[u8]) -> Diagnosis {
     reading.judge("stdout", "stderr")
 }
 
+/// Diagnoses a run from a trace that is in memory, and is saved at `path`.
+pub fn saved(trace: &[u8], path: &Path) -> Result<Diagnosis> {
+    let mut reading = Reading::default();
+    reading.trace(trace, false)?;
+    Ok(reading.judge(&name(path), ""))
+}
+
 /// Diagnoses a run of which only standard error is left.
 pub fn stderr(path: &Path) -> Result<Diagnosis> {
     let mut reading = Reading { stdout: UntracedOutput::Missing, has_stderr: true, ..Reading::default() };

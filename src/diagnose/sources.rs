@@ -1,10 +1,11 @@
 //! The one list of the programs whose traces are read.
 
-use crate::{kitsoki, profile::AgentName, trace::TraceSource};
+use crate::{kitsoki, meter, profile::AgentName, trace::TraceSource};
 
 /// Returns them in the order in which messages name them.
 pub fn all() -> impl Iterator<Item = &'static TraceSource> {
-    AgentName::ALL.into_iter().rev().filter_map(|agent| agent.spec().trace_source).chain([&kitsoki::TRACE_SOURCE])
+    let agents = AgentName::ALL.into_iter().rev().filter_map(|agent| agent.spec().trace_source);
+    agents.chain([&kitsoki::TRACE_SOURCE, &meter::TRACE_SOURCE])
 }
 
 pub fn not_a_trace() -> String {

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{
     diagnosis::{Cause, Diagnosis, NO_TRACE, Verdict},
-    listing::{Listing, is_log, is_stderr},
+    listing::{Listing, is_log, is_stderr, run_of},
     reading::{self, name},
     transcript,
 };
@@ -184,6 +184,15 @@ fn merge(found: Vec<(&Candidate, Diagnosis)>) -> Vec<Diagnosis> {
         match streams.get_mut(&transcript.activity.session).and_then(Vec::pop) {
             Some(index) => transcript::supplement(&mut runs[index].1, transcript),
             None => runs.push((candidate, transcript)),
+        }
+    }
+    let logs: Vec<_> = runs.extract_if(.., |(_, run)| matches!(run.format.kind, FormatKind::Requests)).collect();
+    let names: HashMap<_, _> =
+        runs.iter().zip(0..).map(|((candidate, _), index)| (run_of(&candidate.path), index)).collect();
+    for (candidate, log) in logs {
+        match names.get(&run_of(&candidate.path)) {
+            Some(&index) => transcript::add_requests(&mut runs[index].1, log),
+            None => runs.push((candidate, log)),
         }
     }
     // The candidates are in one list, so their addresses give the order in which they were found.

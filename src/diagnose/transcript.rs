@@ -20,6 +20,17 @@ pub fn consult(run: &mut Diagnosis, launch: &Launch) {
     }
 }
 
+/// Adds to the diagnosis of a run what its request log shows. Where there is no trace, the log is the better record.
+pub fn add_requests(run: &mut Diagnosis, log: Diagnosis) {
+    if run.is_from_stderr() && run.verdict != Verdict::Infra {
+        *run = log;
+        return;
+    }
+    let has_transcript = run.has_transcript;
+    supplement(run, log);
+    run.has_transcript = has_transcript;
+}
+
 /// Adds to the diagnosis of a stream what the transcript of the same session shows.
 pub fn supplement(stream: &mut Diagnosis, mut transcript: Diagnosis) {
     for cause in transcript.causes.iter_mut().chain(&mut transcript.suspects) {

@@ -56,7 +56,7 @@ pub use folder::Copied;
 pub use import::{Import, ImportedCommit};
 pub use load::Resolved;
 pub use lock::{AptPins, LOCK_FILE, Lock, NpmPin, Pins, RepoPin};
-pub use provider::Provider;
+pub use provider::{Provider, base_url};
 pub use provision::*;
 use schemars::JsonSchema;
 pub use scorer::*;

@@ -34,7 +34,7 @@ impl Provider {
         let Some(url) = &self.url else {
             return Err((None, Error::new("a provider needs a `url`")));
         };
-        validate_url(url).map_err(|error| (Some("url"), error))?;
+        base_url(url, "`url`").map_err(|error| (Some("url"), error))?;
         if self.api.is_none() {
             return Err((None, Error::new("a provider needs an `api`: messages, responses, chat or gemini")));
         }
@@ -42,21 +42,24 @@ impl Provider {
     }
 }
 
-fn validate_url(text: &str) -> Result<()> {
+/// Parses a provider's base URL, which errors call `name`. None of them quotes it, since it may hold a key.
+pub fn base_url(text: &str, name: &str) -> Result<Url> {
     let url = match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => url,
-        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => bail!("`url` must start with http:// or https://"),
-        Err(error) => bail!("`url` is not an address: {error}"),
+        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => bail!("{name} must start with http:// or https://"),
+        Err(error) => bail!("{name} is not an address: {error}"),
     };
     if text.contains(char::is_whitespace) {
-        bail!("`url` cannot hold white space");
+        bail!("{name} cannot hold white space");
     }
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(Error::new("`url` cannot hold a login").hint("declare it under [secrets], and name it in `key`"));
+        return Err(
+            Error::new(format!("{name} cannot hold a login")).hint("declare it under [secrets], and name it in `key`")
+        );
     }
     if Api::at(url.path()).is_some() {
-        return Err(Error::new("`url` is the address of a turn, and not the base URL")
+        return Err(Error::new(format!("{name} is the address of a turn, and not the base URL"))
             .hint("leave out its end, such as /chat/completions"));
     }
-    Ok(())
+    Ok(url)
 }

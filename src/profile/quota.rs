@@ -6,7 +6,7 @@ use super::{Profile, SecretSource, Selection, stored_secret_path};
 use crate::{
     Error, Result, bail,
     host::{Env, User, fs},
-    quota::{self, Builder, Settings},
+    quota::{self, Builder, Quota, Settings},
     text::{self, Secret},
 };
 
@@ -18,6 +18,16 @@ impl Builder {
         let reference = env.non_empty("PREFLIGHT_PROFILE").map(Into::into);
         let profile = Selection { reference, ..Selection::default() }.for_quotas(&env)?;
         Ok(profile.quota_builder(name, &env)?)
+    }
+}
+
+impl Quota {
+    /// Refuses one that `--offline` puts out of reach.
+    pub(crate) fn unless_offline(self, offline: bool) -> Result<Self> {
+        if offline && self.is_shared() {
+            bail!("{self} is kept in Redis, which --offline puts out of reach");
+        }
+        Ok(self)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the command line asks of a run.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, num::NonZeroU64, path::PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
 
@@ -35,9 +35,24 @@ pub struct RunArgs {
     /// An argument of the command that only names its task, for `diff` to pass over (repeatable)
     #[arg(long = "task", value_name = "WORD", value_parser = NonEmptyStringValueParser::new())]
     pub tasks: Vec<String>,
+    /// Record every request for a model that the command or its descendants make
+    #[arg(long)]
+    meter: bool,
+    /// Also admit each request through this quota of the profile
+    #[arg(long, value_name = "NAME")]
+    pub quota: Option<String>,
+    /// Also refuse requests once the run has used this many tokens, and end it
+    #[arg(long, value_name = "TOKENS", value_parser = tokens)]
+    pub budget: Option<NonZeroU64>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     pub command: Vec<OsString>,
+}
+
+impl RunArgs {
+    pub fn is_metered(&self) -> bool {
+        self.meter || self.quota.is_some() || self.budget.is_some()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -50,4 +65,9 @@ pub enum Stdin {
 fn limit(text: &str) -> Result<Period, String> {
     let limit: Period = text.parse()?;
     if limit.0.is_zero() { Err("for no limit, leave the option out".into()) } else { Ok(limit) }
+}
+
+/// Underscores may part the digits, as in a profile.
+fn tokens(text: &str) -> Result<NonZeroU64, &'static str> {
+    text.replace('_', "").parse().map_err(|_| "it must be a whole number of at least 1, such as 2_000_000")
 }

@@ -11,6 +11,7 @@ use super::{
     destination::Destination,
     instructions,
     invocation::Invocation,
+    metering::WireConditions,
     program::{Program, Substitute, digest},
     settings,
 };
@@ -35,19 +36,22 @@ pub struct Conditions {
     pub memory_mib: Option<u64>,
     /// From `--condition`: what only the harness knows.
     pub declared: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub meter: Option<WireConditions>,
 }
 
 impl Conditions {
-    pub fn of(args: &RunArgs, resolved: Resolved, found: WorkerConditions, cgroups: &Cgroups) -> Self {
+    pub fn of(args: &RunArgs, resolved: &Resolved, found: WorkerConditions, cgroups: &Cgroups) -> Self {
         let masked = |(name, value): &(String, String)| (name.clone(), secret::redact_named(name, &printable(value)));
         Self {
             timeout: args.timeout.or(resolved.profile.run.timeout),
-            profile: resolved.hash,
+            profile: resolved.hash.clone(),
             found,
             stall: args.stall,
             cpus: cpus(cgroups),
             memory_mib: memory_mib(cgroups),
             declared: args.conditions.iter().map(masked).collect(),
+            meter: None,
         }
     }
 }

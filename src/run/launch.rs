@@ -13,6 +13,7 @@ use std::{
 
 use super::{
     args::{RunArgs, Stdin},
+    metering::MeterHandle,
     progress::RunProgress,
     traces, workdir,
 };
@@ -33,12 +34,19 @@ use crate::{
 /// The command inherits `locks`, so that they outlast even a kill of the supervisor.
 ///
 /// It must be called as the run's user, who must own the pipes to reopen them as `/dev/stdout`.
-pub fn start(args: &RunArgs, launch: &Launch, locks: Vec<OwnedFd>, progress: &RunProgress) -> Result<(Child, Relay)> {
+pub fn start(
+    args: &RunArgs,
+    launch: &Launch,
+    locks: Vec<OwnedFd>,
+    progress: &RunProgress,
+    meter: Option<MeterHandle>,
+) -> Result<(Child, Relay)> {
     let [name, arguments @ ..] = &args.command[..] else { bail!("there is no command to run") };
     let current_dir = workdir::current();
     let program = find(name, &launch.env, &current_dir)?;
     let mut command = Command::new(&program);
     command.arg0(name).args(arguments).env_clear().envs(launch.env.raw());
+    command.envs(meter.iter().flat_map(|handle| &handle.variables));
     if let Some(workspace) = workdir::moves_to(launch) {
         let [from, to] = [&current_dir, workspace].map(|dir| launch.user.shorten(dir));
         say(&format!("the command starts in the workspace {to}, and not in the current folder, {from}"));
@@ -50,6 +58,9 @@ pub fn start(args: &RunArgs, launch: &Launch, locks: Vec<OwnedFd>, progress: &Ru
     let relay = connect_output(&mut command, progress, args.stall.is_some())?;
     if args.stall.is_some() {
         progress.watch_quotas()?;
+        if let Some(handle) = meter {
+            progress.watch_meter(handle.meter)?;
+        }
         for trace in &args.traces {
             progress.watch_trace(traces::locations(trace, launch))?;
         }

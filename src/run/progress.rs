@@ -1,4 +1,4 @@
-//! When the run last showed a sign of life: output, a change in a trace, or a wait for its turn on a quota.
+//! When the run last showed a sign of life: output, a change in a trace, a request for a model, or a wait for its turn on a quota.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,6 +15,7 @@ use super::traces::{Snapshot, WriteStamp};
 use crate::{
     Result,
     host::{Actor, background::Background, supervisor::ProcessTree},
+    meter::Meter,
     quota::Presence,
 };
 
@@ -82,6 +83,10 @@ impl RunProgress {
     /// Counts a wait on a quota as progress. That wait has a deadline of its own.
     pub fn watch_quotas(&self) -> Result<()> {
         self.watch(awaits_its_turn)
+    }
+
+    pub fn watch_meter(&self, meter: Meter) -> Result<()> {
+        self.watch(move || meter.tally().take_progress())
     }
 
     /// Polls `has_moved` on a thread of its own, so that a source on a hung disk only shows no progress.

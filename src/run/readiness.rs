@@ -5,14 +5,16 @@ use std::{collections::BTreeMap, fs::File, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    args::RunArgs, conditions::WorkerConditions, destination::Destination, invocation::Invocation, tools, traces,
-    workdir,
+    args::RunArgs, conditions::WorkerConditions, destination::Destination, invocation::Invocation, providers, tools,
+    traces, workdir,
 };
 use crate::{
     Result,
     agent::Launch,
+    check::Finding,
     engine::Engine,
     fleet::{self, Nothing, Supplied, Task, WorkerRequest, WorkerResponse},
+    meter::Route,
     profile::{AgentName, Resolved},
     store::Environment,
 };
@@ -23,6 +25,7 @@ pub struct ReadinessCheck {
     invocation: Invocation,
     /// From `--task`.
     tasks: Vec<String>,
+    is_metered: bool,
 }
 
 /// What the worker has learned of how to start the command. It holds secrets, so it must stay out of reports.
@@ -34,6 +37,8 @@ pub struct LaunchDetails {
     tools: Option<Environment>,
     location: RunLocation,
     found: WorkerConditions,
+    /// The providers, if the run is metered.
+    routes: Vec<Route>,
 }
 
 /// Where the run works, once its command has made any moves of its own.
@@ -50,7 +55,7 @@ impl Task for ReadinessCheck {
     type Detail = Option<LaunchDetails>;
 
     fn perform(self, mut request: WorkerRequest) -> Result<WorkerResponse<Self::Detail>> {
-        let Self { invocation, tasks } = &self;
+        let Self { invocation, tasks, is_metered } = &self;
         if let Some(agent) = invocation.agent() {
             request.flags = Some((agent, invocation.arguments.clone()));
             request.options.command = Some(agent);
@@ -75,6 +80,12 @@ impl Task for ReadinessCheck {
         let inspection = engine.inspect()?;
         let mut response = engine.answer(&inspection, None);
         let cx = inspection.cx;
+        let mut routes = Vec::new();
+        if *is_metered && response.is_ready() {
+            routes = cx.as_user(|| providers::routes(cx));
+            response.findings.extend(cx.as_user(|| providers::bypasses(cx, invocation, &routes)));
+            Finding::sort(&mut response.findings);
+        }
         if response.is_ready() {
             let found = cx.launch.actor.act(|| Ok(WorkerConditions::of(cx, invocation, tasks, &destination)))?;
             let program = |name| Some((name, cx.install(name).program.clone()?));
@@ -82,7 +93,7 @@ impl Task for ReadinessCheck {
             let supplied = Supplied { resolved: engine.resolved, secrets: cx.launch.secrets.clone() };
             let location = RunLocation { workspace: cx.launch.workspace.clone(), dir: destination.dir };
             let tools = cx.launch.tools.clone();
-            response.detail = Some(LaunchDetails { supplied, programs, tools, location, found });
+            response.detail = Some(LaunchDetails { supplied, programs, tools, location, found, routes });
         }
         Ok(response)
     }
@@ -97,6 +108,7 @@ pub struct ReadyRun {
     pub lease: Option<File>,
     pub location: RunLocation,
     pub found: WorkerConditions,
+    pub routes: Vec<Route>,
 }
 
 pub fn assess(args: &RunArgs, mut request: WorkerRequest) -> Result<(WorkerResponse, Option<ReadyRun>)> {
@@ -104,17 +116,18 @@ pub fn assess(args: &RunArgs, mut request: WorkerRequest) -> Result<(WorkerRespo
     // The watchdog looks for a wait on idle input instead, which raises no alarm over a slow producer.
     request.options.idle_stdin = false;
     request.options.outputs = traces::outputs(&args.traces);
-    let assess = ReadinessCheck { invocation: Invocation::of(&args.command), tasks: args.tasks.clone() };
+    let invocation = Invocation::of(&args.command);
+    let assess = ReadinessCheck { invocation, tasks: args.tasks.clone(), is_metered: args.is_metered() };
     tools::until_leased(|| {
         let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
         let response = WorkerResponse { machine, user, profile, findings, changes, detail: Nothing {} };
-        let Some(LaunchDetails { supplied, programs, tools, location, found }) = detail else {
+        let Some(LaunchDetails { supplied, programs, tools, location, found, routes }) = detail else {
             return Ok(Some((response, None)));
         };
         let Some((launch, lease)) = tools::launch(&supplied.resolved.profile, supplied.secrets, tools)? else {
             return Ok(None);
         };
         let launch = Box::leak(Box::new(Launch { programs, ..launch }));
-        Ok(Some((response, Some(ReadyRun { resolved: supplied.resolved, launch, lease, location, found }))))
+        Ok(Some((response, Some(ReadyRun { resolved: supplied.resolved, launch, lease, location, found, routes }))))
     })
 }

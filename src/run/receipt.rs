@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use jiff::Timestamp;
+use nix::sys::signal::Signal;
 use serde::Serialize;
 
 use super::{activity::ProcessActivity, conditions::Conditions};
@@ -10,6 +11,7 @@ use crate::{
     check::Finding,
     diagnose::Survey,
     host,
+    meter::Usage,
     text::{self, secret},
 };
 
@@ -30,9 +32,15 @@ pub struct Receipt {
     pub observed: Observations,
     /// Missing if the checks could not be run.
     pub conditions: Option<Conditions>,
+    /// What the meter counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// Where the meter's log is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_log: Option<String>,
     /// The checks that did not pass.
     pub findings: Vec<Finding>,
-    /// What `preflight diagnose` says of the traces that `--trace` names.
+    /// What `preflight diagnose` says of the traces that `--trace` names, and of the request log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diagnosis: Option<Survey>,
 }
@@ -56,6 +64,10 @@ pub enum EndingKind {
     Interrupted,
     Timeout,
     Stall,
+    /// A request was refused, because the run had used the tokens that `--budget` allows.
+    Budget,
+    /// The meter died, so no more requests could be made.
+    MeterFailed,
     NotReady,
     Locked,
     NotStarted,
@@ -66,13 +78,22 @@ pub enum EndingKind {
 impl EndingKind {
     /// Whether the command was cut short.
     pub fn is_forced(self) -> bool {
-        matches!(self, Self::Timeout | Self::Stall | Self::Interrupted | Self::OutOfMemory)
+        matches!(
+            self,
+            Self::Timeout | Self::Stall | Self::Budget | Self::MeterFailed | Self::Interrupted | Self::OutOfMemory
+        )
     }
 }
 
 impl Ending {
     pub const DEADLINE: u8 = 124;
     pub const NOT_STARTED: u8 = 125;
+    /// The status of a command that was killed.
+    pub const KILLED: u8 = 128 + Signal::SIGKILL as u8;
+
+    pub fn of_dead_meter(cause: &str) -> Self {
+        Self::new(EndingKind::MeterFailed, Self::KILLED, format!("was ended, because its meter {cause}"))
+    }
 
     pub fn new(kind: EndingKind, status: u8, reason: impl Into<String>) -> Self {
         Self { kind, status: Some(status), reason: reason.into() }
@@ -104,6 +125,8 @@ impl Receipt {
             ending: Ending { kind: EndingKind::Unfinished, status: None, reason: "has not been seen to end".into() },
             observed: Observations::default(),
             conditions: None,
+            usage: None,
+            request_log: None,
             findings: Vec::new(),
             diagnosis: None,
         }

@@ -3,9 +3,14 @@
 use std::{
     io::Write,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use super::receipt::{FORMAT, Receipt};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::receipt::{Ending, FORMAT, Receipt};
 use crate::{
     Result, bail,
     host::{
@@ -14,6 +19,7 @@ use crate::{
         stdio::say,
         stored, watch,
     },
+    meter::LogFile,
 };
 
 pub struct ReceiptWriter {
@@ -46,8 +52,12 @@ enum FileKind {
 }
 
 impl ReceiptWriter {
-    pub fn new(receipt: &Receipt, requested: Option<PathBuf>, state: &Path) -> Self {
-        let name = format!("{}-{:08x}.json", receipt.started.strftime("%Y%m%dT%H%M%SZ"), fastrand::u32(..));
+    /// Returns a name that no other receipt has.
+    pub fn name(receipt: &Receipt) -> String {
+        format!("{}-{:08x}.json", receipt.started.strftime("%Y%m%dT%H%M%SZ"), fastrand::u32(..))
+    }
+
+    pub fn new(name: &str, requested: Option<PathBuf>, state: &Path) -> Self {
         let private = |path| ReceiptFile { path, kind: FileKind::File { mode: Some(0o600) } };
         Self {
             requested: requested.map(|path| ReceiptFile { path, kind: FileKind::Unknown }),
@@ -65,8 +75,41 @@ impl ReceiptWriter {
         self.first_write = Background::spawn(move || file.write(&bytes)).ok();
     }
 
+    /// Opens the request log, which grows beside the unfinished receipt.
+    pub fn open_log(&self) -> impl FnOnce() -> Result<(LogFile, PathBuf)> + use<> {
+        let path = self.default.log().path;
+        move || {
+            fs::create_private_dir(fs::dir_of(&path))?;
+            Ok((LogFile::open(&path)?, path))
+        }
+    }
+
+    /// Saves the whole request log beside where the receipt will be, and returns its path.
+    pub fn save_log(&self, log: &[u8]) -> Option<PathBuf> {
+        let requested = self.requested.as_ref().filter(|file| file.kind != FileKind::Stream);
+        let files = requested.into_iter().chain([&self.default, &self.fallback]).map(ReceiptFile::log);
+        let saved = save_in_first(files, log, "the request log")?;
+        let growing = self.default.log();
+        if saved != growing {
+            let _ = with_timeout(move || fs::remove(&growing.path));
+        }
+        Some(saved.path)
+    }
+
+    /// Finishes the receipt of a metered run whose supervisor was killed, and the meter with it.
+    pub fn finish_for_supervisor(mut self, ending: &Ending) {
+        let unfinished = self.default.path.clone();
+        let read = with_timeout(move || stored::read::<Map<String, Value>>(&unfinished, FORMAT));
+        let Ok(Some(mut receipt)) = read else { return };
+        receipt.remove("schema");
+        receipt.insert("ending".into(), json!(ending));
+        receipt.insert("ended".into(), json!(Timestamp::now()));
+        self.first_write = Background::spawn(|| Ok(())).ok();
+        self.finish(&receipt);
+    }
+
     /// Saves the finished receipt in the first place that takes it, and returns its path.
-    pub fn finish(self, receipt: &Receipt) -> Option<PathBuf> {
+    pub fn finish(self, receipt: &impl Serialize) -> Option<PathBuf> {
         let bytes = stored::encode(receipt, FORMAT);
         // If the first write is still stuck, it could land on top of this one.
         let (default, has_unfinished) = match self.first_write.map(|write| write.wait(watch::TIMEOUT)) {
@@ -74,12 +117,8 @@ impl ReceiptWriter {
             Some(Ok(written)) => (Some(&self.default), written.is_ok()),
             None => (Some(&self.default), false),
         };
-        let saved = self.requested.iter().chain(default).chain([&self.fallback]).find(|&file| {
-            let file = file.clone();
-            let bytes = bytes.clone();
-            let written = with_timeout(move || file.write(&bytes));
-            written.inspect_err(|error| say(&format!("cannot save the receipt: {error}"))).is_ok()
-        })?;
+        let files = self.requested.iter().chain(default).chain([&self.fallback]);
+        let saved = &save_in_first(files.cloned(), &bytes, "the receipt")?;
         let intended = self.requested.as_ref().unwrap_or(&self.default);
         if saved != intended {
             say(&format!("the receipt is in {}, in place of {}", saved.path.display(), intended.path.display()));
@@ -92,10 +131,26 @@ impl ReceiptWriter {
     }
 }
 
+fn save_in_first(mut files: impl Iterator<Item = ReceiptFile>, bytes: &[u8], what: &str) -> Option<ReceiptFile> {
+    let bytes = Arc::<[u8]>::from(bytes);
+    files.find(|file| {
+        let (file, bytes) = (file.clone(), bytes.clone());
+        let written = with_timeout(move || file.write(&bytes));
+        written.inspect_err(|error| say(&format!("cannot save {what}: {error}"))).is_ok()
+    })
+}
+
 impl ReceiptFile {
+    /// Returns the request log that goes with it: `run.requests.jsonl` for `run.json`.
+    fn log(&self) -> Self {
+        let is_json = self.path.extension().is_some_and(|extension| extension == "json");
+        let stem = if is_json { self.path.with_extension("") } else { self.path.clone() };
+        Self { path: stem.with_added_extension("requests.jsonl"), kind: self.kind }
+    }
+
     /// Finds out before the run, and not after it, that its receipt has nowhere to go. Symlinks are followed now, and
-    /// root follows none of another user's, now or later. An earlier receipt is removed, so that it cannot be taken for
-    /// this one.
+    /// root follows none of another user's, now or later. An earlier receipt is removed with its request log, so that
+    /// neither can be taken for this run's.
     pub fn prepare(path: &Path) -> Result<Self> {
         let found = fs::metadata(path)?;
         if found.as_ref().is_some_and(|found| found.is_dir()) {
@@ -109,7 +164,9 @@ impl ReceiptFile {
         fs::create_dirs(fs::dir_of(&target), 0o755)?;
         drop(stage(&target, b"", None)?);
         fs::remove(&target)?;
-        Ok(Self { path: target, kind: FileKind::File { mode: None } })
+        let file = Self { path: target, kind: FileKind::File { mode: None } };
+        fs::remove(&file.log().path)?;
+        Ok(file)
     }
 
     /// Replaces the file atomically. It is not synced, since the command's own results are not either.

@@ -15,9 +15,11 @@ use nix::unistd::getpid;
 use super::{
     args::RunArgs,
     conditions::{self, Conditions},
+    invocation::Invocation,
     launch,
     lock::{self, Locking},
     memory::MemoryKills,
+    metering::{MeterHandle, MeterSetup, Metered, Metering},
     progress::RunProgress,
     readiness::{self, ReadyRun},
     receipt::{self, Ending, EndingKind, Receipt},
@@ -29,20 +31,22 @@ use crate::{
     Error, Result,
     agent::{self, Launch},
     check::{CheckId, Status},
-    diagnose::Verdict,
+    diagnose::{self, Diagnosis, Survey, Verdict},
     error::ErrorContext,
     fleet::{WorkerRequest, WorkerResponse},
     host::{
         Env,
-        background::with_timeout,
+        background::{Background, with_timeout},
         cgroup::Cgroups,
-        process,
+        fs, process,
         relay::Relay,
         run_lock::RunLock,
         stdio::say,
         supervisor::{Abort, ProcessTree, Supervisor},
     },
-    text::{count, list, safe},
+    meter::{Keys, Route},
+    profile::Profile,
+    text::{self, count, list, safe},
 };
 
 struct SupervisedRun<'a> {
@@ -51,6 +55,9 @@ struct SupervisedRun<'a> {
     supervisor: &'a Supervisor,
     receipt: Receipt,
     writer: ReceiptWriter,
+    /// The meter's, if the run has one.
+    keys: Option<Result<Background<Result<Keys>>>>,
+    offline: bool,
 }
 
 /// What may outlast the command: processes that cannot be killed, their locks, and output that nobody has read yet.
@@ -64,12 +71,14 @@ struct Leftovers<'a> {
 /// Carries out the run, and returns the status to exit with. `report` is given the response to the checks' `request`
 /// before the command starts, or in its place. There must be no other thread yet.
 pub fn run(args: RunArgs, request: WorkerRequest, verbose: bool, report: &dyn Fn(WorkerResponse)) -> Result<u8> {
-    Supervisor::fork(|supervisor| {
-        let env = Env::current();
-        let receipt = Receipt::begin();
-        let state_dir = env.state_dir();
-        let writer = ReceiptWriter::new(&receipt, args.receipt.clone(), &state_dir);
-        let mut run = SupervisedRun { args: Box::leak(Box::new(args)), supervisor, receipt, writer };
+    let args: &RunArgs = Box::leak(Box::new(args));
+    let receipt = Receipt::begin();
+    let name = ReceiptWriter::name(&receipt);
+    let writer = || ReceiptWriter::new(&name, args.receipt.clone(), &Env::current().state_dir());
+    let supervise = |supervisor: &Supervisor| {
+        let offline = request.options.offline;
+        let keys = args.is_metered().then(|| Background::spawn(Keys::generate));
+        let mut run = SupervisedRun { args, supervisor, receipt, writer: writer(), keys, offline };
         let leftovers = run.admit(request, report).and_then(|(ready, locks)| run.execute(ready, locks));
         let leftovers = leftovers.map_err(|ending| run.abandon(ending));
         supervisor.release(run.conclude(verbose));
@@ -77,6 +86,11 @@ pub fn run(args: RunArgs, request: WorkerRequest, verbose: bool, report: &dyn Fn
             tree.poll_until(Duration::MAX, ProcessTree::is_empty);
             drop((locks, lease));
             relay.flush(Duration::MAX);
+        }
+    };
+    Supervisor::fork_or_else(supervise, || {
+        if args.is_metered() {
+            writer().finish_for_supervisor(&Ending::of_dead_meter("died with the process that supervised the run"));
         }
     })
 }
@@ -120,7 +134,7 @@ impl<'a> SupervisedRun<'a> {
 
     /// Starts the command, supervises it to its end, and fills in the receipt.
     fn execute(&mut self, ready: ReadyRun, mut locks: Vec<RunLock>) -> Result<Leftovers<'a>, Ending> {
-        let ReadyRun { resolved, launch, lease, found, .. } = ready;
+        let ReadyRun { resolved, launch, lease, found, routes, .. } = ready;
         let args = self.args;
         self.writer.requested = self.step(move || args.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
         let (before, traces) = self.step(move || {
@@ -128,17 +142,27 @@ impl<'a> SupervisedRun<'a> {
             Ok((Snapshot::of(&traces.concat(), &launch.actor)?, traces))
         })?;
         let cgroups = Cgroups::current();
-        let conditions = self.receipt.conditions.insert(Conditions::of(args, resolved, found, &cgroups));
+        let conditions = self.receipt.conditions.insert(Conditions::of(args, &resolved, found, &cgroups));
         let [timeout, stall] = [conditions.timeout, conditions.stall].map(|limit| limit.map(|limit| limit.0));
         let progress = RunProgress::new(stall);
         let memory_kills = MemoryKills::from_now(cgroups);
 
-        let (mut tree, mut relay) =
-            self.start(launch, &locks, lease.as_ref(), progress.clone()).map_err(not_started)?;
+        let metering = self.start_meter(resolved.profile, launch, routes)?;
+        let handle = metering.as_ref().map(|metering| metering.handle.clone());
+
+        let (mut tree, mut relay) = match self.start(launch, &locks, lease.as_ref(), progress.clone(), handle.clone()) {
+            Ok(started) => started,
+            Err(error) => {
+                self.finish_meter(metering, false);
+                return Err(not_started(error));
+            }
+        };
+        metering.iter().for_each(|metering| metering.follow(&Invocation::of(&args.command)));
         self.receipt.command = receipt::recorded(&self.args.command);
         self.writer.begin(&self.receipt);
         let grace = args.grace.0;
-        let watchdog = Watchdog { supervisor: self.supervisor, timeout, stall, grace, progress, memory_kills };
+        let meter = handle.map(|handle| handle.meter);
+        let watchdog = Watchdog { supervisor: self.supervisor, timeout, stall, grace, progress, memory_kills, meter };
         self.receipt.ending = watchdog.supervise(&self.program(), &mut tree, &mut self.receipt.observed);
         self.receipt.ended = Some(Timestamp::now());
         if tree.is_empty() {
@@ -153,41 +177,88 @@ impl<'a> SupervisedRun<'a> {
             ending.reason += &format!(", and its output could not be written: {error}");
             say(&format!("cannot write the command's output: {error}"));
         }
+        let requests = self.finish_meter(metering, true);
         for (&name, agent) in self.receipt.conditions.iter_mut().flat_map(|conditions| &mut conditions.found.agents) {
             agent.version_after = with_timeout(move || Ok(conditions::version(name, launch))).unwrap_or_default();
         }
         if !traces.is_empty() {
             self.diagnose(launch, traces, before, !relay.is_empty());
         }
+        if let Some(requests) = requests {
+            self.add_diagnosis(Survey { runs: vec![requests], skipped: Vec::new() });
+        }
         Ok(Leftovers { tree, locks, lease, relay })
+    }
+
+    /// Returns `None` unless the run is to be metered.
+    fn start_meter(
+        &mut self,
+        profile: Profile,
+        launch: &'static Launch,
+        routes: Vec<Route>,
+    ) -> Result<Option<Metering>, Ending> {
+        let Some(keys) = self.keys.take() else { return Ok(None) };
+        let Self { args, offline, .. } = *self;
+        let open_log = self.writer.open_log();
+        let (metering, log_path) = self.step(move || {
+            let keys = keys?.wait(Duration::from_secs(60))??;
+            let (log, path) = open_log()?;
+            let setup = MeterSetup { keys, routes, log, offline };
+            let started = launch.actor.act(|| Metering::start(args, &profile, launch, setup));
+            Ok((started.inspect_err(|_| drop(fs::remove(&path)))?, path))
+        })?;
+        self.receipt.request_log = Some(safe(&log_path.to_string_lossy()));
+        Ok(Some(metering))
+    }
+
+    /// Stops the meter, and puts what it saw in the receipt. Returns the diagnosis of its log, if that holds anything.
+    fn finish_meter(&mut self, metering: Option<Metering>, has_run: bool) -> Option<Diagnosis> {
+        let Metered { usage, conditions, findings, log } = metering?.finish(self.receipt.ending.status == Some(0));
+        let path = self.writer.save_log(&log);
+        self.receipt.request_log = path.as_ref().map(|path| safe(&path.to_string_lossy()));
+        if !has_run {
+            return None;
+        }
+        for finding in &findings {
+            let advice =
+                finding.fix.as_ref().map(|fix| format!("\n{}", text::sentence(&fix.summary))).unwrap_or_default();
+            say(&format!("{}{advice}", finding.message).replace('\n', "\n  "));
+        }
+        self.receipt.usage = Some(usage);
+        self.receipt.findings.extend(findings);
+        self.receipt.conditions.as_mut()?.meter = Some(conditions);
+        if log.is_empty() { None } else { diagnose::saved(&log, &path.unwrap_or_default()).ok() }
+    }
+
+    fn add_diagnosis(&mut self, mut survey: Survey) {
+        if self.receipt.ending.kind == EndingKind::Stall {
+            survey.confirm_stall();
+        }
+        let unfair = survey.runs.iter().filter(|run| run.verdict == Verdict::Infra);
+        if let Some(first) = unfair.clone().next() {
+            let traces = count(unfair.count(), "trace");
+            say(&format!("the model had no fair turn in {traces}\n  {}: {}", first.path, first.summary));
+        }
+        let all = self.receipt.diagnosis.get_or_insert_default();
+        all.runs.extend(survey.runs);
+        all.skipped.extend(survey.skipped);
     }
 
     fn diagnose(&mut self, launch: &'static Launch, traces: Vec<Vec<PathBuf>>, before: Snapshot, piped: bool) {
         let after = if piped { Snapshot::once_settled } else { Snapshot::of };
-        let stalled = self.receipt.ending.kind == EndingKind::Stall;
         let survey = self.supervisor.wait_for_disk(move || {
             // The worker knew the keys in the agents' files, but this process has not read them.
             agent::remember_keys(launch);
             let user = &launch.actor;
             let mut survey = after(&traces.concat(), user)?.diagnose(&traces, &before, user)?;
             survey.confirm_full_disk(traces::is_on_full_disk);
-            if stalled {
-                survey.confirm_stall();
-            }
             user.act(|| {
                 survey.consult_transcripts(launch);
                 Ok(survey)
             })
         });
         match survey {
-            Ok(survey) => {
-                let unfair = survey.runs.iter().filter(|run| run.verdict == Verdict::Infra);
-                if let Some(first) = unfair.clone().next() {
-                    let traces = count(unfair.count(), "trace");
-                    say(&format!("the model had no fair turn in {traces}\n  {}: {}", first.path, first.summary));
-                }
-                self.receipt.diagnosis = Some(survey);
-            }
+            Ok(survey) => self.add_diagnosis(survey),
             Err(Abort::Error(error)) => say(&format!("cannot diagnose the traces: {error}")),
             Err(Abort::Signal(signal)) => say(&format!("cannot diagnose the traces: stopped by {signal}")),
         }
@@ -199,12 +270,13 @@ impl<'a> SupervisedRun<'a> {
         locks: &[RunLock],
         lease: Option<&File>,
         progress: RunProgress,
+        meter: Option<MeterHandle>,
     ) -> Result<(ProcessTree<'a>, Relay)> {
         let locks = locks.iter().map(AsFd::as_fd).chain(lease.map(AsFd::as_fd));
         let locks = locks.map(|lock| lock.try_clone_to_owned()).collect::<io::Result<_>>();
         let locks = locks.context(|| "cannot pass the locks on")?;
         let args = self.args;
-        let start = move || launch.actor.act(|| launch::start(args, launch, locks, &progress));
+        let start = move || launch.actor.act(|| launch::start(args, launch, locks, &progress, meter));
         self.supervisor.start(|| with_timeout(start))
     }
 

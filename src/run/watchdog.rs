@@ -1,4 +1,4 @@
-//! Holds the command to its timeout and its stall limit, and ends whatever it leaves running.
+//! Holds the command to its timeout, its stall limit and its budget, and ends whatever it leaves running.
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ use crate::{
         stdio::say,
         supervisor::{ProcessTree, Supervisor},
     },
+    meter::Meter,
     text::{count, human},
 };
 
@@ -35,6 +36,7 @@ pub struct Watchdog<'a> {
     pub grace: Duration,
     pub progress: RunProgress,
     pub memory_kills: MemoryKills,
+    pub meter: Option<Meter>,
 }
 
 impl Watchdog<'_> {
@@ -61,8 +63,11 @@ impl Watchdog<'_> {
         }
         self.memory_kills.update();
         observed.memory_kills = self.memory_kills.count;
-        let ending = exceeded.unwrap_or_else(|| classify(tree.exit, interrupted, ended_with_a_kill));
-        if ending.kind == EndingKind::OutOfMemory {
+        // An agent stops by itself when the meter refuses it.
+        let was_ended = exceeded.is_some();
+        let ending = exceeded.or_else(|| self.meter_ending(Duration::ZERO));
+        let ending = ending.unwrap_or_else(|| classify(tree.exit, interrupted, ended_with_a_kill));
+        if ending.kind.is_forced() && ending.kind != EndingKind::Interrupted && !was_ended {
             say(&format!("{program} {}", ending.reason));
         } else if observed.memory_kills > 0 {
             let kills = count(observed.memory_kills as usize, "kill");
@@ -82,6 +87,9 @@ impl Watchdog<'_> {
             self.memory_kills.update();
             if tree.exit.is_some() || tree.must_stop {
                 return None;
+            }
+            if let Some(ending) = self.meter_ending(self.grace) {
+                return Some(ending);
             }
             if let Some(search) = &blocked_reader
                 && let Some(reader) = search.finished()
@@ -109,6 +117,16 @@ impl Watchdog<'_> {
             }
         }
     }
+
+    /// Returns the ending of a run whose meter has died, or whose budget refused a request at least `grace` ago.
+    fn meter_ending(&self, grace: Duration) -> Option<Ending> {
+        let tally = self.meter.as_ref()?.tally();
+        if tally.has_crashed {
+            return Some(Ending::of_dead_meter("crashed, which is a bug in preflight"));
+        }
+        let is_over = tally.over_budget.is_some_and(|refused| refused.elapsed() >= grace);
+        is_over.then(|| Ending::new(EndingKind::Budget, Ending::DEADLINE, "used up its budget of tokens"))
+    }
 }
 
 /// Says what each process is doing. Even `/proc` can keep a reader waiting on a process that is stuck.
@@ -131,14 +149,13 @@ fn describe(heading: &str) -> Vec<ProcessActivity> {
 
 /// Returns the ending of a command that exceeded no limit. `exit` is missing if it could not be killed.
 fn classify(exit: Option<Exit>, interrupted: Option<Signal>, ended_with_a_kill: bool) -> Ending {
-    const KILLED: u8 = 128 + Signal::SIGKILL as u8;
-    let status = exit.and_then(Exit::status).unwrap_or(KILLED);
+    let status = exit.and_then(Exit::status).unwrap_or(Ending::KILLED);
     let kind = if matches!(exit, Some(Exit::Exited(_))) { EndingKind::Exited } else { EndingKind::Signalled };
     let how = exit.map_or_else(|| "could not be killed".into(), |exit| exit.to_string());
     match interrupted {
         Some(signal) => Ending::new(EndingKind::Interrupted, status, format!("was sent {signal}, and {how}")),
         // A shell gives the same status when the victim is its child.
-        None if status == KILLED && ended_with_a_kill => {
+        None if status == Ending::KILLED && ended_with_a_kill => {
             Ending::new(EndingKind::OutOfMemory, status, "was killed by the kernel for lack of memory")
         }
         None => Ending::new(kind, status, how),

@@ -47,6 +47,8 @@ pub enum Event<'a> {
     ModelCall,
     /// The model said something.
     Reply(&'a str),
+    /// A model gave a whole answer, of which only the kind is known. It ends no fault that another conversation still has.
+    Answer { model: &'a str, is_call: bool, ends_faults: bool },
     /// The model is at work, but the trace does not say on what: reasoning, or a worker's own steps.
     Progress,
     /// A call of the shell. Its command line says what kind of call it is.
@@ -75,6 +77,8 @@ pub enum Event<'a> {
     Error(Severity, &'a str),
     /// The turn was lost to a fault that shows in fields which only this format has.
     Fault { id: CheckId, evidence: &'a str },
+    /// As `Fault`, for one that fits a fair run too.
+    Doubt { id: CheckId, evidence: &'a str },
     /// The latest call that is still open may have run into this fault, though it fits a fair run too.
     Suspect { id: CheckId, evidence: &'a str },
     /// The pipeline entered a state.

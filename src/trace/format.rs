@@ -63,6 +63,8 @@ pub enum FormatKind {
     },
     /// A harness's record of a pipeline. Its workers' traces are beside it in `workers_dir`.
     Pipeline { workers_dir: &'static str },
+    /// The meter's log of a run's requests, which may lie beside that run's own trace.
+    Requests,
 }
 
 impl TraceFormat {

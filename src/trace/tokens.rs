@@ -5,6 +5,7 @@ use std::ops::Add;
 use serde::Serialize;
 
 use super::json::Json;
+use crate::api::ReportedUsage;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Tokens {
@@ -39,6 +40,12 @@ impl Tokens {
             cached: self.cached.saturating_sub(earlier.cached),
             output: self.output.saturating_sub(earlier.output),
         }
+    }
+}
+
+impl From<ReportedUsage> for Tokens {
+    fn from(ReportedUsage { input, cached, output }: ReportedUsage) -> Self {
+        Self { input, cached, output }
     }
 }
 

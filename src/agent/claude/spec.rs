@@ -1,9 +1,11 @@
 //! What is true of claude-code on every host.
 
+use std::time::Duration;
+
 use semver::Version;
 
 use super::{Claude, trace};
-use crate::agent::{CommandLine, InstructionFiles, Nesting, Spec, UpdateSwitch, flags::WORKTREE};
+use crate::agent::{CommandLine, InstructionFiles, KeepAlive, Nesting, Spec, UpdateSwitch, Wire, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     product: "claude-code",
@@ -70,6 +72,14 @@ pub static SPEC: Spec = Spec {
     },
     bookkeeping: &["feedbackSurveyState"],
     driver: super::driver::DRIVER,
+    wire: Wire {
+        hosts: &["api.anthropic.com"],
+        user_agent: "claude-cli/",
+        // At Anthropic's own address, 2.1.358 drops a silent request after 182 s, and soon exits. It retries ten 429s.
+        keep_alive: KeepAlive::Retry(Duration::from_secs(150)),
+        // At 400 it strips features, and then tries older models.
+        stop_status: 402,
+    },
 
     trace_source: Some(&trace::SOURCE),
     usage_reader: Some(trace::output_reader),

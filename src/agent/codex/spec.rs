@@ -1,7 +1,7 @@
 //! What is true of codex on every host.
 
 use super::{Codex, trace};
-use crate::agent::{CommandLine, InstructionFiles, Spec, UpdateSwitch, flags::WORKTREE};
+use crate::agent::{CommandLine, InstructionFiles, KeepAlive, Spec, UpdateSwitch, Wire, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     product: "codex",
@@ -62,6 +62,14 @@ pub static SPEC: Spec = Spec {
     },
     bookkeeping: &["notice", "projects"],
     driver: super::driver::DRIVER,
+    wire: Wire {
+        hosts: &["api.openai.com", "chatgpt.com"],
+        user_agent: "codex",
+        // 0.177 was seen to wait 16 minutes.
+        keep_alive: KeepAlive::Unneeded,
+        // It retries a 402.
+        stop_status: 400,
+    },
 
     trace_source: Some(&trace::SOURCE),
     usage_reader: Some(|| Box::new(trace::ExecReader)),

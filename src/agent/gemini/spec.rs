@@ -1,7 +1,9 @@
 //! What is true of gemini-cli on every host.
 
+use std::time::Duration;
+
 use super::{Gemini, trace};
-use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit, UpdateSwitch, flags::WORKTREE};
+use crate::agent::{CommandLine, InstructionFiles, KeepAlive, Spec, ToolLimit, UpdateSwitch, Wire, flags::WORKTREE};
 
 pub static SPEC: Spec = Spec {
     product: "gemini-cli",
@@ -57,6 +59,13 @@ pub static SPEC: Spec = Spec {
     },
     bookkeeping: &[],
     driver: super::driver::DRIVER,
+    wire: Wire {
+        hosts: &["generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com"],
+        user_agent: "GeminiCLI",
+        // 0.72 drops a silent request after 60 s.
+        keep_alive: KeepAlive::Interim(Duration::from_secs(10)),
+        stop_status: 402,
+    },
 
     trace_source: None,
     usage_reader: Some(|| Box::new(trace::GeminiReader)),

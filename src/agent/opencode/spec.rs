@@ -1,7 +1,9 @@
 //! What is true of opencode on every host.
 
+use std::time::Duration;
+
 use super::Opencode;
-use crate::agent::{CommandLine, InstructionFiles, Spec, ToolLimit, UpdateSwitch};
+use crate::agent::{CommandLine, InstructionFiles, KeepAlive, Spec, ToolLimit, UpdateSwitch, Wire};
 
 pub static SPEC: Spec = Spec {
     product: "opencode",
@@ -58,6 +60,13 @@ pub static SPEC: Spec = Spec {
     },
     bookkeeping: &[],
     driver: super::driver::DRIVER,
+    wire: Wire {
+        hosts: &["opencode.ai", "openrouter.ai"],
+        user_agent: "opencode",
+        // 1.19 drops a silent request after 300 s. It retries five 429s.
+        keep_alive: KeepAlive::Retry(Duration::from_secs(270)),
+        stop_status: 402,
+    },
 
     trace_source: None,
     usage_reader: None,

@@ -53,10 +53,10 @@ impl Answer {
     pub fn read(question: Question, mut response: HttpResponse) -> Self {
         let theirs = response.header("date").and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
         let clocks = theirs.map(|theirs| (theirs, Timestamp::now()));
-        let seconds = response.header("retry-after").and_then(|seconds| seconds.trim().parse().ok());
+        let retry_after = response.header("retry-after").and_then(crate::api::retry_after);
         let body = response.bytes(MAX_BODY).unwrap_or_default();
         let answer = Self::new(question, response.status, &String::from_utf8_lossy(&body));
-        Self { clocks, retry_after: seconds.map(Duration::from_secs), ..answer }
+        Self { clocks, retry_after, ..answer }
     }
 
     fn new(question: Question, status: u16, body: &str) -> Self {

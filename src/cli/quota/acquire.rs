@@ -86,18 +86,20 @@ impl Args {
             Error::new(format!("there is no process {pid} for the lease to follow")).hint("name one with --pid")
         })?;
         let permit = self.turn.acquire(supervisor, quota, LeaseOwner::Followed(holder))?;
-        let lease = permit.lease().to_string();
-        let line = match format {
-            ReportFormat::Json => json!({"schema": 1, "lease": lease, "tokens": permit.reserved()}).to_string(),
-            _ => lease,
-        };
-        print(&format!("{line}\n"))?;
+        print_lease(&permit.lease().to_string(), permit.reserved(), format)?;
         if quota.is_shared() {
             start_renewer(supervisor, quota, permit)?;
         } else {
             permit.detach();
         }
         Ok(())
+    }
+}
+
+pub fn print_lease(lease: &str, reserved: u64, format: ReportFormat) -> Result<()> {
+    match format {
+        ReportFormat::Json => print(&format!("{}\n", json!({"schema": 1, "lease": lease, "tokens": reserved}))),
+        _ => print(&format!("{lease}\n")),
     }
 }
 

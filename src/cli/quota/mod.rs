@@ -1,14 +1,16 @@
 //! `preflight quota`
 
 mod acquire;
+mod paced;
 mod run;
+mod serve;
 mod status;
 
 use std::{process::ExitCode, time::Duration};
 
 use super::{Options, print_error};
 use crate::{
-    Error, Result, bail,
+    Error, Result, api,
     error::ErrorKind,
     host::{
         Env,
@@ -32,6 +34,8 @@ pub struct Args {
 enum Verb {
     /// Wait for a turn, run a command, and settle with the usage that it prints
     Run(run::Args),
+    /// Relay requests to a provider, each in its turn, and print the base URL that stands for it
+    Serve(serve::Args),
     /// Wait for a turn, and print a lease that lasts until it is settled or its process ends
     Acquire(acquire::Args),
     /// End a lease, and refund or charge the difference from its reservation
@@ -76,6 +80,9 @@ impl Args {
             print_error(&error);
             if error.kind == ErrorKind::QuotaTimeout { Ending::DEADLINE } else { failure_status }
         };
+        if let Some(done) = paced::run(&self.verb, options.format) {
+            return Ok(done.map_or_else(refuse, |()| 0).into());
+        }
         let status = Supervisor::fork(|supervisor| {
             supervisor.die_with_parent();
             let status = match self.verb.run(supervisor, options) {
@@ -113,6 +120,7 @@ impl Verb {
         let open = |profile, name: String| supervisor.wait_for_disk(move || open_quota(&profile, &name, offline));
         match self {
             Self::Run(args) => return args.run(supervisor, this, &open(profile, args.turn.name.clone())?),
+            Self::Serve(args) => args.run(supervisor, profile, offline)?,
             Self::Acquire(args) => {
                 args.run(supervisor, this, &open(profile, args.turn.name.clone())?, options.format)?
             }
@@ -146,24 +154,13 @@ impl Verb {
 }
 
 fn open_quota(profile: &Profile, name: &str, offline: bool) -> Result<Quota> {
-    let quota = profile.quota_builder(name, &Env::current())?.open()?;
-    if offline && quota.is_shared() {
-        bail!("{quota} is kept in Redis, which --offline puts out of reach");
-    }
-    Ok(quota)
+    profile.quota_builder(name, &Env::current())?.open()?.unless_offline(offline)
 }
 
-/// The header's two forms (RFC 9110, section 10.2.3), a time as in Anthropic's reset headers, or a duration.
+/// Reads what a `Retry-After` may hold, or a duration.
 fn retry_after(text: &str) -> Result<Duration, &'static str> {
-    let text = text.trim();
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let date = || {
-        let then = jiff::fmt::rfc2822::parse(text).map(|date| date.timestamp()).or_else(|_| text.parse()).ok()?;
-        Some(then.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
-    };
-    let period = || text.parse().ok().map(|Period(time)| time);
-    seconds
-        .or_else(date)
+    let period = || text.trim().parse().ok().map(|Period(time)| time);
+    api::retry_after(text)
         .or_else(period)
         .ok_or("it is not a number of seconds, an HTTP date, an RFC 3339 time, or a duration such as 90s")
 }

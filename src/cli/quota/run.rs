@@ -39,7 +39,7 @@ pub struct Args {
     pub turn: TurnArgs,
     /// The command and its arguments
     #[arg(required = true, last = true, value_name = "CMD")]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 impl Args {

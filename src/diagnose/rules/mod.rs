@@ -70,6 +70,7 @@ impl EventSink for RunState {
             event,
             Event::Prompt(_)
                 | Event::Reply(_)
+                | Event::Answer { .. }
                 | Event::Progress
                 | Event::Command { .. }
                 | Event::Call { .. }
@@ -104,6 +105,9 @@ impl EventSink for RunState {
                 remember(&mut self.suspects, Symptom::new(id, line, evidence).sure_if(false));
             }
             Event::Fault { id, evidence } => self.explained = Some((Severity::Fatal, Symptom::new(id, line, evidence))),
+            Event::Doubt { id, evidence } => {
+                self.explained.get_or_insert((Severity::Fatal, Symptom::new(id, line, evidence).sure_if(false)));
+            }
             Event::MissingTool(error) => self.missing_at(line, error, false),
             Event::MayHideDenials => self.hides_denials = true,
             Event::Prompt(words) => {
@@ -113,6 +117,14 @@ impl EventSink for RunState {
                 self.timeline.add(line, &[if words.is_empty() { "start" } else { "prompt" }, words]);
             }
             Event::Reply(words) => self.reply(words.trim()),
+            Event::Answer { model, is_call, ends_faults } => {
+                self.answered = true;
+                self.activity.tool_calls += u64::from(is_call);
+                self.timeline.add(line, &[if is_call { "call by" } else { "reply by" }, model]);
+                if ends_faults {
+                    self.produced(ModelOutput::TextOrCall);
+                }
+            }
             Event::Progress => self.produced(ModelOutput::Reasoning),
             Event::Command { id, tool, line: input } => self.call(id, tool, command::classify(input), input),
             Event::Call { id, tool, kind, input } => self.call(id, tool, kind, input),

@@ -5,8 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-
 use super::{Apt, QUERY_TIMEOUT};
 use crate::{
     Result,
@@ -138,11 +136,7 @@ impl Apt {
         if has_authorities() || self.setting(OPTION)?.is_some() {
             return Ok(());
         }
-        let mut bundle = Vec::new();
-        for certificate in webpki_root_certs::TLS_SERVER_ROOT_CERTS {
-            let body: String = certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n").collect();
-            bundle.extend(format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n").bytes());
-        }
+        let mut bundle = crate::host::http::built_in_pem().into_bytes();
         for path in fs::glob::glob(Path::new(LOCAL_AUTHORITIES), "**/*.crt", false)?.files {
             bundle.extend(fs::read(&path)?.unwrap_or_default());
             bundle.push(b'\n');

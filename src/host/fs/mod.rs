@@ -378,6 +378,11 @@ pub fn sync_dir(dir: &Path) -> Result<()> {
     attempt("sync", "a sync", dir, || open(dir, OFlags::RDONLY | OFlags::DIRECTORY)?.sync_all())
 }
 
+/// Opens a file to append to, and makes it with `mode` if it is missing.
+pub fn append(path: &Path, mode: u32) -> Result<File> {
+    attempt("open", "an open", path, || EntryAt::at(path)?.open(OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE, mode))
+}
+
 /// Takes an exclusive `flock` on the file at `path`, which is made if it is missing. The lock lasts while the file is
 /// open. `None` if `timeout` runs out.
 pub fn lock(path: &Path, timeout: Duration) -> Result<Option<File>> {

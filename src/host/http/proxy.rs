@@ -97,7 +97,8 @@ impl ProxyRules {
 }
 
 impl ExemptionSyntax {
-    fn covers(self, list: &str, url: &Url) -> bool {
+    /// Whether a value of `no_proxy` exempts `url`.
+    pub fn covers(self, list: &str, url: &Url) -> bool {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let port = format!(":{}", url.port_or_known_default().unwrap_or_default());
         let names = |entry: &str| {

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore,
     SignatureScheme, StreamOwned,
@@ -17,6 +18,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
+use serde::{Deserialize, Serialize};
 use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, Transport, TransportAdapter,
 };
@@ -32,7 +34,16 @@ pub const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
-#[derive(Debug, Clone)]
+/// Returns Mozilla's authorities as one PEM file, for the programs of a machine that has none of its own.
+pub fn built_in_pem() -> String {
+    let pem = |certificate: &CertificateDer| {
+        let body: String = certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n").collect();
+        format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n")
+    };
+    webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(pem).collect()
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TlsRules {
     /// PEM files, or directories of them.
     pub authorities: Vec<PathBuf>,
@@ -42,7 +53,7 @@ pub struct TlsRules {
     pub identity: Option<ClientIdentity>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verification {
     /// As rustls does it.
     Strict,
@@ -53,7 +64,7 @@ pub enum Verification {
 }
 
 /// The PEM files of a client certificate.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ClientIdentity {
     pub certificate: PathBuf,
     pub key: PathBuf,
@@ -107,7 +118,7 @@ impl TlsRules {
         (kind, error.to_string())
     }
 
-    fn config(&self) -> Result<ClientConfig, Error> {
+    pub fn config(&self) -> Result<ClientConfig, Error> {
         let trusted: Vec<_> = self.authorities.iter().flat_map(|path| certificates_at(path)).collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());

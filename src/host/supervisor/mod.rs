@@ -63,6 +63,11 @@ impl Supervisor {
     /// Runs `supervise` in a new process, and returns the status that it [releases](Self::release). There must be no
     /// other thread yet.
     pub fn fork(supervise: impl FnOnce(&Self)) -> Result<u8> {
+        Self::fork_or_else(supervise, || {})
+    }
+
+    /// As [`fork`](Self::fork). If the supervisor dies, the parent calls `on_death` once it has killed the command.
+    pub fn fork_or_else(supervise: impl FnOnce(&Self), on_death: impl FnOnce()) -> Result<u8> {
         let failed = || "cannot start the supervisor";
         let parent = getpid().as_raw();
         let signals = Signals::catch().context(failed)?;
@@ -85,6 +90,7 @@ impl Supervisor {
         let orphans = process::descendants(parent).into_iter().filter(|pid| !inherited.contains(pid));
         orphans.for_each(process::kill_tree);
         stdio::say("the supervisor died, so the command was killed");
+        on_death();
         Ok(128 + Signal::SIGKILL as u8)
     }
 

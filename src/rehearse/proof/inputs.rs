@@ -183,7 +183,8 @@ fn is_since(time: SystemTime, start: SystemTime) -> bool {
 /// by up to a tick, so this waits for that clock.
 pub fn moment() -> SystemTime {
     let now = SystemTime::now();
-    let coarse = || nix::time::ClockId::CLOCK_REALTIME_COARSE.now().map(|time| SystemTime::UNIX_EPOCH + time.into());
+    let coarse =
+        || nix::time::ClockId::CLOCK_REALTIME_COARSE.now().map(|time| SystemTime::UNIX_EPOCH + Duration::from(time));
     crate::host::background::poll_until(Duration::from_millis(50), || coarse().is_ok_and(|coarse| coarse >= now));
     now
 }

@@ -119,7 +119,7 @@ faults! {
     };
     newer_state_of_our_own: "quota.state" => |m| {
         m.profile("quota.q.tokens = 1000");
-        m.write(OWN, "{\"schema\": 3}");
+        m.write(OWN, "{\"schema\": 99}");
         fails().naming("newer").by_hand(|m| std::fs::remove_file(m.path(OWN)).unwrap())
     };
     long_hold: "quota.state" => |m| {

@@ -1,0 +1,243 @@
+//! A client's connection, and where each of its requests goes.
+
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hyper::{
+    HeaderMap, Method, Request, Response, StatusCode, Uri,
+    body::Incoming,
+    header::{HOST, HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, UPGRADE},
+    server::conn::http1,
+    service::service_fn,
+    upgrade::OnUpgrade,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{io::copy_bidirectional, net::TcpListener, time::timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::{
+    Origin, Relay, Route,
+    body::{self, Body, MAX_SILENCE, refusal},
+    exchange,
+    stream::{ClientStream, MAX_BUFFER, Stream},
+    upstream::{self, Upstream},
+};
+use crate::{
+    api::Api,
+    host::{Env, http::HttpClient, stdio::say},
+    text,
+};
+
+/// The user's name in the proxy's address. The run's token is the password.
+pub const PROXY_USER: &str = "preflight";
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How clients come to the relay.
+pub enum Entrance {
+    Proxy(ProxyAccess),
+    BaseUrl(BaseUrl),
+}
+
+pub struct ProxyAccess {
+    pub token: String,
+    pub acceptor: TlsAcceptor,
+    /// The only servers whose traffic is opened.
+    pub providers: Vec<Arc<Route>>,
+    /// The run's environment before the meter changed it, and the client that says how other hosts are reached in it.
+    pub env: Env,
+    pub client: HttpClient,
+}
+
+pub struct BaseUrl {
+    pub route: Route,
+    /// The upstream's own path, with no slash at its end.
+    pub prefix: String,
+}
+
+pub struct Connection {
+    pub(super) relay: Arc<Relay>,
+    pub(super) client: ClientStream,
+    pub(super) upstream: Upstream,
+    /// The provider to which the client believes it has a tunnel.
+    tunnel: Option<Arc<Route>>,
+}
+
+pub(super) async fn accept(relay: Arc<Relay>, listener: TcpListener) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let _ = stream.set_nodelay(true);
+                Connection::serve(&relay, Box::new(stream), None);
+            }
+            // Descriptors or memory have run out, and will come back as other connections end.
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+impl Connection {
+    fn serve(relay: &Arc<Relay>, stream: Stream, tunnel: Option<Arc<Route>>) {
+        let client = ClientStream::new(stream);
+        let io = TokioIo::new(client.clone());
+        let connection = Arc::new(Self { relay: relay.clone(), client, upstream: Upstream::default(), tunnel });
+        let service = service_fn(move |request| {
+            let connection = connection.clone();
+            async move { Ok::<_, Infallible>(connection.answer(request).await) }
+        });
+        let mut builder = http1::Builder::new();
+        builder.preserve_header_case(true).auto_date_header(false).max_buf_size(MAX_BUFFER);
+        builder.timer(TokioTimer::new()).header_read_timeout(MAX_SILENCE);
+        relay.spawn(builder.serve_connection(io, service).with_upgrades());
+    }
+
+    async fn answer(&self, mut request: Request<Incoming>) -> Response<Body> {
+        match (&self.tunnel, &self.relay.entrance) {
+            (Some(route), _) => self.to_provider(route, request).await,
+            (None, Entrance::Proxy(access)) => self.as_proxy(access, request).await,
+            (None, Entrance::BaseUrl(base)) => match base.redirect(&mut request) {
+                Some(()) => self.to_provider(&base.route, request).await,
+                None => refusal(StatusCode::BAD_REQUEST, "this address is a base URL, and no proxy"),
+            },
+        }
+    }
+
+    async fn as_proxy(&self, access: &ProxyAccess, mut request: Request<Incoming>) -> Response<Body> {
+        if !access.admits(request.headers()) {
+            let mut response = refusal(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "this proxy serves one run alone");
+            response.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"preflight\""));
+            return response;
+        }
+        let is_connect = request.method() == Method::CONNECT;
+        let target = request.uri().to_string();
+        let Some(origin) = Origin::parse(&if is_connect { format!("https://{target}") } else { target }) else {
+            return refusal(StatusCode::BAD_REQUEST, "a proxy needs the server's address");
+        };
+        // node tunnels plain HTTP too, so a tunnel does not say which scheme it is for.
+        let is_meant = |route: &&Arc<Route>| {
+            let Origin { host, port, is_tls } = &route.origin;
+            host == origin.host.trim_end_matches('.')
+                && *port == origin.port
+                && (is_connect || *is_tls == origin.is_tls)
+        };
+        let provider = access.providers.iter().find(is_meant);
+        let other = || {
+            self.relay.tally.lock().other_hosts.add(&origin);
+            Route::new(origin.clone(), &access.client, &access.env)
+        };
+        match provider {
+            Some(provider) if is_connect => self.open_tunnel(provider.clone(), access, hyper::upgrade::on(request)),
+            None if is_connect => self.pass_tunnel(&other(), hyper::upgrade::on(request)).await,
+            _ => {
+                *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+                remove_proxy_headers(request.headers_mut());
+                match provider {
+                    Some(provider) => self.to_provider(provider, request).await,
+                    None => self.pass(&other(), request).await,
+                }
+            }
+        }
+    }
+
+    /// Answers in the provider's place inside the tunnel.
+    fn open_tunnel(&self, route: Arc<Route>, access: &ProxyAccess, upgrade: OnUpgrade) -> Response<Body> {
+        let (relay, acceptor) = (self.relay.clone(), access.acceptor.clone());
+        self.relay.spawn(async move {
+            let Ok(stream) = upgrade.await.map(TokioIo::new) else { return };
+            if !route.origin.is_tls {
+                return Self::serve(&relay, Box::new(stream), Some(route));
+            }
+            match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
+                Ok(Ok(stream)) => Self::serve(&relay, Box::new(stream), Some(route)),
+                // Some agents try again for ever, and do not say why.
+                Ok(Err(error)) if is_alert(&error) && relay.tally.lock().distrusted.add(&route.origin) => {
+                    let message = format!("a program of the run refused the meter as {}: {error}", route.origin);
+                    relay.jobs.run(move || say(&message));
+                }
+                _ => {}
+            }
+        });
+        Response::new(body::empty())
+    }
+
+    async fn pass_tunnel(&self, route: &Route, upgrade: OnUpgrade) -> Response<Body> {
+        let mut server = match upstream::tunnel(route).await {
+            Ok(server) => server,
+            Err(error) => return refusal(StatusCode::BAD_GATEWAY, &error.message),
+        };
+        self.relay
+            .spawn(async move { copy_bidirectional(&mut TokioIo::new(upgrade.await.ok()?), &mut server).await.ok() });
+        Response::new(body::empty())
+    }
+
+    async fn to_provider(&self, route: &Route, request: Request<Incoming>) -> Response<Body> {
+        match Api::spending_at(request.uri().path()) {
+            Some(api) if request.method() == Method::POST => exchange::relay(self, route, api, request).await,
+            // On a WebSocket a request holds only what is new, so its size says nothing of its tokens. At this status a
+            // client goes over to HTTP at once.
+            Some(Api::Responses) if request.headers().contains_key(UPGRADE) => {
+                self.relay.tally.lock().refused_websocket = true;
+                refusal(StatusCode::UPGRADE_REQUIRED, "the meter takes requests for a model over HTTP only")
+            }
+            _ => self.pass(route, request).await,
+        }
+    }
+
+    /// Forwards a request that is not for a model.
+    async fn pass(&self, route: &Route, mut request: Request<Incoming>) -> Response<Body> {
+        let client = hyper::upgrade::on(&mut request);
+        let mut response = match self.upstream.send(route, request.map(body::passed_on)).await {
+            Ok(response) => response,
+            Err(failure) => return refusal(StatusCode::BAD_GATEWAY, &failure.error.message),
+        };
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let server = hyper::upgrade::on(&mut response);
+            self.relay.spawn(async move {
+                let (client, server) = tokio::try_join!(client, server).ok()?;
+                copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await.ok()
+            });
+        }
+        response.map(body::passed_on)
+    }
+}
+
+impl ProxyAccess {
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        let login = || {
+            let (scheme, login) = headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+            BASE64_STANDARD.decode(login.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
+        };
+        // Digests are compared, so that the time it takes tells nothing of the token.
+        let wanted = format!("{PROXY_USER}:{}", self.token);
+        login().is_some_and(|login| text::sha256(&login) == text::sha256(wanted.as_bytes()))
+    }
+}
+
+impl BaseUrl {
+    /// Addresses a request to the upstream. Returns `None` if it has no plain path.
+    fn redirect(&self, request: &mut Request<Incoming>) -> Option<()> {
+        if request.uri().authority().is_some() {
+            return None;
+        }
+        let target = request.uri().path_and_query()?.as_str();
+        // Anthropic's clients add `/v1` to a base URL and others do not, and both may be given this one.
+        let prefix = match self.prefix.strip_suffix("/v1") {
+            Some(unversioned) if target.starts_with("/v1/") => unversioned,
+            None if request.uri().path() == "/messages" => &format!("{}/v1", self.prefix),
+            _ => &self.prefix,
+        };
+        *request.uri_mut() = format!("{prefix}{target}").parse().ok()?;
+        request.headers_mut().insert(HOST, self.route.origin.to_string().try_into().ok()?);
+        Some(())
+    }
+}
+
+/// Keeps the order of the others, which `HeaderMap::remove` would not.
+fn remove_proxy_headers(headers: &mut HeaderMap) {
+    let kept = headers.iter().filter(|(name, _)| !matches!(name.as_str(), "proxy-authorization" | "proxy-connection"));
+    *headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+}
+
+/// Whether a handshake failed over what was offered, as opposed to the client's going away.
+fn is_alert(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>())
+}
