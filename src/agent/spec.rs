@@ -66,7 +66,7 @@ pub fn ca_variables() -> Vec<&'static str> {
 
 /// What the meter must know of an agent's requests.
 pub struct Wire {
-    /// The hosts that it calls a model at, unless it is given another address.
+    /// The hosts that it calls a model at, unless it is given another address. `*` stands for any one label.
     pub hosts: &'static [&'static str],
     /// How its `User-Agent` starts.
     pub user_agent: &'static str,

@@ -82,7 +82,7 @@ fn constraints(hosts: &[String]) -> NameConstraints {
     let network = |address, prefix| GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, prefix));
     let permitted = hosts.iter().map(|host| match host.parse::<IpAddr>() {
         Ok(address) => network(address, if address.is_ipv4() { 32 } else { 128 }),
-        Err(_) => GeneralSubtree::DnsName(host.clone()),
+        Err(_) => GeneralSubtree::DnsName(host.trim_start_matches("*.").into()),
     });
     let mut excluded = Vec::new();
     if hosts.iter().all(|host| host.parse::<IpAddr>().is_err()) {

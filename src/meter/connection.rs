@@ -113,25 +113,20 @@ impl Connection {
             return refusal(StatusCode::BAD_REQUEST, "a proxy needs the server's address");
         };
         // node tunnels plain HTTP too, so a tunnel does not say which scheme it is for.
-        let is_meant = |route: &&Arc<Route>| {
-            let Origin { host, port, is_tls } = &route.origin;
-            host == origin.host.trim_end_matches('.')
-                && *port == origin.port
-                && (is_connect || *is_tls == origin.is_tls)
-        };
-        let provider = access.providers.iter().find(is_meant);
+        let mut providers = access.providers.iter().filter(|route| is_connect || route.origin.is_tls == origin.is_tls);
+        let provider = providers.find_map(|route| route.leading_to(&origin.host, origin.port));
         let other = || {
             self.relay.tally.lock().other_hosts.add(&origin);
             Route::new(origin.clone(), &access.client, &access.env)
         };
         match provider {
-            Some(provider) if is_connect => self.open_tunnel(provider.clone(), access, hyper::upgrade::on(request)),
+            Some(provider) if is_connect => self.open_tunnel(provider, access, hyper::upgrade::on(request)),
             None if is_connect => self.pass_tunnel(&other(), hyper::upgrade::on(request)).await,
             _ => {
                 *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
                 remove_proxy_headers(request.headers_mut());
                 match provider {
-                    Some(provider) => self.to_provider(provider, request).await,
+                    Some(provider) => self.to_provider(&provider, request).await,
                     None => self.pass(&other(), request).await,
                 }
             }

@@ -64,7 +64,7 @@ pub struct Route {
     pub(super) proxy: Option<String>,
     tls: TlsRules,
     #[serde(skip)]
-    tls_config: OnceCell<Arc<ClientConfig>>,
+    tls_config: Arc<OnceCell<Arc<ClientConfig>>>,
 }
 
 impl Route {
@@ -72,7 +72,7 @@ impl Route {
     pub fn new(origin: Origin, client: &HttpClient, env: &Env) -> Self {
         let proxy = client.proxies.choose(&origin.url(), env).map(|proxy| proxy.url);
         let tls = TlsRules { verification: Verification::OpenSsl, ..client.tls.clone() };
-        Self { origin, proxy, tls, tls_config: OnceCell::new() }
+        Self { origin, proxy, tls, tls_config: Arc::default() }
     }
 
     /// Returns the client that stands for a program of which nothing is known.
@@ -86,6 +86,21 @@ impl Route {
         self.tls.authorities.extend(new);
         self.tls.has_built_in |= tls.has_built_in;
         self.tls.identity = self.tls.identity.take().or(tls.identity);
+    }
+
+    /// Returns the route to `host` and `port`, if that is this route's server or matches its wildcard.
+    pub(super) fn leading_to(self: &Arc<Self>, host: &str, port: u16) -> Option<Arc<Self>> {
+        let host = host.trim_end_matches('.');
+        if port != self.origin.port {
+            return None;
+        } else if host == self.origin.host {
+            return Some(self.clone());
+        }
+        let is_covered = host.split_once('.')?.1 == self.origin.host.strip_prefix("*.")?;
+        is_covered.then(|| {
+            let origin = Origin { host: host.into(), ..self.origin.clone() };
+            Arc::new(Self { origin, proxy: self.proxy.clone(), tls: self.tls.clone(), tls_config: self.tls_config.clone() })
+        })
     }
 
     /// The authorities are read at the first use, since most routes never have one.

@@ -17,6 +17,7 @@ mod provider;
 mod provision;
 mod quota;
 mod rehearse;
+mod relay;
 mod remote;
 mod run;
 mod stored;

@@ -63,7 +63,8 @@ pub static SPEC: Spec = Spec {
     bookkeeping: &["notice", "projects"],
     driver: super::driver::DRIVER,
     wire: Wire {
-        hosts: &["api.openai.com", "chatgpt.com"],
+        // Under a login, the account may name a regional host.
+        hosts: &["api.openai.com", "chatgpt.com", "*.chatgpt.com"],
         user_agent: "codex",
         // 0.177 was seen to wait 16 minutes.
         keep_alive: KeepAlive::Unneeded,

@@ -1,0 +1,144 @@
+//! What a metered run's receipt says, and how the meter ends a run.
+
+use super::*;
+use crate::support::process::Process;
+
+#[test]
+fn the_receipt_has_the_totals_and_what_was_really_used() {
+    let provider = Provider::obliging();
+    let m = machine(SLOW, &provider.url);
+    let receipt_of = |cap: u64| {
+        let run = Run::start(&m, "--meter");
+        let token = run.env["HTTPS_PROXY"].split([':', '@']).nth(2).unwrap().to_owned();
+        expect(200, run.ask(&provider.url, with(turn("large", 10), "max_tokens", cap)));
+        expect(200, run.ask(&provider.url, json!({"model": "small"})));
+        assert_eq!(run.finish(), Some(0));
+        assert!(!m.read("~/run.json").contains(&token));
+        receipt(&m)
+    };
+    let first = receipt_of(4096);
+    assert_eq!(
+        first["usage"],
+        json!({"requests": 2, "input": 2000, "cached": 1200, "output": 100, "waited_seconds": 0.0})
+    );
+    let wanted = json!({
+        "hosts": [provider.url.trim_start_matches("http://")], "models": ["large", "small"],
+        "output_caps": {"large": 4096}, "budget": null, "websocket_refused": false,
+    });
+    assert_eq!(first["conditions"]["meter"], wanted);
+    assert_eq!((&first["findings"], &first["diagnosis"]["runs"][0]["verdict"]), (&json!([]), &json!("fair")));
+    assert_eq!(lines(&m.read(first["request_log"].as_str().unwrap())).len(), 2);
+    assert_eq!(first["request_log"], m.path("~/run.requests.jsonl").to_str().unwrap());
+    assert_eq!(m.sh("ls ~/.local/state/preflight/receipts").stdout, "");
+
+    m.write("first.json", first.to_string());
+    receipt_of(32_000);
+    let compared = m.preflight(&["diff", "first.json", "../home/run.json"]).expect(1);
+    assert!(compared.stdout.contains("meter.output_caps.large"), "{compared:?}");
+    // A log must not be taken for that of a later run.
+    Run::start(&m, "").finish();
+    assert!(!m.path("~/run.requests.jsonl").exists());
+}
+
+#[test]
+fn usage_that_was_not_seen_is_never_zero() {
+    let provider = Provider::obliging();
+    let undeclared = Provider::obliging();
+    let m = machine(SLOW, &provider.url);
+    let unknown = |receipt: &Value| receipt["usage"]["input"].is_null() && receipt["usage"]["output"].is_null();
+
+    let run = Run::start(&m, "--meter");
+    expect(200, run.ask(&undeclared.url, "{}"));
+    run.finish();
+    let finding = &receipt(&m)["findings"][0];
+    assert!(unknown(&receipt(&m)) && finding["status"] == "warn", "{finding}");
+    assert!(finding["message"].as_str().unwrap().contains(undeclared.url.trim_start_matches("http://")));
+
+    let run = Run::start(&m, "--meter");
+    expect(200, run.ask(&provider.url, json!({"reply": {"content": [{"text": "a"}], "stop_reason": "end_turn"}})));
+    run.finish();
+    assert!(unknown(&receipt(&m)) && receipt(&m)["usage"]["unreported"] == 1);
+}
+
+#[test]
+fn an_agent_that_ran_with_no_request_is_a_finding_though_another_was_seen() {
+    let provider = Provider::obliging();
+    let m = machine(SLOW, &provider.url);
+    let mut run = Run::start(&m, "--meter");
+    let agent = |name, arguments| format!(r#"bash -c "exec -a /opt/{name} sh -s {arguments}" <<<'sleep 2; :' &"#);
+    m.write(
+        "agents",
+        [agent("claude", "hi"), agent("codex", "exec"), agent("gemini", "mcp list"), "wait".into()].join("\n"),
+    );
+    run.sh("bash agents");
+    expect(200, reply(run.send(&provider.url, "User-Agent: codex_exec/0.177.4\r\n", "{}")));
+    assert_eq!(run.finish(), Some(0));
+    let findings = receipt(&m)["findings"].take();
+    let found: Vec<_> = findings.as_array().unwrap().iter().map(|it| [&it["status"], &it["subject"]]).collect();
+    assert_eq!(found, [["unknown", "claude"]]);
+    assert!(m.read("~/stderr").contains("claude ran, and none of its requests passed through the meter"));
+}
+
+#[test]
+fn a_spent_budget_refuses_requests_and_ends_the_run() {
+    let provider = Provider::obliging();
+    let m = machine(SLOW, &provider.url);
+    let mut run = Run::start(&m, "--budget 2_000 --grace 2s");
+    expect(200, run.ask(&provider.url, turn("m", 10)));
+    expect(200, run.ask(&provider.url, turn("m", 10)));
+    let [codex, other] = ["User-Agent: codex_exec/1\r\n", ""].map(|agent| run.send(&provider.url, agent, "{}"));
+    expect(400, reply(codex));
+    assert!(expect(402, reply(other)).contains("its budget of 2000 tokens"));
+    assert_eq!(run.process.wait(), Some(124));
+    let ended = receipt(&m);
+    assert_eq!((&ended["ending"]["kind"], &ended["usage"]["requests"]), (&json!("budget"), &json!(2)));
+    assert!(provider.asked().len() == 2 && ended["diagnosis"]["runs"][0]["verdict"] == "fair");
+
+    // A run that needs no further request has finished, however much its last one used.
+    let run = Run::start(&m, "--budget 1");
+    expect(200, run.ask(&provider.url, "{}"));
+    assert_eq!(run.finish(), Some(0));
+}
+
+#[test]
+fn a_wait_for_a_turn_is_no_stall_and_a_silent_provider_is() {
+    let provider = Provider::new(|_, _| std::thread::sleep(SOON * 4));
+    let m = machine(SLOW, &provider.url);
+    m.preflight(&["quota", "hold", "q", "--retry-after", "1h"]).expect(0);
+    let mut run = Run::start(&m, "--quota q --stall 3s");
+    let _stream = run.send(&provider.url, "", turn("m", 10));
+    assert!(!eventually(Duration::from_secs(5), || run.process.0.try_wait().unwrap().is_some()));
+    m.preflight(&["quota", "reset", "q"]).expect(0);
+    assert_eq!(run.process.wait(), Some(124));
+    let ended = receipt(&m);
+    assert!(ended["usage"]["waited_seconds"].as_f64().unwrap() > 4.0 && ended["ending"]["kind"] == "stall");
+    assert_eq!(ended["diagnosis"]["runs"][0]["causes"][0]["id"], "run.stall");
+    assert!(spent(&m, "tokens") > 0);
+}
+
+#[test]
+fn when_the_meter_dies_requests_fail_and_the_receipt_says_why() {
+    let provider = Provider::obliging();
+    let m = machine(SLOW, &provider.url);
+    let mut run = Run::start(&m, "--quota q");
+    expect(200, run.ask(&provider.url, "{}"));
+    assert!(eventually(SOON, || m
+        .sh("cat ~/.local/state/preflight/receipts/* | grep -c -e text -e unfinished")
+        .stdout
+        == "2\n"));
+    let supervisor = Process::all().find(|process| process.parent == run.process.0.id() as i32).unwrap();
+    process::signal(supervisor.pid, Signal::SIGKILL);
+    assert_eq!(run.process.wait(), Some(137));
+    assert!(TcpStream::connect(run.env["HTTPS_PROXY"].rsplit('@').next().unwrap()).is_err());
+    let ended = receipt(&m);
+    assert!(ended["ending"]["kind"] == "meter-failed" && ended["schema"] == 1, "{ended:#}");
+    assert_eq!(lines(&m.read(ended["request_log"].as_str().unwrap())).len(), 1);
+}
+
+#[test]
+fn a_run_with_an_unknown_quota_is_not_started() {
+    let m = machine(SLOW, "http://localhost");
+    let ran = m.preflight(&["run", "--only", "run.exclusive", "--quota", "qq", "--", "touch", "began"]).expect(125);
+    assert!(ran.stderr.contains("did you mean `q`?") && !m.path("began").exists(), "{ran:?}");
+    m.preflight(&["run", "--budget", "0", "--", "true"]).expect(2);
+}
