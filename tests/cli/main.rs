@@ -13,6 +13,7 @@ pub mod faults;
 mod flake;
 mod laptop;
 mod lock;
+mod meter;
 mod provider;
 mod provision;
 mod quota;

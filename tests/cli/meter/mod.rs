@@ -1,0 +1,6 @@
+//! `preflight run --meter`.
+
+mod agents;
+mod comparison;
+mod logins;
+mod upstream;
