@@ -73,7 +73,12 @@ pub struct Wire {
     pub keep_alive: KeepAlive,
     /// The status at which it stops and prints the error's message, with no retry and no other model.
     pub stop_status: u16,
+    /// `None` unless it withholds variables from its MCP servers, and its command line can change that.
+    pub pass_to_servers: Option<PassToServers>,
 }
+
+/// Returns an agent's `arguments`, with options that make it pass these `variables` on to its MCP servers.
+pub type PassToServers = fn(&dyn Agent, variables: &[&str], arguments: &[String]) -> Vec<String>;
 
 /// What keeps an agent from giving up on a request that waits for its turn.
 #[derive(Clone, Copy)]

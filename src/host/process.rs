@@ -205,6 +205,20 @@ fn parse<T: FromRead>(pid: i32, name: &str) -> Option<T> {
     T::from_read(entry(pid, name)?.as_bytes()).ok()
 }
 
+/// Whether a process below this one holds the socket at `client`, which is connected to `server` on this machine.
+pub fn is_descendants_socket(client: SocketAddr, server: SocketAddr) -> bool {
+    let is = |found: SocketAddr, wanted: SocketAddr| {
+        (found.ip().to_canonical(), found.port()) == (wanted.ip(), wanted.port())
+    };
+    let mut connections =
+        [procfs::net::tcp, procfs::net::tcp6].into_iter().flat_map(|table| table().unwrap_or_default());
+    let found =
+        connections.find(|tcp| tcp.inode != 0 && is(tcp.local_address, client) && is(tcp.remote_address, server));
+    let Some(socket) = found.map(|tcp| socket_link(tcp.inode)) else { return false };
+    let mut below = descendants(getpid().as_raw()).into_iter().filter_map(Process::find);
+    below.any(|process| process.descriptors().any(|(_, file)| file == socket))
+}
+
 /// What a descriptor of the socket with this inode links to.
 pub fn socket_link(inode: u64) -> PathBuf {
     format!("socket:[{inode}]").into()

@@ -8,6 +8,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints,
 };
+use rustix::rand::{GetRandomFlags, getrandom};
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
@@ -16,22 +17,11 @@ use crate::{Result, error::ErrorContext};
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const FAILED: &str = "cannot make the run's certificates";
 
-/// The run's secrets. The first random bytes of a process are slow to come, so these are made while the checks run.
-pub struct Keys {
-    authority: KeyPair,
-    server: KeyPair,
-    /// The proxy's password.
-    pub token: String,
-}
-
-impl Keys {
-    pub fn generate() -> Result<Self> {
-        let mut token = [0; 16];
-        let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
-        random.fill(&mut token).map_err(rustls::Error::from).context(|| FAILED)?;
-        let key = || KeyPair::generate().context(|| FAILED);
-        Ok(Self { authority: key()?, server: key()?, token: hex::encode(token) })
-    }
+/// Returns a password for the run's proxy.
+pub fn new_token() -> Result<String> {
+    let mut token = [0; 16];
+    getrandom(&mut token, GetRandomFlags::empty()).context(|| "cannot make the run's token")?;
+    Ok(hex::encode(token))
 }
 
 pub struct Authority {
@@ -42,12 +32,13 @@ pub struct Authority {
 
 impl Authority {
     /// `hosts` are names or addresses, and at least one is a name.
-    pub fn new(keys: Keys, hosts: Vec<String>) -> Result<Self> {
+    pub fn new(hosts: Vec<String>) -> Result<Self> {
+        let new_key = || KeyPair::generate().context(|| FAILED);
         let mut own = params("preflight meter, for one run", Vec::new())?;
         own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         own.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         own.name_constraints = Some(constraints(&hosts));
-        let issuer = CertifiedIssuer::self_signed(own, keys.authority).context(|| FAILED)?;
+        let issuer = CertifiedIssuer::self_signed(own, new_key()?).context(|| FAILED)?;
 
         // Python 3.13 refuses a certificate that does not name its issuer's key.
         let mut server = params("preflight meter", hosts)?;
@@ -55,9 +46,10 @@ impl Authority {
         server.use_authority_key_identifier_extension = true;
         server.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let certificate = server.signed_by(&keys.server, &issuer).context(|| FAILED)?;
+        let key = new_key()?;
+        let certificate = server.signed_by(&key, &issuer).context(|| FAILED)?;
 
-        let key = PrivateKeyDer::Pkcs8(keys.server.serialize_der().into());
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let mut config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(vec![certificate.into()], key))

@@ -12,9 +12,9 @@ use hyper::{
     Response, StatusCode,
     body::{Body as HttpBody, Bytes, Frame, Incoming, SizeHint},
 };
-use tokio::time::{Instant, Sleep, timeout};
+use tokio::{sync::oneshot, time::timeout};
 
-use super::{exchange::Exchange, upstream::describe};
+use super::upstream::describe;
 use crate::{Error, Result, api, text::human};
 
 /// The longest that the other end may be silent within a request. Clients have shorter timeouts of their own.
@@ -36,7 +36,7 @@ pub fn refusal(status: StatusCode, message: &str) -> Response<Body> {
     response.map(|text| Full::from(text).map_err(describe).boxed_unsync())
 }
 
-fn silence() -> Error {
+pub fn silence() -> Error {
     Error::new(format!("nothing came for {}", human(MAX_SILENCE)))
 }
 
@@ -44,6 +44,8 @@ fn silence() -> Error {
 pub struct Buffered {
     pub chunks: VecDeque<Bytes>,
     rest: Option<Incoming>,
+    /// It is dropped with the body, which tells its receiver that the memory is free.
+    pub upload: Option<oneshot::Sender<()>>,
 }
 
 impl Buffered {
@@ -53,14 +55,14 @@ impl Buffered {
         let mut length = 0;
         while length <= limit {
             let Some(frame) = timeout(MAX_SILENCE, body.frame()).await.map_err(|_| silence())? else {
-                return Ok(Self { chunks, rest: None });
+                return Ok(Self { chunks, rest: None, upload: None });
             };
             if let Ok(chunk) = frame.map_err(describe)?.into_data() {
                 length += chunk.len();
                 chunks.push_back(chunk);
             }
         }
-        Ok(Self { chunks, rest: Some(body) })
+        Ok(Self { chunks, rest: Some(body), upload: None })
     }
 }
 
@@ -85,56 +87,5 @@ impl HttpBody for Buffered {
             None => SizeHint::with_exact(self.chunks.iter().map(|chunk| chunk.len() as u64).sum()),
             Some(_) => SizeHint::default(),
         }
-    }
-}
-
-/// A model's reply, which its exchange reads as the client takes it.
-pub struct Watched {
-    body: Incoming,
-    exchange: Exchange,
-    deadline: Pin<Box<Sleep>>,
-}
-
-impl Watched {
-    pub fn new(body: Incoming, mut exchange: Exchange) -> Self {
-        if body.is_end_stream() {
-            exchange.end(None);
-        }
-        Self { body, exchange, deadline: Box::pin(tokio::time::sleep(MAX_SILENCE)) }
-    }
-}
-
-impl HttpBody for Watched {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>>>> {
-        let next = match Pin::new(&mut self.body).poll_frame(cx) {
-            Poll::Ready(next) => next.map(|frame| frame.map_err(describe)),
-            Poll::Pending if self.deadline.as_mut().poll(cx).is_pending() => return Poll::Pending,
-            Poll::Pending => Some(Err(silence())),
-        };
-        match &next {
-            Some(Ok(frame)) => {
-                self.deadline.as_mut().reset(Instant::now() + MAX_SILENCE);
-                if let Some(chunk) = frame.data_ref() {
-                    self.exchange.read(chunk);
-                }
-                if self.body.is_end_stream() {
-                    self.exchange.end(None);
-                }
-            }
-            Some(Err(error)) => self.exchange.end(Some(error)),
-            None => self.exchange.end(None),
-        }
-        Poll::Ready(next)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }

@@ -1,6 +1,6 @@
 //! A client's connection, and where each of its requests goes.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{
@@ -18,13 +18,13 @@ use tokio_rustls::TlsAcceptor;
 use super::{
     Origin, Relay, Route,
     body::{self, Body, MAX_SILENCE, refusal},
-    exchange,
+    forward,
     stream::{ClientStream, MAX_BUFFER, Stream},
     upstream::{self, Upstream},
 };
 use crate::{
     api::Api,
-    host::{Env, http::HttpClient, stdio::say},
+    host::{Env, http::HttpClient, process, stdio::say},
     text,
 };
 
@@ -58,16 +58,23 @@ pub struct Connection {
     pub(super) relay: Arc<Relay>,
     pub(super) client: ClientStream,
     pub(super) upstream: Upstream,
-    /// The provider to which the client believes it has a tunnel.
-    tunnel: Option<Arc<Route>>,
+    way: Way,
+}
+
+/// How a client has come.
+enum Way {
+    /// Between these addresses, the client's first.
+    Socket([SocketAddr; 2]),
+    /// In a tunnel, which it believes to lead to this provider.
+    Tunnel(Arc<Route>),
 }
 
 pub(super) async fn accept(relay: Arc<Relay>, listener: TcpListener) {
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
+        match listener.accept().await.and_then(|(stream, client)| Ok((client, stream.local_addr()?, stream))) {
+            Ok((client, server, stream)) => {
                 let _ = stream.set_nodelay(true);
-                Connection::serve(&relay, Box::new(stream), None);
+                Connection::serve(&relay, Box::new(stream), Way::Socket([client, server]));
             }
             // Descriptors or memory have run out, and will come back as other connections end.
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
@@ -76,10 +83,10 @@ pub(super) async fn accept(relay: Arc<Relay>, listener: TcpListener) {
 }
 
 impl Connection {
-    fn serve(relay: &Arc<Relay>, stream: Stream, tunnel: Option<Arc<Route>>) {
+    fn serve(relay: &Arc<Relay>, stream: Stream, way: Way) {
         let client = ClientStream::new(stream);
         let io = TokioIo::new(client.clone());
-        let connection = Arc::new(Self { relay: relay.clone(), client, upstream: Upstream::default(), tunnel });
+        let connection = Arc::new(Self { relay: relay.clone(), client, upstream: Upstream::default(), way });
         let service = service_fn(move |request| {
             let connection = connection.clone();
             async move { Ok::<_, Infallible>(connection.answer(request).await) }
@@ -91,22 +98,22 @@ impl Connection {
     }
 
     async fn answer(&self, mut request: Request<Incoming>) -> Response<Body> {
-        match (&self.tunnel, &self.relay.entrance) {
-            (Some(route), _) => self.to_provider(route, request).await,
-            (None, Entrance::Proxy(access)) => self.as_proxy(access, request).await,
-            (None, Entrance::BaseUrl(base)) => match base.redirect(&mut request) {
+        match (&self.way, &self.relay.entrance) {
+            (Way::Tunnel(route), _) => self.to_provider(route, request).await,
+            (&Way::Socket(sockets), Entrance::Proxy(access)) => self.as_proxy(access, sockets, request).await,
+            (Way::Socket(_), Entrance::BaseUrl(base)) => match base.redirect(&mut request) {
                 Some(()) => self.to_provider(&base.route, request).await,
                 None => refusal(StatusCode::BAD_REQUEST, "this address is a base URL, and no proxy"),
             },
         }
     }
 
-    async fn as_proxy(&self, access: &ProxyAccess, mut request: Request<Incoming>) -> Response<Body> {
-        if !access.admits(request.headers()) {
-            let mut response = refusal(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "this proxy serves one run alone");
-            response.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"preflight\""));
-            return response;
-        }
+    async fn as_proxy(
+        &self,
+        access: &ProxyAccess,
+        sockets: [SocketAddr; 2],
+        mut request: Request<Incoming>,
+    ) -> Response<Body> {
         let is_connect = request.method() == Method::CONNECT;
         let target = request.uri().to_string();
         let Some(origin) = Origin::parse(&if is_connect { format!("https://{target}") } else { target }) else {
@@ -115,6 +122,13 @@ impl Connection {
         // node tunnels plain HTTP too, so a tunnel does not say which scheme it is for.
         let mut providers = access.providers.iter().filter(|route| is_connect || route.origin.is_tls == origin.is_tls);
         let provider = providers.find_map(|route| route.leading_to(&origin.host, origin.port));
+        // Some programs, such as Chromium, take a proxy's address from the environment and leave its login out.
+        let may_browse = provider.is_none() && !request.headers().contains_key(PROXY_AUTHORIZATION);
+        if !(access.has_token(request.headers()) || may_browse && is_of_the_run(sockets).await) {
+            let mut response = refusal(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "this proxy serves one run alone");
+            response.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"preflight\""));
+            return response;
+        }
         let other = || {
             self.relay.tally.lock().other_hosts.add(&origin);
             Route::new(origin.clone(), &access.client, &access.env)
@@ -139,14 +153,14 @@ impl Connection {
         self.relay.spawn(async move {
             let Ok(stream) = upgrade.await.map(TokioIo::new) else { return };
             if !route.origin.is_tls {
-                return Self::serve(&relay, Box::new(stream), Some(route));
+                return Self::serve(&relay, Box::new(stream), Way::Tunnel(route));
             }
             match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
-                Ok(Ok(stream)) => Self::serve(&relay, Box::new(stream), Some(route)),
+                Ok(Ok(stream)) => Self::serve(&relay, Box::new(stream), Way::Tunnel(route)),
                 // Some agents try again for ever, and do not say why.
                 Ok(Err(error)) if is_alert(&error) && relay.tally.lock().distrusted.add(&route.origin) => {
                     let message = format!("a program of the run refused the meter as {}: {error}", route.origin);
-                    relay.jobs.run(move || say(&message));
+                    tokio::task::spawn_blocking(move || say(&message));
                 }
                 _ => {}
             }
@@ -166,7 +180,7 @@ impl Connection {
 
     async fn to_provider(&self, route: &Route, request: Request<Incoming>) -> Response<Body> {
         match Api::spending_at(request.uri().path()) {
-            Some(api) if request.method() == Method::POST => exchange::relay(self, route, api, request).await,
+            Some(api) if request.method() == Method::POST => forward::to_model(self, route, api, request).await,
             // On a WebSocket a request holds only what is new, so its size says nothing of its tokens. At this status a
             // client goes over to HTTP at once.
             Some(Api::Responses) if request.headers().contains_key(UPGRADE) => {
@@ -196,7 +210,7 @@ impl Connection {
 }
 
 impl ProxyAccess {
-    fn admits(&self, headers: &HeaderMap) -> bool {
+    fn has_token(&self, headers: &HeaderMap) -> bool {
         let login = || {
             let (scheme, login) = headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
             BASE64_STANDARD.decode(login.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
@@ -205,6 +219,10 @@ impl ProxyAccess {
         let wanted = format!("{PROXY_USER}:{}", self.token);
         login().is_some_and(|login| text::sha256(&login) == text::sha256(wanted.as_bytes()))
     }
+}
+
+async fn is_of_the_run([client, server]: [SocketAddr; 2]) -> bool {
+    tokio::task::spawn_blocking(move || process::is_descendants_socket(client, server)).await.unwrap_or(false)
 }
 
 impl BaseUrl {

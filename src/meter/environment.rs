@@ -60,6 +60,17 @@ pub fn proxy_variables(env: &Env, providers: &[Origin], proxy: &str) -> Variable
     variables
 }
 
+/// Returns the name of every variable that may lead a program to the meter, but for PATH.
+pub fn variable_names() -> Vec<&'static str> {
+    let proxies = ["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "no_proxy", "NO_PROXY"];
+    proxies.into_iter().chain(["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"]).chain(bundle_variables()).collect()
+}
+
+/// Returns the variables that some programs read in place of `SSL_CERT_FILE`.
+pub(super) fn bundle_variables() -> Vec<&'static str> {
+    [agent::ca_variables(), vec!["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"]].concat()
+}
+
 /// Whether a meter around this process already takes each request through the quota `name`.
 pub fn is_paced(env: &Env, name: &str) -> bool {
     let path = env.path();
@@ -120,7 +131,7 @@ impl RunDir {
         // node's variable adds to its own authorities. The others take the place of theirs.
         write(&["NODE_EXTRA_CA_CERTS"], &named("NODE_EXTRA_CA_CERTS").unwrap_or_default())?;
         let mut sharing = vec!["SSL_CERT_FILE"];
-        for name in agent::ca_variables().into_iter().chain(["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"]) {
+        for name in bundle_variables() {
             match named(name) {
                 Some(own) => write(&[name], &own)?,
                 // Python's requests reads only this one and curl's. The others fall back on SSL_CERT_FILE.

@@ -1,27 +1,33 @@
 //! Work that may block, which the thread of the connections leaves to others.
 
-use std::io;
+use std::{io, time::Duration};
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// Each request that waits for its turn has a thread, and a quota takes 10,000. Settlements must still find one.
-const MAX_THREADS: usize = 20_000;
+/// Threads that start as they are needed.
+pub struct Pool(Runtime);
 
+/// A handle on a [`Pool`].
 #[derive(Clone)]
-pub struct Jobs {
-    pub runtime: Handle,
+pub struct Jobs(Handle);
+
+impl Pool {
+    pub fn new(max_threads: usize) -> io::Result<Self> {
+        Builder::new_current_thread().max_blocking_threads(max_threads).build().map(Self)
+    }
+
+    pub fn jobs(&self) -> Jobs {
+        Jobs(self.0.handle().clone())
+    }
+
+    /// Waits for the jobs that are left.
+    pub fn finish(self, timeout: Duration) {
+        self.0.shutdown_timeout(timeout);
+    }
 }
 
 impl Jobs {
-    pub fn runtime() -> io::Result<Runtime> {
-        Builder::new_current_thread().enable_io().enable_time().max_blocking_threads(MAX_THREADS).build()
-    }
-
-    pub fn on(runtime: &Runtime) -> Self {
-        Self { runtime: runtime.handle().clone() }
-    }
-
-    /// Has `work` done on another thread. A runtime that is stopping drops its jobs, so then it is done by the drop.
+    /// Has `work` done on another thread. A pool that is finishing drops its jobs, so then it is done by the drop.
     pub fn run(&self, work: impl FnOnce() + Send + 'static) {
         struct OnDrop<F: FnOnce()>(Option<F>);
         impl<F: FnOnce()> Drop for OnDrop<F> {
@@ -32,6 +38,6 @@ impl Jobs {
             }
         }
         let work = OnDrop(Some(work));
-        self.runtime.spawn_blocking(move || drop(work));
+        self.0.spawn_blocking(move || drop(work));
     }
 }

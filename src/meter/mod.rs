@@ -3,11 +3,12 @@
 //! It forwards bytes, holds no keys and retries nothing. A request takes this way:
 //!
 //! 1. `connection` takes it from a client: as a proxy, inside a tunnel that `authority` lets it open, or at a base URL.
-//! 2. If it is for a model, `exchange` holds it to the budget, and has it wait for a turn from `pacer`.
+//! 2. If it is for a model, `forward` reads it, and `queue` has it wait for a turn from `pacer`.
 //! 3. `upstream` sends it along its `route`.
 //! 4. `reply` reads a copy of the answer as it passes, and `exchange` settles the turn and makes a `record`.
 //!
-//! All connections share one thread. Whatever may block, such as the quota's store, is left to `jobs`.
+//! All connections share one thread, and leave whatever may block to others. The exception is a turn that is free in a
+//! local quota: two changes of thread would take longer than all the rest of the request's way.
 
 mod authority;
 mod body;
@@ -16,8 +17,10 @@ mod decoder;
 pub mod environment;
 mod estimate;
 mod exchange;
+mod forward;
 mod jobs;
 mod pacer;
+mod queue;
 mod record;
 mod reply;
 mod request;
@@ -34,27 +37,42 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use authority::{Authority, Keys};
+pub use authority::{Authority, new_token};
 pub use connection::{BaseUrl, Entrance, ProxyAccess};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::{Mutex, MutexGuard};
 pub use record::{LogFile, Record};
 pub use route::{Origin, Route};
 pub use tally::{Tally, Usage};
-use tokio::sync::Notify;
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, Semaphore},
+};
 pub use trace::TRACE_SOURCE;
 
-use self::{jobs::Jobs, pacer::Pacer};
+use self::{
+    jobs::{Jobs, Pool},
+    pacer::Pacer,
+};
 use crate::{
     Result,
     error::ErrorContext,
-    host::{Env, background::Background, stdio::say},
+    host::{
+        Env,
+        background::{Background, Timeouts},
+        stdio::say,
+        watch,
+    },
     profile::Profile,
-    quota::{Notice, Quota},
+    quota::{INLINE_ADMISSION, Notice, Quota},
 };
 
 /// How long the last settlements may take. Each gives up on a store that is away after 30 seconds.
 const STOP_TIMEOUT: Duration = Duration::from_secs(35);
+/// Each request that waits for its turn has a thread, and a quota takes 10,000. Look-ups must still find one.
+const MAX_WAITERS: usize = 11_000;
+/// How many turns are settled at once. That matters only with a store that is far away.
+const MAX_SETTLEMENTS: usize = 8;
 /// The least time between two messages that requests are waiting.
 const WAIT_NOTICE_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -74,9 +92,12 @@ struct Relay {
     pacer: Option<Arc<Pacer>>,
     budget: Option<NonZeroU64>,
     on_record: Box<dyn Fn(Record) + Send + Sync>,
-    queue: exchange::Parked,
+    /// One thread calls `on_record`, so the records keep their order and wait for no quota.
+    recording: Jobs,
+    parked: queue::Parked,
+    uploads: Arc<Semaphore>,
     tally: Mutex<Tally>,
-    jobs: Jobs,
+    runtime: Handle,
     stop: Notify,
 }
 
@@ -91,29 +112,36 @@ impl Meter {
     /// Its threads keep the rights of the calling one, so it reaches no more than that user could.
     pub fn start(Config { listener, entrance, quota, budget, on_record }: Config) -> Result<Self> {
         let failed = || "cannot start the meter";
-        let runtime = Jobs::runtime().context(failed)?;
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_io().enable_time().max_blocking_threads(MAX_WAITERS).build().context(failed)?;
+        let recording = Pool::new(1).context(failed)?;
+        let settling = Pool::new(MAX_SETTLEMENTS).context(failed)?;
         listener.set_nonblocking(true).context(failed)?;
         let listener = {
             let _entered = runtime.enter();
             tokio::net::TcpListener::from_std(listener).context(failed)?
         };
-        let jobs = Jobs::on(&runtime);
         let relay = Arc::new(Relay {
             entrance,
-            pacer: quota.map(|quota| Arc::new(Pacer::new(quota, jobs.clone()))),
+            pacer: quota.map(|quota| Arc::new(Pacer::new(quota, settling.jobs()))),
             budget,
             on_record,
-            queue: exchange::Parked::default(),
+            recording: recording.jobs(),
+            parked: queue::Parked::default(),
+            uploads: Semaphore::new(forward::MAX_UPLOADS).into(),
             tally: Mutex::default(),
-            jobs,
+            runtime: runtime.handle().clone(),
             stop: Notify::new(),
         });
         relay.spawn(connection::accept(relay.clone(), listener));
         let served = relay.clone();
         let thread = Background::spawn_with(std::thread::Builder::new().name("meter".into()), move || {
             runtime.block_on(served.stop.notified());
-            served.queue.clear();
-            runtime.shutdown_timeout(STOP_TIMEOUT);
+            served.parked.clear();
+            // What it may still be waiting for is a name's look-up, or a waiter's leaving the queue.
+            runtime.shutdown_timeout(Duration::from_secs(1));
+            recording.finish(watch::TIMEOUT);
+            settling.finish(STOP_TIMEOUT);
         })?;
         Ok(Self { relay, thread: Arc::new(Mutex::new(thread)) })
     }
@@ -122,10 +150,20 @@ impl Meter {
         self.relay.tally.lock()
     }
 
+    /// Says why it can serve no more requests, in words that follow "the meter".
+    pub fn failure(&self) -> Option<String> {
+        if self.tally().has_crashed {
+            return Some("crashed, which is a bug in preflight".into());
+        }
+        let limit = self.relay.pacer.as_ref()?.max_wait().max(watch::TIMEOUT);
+        let stuck = watch::longer_than(limit).into_iter().find(|call| call.operation == INLINE_ADMISSION)?;
+        Some(format!("is stuck: {stuck}"))
+    }
+
     /// Closes every connection, and waits for their turns to be settled and their records to be made.
     pub fn stop(&self) {
         self.relay.stop.notify_one();
-        let _ = self.thread.lock().wait(STOP_TIMEOUT + Duration::from_secs(1));
+        let _ = self.thread.lock().wait_with(Timeouts { total: STOP_TIMEOUT, stall: watch::TIMEOUT });
     }
 }
 
@@ -142,7 +180,7 @@ impl Relay {
             }
         }
         let relay = self.clone();
-        self.jobs.runtime.spawn(async move {
+        self.runtime.spawn(async move {
             let _guard = Guard(relay);
             task.await;
         });

@@ -19,10 +19,14 @@ pub struct Pacer {
     jobs: Jobs,
 }
 
+pub enum Admission {
+    Now(Turn),
+    Later(Ticket),
+}
+
 /// A place in the queue. Dropping it gives the place up.
 pub struct Ticket {
     pacer: Arc<Pacer>,
-    /// It only names the call, whose cost is worked out on the thread that waits.
     call: Request,
     answer: oneshot::Receiver<Result<Turn, quota::Error>>,
 }
@@ -69,20 +73,27 @@ impl Pacer {
         Self { estimator: Estimator::new(quota.settings().clone()), quota, jobs }
     }
 
-    pub fn enqueue(self: &Arc<Self>, request: Arc<ModelRequest>) -> Ticket {
-        let (sender, answer) = oneshot::channel();
+    /// Takes a turn if one is free, and otherwise a place in the queue.
+    pub fn ask(self: &Arc<Self>, request: Arc<ModelRequest>) -> Admission {
+        let estimate = self.estimator.estimate(&request);
+        let call = Request::costing(self.estimator.cost(&request, estimate)).wakeable();
         let pacer = self.clone();
-        let call = Request::estimated().wakeable();
-        let id = call.id;
-        self.jobs.runtime.spawn_blocking(move || {
-            let estimate = pacer.estimator.estimate(&request);
-            let asked = Request { id, ..Request::costing(pacer.estimator.cost(&request, estimate)) };
-            let permit = pacer.quota.wait_for_turn(&asked, &|| !sender.is_closed());
-            let limits = RateLimits::default();
-            let turn = |permit| Turn { pacer, request, permit: Some(permit), estimate, spent: Spent::Nothing, limits };
+        let limits = RateLimits::default();
+        let turn = move |permit| Turn { pacer, request, permit: Some(permit), estimate, spent: Spent::Nothing, limits };
+        if let Some(permit) = self.quota.try_acquire_inline(&call) {
+            return Admission::Now(turn(permit));
+        }
+        let (sender, answer) = oneshot::channel();
+        let (quota, asked) = (self.quota.clone(), call.clone());
+        tokio::task::spawn_blocking(move || {
+            let permit = quota.wait_for_turn(&asked, &|| !sender.is_closed());
             let _ = sender.send(permit.map(turn));
         });
-        Ticket { pacer: self.clone(), call, answer }
+        Admission::Later(Ticket { pacer: self.clone(), call, answer })
+    }
+
+    pub fn max_wait(&self) -> Duration {
+        self.quota.settings().max_wait()
     }
 
     /// Holds every caller back after a 429.
@@ -94,7 +105,7 @@ impl Pacer {
                 pacer.quota.hold_or_warn(wait);
             }
         };
-        let _ = self.jobs.runtime.spawn_blocking(hold).await;
+        let _ = tokio::task::spawn_blocking(hold).await;
     }
 
     fn cost(&self, request: &ModelRequest, estimate: Tokens, spent: Spent) -> Cost {

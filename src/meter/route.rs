@@ -77,7 +77,7 @@ impl Route {
 
     /// Returns the client that stands for a program of which nothing is known.
     pub fn usual_client(env: &Env) -> HttpClient {
-        HttpClient::usual(env, &[&crate::agent::ca_variables()[..], &["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]].concat())
+        HttpClient::usual(env, &super::environment::bundle_variables())
     }
 
     /// Also trusts what another program that calls the same server does.
@@ -99,7 +99,12 @@ impl Route {
         let is_covered = host.split_once('.')?.1 == self.origin.host.strip_prefix("*.")?;
         is_covered.then(|| {
             let origin = Origin { host: host.into(), ..self.origin.clone() };
-            Arc::new(Self { origin, proxy: self.proxy.clone(), tls: self.tls.clone(), tls_config: self.tls_config.clone() })
+            Arc::new(Self {
+                origin,
+                proxy: self.proxy.clone(),
+                tls: self.tls.clone(),
+                tls_config: self.tls_config.clone(),
+            })
         })
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 /// The most that is read ahead on a connection, or left unwritten. It is also the limit on a message's headers.
-pub const MAX_BUFFER: usize = 64 << 10;
+pub const MAX_BUFFER: usize = 32 << 10;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 

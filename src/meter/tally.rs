@@ -32,7 +32,7 @@ pub struct Tally {
     pub over_budget: Option<Instant>,
     /// Why the quota first refused one.
     pub not_admitted: Option<Error>,
-    pub has_crashed: bool,
+    pub(super) has_crashed: bool,
     /// Whether a client was turned from a WebSocket to HTTP.
     pub refused_websocket: bool,
     /// The agents whose requests have come.

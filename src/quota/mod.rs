@@ -85,7 +85,7 @@ pub(crate) use rule::{TokenCounts, UsagePart};
 pub(crate) use settings::Settings;
 pub use status::{Budget, Caller, Status};
 use store::{Deadlines, OPERATION_TIMEOUT, Store, StoreFailure};
-pub(crate) use store::{Health, StateFlaw};
+pub(crate) use store::{Health, INLINE_ADMISSION, StateFlaw};
 
 #[doc(inline)]
 pub use crate::error::Error as Cause;

@@ -121,6 +121,19 @@ impl Quota {
         }
     }
 
+    /// Asks for a turn on this very thread, which saves two changes of thread, and which a hung disk would keep. That
+    /// shows in [`watch`](crate::host::watch). With `None`, the [wakeable](Request::wakeable) call may have a place in
+    /// the queue, and must go on to [`wait_for_turn`](Self::wait_for_turn).
+    pub(crate) fn try_acquire_inline(&self, request: &Request) -> Option<Permit> {
+        let call = self.describe(request);
+        let queue_ttl = Some(micros(POLL_INTERVAL + MAX_LATENESS));
+        let operation = Operation::Acquire { limits: self.0.limits, call: call.clone(), queue_ttl };
+        match self.0.store.apply_inline(&operation, &|notice| self.notify(notice))? {
+            Outcome::Admitted { reserved } => Some(Permit::new(self, call, reserved)),
+            _ => None,
+        }
+    }
+
     /// Waits for a turn, for as long as it is `wanted`. A call that is no longer wanted pays nothing.
     pub(crate) fn wait_for_turn(&self, request: &Request, wanted: &dyn Fn() -> bool) -> Result<Permit, Error> {
         let call = self.describe(request);

@@ -41,7 +41,8 @@ pub fn start(
     progress: &RunProgress,
     meter: Option<MeterHandle>,
 ) -> Result<(Child, Relay)> {
-    let [name, arguments @ ..] = &args.command[..] else { bail!("there is no command to run") };
+    let words = meter.as_ref().map_or(&args.command, |handle| &handle.command);
+    let [name, arguments @ ..] = &words[..] else { bail!("there is no command to run") };
     let current_dir = workdir::current();
     let program = find(name, &launch.env, &current_dir)?;
     let mut command = Command::new(&program);
@@ -58,8 +59,8 @@ pub fn start(
     let relay = connect_output(&mut command, progress, args.stall.is_some())?;
     if args.stall.is_some() {
         progress.watch_quotas()?;
-        if let Some(handle) = meter {
-            progress.watch_meter(handle.meter)?;
+        if let Some(handle) = &meter {
+            progress.watch_meter(handle.meter.clone())?;
         }
         for trace in &args.traces {
             progress.watch_trace(traces::locations(trace, launch))?;

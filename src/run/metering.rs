@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     net::{Ipv4Addr, TcpListener},
     num::NonZeroU64,
     path::{Path, PathBuf},
@@ -14,7 +15,7 @@ use nix::unistd::getpid;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{args::RunArgs, invocation::Invocation};
+use super::{args::RunArgs, invocation::Invocation, readiness::MeterPlan};
 use crate::{
     Result,
     agent::Launch,
@@ -25,7 +26,7 @@ use crate::{
         process,
     },
     meter::{
-        self, Authority, Entrance, Keys, LogFile, Meter, ProxyAccess, Record, Route, Tally,
+        self, Authority, Entrance, LogFile, Meter, ProxyAccess, Record, Route, Tally,
         environment::{self, RunDir},
     },
     profile::{AgentName, Profile},
@@ -39,8 +40,7 @@ const MAX_MODELS: usize = 100;
 
 /// What a meter is made from.
 pub struct MeterSetup {
-    pub keys: Keys,
-    pub routes: Vec<Route>,
+    pub plan: MeterPlan,
     pub log: LogFile,
     pub offline: bool,
 }
@@ -51,6 +51,8 @@ pub struct MeterHandle {
     pub meter: Meter,
     /// What its environment gains.
     pub variables: BTreeMap<String, String>,
+    /// Its words.
+    pub command: Vec<OsString>,
 }
 
 pub struct Metering {
@@ -87,18 +89,18 @@ pub struct Metered {
 impl Metering {
     /// It must be called as the run's user, so that the meter reaches only what that user could.
     pub fn start(args: &RunArgs, profile: &Profile, launch: &'static Launch, setup: MeterSetup) -> Result<Self> {
-        let MeterSetup { keys, routes, log, offline } = setup;
+        let MeterSetup { plan: MeterPlan { routes, arguments }, log, offline } = setup;
         let env = &launch.env;
         let quota_name = args.quota.as_deref().filter(|name| !environment::is_paced(env, name));
         let quota = quota_name.map(|name| meter::open_quota(profile, name, env, offline)).transpose()?;
         let failed = || "cannot listen on loopback, for the meter";
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context(failed)?;
-        let token = keys.token.clone();
+        let token = meter::new_token()?;
         secret::remember(&token);
         let proxy = environment::proxy_url(&token, listener.local_addr().context(failed)?.port());
         let origins = routes.iter().map(|route| route.origin.clone()).collect_vec();
         let hosts = origins.iter().filter(|origin| origin.is_tls).map(|origin| origin.host.clone());
-        let Authority { pem, acceptor } = Authority::new(keys, hosts.unique().collect())?;
+        let Authority { pem, acceptor } = Authority::new(hosts.unique().collect())?;
         let dir = RunDir::create(launch)?;
         let variables = dir.fill(launch, environment::proxy_variables(env, &origins, &proxy), &pem, quota_name)?;
 
@@ -112,7 +114,7 @@ impl Metering {
         let access = ProxyAccess { token, acceptor, providers, env: env.clone(), client: Route::usual_client(env) };
         let entrance = Entrance::Proxy(access);
         let meter = Meter::start(meter::Config { listener, entrance, quota, budget: args.budget, on_record })?;
-        let handle = MeterHandle { meter, variables };
+        let handle = MeterHandle { meter, variables, command: with_arguments(&args.command, arguments) };
         Ok(Self { handle, launch, dir, budget: args.budget, records, agents: Arc::default() })
     }
 
@@ -169,6 +171,17 @@ impl WireConditions {
             budget,
             websocket_refused: tally.refused_websocket,
         }
+    }
+}
+
+/// Puts `new` in place of the arguments of the program behind the command's wrappers, unless those are in a script.
+fn with_arguments(command: &[OsString], new: Option<Vec<String>>) -> Vec<OsString> {
+    let old = Invocation::of(command).arguments.into_iter().map(OsString::from).collect_vec();
+    match (command.strip_suffix(&old[..]), new) {
+        (Some(start), Some(new)) if !old.is_empty() => {
+            start.iter().cloned().chain(new.into_iter().map_into()).collect()
+        }
+        _ => command.to_vec(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The providers that a metered run may call, as the worker finds them.
+//! What the worker finds for a metered run: the providers that it may call, and how its agents get to the meter.
 
 use itertools::Itertools;
 
@@ -50,6 +50,14 @@ fn usual_origins(agent: AgentName) -> impl Iterator<Item = Origin> {
 fn named_in(env: &Env) -> impl Iterator<Item = Origin> {
     let variables = AgentName::ALL.into_iter().flat_map(|agent| agent.spec().driver.endpoint_variables);
     variables.filter_map(|(name, _)| Origin::parse(env.non_empty(name)?))
+}
+
+/// Returns the arguments with which the command, if it is an agent, passes the meter's variables on to its MCP servers.
+/// They then reach what a server starts by its path, and the server's own requests.
+pub fn arguments(cx: &Context, invocation: &Invocation) -> Option<Vec<String>> {
+    let agent = invocation.agent()?;
+    let pass_on = agent.spec().wire.pass_to_servers?;
+    Some(pass_on(cx.agent(agent), &environment::variable_names(), &invocation.arguments))
 }
 
 /// Finds the agents whose own settings, or whose wrappers, would take them round the meter. Each is loaded again with

@@ -37,8 +37,15 @@ pub struct LaunchDetails {
     tools: Option<Environment>,
     location: RunLocation,
     found: WorkerConditions,
-    /// The providers, if the run is metered.
-    routes: Vec<Route>,
+    meter: Option<MeterPlan>,
+}
+
+/// What a metered run needs.
+#[derive(Serialize, Deserialize)]
+pub struct MeterPlan {
+    pub routes: Vec<Route>,
+    /// What the agent that is the command gets in place of its own arguments.
+    pub arguments: Option<Vec<String>>,
 }
 
 /// Where the run works, once its command has made any moves of its own.
@@ -80,11 +87,12 @@ impl Task for ReadinessCheck {
         let inspection = engine.inspect()?;
         let mut response = engine.answer(&inspection, None);
         let cx = inspection.cx;
-        let mut routes = Vec::new();
+        let mut meter = None;
         if *is_metered && response.is_ready() {
-            routes = cx.as_user(|| providers::routes(cx));
+            let routes = cx.as_user(|| providers::routes(cx));
             response.findings.extend(cx.as_user(|| providers::bypasses(cx, invocation, &routes)));
             Finding::sort(&mut response.findings);
+            meter = Some(MeterPlan { routes, arguments: cx.as_user(|| providers::arguments(cx, invocation)) });
         }
         if response.is_ready() {
             let found = cx.launch.actor.act(|| Ok(WorkerConditions::of(cx, invocation, tasks, &destination)))?;
@@ -93,7 +101,7 @@ impl Task for ReadinessCheck {
             let supplied = Supplied { resolved: engine.resolved, secrets: cx.launch.secrets.clone() };
             let location = RunLocation { workspace: cx.launch.workspace.clone(), dir: destination.dir };
             let tools = cx.launch.tools.clone();
-            response.detail = Some(LaunchDetails { supplied, programs, tools, location, found, routes });
+            response.detail = Some(LaunchDetails { supplied, programs, tools, location, found, meter });
         }
         Ok(response)
     }
@@ -108,7 +116,7 @@ pub struct ReadyRun {
     pub lease: Option<File>,
     pub location: RunLocation,
     pub found: WorkerConditions,
-    pub routes: Vec<Route>,
+    pub meter: Option<MeterPlan>,
 }
 
 pub fn assess(args: &RunArgs, mut request: WorkerRequest) -> Result<(WorkerResponse, Option<ReadyRun>)> {
@@ -121,13 +129,13 @@ pub fn assess(args: &RunArgs, mut request: WorkerRequest) -> Result<(WorkerRespo
     tools::until_leased(|| {
         let WorkerResponse { machine, user, profile, findings, changes, detail } = fleet::local(&request, &assess)?;
         let response = WorkerResponse { machine, user, profile, findings, changes, detail: Nothing {} };
-        let Some(LaunchDetails { supplied, programs, tools, location, found, routes }) = detail else {
+        let Some(LaunchDetails { supplied, programs, tools, location, found, meter }) = detail else {
             return Ok(Some((response, None)));
         };
         let Some((launch, lease)) = tools::launch(&supplied.resolved.profile, supplied.secrets, tools)? else {
             return Ok(None);
         };
         let launch = Box::leak(Box::new(Launch { programs, ..launch }));
-        Ok(Some((response, Some(ReadyRun { resolved: supplied.resolved, launch, lease, location, found, routes }))))
+        Ok(Some((response, Some(ReadyRun { resolved: supplied.resolved, launch, lease, location, found, meter }))))
     })
 }

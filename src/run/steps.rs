@@ -21,7 +21,7 @@ use super::{
     memory::MemoryKills,
     metering::{MeterHandle, MeterSetup, Metered, Metering},
     progress::RunProgress,
-    readiness::{self, ReadyRun},
+    readiness::{self, MeterPlan, ReadyRun},
     receipt::{self, Ending, EndingKind, Receipt},
     receipt_writer::{ReceiptFile, ReceiptWriter},
     traces::{self, Snapshot},
@@ -36,7 +36,7 @@ use crate::{
     fleet::{WorkerRequest, WorkerResponse},
     host::{
         Env,
-        background::{Background, with_timeout},
+        background::with_timeout,
         cgroup::Cgroups,
         fs, process,
         relay::Relay,
@@ -44,7 +44,6 @@ use crate::{
         stdio::say,
         supervisor::{Abort, ProcessTree, Supervisor},
     },
-    meter::{Keys, Route},
     profile::Profile,
     text::{self, count, list, safe},
 };
@@ -55,8 +54,6 @@ struct SupervisedRun<'a> {
     supervisor: &'a Supervisor,
     receipt: Receipt,
     writer: ReceiptWriter,
-    /// The meter's, if the run has one.
-    keys: Option<Result<Background<Result<Keys>>>>,
     offline: bool,
 }
 
@@ -77,8 +74,7 @@ pub fn run(args: RunArgs, request: WorkerRequest, verbose: bool, report: &dyn Fn
     let writer = || ReceiptWriter::new(&name, args.receipt.clone(), &Env::current().state_dir());
     let supervise = |supervisor: &Supervisor| {
         let offline = request.options.offline;
-        let keys = args.is_metered().then(|| Background::spawn(Keys::generate));
-        let mut run = SupervisedRun { args, supervisor, receipt, writer: writer(), keys, offline };
+        let mut run = SupervisedRun { args, supervisor, receipt, writer: writer(), offline };
         let leftovers = run.admit(request, report).and_then(|(ready, locks)| run.execute(ready, locks));
         let leftovers = leftovers.map_err(|ending| run.abandon(ending));
         supervisor.release(run.conclude(verbose));
@@ -134,7 +130,7 @@ impl<'a> SupervisedRun<'a> {
 
     /// Starts the command, supervises it to its end, and fills in the receipt.
     fn execute(&mut self, ready: ReadyRun, mut locks: Vec<RunLock>) -> Result<Leftovers<'a>, Ending> {
-        let ReadyRun { resolved, launch, lease, found, routes, .. } = ready;
+        let ReadyRun { resolved, launch, lease, found, meter, .. } = ready;
         let args = self.args;
         self.writer.requested = self.step(move || args.receipt.as_deref().map(ReceiptFile::prepare).transpose())?;
         let (before, traces) = self.step(move || {
@@ -147,7 +143,7 @@ impl<'a> SupervisedRun<'a> {
         let progress = RunProgress::new(stall);
         let memory_kills = MemoryKills::from_now(cgroups);
 
-        let metering = self.start_meter(resolved.profile, launch, routes)?;
+        let metering = meter.map(|plan| self.start_meter(resolved.profile, launch, plan)).transpose()?;
         let handle = metering.as_ref().map(|metering| metering.handle.clone());
 
         let (mut tree, mut relay) = match self.start(launch, &locks, lease.as_ref(), progress.clone(), handle.clone()) {
@@ -190,25 +186,17 @@ impl<'a> SupervisedRun<'a> {
         Ok(Leftovers { tree, locks, lease, relay })
     }
 
-    /// Returns `None` unless the run is to be metered.
-    fn start_meter(
-        &mut self,
-        profile: Profile,
-        launch: &'static Launch,
-        routes: Vec<Route>,
-    ) -> Result<Option<Metering>, Ending> {
-        let Some(keys) = self.keys.take() else { return Ok(None) };
+    fn start_meter(&mut self, profile: Profile, launch: &'static Launch, plan: MeterPlan) -> Result<Metering, Ending> {
         let Self { args, offline, .. } = *self;
         let open_log = self.writer.open_log();
         let (metering, log_path) = self.step(move || {
-            let keys = keys?.wait(Duration::from_secs(60))??;
             let (log, path) = open_log()?;
-            let setup = MeterSetup { keys, routes, log, offline };
+            let setup = MeterSetup { plan, log, offline };
             let started = launch.actor.act(|| Metering::start(args, &profile, launch, setup));
             Ok((started.inspect_err(|_| drop(fs::remove(&path)))?, path))
         })?;
         self.receipt.request_log = Some(safe(&log_path.to_string_lossy()));
-        Ok(Some(metering))
+        Ok(metering)
     }
 
     /// Stops the meter, and puts what it saw in the receipt. Returns the diagnosis of its log, if that holds anything.

@@ -120,11 +120,11 @@ impl Watchdog<'_> {
 
     /// Returns the ending of a run whose meter has died, or whose budget refused a request at least `grace` ago.
     fn meter_ending(&self, grace: Duration) -> Option<Ending> {
-        let tally = self.meter.as_ref()?.tally();
-        if tally.has_crashed {
-            return Some(Ending::of_dead_meter("crashed, which is a bug in preflight"));
+        let meter = self.meter.as_ref()?;
+        if let Some(failure) = meter.failure() {
+            return Some(Ending::of_dead_meter(&failure));
         }
-        let is_over = tally.over_budget.is_some_and(|refused| refused.elapsed() >= grace);
+        let is_over = meter.tally().over_budget.is_some_and(|refused| refused.elapsed() >= grace);
         is_over.then(|| Ending::new(EndingKind::Budget, Ending::DEADLINE, "used up its budget of tokens"))
     }
 }

@@ -79,6 +79,7 @@ pub static SPEC: Spec = Spec {
         keep_alive: KeepAlive::Retry(Duration::from_secs(150)),
         // At 400 it strips features, and then tries older models.
         stop_status: 402,
+        pass_to_servers: None,
     },
 
     trace_source: Some(&trace::SOURCE),

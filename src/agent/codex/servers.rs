@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use itertools::Itertools;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::{
     agent::{
-        Adjustment, Dialect, Layer, McpClient, Owner, Server, Sourced, StrayEvents, Tool, ToolStatus, Transport,
+        Adjustment, Agent, Dialect, Layer, McpClient, Owner, Server, Sourced, StrayEvents, Tool, ToolStatus, Transport,
         UnexpandedVar,
         tree::{items, string_table, strings},
         units::{MILLISECOND, SECOND, whole},
@@ -49,6 +51,30 @@ fn defines(tree: &Value, server: &str) -> bool {
 /// An entry of `env_vars` is a name, or a table that holds one.
 fn forwarded(table: &Value) -> impl Iterator<Item = &str> {
     items(&table["env_vars"]).filter_map(|entry| entry.as_str().or(entry["name"].as_str()))
+}
+
+/// Adds the variables to each server's `env_vars`, with `-c`.
+pub fn pass_on(codex: &dyn Agent, variables: &[&str], arguments: &[String]) -> Vec<String> {
+    let settings = codex.settings();
+    // codex refuses a server that has no command, so one that it might not load, as a project's, is left alone. So is
+    // one whose name `-c` cannot spell.
+    let is_certain = |name: &str| {
+        name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+            && settings.iter().any(|layer| layer.owner != Owner::Project && defines(&layer.tree, name))
+    };
+    let option = |server: &Server| {
+        let listed = items(&settings.merged["mcp_servers"][&server.name]["env_vars"]).cloned();
+        let list: Vec<_> = listed.chain(variables.iter().map(|&name| name.into())).collect();
+        let list = list.serialize(toml_edit::ser::ValueSerializer::new()).ok()?;
+        Some(format!("--config=mcp_servers.{}.env_vars={list}", server.name))
+    };
+    let servers = codex.servers().iter().filter(|server| server.is_stdio() && is_certain(&server.name));
+    // In 0.142, a `-c` after a subcommand takes the place of all those before it. So these go beside the last.
+    let options = arguments.iter().take_while(|word| *word != "--");
+    let place = options.positions(|word| word.starts_with("-c") || word.starts_with("--config")).last().unwrap_or(0);
+    let mut arguments = arguments.to_vec();
+    arguments.splice(place..place, servers.filter_map(option));
+    arguments
 }
 
 impl McpClient for Codex {

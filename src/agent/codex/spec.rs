@@ -70,6 +70,7 @@ pub static SPEC: Spec = Spec {
         keep_alive: KeepAlive::Unneeded,
         // It retries a 402.
         stop_status: 400,
+        pass_to_servers: Some(super::servers::pass_on),
     },
 
     trace_source: Some(&trace::SOURCE),

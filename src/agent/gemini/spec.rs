@@ -65,6 +65,7 @@ pub static SPEC: Spec = Spec {
         // 0.72 drops a silent request after 60 s.
         keep_alive: KeepAlive::Interim(Duration::from_secs(10)),
         stop_status: 402,
+        pass_to_servers: None,
     },
 
     trace_source: None,

@@ -66,6 +66,7 @@ pub static SPEC: Spec = Spec {
         // 1.19 drops a silent request after 300 s. It retries five 429s.
         keep_alive: KeepAlive::Retry(Duration::from_secs(270)),
         stop_status: 402,
+        pass_to_servers: None,
     },
 
     trace_source: None,

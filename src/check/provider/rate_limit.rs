@@ -25,7 +25,7 @@ fn judge(_: &Context, exchange: &Exchange) -> Finding {
             let wait = retry_after.map(|wait| format!(" for another {}", human(wait))).unwrap_or_default();
             let message = format!("The provider turns requests away{wait}, with HTTP {status}.\n{error_text}");
             Finding::fail_if(retry_after.is_none_or(|wait| wait > MAX_RETRY_WAIT), message)
-                .advice("wait, raise the account's limit, or share it through `preflight quota run`")
+                .advice("wait, raise the account's limit, or share it through `preflight run --quota`")
         }
         Ok(answer) if answer.is_as_expected() => Finding::pass("The provider is not turning requests away."),
         Ok(Answer { status, .. }) => Finding::skip(format!(

@@ -43,10 +43,12 @@ impl Args {
         print(&format!("http://{address}\n"))?;
         let watched = meter.clone();
         let ended = supervisor.wait(move || {
-            while !watched.tally().has_crashed {
+            loop {
+                if let Some(failure) = watched.failure() {
+                    bail!("the relay {failure}");
+                }
                 std::thread::sleep(Duration::from_millis(500));
             }
-            bail!("the relay crashed, which is a bug in preflight")
         });
         meter.stop();
         ended

@@ -17,7 +17,7 @@ use std::{
 };
 
 use nix::time::{ClockId, clock_gettime};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -265,8 +265,23 @@ impl LocalStore {
             notices.extend(done.notices);
             return Ok(done.outcome);
         }
+        self.apply_with(self.lock.lock(), operation, deadline, notices)
+    }
+
+    /// Applies `operation`, unless another thread is at work for longer than one operation takes.
+    pub fn try_apply(&self, operation: &Operation, notices: &mut Vec<Notice>) -> Option<Outcome> {
+        let slot = self.lock.try_lock_for(Duration::from_millis(1))?;
+        self.apply_with(slot, operation, Instant::now(), notices).ok()
+    }
+
+    fn apply_with(
+        &self,
+        mut slot: MutexGuard<Option<QuotaLock>>,
+        operation: &Operation,
+        deadline: Instant,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Outcome> {
         let unlockable = || format!("cannot lock {}", self.lock_path.display());
-        let mut slot = self.lock.lock();
         let taken = self.take(&mut slot, deadline).context(unlockable)?;
         let lock = slot.as_ref().expect("`take` has opened it");
         let done = match taken {

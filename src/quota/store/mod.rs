@@ -15,7 +15,7 @@ pub use local::LocalStore;
 #[cfg(feature = "redis")]
 pub use redis::RedisStore;
 use serde::{Deserialize, de::DeserializeOwned};
-pub use threaded::ThreadedStore;
+pub use threaded::{INLINE_ADMISSION, ThreadedStore};
 
 use super::{
     LeaseId, Notice,
@@ -79,6 +79,11 @@ pub trait Store: Send + Sync {
         deadlines: Deadlines,
         notify: &dyn Fn(Notice),
     ) -> Result<Outcome, StoreFailure>;
+
+    /// Applies `operation` on this thread, if that needs no wait for a server or a lock. A failure is `None` too.
+    fn apply_inline(&self, _operation: &Operation, _notify: &dyn Fn(Notice)) -> Option<Outcome> {
+        None
+    }
 
     /// What the next call would find. It takes no lock, and writes nothing.
     fn health(&self) -> Result<Health>;

@@ -12,12 +12,15 @@ use super::{Deadlines, Health, LocalStore, OPERATION_TIMEOUT, Store, StoreFailur
 use crate::{
     Error, Result,
     error::ErrorContext,
-    host::background::Background,
+    host::{background::Background, watch},
     quota::{
         LeaseId, Notice, Reason, Wait,
         rule::{Operation, Outcome},
     },
 };
+
+/// How [`watch`] names an operation that is not left to that thread.
+pub const INLINE_ADMISSION: &str = "an admission";
 
 pub struct ThreadedStore {
     store: Arc<LocalStore>,
@@ -86,6 +89,13 @@ impl Store for ThreadedStore {
         let (outcome, notices) = received.map_err(|_| hung())?;
         notices.into_iter().for_each(notify);
         Ok(outcome?)
+    }
+
+    fn apply_inline(&self, operation: &Operation, notify: &dyn Fn(Notice)) -> Option<Outcome> {
+        let mut notices = Vec::new();
+        let outcome = watch::on(INLINE_ADMISSION, &self.store.path, || self.store.try_apply(operation, &mut notices));
+        notices.into_iter().for_each(notify);
+        outcome
     }
 
     fn health(&self) -> Result<Health> {

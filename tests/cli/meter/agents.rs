@@ -225,7 +225,7 @@ fn codex_with_a_key() {
 fn codex_with_a_login() {
     throwaway(|| {
         let fixture = Fixture::with_login("codex", logins::codex);
-        fixture.assert_metered_faithfully(CODEX, &[("chatgpt.com", Some("codex"))]);
+        fixture.assert_metered_faithfully(CODEX, &[("us.chatgpt.com", Some("codex"))]);
     });
 }
 
@@ -265,20 +265,34 @@ fn opencode_with_a_login() {
     });
 }
 
+/// Runs codex by `line`, with a server that starts claude by `child`.
+fn assert_chain_is_metered(line: &str, child: &str) {
+    let mut fixture = Fixture::new(&["codex", "claude"]);
+    fixture.machine.set("CODEX_API_KEY", "dummy-key");
+    // codex passes no key on to a server.
+    logins::claude(&fixture.machine);
+    fixture.machine.set("BIN", fixture.machine.root().join("bin"));
+    let answer = r#"result='{"content":[{"type":"text","text":"'"$said"'"}]}'"#;
+    let on_call = format!(r#"case $line in *'"tools/call"'*) said=$({child} </dev/null); {answer} ;;"#);
+    fixture.machine.program("lab", &SERVER.replace("case $line in", &on_call));
+    let config = "[mcp_servers.lab]\ncommand = 'lab'\nrequired = true\nenv_vars = [{ name = 'BIN' }]\n";
+    fixture.machine.write("~/.codex/config.toml", config);
+    let callers = [("api.openai.com", Some("codex")), ("api.anthropic.com", Some("claude"))];
+    fixture.assert_metered_faithfully(&line.replace("Work.", "Delegate."), &callers);
+}
+
 #[test]
 #[ignore = "needs root and real agents"]
-fn claude_behind_a_server_of_codex() {
+fn claude_on_the_path_behind_a_server_of_a_scripts_codex() {
+    throwaway(|| assert_chain_is_metered(&format!("sh -c ': ; {CODEX}'"), CLAUDE));
+}
+
+#[test]
+#[ignore = "needs root and real agents"]
+fn claude_by_its_path_behind_a_server_of_codex() {
     throwaway(|| {
-        let mut fixture = Fixture::new(&["codex", "claude"]);
-        fixture.machine.set("CODEX_API_KEY", "dummy-key");
-        // codex passes no key on to a server.
-        logins::claude(&fixture.machine);
-        let answer = r#"result='{"content":[{"type":"text","text":"'"$said"'"}]}'"#;
-        let on_call = format!(r#"case $line in *'"tools/call"'*) said=$({CLAUDE} </dev/null); {answer} ;;"#);
-        fixture.machine.program("lab", &SERVER.replace("case $line in", &on_call));
-        fixture.machine.write("~/.codex/config.toml", "[mcp_servers.lab]\ncommand = 'lab'\nrequired = true\n");
-        let callers = [("api.openai.com", Some("codex")), ("api.anthropic.com", Some("claude"))];
-        fixture.assert_metered_faithfully(&CODEX.replace("Work.", "Delegate."), &callers);
+        let line = CODEX.replace("exec", "-c hide_agent_reasoning=true exec -c model_verbosity=low");
+        assert_chain_is_metered(&line, &format!("$BIN/{CLAUDE}"));
     });
 }
 

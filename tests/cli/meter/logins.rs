@@ -57,7 +57,7 @@ pub fn side_reply(path: &str) -> Option<Value> {
     Some(match path {
         // codex 0.177 sends its turns to the origin that this names, and sends none without it.
         "/backend-api/wham/accounts/check" => json!({"accounts": [{
-            "id": ACCOUNT, "workspace_backend_origin": "https://chatgpt.com",
+            "id": ACCOUNT, "workspace_backend_origin": "https://us.chatgpt.com",
             "account_routing_override": "NO_CONSTRAINT",
         }]}),
         "/tokeninfo" => json!({"expires_in": 3600, "scope": "https://www.googleapis.com/auth/cloud-platform"}),

@@ -23,10 +23,11 @@ use crate::support::{
 };
 
 /// The hosts that take turns, and those that an agent cannot do without. No other name resolves.
-const HOSTS: [&str; 8] = [
+const HOSTS: [&str; 9] = [
     "api.anthropic.com",
     "api.openai.com",
     "chatgpt.com",
+    "us.chatgpt.com",
     "generativelanguage.googleapis.com",
     "cloudcode-pa.googleapis.com",
     "oauth2.googleapis.com",

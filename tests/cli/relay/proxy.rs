@@ -76,7 +76,7 @@ fn the_providers_certificate_is_always_verified() {
 fn only_the_run_can_use_the_proxy() {
     let provider = Provider::obliging();
     let m = machine(SLOW, &provider.url);
-    let run = Run::start(&m, "--meter");
+    let mut run = Run::start(&m, "--meter");
     let wrong = format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode("preflight:guess"));
     for login in ["", &wrong] {
         let refused =
@@ -86,6 +86,14 @@ fn only_the_run_can_use_the_proxy() {
     expect(200, run.ask(&provider.url, "{}"));
     let [asked] = &provider.asked()[..] else { panic!() };
     assert!(asked.target == "POST /v1/messages" && !asked.headers.contains("proxy"));
+
+    // Another host needs no login from a process of the run.
+    let other = Provider::obliging().url;
+    expect(407, reply(post(connect(&run.env["HTTPS_PROXY"]), &other, "", "{}")));
+    let port = run.env["HTTPS_PROXY"].rsplit(':').next().unwrap();
+    let request = format!(r"GET {other} HTTP/1.0\r\n\r\n");
+    m.write("client", format!("exec 3<>/dev/tcp/127.0.0.1/{port}; printf '{request}' >&3; head -n 1 <&3"));
+    assert!(run.sh("bash client").contains(" 200 "));
 }
 
 #[test]
