@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{Error, Result, api::Api};
 
-/// A smaller body is kept until the request's record is made. A larger one is parsed soon, to be rid of it.
+/// A smaller body is kept until its reply begins. A larger one is parsed soon, to be rid of it.
 const SMALL_BODY: usize = 16 << 10;
 /// How long that is put off, so that sending comes first.
 const PARSE_DELAY: Duration = Duration::from_millis(2);
@@ -166,6 +166,7 @@ impl Reading {
                 tokio::task::yield_now().await;
             }
             self.catch_up();
+            self.exchange.request.content();
         }
     }
 

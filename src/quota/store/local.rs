@@ -82,12 +82,15 @@ pub struct LocalStore {
     pub path: PathBuf,
     lock_path: PathBuf,
     lock: Mutex<Option<QuotaLock>>,
+    /// The file's content after this store's last operation, and what that stands for. Unless another process has
+    /// written since, the next operation need not parse it.
+    last_written: Mutex<Option<(Vec<u8>, StoredState)>>,
 }
 
 impl LocalStore {
     pub fn new(dir: &Path, name: &str) -> Self {
         let path = dir.join(format!("{name}.json"));
-        Self { lock_path: path.with_extension("lock"), path, lock: Mutex::default() }
+        Self { lock_path: path.with_extension("lock"), path, lock: Mutex::default(), last_written: Mutex::default() }
     }
 
     fn sweep(&self, state: &mut State, now: Micros) {
@@ -141,7 +144,10 @@ impl LocalStore {
         let (mut file, stored) = self.open().context(unusable)?;
         let mut length = stored.as_ref().map_or(0, Vec::len);
         let rescued = if spare > 0 { host::fs::read(&self.lock_path)? } else { None };
-        let found = StoredState::latest([stored, rescued]);
+        let found = match self.last_written.lock().take() {
+            Some((bytes, record)) if rescued.is_none() && stored.as_ref() == Some(&bytes) => Ok(record),
+            _ => StoredState::latest([stored, rescued]),
+        };
         let mut notices = Vec::new();
         let mut record = match found {
             Ok(record) => record,
@@ -167,9 +173,11 @@ impl LocalStore {
             record.swept = now;
         }
         let outcome = record.state.apply(operation, now);
-        write(&file, length, lock, spare > 0, &record).context(unusable)?;
+        let written = write(&file, length, lock, spare > 0, &record).context(unusable)?;
         notices.extend(record.state.take_notices());
-        Ok(Completed { wake: to_wake(&record.state, operation, &outcome), outcome, notices })
+        let wake = to_wake(&record.state, operation, &outcome);
+        *self.last_written.lock() = Some((written, record));
+        Ok(Completed { wake, outcome, notices })
     }
 
     /// Reads the state file and the lock file, for [`StoredState::latest`].
@@ -235,8 +243,9 @@ fn liveness(alive: bool, otherwise: Liveness) -> Liveness {
     if alive { Liveness::Alive } else { otherwise }
 }
 
-/// Overwrites the `length` bytes of `file`, such that a kill at any point leaves the old state or the new.
-fn write(file: &File, length: usize, lock: &QuotaLock, has_spare: bool, record: &StoredState) -> io::Result<()> {
+/// Overwrites the `length` bytes of `file`, such that a kill at any point leaves the old state or the new. Returns
+/// the file's content.
+fn write(file: &File, length: usize, lock: &QuotaLock, has_spare: bool, record: &StoredState) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(PAGE);
     serde_json::to_writer(&mut bytes, record)?;
     let needed = bytes.len() + 1;
@@ -250,8 +259,12 @@ fn write(file: &File, length: usize, lock: &QuotaLock, has_spare: bool, record: 
     file.write_all_at(&bytes, 0)?;
     if bytes.len() > needed + PAGE / 4 {
         file.set_len(needed as u64)?;
+        bytes.truncate(needed);
     }
-    if needs_spare || has_spare { lock.file.set_len(0) } else { Ok(()) }
+    if needs_spare || has_spare {
+        lock.file.set_len(0)?;
+    }
+    Ok(bytes)
 }
 
 impl LocalStore {
