@@ -33,8 +33,10 @@ pub fn observe(event: &Value, reply: &mut ReplySummary) {
         }
         reply.has_call |= items(&message["tool_calls"]).next().is_some() || message["function_call"].is_object();
         reply.observe_stop(&choice["finish_reason"], AT_CAP);
+        // Only a plain reply has a message and no delta.
+        reply.is_done |= choice["message"].is_object() && choice.get("delta").is_none();
     }
-    reply.is_done |= event == "[DONE]" || event["object"] == "chat.completion" && event["usage"].is_object();
+    reply.is_done |= event == "[DONE]";
 }
 
 /// Some providers leave reasoning out of the completion's tokens, and count it in the total alone.

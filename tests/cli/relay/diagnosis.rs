@@ -82,3 +82,15 @@ fn a_log_and_the_trace_of_its_name_are_one_run() {
     let causes: Vec<_> = runs.as_array().unwrap().iter().map(|run| &run["causes"][0]["id"]).collect();
     assert_eq!(causes, ["model.output-cap"; 2], "{runs:#}");
 }
+
+/// The file is of mini-swe-agent under a cap of 4096, and is never made anew.
+#[test]
+fn a_log_of_format_1_opens_whole() {
+    let log = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored-1-requests/run.requests.jsonl");
+    let run = Machine::new().preflight(&["diagnose", log, "--format", "json"]).expect(0).json()["runs"][0].take();
+    assert_eq!(run["causes"][0]["id"], "model.output-cap");
+    assert_eq!(
+        (&run["model_calls"], &run["tokens"]),
+        (&json!(4), &json!({"input": 3769, "cached": 0, "output": 12338}))
+    );
+}

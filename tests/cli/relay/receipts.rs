@@ -1,7 +1,7 @@
 //! What a metered run's receipt says, and how the meter ends a run.
 
 use super::*;
-use crate::support::process::Process;
+use crate::support::{Disk, process::Process, throwaway};
 
 #[test]
 fn the_receipt_has_the_totals_and_what_was_really_used() {
@@ -141,4 +141,23 @@ fn a_run_with_an_unknown_quota_is_not_started() {
     let ran = m.preflight(&["run", "--only", "run.exclusive", "--quota", "qq", "--", "touch", "began"]).expect(125);
     assert!(ran.stderr.contains("did you mean `q`?") && !m.path("began").exists(), "{ran:?}");
     m.preflight(&["run", "--budget", "0", "--", "true"]).expect(2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_hung_disk_lets_no_request_through_and_ends_the_run() {
+    throwaway(|| {
+        let provider = Provider::obliging();
+        let m = machine(&format!("{SLOW}\nmax_wait = '1s'"), &provider.url);
+        let mut disk = Disk::mount(m.path("~/.local/state/preflight/quota"));
+        let mut run = Run::start(&m, "--quota q");
+        expect(200, run.ask(&provider.url, "{}"));
+        await_calls(&m, 0, 0);
+        disk.freeze();
+        let _stream = run.send(&provider.url, "", "{}");
+        assert_eq!(run.process.wait(), Some(137));
+        let ended = receipt(&m);
+        assert!(ended["ending"]["reason"].as_str().unwrap().contains("q.json does not answer"), "{ended:#}");
+        assert!(provider.asked().len() == 1 && ended["usage"]["requests"] == 1);
+    });
 }
