@@ -25,12 +25,18 @@ pub fn read(body: &Value, request: &mut ModelRequest) {
 
 pub fn observe(event: &Value, reply: &mut ReplySummary) {
     reply.observe_usage(&event["usage"]);
+    // Groq and Moonshot have places of their own.
+    reply.observe_usage(&event["x_groq"]["usage"]);
+    reply.observe_usage(&event["choices"][0]["usage"]);
     for choice in items(&event["choices"]) {
         let message = choice.get("delta").unwrap_or(&choice["message"]);
         let parts = items(&message["content"]).map(|part| &part["text"]);
         for text in parts.chain([&message["content"], &message["refusal"], &choice["text"]]) {
             reply.observe_text(text);
         }
+        reply.has_text |= message["audio"].is_object() || items(&message["images"]).next().is_some();
+        reply.observe_writing(message, &["content", "reasoning", "reasoning_content"]);
+        items(&message["tool_calls"]).for_each(|call| reply.observe_writing(&call["function"], &["arguments"]));
         reply.has_call |= items(&message["tool_calls"]).next().is_some() || message["function_call"].is_object();
         reply.observe_stop(&choice["finish_reason"], AT_CAP);
         // Only a plain reply has a message and no delta.
@@ -42,9 +48,10 @@ pub fn observe(event: &Value, reply: &mut ReplySummary) {
 /// Some providers leave reasoning out of the completion's tokens, and count it in the total alone.
 pub fn usage(counts: &Value) -> ReportedUsage {
     let input = sum(counts, &["/prompt_tokens"]);
+    let cached = ["/prompt_tokens_details/cached_tokens", "/prompt_cache_hit_tokens", "/cached_tokens"];
     ReportedUsage {
         input,
-        cached: sum(counts, &["/prompt_tokens_details/cached_tokens"]),
+        cached: cached.into_iter().map(|field| sum(counts, &[field])).max().unwrap_or(0),
         output: sum(counts, &["/completion_tokens"]).max(sum(counts, &["/total_tokens"]).saturating_sub(input)),
     }
 }

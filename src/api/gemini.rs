@@ -35,6 +35,8 @@ pub fn observe(event: &Value, reply: &mut ReplySummary) {
     for candidate in items(&response["candidates"]) {
         for part in items(&candidate["content"]["parts"]).filter(|part| part["thought"] != true) {
             reply.observe_text(&part["text"]);
+            reply.observe_writing(part, &["text"]);
+            reply.has_text |= part["inlineData"].is_object();
             reply.has_call |= part["functionCall"].is_object();
         }
         reply.observe_stop(&candidate["finishReason"], AT_CAP);

@@ -1,6 +1,6 @@
 //! What providers say of their rate limits, in the headers of a reply.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use hyper::HeaderMap;
 
@@ -31,6 +31,15 @@ impl RateLimits {
     }
 }
 
+impl fmt::Display for RateLimits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tokens, input, output, requests } = *self;
+        let limits = [(tokens, "tokens"), (input, "input tokens"), (output, "output tokens"), (requests, "requests")];
+        let stated: Vec<_> = limits.iter().filter_map(|(limit, unit)| Some(format!("{} {unit}", (*limit)?))).collect();
+        write!(f, "{} a minute", stated.join(", "))
+    }
+}
+
 /// Returns how much of a subscription is used, by the header that says so: a fraction or a percentage, as it was sent.
 pub fn subscription_use(headers: &HeaderMap) -> BTreeMap<&'static str, f64> {
     let names = [
@@ -46,6 +55,12 @@ pub fn subscription_use(headers: &HeaderMap) -> BTreeMap<&'static str, f64> {
 pub fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
     let in_milliseconds = text(headers, "retry-after-ms").and_then(seconds).map(|wait| wait / 1000);
     in_milliseconds.or_else(|| retry_after(text(headers, "retry-after")?))
+}
+
+/// Returns the time until OpenAI's limits are whole again, which it writes as in `6m0s`.
+pub fn time_to_reset(headers: &HeaderMap) -> Option<Duration> {
+    let time = |name| text(headers, name)?.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
+    ["x-ratelimit-reset-tokens", "x-ratelimit-reset-requests"].into_iter().filter_map(time).max()
 }
 
 /// Reads the two forms of `Retry-After` (RFC 9110, section 10.2.3), or a time as in Anthropic's reset headers.

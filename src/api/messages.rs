@@ -29,17 +29,22 @@ pub fn observe(event: &Value, reply: &mut ReplySummary) {
     reply.observe_stop(&event["delta"]["stop_reason"], AT_CAP);
     for block in items(&message["content"]).chain([&event["content_block"], &event["delta"]]) {
         reply.observe_text(&block["text"]);
+        reply.observe_writing(block, &["text", "thinking", "partial_json"]);
         reply.has_call |= block["type"].as_str().is_some_and(|kind| kind.ends_with("tool_use"));
     }
     reply.is_done |= event["type"] == "message_stop" || event["type"] == "message";
 }
 
-/// It counts cached input beside the rest.
+/// It counts cached input beside the rest, and what it spends on compacting a conversation apart from all that.
 pub fn usage(counts: &Value) -> ReportedUsage {
+    let compactions = items(&counts["iterations"]).filter(|iteration| iteration["type"] == "compaction");
+    let total = |fields: &[&str]| {
+        compactions.clone().chain([counts]).map(|part| sum(part, fields)).fold(0, u64::saturating_add)
+    };
     ReportedUsage {
-        input: sum(counts, &["/input_tokens", "/cache_creation_input_tokens", "/cache_read_input_tokens"]),
-        cached: sum(counts, &["/cache_read_input_tokens"]),
-        output: sum(counts, &["/output_tokens"]),
+        input: total(&["/input_tokens", "/cache_creation_input_tokens", "/cache_read_input_tokens"]),
+        cached: total(&["/cache_read_input_tokens"]),
+        output: total(&["/output_tokens"]),
     }
 }
 

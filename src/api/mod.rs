@@ -13,7 +13,7 @@ mod responses;
 pub mod server;
 mod summary;
 
-pub use limits::{RateLimits, requested_wait, retry_after, subscription_use};
+pub use limits::{RateLimits, requested_wait, retry_after, subscription_use, time_to_reset};
 pub use reply::{BYTES_PER_TOKEN, ModelCall, ModelReply};
 pub use request::{Api, ModelRequest, ToolChoice, ToolDefinition, ToolKind};
 pub use summary::{ReplySummary, ReportedUsage};

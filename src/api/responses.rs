@@ -34,12 +34,17 @@ pub fn observe(event: &Value, reply: &mut ReplySummary) {
     reply.observe_error(&response["error"]);
     for item in items(&response["output"]).chain([&event["item"]]) {
         let kind = item["type"].as_str().unwrap_or_default();
-        reply.has_call |= kind.ends_with("_call");
-        reply.has_text |= kind.starts_with("compaction");
-        if kind == "message" {
-            items(&item["content"]).for_each(|part| reply.observe_text(part.get("text").unwrap_or(&part["refusal"])));
+        match kind {
+            "" | "reasoning" => {}
+            "message" => items(&item["content"])
+                .for_each(|part| reply.observe_text(part.get("text").unwrap_or(&part["refusal"]))),
+            _ if kind.ends_with("_call") => reply.has_call = true,
+            _ => reply.has_text = true,
         }
     }
+    // A compaction and a job in the background are not meant to hold an answer.
+    reply.has_text |= event["object"] == "response.compaction" || event["background"] == true;
+    reply.observe_writing(event, &["delta"]);
     match event["type"].as_str() {
         Some("response.output_text.delta") => reply.observe_text(&event["delta"]),
         Some("error") if reply.error.is_none() => reply.observe_error(event),

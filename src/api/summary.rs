@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::{Api, chat, gemini, messages, request::items, responses};
+use super::{Api, BYTES_PER_TOKEN, chat, gemini, messages, request::items, responses};
 
-/// The codes of a 429 that no wait will cure.
-const FINAL_REFUSALS: [&str; 3] = ["enforced_spend_limit_reached", "insufficient_quota", "usage_limit_reached"];
+/// The codes of a 429 that no wait will cure, and the words of those that have no code of their own.
+const FINAL_CODES: [&str; 3] = ["enforced_spend_limit_reached", "insufficient_quota", "usage_limit_reached"];
+const FINAL_WORDS: [&str; 2] = ["insufficient balance", "request too large"];
 
 /// Counts of tokens, with one meaning for every API.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,14 +29,19 @@ pub struct ReplySummary {
     /// The API's own word for why the reply ended.
     pub stop_reason: Option<String>,
     pub is_capped: bool,
+    /// Whether it holds words, or any other answer but reasoning and calls.
     pub has_text: bool,
     pub has_call: bool,
     /// The code of an error. Its message is left out, since that may quote the request.
     pub error: Option<String>,
+    /// Whether the error is one that no wait will cure.
+    pub is_final_refusal: bool,
     /// The wait that an error's body asks for.
     pub retry_delay: Option<Duration>,
     /// Whether its last event has come.
     pub is_done: bool,
+    /// About how many bytes the model has written, reasoning included.
+    pub(super) written: usize,
 }
 
 impl ReplySummary {
@@ -49,7 +55,9 @@ impl ReplySummary {
             has_call: false,
             error: None,
             retry_delay: None,
+            is_final_refusal: false,
             is_done: false,
+            written: 0,
         }
     }
 
@@ -60,6 +68,12 @@ impl ReplySummary {
             Api::Responses => !event_name.ends_with(b".delta") || !self.has_text,
             Api::Chat | Api::Gemini => true,
         }
+    }
+
+    /// Takes note of an event that it does not [need](Self::needs), by the length of its data.
+    pub fn pass_over(&mut self, length: usize) {
+        let envelope = if self.api == Api::Messages { 80 } else { 160 };
+        self.written += length.saturating_sub(envelope).max(BYTES_PER_TOKEN);
     }
 
     /// Takes in one event of a stream, or the whole of a plain reply.
@@ -91,8 +105,9 @@ impl ReplySummary {
         self.is_done || self.stop_reason.is_some()
     }
 
-    pub fn is_final_refusal(&self) -> bool {
-        self.error.as_deref().is_some_and(|code| FINAL_REFUSALS.contains(&code))
+    /// Returns what its output seems to come to, for a reply that reports none.
+    pub fn guessed_output(&self) -> u64 {
+        self.written.div_ceil(BYTES_PER_TOKEN) as u64
     }
 
     pub(super) fn observe_error(&mut self, error: &Value) {
@@ -100,7 +115,10 @@ impl ReplySummary {
             return;
         }
         let codes = [&error["details"]["error_code"], &error["code"], &error["type"], &error["status"]];
-        self.error = Some(codes.into_iter().find_map(code).unwrap_or("error").into());
+        let code = codes.into_iter().find_map(code).unwrap_or("error");
+        let message = error["message"].as_str().unwrap_or_default().to_lowercase();
+        self.is_final_refusal = FINAL_CODES.contains(&code) || FINAL_WORDS.iter().any(|words| message.contains(words));
+        self.error = Some(code.into());
         let delay = items(&error["details"]).find_map(|detail| detail["retryDelay"].as_str()?.strip_suffix('s'));
         self.retry_delay = delay.and_then(super::retry_after);
     }
@@ -119,8 +137,15 @@ impl ReplySummary {
     pub(super) fn observe_stop(&mut self, reason: &Value, at_cap: &str) {
         if let Some(reason) = code(reason) {
             self.is_capped |= reason == at_cap;
+            // That is the model's own answer.
+            self.has_text |= reason == "refusal";
             self.stop_reason = Some(reason.into());
         }
+    }
+
+    /// Counts these fields of a piece of output towards what the model has written.
+    pub(super) fn observe_writing(&mut self, piece: &Value, fields: &[&str]) {
+        self.written += fields.iter().filter_map(|field| piece.get(field)?.as_str()).map(str::len).sum::<usize>();
     }
 
     pub(super) fn observe_text(&mut self, text: &Value) {

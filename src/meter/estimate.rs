@@ -18,8 +18,10 @@ use crate::{
 /// The input is reserved with this much to spare. That covers errors of the estimate, and the provider's counting a
 /// request a little later than the quota does. What is not used comes back.
 const MARGIN: f64 = 1.1;
-/// The output that is reserved until a host has been seen to reply.
-const FIRST_OUTPUT: u64 = 256;
+/// The output that is reserved until a host has been seen to reply, unless a quarter of a budget is less.
+const FIRST_OUTPUT: u64 = 4096;
+/// The bounds of what is learned of a host's tokens for each byte. One odd request must not spoil the next estimates.
+const TOKENS_PER_BYTE: (f64, f64) = (1.0 / 6.0, 1.0);
 /// How long Anthropic's cache keeps a prompt by default.
 const CACHE_LIFE: Duration = Duration::from_secs(300);
 const MAX_PARTS: usize = 100_000;
@@ -39,14 +41,14 @@ struct HostHistory {
     /// The bytes of recent requests, and the tokens that they came to. Each request halves the share of those before.
     bytes: f64,
     tokens: f64,
-    output: u64,
+    output: Option<u64>,
     /// When it last read a prompt from its cache.
     cache_hit: Option<Instant>,
 }
 
 impl Default for HostHistory {
     fn default() -> Self {
-        Self { bytes: 1000.0 * BYTES_PER_TOKEN as f64, tokens: 1000.0, output: FIRST_OUTPUT, cache_hit: None }
+        Self { bytes: 1000.0 * BYTES_PER_TOKEN as f64, tokens: 1000.0, output: None, cache_hit: None }
     }
 }
 
@@ -71,13 +73,20 @@ impl Estimator {
         self.settings.count_cached == Some(false)
     }
 
-    /// Returns what a request is likely to use. Its output cap plays no part: 128,000 would fill most budgets.
+    /// Returns what a request is likely to use. Its output cap can only lower that: 128,000 would fill most budgets.
     pub fn estimate(&self, request: &ModelRequest) -> Tokens {
         let host = self.hosts.lock().get(&request.origin).copied().unwrap_or_default();
-        let tokens = |bytes: usize| (bytes as f64 * (host.tokens / host.bytes).min(1.0) * MARGIN).ceil() as u64;
+        let ratio = (host.tokens / host.bytes).clamp(TOKENS_PER_BYTE.0, TOKENS_PER_BYTE.1);
+        let tokens = |bytes: usize| (bytes as f64 * ratio * MARGIN).ceil() as u64;
         let uses_cache = self.is_cache_free() && host.cache_hit.is_some_and(|hit| hit.elapsed() < CACHE_LIFE);
         let cached = if uses_cache { self.bytes_sent_before(request) } else { 0 };
-        Tokens { input: tokens(request.size()), cached: tokens(cached), output: host.output }
+        let budgets = [self.settings.tokens, self.settings.output_tokens].into_iter().flatten();
+        let mut output =
+            host.output.unwrap_or_else(|| budgets.map(|budget| budget.get() / 4).fold(FIRST_OUTPUT, u64::min));
+        if self.settings.output_tokens.is_some() {
+            output = output.min(request.content().output_cap.unwrap_or(output));
+        }
+        Tokens { input: tokens(request.size()), cached: tokens(cached), output }
     }
 
     fn bytes_sent_before(&self, request: &ModelRequest) -> usize {
@@ -111,7 +120,7 @@ impl Estimator {
         let host = hosts.entry(request.origin.clone()).or_default();
         host.bytes = host.bytes / 2.0 + size as f64;
         host.tokens = host.tokens / 2.0 + used.input as f64;
-        host.output = host.output.midpoint(used.output);
+        host.output = Some(host.output.map_or(used.output, |recent| recent.midpoint(used.output)));
         if used.cached > 0 {
             host.cache_hit = Some(now);
         }

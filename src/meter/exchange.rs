@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Error,
     api::{self, BYTES_PER_TOKEN, RateLimits, ReplySummary},
-    quota,
+    quota, text,
     trace::Tokens,
 };
 
@@ -101,27 +101,38 @@ impl Exchange {
         tally.has_moved = true;
     }
 
-    pub fn check_budget(&mut self) -> Result<(), Response<Body>> {
+    /// Refuses the request if the budget is spent, or the meter is stopping.
+    pub fn check_allowed(&mut self) -> Result<(), Response<Body>> {
+        if self.relay.tally.lock().is_draining {
+            return Err(self.refuse(
+                StatusCode::SERVICE_UNAVAILABLE,
+                Outcome::NotAdmitted,
+                &Error::new("the relay is stopping"),
+            ));
+        }
         let mut tally = self.relay.tally.lock();
         let Some(budget) = self.relay.budget.filter(|budget| tally.spent >= budget.get()) else { return Ok(()) };
         tally.over_budget.get_or_insert_with(Instant::now);
         drop(tally);
         let error = Error::new(format!("this run has used its budget of {budget} tokens"));
-        self.fail(Outcome::OverBudget, &error, false);
         let status = self.request.agent.map_or(402, |agent| agent.spec().wire.stop_status);
-        Err(refusal(StatusCode::from_u16(status).expect("it is a status"), &error.message))
+        Err(self.refuse(StatusCode::from_u16(status).expect("it is a status"), Outcome::OverBudget, &error))
     }
 
     /// No request goes without a turn. A retry would only wait as long again.
     pub fn refuse_turn(&mut self, error: quota::Error) -> Response<Body> {
         let is_timeout = matches!(error, quota::Error::TimedOut { .. });
-        let error = Error::new(crate::text::safe(&error.to_string()));
+        let error = Error::new(text::safe(&error.to_string()));
         self.relay.tally.lock().not_admitted.get_or_insert_with(|| error.clone());
-        self.fail(Outcome::NotAdmitted, &error, false);
         let status = if is_timeout { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::SERVICE_UNAVAILABLE };
-        let mut response = refusal(status, &error.message);
+        let mut response = self.refuse(status, Outcome::NotAdmitted, &error);
         response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         response
+    }
+
+    fn refuse(&mut self, status: StatusCode, outcome: Outcome, error: &Error) -> Response<Body> {
+        self.fail(outcome, error, false);
+        refusal(status, &error.message)
     }
 
     pub fn begin_reply(&mut self, head: &response::Parts) {
@@ -140,9 +151,11 @@ impl Exchange {
         }
         let ending = self.ending(None, Outcome::Error);
         if let (Some(pacer), Some(reply)) = (self.relay.pacer.clone(), &ending.reply)
-            && !reply.is_final_refusal()
+            && !reply.is_final_refusal
         {
-            pacer.hold(self.request.clone(), api::requested_wait(headers).or(reply.retry_delay)).await;
+            // A limit may be for a day, and the request need not wait for all of it.
+            let reset = api::time_to_reset(headers).filter(|time| *time < Duration::from_secs(60));
+            pacer.hold(self.request.clone(), api::requested_wait(headers).or(reply.retry_delay).or(reset)).await;
         }
         self.conclude(ending);
     }
@@ -175,7 +188,7 @@ impl Exchange {
         };
         let outcome = if reply.error.is_some() || self.status.is_some_and(|status| !status.is_success()) {
             Outcome::Error
-        } else if !reply.is_whole() {
+        } else if !reply.is_whole() || error.is_some() {
             if is_readable && otherwise == Outcome::Unread { Outcome::Broken } else { otherwise }
         } else if reply.is_capped {
             Outcome::Capped
@@ -203,7 +216,10 @@ impl Exchange {
         let spent = match self.status {
             _ if !was_sent => Spent::Nothing,
             Some(status) if is_total || !status.is_success() => Spent::Exactly(seen),
-            _ => Spent::AtLeast(seen),
+            _ => Spent::AtLeast(Tokens {
+                output: seen.output.max(reply.as_ref().map_or(0, ReplySummary::guessed_output)),
+                ..seen
+            }),
         };
         self.count(spent, usage);
         if let Some(mut turn) = self.turn.take() {
@@ -231,6 +247,7 @@ impl Exchange {
         let (relay, request) = (self.relay.clone(), self.request.clone());
         self.relay.recording.run(move || {
             let content = request.content();
+            record.error = record.error.as_deref().map(text::safe);
             record.model = content.model.clone();
             record.cap = content.output_cap;
             record.tools = content.has_tools;
@@ -242,7 +259,9 @@ impl Exchange {
         let tokens = match spent {
             Spent::Nothing => 0,
             Spent::Exactly(used) => used.total(),
-            Spent::AtLeast(seen) => seen.total().max((self.request.size() / BYTES_PER_TOKEN) as u64),
+            Spent::AtLeast(seen) => {
+                seen.input.max((self.request.size() / BYTES_PER_TOKEN) as u64).saturating_add(seen.output)
+            }
         };
         let mut tally = self.relay.tally.lock();
         tally.spent = tally.spent.saturating_add(tokens);

@@ -7,8 +7,8 @@
 //! 3. `upstream` sends it along its `route`.
 //! 4. `reply` reads a copy of the answer as it passes, and `exchange` settles the turn and makes a `record`.
 //!
-//! All connections share one thread, and leave whatever may block to others. The exception is a turn that is free in a
-//! local quota: two changes of thread would take longer than all the rest of the request's way.
+//! All connections share one thread, and leave whatever may block to others. The exception is reading a local quota,
+//! for a turn that is free: two changes of thread would take longer than all the rest of the request's way.
 
 mod authority;
 mod body;
@@ -59,7 +59,7 @@ use crate::{
     error::ErrorContext,
     host::{
         Env,
-        background::{Background, Timeouts},
+        background::{Background, Timeouts, poll_until},
         stdio::say,
         watch,
     },
@@ -158,6 +158,15 @@ impl Meter {
         let limit = self.relay.pacer.as_ref()?.max_wait().max(watch::TIMEOUT);
         let stuck = watch::longer_than(limit).into_iter().find(|call| call.operation == INLINE_ADMISSION)?;
         Some(format!("is stuck: {stuck}"))
+    }
+
+    /// Sends no more requests, and waits for those in flight, up to `timeout`.
+    pub fn drain(&self, timeout: Duration) {
+        self.tally().is_draining = true;
+        if self.tally().in_flight > 0 && poll_until(timeout, || self.tally().in_flight == 0) {
+            // The end of the last reply may follow its last event.
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 
     /// Closes every connection, and waits for their turns to be settled and their records to be made.

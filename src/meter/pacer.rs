@@ -141,7 +141,7 @@ impl Drop for Turn {
             if is_lowered {
                 let model = request.content().model.as_deref().unwrap_or("this model");
                 say(&format!(
-                    "{}: {} states a lower limit for {model}, and it is kept to",
+                    "{}: {} states a lower limit for {model}, which is kept to: {limits}",
                     pacer.quota, request.origin
                 ));
             }

@@ -40,7 +40,7 @@ pub async fn admit(
         None => (Exchange::new(relay, request.clone()), None),
     };
     exchange.request = request.clone();
-    exchange.check_budget()?;
+    exchange.check_allowed()?;
     let Some(pacer) = &relay.pacer else { return Ok(exchange) };
     let mut ticket = match ticket.map_or_else(|| pacer.ask(request.clone()), Admission::Later) {
         Admission::Now(turn) => return Ok(exchange.with_turn(turn)),
@@ -67,7 +67,7 @@ pub async fn admit(
         Err(error) => return Err(exchange.refuse_turn(error)),
     };
     // Other requests may have spent the budget meanwhile.
-    exchange.check_budget()?;
+    exchange.check_allowed()?;
     Ok(exchange)
 }
 

@@ -69,7 +69,7 @@ pub enum Outcome {
     Error,
     /// The provider could not be reached, or its reply broke off.
     Broken,
-    /// The client hung up.
+    /// The client hung up, or the meter was stopped.
     Abandoned,
     OverBudget,
     /// The wait for a turn ran out, or the quota's store failed.
@@ -97,12 +97,17 @@ impl LogFile {
         Ok(Self { path: path.into(), file: fs::append(path, 0o600)?, has_failed: AtomicBool::new(false) })
     }
 
-    /// A failure stops no request, and is said once.
+    /// A failure stops no request, and is said once until a write works again.
     pub fn append(&self, record: &Record) {
-        if let Err(error) = (&self.file).write_all(&record.line())
-            && !self.has_failed.swap(true, Ordering::Relaxed)
+        // The write that failed may have left part of a line.
+        let had_failed = self.has_failed.load(Ordering::Relaxed);
+        let start: &[u8] = if had_failed { b"\n" } else { b"" };
+        let written = (&self.file).write_all(&[start, &record.line()].concat());
+        self.has_failed.store(written.is_err(), Ordering::Relaxed);
+        if let Err(error) = written
+            && !had_failed
         {
-            say(&format!("cannot write {}: {error}", self.path.display()));
+            say(&format!("cannot write {}, so it will lack requests: {error}", self.path.display()));
         }
     }
 }

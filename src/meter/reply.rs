@@ -129,11 +129,13 @@ impl Parser {
             self.end_event();
         } else if let Some(name) = self.line.strip_prefix(b"event:") {
             self.is_event_needed = self.summary.needs(name.trim_ascii());
-        } else if let Some(data) = self.line.strip_prefix(b"data:")
-            && self.is_event_needed
-        {
-            self.data.extend_from_slice(data);
-            self.data.push(b'\n');
+        } else if let Some(data) = self.line.strip_prefix(b"data:") {
+            if self.is_event_needed {
+                self.data.extend_from_slice(data);
+                self.data.push(b'\n');
+            } else {
+                self.summary.pass_over(data.len());
+            }
         }
         self.line.clear();
         self.line.shrink_to(KEPT_CAPACITY);

@@ -28,6 +28,9 @@ pub struct Tally {
     /// Whether a request has come, or a reply has moved, since the last look.
     pub(super) has_moved: bool,
 
+    /// No more requests are to be sent.
+    pub(super) is_draining: bool,
+
     /// When the budget first refused a request.
     pub over_budget: Option<Instant>,
     /// Why the quota first refused one.

@@ -36,6 +36,7 @@ fn recognise(record: &JsonObject) -> Option<Box<dyn TraceReader>> {
 #[derive(Default)]
 struct RequestsReader {
     has_work: bool,
+    has_answer: bool,
     has_called: bool,
     /// The callers whose latest reply was no use, each as its agent, host and API.
     failing: BTreeSet<String>,
@@ -116,15 +117,19 @@ impl RequestsReader {
             }
             Outcome::Empty => fault(CheckId::RUN_SILENT_TURN, EMPTY),
             Outcome::Broken => fault(CheckId::PROVIDER_REACHABLE, &error),
-            Outcome::NotAdmitted => fault(CheckId::QUOTA_STATE, &error),
+            Outcome::NotAdmitted => fault(CheckId::METER, &error),
             Outcome::Error => {
                 let code = if error.is_empty() { String::new() } else { format!(" ({error})") };
                 let words = match record.get("status").count() {
                     ..300 => format!("the reply of {host} ended in an error{code}"),
-                    // The fault may well be the request's, so only the code can name one.
-                    400 | 413 | 422 => format!("{host} refused the request as invalid{code}"),
+                    // The fault may well be this request's, so only the code can name one.
+                    400 | 413 | 422 if self.has_answer => format!("{host} refused the request as invalid{code}"),
                     status => format!("{host} answered with status {status}{code}"),
                 };
+                // Words that name a better cause take this one's place.
+                if !self.has_answer {
+                    fault(CheckId::PROVIDER_REACHABLE, &words);
+                }
                 sink.emit(Event::Error(Severity::Fatal, &words));
             }
         }
@@ -133,6 +138,7 @@ impl RequestsReader {
 
     /// One caller's good reply does not end another's fault.
     fn answered(&mut self, caller: &str, outcome: Outcome, record: &JsonObject, sink: &mut dyn EventSink) {
+        self.has_answer = true;
         self.failing.remove(caller);
         if outcome == Outcome::Call {
             self.has_called = true;

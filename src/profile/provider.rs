@@ -34,7 +34,8 @@ impl Provider {
         let Some(url) = &self.url else {
             return Err((None, Error::new("a provider needs a `url`")));
         };
-        base_url(url, "`url`").map_err(|error| (Some("url"), error))?;
+        base_url(url, "`url`", "declare it under [secrets], and name it in `key`")
+            .map_err(|error| (Some("url"), error))?;
         if self.api.is_none() {
             return Err((None, Error::new("a provider needs an `api`: messages, responses, chat or gemini")));
         }
@@ -43,7 +44,7 @@ impl Provider {
 }
 
 /// Parses a provider's base URL, which errors call `name`. None of them quotes it, since it may hold a key.
-pub fn base_url(text: &str, name: &str) -> Result<Url> {
+pub fn base_url(text: &str, name: &str, login_hint: &str) -> Result<Url> {
     let url = match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => url,
         Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => bail!("{name} must start with http:// or https://"),
@@ -53,9 +54,7 @@ pub fn base_url(text: &str, name: &str) -> Result<Url> {
         bail!("{name} cannot hold white space");
     }
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(
-            Error::new(format!("{name} cannot hold a login")).hint("declare it under [secrets], and name it in `key`")
-        );
+        return Err(Error::new(format!("{name} cannot hold a login")).hint(login_hint));
     }
     if Api::at(url.path()).is_some() {
         return Err(Error::new(format!("{name} is the address of a turn, and not the base URL"))

@@ -121,9 +121,9 @@ impl Quota {
         }
     }
 
-    /// Asks for a turn on this very thread, which saves two changes of thread, and which a hung disk would keep. That
-    /// shows in [`watch`](crate::host::watch). With `None`, the [wakeable](Request::wakeable) call may have a place in
-    /// the queue, and must go on to [`wait_for_turn`](Self::wait_for_turn).
+    /// Asks for a turn on this very thread, which saves two changes of thread. It only reads, and if even that hangs,
+    /// [`watch`](crate::host::watch) shows it. With `None`, the [wakeable](Request::wakeable) call may have a place in the
+    /// queue, and must go on to [`wait_for_turn`](Self::wait_for_turn).
     pub(crate) fn try_acquire_inline(&self, request: &Request) -> Option<Permit> {
         let call = self.describe(request);
         let queue_ttl = Some(micros(POLL_INTERVAL + MAX_LATENESS));

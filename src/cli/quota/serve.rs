@@ -20,6 +20,9 @@ use crate::{
     profile::{self, Profile},
 };
 
+/// How long the requests in flight may take once it is asked to stop.
+const DRAIN_TIME: Duration = Duration::from_secs(60);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// A quota of the profile
@@ -50,6 +53,14 @@ impl Args {
                 std::thread::sleep(Duration::from_millis(500));
             }
         });
+        if let Err(Abort::Signal(_)) = ended {
+            let draining = meter.clone();
+            // A second signal ends this wait too.
+            let _ = supervisor.wait(move || {
+                draining.drain(DRAIN_TIME);
+                Ok(())
+            });
+        }
         meter.stop();
         ended
     }
@@ -73,7 +84,7 @@ impl Args {
     }
 
     fn base_url(&self) -> Result<BaseUrl> {
-        let url: Url = profile::base_url(&self.upstream, "it")?;
+        let url: Url = profile::base_url(&self.upstream, "it", "let each client send its own")?;
         let (Some(origin), None) = (Origin::parse(url.as_str()), url.query()) else {
             return Err(Error::new("it cannot hold a query").hint("let the client add that to each request"));
         };

@@ -89,7 +89,7 @@ impl Supervisor {
         poll_until(Duration::from_secs(1), || waitpid(child, Some(WaitPidFlag::WNOHANG)) != Ok(WaitStatus::StillAlive));
         let orphans = process::descendants(parent).into_iter().filter(|pid| !inherited.contains(pid));
         orphans.for_each(process::kill_tree);
-        stdio::say("the supervisor died, so the command was killed");
+        stdio::say("the supervisor died, so all that it had started was killed");
         on_death();
         Ok(128 + Signal::SIGKILL as u8)
     }

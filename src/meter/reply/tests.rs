@@ -131,7 +131,7 @@ fn a_cap_a_call_an_empty_reply_and_an_error_are_told_apart() {
         (Some("RESOURCE_EXHAUSTED"), Some(1500))
     );
     let spent = r#"{"error": {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}}"#;
-    assert!(of(Api::Messages, spent).is_final_refusal() && !limited.is_final_refusal());
+    assert!(of(Api::Messages, spent).is_final_refusal && !limited.is_final_refusal);
     // Words that are no code may quote the request.
     assert_eq!(of(Api::Chat, r#"{"error": {"code": "bad key: hunter2"}}"#).error.as_deref(), Some("error"));
 }
@@ -146,4 +146,29 @@ fn a_reply_past_the_limits_is_unreadable_and_keeps_what_came_before() {
     }
     assert!(!read(Api::Chat, Encoding::Gzip, [&b"this is no gzip stream"[..]]).1);
     assert!(!read(Api::Chat, Encoding::Identity, [&b"<html>"[..]]).1);
+}
+
+#[test]
+fn other_places_of_usage_and_other_kinds_of_answer_are_known() {
+    for (api, text) in [
+        (
+            Api::Messages,
+            r#"{"content": [], "stop_reason": "refusal", "usage": {"input_tokens": 100, "output_tokens": 10, "iterations": [
+                {"type": "compaction", "input_tokens": 300, "cache_read_input_tokens": 600, "output_tokens": 40},
+                {"type": "message", "input_tokens": 100, "output_tokens": 10}]}}"#,
+        ),
+        (
+            Api::Chat,
+            r#"{"choices": [{"message": {"audio": {}}}],
+                "x_groq": {"usage": {"prompt_tokens": 1000, "prompt_cache_hit_tokens": 600, "completion_tokens": 50}}}"#,
+        ),
+        (
+            Api::Responses,
+            r#"{"output": [{"type": "mcp_approval_request"}],
+                "usage": {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 600}, "output_tokens": 50}}"#,
+        ),
+    ] {
+        let (reply, _) = read(api, Encoding::Identity, [text.as_bytes()]);
+        assert!(reply.usage() == Some(USAGE) && reply.has_text && reply.is_whole(), "{reply:?}");
+    }
 }

@@ -82,15 +82,41 @@ pub struct LocalStore {
     pub path: PathBuf,
     lock_path: PathBuf,
     lock: Mutex<Option<QuotaLock>>,
-    /// The file's content after this store's last operation, and what that stands for. Unless another process has
-    /// written since, the next operation need not parse it.
-    last_written: Mutex<Option<(Vec<u8>, StoredState)>>,
+    /// It is used only with `lock`.
+    known: Mutex<Known>,
+}
+
+/// What a store remembers of the state between operations.
+#[derive(Default)]
+enum Known {
+    #[default]
+    Nothing,
+    /// The file's content after this store's last write, and what that stands for. Unless another process has written
+    /// since, it need not be parsed.
+    Written(Vec<u8>, StoredState),
+    /// The state has changed and is yet to be written. The lock is kept until then.
+    Unwritten(OpenState),
+}
+
+/// The state, with the file that it was read from.
+struct OpenState {
+    file: File,
+    length: usize,
+    record: StoredState,
+}
+
+/// When an operation's result is written.
+#[derive(Clone, Copy, PartialEq)]
+enum Write {
+    Now,
+    /// With the next operation.
+    Later,
 }
 
 impl LocalStore {
     pub fn new(dir: &Path, name: &str) -> Self {
         let path = dir.join(format!("{name}.json"));
-        Self { lock_path: path.with_extension("lock"), path, lock: Mutex::default(), last_written: Mutex::default() }
+        Self { lock_path: path.with_extension("lock"), path, lock: Mutex::default(), known: Mutex::default() }
     }
 
     fn sweep(&self, state: &mut State, now: Micros) {
@@ -136,35 +162,20 @@ impl LocalStore {
     }
 
     /// Applies one operation, under the lock.
-    fn transact(&self, lock: &QuotaLock, spare: u64, operation: &Operation) -> Result<Completed> {
+    fn transact(&self, lock: &QuotaLock, spare: u64, operation: &Operation, when: Write) -> Result<Completed> {
+        let known = std::mem::take(&mut *self.known.lock());
         if let Operation::Look(limits) = operation {
+            if let Known::Unwritten(open) = known {
+                self.save(open, lock, spare)?;
+            }
             return self.look(*limits);
         }
-        let unusable = || format!("cannot use {}", self.path.display());
-        let (mut file, stored) = self.open().context(unusable)?;
-        let mut length = stored.as_ref().map_or(0, Vec::len);
-        let rescued = if spare > 0 { host::fs::read(&self.lock_path)? } else { None };
-        let found = match self.last_written.lock().take() {
-            Some((bytes, record)) if rescued.is_none() && stored.as_ref() == Some(&bytes) => Ok(record),
-            _ => StoredState::latest([stored, rescued]),
-        };
         let mut notices = Vec::new();
-        let mut record = match found {
-            Ok(record) => record,
-            Err(flaw @ StateFlaw::Newer(_)) => return Err(flaw.refusal(self.path.display())),
-            Err(flaw) => {
-                let kept = self.path.with_extension("damaged");
-                notices.push(Notice::Rebuilt { why: flaw.describe(), kept: kept.display().to_string() });
-                host::fs::rename(&self.path, &kept)?;
-                file = self.open().context(unusable)?.0;
-                length = 0;
-                StoredState::fresh()
-            }
-        };
-
+        let mut open = self.load(known, spare, &mut notices)?;
+        let record = &mut open.record;
         let now = now();
         if let Some(call) = operation.call() {
-            lock.enter(call.id).context(unusable)?;
+            lock.enter(call.id).context(|| self.unusable())?;
         }
         let must_be_exact = matches!(operation, Operation::Acquire { queue_ttl: None, .. });
         if must_be_exact || now.abs_diff(record.swept) >= SWEEP_INTERVAL {
@@ -173,11 +184,51 @@ impl LocalStore {
             record.swept = now;
         }
         let outcome = record.state.apply(operation, now);
-        let written = write(&file, length, lock, spare > 0, &record).context(unusable)?;
         notices.extend(record.state.take_notices());
         let wake = to_wake(&record.state, operation, &outcome);
-        *self.last_written.lock() = Some((written, record));
+        match when {
+            Write::Now => self.save(open, lock, spare)?,
+            Write::Later => *self.known.lock() = Known::Unwritten(open),
+        }
         Ok(Completed { wake, outcome, notices })
+    }
+
+    /// Reads the state, and sets it aside if it is damaged.
+    fn load(&self, known: Known, spare: u64, notices: &mut Vec<Notice>) -> Result<OpenState> {
+        if let Known::Unwritten(open) = known {
+            return Ok(open);
+        }
+        let (file, stored) = self.open().context(|| self.unusable())?;
+        let length = stored.as_ref().map_or(0, Vec::len);
+        let rescued = if spare > 0 { host::fs::read(&self.lock_path)? } else { None };
+        let found = match known {
+            Known::Written(bytes, record) if rescued.is_none() && stored.as_ref() == Some(&bytes) => Ok(record),
+            _ => StoredState::latest([stored, rescued]),
+        };
+        match found {
+            Ok(record) => Ok(OpenState { file, length, record }),
+            Err(flaw @ StateFlaw::Newer(_)) => Err(flaw.refusal(self.path.display())),
+            Err(flaw) => {
+                let kept = self.path.with_extension("damaged");
+                notices.push(Notice::Rebuilt { why: flaw.describe(), kept: kept.display().to_string() });
+                host::fs::rename(&self.path, &kept)?;
+                Ok(OpenState {
+                    file: self.open().context(|| self.unusable())?.0,
+                    length: 0,
+                    record: StoredState::fresh(),
+                })
+            }
+        }
+    }
+
+    fn save(&self, OpenState { file, length, record }: OpenState, lock: &QuotaLock, spare: u64) -> Result<()> {
+        let written = write(&file, length, lock, spare > 0, &record).context(|| self.unusable())?;
+        *self.known.lock() = Known::Written(written, record);
+        Ok(())
+    }
+
+    fn unusable(&self) -> String {
+        format!("cannot use {}", self.path.display())
     }
 
     /// Reads the state file and the lock file, for [`StoredState::latest`].
@@ -278,13 +329,19 @@ impl LocalStore {
             notices.extend(done.notices);
             return Ok(done.outcome);
         }
-        self.apply_with(self.lock.lock(), operation, deadline, notices)
+        self.apply_with(self.lock.lock(), operation, deadline, Write::Now, notices)
     }
 
-    /// Applies `operation`, unless another thread is at work for longer than one operation takes.
-    pub fn try_apply(&self, operation: &Operation, notices: &mut Vec<Notice>) -> Option<Outcome> {
+    /// Applies `operation` in memory, and keeps the lock until another operation has written the result. That one must
+    /// follow at once. A disk that hangs or is full then stops it, and so all those after it.
+    ///
+    /// Returns `None` if the last write failed, or if another thread is at work for longer than one operation takes.
+    pub fn apply_unwritten(&self, operation: &Operation, notices: &mut Vec<Notice>) -> Option<Outcome> {
         let slot = self.lock.try_lock_for(Duration::from_millis(1))?;
-        self.apply_with(slot, operation, Instant::now(), notices).ok()
+        if matches!(*self.known.lock(), Known::Nothing) {
+            return None;
+        }
+        self.apply_with(slot, operation, Instant::now(), Write::Later, notices).ok()
     }
 
     fn apply_with(
@@ -292,16 +349,17 @@ impl LocalStore {
         mut slot: MutexGuard<Option<QuotaLock>>,
         operation: &Operation,
         deadline: Instant,
+        when: Write,
         notices: &mut Vec<Notice>,
     ) -> Result<Outcome> {
         let unlockable = || format!("cannot lock {}", self.lock_path.display());
         let taken = self.take(&mut slot, deadline).context(unlockable)?;
         let lock = slot.as_ref().expect("`take` has opened it");
         let done = match taken {
-            LockAttempt::Taken { spare } => {
-                let done = self.transact(lock, spare, operation);
-                lock.unlock().context(unlockable).and(done)
-            }
+            LockAttempt::Taken { spare } => match self.transact(lock, spare, operation, when) {
+                Ok(done) if when == Write::Later => Ok(done),
+                done => lock.unlock().context(unlockable).and(done),
+            },
             LockAttempt::Blocked { pid } => {
                 self.blocked(operation, pid).map(|outcome| Completed { outcome, wake: None, notices: Vec::new() })
             }

@@ -80,7 +80,7 @@ pub trait Store: Send + Sync {
         notify: &dyn Fn(Notice),
     ) -> Result<Outcome, StoreFailure>;
 
-    /// Applies `operation` on this thread, if that needs no wait for a server or a lock. A failure is `None` too.
+    /// Applies `operation` on this thread, if that needs no wait for a server, a lock or a write. A failure is `None` too.
     fn apply_inline(&self, _operation: &Operation, _notify: &dyn Fn(Notice)) -> Option<Outcome> {
         None
     }

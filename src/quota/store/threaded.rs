@@ -5,7 +5,7 @@ use std::{
         Arc, OnceLock,
         mpsc::{self, Sender, SyncSender},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use super::{Deadlines, Health, LocalStore, OPERATION_TIMEOUT, Store, StoreFailure, Waker};
@@ -92,10 +92,16 @@ impl Store for ThreadedStore {
     }
 
     fn apply_inline(&self, operation: &Operation, notify: &dyn Fn(Notice)) -> Option<Outcome> {
+        let jobs = self.jobs.get()?.as_ref().ok()?;
         let mut notices = Vec::new();
-        let outcome = watch::on(INLINE_ADMISSION, &self.store.path, || self.store.try_apply(operation, &mut notices));
+        let apply = || self.store.apply_unwritten(operation, &mut notices);
+        let outcome = watch::on(INLINE_ADMISSION, &self.store.path, apply)?;
+        // This changes nothing, and has the result written however late the thread gets to it.
+        let write = Operation::Renew(Vec::new());
+        let deadlines = Deadlines::new(OPERATION_TIMEOUT, Duration::MAX);
+        let _ = jobs.send(StoreJob { operation: write, deadlines, reply: Background::channel().0 });
         notices.into_iter().for_each(notify);
-        outcome
+        Some(outcome)
     }
 
     fn health(&self) -> Result<Health> {

@@ -53,6 +53,7 @@ fn the_log_names_what_ruined_a_run_that_exited_with_0() {
         ("kk/ct", "infra", "auth.credentials"),
         ("cr", "infra", "provider.rate-limit"),
         ("ci", "unknown", ""),
+        ("i", "infra", "provider.reachable"),
     ] {
         play(&m, &provider, requests);
         let diagnosed = m.preflight(&["diagnose", "../home/run.requests.jsonl", "--format", "json"]).expect(0);

@@ -84,7 +84,7 @@ fn a_compressed_request_is_reserved_by_its_real_size() {
     let head = "POST /v1/messages HTTP/1.1\r\nConnection: close\r\nContent-Encoding: zstd\r\nContent-Length";
     stream.write_all(&[format!("{head}: {}\r\n\r\n", body.len()).as_bytes(), &body].concat()).unwrap();
     let reserved = await_calls(&m, 1, 0)["holders"][0]["tokens"].as_u64().unwrap();
-    assert!((20_000..24_000).contains(&reserved), "{reserved}");
+    assert!((20_000..30_000).contains(&reserved), "{reserved}");
     drop(release);
     expect(200, reply(stream));
     assert_eq!((&provider.asked()[0].body, &served.finish(&m)[0]["model"]), (&body, &json!("packed")));

@@ -87,6 +87,8 @@ fn a_429_holds_everyone_back_for_as_long_as_it_says() {
         ("429 No\nretry-after: 1\nretry-after-ms: 500000", json!({}), 99, 500),
         ("429 No", error(json!({"details": [{"retryDelay": "300s"}]})), 99, 300),
         ("429 No", json!({}), 99, 60),
+        ("429 No\nx-ratelimit-reset-tokens: 200ms", json!({}), 99, 0),
+        ("429 No", error(json!({"code": "rate_limit_exceeded", "message": "Request too large for m"})), 99, 0),
         ("429 No", error(json!({"code": "insufficient_quota"})), 99, 0),
         ("429 No\nretry-after: 900", json!({}), 1, 0),
     ] {
@@ -96,7 +98,7 @@ fn a_429_holds_everyone_back_for_as_long_as_it_says() {
         assert!((seconds - 30..=seconds).contains(&hold), "{head}: {hold}");
         m.preflight(&["quota", "reset", "q"]).expect(0);
     }
-    assert_eq!(provider.asked().len(), 6);
+    assert_eq!(provider.asked().len(), 8);
 }
 
 #[test]
@@ -144,7 +146,7 @@ fn a_wait_that_runs_out_is_refused_and_never_sent() {
     let receipt = receipt(&m);
     assert!(provider.asked().is_empty() && receipt["usage"]["requests"] == 0);
     assert_eq!((&receipt["findings"][0]["id"], &receipt["findings"][0]["status"]), (&json!("meter"), &json!("fail")));
-    assert_eq!(receipt["diagnosis"]["runs"][0]["causes"][0]["id"], "quota.state");
+    assert_eq!(receipt["diagnosis"]["runs"][0]["causes"][0]["id"], "meter");
 }
 
 #[test]
@@ -190,4 +192,74 @@ fn a_quota_run_around_a_paced_run_is_not_charged_again() {
     expect(200, run.ask(&provider.url, turn("m", 10)));
     assert_eq!(run.finish(), Some(0));
     assert_about(spent(&m, "tokens"), 1050);
+}
+
+#[test]
+fn an_image_is_reserved_as_an_image_and_teaches_nothing_of_text() {
+    let provider = Provider::obliging();
+    let m = machine(&format!("{SLOW}\nconcurrency = 1"), &provider.url);
+    let served = Served::start(&m, &provider.url);
+    let file = "QUJD".repeat(50_000);
+    let images = [json!({"source": {"data": file}}), json!({"image_url": format!("data:image/png;base64,{file}")})];
+    let images = images.map(|image| json!({"messages": [image]}));
+    for image in images.iter().cycle().take(6) {
+        expect(200, served.ask(image));
+    }
+    await_calls(&m, 0, 0);
+    let _held = occupy(&m);
+    let mut streams = Vec::new();
+    for (request, tokens) in [(&images[0], 1000..2500), (&images[1], 1000..2500), (&turn("m", 100_000), 18_000..30_000)]
+    {
+        streams.push(served.send(request));
+        let reserved = await_calls(&m, 1, streams.len())["queue"][streams.len() - 1]["tokens"].as_u64().unwrap();
+        assert!(tokens.contains(&reserved), "{reserved}");
+    }
+}
+
+#[test]
+fn a_cold_burst_is_held_to_the_output_budget_and_a_small_cap_is_not() {
+    let provider = Provider::new(|_, _| std::thread::sleep(SOON * 4));
+    for (cap, running) in [(4000, 4), (5, 6)] {
+        let m = machine("output_tokens = 10000\nwindow = '1000h'", &provider.url);
+        let served = Served::start(&m, &provider.url);
+        let _streams = [(); 6].map(|()| served.send(with(turn("m", 10), "max_tokens", cap)));
+        await_calls(&m, running, 6 - running);
+    }
+}
+
+#[test]
+fn a_stream_with_no_usage_pays_for_what_it_held() {
+    let provider = Provider::obliging();
+    let chunk = |delta: Value| format!("data: {}\n\n", json!({"choices": [{"delta": delta}]}));
+    let chat = chunk(json!({"content": "word"})).repeat(6000) + "data: [DONE]\n\n";
+    let delta =
+        STREAM.split_inclusive("\n\n").nth(2).unwrap().replace("_start", "_delta").replace(r#""""#, r#""word""#);
+    for (path, stream) in [("/chat/completions", chat), ("/v1/messages", delta.repeat(6000))] {
+        let m = machine("output_tokens = 100000\nwindow = '1000h'", &provider.url);
+        let served = Served::start(&m, &provider.url);
+        reply(post(connect(&served.url), path, "", json!({"max_tokens": 1000, "reply": stream})));
+        let spent = spent(&m, "output_tokens");
+        assert!((5900..20_000).contains(&spent), "{path}: {spent}");
+    }
+}
+
+#[test]
+fn serve_finishes_the_requests_in_flight_when_it_is_asked_to_stop() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = Mutex::new(released);
+    let provider = Provider::new(move |asked, out| {
+        if asked.json["model"] == "slow" {
+            let _ = released.lock().unwrap().recv();
+        }
+        oblige(asked, out);
+    });
+    let m = machine(SLOW, &provider.url);
+    let mut served = Served::start(&m, &provider.url);
+    let stream = served.send(turn("slow", 10));
+    assert!(eventually(SOON, || provider.asked().len() == 1));
+    process::signal(served.process.0.id() as i32, Signal::SIGTERM);
+    assert!(eventually(SOON, || served.ask("{}").contains("the relay is stopping")));
+    drop(release);
+    assert!(expect(200, reply(stream)).contains("message_stop"));
+    assert_eq!(served.process.wait(), Some(143));
 }

@@ -145,19 +145,21 @@ fn a_run_with_an_unknown_quota_is_not_started() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_hung_disk_lets_no_request_through_and_ends_the_run() {
+fn a_hung_disk_stops_no_stream_and_lets_one_more_request_through() {
     throwaway(|| {
         let provider = Provider::obliging();
         let m = machine(&format!("{SLOW}\nmax_wait = '1s'"), &provider.url);
         let mut disk = Disk::mount(m.path("~/.local/state/preflight/quota"));
-        let mut run = Run::start(&m, "--quota q");
+        let run = Run::start(&m, "--quota q");
         expect(200, run.ask(&provider.url, "{}"));
         await_calls(&m, 0, 0);
         disk.freeze();
-        let _stream = run.send(&provider.url, "", "{}");
-        assert_eq!(run.process.wait(), Some(137));
-        let ended = receipt(&m);
-        assert!(ended["ending"]["reason"].as_str().unwrap().contains("q.json does not answer"), "{ended:#}");
-        assert!(provider.asked().len() == 1 && ended["usage"]["requests"] == 1);
+        // Its turn was free, and only writing that down hangs.
+        expect(200, run.ask(&provider.url, "{}"));
+        assert!(expect(503, run.ask(&provider.url, "{}")).contains("q.json does not answer"));
+        disk.thaw();
+        assert_eq!(run.finish(), Some(0));
+        assert!(provider.asked().len() == 2 && receipt(&m)["findings"][0]["subject"] == "quota");
+        assert_about(spent(&m, "tokens"), 2100);
     });
 }
