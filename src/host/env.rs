@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Actor, watch, xdg};
+use super::{Actor, metered, watch, xdg};
 use crate::text::secret;
 
 /// It may hold secrets, so it cannot be printed.
@@ -94,7 +94,9 @@ impl Env {
 
     /// Every executable that `program` could mean when started from `dir`, the winner first.
     pub fn which_all<'a>(&self, program: &'a str, dir: &'a Path) -> impl Iterator<Item = PathBuf> + use<'a> {
-        let entries = if program.contains('/') { vec![PathBuf::new()] } else { self.path() };
+        let mut entries = if program.contains('/') { vec![PathBuf::new()] } else { self.path() };
+        // A meter's shims go with its run, and only lead on to the programs behind them.
+        entries.retain(|entry| !metered::is_meter_dir(entry));
         // `which` gets one entry at a time, so that one on a hung disk can be named.
         entries.into_iter().filter_map(move |entry| {
             // After `./` it expands no `~`, and neither does `execvp`.

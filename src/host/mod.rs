@@ -29,6 +29,7 @@ cfg_if::cfg_if! {
         pub mod install;
         pub mod location;
         pub mod manifest;
+        pub mod metered;
         pub mod npm;
 pub mod npmrc;
         mod nss;

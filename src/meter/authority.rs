@@ -17,7 +17,7 @@ use crate::{Result, error::ErrorContext};
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const FAILED: &str = "cannot make the run's certificates";
 
-/// Returns a password for the run's proxy.
+/// Returns a word that nobody can guess.
 pub fn new_token() -> Result<String> {
     let mut token = [0; 16];
     getrandom(&mut token, GetRandomFlags::empty()).context(|| "cannot make the run's token")?;

@@ -1,6 +1,6 @@
 //! A client's connection, and where each of its requests goes.
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{
@@ -20,21 +20,20 @@ use super::{
     body::{self, Body, MAX_SILENCE, refusal},
     forward,
     stream::{ClientStream, MAX_BUFFER, Stream},
-    upstream::{self, Upstream},
+    upstream::{self, PACED_BY, Upstream},
 };
 use crate::{
+    Result,
     api::Api,
-    host::{Env, http::HttpClient, process, stdio::say},
+    host::{Env, http::HttpClient, metered::PROXY_USER, process, stdio::say},
     text,
 };
 
-/// The user's name in the proxy's address. The run's token is the password.
-pub const PROXY_USER: &str = "preflight";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How clients come to the relay.
 pub enum Entrance {
-    Proxy(ProxyAccess),
+    Proxy(Box<ProxyAccess>),
     BaseUrl(BaseUrl),
 }
 
@@ -49,7 +48,7 @@ pub struct ProxyAccess {
 }
 
 pub struct BaseUrl {
-    pub route: Route,
+    pub route: Arc<Route>,
     /// The upstream's own path, with no slash at its end.
     pub prefix: String,
 }
@@ -66,7 +65,14 @@ enum Way {
     /// Between these addresses, the client's first.
     Socket([SocketAddr; 2]),
     /// In a tunnel, which it believes to lead to this provider.
-    Tunnel(Arc<Route>),
+    Tunnel(Target),
+}
+
+/// The provider that a request is for.
+pub struct Target {
+    pub route: Arc<Route>,
+    /// Whether a meter inside this one has put the request through the same quota.
+    pub is_paced: bool,
 }
 
 pub(super) async fn accept(relay: Arc<Relay>, listener: TcpListener) {
@@ -89,7 +95,7 @@ impl Connection {
         let connection = Arc::new(Self { relay: relay.clone(), client, upstream: Upstream::default(), way });
         let service = service_fn(move |request| {
             let connection = connection.clone();
-            async move { Ok::<_, Infallible>(connection.answer(request).await) }
+            async move { connection.answer(request).await }
         });
         let mut builder = http1::Builder::new();
         builder.preserve_header_case(true).auto_date_header(false).max_buf_size(MAX_BUFFER);
@@ -97,14 +103,15 @@ impl Connection {
         relay.spawn(builder.serve_connection(io, service).with_upgrades());
     }
 
-    async fn answer(&self, mut request: Request<Incoming>) -> Response<Body> {
+    /// An error closes the connection, with no response.
+    async fn answer(&self, mut request: Request<Incoming>) -> Result<Response<Body>> {
         match (&self.way, &self.relay.entrance) {
-            (Way::Tunnel(route), _) => self.to_provider(route, request).await,
+            (Way::Tunnel(target), _) => Ok(self.to_provider(target, request).await),
             (&Way::Socket(sockets), Entrance::Proxy(access)) => self.as_proxy(access, sockets, request).await,
-            (Way::Socket(_), Entrance::BaseUrl(base)) => match base.redirect(&mut request) {
-                Some(()) => self.to_provider(&base.route, request).await,
+            (Way::Socket(_), Entrance::BaseUrl(base)) => Ok(match base.redirect(&mut request) {
+                Some(()) => self.to_provider(&Target { route: base.route.clone(), is_paced: false }, request).await,
                 None => refusal(StatusCode::BAD_REQUEST, "this address is a base URL, and no proxy"),
-            },
+            }),
         }
     }
 
@@ -113,11 +120,11 @@ impl Connection {
         access: &ProxyAccess,
         sockets: [SocketAddr; 2],
         mut request: Request<Incoming>,
-    ) -> Response<Body> {
+    ) -> Result<Response<Body>> {
         let is_connect = request.method() == Method::CONNECT;
         let target = request.uri().to_string();
         let Some(origin) = Origin::parse(&if is_connect { format!("https://{target}") } else { target }) else {
-            return refusal(StatusCode::BAD_REQUEST, "a proxy needs the server's address");
+            return Ok(refusal(StatusCode::BAD_REQUEST, "a proxy needs the server's address"));
         };
         // node tunnels plain HTTP too, so a tunnel does not say which scheme it is for.
         let mut providers = access.providers.iter().filter(|route| is_connect || route.origin.is_tls == origin.is_tls);
@@ -127,36 +134,45 @@ impl Connection {
         if !(access.has_token(request.headers()) || may_browse && is_of_the_run(sockets).await) {
             let mut response = refusal(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "this proxy serves one run alone");
             response.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"preflight\""));
-            return response;
+            return Ok(response);
         }
-        let other = || {
-            self.relay.tally.lock().other_hosts.add(&origin);
-            Route::new(origin.clone(), &access.client, &access.env)
-        };
-        match provider {
-            Some(provider) if is_connect => self.open_tunnel(provider, access, hyper::upgrade::on(request)),
-            None if is_connect => self.pass_tunnel(&other(), hyper::upgrade::on(request)).await,
-            _ => {
-                *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
-                remove_proxy_headers(request.headers_mut());
-                match provider {
-                    Some(provider) => self.to_provider(&provider, request).await,
-                    None => self.pass(&other(), request).await,
-                }
-            }
+        let paced_by = request.headers().get(PACED_BY).and_then(|name| name.to_str().ok());
+        let target = provider
+            .map(|route| Target { is_paced: paced_by.is_some() && paced_by == route.paced_by.as_deref(), route });
+        if !is_connect {
+            *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+            remove_proxy_headers(request.headers_mut());
+        }
+        match target {
+            Some(target) if is_connect => Ok(self.open_tunnel(target, access, hyper::upgrade::on(request))),
+            Some(target) => Ok(self.to_provider(&target, request).await),
+            None => self.to_other(&Route::elsewhere(origin, &access.client, &access.env), request).await,
         }
     }
 
+    async fn to_other(&self, route: &Route, request: Request<Incoming>) -> Result<Response<Body>> {
+        self.relay.tally.lock().other_hosts.add(&route.origin);
+        if request.method() == Method::CONNECT {
+            return Ok(self.pass_tunnel(route, hyper::upgrade::on(request)).await);
+        }
+        if request.method() == Method::POST && Api::spending_at(request.uri().path()).is_some() {
+            self.relay.tally.lock().undeclared.add(&route.origin);
+        }
+        // With a 502, a server that is not up would seem to answer.
+        self.pass(route, request).await
+    }
+
     /// Answers in the provider's place inside the tunnel.
-    fn open_tunnel(&self, route: Arc<Route>, access: &ProxyAccess, upgrade: OnUpgrade) -> Response<Body> {
+    fn open_tunnel(&self, target: Target, access: &ProxyAccess, upgrade: OnUpgrade) -> Response<Body> {
         let (relay, acceptor) = (self.relay.clone(), access.acceptor.clone());
         self.relay.spawn(async move {
             let Ok(stream) = upgrade.await.map(TokioIo::new) else { return };
+            let route = target.route.clone();
             if !route.origin.is_tls {
-                return Self::serve(&relay, Box::new(stream), Way::Tunnel(route));
+                return Self::serve(&relay, Box::new(stream), Way::Tunnel(target));
             }
             match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
-                Ok(Ok(stream)) => Self::serve(&relay, Box::new(stream), Way::Tunnel(route)),
+                Ok(Ok(stream)) => Self::serve(&relay, Box::new(stream), Way::Tunnel(target)),
                 // Some agents try again for ever, and do not say why.
                 Ok(Err(error)) if is_alert(&error) && relay.tally.lock().distrusted.add(&route.origin) => {
                     let message = format!("a program of the run refused the meter as {}: {error}", route.origin);
@@ -178,26 +194,27 @@ impl Connection {
         Response::new(body::empty())
     }
 
-    async fn to_provider(&self, route: &Route, request: Request<Incoming>) -> Response<Body> {
+    async fn to_provider(&self, target: &Target, request: Request<Incoming>) -> Response<Body> {
         match Api::spending_at(request.uri().path()) {
-            Some(api) if request.method() == Method::POST => forward::to_model(self, route, api, request).await,
+            Some(api) if request.method() == Method::POST => forward::to_model(self, target, api, request).await,
             // On a WebSocket a request holds only what is new, so its size says nothing of its tokens. At this status a
             // client goes over to HTTP at once.
             Some(Api::Responses) if request.headers().contains_key(UPGRADE) => {
                 self.relay.tally.lock().refused_websocket = true;
                 refusal(StatusCode::UPGRADE_REQUIRED, "the meter takes requests for a model over HTTP only")
             }
-            _ => self.pass(route, request).await,
+            _ => self
+                .pass(&target.route, request)
+                .await
+                .unwrap_or_else(|error| refusal(StatusCode::BAD_GATEWAY, &error.message)),
         }
     }
 
     /// Forwards a request that is not for a model.
-    async fn pass(&self, route: &Route, mut request: Request<Incoming>) -> Response<Body> {
+    async fn pass(&self, route: &Route, mut request: Request<Incoming>) -> Result<Response<Body>> {
         let client = hyper::upgrade::on(&mut request);
-        let mut response = match self.upstream.send(route, request.map(body::passed_on)).await {
-            Ok(response) => response,
-            Err(failure) => return refusal(StatusCode::BAD_GATEWAY, &failure.error.message),
-        };
+        let sent = self.upstream.send(route, request.map(body::passed_on)).await;
+        let mut response = sent.map_err(|failure| failure.error)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let server = hyper::upgrade::on(&mut response);
             self.relay.spawn(async move {
@@ -205,7 +222,7 @@ impl Connection {
                 copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await.ok()
             });
         }
-        response.map(body::passed_on)
+        Ok(response.map(body::passed_on))
     }
 }
 
@@ -246,7 +263,9 @@ impl BaseUrl {
 
 /// Keeps the order of the others, which `HeaderMap::remove` would not.
 fn remove_proxy_headers(headers: &mut HeaderMap) {
-    let kept = headers.iter().filter(|(name, _)| !matches!(name.as_str(), "proxy-authorization" | "proxy-connection"));
+    let kept = headers
+        .iter()
+        .filter(|(name, _)| !matches!(name.as_str(), "proxy-authorization" | "proxy-connection" | PACED_BY));
     *headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
 }
 

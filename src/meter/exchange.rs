@@ -114,7 +114,7 @@ impl Exchange {
         let Some(budget) = self.relay.budget.filter(|budget| tally.spent >= budget.get()) else { return Ok(()) };
         tally.over_budget.get_or_insert_with(Instant::now);
         drop(tally);
-        let error = Error::new(format!("this run has used its budget of {budget} tokens"));
+        let error = Error::new(format!("{} of {budget} tokens", super::BUDGET_SPENT));
         let status = self.request.agent.map_or(402, |agent| agent.spec().wire.stop_status);
         Err(self.refuse(StatusCode::from_u16(status).expect("it is a status"), Outcome::OverBudget, &error))
     }
@@ -132,7 +132,9 @@ impl Exchange {
 
     fn refuse(&mut self, status: StatusCode, outcome: Outcome, error: &Error) -> Response<Body> {
         self.fail(outcome, error, false);
-        refusal(status, &error.message)
+        let mut response = refusal(status, &error.message);
+        outcome.mark_refusal(response.headers_mut());
+        response
     }
 
     pub fn begin_reply(&mut self, head: &response::Parts) {

@@ -18,9 +18,9 @@ use tokio::{
 };
 
 use super::{
-    Relay, Route,
-    body::{Body, Buffered, MAX_SILENCE, refusal, silence},
-    connection::Connection,
+    Relay,
+    body::{self, Body, Buffered, MAX_SILENCE, refusal, silence},
+    connection::{Connection, Target},
     exchange::Exchange,
     queue,
     record::Outcome,
@@ -40,8 +40,13 @@ const UPLOAD_TIME: Duration = Duration::from_millis(250);
 /// The most that is read of a 429 before it is passed on.
 const MAX_REFUSAL: usize = 1 << 20;
 
-pub async fn to_model(connection: &Connection, route: &Route, api: Api, request: Request<Incoming>) -> Response<Body> {
-    let relay = &connection.relay;
+pub async fn to_model(
+    connection: &Connection,
+    target: &Target,
+    api: Api,
+    request: Request<Incoming>,
+) -> Response<Body> {
+    let (relay, route) = (&connection.relay, &target.route);
     let (head, body) = request.into_parts();
     let upload = if body.size_hint().lower() > SMALL_BODY as u64 { Some(start_upload(relay).await) } else { None };
     let mut body = match Buffered::read(body, MAX_REQUEST).await {
@@ -58,7 +63,7 @@ pub async fn to_model(connection: &Connection, route: &Route, api: Api, request:
             request.content();
         });
     }
-    let mut exchange = match queue::admit(connection, request, || body.upload = None).await {
+    let mut exchange = match queue::admit(connection, request, target.is_paced, || body.upload = None).await {
         Ok(exchange) => exchange,
         Err(refusal) => return refusal,
     };
@@ -71,6 +76,10 @@ pub async fn to_model(connection: &Connection, route: &Route, api: Api, request:
             return refusal(StatusCode::BAD_GATEWAY, &failure.error.message);
         }
     };
+    if let Some(outcome) = Outcome::of_refusal(&head.headers) {
+        exchange.fail(outcome, &Error::new("a meter on the way refused it"), false);
+        return Response::from_parts(head, body::passed_on(body));
+    }
     exchange.begin_reply(&head);
     if head.status != StatusCode::TOO_MANY_REQUESTS {
         return Response::from_parts(head, Watched::new(relay, body, exchange).boxed_unsync());

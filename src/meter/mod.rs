@@ -24,6 +24,7 @@ mod queue;
 mod record;
 mod reply;
 mod request;
+mod resolver;
 mod route;
 mod stream;
 mod tally;
@@ -66,6 +67,9 @@ use crate::{
     profile::Profile,
     quota::{INLINE_ADMISSION, Notice, Quota},
 };
+
+/// How the refusal of a request over the budget starts. Agents quote it in their traces.
+pub const BUDGET_SPENT: &str = "this run has used its budget";
 
 /// How long the last settlements may take. Each gives up on a store that is away after 30 seconds.
 const STOP_TIMEOUT: Duration = Duration::from_secs(35);

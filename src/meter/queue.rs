@@ -20,6 +20,7 @@ use super::{
     connection::Connection,
     exchange::Exchange,
     pacer::{Admission, Ticket},
+    record::Outcome,
     request::ModelRequest,
 };
 use crate::agent::KeepAlive;
@@ -32,6 +33,7 @@ const RETURN_TIME: Duration = Duration::from_secs(60);
 pub async fn admit(
     connection: &Connection,
     request: Arc<ModelRequest>,
+    is_paced: bool,
     on_wait: impl FnOnce(),
 ) -> Result<Exchange, Response<Body>> {
     let relay = &connection.relay;
@@ -41,7 +43,7 @@ pub async fn admit(
     };
     exchange.request = request.clone();
     exchange.check_allowed()?;
-    let Some(pacer) = &relay.pacer else { return Ok(exchange) };
+    let (Some(pacer), false) = (&relay.pacer, is_paced) else { return Ok(exchange) };
     let mut ticket = match ticket.map_or_else(|| pacer.ask(request.clone()), Admission::Later) {
         Admission::Now(turn) => return Ok(exchange.with_turn(turn)),
         Admission::Later(ticket) => ticket,
@@ -87,6 +89,7 @@ impl Parked {
         let mut response =
             refusal(StatusCode::TOO_MANY_REQUESTS, "this request still waits for its turn; send it again");
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        Outcome::NotAdmitted.mark_refusal(response.headers_mut());
         response
     }
 

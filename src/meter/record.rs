@@ -8,6 +8,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
+use hyper::{HeaderMap, header::HeaderValue};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -74,6 +75,20 @@ pub enum Outcome {
     OverBudget,
     /// The wait for a turn ran out, or the quota's store failed.
     NotAdmitted,
+}
+
+/// The header that tells a meter's own refusal from a provider's, for a meter inside it.
+const REFUSAL: &str = "preflight-refusal";
+
+impl Outcome {
+    pub(super) fn mark_refusal(self, headers: &mut HeaderMap) {
+        let cause = if self == Self::OverBudget { "budget" } else { "quota" };
+        headers.insert(REFUSAL, HeaderValue::from_static(cause));
+    }
+
+    pub(super) fn of_refusal(headers: &HeaderMap) -> Option<Self> {
+        headers.get(REFUSAL).map(|cause| if cause == "budget" { Self::OverBudget } else { Self::NotAdmitted })
+    }
 }
 
 impl Record {

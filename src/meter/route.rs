@@ -57,12 +57,16 @@ impl fmt::Display for Origin {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Route {
     pub origin: Origin,
     /// The address of the next proxy. It may hold a password.
     pub(super) proxy: Option<String>,
     tls: TlsRules,
+    /// Whether the run's settings name the server, so that it may well be on this machine.
+    pub(super) is_provider: bool,
+    /// The quota through which its requests go here, which a meter around this one need not put them through again.
+    pub paced_by: Option<String>,
     #[serde(skip)]
     tls_config: Arc<OnceCell<Arc<ClientConfig>>>,
 }
@@ -72,7 +76,12 @@ impl Route {
     pub fn new(origin: Origin, client: &HttpClient, env: &Env) -> Self {
         let proxy = client.proxies.choose(&origin.url(), env).map(|proxy| proxy.url);
         let tls = TlsRules { verification: Verification::OpenSsl, ..client.tls.clone() };
-        Self { origin, proxy, tls, tls_config: Arc::default() }
+        Self { origin, proxy, tls, is_provider: true, paced_by: None, tls_config: Arc::default() }
+    }
+
+    /// As [`new`](Self::new), for a server that is no provider.
+    pub(super) fn elsewhere(origin: Origin, client: &HttpClient, env: &Env) -> Self {
+        Self { is_provider: false, ..Self::new(origin, client, env) }
     }
 
     /// Returns the client that stands for a program of which nothing is known.
@@ -97,15 +106,8 @@ impl Route {
             return Some(self.clone());
         }
         let is_covered = host.split_once('.')?.1 == self.origin.host.strip_prefix("*.")?;
-        is_covered.then(|| {
-            let origin = Origin { host: host.into(), ..self.origin.clone() };
-            Arc::new(Self {
-                origin,
-                proxy: self.proxy.clone(),
-                tls: self.tls.clone(),
-                tls_config: self.tls_config.clone(),
-            })
-        })
+        let origin = Origin { host: host.into(), ..self.origin.clone() };
+        is_covered.then(|| Arc::new(Self { origin, ..Self::clone(self) }))
     }
 
     /// The authorities are read at the first use, since most routes never have one.

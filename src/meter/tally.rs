@@ -42,6 +42,8 @@ pub struct Tally {
     pub agents: BTreeSet<AgentName>,
     /// The hosts whose traffic was passed on unread.
     pub other_hosts: HostList,
+    /// Those of them that were sent what looks like a request for a model.
+    pub undeclared: HostList,
     /// The providers at which a client refused the run's certificate.
     pub distrusted: HostList,
 }

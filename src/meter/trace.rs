@@ -24,8 +24,8 @@ static REQUESTS: TraceFormat = TraceFormat {
     kind: FormatKind::Requests,
 };
 
-/// A request with a cap this low only tries the account.
-const PROBE_CAP: u64 = 16;
+/// With no tools and a cap this low, a reply is meant to be cut short, as a classifier's is.
+const TINY_CAP: u64 = 16;
 
 fn recognise(record: &JsonObject) -> Option<Box<dyn TraceReader>> {
     let is_known = record.get("schema").number().is_some_and(|schema: u32| schema <= FORMAT);
@@ -66,7 +66,10 @@ impl TraceReader for RequestsReader {
             sink.emit(Event::Usage(Usage::Turn { session: "", tokens: Tokens { input, cached, output }, total: None }));
         }
         let is_work = record.get("tools").is_true() || outcome == Outcome::Call;
-        let is_probe = record.get("cap").number().is_some_and(|cap: u64| cap <= PROBE_CAP);
+        let cap = record.get("cap").number().unwrap_or(u64::MAX);
+        let outcome = if outcome == Outcome::Capped && !is_work && cap <= TINY_CAP { Outcome::Text } else { outcome };
+        // Agents try an account with a request for one token, and the checks try a provider with one for no model.
+        let is_probe = outcome == Outcome::Error && (cap == 1 || !record.get("model").is_some());
         if is_work && !std::mem::replace(&mut self.has_work, true) {
             self.failing.clear();
             self.capped.clear();

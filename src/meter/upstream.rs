@@ -26,10 +26,13 @@ use url::Url;
 use super::{
     Origin, Route,
     body::{self, Body, MAX_SILENCE},
+    resolver::Resolver,
     stream::{MAX_BUFFER, Stream},
 };
-use crate::{Error, Result, bail, text::human};
+use crate::{Error, Result, bail, host::metered::is_meter_proxy, text::human};
 
+/// The header in which a meter tells the one around it by which quota a request or a tunnel is paced already.
+pub const PACED_BY: &str = "preflight-paced-by";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a request got no answer.
@@ -55,7 +58,7 @@ impl Upstream {
         if let Some(proxy) = proxy.as_ref().filter(|proxy| proxy.forwards(route)) {
             let absolute = format!("http://{}{}", route.origin, request.uri());
             *request.uri_mut() = absolute.parse().map_err(|error| unsent(describe(error)))?;
-            proxy.authorize(&mut request);
+            proxy.authorize(&mut request, route);
         }
         let mut idle = self.0.lock().take().filter(|(origin, _)| *origin == route.origin).map(|(_, sender)| sender);
         // The client may have its whole reply before the server's last bytes have been read here.
@@ -116,13 +119,13 @@ async fn open(route: &Route, proxy: Option<&NextProxy>) -> Result<SendRequest<Bo
 
 async fn reach(route: &Route, proxy: Option<&NextProxy>) -> Result<Stream> {
     match proxy {
-        None => call(tcp(), &route.origin).await,
+        None => call(tcp(route.is_provider), &route.origin).await,
         Some(proxy) => proxy.tunnel(route).await,
     }
 }
 
-fn tcp() -> HttpConnector {
-    let mut connector = HttpConnector::new();
+fn tcp(allows_local: bool) -> HttpConnector<Resolver> {
+    let mut connector = HttpConnector::new_with_resolver(Resolver { allows_local });
     connector.set_nodelay(true);
     connector.set_keepalive(Some(Duration::from_secs(60)));
     connector
@@ -192,7 +195,12 @@ impl NextProxy {
         !route.origin.is_tls && self.scheme.starts_with("http")
     }
 
-    fn authorize(&self, request: &mut Request<Body>) {
+    fn authorize(&self, request: &mut Request<Body>, route: &Route) {
+        if route.proxy.as_deref().is_some_and(is_meter_proxy)
+            && let Some(Ok(quota)) = route.paced_by.as_deref().map(HeaderValue::try_from)
+        {
+            request.headers_mut().insert(PACED_BY, quota);
+        }
         if let Some((user, password)) = &self.login {
             let value = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
             request.headers_mut().insert(PROXY_AUTHORIZATION, HeaderValue::try_from(value).expect("it is Base64"));
@@ -200,7 +208,7 @@ impl NextProxy {
     }
 
     async fn connect(&self, route: &Route) -> Result<Stream> {
-        let stream = call(tcp(), &self.origin).await?;
+        let stream = call(tcp(true), &self.origin).await?;
         if self.origin.is_tls { secure(stream, &self.origin, route).await } else { Ok(stream) }
     }
 
@@ -209,10 +217,10 @@ impl NextProxy {
         match self.scheme.as_str() {
             "http" | "https" => self.http_tunnel(route).await,
             "socks4" | "socks4a" => {
-                call(SocksV4::new(own, tcp()).local_dns(self.scheme == "socks4"), &route.origin).await
+                call(SocksV4::new(own, tcp(true)).local_dns(self.scheme == "socks4"), &route.origin).await
             }
             "socks" | "socks5" | "socks5h" => {
-                let mut socks = SocksV5::new(own, tcp()).local_dns(self.scheme == "socks5");
+                let mut socks = SocksV5::new(own, tcp(true)).local_dns(self.scheme == "socks5");
                 if let Some((user, password)) = self.login.clone() {
                     socks = socks.with_auth(user, password);
                 }
@@ -226,7 +234,7 @@ impl NextProxy {
         let authority = route.origin.authority();
         let mut request =
             Request::connect(&authority).header(HOST, &authority).body(body::empty()).map_err(describe)?;
-        self.authorize(&mut request);
+        self.authorize(&mut request, route);
         let mut sender = speak_http(self.connect(route).await?).await?;
         let response = sender.send_request(request).await.map_err(describe)?;
         match response.status() {

@@ -12,6 +12,7 @@ mod launch;
 mod lock;
 mod memory;
 mod metering;
+mod missed;
 mod program;
 mod progress;
 mod providers;

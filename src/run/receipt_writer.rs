@@ -104,6 +104,12 @@ impl ReceiptWriter {
         receipt.remove("schema");
         receipt.insert("ending".into(), json!(ending));
         receipt.insert("ended".into(), json!(Timestamp::now()));
+        let requested = self.requested.take();
+        self.requested = requested.and_then(|file| with_timeout(move || ReceiptFile::prepare(&file.path)).ok());
+        let growing = self.default.log().path;
+        if let Ok(Some(log)) = with_timeout(move || fs::read(&growing)) {
+            receipt.insert("request_log".into(), json!(self.save_log(&log)));
+        }
         self.first_write = Background::spawn(|| Ok(())).ok();
         self.finish(&receipt);
     }

@@ -59,7 +59,7 @@ pub fn pass_on(codex: &dyn Agent, variables: &[&str], arguments: &[String]) -> V
     // codex refuses a server that has no command, so one that it might not load, as a project's, is left alone. So is
     // one whose name `-c` cannot spell.
     let is_certain = |name: &str| {
-        name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        !name.contains(['.', '='])
             && settings.iter().any(|layer| layer.owner != Owner::Project && defines(&layer.tree, name))
     };
     let option = |server: &Server| {
@@ -69,9 +69,11 @@ pub fn pass_on(codex: &dyn Agent, variables: &[&str], arguments: &[String]) -> V
         Some(format!("--config=mcp_servers.{}.env_vars={list}", server.name))
     };
     let servers = codex.servers().iter().filter(|server| server.is_stdio() && is_certain(&server.name));
-    // In 0.142, a `-c` after a subcommand takes the place of all those before it. So these go beside the last.
+    // In 0.142, a `-c` after a subcommand takes the place of all those before it. So these follow the last.
     let options = arguments.iter().take_while(|word| *word != "--");
-    let place = options.positions(|word| word.starts_with("-c") || word.starts_with("--config")).last().unwrap_or(0);
+    let last = options.positions(|word| word.starts_with("-c") || word.starts_with("--config")).last();
+    let words = |last: usize| if matches!(&*arguments[last], "-c" | "--config") { 2 } else { 1 };
+    let place = last.map_or(0, |last| (last + words(last)).min(arguments.len()));
     let mut arguments = arguments.to_vec();
     arguments.splice(place..place, servers.filter_map(option));
     arguments

@@ -16,6 +16,7 @@ use crate::{
     host::{
         Env,
         http::{HttpError, HttpErrorKind},
+        metered::is_meter_proxy,
     },
     text,
 };
@@ -24,8 +25,9 @@ const PROXIES: [&str; 6] = ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PR
 const EXEMPTIONS: [&str; 2] = ["no_proxy", "NO_PROXY"];
 const LOOPBACK: &str = "localhost,127.0.0.1,::1";
 
+/// The meter of a run around this one does not count.
 fn has_proxy(env: &Env) -> bool {
-    PROXIES.iter().any(|name| env.non_empty(name).is_some())
+    PROXIES.iter().filter_map(|name| env.non_empty(name)).any(|address| !is_meter_proxy(address))
 }
 
 pub fn probes(cx: &'static Context) -> Result<Vec<Probe>> {

@@ -13,8 +13,9 @@ use crate::{
     Error, Result, api,
     error::ErrorKind,
     host::{
-        Env,
+        Env, User,
         process::Process,
+        stdio::say,
         supervisor::{Abort, Supervisor},
         sys,
     },
@@ -116,6 +117,9 @@ impl Verb {
         let selection = options.selection();
         let offline = options.offline;
         let profile = supervisor.wait_for_disk(move || selection.for_quotas(&Env::current()))?;
+        if matches!(self, Self::Status { .. } | Self::Reset { .. } | Self::Hold { .. }) {
+            warn_of_another_user(&profile);
+        }
         // Opening a quota may read its password and its certificates.
         let open = |profile, name: String| supervisor.wait_for_disk(move || open_quota(&profile, &name, offline));
         match self {
@@ -150,6 +154,16 @@ impl Verb {
             }
         }
         Ok(0)
+    }
+}
+
+fn warn_of_another_user(profile: &Profile) {
+    let has_local = profile.quota.values().any(|settings| settings.store.is_none());
+    if let Some(user) = &profile.run.user
+        && has_local
+        && *user != User::current(&Env::current()).name
+    {
+        say(&format!("a local quota is each user's own, and runs use {user}'s; for that one, run this as {user}"));
     }
 }
 

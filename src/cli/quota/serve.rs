@@ -90,6 +90,6 @@ impl Args {
         };
         let env = Env::current();
         let route = Route::new(origin, &Route::usual_client(&env), &env);
-        Ok(BaseUrl { route, prefix: url.path().trim_end_matches('/').into() })
+        Ok(BaseUrl { route: route.into(), prefix: url.path().trim_end_matches('/').into() })
     }
 }

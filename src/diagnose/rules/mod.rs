@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     catalogue::CheckId,
+    meter::BUDGET_SPENT,
     trace::{CallKind, Escaped, Event, EventSink, Severity, TurnEnd},
     usage::Ledger,
 };
@@ -52,6 +53,8 @@ pub struct RunState {
     /// Whether any turn was completed.
     completed_turn: bool,
     turn_end: Option<TurnEnd>,
+    /// Whether the meter has refused a request over `--budget`, which an agent takes for a provider's error.
+    is_over_budget: bool,
     suspects: Vec<Symptom>,
 }
 
@@ -175,6 +178,7 @@ impl RunState {
 
     /// Reads a line of plain text, on standard error or astray in the trace.
     pub fn log(&mut self, line: u64, text: &str, in_stderr: bool) {
+        self.is_over_budget |= text.contains(BUDGET_SPENT);
         self.log.read(line, text, in_stderr);
         self.missing_at(line, text, in_stderr);
     }
@@ -263,6 +267,7 @@ impl RunState {
     }
 
     fn error(&mut self, severity: Severity, words: &str) {
+        self.is_over_budget |= words.contains(BUDGET_SPENT);
         self.log.notice(self.line, words, false);
         // After a signal, an agent may report an error of its own that says nothing more.
         if severity == Severity::Warning || self.turn_end == Some(TurnEnd::Interrupted) {

@@ -14,6 +14,8 @@ use crate::{
     trace::{CallKind, FormatKind, Severity, TraceFormat, TurnEnd},
 };
 
+const EXHAUSTED: &str = "The model used up the turns or the budget that it was given.";
+
 /// What the way in which a run ended says about it.
 enum Conclusion {
     Fair(&'static str),
@@ -71,6 +73,7 @@ impl RunState {
         let error = self.log.error().map(|error| Symptom { sure: error.is_fatal(stdout), ..error.symptom });
         let final_line = self.log.final_line().map(|symptom| symptom.sure_if(no_output));
         let conclusion = match (error, final_line) {
+            _ if self.is_over_budget => Conclusion::Unclear("The run used up its budget, and has no trace.".into()),
             (Some(symptom), _) if symptom.sure => Conclusion::Fault(symptom),
             (_, Some(symptom)) | (Some(symptom), None) => Conclusion::Fault(symptom),
             (None, None) if no_output => {
@@ -88,6 +91,9 @@ impl RunState {
     }
 
     fn conclusion(&self, format: &'static TraceFormat) -> Conclusion {
+        if self.is_over_budget {
+            return Conclusion::Fair(EXHAUSTED);
+        }
         let ended_well = matches!(self.turn_end, Some(TurnEnd::Completed | TurnEnd::Concluded | TurnEnd::Exhausted));
         let is_pipeline = matches!(format.kind, FormatKind::Pipeline { .. });
         let is_waiting = self.tools.last_open().is_some();
@@ -112,9 +118,7 @@ impl RunState {
                 let symptom = Symptom::new(CheckId::RUN_NEVER_STARTED, self.line, "no event comes from a model");
                 Conclusion::Fault(symptom.sure_if(ended_well))
             }),
-            Some(TurnEnd::Exhausted) => {
-                Conclusion::Fair("The model used up the turns or the budget that it was given.")
-            }
+            Some(TurnEnd::Exhausted) => Conclusion::Fair(EXHAUSTED),
             Some(TurnEnd::Concluded) => Conclusion::Fair("The run reached its end, with no fault left standing."),
             Some(TurnEnd::Unrecorded) => unclear(match &self.activity.stage {
                 Some(stage) => format!("The trace stops in the state {}, with no call open.", safe_line(stage, 80)),

@@ -12,7 +12,7 @@ use std::{
 
 pub use proxy::{ExemptionSyntax, PlainHttp, Proxy, ProxyRules};
 use serde::{Deserialize, Serialize};
-pub use tls::{ClientIdentity, SYSTEM_BUNDLES, TlsRules, Verification, built_in_pem};
+pub use tls::{ClientIdentity, SYSTEM_BUNDLES, TlsRules, Verification, built_in_pem, to_pem};
 use ureq::{
     ResponseExt, http,
     unversioned::{

@@ -36,11 +36,12 @@ pub const SYSTEM_BUNDLES: [&str; 4] = [
 
 /// Returns Mozilla's authorities as one PEM file, for the programs of a machine that has none of its own.
 pub fn built_in_pem() -> String {
-    let pem = |certificate: &CertificateDer| {
-        let body: String = certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n").collect();
-        format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n")
-    };
-    webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(pem).collect()
+    webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(to_pem).collect()
+}
+
+pub fn to_pem(certificate: &CertificateDer) -> String {
+    let body: String = certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n")
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -156,6 +156,11 @@ impl Fixture {
         assert!(output.contains("budget"), "{output}");
         let status: u8 = self.machine.read("../status").trim().parse().unwrap();
         assert_ne!(status, 0, "{output}");
+        // What the agent makes of the refusal is no fault of the machine's.
+        self.machine.sh("cd ..; mkdir runs; cp output runs/run.log; cp run.requests.jsonl runs").expect(0);
+        let diagnosed = self.machine.preflight(&["diagnose", "../runs", "--format", "json"]).expect(0).json();
+        let verdicts: Vec<_> = diagnosed["runs"].as_array().unwrap().iter().map(|run| &run["verdict"]).collect();
+        assert_eq!(verdicts, ["fair"], "{diagnosed:#}");
 
         let log = self.request_log();
         let (refused, served): (Vec<_>, Vec<_>) = log.iter().partition(|entry| entry["outcome"] == "over-budget");
@@ -314,13 +319,16 @@ fn mini_swe_agent() {
 #[test]
 #[ignore = "needs root and real agents"]
 fn claude_stops_at_the_budget() {
-    throwaway(|| Fixture::with_key("claude", "ANTHROPIC_API_KEY").assert_stops_at_budget(CLAUDE));
+    throwaway(|| {
+        Fixture::with_key("claude", "ANTHROPIC_API_KEY")
+            .assert_stops_at_budget(&format!("{CLAUDE} --output-format stream-json --verbose"))
+    });
 }
 
 #[test]
 #[ignore = "needs root and real agents"]
 fn codex_stops_at_the_budget() {
-    throwaway(|| Fixture::with_key("codex", "CODEX_API_KEY").assert_stops_at_budget(CODEX));
+    throwaway(|| Fixture::with_key("codex", "CODEX_API_KEY").assert_stops_at_budget(&format!("{CODEX} --json")));
 }
 
 #[test]

@@ -95,3 +95,14 @@ fn a_log_of_format_1_opens_whole() {
         (&json!(4), &json!({"input": 3769, "cached": 0, "output": 12338}))
     );
 }
+
+#[test]
+fn replies_that_are_meant_to_be_short_are_no_fault() {
+    let provider = Provider::obliging();
+    let m = machine(SLOW, &provider.url);
+    let run = Run::start(&m, "--meter");
+    expect(200, run.ask(&provider.url, with(request('X'), "max_tokens", 10)));
+    expect(429, run.ask(&provider.url, with(request('R'), "max_tokens", 1)));
+    run.finish();
+    assert_eq!(receipt(&m)["diagnosis"]["runs"][0]["verdict"], "fair");
+}

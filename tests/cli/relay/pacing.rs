@@ -263,3 +263,23 @@ fn serve_finishes_the_requests_in_flight_when_it_is_asked_to_stop() {
     assert!(expect(200, reply(stream)).contains("message_stop"));
     assert_eq!(served.process.wait(), Some(143));
 }
+
+#[test]
+fn a_run_inside_a_run_pays_once_whichever_knows_the_provider() {
+    let [shared, inner_only] = [(); 2].map(|()| Provider::obliging());
+    let m = machine(&format!("{SLOW}\nconcurrency = 1\nmax_wait = '20s'"), &shared.url);
+    let options = "run --only run.exclusive --quota q";
+    let inner = format!("env OPENAI_BASE_URL={} preflight {options} --lock l --receipt inner.json", inner_only.url);
+    let command = format!("{options} --budget 1000 --grace 1m -- {inner} -- sh -c");
+    let mut process = Running::start(&m, &[command.split(' ').collect(), vec!["echo $HTTPS_PROXY; cat"]].concat());
+    let env = BTreeMap::from([("HTTPS_PROXY".into(), process.lines().next().unwrap())]);
+    let run = Run { env, process };
+    expect(200, run.ask(&inner_only.url, turn("m", 10)));
+    expect(200, run.ask(&shared.url, turn("m", 10)));
+    expect(402, run.ask(&shared.url, turn("m", 10)));
+    assert_eq!(run.finish(), Some(124));
+    assert_about(spent(&m, "tokens"), 2100);
+    assert!(!shared.asked()[0].headers.contains("preflight") && !inner_only.asked()[0].headers.contains("preflight"));
+    let inner: Value = serde_json::from_str(&m.read("inner.json")).unwrap();
+    assert!(inner["usage"]["requests"] == 2 && inner["diagnosis"]["runs"][0]["verdict"] == "fair", "{inner:#}");
+}

@@ -44,7 +44,8 @@ fn nothing_is_metered_unless_asked() {
 fn a_provider_is_opened_and_any_other_host_is_tunnelled_unopened() {
     let [(provider, provider_pem), (other, other_pem)] = [(); 2].map(|()| http::serve_tls(oblige));
     let mut m = machine(SLOW, &provider);
-    m.set("SSL_CERT_FILE", m.write("~/ca.pem", &provider_pem));
+    let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
+    m.set("SSL_CERT_FILE", m.write("~/ca.pem", format!("# Ours\r\n{key}{provider_pem}")));
     let run = Run::start(&m, "--meter");
     expect(200, ask_securely(&run, &provider, &trusted_by(&run)));
     expect(200, ask_securely(&run, &other, &other_pem));
@@ -201,10 +202,58 @@ fn the_authority_vouches_for_the_providers_alone_and_the_meter_acts_as_the_runs_
         expect(200, run.ask(&provider.url, "{}"));
         let port = run.env["HTTPS_PROXY"].rsplit(':').next().unwrap().to_owned();
         m.as_administrator(&format!("ss -Hlte sport = :{port} | grep uid:$(id -u agent)"));
+        m.as_administrator(&format!(
+            "setpriv --reuid 65534 --regid 65534 --clear-groups cat {}",
+            run.env["SSL_CERT_FILE"]
+        ));
         assert_eq!(run.finish(), Some(0));
-        m.as_administrator(
-            "cd ~agent/.local/state/preflight; test -s quota/q.json -a -z \"$(find . -user root; ls meter)\"",
-        );
+        assert!(m.preflight(&["quota", "status"]).stderr.contains("run this as agent"));
+        m.as_administrator("cd ~agent/.local/state/preflight; test -s quota/q.json -a -z \"$(find . -user root)\"");
         assert_eq!(receipt(&m)["usage"]["input"], 1000);
+    });
+}
+
+#[test]
+fn a_server_that_is_not_up_does_not_seem_to_answer() {
+    let m = machine(SLOW, &Provider::obliging().url);
+    assert_eq!(Run::start(&m, "--meter").ask("http://127.0.0.1:1", "{}"), "");
+}
+
+#[test]
+fn only_a_harness_gets_the_variable_that_overrides_pythons_own_choice() {
+    let mut m = machine(SLOW, "http://localhost");
+    m.program("claude", r#"echo "[$REQUESTS_CA_BUNDLE]""#);
+    let mut run = Run::start(&m, "--meter");
+    assert!(run.env["REQUESTS_CA_BUNDLE"] == run.env["SSL_CERT_FILE"] && run.sh("claude") == "[]");
+    run.finish();
+    assert_eq!(m.preflight(&["run", "--only", "run.exclusive", "--meter", "--", "claude"]).stdout, "[]\n");
+    m.set("REQUESTS_CA_BUNDLE", "");
+    assert_eq!(Run::start(&m, "--meter").env["REQUESTS_CA_BUNDLE"], "");
+}
+
+#[test]
+fn a_preflight_inside_the_run_does_not_take_the_meter_for_the_machines_own() {
+    let provider = Provider::obliging();
+    let mut m = machine(SLOW, &provider.url);
+    m.claude("{}");
+    m.set("ANTHROPIC_API_KEY", "dummy-key");
+    let check = "preflight --only agent.version,net.proxy --format json | grep -c -e preflight-meter -e '\"warn\"'";
+    assert_eq!(Run::start(&m, "--meter").sh(check), "0");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_name_that_leads_to_this_machine_is_left_to_the_client() {
+    throwaway(|| {
+        let other = Provider::obliging();
+        let mut m = machine(SLOW, "http://localhost:1");
+        m.set("PREFLIGHT_SYSCONFDIR", "/etc");
+        m.as_administrator("echo '127.0.0.1 app.test # ours' >>/etc/hosts");
+        let run = Run::start(&m, "--meter");
+        assert!(run.env["NO_PROXY"].split(',').any(|name| name == "app.test"), "{:?}", run.env);
+        let mut stream = connect(&run.env["HTTPS_PROXY"]);
+        let target = other.url.replace("http://127.0.0.1", "app.test");
+        write!(stream, "CONNECT {target} HTTP/1.1\r\n{}\r\n", run.login()).unwrap();
+        assert!(expect(502, read_until(&mut stream, "}")).contains("leads to a local address"));
     });
 }

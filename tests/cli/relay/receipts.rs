@@ -77,6 +77,19 @@ fn an_agent_that_ran_with_no_request_is_a_finding_though_another_was_seen() {
     let found: Vec<_> = findings.as_array().unwrap().iter().map(|it| [&it["status"], &it["subject"]]).collect();
     assert_eq!(found, [["unknown", "claude"]]);
     assert!(m.read("~/stderr").contains("claude ran, and none of its requests passed through the meter"));
+
+    // Another process of the same agent may be seen all the while.
+    for (variable, reason) in [
+        ("-u https_proxy -u HTTPS_PROXY", "without the meter"),
+        ("ANTHROPIC_BASE_URL=https://other.test", "with other.test"),
+    ] {
+        let mut run = Run::start(&m, "--meter");
+        m.write("agents", format!("env {variable} {} wait", agent("claude", "hi")));
+        run.sh("bash agents");
+        expect(200, reply(run.send(&provider.url, "User-Agent: claude-cli/2\r\n", "{}")));
+        run.finish();
+        assert!(receipt(&m)["findings"][0]["message"].as_str().unwrap().contains(reason), "{:#}", receipt(&m));
+    }
 }
 
 #[test]
@@ -132,7 +145,8 @@ fn when_the_meter_dies_requests_fail_and_the_receipt_says_why() {
     assert!(TcpStream::connect(run.env["HTTPS_PROXY"].rsplit('@').next().unwrap()).is_err());
     let ended = receipt(&m);
     assert!(ended["ending"]["kind"] == "meter-failed" && ended["schema"] == 1, "{ended:#}");
-    assert_eq!(lines(&m.read(ended["request_log"].as_str().unwrap())).len(), 1);
+    assert_eq!(ended["request_log"], m.path("~/run.requests.jsonl").to_str().unwrap());
+    assert_eq!(lines(&m.read("~/run.requests.jsonl")).len(), 1);
 }
 
 #[test]
