@@ -8,7 +8,7 @@ use std::{
     os::{
         linux::net::SocketAddrExt,
         unix::{
-            fs::{FileExt, MetadataExt},
+            fs::MetadataExt,
             net::{SocketAddr, UnixDatagram},
         },
     },
@@ -16,22 +16,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::time::{ClockId, clock_gettime};
 use parking_lot::{Mutex, MutexGuard};
-use serde::{Deserialize, Serialize};
 
 use super::{
-    FORMAT, Health, StateFlaw, Waker, decode,
+    Health, StateFlaw, Waker,
     lock::{QuotaLock, open_or_create},
+    state_file::{PAGE, StoredState, now, write},
     to_wake,
 };
 use crate::{
     Error, Result,
     error::ErrorContext,
-    host::{
-        self,
-        process::{BOOT, Process},
-    },
+    host::{self, process::Process},
     quota::{
         LeaseId, Notice, Reason, Wait,
         rule::{Limits, Liveness, Micros, Operation, Outcome, State, micros},
@@ -40,43 +36,6 @@ use crate::{
 
 /// How often an operation also checks that the holders are still alive.
 const SWEEP_INTERVAL: Micros = 200_000;
-
-/// A kill can cut a write short, but only between pages.
-const PAGE: usize = 4096;
-
-#[derive(Serialize, Deserialize)]
-struct StoredState {
-    schema: u32,
-    boot: String,
-    swept: Micros,
-    state: State,
-}
-
-impl StoredState {
-    fn fresh() -> Self {
-        Self { schema: FORMAT, boot: BOOT.clone(), swept: 0, state: State::default() }
-    }
-
-    /// Reads the `stored` state, unless a writer that was killed has left a whole `spare` copy of a later one.
-    fn latest([stored, spare]: [Option<Vec<u8>>; 2]) -> Result<Self, StateFlaw> {
-        match spare.map(|bytes| Self::decode(&bytes)) {
-            Some(Ok(record)) => Ok(record),
-            _ => stored.map_or_else(|| Ok(Self::fresh()), |bytes| Self::decode(&bytes)),
-        }
-    }
-
-    fn decode(bytes: &[u8]) -> Result<Self, StateFlaw> {
-        match decode(bytes, |record: &Self| record.schema)? {
-            record if record.boot != *BOOT => Err(StateFlaw::OtherBoot),
-            record if record.state.stamp > now() => Err(StateFlaw::Future),
-            record => Ok(Self { schema: FORMAT, ..record }),
-        }
-    }
-}
-
-fn now() -> Micros {
-    micros(clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has had this clock since 2.6.39").into())
-}
 
 pub struct LocalStore {
     pub path: PathBuf,
@@ -292,30 +251,6 @@ struct Completed {
 
 fn liveness(alive: bool, otherwise: Liveness) -> Liveness {
     if alive { Liveness::Alive } else { otherwise }
-}
-
-/// Overwrites the `length` bytes of `file`, such that a kill at any point leaves the old state or the new. Returns
-/// the file's content.
-fn write(file: &File, length: usize, lock: &QuotaLock, has_spare: bool, record: &StoredState) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(PAGE);
-    serde_json::to_writer(&mut bytes, record)?;
-    let needed = bytes.len() + 1;
-    // Spaces cover the old tail, which saves a second system call unless there are many.
-    bytes.resize(needed.max(length) - 1, b' ');
-    bytes.push(b'\n');
-    let needs_spare = bytes.len() > PAGE && !has_spare;
-    if needs_spare {
-        lock.file.write_all_at(&bytes, 0)?;
-    }
-    file.write_all_at(&bytes, 0)?;
-    if bytes.len() > needed + PAGE / 4 {
-        file.set_len(needed as u64)?;
-        bytes.truncate(needed);
-    }
-    if needs_spare || has_spare {
-        lock.file.set_len(0)?;
-    }
-    Ok(bytes)
 }
 
 impl LocalStore {

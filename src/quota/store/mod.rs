@@ -4,6 +4,7 @@ mod local;
 mod lock;
 #[cfg(feature = "redis")]
 mod redis;
+mod state_file;
 mod threaded;
 
 use std::{
