@@ -30,7 +30,7 @@ use crate::{
     host::{self, process::Process},
     quota::{
         LeaseId, Notice, Reason, Wait,
-        rule::{Limits, Liveness, Micros, Operation, Outcome, State, micros},
+        rule::{Limits, Liveness, Micros, Operation, Outcome, State},
     },
 };
 
