@@ -72,7 +72,11 @@ fn every_command_does_its_job() {
             m.sh("git init -q; git add .; git commit -qm first").expect(0);
             for found in command.captures_iter(&blocks(&page, "sh|console").concat()) {
                 // These agents are stubs, which no run would get past.
-                let ran = m.sh(&found[1].replace("preflight run ", "preflight run --skip rehearse "));
+                let mut line = found[1].replace("preflight run ", "preflight run --skip rehearse ");
+                if line.contains("quota serve") {
+                    line = format!("/usr/bin/timeout 5 {line} | grep -q ^http:// || exit 2");
+                }
+                let ran = m.sh(&line);
                 assert!(ran.status <= 1, "{}: {}\n{ran:?}", page.display(), &found[1]);
                 count += 1;
             }
