@@ -313,6 +313,12 @@ fn mini_swe_agent() {
         // It would spend seconds trying to download its list of prices.
         fixture.machine.set("LITELLM_LOCAL_MODEL_COST_MAP", "True");
         fixture.assert_metered_faithfully(MINI, &[("api.anthropic.com", None)]);
+
+        // With this model it speaks Chat Completions, which none of the agents does.
+        fixture.machine.set("OPENAI_API_KEY", "dummy-key");
+        let line = MINI.replace("anthropic/claude-sonnet-4-5", "openai/gpt-4o");
+        fixture.assert_metered_faithfully(&line, &[("api.openai.com", None)]);
+        assert!(fixture.request_log().iter().all(|entry| entry["api"] == "chat"));
     });
 }
 

@@ -228,7 +228,10 @@ fn set_usage(api: Api, value: &mut Value) {
             "promptTokenCount": input, "cachedContentTokenCount": cached, "thoughtsTokenCount": REASONING_TOKENS,
             "candidatesTokenCount": output - REASONING_TOKENS, "totalTokenCount": input + output,
         }),
-        Api::Chat => unimplemented!("no agent here uses Chat Completions"),
+        Api::Chat => json!({
+            "prompt_tokens": input, "prompt_tokens_details": {"cached_tokens": cached}, "completion_tokens": output,
+            "completion_tokens_details": {"reasoning_tokens": REASONING_TOKENS}, "total_tokens": input + output,
+        }),
     };
     for place in ["/usage", "/message/usage", "/response/usage", "/usageMetadata"] {
         if let Some(found @ Value::Object(_)) = value.pointer_mut(place) {
