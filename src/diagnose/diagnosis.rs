@@ -1,10 +1,13 @@
 //! The diagnosis of one run. All text in it is safe to show: it holds no secrets and no terminal escapes.
 
+use std::{collections::BTreeMap, path::PathBuf};
+
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
     catalogue::CheckId,
-    trace::{FormatKind, Tokens, TraceFormat},
+    trace::{FormatKind, Request, Tokens, TraceFormat},
 };
 
 /// Standard error, with nothing or no trace on standard output.
@@ -33,6 +36,9 @@ pub struct Diagnosis {
     /// Whether the transcript of its session has been taken into account.
     #[serde(skip)]
     pub has_transcript: bool,
+    /// The files that `survey` read it from, by their real names. The first is `path`.
+    #[serde(skip)]
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -59,6 +65,9 @@ pub struct Cause {
 /// How far the run got.
 #[derive(Debug, Default, Serialize)]
 pub struct RunActivity {
+    /// Which run of its file it is, where one file holds many.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
     /// The model's answers, or a harness's calls of its workers. Not every format shows them.
@@ -68,6 +77,21 @@ pub struct RunActivity {
     #[serde(skip)]
     pub turns: u64,
     pub tokens: Option<Tokens>,
+    /// The models that answered, each with as much of `tokens` as is known to be its own.
+    #[serde(skip)]
+    pub models: BTreeMap<String, Tokens>,
+    /// US dollars, by the agent's own record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    /// The time spent waiting for a model, by the agent's own record.
+    #[serde(skip)]
+    pub model_seconds: Option<f64>,
+    /// The requests, if there is a log of them.
+    #[serde(skip)]
+    pub requests: Vec<Request>,
+    /// The time of the first event.
+    #[serde(skip)]
+    pub started: Option<Timestamp>,
     /// From the first event to the last, where events carry a time.
     pub seconds: Option<f64>,
     /// Records that could not be read. One, at the end, is what a kill leaves.

@@ -16,15 +16,15 @@ use crate::{
 /// After so many records of no known format, a file is some other data.
 const MAX_UNKNOWN_RECORDS: u64 = 10_000;
 
-/// Diagnoses one run from its trace (`-` is standard input) and its standard error. A file that is no trace gets
-/// [`NO_TRACE`] and the verdict `unknown`; one that cannot be read is an error.
-pub fn file(trace: &Path, stderr: Option<&Path>) -> Result<Diagnosis> {
+/// Diagnoses the runs in a trace (`-` is standard input), with their standard error. There is at least one: a file that
+/// is no trace gets [`NO_TRACE`] and the verdict `unknown`. One that cannot be read is an error.
+pub fn file(trace: &Path, stderr: Option<&Path>) -> Result<Vec<Diagnosis>> {
     let mut reading = Reading::default();
     reading.trace(input::open(trace)?, false).map_err(|error| error.at(trace.display()))?;
     if let Some(stderr) = stderr {
         reading.stderr(input::open(stderr)?).map_err(|error| error.at(stderr.display()))?;
     }
-    Ok(reading.judge(&name(trace), &stderr.map(name).unwrap_or_default()))
+    Ok(vec![reading.judge(&name(trace), &stderr.map(name).unwrap_or_default())])
 }
 
 /// Diagnoses one run from what it printed. Its `path` is `stdout`, and a cause's `file` may be `stderr`.

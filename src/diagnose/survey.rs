@@ -109,8 +109,10 @@ pub fn survey(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Path) -
     {
         let skip = |reason, matters| Skipped { path: name(&candidate.path), reason, matters };
         match result {
-            Ok(run) if candidate.is_run(&run) => runs.push((candidate, run)),
-            Ok(run) if run.format.id == NO_TRACE.id => survey.skipped.push(skip(run.summary, candidate.named)),
+            Ok(found) if candidate.is_run(&found[0]) => runs.extend(found.into_iter().map(|run| (candidate, run))),
+            Ok(found) if found[0].format.id == NO_TRACE.id => {
+                survey.skipped.push(skip(found[0].summary.clone(), candidate.named))
+            }
             Ok(_) => survey.skipped.push(skip("not a trace, nor named like standard error".into(), false)),
             Err(error) => {
                 let reason = error.message.trim_start_matches(&format!("{}: ", candidate.path.display()));
@@ -124,11 +126,15 @@ pub fn survey(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Path) -
 }
 
 impl Candidate {
-    fn diagnose(&self) -> Result<Diagnosis> {
-        match &self.stderr {
-            None if is_stderr(&self.path) => reading::stderr(&self.path),
-            stderr => reading::file(&self.path, stderr.as_deref()),
+    fn diagnose(&self) -> Result<Vec<Diagnosis>> {
+        let mut runs = match &self.stderr {
+            None if is_stderr(&self.path) => vec![reading::stderr(&self.path)?],
+            stderr => reading::file(&self.path, stderr.as_deref())?,
+        };
+        for run in &mut runs {
+            run.files = [&self.path].into_iter().chain(&self.stderr).cloned().collect();
         }
+        Ok(runs)
     }
 
     /// A directory also holds notes and sources, which may mention any error.

@@ -61,6 +61,10 @@ impl Timeline {
         if self.first.len() < FIRST { self.first.push(entry) } else { self.last.push_back(entry) }
     }
 
+    pub fn began(&self) -> Option<Timestamp> {
+        self.began
+    }
+
     pub fn seconds(&self) -> Option<f64> {
         self.since_start(self.now)
     }

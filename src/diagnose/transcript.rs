@@ -13,7 +13,8 @@ pub fn consult(run: &mut Diagnosis, launch: &Launch) {
     }
     let (Some(transcripts), Some(session)) = (run.format.transcripts(), &run.activity.session) else { return };
     let home = launch.workspace.join((transcripts.home)(&launch.env, &launch.user.home));
-    let Some(Ok(transcript)) = transcripts.find(&home, session).map(|path| reading::file(&path, None)) else { return };
+    let Some(path) = transcripts.find(&home, session) else { return };
+    let Some(transcript) = reading::file(&path, None).ok().and_then(|mut runs| runs.pop()) else { return };
     // The transcript of a session that was resumed holds other runs too.
     if transcript.format.is_transcript() && transcript.activity.turns <= run.activity.turns {
         supplement(run, transcript);

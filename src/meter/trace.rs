@@ -3,14 +3,14 @@
 //! One log holds all of a run's conversations. Requests that offer tools are the work, and the others are asides, such as
 //! a title. So once there has been work, an aside neither is a fault nor ends one.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::record::{FORMAT, Outcome};
 use crate::{
     catalogue::CheckId,
     trace::{
-        Event, EventSink, FormatKind, JsonObject, Severity, Tokens, TraceFormat, TraceReader, TraceSource, TurnEnd,
-        Usage,
+        Event, EventSink, FormatKind, JsonObject, Request, Severity, Tokens, TraceFormat, TraceReader, TraceSource,
+        TurnEnd, Usage,
     },
 };
 
@@ -53,8 +53,16 @@ impl TraceReader for RequestsReader {
 
     fn read(&mut self, record: &JsonObject, usage: &JsonObject, sink: &mut dyn EventSink) {
         let Ok(outcome) = serde_json::from_str::<Outcome>(record.get("outcome").raw()) else { return };
-        sink.emit(Event::Time(record.get("started").time()));
-        sink.emit(Event::Time(record.get("ended").time()));
+        let [started, ended] = ["started", "ended"].map(|key| record.get(key).time());
+        sink.emit(Event::Time(started));
+        sink.emit(Event::Time(ended));
+        let [input, cached, output] = ["input", "cached", "output"].map(|key| usage.get(key).count());
+        let tokens = Tokens { input, cached, output };
+        if let (Some(started), Some(ended)) = (started, ended) {
+            let waited = Duration::try_from_secs_f64(record.get("waited_seconds").number().unwrap_or_default());
+            let sent = started.checked_add(waited.unwrap_or_default()).map_or(ended, |sent| sent.min(ended));
+            sink.emit(Event::Request(Request { started, sent, ended, tokens }));
+        }
         if record.get("run_succeeded").is_some() {
             self.run_succeeded = Some(record.get("run_succeeded").is_true());
         }
@@ -62,8 +70,8 @@ impl TraceReader for RequestsReader {
             sink.emit(Event::ModelCall);
         }
         if matches!(outcome, Outcome::Text | Outcome::Call) || usage.get("input").is_some() {
-            let [input, cached, output] = ["input", "cached", "output"].map(|key| usage.get(key).count());
-            sink.emit(Event::Usage(Usage::Turn { session: "", tokens: Tokens { input, cached, output }, total: None }));
+            sink.emit(Event::Usage(Usage::Turn { session: "", tokens, total: None }));
+            sink.emit(Event::Model { name: &record.get("model").text(), tokens });
         }
         let is_work = record.get("tools").is_true() || outcome == Outcome::Call;
         let cap = record.get("cap").number().unwrap_or(u64::MAX);

@@ -69,6 +69,14 @@ pub enum Event<'a> {
     Truncated(&'a str),
     /// A report of usage as the agent made it. Reports may overlap, so only a ledger can add them up.
     Usage(Usage<'a>),
+    /// A model that answered, and more tokens that it is known to have used. They are zero if the format does not say.
+    Model { name: &'a str, tokens: Tokens },
+    /// More US dollars that the agent says it has spent. A reader emits none for a model whose price the agent guessed.
+    Cost(f64),
+    /// More time that the agent says it has waited for its model.
+    ModelTime(Duration),
+    /// A request that the meter saw.
+    Request(Request),
     /// The provider answered 429, and asked for this delay if the agent says.
     RateLimited(Option<Duration>),
     /// What the agent says of one of its MCP servers.
@@ -85,6 +93,16 @@ pub enum Event<'a> {
     Stage(&'a str),
     /// The turn is over. Another may follow.
     End(TurnEnd),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Request {
+    /// When it reached the meter.
+    pub started: Timestamp,
+    /// When its wait for a turn on the quota was over.
+    pub sent: Timestamp,
+    pub ended: Timestamp,
+    pub tokens: Tokens,
 }
 
 /// A `total` is a session's running total, which includes its earlier runs.

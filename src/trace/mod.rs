@@ -7,7 +7,7 @@ pub mod input;
 mod json;
 mod tokens;
 
-pub use event::{CallKind, Event, EventSink, ServerState, Severity, TurnEnd, Usage, mcp_tool, with_codes};
+pub use event::{CallKind, Event, EventSink, Request, ServerState, Severity, TurnEnd, Usage, mcp_tool, with_codes};
 pub use format::{FormatKind, TraceFormat, TraceReader, TraceSource, Transcripts};
 pub use json::{Escaped, Json, JsonObject, lossy};
 pub use tokens::Tokens;

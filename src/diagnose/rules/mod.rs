@@ -21,11 +21,14 @@ use super::{
 use crate::{
     catalogue::CheckId,
     meter::BUDGET_SPENT,
-    trace::{CallKind, Escaped, Event, EventSink, Severity, TurnEnd},
+    trace::{CallKind, Escaped, Event, EventSink, Severity, Tokens, TurnEnd},
     usage::Ledger,
 };
 
-/// All that is remembered of a run. Its size does not depend on the run's length.
+/// How many models of one run are told apart.
+const MAX_MODELS: usize = 32;
+
+/// All that is remembered of a run. Its size does not depend on the run's length, but for a log's requests.
 #[derive(Default)]
 pub struct RunState {
     line: u64,
@@ -98,6 +101,12 @@ impl EventSink for RunState {
                 self.usage.add(usage);
                 self.usage_line = line;
             }
+            Event::Model { name, tokens } => self.model(name, tokens),
+            Event::Cost(dollars) if dollars.is_finite() && dollars >= 0.0 => {
+                *self.activity.cost.get_or_insert(0.0) += dollars
+            }
+            Event::ModelTime(time) => *self.activity.model_seconds.get_or_insert(0.0) += time.as_secs_f64(),
+            Event::Request(request) => self.activity.requests.push(request),
             Event::UnmarkedResult(text) => {
                 if let Some(found) = TextOrigin::Relayed.find(text) {
                     remember(&mut self.suspects, Symptom::matched(found, line).sure_if(false));
@@ -147,7 +156,7 @@ impl EventSink for RunState {
                 self.timeline.add(line, &["entered", name]);
             }
             Event::End(turn_end) => self.end(turn_end),
-            Event::Time(None) | Event::Session(_) | Event::RateLimited(_) => {}
+            Event::Time(None) | Event::Session(_) | Event::Cost(_) | Event::RateLimited(_) => {}
         }
     }
 
@@ -190,6 +199,15 @@ impl RunState {
         {
             let server = tool.split("__").next().unwrap_or(tool);
             self.tools.missing(server, Symptom { in_stderr, ..Symptom::matched(found, line) });
+        }
+    }
+
+    fn model(&mut self, name: &str, tokens: Tokens) {
+        let (models, name) = (&mut self.activity.models, clip(name));
+        if let Some(known) = models.get_mut(name) {
+            *known = *known + tokens;
+        } else if !name.is_empty() && models.len() < MAX_MODELS {
+            models.insert(name.into(), tokens);
         }
     }
 

@@ -233,6 +233,7 @@ impl RunState {
             (None, None) => (verdict, summary),
         };
         let mut activity = self.activity;
+        activity.started = self.timeline.began();
         activity.seconds = self.timeline.seconds();
         activity.session = activity.session.map(|session| safe_line(&session, 80));
         activity.stage = activity.stage.map(|stage| safe_line(&stage, 80));
@@ -248,6 +249,7 @@ impl RunState {
             recovered,
             activity,
             has_transcript: false,
+            files: Vec::new(),
         }
     }
 }
