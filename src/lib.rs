@@ -28,6 +28,7 @@ cfg_if::cfg_if! {
     if #[cfg(feature = "cli")] {
         mod agent;
         mod api;
+        mod bakeoff;
         mod catalogue;
         mod change;
         mod check;

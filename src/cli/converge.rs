@@ -40,7 +40,7 @@ impl Args {
             let hosts = hosts::perform(&task, Effect::Converged, &options).map_or_else(failed, |report| report.hosts);
             let name = |HostResult { host, response }: &HostResult<Nothing>| match host.as_str() {
                 // Its heading names the profile already.
-                _ if response.is_ok() && options.format == ReportFormat::Text => host.clone(),
+                _ if response.is_ok() && options.format() == ReportFormat::Text => host.clone(),
                 LOCAL => profile.clone(),
                 _ => format!("{profile} on {host}"),
             };

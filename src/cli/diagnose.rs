@@ -5,7 +5,7 @@ use crate::{
     Error, Result,
     agent::Launch,
     bail,
-    diagnose::{self, Survey},
+    diagnose::{self, Skipped, Survey},
     engine,
     host::{
         Env,
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 /// A busy disk may keep one read waiting for far longer than a check would allow.
-const TIMEOUTS: Timeouts = Timeouts { stall: Duration::from_secs(30), ..Timeouts::NONE };
+pub(super) const TIMEOUTS: Timeouts = Timeouts { stall: Duration::from_secs(30), ..Timeouts::NONE };
 
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
@@ -41,7 +41,7 @@ impl Args {
             let mut survey = self.survey()?;
             if let Some(launch) = launch(&selection) {
                 launch.actor.act(|| {
-                    survey.consult_transcripts(&launch);
+                    diagnose::consult_transcripts(&mut survey.runs, &launch);
                     Ok(())
                 })?;
             }
@@ -49,9 +49,9 @@ impl Args {
         })?;
         let survey = reading.wait_with(TIMEOUTS)??;
         if survey.runs.is_empty() {
-            return Err(nothing_to_diagnose(&survey));
+            return Err(without_runs(&survey.skipped, "there is no file to diagnose").hint(diagnose::recording_hint()));
         }
-        super::print(&report::diagnosis::render(&survey, options.format, options.verbose, super::width()))?;
+        super::print(&report::diagnosis::render(&survey, options.format(), options.verbose, super::width()))?;
         Ok(ExitCode::SUCCESS)
     }
 
@@ -69,15 +69,15 @@ impl Args {
 }
 
 /// Returns how the runs were started, which says whose transcripts are theirs: the run's user's, or failing that the caller's.
-fn launch(selection: &Selection) -> Option<Launch> {
+pub(super) fn launch(selection: &Selection) -> Option<Launch> {
     let env = Env::current();
     let selected = selection.resolve(&env.state_dir());
     let of_profile = selected.and_then(|selected| Launch::new(&selected.resolved.profile, &env, BTreeMap::new()));
     of_profile.or_else(|_| Launch::new(&Profile::default(), &env, BTreeMap::new())).ok()
 }
 
-fn nothing_to_diagnose(survey: &Survey) -> Error {
-    let named: Vec<_> = survey.skipped.iter().take(10).map(|file| format!("{}: {}", file.path, file.reason)).collect();
-    Error::new(if named.is_empty() { "there is no file to diagnose".into() } else { named.join("\n") })
-        .hint(diagnose::recording_hint())
+/// Returns the error for files that hold no run: why each was skipped, or `otherwise` if there are none.
+pub(super) fn without_runs(skipped: &[Skipped], otherwise: &str) -> Error {
+    let named: Vec<_> = skipped.iter().take(10).map(|file| format!("{}: {}", file.path, file.reason)).collect();
+    Error::new(if named.is_empty() { otherwise.into() } else { named.join("\n") })
 }

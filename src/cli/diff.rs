@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Options, ReportFormat};
 use crate::{
     Result, bail,
-    run::diff::{Comparison, Difference, StoredReceipt},
+    run::diff::{self, Comparison, Difference, shown},
     text,
 };
 
@@ -21,10 +21,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
-        let comparison = StoredReceipt::read(&self.a)?.compare(&StoredReceipt::read(&self.b)?);
+        let comparison = diff::compare(&self.a, &self.b)?;
         let same = comparison.is_same();
         let Comparison { conditions, other, unknown, understood } = &comparison;
-        super::print(&match options.format {
+        super::print(&match options.format() {
             ReportFormat::Text => as_text(&comparison),
             ReportFormat::Json => {
                 let report = json!({
@@ -76,13 +76,4 @@ fn as_text(Comparison { conditions, other, unknown, understood }: &Comparison) -
 fn differ_in_unnamed_tools(conditions: &[Difference]) -> bool {
     let mut of_tools = conditions.iter().filter(|difference| difference.name.starts_with("tools."));
     matches!((of_tools.next(), of_tools.next()), (Some(only), None) if !only.a.is_null() && !only.b.is_null())
-}
-
-fn shown(value: &Value) -> String {
-    let whole = match value {
-        Value::Null => "none".into(),
-        Value::String(text) if !text.is_empty() && !text.contains('\n') => text.clone(),
-        other => other.to_string(),
-    };
-    text::shorten(&whole, 80).into_owned()
 }

@@ -21,7 +21,7 @@ impl Args {
     pub fn run(self, options: &Options) -> Result<ExitCode> {
         self.id.as_deref().map(catalogue::known).transpose()?;
         let pages = Page::all().filter(|page| self.id.as_ref().is_none_or(|name| page.id.is_in(name)));
-        let output = match (options.format, self.id.as_deref().and_then(Page::find)) {
+        let output = match (options.format(), self.id.as_deref().and_then(Page::find)) {
             (ReportFormat::Json, _) => {
                 format!("{:#}\n", json!({"schema": 1, "checks": pages.map(describe).collect::<Vec<_>>()}))
             }

@@ -98,7 +98,7 @@ pub fn list<T: Task>(
     describe: impl Fn(&WorkerResponse<T::Detail>) -> String,
 ) -> Result<ExitCode> {
     let report = perform(task, Effect::Checked, options)?;
-    if options.format != ReportFormat::Text {
+    if options.format() != ReportFormat::Text {
         return print_report(&report, options);
     }
     for host in &report.hosts {
@@ -118,6 +118,6 @@ pub fn new_report<D>(hosts: Vec<HostResult<D>>, effect: Effect, started: Instant
 
 /// Returns the exit code that goes with the report.
 pub fn print_report<D: Serialize>(report: &Report<D>, options: &Options) -> Result<ExitCode> {
-    print(&report.render(options.format, super::width()))?;
+    print(&report.render(options.format(), super::width()))?;
     Ok(report.status().into())
 }

@@ -16,6 +16,7 @@ mod options;
 mod panic;
 mod quota;
 mod reference;
+mod report;
 mod run;
 mod shell;
 
@@ -74,6 +75,8 @@ enum CliCommand {
     Diagnose(diagnose::Args),
     /// Say whether two receipts were made under the same conditions
     Diff(diff::Args),
+    /// Add up many runs: which to repeat, which to pool, what they cost and where the time went
+    Report(report::Args),
     /// Share a token budget between processes or machines
     Quota(quota::Args),
     /// Write a first profile from what this host has
@@ -131,6 +134,7 @@ fn dispatch(command: CliCommand, options: &Options) -> Result<ExitCode> {
         CliCommand::Shell(args) => Ok(args.run(options)),
         CliCommand::Diagnose(args) => args.run(options),
         CliCommand::Diff(args) => args.run(options),
+        CliCommand::Report(args) => args.run(options),
         CliCommand::Quota(args) => args.run(options),
         CliCommand::Init(args) => args.run(options),
         CliCommand::CloudInit(args) => args.run(options),

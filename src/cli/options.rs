@@ -1,6 +1,6 @@
 //! The flags that commands share.
 
-use clap::Args;
+use clap::{Args, ValueEnum, builder::PossibleValuesParser};
 
 use crate::{
     Result, catalogue,
@@ -39,8 +39,9 @@ pub struct Options {
     #[arg(long, global = true)]
     pub verify: bool,
     /// The form of the report
-    #[arg(long, global = true, value_enum, default_value_t)]
-    pub format: ReportFormat,
+    // It is kept as its name, since `report` has other formats under the same option.
+    #[arg(long, global = true, default_value = "text", value_parser = names_of::<ReportFormat>())]
+    pub(super) format: String,
     /// Show passes too
     #[arg(short, long, global = true)]
     pub verbose: bool,
@@ -51,7 +52,16 @@ pub struct Options {
     pub install: bool,
 }
 
+/// Accepts the names of `T`'s values.
+pub fn names_of<T: ValueEnum>() -> PossibleValuesParser {
+    PossibleValuesParser::new(T::value_variants().iter().filter_map(T::to_possible_value))
+}
+
 impl Options {
+    pub fn format(&self) -> ReportFormat {
+        ReportFormat::from_str(&self.format, false).unwrap_or_default()
+    }
+
     pub fn request(&self) -> Result<WorkerRequest> {
         self.only.iter().chain(&self.skip).try_for_each(|name| catalogue::known(name))?;
         let idle_stdin = !self.is_remote() && crate::run::IdleInput::find().is_some();

@@ -30,9 +30,9 @@ fn report(response: WorkerResponse, started: Instant, options: &Options) {
     let ready = response.is_ready();
     let warned = response.findings.iter().any(|finding| finding.status == Status::Warn);
     if !ready || options.verbose || warned && std::io::stderr().is_terminal() {
-        let stream = if ready || options.format == ReportFormat::Text { Stream::Stderr } else { Stream::Stdout };
+        let stream = if ready || options.format() == ReportFormat::Text { Stream::Stderr } else { Stream::Stdout };
         let report = super::hosts::new_report(vec![HostResult::local(response)], Effect::Checked, started, options);
         // Text always goes to standard error.
-        stream.print(report.render(options.format, Width::of(std::io::stderr())));
+        stream.print(report.render(options.format(), Width::of(std::io::stderr())));
     }
 }

@@ -1,12 +1,14 @@
 //! The diagnosis of one run. All text in it is safe to show: it holds no secrets and no terminal escapes.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::LazyLock};
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
     catalogue::CheckId,
+    host::parallel::OnceMap,
+    meter,
     trace::{FormatKind, Request, Tokens, TraceFormat},
 };
 
@@ -16,9 +18,10 @@ pub static STDERR: TraceFormat =
 pub static NO_TRACE: TraceFormat =
     TraceFormat { id: "none", title: "no trace", blind_spot: None, kind: FormatKind::Output(None) };
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Diagnosis {
     pub path: String,
+    #[serde(deserialize_with = "stored_format")]
     pub format: &'static TraceFormat,
     pub verdict: Verdict,
     /// The verdict's reason, in a sentence.
@@ -26,10 +29,10 @@ pub struct Diagnosis {
     /// What took the turn away, in the order that it happened. Empty unless the verdict is `infra`.
     pub causes: Vec<Cause>,
     /// What may have, though the trace does not settle it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub suspects: Vec<Cause>,
     /// Faults that the run got past.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recovered: Vec<Cause>,
     #[serde(flatten)]
     pub activity: RunActivity,
@@ -41,7 +44,7 @@ pub struct Diagnosis {
     pub files: Vec<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// The outcome is the model's own.
@@ -51,19 +54,21 @@ pub enum Verdict {
     Unknown,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Cause {
     /// The check that prevents it, and its page in `checks/`.
     pub id: CheckId,
     /// The file that `line` is in, if that is not the run's `path`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// 0 if the evidence is a receipt's, and has no line.
     pub line: u64,
     pub evidence: String,
 }
 
 /// How far the run got.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RunActivity {
     /// Which run of its file it is, where one file holds many.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,7 +105,7 @@ pub struct RunActivity {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<String>,
     /// The first and last events, and those after the longest gaps.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<TimelineEntry>,
 }
 
@@ -116,7 +121,52 @@ pub struct TimelineEntry {
     pub event: String,
 }
 
+/// A receipt knows a format only by its id, which may be that of a later release.
+fn stored_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static TraceFormat, D::Error> {
+    static SEEN: LazyLock<OnceMap<String, &'static TraceFormat>> = LazyLock::new(OnceMap::default);
+    let id = String::deserialize(deserializer)?;
+    Ok(SEEN.get_or_init(id.clone(), || {
+        let id = crate::text::printable(&id).leak();
+        let kind = if id == meter::REQUESTS.id { FormatKind::Requests } else { FormatKind::Output(None) };
+        Box::leak(Box::new(TraceFormat { id, title: id, blind_spot: None, kind }))
+    }))
+}
+
 impl Diagnosis {
+    /// Makes the diagnosis of a run that left nothing to read.
+    pub fn without_trace() -> Self {
+        Self {
+            path: String::new(),
+            format: &NO_TRACE,
+            verdict: Verdict::Unknown,
+            summary: "There is no trace and no request log.".into(),
+            causes: Vec::new(),
+            suspects: Vec::new(),
+            recovered: Vec::new(),
+            activity: RunActivity::default(),
+            has_transcript: false,
+            files: Vec::new(),
+        }
+    }
+
+    /// Adds a cause that the trace cannot show by itself.
+    pub fn blame(&mut self, cause: Cause) {
+        self.causes.push(cause);
+        self.verdict = Verdict::Infra;
+        self.summary = format!("{}.", self.causes[0].title());
+    }
+
+    /// Has each cause name its file, before it is shown under another path than this one.
+    pub fn name_files(&mut self) {
+        for cause in self.causes.iter_mut().chain(&mut self.suspects).chain(&mut self.recovered) {
+            cause.file.get_or_insert_with(|| self.path.clone());
+        }
+    }
+
+    pub fn is_from_requests(&self) -> bool {
+        matches!(self.format.kind, FormatKind::Requests)
+    }
+
     /// Whether it rests on plain text alone.
     pub fn is_from_stderr(&self) -> bool {
         self.format.id == STDERR.id
@@ -126,7 +176,9 @@ impl Diagnosis {
 impl Cause {
     /// Returns the fault in a sentence.
     pub fn title(&self) -> String {
-        self.id.page().map_or_else(|| self.id.to_string(), |page| page.summary().title)
+        static TITLES: LazyLock<OnceMap<CheckId, String>> = LazyLock::new(OnceMap::default);
+        let read = || self.id.page().map_or_else(|| self.id.to_string(), |page| page.summary().title);
+        TITLES.get_or_init(self.id, read)
     }
 
     /// Returns the first paragraph of the page's fix, on one line.

@@ -9,8 +9,8 @@ use std::{
 use crate::{Result, host::fs};
 
 /// Names that say nothing of the run, so that a plain `stderr.txt` beside them is theirs.
-const PLAIN_NAMES: [&str; 9] =
-    ["events", "out", "output", "result", "rollout", "stdout", "stream", "trace", "transcript"];
+const PLAIN_NAMES: [&str; 12] =
+    ["", "events", "out", "output", "receipt", "result", "rollout", "run", "stdout", "stream", "trace", "transcript"];
 
 #[derive(Default)]
 pub struct Listing {
@@ -48,7 +48,7 @@ impl Listing {
         }
         let (run, extensions) = split(path);
         let is_output = extensions.iter().any(|e| matches!(*e, "stdout" | "out")) || is_json(path);
-        let is_the_run = run.is_empty() || PLAIN_NAMES.contains(&run) || self.json_files == 1 && is_json(path);
+        let is_the_run = PLAIN_NAMES.contains(&run) || self.json_files == 1 && is_json(path);
         match self.stderrs.get(run) {
             Some(stderr) if is_output => Some(stderr.clone()),
             _ if is_the_run => self.stderrs.get("").cloned(),
@@ -59,7 +59,7 @@ impl Listing {
 
 /// Returns the name of a file's run, and the words after it that say what kind of file it is: `a-1.stderr.txt` is of `a-1`.
 fn split(path: &Path) -> (&str, Vec<&str>) {
-    const KINDS: [&str; 10] = ["err", "gz", "json", "jsonl", "log", "ndjson", "out", "stderr", "stdout", "txt"];
+    const KINDS: [&str; 11] = ["err", "gz", "json", "jsonl", "log", "ndjson", "out", "stderr", "stdout", "traj", "txt"];
     let mut run = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
     let mut kinds = Vec::new();
     loop {
@@ -72,13 +72,33 @@ fn split(path: &Path) -> (&str, Vec<&str>) {
     }
 }
 
-/// Returns the path that all the files of one run share: `a-1` for `a-1.jsonl`, `a-1.stderr` and `a-1.requests.jsonl`.
+/// Returns the path that all the files of one run share: `a-1` for `a-1.jsonl`, `a-1.stderr`, `a-1.requests.jsonl` and
+/// `a-1.receipt.json`.
 pub fn run_of(path: &Path) -> PathBuf {
-    path.with_file_name(split(path).0.trim_end_matches(".requests"))
+    path.with_file_name(run_name(path))
+}
+
+fn run_name(path: &Path) -> &str {
+    let endings = [".requests", ".eval", ".receipt", "-receipt", "_receipt"];
+    endings.iter().fold(split(path).0, |name, ending| name.trim_end_matches(ending))
+}
+
+/// Whether its name says nothing of its run, as in a folder that holds only one.
+pub fn has_plain_name(path: &Path) -> bool {
+    PLAIN_NAMES.contains(&run_name(path))
+}
+
+pub fn is_request_log(path: &Path) -> bool {
+    split(path).0.ends_with(".requests")
 }
 
 pub fn is_stderr(path: &Path) -> bool {
     split(path).1.iter().any(|kind| matches!(*kind, "stderr" | "err")) && !is_json(path)
+}
+
+/// Whether it is named like a trace or like standard error.
+pub fn is_output(path: &Path) -> bool {
+    split(path).1.iter().any(|kind| matches!(*kind, "jsonl" | "log" | "traj")) || is_stderr(path)
 }
 
 /// Whether it is named like a stream or a log.

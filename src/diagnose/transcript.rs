@@ -1,32 +1,75 @@
 //! The agent's own record of a session, which shows what its stream leaves out: denied commands, stop reasons and times.
 
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+};
+
+use glob::Pattern;
+
 use super::{
     diagnosis::{Diagnosis, Verdict},
     reading,
 };
-use crate::{agent::Launch, catalogue::CheckId};
+use crate::{agent::Launch, catalogue::CheckId, host::watch};
 
-/// Supplements a run whose format has a blind spot, if the transcript of its session is in its agent's home.
-pub fn consult(run: &mut Diagnosis, launch: &Launch) {
-    if run.verdict == Verdict::Infra || run.has_transcript || run.format.blind_spot.is_none() {
-        return;
-    }
-    let (Some(transcripts), Some(session)) = (run.format.transcripts(), &run.activity.session) else { return };
-    let home = launch.workspace.join((transcripts.home)(&launch.env, &launch.user.home));
-    let Some(path) = transcripts.find(&home, session) else { return };
-    let Some(transcript) = reading::file(&path, None).ok().and_then(|mut runs| runs.pop()) else { return };
-    // The transcript of a session that was resumed holds other runs too.
-    if transcript.format.is_transcript() && transcript.activity.turns <= run.activity.turns {
-        supplement(run, transcript);
+/// Supplements each run whose format has a blind spot, if the transcript of its session is in its agent's home.
+pub fn consult_transcripts<'a>(runs: impl IntoIterator<Item = &'a mut Diagnosis>, launch: &Launch) {
+    let mut indexes = HashMap::new();
+    for run in runs {
+        if run.verdict == Verdict::Infra || run.has_transcript || run.format.blind_spot.is_none() {
+            continue;
+        }
+        let (Some(transcripts), Some(session)) = (run.format.transcripts(), &run.activity.session) else { continue };
+        let home = || launch.workspace.join((transcripts.home)(&launch.env, &launch.user.home));
+        let index = indexes.entry(transcripts.prefix).or_insert_with(|| SessionIndex::of(&home(), transcripts.prefix));
+        let read = index.find(session).and_then(|path| reading::file(path, None).ok()?.pop());
+        // The transcript of a session that was resumed holds other runs too.
+        if let Some(transcript) = read
+            && transcript.format.is_transcript()
+            && transcript.activity.turns <= run.activity.turns
+        {
+            supplement(run, transcript);
+        }
     }
 }
 
+/// The transcripts in an agent's home. A name ends in its session's id, so they are sorted by their names read backwards.
+struct SessionIndex(BTreeMap<String, PathBuf>);
+
+impl SessionIndex {
+    fn of(home: &Path, prefix: &str) -> Self {
+        let pattern = format!("{}/{prefix}*.jsonl", Pattern::escape(&home.to_string_lossy()));
+        let Ok(mut paths) = glob::glob(&pattern) else { return Self(BTreeMap::new()) };
+        let paths = std::iter::from_fn(|| watch::on("a listing", home, || paths.next())).flatten();
+        Self(paths.filter_map(|path| Some((backwards(path.file_stem()?.to_str()?), path))).collect())
+    }
+
+    fn find(&self, session: &str) -> Option<&Path> {
+        let session = backwards(session);
+        let (name, path) = self.0.range(session.clone()..).next()?;
+        let before = name.strip_prefix(&session)?;
+        (before.is_empty() || before.starts_with('-')).then_some(path)
+    }
+}
+
+fn backwards(text: &str) -> String {
+    text.chars().rev().collect()
+}
+
 /// Adds to the diagnosis of a run what its request log shows. Where there is no trace, the log is the better record.
-pub fn add_requests(run: &mut Diagnosis, log: Diagnosis) {
+pub fn add_requests(run: &mut Diagnosis, mut log: Diagnosis) {
     if run.is_from_stderr() && run.verdict != Verdict::Infra {
+        log.files.append(&mut run.files);
         *run = log;
         return;
     }
+    // An agent leaves some requests out of its own count, such as those for a title and those that it retried.
+    if log.activity.tokens.is_some() {
+        run.activity.tokens = log.activity.tokens;
+        run.activity.models = std::mem::take(&mut log.activity.models);
+    }
+    run.activity.requests = std::mem::take(&mut log.activity.requests);
     let has_transcript = run.has_transcript;
     supplement(run, log);
     run.has_transcript = has_transcript;
@@ -34,9 +77,7 @@ pub fn add_requests(run: &mut Diagnosis, log: Diagnosis) {
 
 /// Adds to the diagnosis of a stream what the transcript of the same session shows.
 pub fn supplement(stream: &mut Diagnosis, mut transcript: Diagnosis) {
-    for cause in transcript.causes.iter_mut().chain(&mut transcript.suspects) {
-        cause.file.get_or_insert_with(|| transcript.path.clone());
-    }
+    transcript.name_files();
     let only_hints_at_denials =
         !stream.suspects.is_empty() && stream.suspects.iter().all(|suspect| suspect.id == CheckId::AGENT_SANDBOX);
     let transcript_knows_better = match (stream.verdict, transcript.verdict) {
@@ -54,8 +95,19 @@ pub fn supplement(stream: &mut Diagnosis, mut transcript: Diagnosis) {
         stream.suspects = transcript.suspects;
     }
     stream.has_transcript = true;
+    stream.files.append(&mut transcript.files);
+    for past in transcript.recovered {
+        if stream.recovered.iter().chain(&stream.causes).all(|known| known.id != past.id) {
+            stream.recovered.push(past);
+        }
+    }
     let (ours, theirs) = (&mut stream.activity, transcript.activity);
     ours.seconds = ours.seconds.or(theirs.seconds);
     ours.model_calls = ours.model_calls.or(theirs.model_calls);
     ours.tokens = ours.tokens.or(theirs.tokens);
+    ours.started = ours.started.or(theirs.started);
+    ours.cost = ours.cost.or(theirs.cost);
+    if ours.models.is_empty() {
+        ours.models = theirs.models;
+    }
 }

@@ -38,6 +38,12 @@ pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> R
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+/// As [`map`], for work that uses its item up.
+pub fn map_owned<T: Send, R: Send>(items: Vec<T>, threads: usize, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let items: Vec<_> = items.into_iter().map(|item| Mutex::new(Some(item))).collect();
+    map(&items, threads, |item| work(item.lock().take().expect("each item is taken once")))
+}
+
 /// Computes each key's value once. A thread that asks meanwhile waits for the first.
 pub struct OnceMap<K, V>(Mutex<BTreeMap<K, Arc<OnceLock<V>>>>);
 

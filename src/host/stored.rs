@@ -60,12 +60,12 @@ pub enum Stored<T> {
 
 /// Reads a record that the user names, such as a lock or a receipt. `None` if there is no such file.
 pub fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
-    let Some(text) = fs::read_text(path)? else { return Ok(None) };
-    match decode(text.as_bytes(), path, newest)? {
-        Stored::Missing => Ok(None),
-        Stored::Damaged(error) => Err(error),
-        Stored::Whole(record) => Ok(Some(record)),
-    }
+    fs::read_text(path)?.map(|text| parse(&text, path, newest)).transpose()
+}
+
+/// As [`read`], for the text of the file at `path`.
+pub fn parse<T: DeserializeOwned>(text: &str, path: &Path, newest: u32) -> Result<T> {
+    decode(text.as_bytes(), path, newest)?
 }
 
 /// Reads a record from the state directory. It is an error if the record must be left alone: it is from a newer
@@ -75,15 +75,15 @@ pub fn read_state<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Store
     match read_any_size(path) {
         Ok(Some((bytes, metadata))) => {
             require_owned_by_root(path, &metadata)?;
-            decode(&bytes, path, newest)
+            Ok(decode(&bytes, path, newest)?.map_or_else(Stored::Damaged, Stored::Whole))
         }
         Ok(None) => Ok(Stored::Missing),
         Err(error) => Ok(Stored::Damaged(error)),
     }
 }
 
-/// A format above `newest` is refused, since we would misread it.
-fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result<Stored<T>> {
+/// A format above `newest` is refused, since we would misread it. The inner error is that of a damaged record.
+fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result<Result<T>> {
     #[derive(Deserialize)]
     struct Header {
         schema: u32,
@@ -97,7 +97,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result
         Ok(_) => serde_json::from_slice(bytes),
         Err(error) => Err(error),
     };
-    Ok(record.context(|| format!("cannot understand {}", path.display())).map_or_else(Stored::Damaged, Stored::Whole))
+    Ok(record.context(|| format!("cannot understand {}", path.display())))
 }
 
 /// Whatever preflight could write it must be able to read back, so the limit on other files does not hold here.

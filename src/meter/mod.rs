@@ -49,7 +49,7 @@ use tokio::{
     runtime::Handle,
     sync::{Notify, Semaphore},
 };
-pub use trace::TRACE_SOURCE;
+pub use trace::{REQUESTS, TRACE_SOURCE, newer_format};
 
 use self::{
     jobs::{Jobs, Pool},

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Origin;
 use crate::{Error, profile::AgentName, trace::Tokens};
@@ -59,15 +59,22 @@ impl HostList {
 }
 
 /// A run's totals. Counts that were not observed are `None`, and never zero.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Usage {
     pub requests: u64,
     input: Option<u64>,
     cached: Option<u64>,
     output: Option<u64>,
-    waited_seconds: f64,
+    pub waited_seconds: f64,
     #[serde(skip_serializing_if = "is_zero")]
     unreported: u64,
+}
+
+impl Usage {
+    pub fn tokens(&self) -> Option<Tokens> {
+        Some(Tokens { input: self.input?, cached: self.cached?, output: self.output? })
+    }
 }
 
 fn is_zero(count: &u64) -> bool {

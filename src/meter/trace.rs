@@ -17,7 +17,7 @@ use crate::{
 pub static TRACE_SOURCE: TraceSource =
     TraceSource { name: "the meter", command: None, recognise, sandbox_notice: None, root_refusal: None };
 
-static REQUESTS: TraceFormat = TraceFormat {
+pub static REQUESTS: TraceFormat = TraceFormat {
     id: "requests",
     title: "request log",
     blind_spot: Some("what the tools did"),
@@ -31,6 +31,12 @@ fn recognise(record: &JsonObject) -> Option<Box<dyn TraceReader>> {
     let is_known = record.get("schema").number().is_some_and(|schema: u32| schema <= FORMAT);
     let is_request = ["api", "outcome", "waited_seconds"].iter().all(|key| record.get(key).is_some());
     (is_known && is_request).then(|| Box::new(RequestsReader::default()) as _)
+}
+
+/// Says why a request log with this record is not read, if a later release wrote it.
+pub fn newer_format(record: &JsonObject) -> Option<String> {
+    let schema = record.get("schema").number().filter(|schema: &u32| *schema > FORMAT)?;
+    Some(format!("a request log of format {schema}, from a newer preflight; this one reads up to {FORMAT}"))
 }
 
 #[derive(Default)]

@@ -19,8 +19,8 @@ use crate::{
 };
 
 /// In format 1 a record holds the whole profile. Format 2 may leave large contents in blobs, or omit the profile.
-/// Format 3 adds keys to the profile, such as `users` and `services`, and format 4 more, such as a quota's `input_tokens`.
-const FORMAT: u32 = 4;
+/// Later formats add keys to the profile: 3 `users` and `services`, 4 a quota's `input_tokens`, and 5 `prices`.
+const FORMAT: u32 = 5;
 
 const RECOVERY_HINT: &str = "name a profile with -p; the next apply rewrites this record";
 

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::{Content, Profile};
 
 impl Profile {
-    /// A hash of the meaning alone: not of key order, comments, where it is stored, or where secrets come from.
+    /// A hash of the meaning alone: not of key order, comments, where it is stored, prices, or where secrets come from.
     pub fn hash(&self) -> String {
         let mut meaning = self.to_value();
         meaning["secrets"] = self.secrets.keys().map(|name| (name.clone(), true)).collect();
@@ -26,9 +26,12 @@ impl Profile {
         for command in meaning["commands"].as_object_mut().into_iter().flat_map(Map::values_mut) {
             command.as_object_mut().and_then(|command| command.remove("place"));
         }
+        let tables = meaning.as_object_mut().expect("a profile is a table");
+        // Prices shape no run, and are often added afterwards.
+        tables.remove("prices");
         // Unused tables are left out, so that a release which adds one, as for a new agent, changes no hash.
         let blank = Self::default().to_value();
-        meaning.as_object_mut().expect("a profile is a table").retain(|key, value| blank.get(key) != Some(value));
+        tables.retain(|key, value| blank.get(key) != Some(value));
         meaning.sort_all_objects();
         let mut hasher = IoWrapper(Sha256::new());
         serde_json::to_writer(&mut hasher, &self.with_contents(&meaning, &[])).expect("a hasher takes any bytes");

@@ -20,6 +20,7 @@ mod load;
 mod lock;
 mod merge;
 mod parse;
+mod price;
 mod provider;
 mod provision;
 mod quota;
@@ -56,6 +57,7 @@ pub use folder::Copied;
 pub use import::{Import, ImportedCommit};
 pub use load::Resolved;
 pub use lock::{AptPins, LOCK_FILE, Lock, NpmPin, Pins, RepoPin};
+pub use price::Price;
 pub use provider::{Provider, base_url};
 pub use provision::*;
 use schemars::JsonSchema;
@@ -120,6 +122,9 @@ macro_rules! agents {
             /// The providers that a harness calls, by name.
             pub provider: BTreeMap<String, Provider>,
             pub quota: BTreeMap<String, crate::quota::Settings>,
+            /// What each model's tokens cost, for `preflight report`.
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            pub prices: BTreeMap<String, Price>,
             pub scorer: Option<Scorer>,
             /// By id or area: "off", "warn", "fail", or a table of that check's settings.
             pub checks: BTreeMap<String, CheckConfig>,

@@ -110,6 +110,11 @@ pub fn whole(profile: &Profile) -> Result<(), KeyError> {
             at(&[&["provider", name], field.as_slice()].concat(), Err(error))?;
         }
     }
+    for (model, price) in &profile.prices {
+        if let Err((field, error)) = price.validate() {
+            at(&[&["prices", model], field.as_slice()].concat(), Err(error))?;
+        }
+    }
     for (name, quota) in &profile.quota {
         at(&["quota", name], profile.validate_quota(name, quota))?;
     }

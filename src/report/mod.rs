@@ -1,5 +1,6 @@
-//! Results as text, JSON, JUnit and GitHub annotations.
+//! Results as text, JSON, JUnit and GitHub annotations, and a bake-off as CSV, Markdown or a page too.
 
+pub mod bakeoff;
 mod crowded;
 pub mod diagnosis;
 mod entries;

@@ -32,6 +32,9 @@ pub struct RunArgs {
     /// Record a condition that only the harness knows, for `diff` to compare (repeatable)
     #[arg(long = "condition", value_name = "NAME=VALUE", value_parser = assignment)]
     pub conditions: Vec<(String, String)>,
+    /// Record what is no condition, such as the task, for `report` to show (repeatable)
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = label)]
+    pub labels: Vec<(String, String)>,
     /// An argument of the command that only names its task, for `diff` to pass over (repeatable)
     #[arg(long = "task", value_name = "WORD", value_parser = NonEmptyStringValueParser::new())]
     pub tasks: Vec<String>,
@@ -70,4 +73,9 @@ fn limit(text: &str) -> Result<Period, String> {
 /// Underscores may part the digits, as in a profile.
 fn tokens(text: &str) -> Result<NonZeroU64, &'static str> {
     text.replace('_', "").parse().map_err(|_| "it must be a whole number of at least 1, such as 2_000_000")
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = assignment(text)?;
+    if name.is_empty() { Err("a label needs a name, as in task=7") } else { Ok((name, value)) }
 }

@@ -13,7 +13,7 @@ use super::{
     invocation::Invocation,
     metering::WireConditions,
     program::{Program, Substitute, digest},
-    settings,
+    receipt, settings,
 };
 use crate::{
     agent::{Agent, Installation, Launch, Origin, Sourced},
@@ -21,7 +21,7 @@ use crate::{
     host::{cgroup::Cgroups, hardware},
     profile::{AgentName, Resolved},
     store::Toolset,
-    text::{Period, printable, safe, secret},
+    text::{Period, safe, secret},
 };
 
 #[derive(Debug, Serialize)]
@@ -42,7 +42,6 @@ pub struct Conditions {
 
 impl Conditions {
     pub fn of(args: &RunArgs, resolved: &Resolved, found: WorkerConditions, cgroups: &Cgroups) -> Self {
-        let masked = |(name, value): &(String, String)| (name.clone(), secret::redact_named(name, &printable(value)));
         Self {
             timeout: args.timeout.or(resolved.profile.run.timeout),
             profile: resolved.hash.clone(),
@@ -50,7 +49,7 @@ impl Conditions {
             stall: args.stall,
             cpus: cpus(cgroups),
             memory_mib: memory_mib(cgroups),
-            declared: args.conditions.iter().map(masked).collect(),
+            declared: receipt::masked(args.conditions.iter().map(|(name, value)| (name, value))),
             meter: None,
         }
     }

@@ -6,24 +6,14 @@ use std::{
 };
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
 
-use super::receipt::FORMAT;
+use super::stored::{StoredConditions, StoredReceipt};
 use crate::{
-    Error, Result, bail,
-    host::stored,
+    Result, bail,
     text::{self, secret},
 };
-
-/// A receipt, read loosely: a condition that a later release has added still counts.
-#[derive(Deserialize)]
-pub struct StoredReceipt {
-    ending: Map<String, Value>,
-    conditions: Option<Map<String, Value>>,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
-}
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Difference {
@@ -53,114 +43,114 @@ impl Comparison {
     }
 }
 
-impl StoredReceipt {
-    pub fn read(path: &Path) -> Result<Self> {
-        let hinted = |error: Error| match error.hint {
-            Some(_) => error,
-            None => error.hint("a receipt is what `preflight run --receipt FILE` writes"),
-        };
-        let Some(receipt) = stored::read::<Self>(path, FORMAT).map_err(hinted)? else {
-            bail!("there is no receipt at {}", path.display())
-        };
-        if receipt.conditions.is_none() {
-            bail!("{} records no conditions, since its run stopped before they were known", path.display());
-        }
-        Ok(receipt)
+/// Compares the receipts at two paths.
+pub fn compare(a: &Path, b: &Path) -> Result<Comparison> {
+    let (a, of_a) = read(a)?;
+    let (b, of_b) = read(b)?;
+    let both_name_programs = of_a.program().is_some() && of_b.program().is_some();
+    let comparable = |conditions: &StoredConditions| {
+        let table = conditions.table.clone();
+        Value::Object(if both_name_programs { table } else { as_of_first_release(table) })
+    };
+    let mut unknown = of_a.gaps().chain(of_b.gaps()).sorted().dedup().collect_vec();
+    // A run is like itself, whatever its receipt leaves out.
+    if a.identity() == b.identity() {
+        unknown.clear();
     }
+    let mut other = differences(&circumstances(&a), &circumstances(&b));
+    other.retain(|difference| !difference.masked);
+    Ok(Comparison {
+        unknown,
+        understood: of_a.agent().is_some() && of_b.agent().is_some(),
+        conditions: differences(&comparable(&of_a), &comparable(&of_b)),
+        other,
+    })
+}
 
-    pub fn compare(&self, other: &Self) -> Comparison {
-        let between = |part: fn(&Self) -> Value| differences(&part(self), &part(other));
-        let both_name_programs = self.program().is_some() && other.program().is_some();
-        let comparable = if both_name_programs { Self::all_conditions } else { Self::conditions_of_first_release };
-        let gaps = [self, other].into_iter().flat_map(|run| run.program_gap().into_iter().chain(run.stated_gaps()));
-        let mut unknown = gaps.sorted().dedup().collect_vec();
-        // A run is like itself, whatever its receipt leaves out.
-        if ["started", "host", "command"].iter().all(|&name| self.rest.get(name) == other.rest.get(name)) {
-            unknown.clear();
-        }
-        Comparison {
-            unknown,
-            understood: self.agent().is_some() && other.agent().is_some(),
-            conditions: between(comparable),
-            other: between(Self::circumstances).into_iter().filter(|difference| !difference.masked).collect(),
-        }
-    }
+fn read(path: &Path) -> Result<(StoredReceipt, StoredConditions)> {
+    let receipt = StoredReceipt::read(path)?;
+    let Some(conditions) = &receipt.conditions else {
+        bail!("{} records no conditions, since its run stopped before they were known", path.display());
+    };
+    let conditions = StoredConditions::parse(conditions).map_err(|error| error.at(path.display()))?;
+    Ok((receipt, conditions))
+}
 
-    fn program(&self) -> Option<&Value> {
-        self.conditions.as_ref()?.get("program")
+/// Keeps the conditions that 0.1.0 recorded too. One that it left out is not known to differ.
+fn as_of_first_release(mut conditions: Map<String, Value>) -> Map<String, Value> {
+    conditions.retain(|name, _| !matches!(name.as_str(), "other_commits" | "program" | "variables"));
+    let agents = conditions.get_mut("agents").and_then(Value::as_object_mut).into_iter().flatten();
+    for agent in agents.filter_map(|(_, agent)| agent.as_object_mut()) {
+        agent.retain(|name, _| {
+            !matches!(name.as_str(), "digest" | "endpoint" | "instructions" | "sandbox" | "settings")
+        });
     }
+    conditions
+}
 
-    fn agent(&self) -> Option<&str> {
-        self.program()?["agent"].as_str()
-    }
-
-    /// What this receipt fails to say of the program that ran.
-    fn program_gap(&self) -> Option<String> {
-        let Some(program) = self.program() else {
-            let gap = "the program that ran, with its endpoint, sandbox and limits, which 0.1.0 did not record";
-            return Some(gap.into());
-        };
-        match self.agent() {
-            Some(agent) if self.all_conditions()["agents"][agent]["version"].is_null() => {
-                Some(format!("the version of {agent}"))
-            }
-            None if program["digest"].is_null() => Some("the program's code, which could not be read".into()),
-            _ => None,
-        }
-    }
-
-    /// What the run itself said that it could not record.
-    fn stated_gaps(&self) -> impl Iterator<Item = String> {
-        let listed = self.conditions.as_ref().and_then(|conditions| conditions.get("unknown")?.as_array());
-        listed.into_iter().flatten().filter_map(Value::as_str).map(text::safe)
-    }
-
-    fn all_conditions(&self) -> Value {
-        let mut conditions = self.conditions.clone().unwrap_or_default();
-        conditions.remove("unknown");
-        conditions.into()
-    }
-
-    /// The conditions that 0.1.0 recorded too. One that it left out is not known to differ.
-    fn conditions_of_first_release(&self) -> Value {
-        let mut conditions = self.conditions.clone().unwrap_or_default();
-        conditions.retain(|name, _| !matches!(name.as_str(), "other_commits" | "program" | "unknown" | "variables"));
-        let agents = conditions.get_mut("agents").and_then(Value::as_object_mut).into_iter().flatten();
-        for agent in agents.filter_map(|(_, agent)| agent.as_object_mut()) {
-            agent.retain(|name, _| {
-                !matches!(name.as_str(), "digest" | "endpoint" | "instructions" | "sandbox" | "settings")
-            });
-        }
-        conditions.into()
-    }
-
-    fn circumstances(&self) -> Value {
-        let names = ["preflight", "command", "host", "user", "workspace"];
-        let kept = names.into_iter().filter_map(|name| Some((name, self.rest.get(name)?.clone())));
-        kept.chain(self.ending.get("reason").map(|reason| ("ending", reason.clone()))).collect()
-    }
+fn circumstances(receipt: &StoredReceipt) -> Value {
+    let StoredReceipt { preflight, command, labels, host, user, workspace, ending, .. } = receipt;
+    json!({
+        "preflight": preflight, "command": command, "labels": labels, "host": host, "user": user,
+        "workspace": workspace, "ending": ending.reason,
+    })
 }
 
 fn differences(a: &Value, b: &Value) -> Vec<Difference> {
-    let [a, b] = [a, b].map(|value| leaves(Vec::new(), value));
+    let [a, b] = [a, b].map(leaves);
     let paths: BTreeSet<_> = a.keys().chain(b.keys()).collect();
-    let difference = |path: &Vec<&str>| {
-        let [a, b] = [&a, &b].map(|leaves| leaves.get(path).copied().cloned().unwrap_or_default());
-        // jq and JavaScript write 2.0 back as 2.
-        let same = a == b || (a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64();
-        let masked = same && a.to_string().contains(secret::MASK);
-        // An earlier release may have recorded what this one masks.
-        let [a, b] = [a, b].map(|value| secret::redact_tree(path.last().unwrap_or(&""), &value));
-        (!same || masked).then(|| Difference { name: path.join("."), a, b, masked })
+    let difference = |path: &Vec<String>| {
+        let [a, b] = [&a, &b].map(|leaves| leaves.get(path).unwrap_or(&Value::Null));
+        let masked = a == b && is_masked(a);
+        (a != b || masked).then(|| Difference { name: path.join("."), a: safe(path, a), b: safe(path, b), masked })
     };
     paths.into_iter().filter_map(difference).collect()
 }
 
-fn leaves<'a>(path: Vec<&'a str>, value: &'a Value) -> BTreeMap<Vec<&'a str>, &'a Value> {
-    match value {
-        Value::Object(table) => {
-            table.iter().flat_map(|(key, value)| leaves([&path[..], &[key]].concat(), value)).collect()
+/// Each value that is neither a table nor null, by its whole key. Two runs are alike if theirs are equal.
+pub type Leaves = BTreeMap<Vec<String>, Value>;
+
+pub fn leaves(tree: &Value) -> Leaves {
+    fn add(path: Vec<String>, value: &Value, leaves: &mut Leaves) {
+        match value {
+            Value::Object(table) => {
+                table.iter().for_each(|(key, value)| add([&path[..], &[key.clone()]].concat(), value, leaves))
+            }
+            Value::Null => {}
+            // jq and JavaScript write 2.0 back as 2.
+            Value::Number(number) if number.is_f64() && number.as_f64().is_some_and(is_whole) => {
+                leaves.insert(path, number.as_f64().map(|number| number as i64).into());
+            }
+            _ => {
+                leaves.insert(path, value.clone());
+            }
         }
-        _ => BTreeMap::from([(path, value)]),
     }
+    let mut leaves = Leaves::new();
+    add(Vec::new(), tree, &mut leaves);
+    leaves
+}
+
+fn is_whole(number: f64) -> bool {
+    number as i64 as f64 == number
+}
+
+/// Whether a value was recorded with a secret masked, so that two which look alike may differ.
+pub fn is_masked(value: &Value) -> bool {
+    value.to_string().contains(secret::MASK)
+}
+
+/// Returns the value at `path` as it may be shown. An earlier release may have recorded what this one masks.
+pub fn safe(path: &[String], value: &Value) -> Value {
+    secret::redact_tree(path.last().map_or("", String::as_str), value)
+}
+
+/// Returns a value in a few words, on one line.
+pub fn shown(value: &Value) -> String {
+    let whole = match value {
+        Value::Null => "none".into(),
+        Value::String(text) if !text.is_empty() && !text.contains('\n') => text.clone(),
+        other => other.to_string(),
+    };
+    text::shorten(&text::printable(&whole), 80).into_owned()
 }

@@ -23,6 +23,7 @@ mod settings;
 mod shell;
 mod stdin;
 mod steps;
+pub mod stored;
 mod tools;
 mod traces;
 mod watchdog;
@@ -30,7 +31,7 @@ mod workdir;
 
 pub use args::RunArgs;
 pub use readiness::ReadinessCheck;
-pub use receipt::Ending;
+pub use receipt::{Ending, EndingKind, Paths, QuotaLimits, masked};
 pub use shell::{PrepareShell, shell};
 pub use stdin::IdleInput;
 pub use steps::run;

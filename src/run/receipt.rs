@@ -1,10 +1,15 @@
 //! The record of one run: how it ended, and under what conditions. It holds no verdict on the work.
 
-use std::ffi::OsString;
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    num::NonZeroU64,
+    path::{Path, PathBuf},
+};
 
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{activity::ProcessActivity, conditions::Conditions};
 use crate::{
@@ -12,7 +17,8 @@ use crate::{
     diagnose::Survey,
     host,
     meter::Usage,
-    text::{self, secret},
+    profile::Profile,
+    text::{self, Period, secret},
 };
 
 pub const FORMAT: u32 = 1;
@@ -22,6 +28,8 @@ pub struct Receipt {
     /// The version of preflight that wrote it.
     pub preflight: &'static str,
     pub command: Vec<String>,
+    /// From `--label`.
+    pub labels: BTreeMap<String, String>,
     pub host: String,
     pub user: Option<String>,
     pub workspace: Option<String>,
@@ -35,6 +43,9 @@ pub struct Receipt {
     /// What the meter counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<QuotaLimits>,
+    pub paths: Paths,
     /// Where the meter's log is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_log: Option<String>,
@@ -45,7 +56,52 @@ pub struct Receipt {
     pub diagnosis: Option<Survey>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+/// Where the run's files were meant to go, so that they can be found again once their folder has moved.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Paths {
+    /// The folder from which the relative paths in `diagnosis` start.
+    pub dir: PathBuf,
+    /// From `--receipt`.
+    pub receipt: Option<PathBuf>,
+    /// From `--trace`.
+    pub traces: Vec<PathBuf>,
+}
+
+impl Paths {
+    pub fn of(receipt: Option<&Path>, traces: &[PathBuf]) -> Self {
+        let whole = |path: &Path| text::safe(&std::path::absolute(path).unwrap_or_default().to_string_lossy()).into();
+        let traces = traces.iter().map(|trace| whole(trace)).collect();
+        Self { dir: whole(Path::new(".")), receipt: receipt.map(whole), traces }
+    }
+}
+
+/// The budgets of the quota that paced the run, for each window.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct QuotaLimits {
+    pub name: String,
+    pub window: Period,
+    pub tokens: Option<NonZeroU64>,
+    pub input_tokens: Option<NonZeroU64>,
+    pub output_tokens: Option<NonZeroU64>,
+    pub count_cached: bool,
+}
+
+impl QuotaLimits {
+    pub fn of(name: &str, profile: &Profile) -> Option<Self> {
+        let settings = profile.quota.get(name)?;
+        Some(Self {
+            name: name.into(),
+            window: Period(settings.window()),
+            tokens: settings.tokens,
+            input_tokens: settings.input_tokens,
+            output_tokens: settings.output_tokens,
+            count_cached: settings.count_cached.unwrap_or(true),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ending {
     pub kind: EndingKind,
     /// What `run` exited with.
@@ -54,7 +110,7 @@ pub struct Ending {
     pub reason: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EndingKind {
     Exited,
@@ -73,6 +129,9 @@ pub enum EndingKind {
     NotStarted,
     /// It is still going, or `run` died with it, as when the machine is lost.
     Unfinished,
+    /// One that a later release has added.
+    #[serde(other)]
+    Other,
 }
 
 impl EndingKind {
@@ -117,6 +176,7 @@ impl Receipt {
         Self {
             preflight: env!("CARGO_PKG_VERSION"),
             command: Vec::new(),
+            labels: BTreeMap::new(),
             host: host::name(),
             user: None,
             workspace: None,
@@ -126,6 +186,8 @@ impl Receipt {
             observed: Observations::default(),
             conditions: None,
             usage: None,
+            quota: None,
+            paths: Paths::default(),
             request_log: None,
             findings: Vec::new(),
             diagnosis: None,
@@ -137,4 +199,11 @@ impl Receipt {
 pub fn recorded(command: &[OsString]) -> Vec<String> {
     let words: Vec<_> = command.iter().map(|word| text::printable(&word.to_string_lossy())).collect();
     secret::redact_command(&words)
+}
+
+/// Returns labels or conditions as a receipt holds them, with their secrets masked.
+pub fn masked<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> BTreeMap<String, String> {
+    let mask =
+        |(name, value): (&String, &String)| (text::safe(name), secret::redact_named(name, &text::printable(value)));
+    pairs.into_iter().map(mask).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsString,
     fs::File,
     io,
     os::fd::AsFd,
@@ -22,7 +23,7 @@ use super::{
     metering::{MeterHandle, MeterSetup, Metered, Metering},
     progress::RunProgress,
     readiness::{self, MeterPlan, ReadyRun},
-    receipt::{self, Ending, EndingKind, Receipt},
+    receipt::{self, Ending, EndingKind, Paths, QuotaLimits, Receipt},
     receipt_writer::{ReceiptFile, ReceiptWriter},
     traces::{self, Snapshot},
     watchdog::Watchdog,
@@ -137,6 +138,7 @@ impl<'a> SupervisedRun<'a> {
             let traces: Vec<_> = args.traces.iter().map(|trace| traces::locations(trace, launch)).collect();
             Ok((Snapshot::of(&traces.concat(), &launch.actor)?, traces))
         })?;
+        self.receipt.quota = args.quota.as_ref().and_then(|name| QuotaLimits::of(name, &resolved.profile));
         let cgroups = Cgroups::current();
         let conditions = self.receipt.conditions.insert(Conditions::of(args, &resolved, found, &cgroups));
         let [timeout, stall] = [conditions.timeout, conditions.stall].map(|limit| limit.map(|limit| limit.0));
@@ -154,7 +156,7 @@ impl<'a> SupervisedRun<'a> {
             }
         };
         metering.iter().for_each(|metering| metering.follow(&Invocation::of(&args.command)));
-        self.receipt.command = receipt::recorded(&self.args.command);
+        self.describe(&args.command, &traces.concat());
         self.writer.begin(&self.receipt);
         let grace = args.grace.0;
         let meter = handle.map(|handle| handle.meter);
@@ -241,7 +243,7 @@ impl<'a> SupervisedRun<'a> {
             let mut survey = after(&traces.concat(), user)?.diagnose(&traces, &before, user)?;
             survey.confirm_full_disk(traces::is_on_full_disk);
             user.act(|| {
-                survey.consult_transcripts(launch);
+                diagnose::consult_transcripts(&mut survey.runs, launch);
                 Ok(survey)
             })
         });
@@ -283,9 +285,16 @@ impl<'a> SupervisedRun<'a> {
     fn abandon(&mut self, ending: Ending) {
         process::kill_descendants(getpid().as_raw());
         // The arguments are left out, since the secrets to hide in them may not be known yet.
-        self.receipt.command = receipt::recorded(&self.args.command[..1]);
+        self.describe(&self.args.command[..1], &self.args.traces);
         self.receipt.ending = ending;
         self.receipt.ended = Some(Timestamp::now());
+    }
+
+    /// Records which run this is. It comes as late as it can, so that every secret which is known by then is masked.
+    fn describe(&mut self, command: &[OsString], traces: &[PathBuf]) {
+        self.receipt.command = receipt::recorded(command);
+        self.receipt.labels = receipt::masked(self.args.labels.iter().map(|(name, value)| (name, value)));
+        self.receipt.paths = Paths::of(self.args.receipt.as_deref(), traces);
     }
 
     /// Saves the receipt, and returns the status to exit with.

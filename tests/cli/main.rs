@@ -20,6 +20,7 @@ mod quota;
 mod rehearse;
 mod relay;
 mod remote;
+mod report;
 mod run;
 mod stored;
 pub mod support;

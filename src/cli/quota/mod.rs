@@ -81,7 +81,7 @@ impl Args {
             print_error(&error);
             if error.kind == ErrorKind::QuotaTimeout { Ending::DEADLINE } else { failure_status }
         };
-        if let Some(done) = paced::run(&self.verb, options.format) {
+        if let Some(done) = paced::run(&self.verb, options.format()) {
             return Ok(done.map_or_else(refuse, |()| 0).into());
         }
         let status = Supervisor::fork(|supervisor| {
@@ -126,7 +126,7 @@ impl Verb {
             Self::Run(args) => return args.run(supervisor, this, &open(profile, args.turn.name.clone())?),
             Self::Serve(args) => args.run(supervisor, profile, offline)?,
             Self::Acquire(args) => {
-                args.run(supervisor, this, &open(profile, args.turn.name.clone())?, options.format)?
+                args.run(supervisor, this, &open(profile, args.turn.name.clone())?, options.format())?
             }
             Self::Settle { name, lease, tokens, split, retry_after } => {
                 let quota = open(profile, name)?;
@@ -143,7 +143,7 @@ impl Verb {
                 supervisor.wait(move || Ok(quota.hold(retry_after)?))?;
             }
             Self::Status { name } => {
-                let format = options.format;
+                let format = options.format();
                 let names = name.map_or_else(|| profile.quota.keys().cloned().collect(), |name| vec![name]);
                 let status_of = move |name: &String| Ok(open_quota(&profile, name, offline)?.status()?);
                 supervisor.wait(move || status::show(names.iter().map(status_of).collect::<Result<_>>()?, format))?;

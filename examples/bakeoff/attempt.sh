@@ -1,0 +1,36 @@
+#!/bin/bash
+# attempt.sh runs/AGENT/TASK.json: has AGENT do tasks/TASK.md in a new worktree of ~/repo, and leaves that receipt.
+# The argument is what `preflight report --repeat` prints, so a repeat is the same command.
+set -euo pipefail
+agent=$(basename "$(dirname "$1")")
+task=$(basename "$1" .json)
+run=$PWD/runs/$agent/$task
+prompt=$PWD/tasks/$task.md
+tree=$HOME/worktrees/$agent-$task
+
+# Each reads its prompt from standard input.
+case $agent in
+  codex) command=(codex exec --json --dangerously-bypass-approvals-and-sandbox) ;;
+  claude) command=(claude -p --output-format stream-json --verbose --dangerously-skip-permissions) ;;
+  gemini) command=(gemini -o stream-json --yolo) ;;
+  *) echo "attempt.sh: $1 names no agent" >&2; exit 255 ;;
+esac
+[[ -f $prompt ]] || { echo "attempt.sh: there is no $prompt" >&2; exit 255; }
+
+# An earlier attempt has been paid for, so it is put aside and not written over.
+mkdir -p "runs/$agent" spoiled "$(dirname "$tree")"
+if [[ -e $run.jsonl ]]; then
+  aside=$(mktemp -d "spoiled/$agent-$task.XXXX")
+  mv "$run".{json,jsonl,stderr,requests.jsonl} "$aside" 2>/dev/null || true
+fi
+# git can fail if two worktrees are added at once.
+(
+  flock --wait 600 9
+  [[ ! -e $tree ]] || git -C ~/repo worktree move "$tree" "$(mktemp -u "$tree.spoiled.XXXX")"
+  git -C ~/repo worktree add --quiet --detach "$tree"
+) 9>"$(dirname "$tree")/.lock"
+
+# The status says little, and the report says the rest.
+cd "$tree"
+preflight run --quota gateway --stall 10m --label "agent=$agent" --label "task=$task" \
+  --receipt "$run.json" --trace "$run.jsonl" -- "${command[@]}" <"$prompt" >"$run.jsonl" 2>"$run.stderr" || true

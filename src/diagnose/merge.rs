@@ -1,0 +1,58 @@
+//! Works out which files record the same run.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+
+use super::{candidates::Candidate, diagnosis::Diagnosis, listing::run_of, transcript};
+use crate::trace::FormatKind;
+
+/// Counts each run once, however many files record it.
+pub fn merge(found: Vec<(&Candidate, Diagnosis)>) -> Vec<Diagnosis> {
+    let mut workers_dirs = HashSet::new();
+    let mut traced_stderrs = HashSet::new();
+    for (candidate, run) in &found {
+        if let FormatKind::Pipeline { workers_dir } = run.format.kind {
+            workers_dirs.insert(candidate.path.with_file_name(workers_dir));
+        }
+        if !run.is_from_stderr() {
+            traced_stderrs.extend(&candidate.stderr);
+        }
+    }
+    let is_part = |candidate: &Candidate, run: &Diagnosis| {
+        let dir = candidate.path.parent().unwrap_or(&candidate.path);
+        let shares_stderr =
+            run.is_from_stderr() && candidate.stderr.as_ref().is_some_and(|path| traced_stderrs.contains(path));
+        let of_subagent =
+            matches!(run.format.kind, FormatKind::Transcript { subagents_dir: Some(name), .. } if dir.ends_with(name));
+        !candidate.named && (workers_dirs.contains(dir) || shares_stderr || of_subagent)
+    };
+    let (transcripts, mut runs): (Vec<_>, Vec<_>) = found
+        .into_iter()
+        .filter(|(candidate, run)| !is_part(candidate, run))
+        .partition(|(_, run)| run.format.is_transcript());
+
+    let mut streams: HashMap<_, Vec<_>> = HashMap::new();
+    for (index, (_, run)) in runs.iter().enumerate().rev() {
+        streams.entry(run.activity.session.clone()).or_default().push(index);
+    }
+    streams.remove(&None);
+    for (candidate, transcript) in transcripts {
+        match streams.get_mut(&transcript.activity.session).and_then(Vec::pop) {
+            Some(index) => transcript::supplement(&mut runs[index].1, transcript),
+            None => runs.push((candidate, transcript)),
+        }
+    }
+    let logs: Vec<_> = runs.extract_if(.., |(_, run)| run.is_from_requests()).collect();
+    let names = runs.iter().zip(0..).map(|((candidate, _), index)| (run_of(&candidate.path), index)).into_group_map();
+    for (candidate, log) in logs {
+        // A log does not say which of several samples made a request.
+        match names.get(&run_of(&candidate.path)).map(Vec::as_slice) {
+            Some(&[index]) => transcript::add_requests(&mut runs[index].1, log),
+            _ => runs.push((candidate, log)),
+        }
+    }
+    // The candidates are in one list, so their addresses give the order in which they were found.
+    runs.sort_by_key(|(candidate, _)| std::ptr::from_ref(*candidate));
+    runs.into_iter().map(|(_, run)| run).collect()
+}

@@ -1,0 +1,3 @@
+//! `preflight report`.
+
+mod example;
