@@ -7,8 +7,8 @@ use crate::{
     catalogue::CheckId,
     profile::AgentName,
     trace::{
-        CallKind, Escaped, Event, EventSink, FormatKind, Json, JsonObject, Severity, Tokens, TraceFormat, TraceReader,
-        TraceSource, TurnEnd, Usage,
+        CallKind, CostSum, Escaped, Event, EventSink, FormatKind, Json, JsonObject, Severity, Tokens, TraceFormat,
+        TraceReader, TraceSource, TurnEnd, Usage,
     },
 };
 
@@ -36,6 +36,9 @@ struct KitsokiReader {
     /// Whether the state last entered is a final one.
     finished: bool,
     worker: WorkerHistory,
+    /// The model of the latest call.
+    model: String,
+    cost: CostSum,
     /// Whether this version gives notice of its workers' processes.
     notices: bool,
     /// Whether the latest call has had no such notice yet.
@@ -67,6 +70,7 @@ impl TraceReader for KitsokiReader {
             "call.start" => {
                 sink.emit(Event::ModelCall);
                 self.unlaunched = self.notices;
+                payload.get("model").word().clone_into(&mut self.model);
                 if payload.get("prompt").is_some() {
                     sink.emit(Event::Prompt(&payload.get("prompt").text()));
                 }
@@ -93,6 +97,7 @@ impl TraceReader for KitsokiReader {
     }
 
     fn finish(&mut self, sink: &mut dyn EventSink) {
+        self.cost.emit(sink);
         // Quota is reserved before the process starts, and the limiter leaves no event of its own.
         if self.unlaunched {
             let evidence = "the worker's process never started, as when the limiter holds a call";
@@ -143,13 +148,17 @@ impl KitsokiReader {
         self.unlaunched = false;
         let error = call.get("error");
         let failed = !error.text().is_empty();
-        let tokens = Tokens::of(call.get("meta").get("usage"));
+        let meta = call.get("meta").object();
+        let tokens = Tokens::of(meta.get("usage"));
         sink.emit(Event::Result { id, failed, output: Escaped(&error.escaped()) });
         let spent = tokens.is_some_and(|tokens| tokens.total() > 0);
         if let Some(tokens) = tokens
             && (spent || !failed)
         {
             sink.emit(Event::Usage(Usage::Turn { session: "", tokens, total: None }));
+        }
+        if spent || !failed {
+            self.spent(call.get("model").word(), tokens.unwrap_or_default(), meta.get("cost_usd"), sink);
         }
         if failed {
             self.worker = WorkerHistory::Failed;
@@ -171,6 +180,15 @@ impl KitsokiReader {
             "" if spent => sink.emit(Event::Progress),
             _ => sink.emit(Event::Reply(&reply.text())),
         }
+    }
+
+    fn spent(&mut self, model: &str, tokens: Tokens, cost: Json, sink: &mut dyn EventSink) {
+        // A call that failed does not name its model again.
+        let name = if model.is_empty() { &self.model } else { model };
+        sink.emit(Event::Model { name, tokens });
+        // The cost is claude-code's figure, which is a guess for any model but Anthropic's.
+        let is_known = ["claude", "opus", "sonnet", "haiku"].iter().any(|family| name.contains(family));
+        self.cost.add(tokens, cost.number().filter(|_| is_known));
     }
 
     /// Healthy runs have failed steps too, such as a ticket that is not found.

@@ -41,6 +41,10 @@ impl<'a> JsonObject<'a> {
     pub fn values(self) -> impl Iterator<Item = Json<'a>> {
         self.0.into_iter().map(|(_, value)| value)
     }
+
+    pub fn entries(self) -> impl Iterator<Item = (&'a str, Json<'a>)> {
+        self.0.into_iter()
+    }
 }
 
 impl<'a> Deserialize<'a> for JsonObject<'a> {

@@ -10,6 +10,7 @@ mod policy;
 mod schema;
 mod servers;
 pub(super) mod spec;
+mod spending;
 mod state;
 mod trace;
 mod validate;

@@ -1,13 +1,13 @@
 //! claude-code's `stream-json`, its `json` and its transcripts, which are the same messages in different envelopes.
 
-use std::{
-    ops::Add,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::de::IgnoredAny;
 
-use super::config::home;
+use super::{
+    config::home,
+    spending::{Spending, all_models},
+};
 use crate::{
     catalogue::CheckId,
     trace::{
@@ -75,6 +75,7 @@ struct ClaudeReader {
     absent: Vec<String>,
     /// When the subscription's limit that has been reached resets, in seconds since 1970.
     limit_resets: Option<u64>,
+    spending: Spending,
 }
 
 const STOPPED_AT_CAP: &str = "the response stopped with the reason max_tokens";
@@ -108,6 +109,7 @@ impl TraceReader for ClaudeReader {
             "attachment" => self.attachment(&record.get("attachment").object(), sink),
             // Each run ends its part of a transcript with this record, which has no time.
             "cost-state" => {
+                self.spending.cost_state(record);
                 if let Some(total) = all_models(record.get("modelUsage")) {
                     sink.emit(Event::Usage(Usage::Recorded { total, last: None }));
                 }
@@ -121,6 +123,7 @@ impl TraceReader for ClaudeReader {
     }
 
     fn finish(&mut self, sink: &mut dyn EventSink) {
+        self.spending.emit(sink);
         // Before requests were recorded, a transcript often had no stop reasons, and nothing for an empty response.
         if self.transcript && self.cap.is_none() && sink.turn_end().is_none() {
             sink.emit(Event::End(if self.model_spoke_last { TurnEnd::Completed } else { TurnEnd::Unrecorded }));
@@ -153,6 +156,7 @@ impl ClaudeReader {
         if id != self.message || id.is_empty() {
             id.clone_into(&mut self.message);
             sink.emit(Event::ModelCall);
+            self.spending.answered_by(message.get("model").word());
         }
         let usage = Tokens::of(message.get("usage"));
         if let Some(tokens) = usage
@@ -241,7 +245,8 @@ impl ClaudeReader {
     }
 
     /// Reads the record that ends a turn. Its `subtype` is `success` even after a 401.
-    fn result(&self, record: &JsonObject, sink: &mut dyn EventSink) {
+    fn result(&mut self, record: &JsonObject, sink: &mut dyn EventSink) {
+        self.spending.result(record);
         let usage = Tokens::of(record.get("usage"));
         // Only `stream-json` has a figure for the turn that counts its subagents.
         let recent = record.get("model_usage_since_last_result");
@@ -285,18 +290,6 @@ impl ClaudeReader {
         }
         sink.emit(Event::End(ending));
     }
-}
-
-/// Adds up a table of usage by model.
-fn all_models(table: Json) -> Option<Tokens> {
-    let of_model = |usage: Json| {
-        let usage = usage.object();
-        let count = |key| usage.get(key).count();
-        let cached = count("cacheReadInputTokens");
-        let input = count("inputTokens").saturating_add(cached).saturating_add(count("cacheCreationInputTokens"));
-        Tokens { input, cached, output: count("outputTokens") }
-    };
-    table.object().values().map(of_model).reduce(Tokens::add)
 }
 
 fn call(block: &JsonObject, message: &JsonObject, sink: &mut dyn EventSink) {

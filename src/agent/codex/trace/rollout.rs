@@ -22,6 +22,8 @@ static ROLLOUT: TraceFormat = TraceFormat {
 #[derive(Default)]
 pub struct RolloutReader {
     reported: Tokens,
+    /// The model of the latest turn.
+    model: String,
     /// Whether this version marks the start and end of a turn; 0.73 does not.
     marks_turns: bool,
     /// Whether the model has produced anything since usage was last counted.
@@ -49,6 +51,7 @@ impl TraceReader for RolloutReader {
         sink.emit(Event::Time(record.get("timestamp").time()));
         match record.get("type").word() {
             "session_meta" => sink.emit(Event::Session(payload.get("id").word())),
+            "turn_context" => payload.get("model").word().clone_into(&mut self.model),
             "response_item" => self.conversation(payload, sink),
             "event_msg" => self.event(payload, sink),
             _ => {}
@@ -187,6 +190,7 @@ impl RolloutReader {
         let earlier = std::mem::replace(&mut self.reported, total);
         if total.since(earlier).total() > 0 {
             sink.emit(Event::ModelCall);
+            sink.emit(Event::Model { name: &self.model, tokens: total.since(earlier) });
             self.counted = true;
             if !std::mem::take(&mut self.produced) {
                 self.last = LastItem::EmptyResponse;
