@@ -30,7 +30,8 @@ fi
   git -C ~/repo worktree add --quiet --detach "$tree"
 ) 9>"$(dirname "$tree")/.lock"
 
-# The status says little, and the report says the rest.
+# Its status says little, so that is left to the report.
 cd "$tree"
+# shellcheck disable=SC2094 # --trace only watches the file
 preflight run --quota gateway --stall 10m --label "agent=$agent" --label "task=$task" \
   --receipt "$run.json" --trace "$run.jsonl" -- "${command[@]}" <"$prompt" >"$run.jsonl" 2>"$run.stderr" || true

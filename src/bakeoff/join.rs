@@ -5,7 +5,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet, hash_map::Entry},
     path::{Path, PathBuf},
 };
 
@@ -139,18 +139,21 @@ impl Files {
             claimed.extend(traces.take_named_like(receipt, &mut places));
         }
 
-        let mut originals: HashMap<u64, usize> = HashMap::new();
-        let mut runs: Vec<Joined> = Vec::new();
-        for (receipt, traces) in receipts.into_iter().zip(claimed) {
-            let Some(original) = originals.get(&receipt.identity).map(|&index| &mut runs[index]) else {
-                originals.insert(receipt.identity, runs.len());
-                runs.push(Joined { receipt: Some(receipt), traces });
-                continue;
-            };
-            let path = original.receipt.as_ref().map(|receipt| name(&receipt.path)).unwrap_or_default();
-            skipped.push(Skipped { path: name(&receipt.path), reason: format!("a copy of {path}"), matters: true });
-            if original.traces.is_empty() {
-                original.traces = traces;
+        // Of the copies of a receipt, the one that has most of its files is kept.
+        let mut pairs = receipts.into_iter().zip(claimed).collect_vec();
+        pairs.sort_by_key(|(_, traces)| Reverse(traces.iter().map(|trace| trace.files.len()).sum::<usize>()));
+        let mut originals = HashMap::new();
+        let mut runs = Vec::new();
+        for (receipt, traces) in pairs {
+            let path = name(&receipt.path);
+            match originals.entry(receipt.identity) {
+                Entry::Occupied(original) => {
+                    skipped.push(Skipped { path, reason: format!("a copy of {}", original.get()), matters: false })
+                }
+                Entry::Vacant(entry) => {
+                    entry.insert(path);
+                    runs.push(Joined { receipt: Some(receipt), traces });
+                }
             }
         }
         runs.extend(traces.all.into_iter().flatten().map(|trace| Joined { receipt: None, traces: vec![trace] }));

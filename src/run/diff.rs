@@ -142,7 +142,16 @@ pub fn is_masked(value: &Value) -> bool {
 
 /// Returns the value at `path` as it may be shown. An earlier release may have recorded what this one masks.
 pub fn safe(path: &[String], value: &Value) -> Value {
-    secret::redact_tree(path.last().map_or("", String::as_str), value)
+    secret::redact_tree(path.last().map_or("", String::as_str), &printable(value))
+}
+
+fn printable(value: &Value) -> Value {
+    match value {
+        Value::String(text) => text::printable(text).into(),
+        Value::Array(items) => items.iter().map(printable).collect(),
+        Value::Object(table) => table.iter().map(|(key, value)| (text::safe(key), printable(value))).collect(),
+        other => other.clone(),
+    }
 }
 
 /// Returns a value in a few words, on one line.
@@ -152,5 +161,5 @@ pub fn shown(value: &Value) -> String {
         Value::String(text) if !text.is_empty() && !text.contains('\n') => text.clone(),
         other => other.to_string(),
     };
-    text::shorten(&text::printable(&whole), 80).into_owned()
+    text::shorten(&whole, 80).into_owned()
 }

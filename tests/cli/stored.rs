@@ -5,6 +5,7 @@
 //! `stored-4` has format 4 of the journal, with an owner, a line, a link and a folder as `source`.
 //! `stored-5` has format 3 of the lock and of the profile's record, with an import from git, a download and a `.deb`.
 //! `stored-6` has format 4 of the profile's record, with a quota that limits input and output apart.
+//! `stored-7` has format 5 of it, with prices. `stored-1-runs` has more receipts of 0.1.0, for `report`.
 
 use crate::support::{Machine, throwaway};
 
@@ -144,4 +145,13 @@ fn format_4_of_the_profiles_record_opens_whole() {
     m.write("~/.local/state/preflight/applied.json", record);
     let status = m.preflight(&["quota", "status", "q", "--format", "json"]).expect(0).json();
     assert_eq!(["input_tokens", "output_tokens"].map(|key| &status["quotas"][0][key]["limit"]), [400_000, 80_000]);
+}
+
+#[test]
+fn format_5_of_the_profiles_record_opens_whole() {
+    let m = Machine::new();
+    let record = include_str!("../fixtures/stored-7/.local/state/preflight/applied.json");
+    m.write("~/.local/state/preflight/applied.json", record);
+    let run = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bakeoff/codex/logging.json");
+    assert_eq!(m.preflight(&["report", run, "--format", "json"]).expect(0).json()["totals"]["cost"], 0.0581);
 }

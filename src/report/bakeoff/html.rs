@@ -67,7 +67,7 @@ struct GroupView<'a> {
     infra: String,
     unknown: String,
     pooling: Option<String>,
-    conditions: Vec<(&'a str, String)>,
+    conditions: Vec<(String, String)>,
 }
 
 #[derive(Serialize)]

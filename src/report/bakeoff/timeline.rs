@@ -105,7 +105,7 @@ impl Bar {
                 _ => waits.push((start, end - start)),
             }
         }
-        waits.retain(|(_, width)| *width >= NARROWEST_WAIT / 10.0);
+        waits.retain(|(_, width)| *width >= NARROWEST_WAIT / 2.0);
         let of_bar = |percent: f64| rounded(percent / (right - left) * 100.0);
         let labels = words::labels(run);
         Self {

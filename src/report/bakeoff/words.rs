@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use itertools::Itertools;
+use serde_json::Value;
 
 use crate::{
     bakeoff::{Bakeoff, CauseCount, Group, Pooling, Run, Totals},
@@ -17,6 +18,8 @@ pub const FIGURES: [&str; 10] =
 
 /// From this many groups on, one condition may be what parts most of them.
 const MANY_GROUPS: usize = 8;
+/// Parts of the names of the conditions that may come with a task.
+const OF_TASK: [&str; 4] = ["commit", "declared.", ".instructions.", "program.arguments"];
 
 /// Returns the answer, in a sentence.
 pub fn headline(totals: &Totals) -> String {
@@ -61,12 +64,14 @@ pub fn lead(Bakeoff { totals, groups, skipped, .. }: &Bakeoff) -> String {
     sentences.join(" ")
 }
 
-/// Says which condition parts the most groups, if there are many.
+/// Says which condition parts the most groups, if there are many and it may only tell their tasks apart.
 pub fn grouping_hint(groups: &[Group]) -> Option<String> {
     if groups.len() < MANY_GROUPS {
         return None;
     }
-    let values = groups.iter().flat_map(|group| &group.conditions).unique().counts_by(|(name, _)| name);
+    let of_task = |name: &str| OF_TASK.iter().any(|part| name.contains(part));
+    let conditions = groups.iter().flat_map(|group| &group.conditions).filter(|(name, _)| of_task(name));
+    let values = conditions.unique().counts_by(|(name, _)| name);
     let (name, values) = values.into_iter().max_by_key(|&(name, values)| (values, name))?;
     let option = format!("--ignore {}", text::shell_word(name));
     (values >= MANY_GROUPS / 2).then(|| format!("{name} has {values} values. If it belongs to the task, use {option}."))
@@ -132,10 +137,24 @@ pub fn pooling(group: &Group) -> Option<String> {
     }
 }
 
-/// Returns the conditions in which a group differs: first those that it has, since they say more.
-pub fn conditions(group: &Group) -> Vec<(&str, String)> {
-    let sorted = group.conditions.iter().sorted_by_key(|(_, value)| value.is_null());
-    sorted.map(|(name, value)| (name.as_str(), diff::shown(value).replace(['\n', '\t'], " "))).collect()
+/// Returns the conditions in which a group differs, but for what its name says. Those that it lacks share the last entry.
+pub fn conditions(group: &Group) -> Vec<(String, String)> {
+    let is_in_name = |name: &str, value: &Value| match (name, value.as_array().map(Vec::as_slice)) {
+        ("program.name", _) => value.as_str().is_some_and(|program| group.name.starts_with(program)),
+        ("meter.models", Some([Value::String(model)])) => group.name.ends_with(&format!(", {model}")),
+        _ => false,
+    };
+    let (mut shown, mut lacked) = (Vec::new(), Vec::new());
+    for (name, value) in group.conditions.iter().filter(|(name, value)| !is_in_name(name, value)) {
+        match value {
+            Value::Null => lacked.push(name),
+            _ => shown.push((name.clone(), diff::shown(value).replace('\t', " "))),
+        }
+    }
+    if !lacked.is_empty() {
+        shown.push((text::some_of(&lacked, 3), diff::shown(&Value::Null)));
+    }
+    shown
 }
 
 /// Returns "2 model.output-cap, 1 run.stall" for the runs of one verdict.

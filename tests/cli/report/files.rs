@@ -1,0 +1,172 @@
+//! Which files belong to which run, and what becomes of those that belong to none.
+
+use std::time::Duration;
+
+use super::*;
+use crate::support::{binary, eventually};
+
+const HEALTHY: &str = "$FIXTURES/traces/claude-2.1.358/healthy/stream.jsonl";
+const EMPTY_REPLY: &str = "$FIXTURES/traces/claude-2.1.358/empty/stream.jsonl";
+
+#[test]
+fn each_receipt_gets_its_trace_its_standard_error_and_its_log() {
+    let m = with_bakeoff();
+    let whole = report(&m, "runs");
+    let files = ["jsonl", "stderr", "requests.jsonl"].map(|ending| format!("runs/codex/spelling.{ending}"));
+    assert_eq!(run_at(&whole, "runs/codex/spelling.json")["files"], json!(files));
+    assert_eq!((&whole["totals"]["runs"], &whole["skipped"]), (&json!(6), &json!([])));
+    for words in [
+        "runs/*/*.json",
+        "runs/*/*",
+        "runs runs/codex ./runs/../runs/claude/logging.json",
+        "runs/c* runs/gemini/*.json",
+    ] {
+        assert_eq!(report(&m, words)["runs"], whole["runs"], "{words}");
+    }
+}
+
+#[test]
+fn files_that_were_saved_again_give_the_same_report() {
+    let clean = report(&with_bakeoff(), "runs")["totals"].clone();
+    let saves: [fn(&str, bool) -> String; 3] = [
+        |text, _| format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        |text, is_receipt| {
+            if is_receipt { serde_json::from_str::<Value>(text).unwrap().to_string() } else { text.into() }
+        },
+        |text, _| text.replace("\"cpus\": 2.0", "\"cpus\": 2").trim_end().into(),
+    ];
+    for save in saves {
+        let m = with_bakeoff();
+        for path in m.sh("ls runs/*/*").stdout.lines() {
+            m.write(path, save(&m.read(path), path.ends_with(".json")));
+        }
+        assert_eq!(report(&m, "runs")["totals"], clean);
+    }
+    let m = with_bakeoff();
+    m.link(&which::which("gzip").unwrap());
+    m.sh("gzip -r runs").expect(0);
+    assert_eq!(report(&m, "runs")["totals"], clean);
+}
+
+#[test]
+fn a_receipt_alone_still_has_its_verdict_and_its_tokens() {
+    let m = with_bakeoff();
+    let whole = report(&m, "runs");
+    m.sh("rm runs/*/*.jsonl runs/*/*.stderr").expect(0);
+    let alone = report(&m, "runs");
+    assert_eq!(each(&alone["runs"], "verdict"), each(&whole["runs"], "verdict"));
+    assert_eq!(alone["totals"]["tokens"], whole["totals"]["tokens"]);
+}
+
+#[test]
+fn traces_are_found_by_the_receipts_record_by_name_or_by_their_folder() {
+    let m = with_bakeoff();
+    m.sh("mkdir -p out/traces out/3").expect(0);
+    run(&m, "--receipt out/receipts/1.json --trace out/traces", &format!("cat {HEALTHY} >out/traces/x.jsonl"));
+    run(&m, "--receipt out/2.receipt.json", &format!("cat {EMPTY_REPLY} >out/2.jsonl"));
+    run(&m, "--receipt out/3/receipt.json", "cat $FIXTURES/traces/codex-0.159.1/429/stream.jsonl >out/3/stdout.jsonl");
+    m.sh("mv out moved").expect(0);
+    let found = report(&m, "moved");
+    assert_eq!(
+        each(&found["runs"], "files"),
+        json!([["moved/2.jsonl"], ["moved/3/stdout.jsonl"], ["moved/traces/x.jsonl"]])
+    );
+    assert_eq!(each(&found["runs"], "verdict"), json!(["infra", "infra", "fair"]));
+}
+
+#[test]
+fn a_trace_that_was_written_over_is_not_the_earlier_runs() {
+    let m = with_bakeoff();
+    run(&m, "--receipt out/1.json --trace out/trace.jsonl", &format!("cat {EMPTY_REPLY} >out/trace.jsonl"));
+    run(&m, "--receipt out/2.json --trace out/trace.jsonl", &format!("cat {HEALTHY} >out/trace.jsonl"));
+    assert_eq!(each(&report(&m, "out")["runs"], "verdict"), json!(["infra", "fair"]));
+    m.sh("rm out/2.json").expect(0);
+    assert_eq!(each(&report(&m, "out")["runs"], "path"), json!(["out/1.json", "out/trace.jsonl"]));
+}
+
+#[test]
+fn a_receipt_cannot_have_a_file_read_that_is_outside_its_folder() {
+    let m = with_bakeoff();
+    let private = m.write("~/private.stderr", "error: private words\n");
+    edit(&m, "runs/codex/logging.json", |receipt| receipt["diagnosis"]["runs"][0]["path"] = json!(private));
+    for words in ["runs", "runs/codex/logging.json"] {
+        assert!(!report(&m, words).to_string().contains("private words"));
+    }
+}
+
+#[test]
+fn a_torn_newer_or_foreign_file_is_listed_and_the_rest_are_reported() {
+    let m = with_bakeoff();
+    let receipt = m.read("runs/codex/logging.json");
+    m.write("runs/torn.json", &receipt[..900]);
+    m.write("runs/torn-line.json", &receipt.replace('\n', "")[..900]);
+    m.write("runs/newer.json", receipt.replace(r#""schema": 1"#, r#""schema": 2"#));
+    m.write("runs/newer.requests.jsonl", r#"{"schema":2,"calls":[]}"#);
+    m.write("runs/odd.json", receipt.replace(r#""started": "2027"#, r#""started": "then"#));
+    m.write("runs/package.json", r#"{"name": "x", "ending": "happy"}"#);
+    m.write("runs/picture.png", b"\x89PNG\0\0");
+    m.write("runs/x-copy.json", &receipt);
+    m.write("runs/report.json", report(&m, "runs/claude").to_string());
+    let found = report(&m, "runs");
+    assert_eq!(found["totals"]["runs"], 6);
+    let reasons = [
+        ("newer.json", "from a newer preflight"),
+        ("newer.requests.jsonl", "from a newer preflight"),
+        ("odd.json", "at line"),
+        ("torn-line.json", "EOF"),
+        ("torn.json", "torn"),
+        ("package.json", "not a trace"),
+        ("picture.png", "binary"),
+        ("report.json", "not a trace"),
+        ("x-copy.json", "a copy of runs/codex/logging.json"),
+    ];
+    assert_eq!(each(&found["skipped"], "path"), json!(reasons.map(|(name, _)| format!("runs/{name}"))));
+    for (file, (_, words)) in found["skipped"].as_array().unwrap().iter().zip(reasons) {
+        assert!(file["reason"].as_str().unwrap().contains(words), "{file}");
+    }
+    let repeats = m.preflight(&["report", "runs", "--repeat"]).expect(0);
+    assert!(repeats.stdout.lines().count() == 3 && repeats.stderr.contains("runs/torn.json"), "{repeats:?}");
+    for words in ["runs/torn.json", "missing", "-", "runs --format junit", "runs --repeat --format csv"] {
+        assert_eq!(m.sh(&format!("preflight report {words}")).expect(2).stdout, "");
+    }
+}
+
+#[test]
+fn an_unfinished_run_shows_as_such_and_is_not_repeated() {
+    let m = with_bakeoff();
+    // Its trace ends in an error that the agent may yet get past.
+    let script = "head -n 3 $FIXTURES/traces/claude-2.1.358/403/stream.jsonl >runs/late.jsonl
+                  while [ -e runs ] && [ ! -e go ]; do sleep 0.05; done";
+    let options = ["run", "--only", "run.exclusive", "--label", "task=late", "--receipt", "runs/late.json", "--"];
+    let mut going = m.command(binary()).args(options).args(["sh", "-c", script]).spawn().unwrap();
+    let late =
+        || report(&m, "runs")["runs"].as_array().unwrap().iter().find(|run| run["labels"]["task"] == "late").cloned();
+    assert!(eventually(Duration::from_secs(60), || late().is_some()));
+    let (seen, repeats) = (late().unwrap(), m.preflight(&["report", "runs", "--repeat"]).stdout);
+    let counted = report(&m, "runs")["totals"]["causes"][3].clone();
+    m.write("go", "");
+    going.wait().unwrap();
+    assert_eq!((&seen["ending"]["kind"], &seen["files"]), (&json!("unfinished"), &json!(["runs/late.jsonl"])));
+    assert_eq!(counted, json!({"verdict": "unknown", "id": "unfinished", "runs": 1}));
+    assert_eq!(repeats.lines().count(), 3);
+    assert_eq!(late().unwrap()["path"], "runs/late.json");
+}
+
+#[test]
+fn receipts_of_the_first_release_are_read() {
+    let m = with_bakeoff();
+    m.sh(r#"mkdir old; cp "$FIXTURES/stored-1/receipt.json" old; cp -r "$FIXTURES/stored-1-runs/." old"#).expect(0);
+    let found = report(&m, "old");
+    let answers: Vec<_> =
+        found["runs"].as_array().unwrap().iter().map(|run| format!("{} {}", run["path"], answer(run))).collect();
+    let expected = [
+        r#""old/empty.json" run.silent-turn"#,
+        r#""old/healthy.json" fair"#,
+        r#""old/receipt.json" unknown"#,
+        r#""old/refused.json" program"#,
+        r#""old/stalled.json" run.stall"#,
+    ];
+    assert_eq!(answers, expected);
+    assert_eq!(run_at(&found, "old/healthy.json")["files"], json!(["old/logs/1.jsonl"]));
+    assert!(found["groups"].as_array().unwrap().iter().all(|group| group["pooling"] == "no"));
+}

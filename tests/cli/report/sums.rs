@@ -1,0 +1,95 @@
+//! Tokens, cost and time.
+
+use super::*;
+
+fn logged(m: &Machine, run: &str) -> Vec<Value> {
+    m.read(format!("runs/{run}.requests.jsonl")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn sum(entries: &[Value], pointer: &str) -> f64 {
+    entries.iter().filter_map(|entry| entry.pointer(pointer)?.as_f64()).sum()
+}
+
+#[track_caller]
+fn assert_near(found: &Value, wanted: f64, tolerance: f64) {
+    assert!((found.as_f64().unwrap() - wanted).abs() <= tolerance, "{found} is not {wanted}");
+}
+
+#[test]
+fn a_cost_is_from_the_profile_or_else_the_agent_and_is_never_made_up() {
+    let mut m = with_bakeoff();
+    let cost = |m: &Machine, run: &str| run_at(&report(m, "runs"), &format!("runs/{run}.json"))["cost"].clone();
+    let result: Value = serde_json::from_str(m.read("runs/claude/logging.jsonl").lines().last().unwrap()).unwrap();
+    assert_near(&cost(&m, "claude/logging"), result["total_cost_usd"].as_f64().unwrap(), 1e-9);
+    assert_eq!(cost(&m, "codex/logging"), Value::Null);
+    let totals = &report(&m, "runs")["totals"];
+    assert_eq!((&totals["cost"], &totals["runs_without_cost"]), (&Value::Null, &json!(5)));
+
+    m.profile("prices.gpt-5 = { input = 2, output = 10 }\nprices.claude-sonnet-4-5 = { input = 0.5, output = 0 }");
+    for (run, input, output) in [("codex/logging", 2.0, 10.0), ("claude/logging", 0.5, 0.0)] {
+        let log = logged(&m, run);
+        let wanted = (sum(&log, "/usage/input") * input + sum(&log, "/usage/output") * output) / 1e6;
+        assert_near(&cost(&m, run), wanted, 1e-9);
+        // With no log, the model is the one that the receipt names.
+        m.sh(&format!("rm runs/{run}.*jsonl")).expect(0);
+        assert_near(&cost(&m, run), wanted, 1e-9);
+    }
+}
+
+#[test]
+fn each_model_and_the_cache_have_their_own_price() {
+    let mut m = Machine::new();
+    let request = |model: &str, cached: u64| {
+        let usage = json!({"input": 1_000_000, "cached": cached, "output": 100_000});
+        json!({"schema": 1, "api": "chat", "outcome": "text", "waited_seconds": 0, "model": model, "usage": usage})
+    };
+    m.write("a.requests.jsonl", format!("{}\n{}\n", request("large", 400_000), request("small", 500_000)));
+    let large = "prices.large = { input = 10, cached = 1, output = 50 }";
+    m.profile(large);
+    assert_eq!(report(&m, ".")["totals"]["cost"], Value::Null);
+    m.profile(&format!("{large}\nprices.small = {{ input = 1, output = 2 }}"));
+    assert_eq!(report(&m, ".")["totals"]["cost"], 12.6);
+}
+
+#[test]
+fn prices_are_checked_and_are_no_condition() {
+    let mut m = Machine::new();
+    for (price, words) in
+        [("input = 1", "`output`"), ("input = -1, output = 1", "from 0"), ("input = nan, output = 1", "input")]
+    {
+        m.profile(&format!("prices.m = {{ {price} }}"));
+        let ran = m.preflight(&["report", "."]).expect(2);
+        assert!(ran.stderr.contains(words) && ran.stderr.contains("profile.toml"), "{ran:?}");
+    }
+    for (name, profile) in [("a", ""), ("b", "prices.m = { input = 1, output = 1 }")] {
+        m.profile(profile);
+        run(&m, &format!("--label task={name} --receipt {name}.json"), "true");
+    }
+    m.preflight(&["diff", "a.json", "b.json"]).expect(0);
+}
+
+#[test]
+fn time_is_split_as_far_as_it_is_known() {
+    let m = with_bakeoff();
+    let found = report(&m, "runs");
+    let run = run_at(&found, "runs/gemini/logging.json");
+    let log = logged(&m, "gemini/logging");
+    let seconds = |entry: &Value| {
+        let [started, ended] =
+            ["started", "ended"].map(|key| entry[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+        ended.duration_since(started).as_secs_f64()
+    };
+    let waited = sum(&log, "/waited_seconds");
+    assert!(waited > 1.0);
+    assert_near(&run["waited_seconds"], waited, 0.001);
+    assert_near(&run["model_seconds"], log.iter().map(seconds).sum::<f64>() - waited, 0.001);
+    assert_near(&run["seconds"], seconds(&serde_json::from_str(&m.read("runs/gemini/logging.json")).unwrap()), 0.001);
+
+    m.sh("rm runs/codex/*.requests.jsonl").expect(0);
+    let found = report(&m, "runs");
+    assert_eq!(run_at(&found, "runs/codex/logging.json")["model_seconds"], Value::Null);
+    let totals = &found["totals"];
+    let parts = ["waited", "model", "other", "unsplit"].map(|part| totals[format!("{part}_seconds")].as_f64().unwrap());
+    assert!(parts.iter().all(|part| *part > 0.0), "{totals}");
+    assert_near(&totals["seconds"], parts.iter().sum(), 0.005);
+}
