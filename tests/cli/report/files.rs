@@ -113,7 +113,7 @@ fn a_torn_newer_or_foreign_file_is_listed_and_the_rest_are_reported() {
         ("newer.json", "from a newer preflight"),
         ("newer.requests.jsonl", "from a newer preflight"),
         ("odd.json", "at line"),
-        ("torn-line.json", "EOF"),
+        ("torn-line.json", "torn"),
         ("torn.json", "torn"),
         ("package.json", "not a trace"),
         ("picture.png", "binary"),
