@@ -37,6 +37,7 @@ cfg_if::cfg_if! {
         mod diagnose;
         mod engine;
         mod fleet;
+        mod harness;
         mod kitsoki;
         mod meter;
         mod profile;

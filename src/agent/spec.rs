@@ -53,10 +53,10 @@ pub struct Spec {
     pub driver: Driver,
     pub wire: Wire,
 
-    /// How `diagnose` reads its traces. With `None`, its runs are `unknown`.
-    pub trace_source: Option<&'static TraceSource>,
-    /// The reader of what it prints, from which `quota run` takes its usage. With `None`, it reports none.
-    pub usage_reader: Option<fn() -> Box<dyn TraceReader>>,
+    /// How `diagnose` reads its traces.
+    pub trace_source: &'static TraceSource,
+    /// The reader of what it prints, from which `quota run` takes its usage.
+    pub usage_reader: fn() -> Box<dyn TraceReader>,
 }
 
 /// Every agent's [`Spec::ca_variable`], for preflight's own requests.

@@ -1,11 +1,21 @@
 //! The one list of the programs whose traces are read.
 
-use crate::{kitsoki, meter, profile::AgentName, trace::TraceSource};
+use crate::{
+    harness::{inspect, mini_swe_agent},
+    kitsoki, meter,
+    profile::AgentName,
+    trace::{JsonObject, TraceReader, TraceSource},
+};
 
 /// Returns them in the order in which messages name them.
 pub fn all() -> impl Iterator<Item = &'static TraceSource> {
-    let agents = AgentName::ALL.into_iter().rev().filter_map(|agent| agent.spec().trace_source);
-    agents.chain([&kitsoki::TRACE_SOURCE, &meter::TRACE_SOURCE])
+    let agents = AgentName::ALL.into_iter().rev().map(|agent| agent.spec().trace_source);
+    agents.chain([&mini_swe_agent::TRACE_SOURCE, &inspect::TRACE_SOURCE, &kitsoki::TRACE_SOURCE, &meter::TRACE_SOURCE])
+}
+
+/// Returns the reader for a trace that holds this record, if that is particular to one format.
+pub fn reader_of(record: &JsonObject) -> Option<Box<dyn TraceReader>> {
+    all().find_map(|source| (source.recognise)(record))
 }
 
 pub fn not_a_trace() -> String {

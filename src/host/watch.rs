@@ -71,6 +71,12 @@ impl Read for WatchedFile {
     }
 }
 
+impl io::Seek for WatchedFile {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
+}
+
 /// The calls that have lasted `timeout` or more, the longest first.
 pub fn longer_than(timeout: Duration) -> Vec<PendingCall> {
     let mut stalled: Vec<_> =

@@ -120,7 +120,7 @@ impl KitsokiReader {
             ("agent.process", "start") => {
                 let agent = AgentName::ALL.into_iter().find(|name| name.as_str() == event.get("backend").word());
                 let is_exposed = event.get("is_root").is_true() && !event.get("is_sandbox").is_true();
-                self.root_refusal = match agent.and_then(|name| name.spec().trace_source) {
+                self.root_refusal = match agent.map(|name| name.spec().trace_source) {
                     Some(source) if is_exposed => source.root_refusal,
                     _ => None,
                 };

@@ -38,9 +38,9 @@ fn suite(survey: &Survey) -> Suite {
             run.causes.iter().chain(&run.suspects).map(|cause| format!("\n{}, {}", cause.id, evidence(cause)));
         let message = run.summary.clone() + &symptoms.collect::<String>();
         match (run.causes.first(), run.verdict) {
-            (Some(cause), _) => Finding::fail(message).of(cause.id, &run.path).advice(cause.fix()),
-            (None, Verdict::Fair) => Finding::pass(message).of(CheckId::unlisted("fair"), &run.path),
-            (None, _) => Finding::unknown(message).of(unknown, &run.path),
+            (Some(cause), _) => Finding::fail(message).of(cause.id, &name(run)).advice(cause.fix()),
+            (None, Verdict::Fair) => Finding::pass(message).of(CheckId::unlisted("fair"), &name(run)),
+            (None, _) => Finding::unknown(message).of(unknown, &name(run)),
         }
     };
     let unread = survey.skipped.iter().filter(|file| file.matters);
@@ -67,6 +67,14 @@ fn as_text(survey: &Survey, verbose: bool, width: Width) -> String {
     out
 }
 
+/// Returns the run's file, and its sample if that holds several.
+fn name(run: &Diagnosis) -> String {
+    match &run.activity.sample {
+        Some(sample) => format!("{}#{sample}", run.path),
+        None => run.path.clone(),
+    }
+}
+
 fn label(verdict: Verdict) -> String {
     let (word, colour) = match verdict {
         Verdict::Fair => ("FAIR", AnsiColor::Green),
@@ -78,7 +86,7 @@ fn label(verdict: Verdict) -> String {
 }
 
 fn one_run(run: &Diagnosis, width: Width) -> String {
-    let mut out = format!("{} ({})\n\n", run.path, run.format.title);
+    let mut out = format!("{} ({})\n\n", name(run), run.format.title);
     let paragraph = |lead: String, text: String| width.fill(&lead, 9, &text) + "\n";
     let verdict = || label(run.verdict) + "  ";
     for cause in &run.causes {
@@ -166,7 +174,7 @@ fn table(runs: &[Diagnosis], verbose: bool) -> String {
         let named = if verbose { runs.len() } else { runs.len().min(MAX_NAMED) };
         for run in &runs[..named] {
             let why = run.causes.first().or(run.suspects.first()).map_or_else(|| run.summary.clone(), evidence);
-            let _ = writeln!(out, "  {}  {DIM}{}{DIM:#}", run.path, text::shorten(&why, 100));
+            let _ = writeln!(out, "  {}  {DIM}{}{DIM:#}", name(run), text::shorten(&why, 100));
         }
         if named < runs.len() {
             let _ = writeln!(out, "  and {} more; -v names them all", runs.len() - named);

@@ -21,6 +21,11 @@ impl CostSum {
         }
     }
 
+    /// Adds work that the record does not price at all.
+    pub fn add_unknown(&mut self) {
+        self.has_unpriced = true;
+    }
+
     pub fn emit(&self, sink: &mut dyn EventSink) {
         if self.dollars > 0.0 && !self.has_unpriced {
             sink.emit(Event::Cost(self.dollars));

@@ -39,6 +39,8 @@ impl<F: FnMut(Event)> EventSink for F {
 pub enum Event<'a> {
     /// The time of the record that is being read, if it states one.
     Time(Option<Timestamp>),
+    /// The events that follow come from this slice of a record that has many lines. Slices come in order.
+    At(&'a str),
     /// The id of the session.
     Session(&'a str),
     /// A turn begins, with the words of the user or the harness if the format keeps them.
@@ -57,6 +59,8 @@ pub enum Event<'a> {
     Call { id: &'a str, tool: &'a str, kind: CallKind, input: &'a str },
     /// The call `id` is over.
     Result { id: &'a str, failed: bool, output: Escaped<'a> },
+    /// The call `id` is over, and the format does not say whether a command failed.
+    Returned { id: &'a str, output: Escaped<'a> },
     /// The start of a tool's result that the format marks neither as a success nor as an error.
     UnmarkedResult(&'a str),
     /// An error that may say that the model called a tool which the agent does not have.
@@ -93,6 +97,10 @@ pub enum Event<'a> {
     Stage(&'a str),
     /// The turn is over. Another may follow.
     End(TurnEnd),
+    /// The trace cannot show the run to be fair, for the reason in this sentence.
+    Unsettled(&'static str),
+    /// All of one run in a harness's log has been emitted. Any further events are of another.
+    RunOver { sample: Option<&'a str> },
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -63,6 +63,8 @@ pub enum FormatKind {
     },
     /// A harness's record of a pipeline. Its workers' traces are beside it in `workers_dir`.
     Pipeline { workers_dir: &'static str },
+    /// A harness's record of its own runs, in one JSON document or an archive of them.
+    Log,
     /// The meter's log of a run's requests, which may lie beside that run's own trace.
     Requests,
 }
@@ -81,6 +83,13 @@ impl Serialize for TraceFormat {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.id)
     }
+}
+
+/// The words with which a harness says where it has written its log.
+pub struct LogNotice {
+    pub start: &'static str,
+    /// Returns the path in the words after those, once they are whole.
+    pub path: fn(&str) -> Option<&str>,
 }
 
 /// Where an agent keeps the transcripts of its sessions.

@@ -8,27 +8,35 @@ use std::{
 use flate2::bufread::MultiGzDecoder;
 use serde_json::value::RawValue;
 
-use super::json::lossy;
+use super::{indented::IndentedObjects, json::lossy};
 use crate::{
     Error, Result, bail,
     error::{ErrorContext, ErrorKind},
     host::{fs, watch::WatchedFile},
-    text,
+    text::{self, json},
 };
 
 /// The longest line, and the largest JSON document that is not one record to a line.
-const MAX_RECORD: u64 = 256 << 20;
-const BUFFER: usize = 64 << 10;
+pub const MAX_RECORD: u64 = 256 << 20;
+pub const BUFFER: usize = 64 << 10;
 
 /// Opens a file, or standard input for `-`. A pipe may be silent for as long as its writer likes; a disk may not.
 pub fn open(path: &Path) -> Result<Box<dyn Read + '_>> {
     if path == "-" {
         return Ok(Box::new(io::stdin()));
     }
-    if !fs::stat(path)?.is_file() {
-        return Ok(Box::new(fs::open(path, fs::OFlags::RDONLY).context(|| format!("cannot read {}", path.display()))?));
+    match open_file(path)? {
+        Some(file) => Ok(Box::new(file)),
+        None => Ok(Box::new(fs::open(path, fs::OFlags::RDONLY).context(|| format!("cannot read {}", path.display()))?)),
     }
-    Ok(Box::new(WatchedFile(fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, path.into())))
+}
+
+/// Returns `None` for what can be read only once, such as a pipe.
+pub fn open_file(path: &Path) -> Result<Option<WatchedFile>> {
+    if path == "-" || !fs::stat(path)?.is_file() {
+        return Ok(None);
+    }
+    Ok(Some(WatchedFile(fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, path.into())))
 }
 
 /// Gives `each` every record that is not blank, with its line number, for as long as it returns true.
@@ -60,7 +68,7 @@ fn uncompressed(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool
     }
 }
 
-fn not_a_trace(why: &str) -> Error {
+pub fn not_a_trace(why: &str) -> Error {
     Error::new(format!("not a trace: {why}")).with_kind(ErrorKind::NotATrace)
 }
 
@@ -74,12 +82,15 @@ fn peek(input: &mut dyn BufRead) -> Result<&[u8]> {
 
 fn lines(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
     let mut give = |number, line: &[u8]| line.trim_ascii().is_empty() || each(number, &lossy(line.trim_ascii()));
+    let mut objects = IndentedObjects::default();
     let mut number = 1;
     let mut unfinished = Vec::new();
     loop {
         let block = peek(input)?;
         if block.is_empty() {
-            give(number, &unfinished);
+            if objects.push(number, &unfinished, &mut give) {
+                objects.flush(&mut give);
+            }
             return Ok(());
         }
         let mut start = 0;
@@ -90,7 +101,7 @@ fn lines(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Re
                 unfinished.extend_from_slice(line);
                 line = &unfinished;
             }
-            if !give(number, line) {
+            if !objects.push(number, line, &mut give) {
                 return Ok(());
             }
             unfinished.clear();
@@ -122,13 +133,30 @@ fn document(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) ->
     loop {
         let next = rest.trim_start_matches(|c: char| c.is_ascii_whitespace() || matches!(c, '[' | ',' | ']'));
         number += text::line_at(rest.as_bytes(), rest.len() - next.len()) as u64 - 1;
-        let Some(Ok(record)) = serde_json::Deserializer::from_str(next).into_iter::<&RawValue>().next() else {
-            return lines(&mut next.as_bytes(), &mut |offset, line| each(number + offset - 1, line));
-        };
+        let Some(Ok(record)) = first_value(next) else { return damaged(next, number, each) };
         if !each(number, record.get()) {
             return Ok(());
         }
-        number += text::line_at(next.as_bytes(), record.get().len()) as u64 - 1;
         rest = &next[record.get().len()..];
+        if rest.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        number += text::line_at(next.as_bytes(), record.get().len()) as u64 - 1;
     }
+}
+
+fn first_value(text: &str) -> Option<serde_json::Result<&RawValue>> {
+    serde_json::Deserializer::from_str(text).into_iter().next()
+}
+
+/// Reads the rest of a document, from a record at line `number` that is not strictly JSON.
+fn damaged(rest: &str, number: u64, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
+    let mended = json::without_non_finite_numbers(rest);
+    match first_value(&mended) {
+        Some(Ok(record)) if mended[record.get().len()..].trim_ascii().is_empty() => {}
+        Some(Err(error)) if error.is_eof() => {}
+        _ => return lines(&mut rest.as_bytes(), &mut |offset, line| each(number + offset - 1, line)),
+    }
+    each(number, mended.trim_ascii());
+    Ok(())
 }

@@ -38,6 +38,11 @@ impl<'a> JsonObject<'a> {
         self.0.iter().find(|(name, _)| *name == key).map_or(Json(""), |(_, value)| *value)
     }
 
+    /// Returns a slice of the text on the line of its first field.
+    pub fn start(&self) -> &'a str {
+        self.0.first().map_or("", |(key, _)| key)
+    }
+
     pub fn values(self) -> impl Iterator<Item = Json<'a>> {
         self.0.into_iter().map(|(_, value)| value)
     }
@@ -134,6 +139,14 @@ impl<'a> Json<'a> {
 
     pub fn items(self) -> Vec<Self> {
         if self.starts_with(b'[') { serde_json::from_str(self.0).unwrap_or_default() } else { Vec::new() }
+    }
+
+    /// Returns the items of a list as objects, in one pass if all of them are.
+    pub fn objects(self) -> Vec<JsonObject<'a>> {
+        if !self.starts_with(b'[') {
+            return Vec::new();
+        }
+        serde_json::from_str(self.0).unwrap_or_else(|_| self.items().into_iter().map(Self::object).collect())
     }
 
     fn starts_with(self, byte: u8) -> bool {

@@ -4,12 +4,15 @@
 mod cost;
 mod event;
 mod format;
+mod indented;
 pub mod input;
 mod json;
 mod tokens;
+pub mod torn;
 
 pub use cost::CostSum;
 pub use event::{CallKind, Event, EventSink, Request, ServerState, Severity, TurnEnd, Usage, mcp_tool, with_codes};
-pub use format::{FormatKind, TraceFormat, TraceReader, TraceSource, Transcripts};
+pub use format::{FormatKind, LogNotice, TraceFormat, TraceReader, TraceSource, Transcripts};
+pub use indented::IndentedObjects;
 pub use json::{Escaped, Json, JsonObject, lossy};
 pub use tokens::Tokens;

@@ -11,7 +11,7 @@ use crate::{
 pub struct History {
     env: Env,
     /// When the call started.
-    since: Timestamp,
+    pub(super) since: Timestamp,
 }
 
 /// What a session's transcript says of this call.

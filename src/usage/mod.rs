@@ -1,8 +1,10 @@
-//! Reads what a call really used from the agents' JSON output, through their trace readers. Only the agents' own fields
+//! Reads what a call really used from the agents' JSON output, or from the logs of a harness, through their trace readers.
+//! Only the agents' own fields
 //! count: a model that writes "429" holds nobody back.
 
 mod history;
 mod ledger;
+mod logs;
 mod runs;
 #[cfg(test)]
 mod tests;
@@ -11,16 +13,19 @@ use std::time::Duration;
 
 pub use history::History;
 pub use ledger::Ledger;
+pub use logs::Logs;
 
 use crate::{
     profile::AgentName,
     quota::{TokenCounts, UsagePart},
     text,
-    trace::{Event, Json, TraceReader},
+    trace::{Event, IndentedObjects, Json, Tokens, TraceReader, lossy},
 };
 
 /// A longer line is passed over.
 const MAX_LINE: usize = 64 << 20;
+/// The same for a line of plain text, which can only name a log.
+const MAX_TEXT_LINE: usize = 8 << 10;
 
 /// A provider's 429, and how long it asked for if the agent says.
 #[derive(Debug, PartialEq)]
@@ -45,15 +50,17 @@ pub struct OutputUsage {
     count_cached: bool,
     line: Vec<u8>,
     skipping: bool,
+    objects: IndentedObjects,
+    logs: Logs,
     /// A command may start any agents, so each agent's reader sees every record.
     agents: Vec<(Box<dyn TraceReader>, Ledger)>,
 }
 
 impl OutputUsage {
-    pub fn new(count_cached: bool) -> Self {
-        let readers = AgentName::ALL.into_iter().filter_map(|agent| agent.spec().usage_reader);
+    pub fn new(count_cached: bool, logs: Logs) -> Self {
+        let readers = AgentName::ALL.into_iter().map(|agent| agent.spec().usage_reader);
         let agents = readers.map(|reader| (reader(), Ledger::default())).collect();
-        Self { count_cached, line: Vec::new(), skipping: false, agents }
+        Self { count_cached, agents, logs, ..Self::default() }
     }
 
     /// Takes the next piece of output, cut anywhere. Returns the last 429 in the lines that it completes.
@@ -71,24 +78,31 @@ impl OutputUsage {
     pub fn finish(mut self, history: &History) -> (Used, Option<RateLimited>) {
         let limited = self.end_line();
         let mut used = Used { parts: Vec::new(), is_complete: true };
+        let mut charge = |source: &str, tokens: Tokens| {
+            let free = if self.count_cached { 0 } else { tokens.cached };
+            let counts = TokenCounts::split(tokens.input.saturating_sub(free), tokens.output);
+            used.parts.push(UsagePart::new(source, counts));
+        };
         for (reader, ledger) in &self.agents {
             let (parts, is_complete) = ledger.parts(|session| history.of(reader.format().transcripts()?, session));
-            for (source, tokens) in parts {
-                let free = if self.count_cached { 0 } else { tokens.cached };
-                let counts = TokenCounts::split(tokens.input.saturating_sub(free), tokens.output);
-                used.parts.push(UsagePart::new(&source, counts));
-            }
+            parts.into_iter().for_each(|(source, tokens)| charge(&source, tokens));
             used.is_complete &= is_complete;
+        }
+        for log in self.logs.read(history.since) {
+            if let Some(tokens) = log.tokens {
+                charge(&log.source, tokens);
+            }
+            used.is_complete &= !log.is_partial;
         }
         used.is_complete &= !used.parts.is_empty();
         (used, limited)
     }
 
     fn extend(&mut self, bytes: &[u8]) {
-        // What starts neither as JSON nor as a byte-order mark is not kept, so other output costs no memory.
-        let first = bytes.trim_ascii_start().first();
-        let is_other = self.line.is_empty() && first.is_some_and(|first| !b"{[\xef".contains(first));
-        self.skipping |= is_other || self.line.len() + bytes.len() > MAX_LINE;
+        // Little is kept of what starts neither as JSON nor as a byte-order mark, so other output costs no memory.
+        let first = self.line.trim_ascii_start().first().or(bytes.trim_ascii_start().first());
+        let limit = if first.is_some_and(|first| b"{[\"\xef".contains(first)) { MAX_LINE } else { MAX_TEXT_LINE };
+        self.skipping |= self.line.len() + bytes.len() > limit;
         if !self.skipping {
             self.line.extend_from_slice(bytes);
         }
@@ -100,8 +114,25 @@ impl OutputUsage {
             return None;
         }
         let mut limited = None;
-        for record in records(text::without_bom(&String::from_utf8_lossy(&line))) {
+        let mut objects = std::mem::take(&mut self.objects);
+        objects.push(0, line.strip_suffix(b"\r").unwrap_or(&line), &mut |_, piece| {
+            limited = self.read(text::without_bom(&lossy(piece))).or(limited.take());
+            true
+        });
+        self.objects = objects;
+        limited
+    }
+
+    /// Reads a line, or an object that takes several.
+    fn read(&mut self, text: &str) -> Option<RateLimited> {
+        if !text.trim_ascii_start().starts_with(['{', '[']) {
+            self.logs.read_line(text);
+            return None;
+        }
+        let mut limited = None;
+        for record in records(text) {
             let record = record.object();
+            self.logs.read_record(&record);
             for (reader, ledger) in &mut self.agents {
                 let mut note = |event: Event| match event {
                     Event::Usage(usage) => ledger.add(usage),

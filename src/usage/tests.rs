@@ -37,7 +37,7 @@ fn read_with(output: &str, records: &[(impl AsRef<std::path::Path>, Vec<serde_js
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, record.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
     }
-    let mut usage = OutputUsage::new(true);
+    let mut usage = OutputUsage::new(true, Logs::default());
     usage.feed(output.as_bytes());
     usage.finish(&History::from_now(&Env::default().with("HOME", home.path()))).0.into()
 }
@@ -48,7 +48,7 @@ fn count(time: &str, total: u64) -> serde_json::Value {
 }
 
 fn read(output: &str, count_cached: bool, piece: usize) -> (Used, Option<RateLimited>) {
-    let mut usage = OutputUsage::new(count_cached);
+    let mut usage = OutputUsage::new(count_cached, Logs::default());
     let early = output.as_bytes().chunks(piece).filter_map(|bytes| usage.feed(bytes)).last();
     let (used, late) = usage.finish(&History::from_now(&Env::default().with("HOME", "/nonexistent")));
     (used.into(), late.or(early))

@@ -82,6 +82,6 @@ pub static SPEC: Spec = Spec {
         pass_to_servers: None,
     },
 
-    trace_source: Some(&trace::SOURCE),
-    usage_reader: Some(trace::output_reader),
+    trace_source: &trace::SOURCE,
+    usage_reader: trace::output_reader,
 };

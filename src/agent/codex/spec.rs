@@ -73,6 +73,6 @@ pub static SPEC: Spec = Spec {
         pass_to_servers: Some(super::servers::pass_on),
     },
 
-    trace_source: Some(&trace::SOURCE),
-    usage_reader: Some(|| Box::new(trace::ExecReader)),
+    trace_source: &trace::SOURCE,
+    usage_reader: || Box::new(trace::ExecReader),
 };

@@ -68,6 +68,6 @@ pub static SPEC: Spec = Spec {
         pass_to_servers: None,
     },
 
-    trace_source: None,
-    usage_reader: Some(|| Box::new(trace::GeminiReader)),
+    trace_source: &trace::SOURCE,
+    usage_reader: trace::reader,
 };

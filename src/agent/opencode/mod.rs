@@ -9,6 +9,7 @@ mod limits;
 mod permissions;
 mod servers;
 pub(super) mod spec;
+mod trace;
 mod validate;
 
 use std::path::PathBuf;

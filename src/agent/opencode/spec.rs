@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Opencode;
+use super::{Opencode, trace};
 use crate::agent::{CommandLine, InstructionFiles, KeepAlive, Spec, ToolLimit, UpdateSwitch, Wire};
 
 pub static SPEC: Spec = Spec {
@@ -69,6 +69,6 @@ pub static SPEC: Spec = Spec {
         pass_to_servers: None,
     },
 
-    trace_source: None,
-    usage_reader: None,
+    trace_source: &trace::SOURCE,
+    usage_reader: trace::reader,
 };

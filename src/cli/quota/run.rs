@@ -26,8 +26,8 @@ use crate::{
         supervisor::{Abort, ProcessTree, Supervisor},
     },
     quota::{LeaseOwner, Permit, Presence, Quota},
-    run::invocation::Invocation,
-    usage::{History, OutputUsage, RateLimited, Used},
+    run::invocation::{Invocation, WrapperStep},
+    usage::{History, Logs, OutputUsage, RateLimited, Used},
 };
 
 /// How long the processes that outlive a stopped command get to end by themselves.
@@ -48,11 +48,17 @@ impl Args {
         let _presence = Presence::admitted(&self.turn.name, permit.lease());
         // A wrapper such as `env` may move the agent's directory.
         let mut env = Env::current();
-        for change in Invocation::of(&self.command).env() {
+        let invocation = Invocation::of(&self.command);
+        for change in invocation.env() {
             change.apply_to(&mut env);
         }
         let history = History::from_now(&env);
-        let usage = Arc::new(Mutex::new(OutputUsage::new(quota.settings().count_cached.unwrap_or(true))));
+        let moves = invocation
+            .steps
+            .iter()
+            .filter_map(|step| if let WrapperStep::Chdir(dir) = step { Some(dir) } else { None });
+        let logs = Logs::of_command(invocation.name(), &invocation.arguments, moves.collect());
+        let usage = Arc::new(Mutex::new(OutputUsage::new(quota.settings().count_cached.unwrap_or(true), logs)));
         supervisor.outlive_parent();
         let (tree, mut relay) = match supervisor.start(|| self.spawn(quota, &permit, &usage)) {
             Ok(started) => started,

@@ -15,7 +15,7 @@ use self::{log::TextLog, repetition::Repetition, tools::ToolTracker};
 use super::{
     diagnosis::RunActivity,
     signature::TextOrigin,
-    symptom::{MAX_EVIDENCE, Symptom, clip, remember},
+    symptom::{MAX_EVIDENCE, Symptom, clip, remember, safe_line},
     timeline::Timeline,
 };
 use crate::{
@@ -58,6 +58,8 @@ pub struct RunState {
     turn_end: Option<TurnEnd>,
     /// Whether the meter has refused a request over `--budget`, which an agent takes for a provider's error.
     is_over_budget: bool,
+    /// Why the trace cannot show the run to be fair, if its reader says.
+    unsettled: Option<&'static str>,
     suspects: Vec<Symptom>,
 }
 
@@ -81,6 +83,7 @@ impl EventSink for RunState {
                 | Event::Command { .. }
                 | Event::Call { .. }
                 | Event::Result { .. }
+                | Event::Returned { .. }
                 | Event::Denied { .. }
                 | Event::Truncated(_)
                 | Event::Server { .. }
@@ -140,7 +143,8 @@ impl EventSink for RunState {
             Event::Progress => self.produced(ModelOutput::Reasoning),
             Event::Command { id, tool, line: input } => self.call(id, tool, command::classify(input), input),
             Event::Call { id, tool, kind, input } => self.call(id, tool, kind, input),
-            Event::Result { id, failed, output } => self.result(id, failed, output),
+            Event::Result { id, failed, output } => self.result(id, Some(failed), output),
+            Event::Returned { id, output } => self.result(id, None, output),
             Event::Denied { id, tool } => self.tools.denied(id, tool, line),
             Event::Truncated(how) => {
                 let symptom = Symptom::new(CheckId::MODEL_OUTPUT_CAP, line, how);
@@ -156,7 +160,9 @@ impl EventSink for RunState {
                 self.timeline.add(line, &["entered", name]);
             }
             Event::End(turn_end) => self.end(turn_end),
-            Event::Time(None) | Event::Session(_) | Event::Cost(_) | Event::RateLimited(_) => {}
+            Event::Unsettled(why) => self.unsettled = Some(why),
+            Event::RunOver { sample } => self.activity.sample = sample.map(|name| safe_line(name, 200)),
+            Event::Time(None) | Event::At(_) | Event::Session(_) | Event::Cost(_) | Event::RateLimited(_) => {}
         }
     }
 
@@ -259,8 +265,11 @@ impl RunState {
         self.tools.call(id, tool, kind, input, self.line);
     }
 
-    fn result(&mut self, id: &str, failed: bool, output: Escaped) {
+    /// `failed` is `None` where a command's status is not recorded.
+    fn result(&mut self, id: &str, failed: Option<bool>, output: Escaped) {
         let Some(call) = self.tools.close(id) else { return };
+        let has_status = failed.is_some();
+        let failed = failed == Some(true);
         // What a command that only reads goes on to print is no evidence.
         let reads_both_ends = call.kind != CallKind::Read || call.input.contains("git ");
         let text = failed.then(|| if reads_both_ends { output.ends() } else { output.head(MAX_EVIDENCE) });
@@ -280,7 +289,8 @@ impl RunState {
         }
         match text {
             Some(text) => self.tools.failed(call, &text, self.line),
-            None => self.tools.succeeded(call, output, self.line),
+            None if has_status => self.tools.succeeded(call, output, self.line),
+            None => self.tools.returned(call, output, self.line),
         }
     }
 

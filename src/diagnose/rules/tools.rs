@@ -111,6 +111,24 @@ impl ToolTracker {
         self.recover(|recovery| recovery.is_met_by(&call));
     }
 
+    /// Notes a call that may have failed or not. Words that would explain a failure are then only a suspect.
+    pub fn returned(&mut self, call: OpenCall, output: Escaped, line: u64) {
+        let is_git = call.kind == CallKind::Read && call.input.starts_with("git ");
+        if is_git || matches!(call.kind, CallKind::Command | CallKind::Test) {
+            let text = output.ends();
+            let known =
+                if is_git { None } else { of_known_command(&call, || (*text).into(), line, &self.self_inflicted) };
+            if let Some(found) = known {
+                return self.add(found.symptom, found.recovery);
+            }
+            if let Some(found) = explain(&call, self.noise.remove_from(&text).trim_start(), line, &self.self_inflicted)
+            {
+                return self.add(found.symptom.sure_if(false), found.recovery);
+            }
+        }
+        self.succeeded(call, output, line);
+    }
+
     pub fn failed(&mut self, call: OpenCall, output: &str, line: u64) {
         // An agent may put a command's status on a line before its output.
         let output =

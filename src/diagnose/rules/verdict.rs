@@ -91,6 +91,10 @@ impl RunState {
     }
 
     fn conclusion(&self, format: &'static TraceFormat) -> Conclusion {
+        // The samples of one log share a budget.
+        if self.is_over_budget && self.activity.sample.is_some() && !self.answered {
+            return Conclusion::Unclear("The budget was used up before this sample's first answer.".into());
+        }
         if self.is_over_budget {
             return Conclusion::Fair(EXHAUSTED);
         }
@@ -107,6 +111,9 @@ impl RunState {
         }
         if let Some((severity, error)) = self.error.as_ref().filter(stands) {
             return self.logged().unwrap_or_else(|| self.unexplained(*severity, error));
+        }
+        if let Some(why) = self.unsettled {
+            return Conclusion::Unclear(why.into());
         }
         let unclear = |why: String| self.logged().unwrap_or(Conclusion::Unclear(why));
         match self.turn_end {

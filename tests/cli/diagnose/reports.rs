@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{fixture, fixtures, jsonl, kitsoki::Trace, labelled};
+use super::{fixture, fixtures, jsonl, kitsoki::Trace, labelled, labelled_files};
 use crate::support::Machine;
 
 /// Each run's path, and its first cause or else its verdict.
@@ -20,7 +20,8 @@ fn a_stream_its_stderr_and_its_transcript_are_one_run() {
         Machine::new().preflight(&["diagnose", "--format=json", fixtures().to_str().unwrap()]).expect(0).json();
     assert_eq!(report["schema"], 1);
     let (found, labelled) = (runs(&report), labelled());
-    assert_eq!(found.len(), labelled.len());
+    let in_files: usize = labelled_files().iter().map(|(_, answers)| answers.split(", ").count()).sum();
+    assert_eq!(found.len(), labelled.len() + in_files);
     for [run, from_stream, from_transcript] in labelled {
         let is_cause = |answer: &str| answer.contains('.');
         let adds = is_cause(&from_transcript) || from_stream == "fair" && from_transcript == "unknown";

@@ -4,6 +4,7 @@ mod agents;
 mod costs;
 mod damage;
 mod formats;
+mod harnesses;
 mod leases;
 mod library;
 mod redis;
