@@ -161,6 +161,9 @@ fn code(value: &Value) -> Option<&str> {
 
 /// Adds up the counts at these JSON pointers. One that is missing is zero.
 pub(super) fn sum(counts: &Value, pointers: &[&str]) -> u64 {
-    let count = |value: &Value| value.as_u64().or(value.as_f64().map(|number| number as u64));
+    let count = |value: &Value| match value {
+        Value::String(digits) => digits.parse().ok(),
+        _ => value.as_u64().or(value.as_f64().map(|number| number as u64)),
+    };
     pointers.iter().filter_map(|pointer| count(counts.pointer(pointer)?)).fold(0, u64::saturating_add)
 }

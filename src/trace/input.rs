@@ -13,7 +13,7 @@ use crate::{
     Error, Result, bail,
     error::{ErrorContext, ErrorKind},
     host::{fs, watch::WatchedFile},
-    text::{self, json},
+    text,
 };
 
 /// The longest line, and the largest JSON document that is not one record to a line.
@@ -128,35 +128,30 @@ fn document(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) ->
         _ => {}
     }
     let whole = lossy(&bytes);
+    // A harness's log is large, and its end need not be found by parsing it.
+    if is_one_object(whole.trim_ascii_end()) {
+        each(1, whole.trim_ascii_end());
+        return Ok(());
+    }
     let mut rest = &*whole;
     let mut number = 1;
     loop {
         let next = rest.trim_start_matches(|c: char| c.is_ascii_whitespace() || matches!(c, '[' | ',' | ']'));
         number += text::line_at(rest.as_bytes(), rest.len() - next.len()) as u64 - 1;
-        let Some(Ok(record)) = first_value(next) else { return damaged(next, number, each) };
+        let Some(Ok(record)) = serde_json::Deserializer::from_str(next).into_iter::<&RawValue>().next() else {
+            return lines(&mut next.as_bytes(), &mut |offset, line| each(number + offset - 1, line));
+        };
         if !each(number, record.get()) {
             return Ok(());
         }
-        rest = &next[record.get().len()..];
-        if rest.trim_ascii().is_empty() {
-            return Ok(());
-        }
         number += text::line_at(next.as_bytes(), record.get().len()) as u64 - 1;
+        rest = &next[record.get().len()..];
     }
 }
 
-fn first_value(text: &str) -> Option<serde_json::Result<&RawValue>> {
-    serde_json::Deserializer::from_str(text).into_iter().next()
-}
-
-/// Reads the rest of a document, from a record at line `number` that is not strictly JSON.
-fn damaged(rest: &str, number: u64, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
-    let mended = json::without_non_finite_numbers(rest);
-    match first_value(&mended) {
-        Some(Ok(record)) if mended[record.get().len()..].trim_ascii().is_empty() => {}
-        Some(Err(error)) if error.is_eof() => {}
-        _ => return lines(&mut rest.as_bytes(), &mut |offset, line| each(number + offset - 1, line)),
-    }
-    each(number, mended.trim_ascii());
-    Ok(())
+/// Whether the text is one object that was laid out for reading, whole or torn: all else in it is indented.
+fn is_one_object(text: &str) -> bool {
+    let inside = text.strip_suffix('}').unwrap_or(text).as_bytes();
+    let is_indented = |at: usize| inside.get(at + 1).is_none_or(u8::is_ascii_whitespace);
+    text.starts_with('{') && memchr::memchr_iter(b'\n', inside).all(is_indented)
 }

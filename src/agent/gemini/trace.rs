@@ -167,7 +167,7 @@ fn notice(message: &str, is_error: bool, sink: &mut dyn EventSink) {
 fn result(record: &JsonObject, sink: &mut dyn EventSink) {
     let stats = record.get("stats").object();
     let tokens_of = |counts: &JsonObject| split(counts, "total_tokens", "input_tokens");
-    if stats.get("total_tokens").is_some() {
+    if stats.get("total_tokens").number::<f64>().is_some() {
         // A result counts one process, even a resumed one. It names no session, but its time tells it from any other.
         let tokens = tokens_of(&stats);
         let session = &format!("gemini {} {}", record.get("timestamp").word(), tokens.total());

@@ -108,8 +108,8 @@ impl TraceReader for LogReader {
 
 impl LogReader {
     fn sample(&mut self, sample: &JsonObject, sink: &mut dyn EventSink) {
-        let Some(epoch) = sample.get("epoch").number() else { return };
-        let name = name(&id_of(sample.get("id")), epoch);
+        let Some(epoch) = sample.get("epoch").number::<f64>() else { return };
+        let name = name(&id_of(sample.get("id")), epoch as u64);
         sample::read(sample, sink);
         sink.emit(Event::RunOver { sample: Some(&name) });
         self.seen.insert(name);

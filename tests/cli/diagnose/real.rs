@@ -74,7 +74,7 @@ fn assert_verdicts_and_charges(line: &str, trace: &str, without_identity: &str) 
 
 fn machine(url: &str) -> Machine {
     let mut machine = Machine::new();
-    machine.profile("[quota.q]\ntokens = 1000000\nwindow = '999y'\n");
+    machine.profile("[quota.q]\ntokens = 1000000\nwindow = '9y'\n");
     machine.no_git_identity();
     ["gemini", "opencode"].into_iter().for_each(|agent| machine.real_agent("agents", agent));
     ["mini", "inspect"].into_iter().for_each(|program| machine.link(&tools().join("harnesses/bin").join(program)));
