@@ -18,9 +18,9 @@ COMMIT = re.compile(r'(?<="commit": ")\w+')
 
 
 def lengthened(text: str, times: int) -> str:
-    """Repeats all but the first two and the last two records."""
+    """Repeats all but the first and the last record."""
     lines = text.splitlines(keepends=True)
-    return "".join(lines[:2] + lines[2:-2] * times + lines[-2:]) if len(lines) > 4 else text
+    return "".join(lines[:1] + lines[1:-1] * times + lines[-1:]) if len(lines) > 2 else text
 
 
 def copy(sample: Path, number: int, folder: str, times: int, own_commit: bool) -> None:
@@ -73,4 +73,4 @@ for name in ["text", "html"]:
 shutil.rmtree(HOME / "many")
 against_jq("10,000 runs, each a group", "apart", make("apart", 10_000, own_commit=True), ["text", "html"])
 shutil.rmtree(HOME / "apart")
-against_jq("10,000 runs of 50 requests", "long", make("long", 10_000, times=20), ["text", "html"])
+against_jq("10,000 runs, 10 times as long", "long", make("long", 10_000, times=10), ["text", "html"])

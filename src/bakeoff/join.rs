@@ -6,19 +6,20 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap, HashSet, hash_map::Entry},
+    ffi::OsStr,
     path::{Path, PathBuf},
 };
 
 use itertools::Itertools;
 
-use super::{conditions::ConditionPool, places::Places, receipts::Receipt};
+use super::{
+    conditions::ConditionPool,
+    places::{Place, Places},
+    receipts::Receipt,
+};
 use crate::{
     Result, bail,
-    diagnose::{
-        Candidates, Diagnosis, Skipped,
-        listing::{has_plain_name, is_output, run_of},
-        name,
-    },
+    diagnose::{Candidates, Diagnosis, Skipped, listing::is_output, name},
     host::{fs, parallel},
     run::EndingKind,
 };
@@ -35,7 +36,8 @@ pub fn read(paths: &[PathBuf], state_dir: &Path) -> Result<(Vec<Joined>, Vec<Ski
             bail!("{} is neither a file nor a folder", path.display());
         }
     }
-    let mut files = Files { candidates: Candidates::find(paths, None)?, ..Files::default() };
+    let candidates = Candidates { without_timelines: true, ..Candidates::find(paths, None)? };
+    let mut files = Files { candidates, ..Files::default() };
     files.candidates.files.retain(|file| files.seen.insert(files.places.of(&file.path)));
     let pool = ConditionPool::default();
     files.take_receipts(&pool);
@@ -51,7 +53,7 @@ struct Files {
     /// The indices of the receipts whose folders were not given.
     named: Vec<usize>,
     places: Places,
-    seen: HashSet<PathBuf>,
+    seen: HashSet<Place>,
 }
 
 impl Files {
@@ -82,16 +84,16 @@ impl Files {
     /// Until a run ends, its receipt is in the state folder. Takes those that are of files which have no other.
     fn adopt_unfinished(&mut self, state_dir: &Path, pool: &ConditionPool) {
         let mut unclaimed: HashSet<_> =
-            self.candidates.files.iter().map(|file| run_name(&self.places.of(&file.path))).collect();
+            self.candidates.files.iter().map(|file| self.places.of(&file.path).run()).collect();
         for receipt in &self.receipts {
-            unclaimed.remove(&run_name(&self.places.of(&receipt.path)));
+            unclaimed.remove(&self.places.of(&receipt.path).run());
         }
         if unclaimed.is_empty() {
             return;
         }
         for receipt in &self.receipts {
             for place in recorded_places(receipt, &mut self.places) {
-                unclaimed.remove(&run_name(&place));
+                unclaimed.remove(&place.run());
             }
         }
         let mut kept = fs::list(&state_dir.join("receipts")).unwrap_or_default();
@@ -102,7 +104,7 @@ impl Files {
         });
         for receipt in unfinished.into_iter().flatten().sorted_by_key(|receipt| Reverse(receipt.started)) {
             let own = receipt.paths.receipt.iter().chain(&receipt.paths.traces);
-            let claimed = own.filter(|path| unclaimed.remove(&run_name(&self.places.of(path)))).count();
+            let claimed = own.filter(|path| unclaimed.remove(&self.places.of(path).run())).count();
             if claimed > 0 && self.seen.insert(self.places.of(&receipt.path)) {
                 self.add_named(*receipt);
             }
@@ -115,15 +117,15 @@ impl Files {
         for receipt in self.named.iter().map(|&index| &self.receipts[index]) {
             let (given_dir, own) = (receipt.path.parent().unwrap_or(Path::new("")), self.places.of(&receipt.path));
             for place in recorded_places(receipt, &mut self.places).iter().chain([&own]) {
-                if let Ok(below) = fs::dir_of(place).strip_prefix(fs::dir_of(&own)) {
+                if let Some(below) = self.places.below(&own, place) {
                     dirs.insert(given_dir.join(below));
-                    runs.insert(run_name(place));
+                    runs.insert(place.run());
                 }
             }
         }
         self.candidates.add_from(&dirs, |path| {
             let place = self.places.of(path);
-            runs.contains(&run_name(&place)) && self.seen.insert(place)
+            runs.contains(&place.run()) && self.seen.insert(place)
         });
     }
 
@@ -161,43 +163,32 @@ impl Files {
     }
 }
 
-/// Returns what all the files of a run have in common. Those with plain names, such as `receipt.json` and `out.jsonl`,
-/// have only their folder.
-fn run_name(place: &Path) -> PathBuf {
-    if has_plain_name(place) { fs::dir_of(place).join("run") } else { run_of(place) }
-}
-
-/// A folder of traces may have been compressed since its receipts were written.
-fn uncompressed(place: PathBuf) -> PathBuf {
-    if place.extension().is_some_and(|extension| extension == "gz") { place.with_extension("") } else { place }
-}
-
 /// Returns the traces that a receipt names. Of an unfinished run, only those of `--trace` are known.
 fn recorded(receipt: &Receipt) -> Vec<&Path> {
     if receipt.ending.kind == EndingKind::Unfinished {
         return receipt.paths.traces.iter().map(PathBuf::as_path).collect();
     }
-    receipt.diagnoses.iter().map(|trace| Path::new(&trace.path)).unique().collect()
+    receipt.diagnoses.iter().map(|trace| &trace.path).dedup().map(Path::new).collect()
 }
 
-fn recorded_places(receipt: &Receipt, places: &mut Places) -> Vec<PathBuf> {
+fn recorded_places(receipt: &Receipt, places: &mut Places) -> Vec<Place> {
     recorded(receipt).into_iter().flat_map(|path| places.now(receipt, path)).collect()
 }
 
 /// The diagnoses that no receipt has taken yet.
 struct Traces {
     all: Vec<Option<Diagnosis>>,
-    by_place: HashMap<PathBuf, Vec<usize>>,
-    by_run: HashMap<PathBuf, Vec<usize>>,
+    by_place: HashMap<Place, Vec<usize>>,
+    by_run: HashMap<Place, Vec<usize>>,
 }
 
 impl Traces {
     fn new(all: Vec<Diagnosis>, places: &mut Places) -> Self {
         let (mut by_place, mut by_run) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (index, trace) in all.iter().enumerate() {
-            by_run.entry(run_name(&places.of(&trace.files[0]))).or_default().push(index);
+            by_run.entry(places.of(&trace.files[0]).run()).or_default().push(index);
             for file in &trace.files {
-                by_place.entry(uncompressed(places.of(file))).or_default().push(index);
+                by_place.entry(places.of(file).uncompressed()).or_default().push(index);
             }
         }
         Self { all: all.into_iter().map(Some).collect(), by_place, by_run }
@@ -207,13 +198,13 @@ impl Traces {
     fn take_recorded(&mut self, receipt: &mut Receipt, places: &mut Places) -> Vec<Diagnosis> {
         let (mut indices, mut moved) = (Vec::new(), HashMap::new());
         for path in recorded(receipt) {
-            let now = places.now(receipt, path).into_iter().find_map(|place| self.by_place.get(&uncompressed(place)));
+            let now = places.now(receipt, path).into_iter().find_map(|place| self.by_place.get(&place.uncompressed()));
             let Some(now) = now else { continue };
             indices.extend(now);
-            moved.extend(self.all[now[0]].as_ref().map(|trace| (path.to_owned(), trace.path.clone())));
+            moved.extend(self.all[now[0]].as_ref().map(|trace| (path.as_os_str().to_owned(), trace.path.clone())));
         }
         for stored in &mut receipt.diagnoses {
-            if let Some(path) = moved.get(Path::new(&stored.path)) {
+            if let Some(path) = moved.get(OsStr::new(&stored.path)) {
                 stored.path.clone_from(path);
             }
         }
@@ -222,7 +213,7 @@ impl Traces {
 
     fn take_named_like(&mut self, receipt: &Receipt, places: &mut Places) -> Vec<Diagnosis> {
         let intended = receipt.paths.receipt.as_ref().filter(|_| receipt.ending.kind == EndingKind::Unfinished);
-        let names = intended.into_iter().chain([&receipt.path]).map(|path| run_name(&places.of(path)));
+        let names = intended.into_iter().chain([&receipt.path]).map(|path| places.of(path).run());
         let indices = names.filter_map(|name| self.by_run.get(&name)).flatten().copied().collect_vec();
         self.take(&indices, receipt)
     }

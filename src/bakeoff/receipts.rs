@@ -67,11 +67,15 @@ impl Receipt {
         }
         let StoredReceipt { labels, started, ended, ending, usage, quota, paths, mut findings, .. } = stored;
         findings.retain(|finding| finding.status.blocks());
+        findings.shrink_to_fit();
         Ok(Self {
             path: path.into(),
             identity: identity.finish(),
             conditions: stored.conditions.map(|json| pool.parse(&json)).transpose()?,
-            diagnoses: stored.diagnosis.map(|survey| survey.runs).unwrap_or_default(),
+            diagnoses: stored
+                .diagnosis
+                .map(|survey| survey.runs.into_iter().map(Into::into).collect())
+                .unwrap_or_default(),
             labels,
             started,
             ended,

@@ -85,6 +85,8 @@ impl Args {
         } else {
             bakeoff::render(&bakeoff, format, options.verbose, super::width())
         })?;
+        // Freeing many runs one by one takes longer than printing them.
+        std::mem::forget(bakeoff);
         Ok(ExitCode::SUCCESS)
     }
 }

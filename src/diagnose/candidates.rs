@@ -32,6 +32,8 @@ pub struct Candidate {
 pub struct Candidates {
     pub files: Vec<Candidate>,
     pub skipped: Vec<Skipped>,
+    /// Whether to drop each run's timeline, which takes most of its memory.
+    pub without_timelines: bool,
 }
 
 /// Diagnoses the `wanted` traces in these files and directories, on all cores. `stderr` replaces what lies beside one.
@@ -88,12 +90,13 @@ impl Candidates {
     }
 
     pub fn diagnose(self) -> Survey {
-        let Self { mut files, mut skipped } = self;
+        let Self { mut files, mut skipped, without_timelines } = self;
         let claimed: HashSet<_> = files.iter().filter_map(|candidate| candidate.stderr.clone()).collect();
         files.retain(|file| !claimed.contains(&file.path) || file.stderr.as_ref() == Some(&file.path));
+        let results = parallel::map(&files, parallel::cores(), |file| file.diagnose(without_timelines));
 
         let mut runs = Vec::new();
-        for (candidate, result) in files.iter().zip(parallel::map(&files, parallel::cores(), Candidate::diagnose)) {
+        for (candidate, result) in files.iter().zip(results) {
             let mut skip = |reason, matters| skipped.push(Skipped { path: name(&candidate.path), reason, matters });
             match result {
                 Ok(found) if candidate.is_run(&found[0]) => runs.extend(found.into_iter().map(|run| (candidate, run))),
@@ -113,14 +116,18 @@ impl Candidates {
 }
 
 impl Candidate {
-    fn diagnose(&self) -> Result<Vec<Diagnosis>> {
+    fn diagnose(&self, without_timelines: bool) -> Result<Vec<Diagnosis>> {
         let mut runs = match &self.stderr {
             None if is_stderr(&self.path) => vec![reading::stderr(&self.path)?],
             stderr => reading::file(&self.path, stderr.as_deref())?,
         };
         for run in &mut runs {
             run.files = [&self.path].into_iter().chain(&self.stderr).cloned().collect();
+            if without_timelines {
+                run.activity.timeline = Vec::new();
+            }
         }
+        runs.shrink_to_fit();
         Ok(runs)
     }
 

@@ -1,14 +1,14 @@
 //! The diagnosis of one run. All text in it is safe to show: it holds no secrets and no terminal escapes.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::LazyLock};
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::LazyLock};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
+use super::symptom::safe_line;
 use crate::{
     catalogue::CheckId,
     host::parallel::OnceMap,
-    meter,
     trace::{FormatKind, Request, Tokens, TraceFormat},
 };
 
@@ -18,10 +18,9 @@ pub static STDERR: TraceFormat =
 pub static NO_TRACE: TraceFormat =
     TraceFormat { id: "none", title: "no trace", blind_spot: None, kind: FormatKind::Output(None) };
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub struct Diagnosis {
     pub path: String,
-    #[serde(deserialize_with = "stored_format")]
     pub format: &'static TraceFormat,
     pub verdict: Verdict,
     /// The verdict's reason, in a sentence.
@@ -29,10 +28,10 @@ pub struct Diagnosis {
     /// What took the turn away, in the order that it happened. Empty unless the verdict is `infra`.
     pub causes: Vec<Cause>,
     /// What may have, though the trace does not settle it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub suspects: Vec<Cause>,
     /// Faults that the run got past.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub recovered: Vec<Cause>,
     #[serde(flatten)]
     pub activity: RunActivity,
@@ -67,8 +66,7 @@ pub struct Cause {
 }
 
 /// How far the run got.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default, Serialize)]
 pub struct RunActivity {
     /// Which run of its file it is, where one file holds many.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,7 +103,7 @@ pub struct RunActivity {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<String>,
     /// The first and last events, and those after the longest gaps.
-    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<TimelineEntry>,
 }
 
@@ -118,18 +116,23 @@ pub struct TimelineEntry {
     pub gap: Option<f64>,
     /// How many events before it are left out.
     pub omitted: u64,
-    pub event: String,
+    pub event: EventText,
 }
 
-/// A receipt knows a format only by its id, which may be that of a later release.
-fn stored_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static TraceFormat, D::Error> {
-    static SEEN: LazyLock<OnceMap<String, &'static TraceFormat>> = LazyLock::new(OnceMap::default);
-    let id = String::deserialize(deserializer)?;
-    Ok(SEEN.get_or_init(id.clone(), || {
-        let id = crate::text::printable(&id).leak();
-        let kind = if id == meter::REQUESTS.id { FormatKind::Requests } else { FormatKind::Output(None) };
-        Box::leak(Box::new(TraceFormat { id, title: id, blind_spot: None, kind }))
-    }))
+/// An event in the trace's own words. Most are never shown, so they are masked and shortened only when they are.
+#[derive(Debug)]
+pub struct EventText(pub(super) String);
+
+impl fmt::Display for EventText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&safe_line(&self.0, 88))
+    }
+}
+
+impl Serialize for EventText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 impl Diagnosis {

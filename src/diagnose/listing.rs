@@ -32,10 +32,11 @@ impl Listing {
             if kind.is_dir() && !matches!(name.to_str(), Some(".git" | "node_modules")) {
                 listing.dirs.push(path);
             } else if kind.is_file() || kind.is_symlink() && fs::is_file(&path) == Ok(true) {
-                if is_stderr(&path) {
-                    listing.stderrs.insert(split(&path).0.into(), path.clone());
+                let name = Name::of(&path);
+                if name.is_stderr() {
+                    listing.stderrs.insert(name.run.into(), path.clone());
                 }
-                listing.json_files += usize::from(is_json(&path));
+                listing.json_files += usize::from(name.is_json());
                 listing.files.push(path);
             }
         }
@@ -43,13 +44,13 @@ impl Listing {
     }
 
     pub fn stderr_of(&self, path: &Path) -> Option<PathBuf> {
-        if self.stderrs.is_empty() || is_stderr(path) {
+        let name = Name::of(path);
+        if name.is_stderr() {
             return None;
         }
-        let (run, extensions) = split(path);
-        let is_output = extensions.iter().any(|e| matches!(*e, "stdout" | "out")) || is_json(path);
-        let is_the_run = PLAIN_NAMES.contains(&run) || self.json_files == 1 && is_json(path);
-        match self.stderrs.get(run) {
+        let is_output = name.has_any(&["stdout", "out"]) || name.is_json();
+        let is_the_run = PLAIN_NAMES.contains(&name.run) || self.json_files == 1 && name.is_json();
+        match self.stderrs.get(name.run) {
             Some(stderr) if is_output => Some(stderr.clone()),
             _ if is_the_run => self.stderrs.get("").cloned(),
             _ => None,
@@ -57,18 +58,50 @@ impl Listing {
     }
 }
 
-/// Returns the name of a file's run, and the words after it that say what kind of file it is: `a-1.stderr.txt` is of `a-1`.
-fn split(path: &Path) -> (&str, Vec<&str>) {
-    const KINDS: [&str; 11] = ["err", "gz", "json", "jsonl", "log", "ndjson", "out", "stderr", "stdout", "traj", "txt"];
-    let mut run = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
-    let mut kinds = Vec::new();
-    loop {
-        let (before, word) = run.rsplit_once(['.', '-', '_']).unwrap_or(("", run));
-        if !KINDS.contains(&word) {
-            return (run, kinds);
+/// A file's name, in two parts: `a-1.stderr.txt` is of the run `a-1`, and the rest says what kind of file it is.
+#[derive(Clone, Copy)]
+struct Name<'a> {
+    run: &'a str,
+    kinds: &'a str,
+}
+
+fn is_separator(byte: u8) -> bool {
+    matches!(byte, b'.' | b'-' | b'_')
+}
+
+impl<'a> Name<'a> {
+    fn of(path: &'a Path) -> Self {
+        let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
+        let mut run = name;
+        loop {
+            let separator = run.bytes().rposition(is_separator);
+            let word = &run[separator.map_or(0, |at| at + 1)..];
+            let is_kind = matches!(
+                word,
+                "err" | "gz" | "json" | "jsonl" | "log" | "ndjson" | "out" | "stderr" | "stdout" | "traj" | "txt"
+            );
+            if !is_kind {
+                return Self { run, kinds: &name[run.len()..] };
+            }
+            run = &run[..separator.unwrap_or(0)];
         }
-        kinds.push(word);
-        run = before;
+    }
+
+    /// Returns the words after the run's name, the last first.
+    fn words(self) -> impl Iterator<Item = &'a [u8]> {
+        self.kinds.as_bytes().rsplit(|byte| is_separator(*byte))
+    }
+
+    fn has_any(self, kinds: &[&str]) -> bool {
+        self.words().any(|word| kinds.iter().any(|kind| kind.as_bytes() == word))
+    }
+
+    fn is_json(self) -> bool {
+        matches!(self.words().find(|word| *word != b"gz"), Some(b"json" | b"jsonl" | b"ndjson"))
+    }
+
+    fn is_stderr(self) -> bool {
+        self.has_any(&["stderr", "err"]) && !self.is_json()
     }
 }
 
@@ -78,34 +111,32 @@ pub fn run_of(path: &Path) -> PathBuf {
     path.with_file_name(run_name(path))
 }
 
-fn run_name(path: &Path) -> &str {
+/// Returns the last part of [`run_of`].
+pub fn run_name(path: &Path) -> &str {
     let endings = [".requests", ".eval", ".receipt", "-receipt", "_receipt"];
-    endings.iter().fold(split(path).0, |name, ending| name.trim_end_matches(ending))
+    endings.iter().fold(Name::of(path).run, |name, ending| name.strip_suffix(ending).unwrap_or(name))
 }
 
-/// Whether its name says nothing of its run, as in a folder that holds only one.
-pub fn has_plain_name(path: &Path) -> bool {
-    PLAIN_NAMES.contains(&run_name(path))
+/// Whether a run's name says nothing of it, as in a folder that holds only one.
+pub fn is_plain(run: &str) -> bool {
+    PLAIN_NAMES.contains(&run)
 }
 
 pub fn is_request_log(path: &Path) -> bool {
-    split(path).0.ends_with(".requests")
+    Name::of(path).run.ends_with(".requests")
 }
 
 pub fn is_stderr(path: &Path) -> bool {
-    split(path).1.iter().any(|kind| matches!(*kind, "stderr" | "err")) && !is_json(path)
+    Name::of(path).is_stderr()
 }
 
 /// Whether it is named like a trace or like standard error.
 pub fn is_output(path: &Path) -> bool {
-    split(path).1.iter().any(|kind| matches!(*kind, "jsonl" | "log" | "traj")) || is_stderr(path)
+    let name = Name::of(path);
+    name.has_any(&["jsonl", "log", "traj"]) || name.is_stderr()
 }
 
 /// Whether it is named like a stream or a log.
 pub fn is_log(path: &Path) -> bool {
-    split(path).1.iter().any(|kind| matches!(*kind, "jsonl" | "log"))
-}
-
-fn is_json(path: &Path) -> bool {
-    split(path).1.iter().find(|kind| **kind != "gz").is_some_and(|kind| kind.contains("json"))
+    Name::of(path).has_any(&["jsonl", "log"])
 }

@@ -5,8 +5,8 @@ use std::{collections::VecDeque, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    diagnosis::TimelineEntry,
-    symptom::{clip, safe_line},
+    diagnosis::{EventText, TimelineEntry},
+    symptom::clip,
 };
 
 /// How many of the first events, the last events and the longest gaps are kept.
@@ -83,7 +83,7 @@ impl Timeline {
             at: self.since_start(entry.at),
             gap: self.gaps.iter().any(|long| long.index == entry.index).then(|| entry.gap.as_millis() as f64 / 1000.0),
             omitted: entry.index - std::mem::replace(&mut next, entry.index + 1),
-            event: safe_line(&entry.event, 88),
+            event: EventText(entry.event.clone()),
         };
         entries.into_iter().map(summarise).collect()
     }

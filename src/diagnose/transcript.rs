@@ -13,6 +13,9 @@ use super::{
 };
 use crate::{agent::Launch, catalogue::CheckId, host::watch};
 
+/// An agent's record of its cost stands for its run if it covers this much of the tokens on the wire.
+const LEAST_COUNTED_SHARE: f64 = 0.9;
+
 /// Supplements each run whose format has a blind spot, if the transcript of its session is in its agent's home.
 pub fn consult_transcripts<'a>(runs: impl IntoIterator<Item = &'a mut Diagnosis>, launch: &Launch) {
     let mut indexes = HashMap::new();
@@ -65,7 +68,10 @@ pub fn add_requests(run: &mut Diagnosis, mut log: Diagnosis) {
         return;
     }
     // An agent leaves some requests out of its own count, such as those for a title and those that it retried.
-    if log.activity.tokens.is_some() {
+    if let Some(on_wire) = log.activity.tokens {
+        // Its cost is far from all if it started another agent.
+        let counted = run.activity.tokens.unwrap_or_default().total() as f64;
+        run.activity.cost.take_if(|_| counted < on_wire.total() as f64 * LEAST_COUNTED_SHARE);
         run.activity.tokens = log.activity.tokens;
         run.activity.models = std::mem::take(&mut log.activity.models);
     }

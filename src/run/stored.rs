@@ -10,7 +10,7 @@ use super::receipt::{Ending, FORMAT, Paths, QuotaLimits};
 use crate::{
     Error, Result, bail,
     check::{CheckId, Status},
-    diagnose::Diagnosis,
+    diagnose::StoredDiagnosis,
     host::{fs, stored},
     meter::Usage,
     text,
@@ -18,6 +18,7 @@ use crate::{
 
 #[derive(Deserialize)]
 pub struct StoredReceipt {
+    schema: u32,
     pub preflight: Option<String>,
     #[serde(default)]
     pub command: Vec<String>,
@@ -49,7 +50,7 @@ pub struct StoredFinding {
 
 #[derive(Deserialize)]
 pub struct StoredSurvey {
-    pub runs: Vec<Diagnosis>,
+    pub runs: Vec<StoredDiagnosis>,
 }
 
 impl StoredReceipt {
@@ -65,7 +66,11 @@ impl StoredReceipt {
     }
 
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        stored::parse(text, path, FORMAT)
+        match serde_json::from_str::<Self>(text) {
+            Ok(receipt) if receipt.schema <= FORMAT => Ok(receipt),
+            // This takes a second pass, to tell a newer receipt from a damaged one.
+            _ => stored::parse(text, path, FORMAT),
+        }
     }
 
     /// Returns what tells this run from every other.

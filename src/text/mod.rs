@@ -19,6 +19,9 @@ use sha2::{Digest, Sha256};
 
 /// Drops terminal escapes and control characters, except line ends and tabs.
 pub fn printable(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     let plain = anstream::adapter::strip_str(text).to_string();
     let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     plain.chars().filter(|&c| matches!(c, '\n' | '\t') || !(c.is_control() || reorders_text(c))).collect()

@@ -41,6 +41,10 @@ fn keys(text: &str) -> Vec<Range<usize>> {
         r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:-?[^-])*",
     ];
     static KEYS: LazyLock<Regex> = LazyLock::new(|| compile(&PATTERNS.join("|")));
+    // Most text has none, and `is_match` finds that out with no memory for the groups.
+    if !KEYS.is_match(text) {
+        return Vec::new();
+    }
     KEYS.captures_iter(text).filter_map(|found| Some(found.iter().flatten().last()?.range())).collect()
 }
 
@@ -49,7 +53,9 @@ fn logins(text: &str) -> Vec<Range<usize>> {
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| compile(r#"://([^/:@ \n"]*)(?::([^/ \n]+))?@([^ \n"]*)"#));
     let mut spans = Vec::new();
     let mut from = 0;
-    while let Some(found) = LOGIN.captures_at(text, from) {
+    while text[from..].contains('@')
+        && let Some(found) = LOGIN.captures_at(text, from)
+    {
         let (Some(user), Some(rest)) = (found.get(1), found.get(3)) else { break };
         if is_token(user.as_str(), rest.as_str()) {
             spans.push(user.range());
@@ -82,7 +88,9 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
     });
     let mut spans = Vec::new();
     let mut from = 0;
-    while let Some(found) = LEAD.captures_at(text, from) {
+    while LEAD.is_match_at(text, from)
+        && let Some(found) = LEAD.captures_at(text, from)
+    {
         let (Some(name), Some(separator)) = (found.get(1), found.get(2)) else { break };
         from = separator.end();
         let is_flag = name.as_str().starts_with('-') && !text[..name.start()].ends_with(char::is_alphanumeric);
