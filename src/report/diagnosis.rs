@@ -38,9 +38,9 @@ fn suite(survey: &Survey) -> Suite {
             run.causes.iter().chain(&run.suspects).map(|cause| format!("\n{}, {}", cause.id, evidence(cause)));
         let message = run.summary.clone() + &symptoms.collect::<String>();
         match (run.causes.first(), run.verdict) {
-            (Some(cause), _) => Finding::fail(message).of(cause.id, &name(run)).advice(cause.fix()),
-            (None, Verdict::Fair) => Finding::pass(message).of(CheckId::unlisted("fair"), &name(run)),
-            (None, _) => Finding::unknown(message).of(unknown, &name(run)),
+            (Some(cause), _) => Finding::fail(message).of(cause.id, name(run)).advice(cause.fix()),
+            (None, Verdict::Fair) => Finding::pass(message).of(CheckId::unlisted("fair"), name(run)),
+            (None, _) => Finding::unknown(message).of(unknown, name(run)),
         }
     };
     let unread = survey.skipped.iter().filter(|file| file.matters);
