@@ -20,7 +20,11 @@ mod report;
 mod run;
 mod shell;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{
+    ffi::OsString,
+    io::{ErrorKind, Write},
+    process::ExitCode,
+};
 
 use clap::{Parser, Subcommand};
 use internal::InternalCommand;
@@ -147,8 +151,15 @@ fn dispatch(command: CliCommand, options: &Options) -> Result<ExitCode> {
 
 /// Writes to standard output, with colour only where it is wanted. A reader that has gone away is not an error.
 fn print(output: &str) -> Result<()> {
-    use std::io::{ErrorKind, Write};
-    let mut stdout = anstream::stdout().lock();
+    write_out(anstream::stdout().lock(), output)
+}
+
+/// As [`print`], for output that has no colours, and may be too large to be searched for any.
+fn print_plain(output: &str) -> Result<()> {
+    write_out(std::io::stdout().lock(), output)
+}
+
+fn write_out(mut stdout: impl Write, output: &str) -> Result<()> {
     match stdout.write_all(output.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => crate::bail!("cannot write the output: {error}"),
         _ => Ok(()),
@@ -162,7 +173,6 @@ fn width() -> Width {
 
 /// Writes an error and its hint to standard error.
 fn print_error(error: &Error) {
-    use std::io::Write;
     let (red, cyan) = (anstyle::AnsiColor::Red.on_default().bold(), anstyle::AnsiColor::Cyan.on_default().bold());
     let mut stderr = anstream::stderr().lock();
     let _ = writeln!(stderr, "{red}error:{red:#} {}", text::safe(&error.message));

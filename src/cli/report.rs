@@ -80,7 +80,8 @@ impl Args {
                 say(&format!("skipped {}: {}", file.path, file.reason));
             }
         }
-        super::print(&if repeat {
+        let print = if format == BakeoffFormat::Text { super::print } else { super::print_plain };
+        print(&if repeat {
             bakeoff.with_verdict(Verdict::Infra).map(|run| format!("{}\n", run.path)).dedup().collect()
         } else {
             bakeoff::render(&bakeoff, format, options.verbose, super::width())

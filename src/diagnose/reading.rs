@@ -1,6 +1,6 @@
 //! Reads the files of one run, and has the rules judge it.
 
-use std::{io::Read, path::Path};
+use std::{io::BufRead, path::Path};
 
 use super::{
     diagnosis::{Diagnosis, NO_TRACE},
@@ -123,7 +123,7 @@ enum LineKind {
 
 impl Reading {
     /// Reads a trace. `is_stderr` says that any plain text in it is standard error.
-    fn trace(&mut self, input: impl Read, is_stderr: bool) -> Result<()> {
+    fn trace(&mut self, input: impl BufRead, is_stderr: bool) -> Result<()> {
         input::records(input, &mut |number, line| self.line(number, line, is_stderr))
     }
 
@@ -203,7 +203,7 @@ impl Reading {
         Some(LineKind::Record)
     }
 
-    fn stderr(&mut self, input: impl Read) -> Result<()> {
+    fn stderr(&mut self, input: impl BufRead) -> Result<()> {
         input::records(input, &mut |number, line| {
             self.has_stderr = true;
             // When `gemini -o json` fails, it prints its one object here, laid out for reading.

@@ -113,6 +113,7 @@ pub fn supplement(stream: &mut Diagnosis, mut transcript: Diagnosis) {
     ours.tokens = ours.tokens.or(theirs.tokens);
     ours.started = ours.started.or(theirs.started);
     ours.cost = ours.cost.or(theirs.cost);
+    ours.model_seconds = ours.model_seconds.or(theirs.model_seconds);
     if ours.models.is_empty() {
         ours.models = theirs.models;
     }

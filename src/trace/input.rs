@@ -1,11 +1,17 @@
 //! Cuts a file, a pipe or a gzip stream into records, in memory that does not grow with the trace.
 
 use std::{
+    fs::File,
     io::{self, BufRead, BufReader, Read},
+    os::fd::AsFd,
     path::Path,
 };
 
 use flate2::bufread::MultiGzDecoder;
+use nix::{
+    fcntl::{FcntlArg, OFlag, fcntl},
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
 use serde_json::value::RawValue;
 
 use super::{indented::IndentedObjects, json::lossy};
@@ -18,17 +24,27 @@ use crate::{
 
 /// The longest line, and the largest JSON document that is not one record to a line.
 pub const MAX_RECORD: u64 = 256 << 20;
-pub const BUFFER: usize = 64 << 10;
+const BUFFER: usize = 64 << 10;
+const LEAST_BUFFER: usize = 4 << 10;
 
 /// Opens a file, or standard input for `-`. A pipe may be silent for as long as its writer likes; a disk may not.
-pub fn open(path: &Path) -> Result<Box<dyn Read + '_>> {
+pub fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     if path == "-" {
-        return Ok(Box::new(io::stdin()));
+        return Ok(Box::new(BufReader::with_capacity(BUFFER, io::stdin())));
     }
-    match open_file(path)? {
-        Some(file) => Ok(Box::new(file)),
-        None => Ok(Box::new(fs::open(path, fs::OFlags::RDONLY).context(|| format!("cannot read {}", path.display()))?)),
+    let (file, length) = open_without_waiting(path)?;
+    if let Some(length) = length {
+        // A buffer is zeroed before its first use, and most traces are small.
+        let capacity = (length as usize).clamp(LEAST_BUFFER, BUFFER);
+        return Ok(Box::new(BufReader::with_capacity(capacity, WatchedFile(file, path.into()))));
     }
+    // A named pipe reads as empty until it has had a writer, which `poll` waits for.
+    let wait = || {
+        poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?;
+        fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))
+    };
+    wait().context(|| format!("cannot read {}", path.display()))?;
+    Ok(Box::new(BufReader::with_capacity(BUFFER, file)))
 }
 
 /// Returns `None` for what can be read only once, such as a pipe.
@@ -36,12 +52,20 @@ pub fn open_file(path: &Path) -> Result<Option<WatchedFile>> {
     if path == "-" || !fs::stat(path)?.is_file() {
         return Ok(None);
     }
-    Ok(Some(WatchedFile(fs::attempt("read", "an open", path, || fs::open(path, fs::OFlags::RDONLY))?, path.into())))
+    Ok(Some(WatchedFile(open_without_waiting(path)?.0, path.into())))
+}
+
+/// Also returns its length, if it is a regular file.
+fn open_without_waiting(path: &Path) -> Result<(File, Option<u64>)> {
+    fs::attempt("read", "an open", path, || {
+        let file = fs::open(path, fs::OFlags::RDONLY | fs::OFlags::NONBLOCK)?;
+        let metadata = file.metadata()?;
+        Ok((file, metadata.is_file().then_some(metadata.len())))
+    })
 }
 
 /// Gives `each` every record that is not blank, with its line number, for as long as it returns true.
-pub fn records(input: impl Read, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
-    let mut input = BufReader::with_capacity(BUFFER, input);
+pub fn records(mut input: impl BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
     if peek(&mut input)?.starts_with(&[0x1f, 0x8b]) {
         return uncompressed(&mut BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input)), each);
     }

@@ -23,7 +23,7 @@ type Each<'a> = dyn FnMut(u64, &str) -> bool + 'a;
 
 /// As [`input::records`], for a file or `-` that may also be such an archive.
 pub fn records(path: &Path, each: &mut Each) -> Result<()> {
-    let mut input = BufReader::with_capacity(input::BUFFER, input::open(path)?);
+    let mut input = input::open(path)?;
     let is_zip = input.fill_buf().is_ok_and(|start| start.starts_with(b"PK\x03\x04"));
     let read = if is_zip { unpack(path, input, each) } else { input::records(input, each) };
     read.map_err(|error| error.at(path.display()))

@@ -1,5 +1,7 @@
 //! A bake-off as one page that needs no network. It is whole without its script, which only sorts and filters.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use itertools::Itertools;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, value::Serde};
@@ -15,14 +17,18 @@ use super::{
 use crate::{
     bakeoff::{Bakeoff, Group, Run, Totals},
     diagnose::{Skipped, Verdict},
+    host::parallel,
 };
 
 const TEMPLATE: &str = include_str!("../../../templates/report/page.html.j2");
+const ROWS: &str = include_str!("../../../templates/report/rows.html.j2");
 const STYLE: &str = include_str!("../../../templates/report/page.css");
 const SCRIPT: &str = include_str!("../../../templates/report/page.js");
 
 /// How many skipped files are named. A folder may also hold the runs' work trees.
 const MAX_SKIPPED: usize = 200;
+/// How many rows one thread makes at a time.
+const ROWS_AT_ONCE: usize = 250;
 /// How many of one run's files are named.
 const MAX_FILES: usize = 10;
 
@@ -44,7 +50,8 @@ struct Page<'a> {
     time: Option<TimeView>,
     /// Runs with no request log are in no chart.
     unmetered: usize,
-    runs: Vec<RunView<'a>>,
+    /// The table's rows, as HTML.
+    rows: Vec<String>,
     skipped: &'a [Skipped],
     more_skipped: usize,
 }
@@ -99,7 +106,6 @@ struct RunView<'a> {
 
 pub fn render(bakeoff: &Bakeoff) -> String {
     let Bakeoff { runs, groups, totals, skipped } = bakeoff;
-    let worst_first = |(_, run): &(usize, &Run)| (run.verdict == Verdict::Fair, run.verdict);
     let page = Page {
         style: STYLE,
         script: SCRIPT,
@@ -119,14 +125,28 @@ pub fn render(bakeoff: &Bakeoff) -> String {
             .iter()
             .filter(|run| run.requests.is_empty() && run.tokens.is_none_or(|it| it.total() > 0))
             .count(),
-        runs: runs.iter().enumerate().sorted_by_key(worst_first).map(|(index, run)| RunView::of(run, index)).collect(),
+        rows: rows(runs),
         skipped: &skipped[..skipped.len().min(MAX_SKIPPED)],
         more_skipped: skipped.len().saturating_sub(MAX_SKIPPED),
     };
+    fill(TEMPLATE, page) + "\n"
+}
+
+/// The runs to repeat come first, and the fair ones last.
+fn rows(runs: &[Run]) -> Vec<String> {
+    let sorted =
+        runs.iter().enumerate().sorted_by_key(|(_, run)| (run.verdict == Verdict::Fair, run.verdict)).collect_vec();
+    parallel::map(&sorted.chunks(ROWS_AT_ONCE).collect_vec(), parallel::cores(), |some| {
+        let views = some.iter().map(|&(index, run)| RunView::of(run, index)).collect_vec();
+        fill(ROWS, BTreeMap::from([("runs", views)]))
+    })
+}
+
+fn fill(template: &str, values: impl Serialize) -> String {
     let mut jinja = Environment::new();
     jinja.set_auto_escape_callback(|_| AutoEscape::Html);
     jinja.set_undefined_behavior(UndefinedBehavior::Strict);
-    jinja.render_str(TEMPLATE, Serde(page)).expect("the template fits the page") + "\n"
+    jinja.render_str(template, Serde(values)).expect("the template fits its values")
 }
 
 impl ReasonView {
