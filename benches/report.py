@@ -27,7 +27,7 @@ def copy(sample: Path, number: int, folder: str, times: int, own_commit: bool) -
     """Makes a real run into another, with its own name, times and session."""
     later = timedelta(seconds=3 * number)
     for file in sample.parent.glob(f"{sample.stem}.*"):
-        text = file.read_text().replace(sample.stem, f"task-{number}")
+        text = re.sub(rf'(/|-|"task": "){sample.stem}\b', rf"\1task-{number}", file.read_text())
         text = TIME.sub(lambda time: (datetime.fromisoformat(time[0]) + later).isoformat(), text)
         text = SESSION.sub(lambda old: str(uuid.uuid5(uuid.UUID(old[0]), str(number))), text)
         text = COMMIT.sub(f"{number // 3:040x}", text) if own_commit else text

@@ -1,6 +1,7 @@
 //! Sorts runs by their conditions. Two runs share a group if `diff` finds no difference between them.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
@@ -43,6 +44,9 @@ pub enum Pooling {
 /// A condition that one group lacks is shown as such only if so few differ, or every group would list all the others'.
 const MAX_LACKED: usize = 50;
 
+/// More groups than this are in order of size, since a report shows only the first.
+const MAX_BY_NAME: usize = 8;
+
 /// The tables that mean something only beside those of the same program.
 const OF_PROGRAM: [&str; 4] = ["agents", "meter.output_caps", "program", "variables"];
 
@@ -69,9 +73,9 @@ pub fn assign(runs: &mut [Run], ignored: &[String]) -> Result<Vec<Group>> {
     add_differences(&mut groups, &conditions, &counts);
 
     let mut groups = groups.into_iter().zip(members).collect_vec();
-    groups.sort_by(|(a, of_a), (b, of_b)| {
-        let has_none = |members: &[usize]| runs[members[0]].conditions.is_none();
-        (has_none(of_a), &a.name).cmp(&(has_none(of_b), &b.name))
+    let are_many = groups.len() > MAX_BY_NAME;
+    groups.sort_by_cached_key(|(group, members)| {
+        (are_many.then_some(Reverse(members.len())), runs[members[0]].conditions.is_none(), group.name.clone())
     });
     for (number, (group, members)) in groups.iter_mut().enumerate() {
         group.id = letters(number);
@@ -197,9 +201,10 @@ fn add_differences(groups: &mut [Group], conditions: &[Option<Arc<Conditions>>],
 fn compare(groups: &mut [Group], peers: &[(usize, &Conditions)], compared: &dyn Fn(&Condition) -> bool) {
     let all =
         || peers.iter().flat_map(|(index, conditions)| conditions.all.iter().map(move |condition| (*index, condition)));
-    let holders = all().counts_by(|(_, condition)| condition.id);
+    let mut holders = vec![0; all().map(|(_, condition)| condition.id + 1).max().unwrap_or(0)];
+    all().for_each(|(_, condition)| holders[condition.id] += 1);
     let mut names = BTreeSet::new();
-    for (index, condition) in all().filter(|(_, condition)| holders[&condition.id] < peers.len() && compared(condition))
+    for (index, condition) in all().filter(|(_, condition)| holders[condition.id] < peers.len() && compared(condition))
     {
         groups[index].conditions.insert(condition.name.clone(), condition.value.clone());
         names.insert(&condition.name);

@@ -134,7 +134,8 @@ impl Files {
         let survey = candidates.diagnose();
         let mut skipped = survey.skipped;
         // A file that several runs wrote in turn is the last one's.
-        receipts.sort_by_key(|receipt| (Reverse(receipt.started), receipt.ending.kind == EndingKind::Unfinished));
+        receipts
+            .sort_by_cached_key(|receipt| (Reverse(receipt.started), receipt.ending.kind == EndingKind::Unfinished));
         let mut traces = Traces::new(survey.runs, &mut places);
         let mut claimed = receipts.iter_mut().map(|receipt| traces.take_recorded(receipt, &mut places)).collect_vec();
         for (receipt, claimed) in receipts.iter().zip(&mut claimed) {
@@ -143,7 +144,7 @@ impl Files {
 
         // Of the copies of a receipt, the one that has most of its files is kept.
         let mut pairs = receipts.into_iter().zip(claimed).collect_vec();
-        pairs.sort_by_key(|(_, traces)| Reverse(traces.iter().map(|trace| trace.files.len()).sum::<usize>()));
+        pairs.sort_by_cached_key(|(_, traces)| Reverse(traces.iter().map(|trace| trace.files.len()).sum::<usize>()));
         let mut originals = HashMap::new();
         let mut runs = Vec::new();
         for (receipt, traces) in pairs {
@@ -220,7 +221,7 @@ impl Traces {
 
     /// A trace of another session than the receipt says has been written over since.
     fn take(&mut self, indices: &[usize], receipt: &Receipt) -> Vec<Diagnosis> {
-        if indices.is_empty() {
+        if indices.iter().all(|&index| self.all[index].is_none()) {
             return Vec::new();
         }
         let sessions: HashSet<_> =
@@ -228,6 +229,9 @@ impl Traces {
         let is_own = |trace: &mut Diagnosis| {
             sessions.is_empty() || trace.activity.session.as_ref().is_none_or(|session| sessions.contains(session))
         };
-        indices.iter().filter_map(|&index| self.all[index].take_if(is_own)).collect()
+        // Most runs have one, and `collect` would make room for four.
+        let mut taken = Vec::with_capacity(1);
+        taken.extend(indices.iter().filter_map(|&index| self.all[index].take_if(is_own)));
+        taken
     }
 }

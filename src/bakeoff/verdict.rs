@@ -39,10 +39,9 @@ fn add_stored(traces: &mut Vec<Diagnosis>, stored: Vec<Diagnosis>) {
         let of_session = || by_session.get(stored.activity.session.as_ref()?);
         let index: Option<usize> = by_path.get(&key(&stored)).or_else(of_session).copied();
         let was_read = read_paths.contains(&stored.path);
-        mask(&mut stored);
         let Some(trace) = index.map(|index| &mut traces[index]) else {
             if !was_read {
-                traces.push(stored);
+                traces.push(masked(stored));
             }
             continue;
         };
@@ -53,7 +52,7 @@ fn add_stored(traces: &mut Vec<Diagnosis>, stored: Vec<Diagnosis>) {
         {
             stored.path.clone_from(&trace.path);
             stored.recovered.clear();
-            diagnose::supplement(trace, stored);
+            diagnose::supplement(trace, masked(stored));
         }
     }
 }
@@ -63,7 +62,7 @@ fn is_same(a: &Diagnosis, b: &Diagnosis) -> bool {
 }
 
 /// A receipt may be anybody's, or hold a secret that was not known where it was written.
-fn mask(stored: &mut Diagnosis) {
+fn masked(mut stored: Diagnosis) -> Diagnosis {
     stored.path = safe_line(&stored.path);
     stored.summary = safe_line(&stored.summary);
     stored.activity.sample = stored.activity.sample.as_deref().map(safe_line);
@@ -72,6 +71,7 @@ fn mask(stored: &mut Diagnosis) {
         cause.file = cause.file.as_deref().map(safe_line);
         cause.id = safe_id(cause.id);
     }
+    stored
 }
 
 fn safe_id(id: CheckId) -> CheckId {

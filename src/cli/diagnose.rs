@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Traces, plain or gzipped, and folders of them; `-` is standard input
+    /// Traces of agents and harnesses, plain or gzipped, and folders of them; `-` is standard input
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The run's standard error [default: the file beside the trace that is named like it]

@@ -25,8 +25,8 @@ const ROWS: &str = include_str!("../../../templates/report/rows.html.j2");
 const STYLE: &str = include_str!("../../../templates/report/page.css");
 const SCRIPT: &str = include_str!("../../../templates/report/page.js");
 
-/// How many skipped files are named. A folder may also hold the runs' work trees.
-const MAX_SKIPPED: usize = 200;
+/// How many groups are listed, and how many skipped files.
+const MAX_LISTED: usize = 200;
 /// How many rows one thread makes at a time.
 const ROWS_AT_ONCE: usize = 250;
 /// How many of one run's files are named.
@@ -47,6 +47,7 @@ struct Page<'a> {
     seconds: String,
     reasons: Vec<ReasonView>,
     groups: Vec<GroupView<'a>>,
+    group_count: usize,
     time: Option<TimeView>,
     /// Runs with no request log are in no chart.
     unmetered: usize,
@@ -119,15 +120,16 @@ pub fn render(bakeoff: &Bakeoff) -> String {
         figures: words::figures(totals),
         seconds: if totals.seconds > 0.0 { words::duration(totals.seconds) } else { "?".into() },
         reasons: words::reasons(bakeoff).into_iter().map(ReasonView::of).collect(),
-        groups: groups.iter().map(GroupView::of).collect(),
+        groups: groups.iter().take(MAX_LISTED).map(GroupView::of).collect(),
+        group_count: groups.len(),
         time: TimeView::of(bakeoff),
         unmetered: runs
             .iter()
             .filter(|run| run.requests.is_empty() && run.tokens.is_none_or(|it| it.total() > 0))
             .count(),
         rows: rows(runs),
-        skipped: &skipped[..skipped.len().min(MAX_SKIPPED)],
-        more_skipped: skipped.len().saturating_sub(MAX_SKIPPED),
+        skipped: &skipped[..skipped.len().min(MAX_LISTED)],
+        more_skipped: skipped.len().saturating_sub(MAX_LISTED),
     };
     fill(TEMPLATE, page) + "\n"
 }

@@ -9,12 +9,15 @@ use super::{
     axis::{Axis, rounded},
     words,
 };
-use crate::bakeoff::{Bakeoff, Run, Span};
+use crate::{
+    bakeoff::{Bakeoff, Group, Run, Span},
+    text,
+};
 
 /// Up to this many runs, each has a lane of its own and is named. More share lanes, one after another.
 const MAX_NAMED: usize = 24;
-/// More groups than this are not drawn apart.
-const MAX_GROUPS: usize = 12;
+/// How many groups are drawn apart.
+const MAX_GROUPS: usize = 8;
 /// The height of a lane in pixels, at least and at most, and of all lanes together if that allows.
 const LANE_HEIGHTS: (usize, usize) = (2, 20);
 const FULL_HEIGHT: usize = 560;
@@ -54,16 +57,17 @@ impl Timeline {
         let timed = bakeoff.runs.iter().enumerate().filter_map(|(index, run)| Some((run.span()?, index, run)));
         let timed = timed.sorted_by_key(|&(span, index, _)| (span, index)).collect_vec();
         let is_named = timed.len() <= MAX_NAMED;
-        let section = |id: &str, name: &str| {
-            let runs = timed.iter().filter(|(_, _, run)| id.is_empty() || run.group == id);
+        let section = |id: &str, name: String, has: &dyn Fn(&Run) -> bool| {
+            let runs = timed.iter().filter(|(_, _, run)| has(run));
             let bars = runs.map(|&(span, index, run)| (span, Bar::of(run, index, span, axis)));
             let lanes = if is_named { bars.map(|(_, bar)| vec![bar]).collect() } else { pack(bars) };
-            Section { id: id.into(), name: name.into(), lanes }
+            Section { id: id.into(), name, lanes }
         };
-        let mut sections = match bakeoff.groups.len() {
-            ..=MAX_GROUPS => bakeoff.groups.iter().map(|group| section(&group.id, &group.name)).collect(),
-            _ => vec![section("", "All groups")],
-        };
+        let (apart, others) = bakeoff.groups.split_at(bakeoff.groups.len().min(MAX_GROUPS));
+        let of_group = |group: &Group| section(&group.id, group.name.clone(), &|run| run.group == group.id);
+        let mut sections = apart.iter().map(of_group).collect_vec();
+        let name = text::count(others.len(), "more group");
+        sections.push(section("", name, &|run| apart.iter().all(|group| group.id != run.group)));
         sections.retain(|section| !section.lanes.is_empty());
         let lanes: usize = sections.iter().map(|section| section.lanes.len()).sum();
         let lane_height = (FULL_HEIGHT / lanes.max(1)).clamp(LANE_HEIGHTS.0, LANE_HEIGHTS.1);

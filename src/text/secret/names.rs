@@ -31,6 +31,13 @@ pub fn is_secret_name(name: &str) -> bool {
 
 pub(super) fn kind_of(name: &str) -> Option<Kind> {
     let lower = name.to_ascii_lowercase();
+    // Each telling word below holds one of these, and few names do.
+    if !["auth", "cookie", "credential", "key", "pass", "pat", "pwd", "secret", "token"]
+        .iter()
+        .any(|part| lower.contains(part))
+    {
+        return None;
+    }
     let words: Vec<_> = lower.split(['_', '-', '.']).filter(|word| word.contains(char::is_alphabetic)).collect();
     let ends_in = |word: &str, endings: &str| endings.split(' ').any(|ending| word.ends_with(ending));
     let is_telling = |word: &&str| {

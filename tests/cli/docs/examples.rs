@@ -69,6 +69,7 @@ fn every_command_does_its_job() {
             m.executable("harness.py", "#!/bin/sh\n");
             m.write("team.toml", "quota.glm.tokens = 120000");
             m.write("fleet.txt", "vm-1\nvm-2");
+            m.sh(&format!("cp -r '{}/tests/fixtures/bakeoff' runs", env!("CARGO_MANIFEST_DIR"))).expect(0);
             m.sh("git init -q; git add .; git commit -qm first").expect(0);
             for found in command.captures_iter(&blocks(&page, "sh|console").concat()) {
                 // These agents are stubs, which no run would get past.
