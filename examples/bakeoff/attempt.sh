@@ -3,7 +3,7 @@
 # The argument is what `preflight report --repeat` prints, so a repeat is the same command.
 set -euo pipefail
 agent=$(basename "$(dirname "$1")")
-task=$(basename "$1" .json)
+task=$(basename "$1" | sed -E 's/\.jsonl?(\.gz)?$//')
 run=$PWD/runs/$agent/$task
 prompt=$PWD/tasks/$task.md
 tree=$HOME/worktrees/$agent-$task
@@ -13,22 +13,24 @@ case $agent in
   codex) command=(codex exec --json --dangerously-bypass-approvals-and-sandbox) ;;
   claude) command=(claude -p --output-format stream-json --verbose --dangerously-skip-permissions) ;;
   gemini) command=(gemini -o stream-json --yolo) ;;
-  *) echo "attempt.sh: $1 names no agent" >&2; exit 255 ;;
+  *) echo "attempt.sh: $1 names no agent" >&2; exit 1 ;;
 esac
-[[ -f $prompt ]] || { echo "attempt.sh: there is no $prompt" >&2; exit 255; }
+[[ -f $prompt ]] || { echo "attempt.sh: there is no $prompt" >&2; exit 1; }
 
-# An earlier attempt has been paid for, so it is put aside and not written over.
+# An earlier attempt's worktree is moved aside. git can fail if two are added at once.
 mkdir -p "runs/$agent" spoiled "$(dirname "$tree")"
-if [[ -e $run.jsonl ]]; then
-  aside=$(mktemp -d "spoiled/$agent-$task.XXXX")
-  mv "$run".{json,jsonl,stderr,requests.jsonl} "$aside" 2>/dev/null || true
-fi
-# git can fail if two worktrees are added at once.
 (
   flock --wait 600 9
+  git -C ~/repo worktree prune
   [[ ! -e $tree ]] || git -C ~/repo worktree move "$tree" "$(mktemp -u "$tree.spoiled.XXXX")"
   git -C ~/repo worktree add --quiet --detach "$tree"
 ) 9>"$(dirname "$tree")/.lock"
+
+# So are its files, since it has been paid for. That comes last, so that it stays in the report if this one cannot start.
+aside=
+for file in "$run".{json,jsonl,stderr,requests.jsonl}{,.gz}; do
+  [[ ! -e $file ]] || mv "$file" "${aside:=$(mktemp -d "spoiled/$agent-$task.XXXX")}"
+done
 
 # Its status says little, so that is left to the report.
 cd "$tree"

@@ -30,10 +30,13 @@ pub struct Conditions {
     pub agent: Option<String>,
 }
 
+/// A whole key and its value.
+type Leaf = (Vec<String>, Value);
+
 #[derive(Default)]
 pub struct ConditionPool {
     by_text: OnceMap<[u8; 32], Result<Arc<Conditions>>>,
-    by_value: Mutex<HashMap<(Vec<String>, Value), Arc<Condition>>>,
+    by_value: Mutex<HashMap<Leaf, Arc<Condition>>>,
 }
 
 impl ConditionPool {
@@ -46,10 +49,10 @@ impl ConditionPool {
         })
     }
 
-    fn share(&self, leaf: (Vec<String>, Value)) -> Arc<Condition> {
+    fn share(&self, leaf: Leaf) -> Arc<Condition> {
         let mut known = self.by_value.lock();
         let id = known.len();
-        let new = |(path, value): &(Vec<String>, Value)| {
+        let new = |(path, value): &Leaf| {
             let name = super::run::safe_line(&path.join("."));
             Arc::new(Condition { id, name, value: diff::safe(path, value), is_masked: diff::is_masked(value) })
         };

@@ -1,15 +1,17 @@
 //! Many runs as one whole: which must be repeated, which may be pooled, what they cost and where the time went.
 //!
-//! `receipts` picks the receipts out of the files, `join` gives each its traces, `verdict` weighs those against how the
+//! `gather` picks the receipts out of the files, `join` gives each its traces, `verdict` weighs those against how the
 //! run ended, and `groups` sorts the runs by their conditions. None of it judges the work.
 
 mod conditions;
 mod cost;
+mod gather;
 mod groups;
 mod join;
 mod places;
 mod receipts;
 mod run;
+mod shared;
 mod time;
 mod totals;
 mod verdict;
@@ -38,6 +40,8 @@ pub struct Bakeoff {
     pub runs: Vec<Run>,
     pub groups: Vec<Group>,
     pub totals: Totals,
+    /// The conditions that did not part runs into groups.
+    pub ignored: Vec<String>,
     /// The files that are part of no run, each with the reason.
     pub skipped: Vec<Skipped>,
 }
@@ -55,7 +59,7 @@ pub struct Settings<'a> {
 impl Bakeoff {
     /// Reads the receipts and traces in these files and directories, on all cores.
     pub fn read(paths: &[PathBuf], settings: &Settings) -> Result<Self> {
-        let (mut joined, mut skipped) = join::read(paths, settings.state_dir)?;
+        let (mut joined, mut skipped) = join::join(gather::Files::gather(paths, settings.state_dir)?);
         if let Some(launch) = settings.launch {
             // `run` has consulted them already for the diagnosis in a receipt.
             let unconsulted =
@@ -72,7 +76,13 @@ impl Bakeoff {
         for file in &mut skipped {
             (file.path, file.reason) = (run::safe_line(&file.path), run::safe_line(&file.reason));
         }
-        Ok(Self { totals: Totals::of(&runs), runs, groups, skipped })
+        Ok(Self {
+            totals: Totals::of(&runs),
+            runs,
+            groups,
+            ignored: settings.ignored.iter().map(|name| run::safe_line(name)).collect(),
+            skipped,
+        })
     }
 
     pub fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = &Run> {

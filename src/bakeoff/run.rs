@@ -10,6 +10,7 @@ use super::{
     conditions::Conditions,
     cost,
     join::Joined,
+    receipts::Receipt,
     time::{self, Span, Waits},
     verdict,
 };
@@ -42,6 +43,8 @@ pub struct Run {
     pub ending: Option<Ending>,
     pub models: Vec<String>,
     pub tokens: Option<Tokens>,
+    /// Whether it used more than `tokens` and `cost` say: a request or a trace gave no count, or it is unfinished.
+    pub counted_in_part: bool,
     /// US dollars.
     pub cost: Option<f64>,
     pub started: Option<Timestamp>,
@@ -81,6 +84,8 @@ impl Run {
 
         let counts_are_missing = causes.iter().chain(&suspects).any(|cause| cause.id == CheckId::RUN_ZERO_USAGE);
         let tokens = usage.and_then(|usage| usage.tokens()).or(activity.tokens).filter(|_| !counts_are_missing);
+        let is_unfinished = receipt.as_ref().is_some_and(Receipt::is_unfinished);
+        let lacks_some = usage.map_or(activity.is_counted_in_part || is_unfinished, |usage| usage.unreported > 0);
         if activity.models.is_empty() {
             let models = conditions.iter().flat_map(|conditions| conditions.models());
             activity.models = models.map(|model| (model.into(), Tokens::default())).collect();
@@ -101,9 +106,9 @@ impl Run {
         for cause in causes.iter_mut().chain(&mut suspects).chain(&mut recovered) {
             cause.file = cause.file.as_deref().map(safe_line);
         }
-        let labels = receipt.iter().flat_map(|receipt| run::masked(&receipt.labels));
+        let labels = receipt.iter().flat_map(|receipt| run::masked_labels(&receipt.labels));
         Self {
-            path: safe_line(&receipt.as_ref().map_or(path.into(), |receipt| receipt.path.to_string_lossy())),
+            path: safe_line(&receipt.as_ref().map_or(path.into(), |receipt| receipt.shown_path().to_string_lossy())),
             sample: activity.sample.filter(|_| receipt.is_none()),
             labels: labels.map(|(name, value)| (one_line(&name), one_line(&value))).collect(),
             group: String::new(),
@@ -114,6 +119,7 @@ impl Run {
             recovered,
             models: activity.models.keys().map(|model| safe_line(model)).collect(),
             tokens,
+            counted_in_part: lacks_some && tokens.is_some(),
             cost: by_prices.or(activity.cost.filter(|dollars| *dollars > 0.0)).map(cost::rounded),
             started,
             seconds: seconds.map(time::rounded),
@@ -142,6 +148,9 @@ impl Run {
             (_, Some(EndingKind::Unfinished)) => Some("unfinished"),
             (_, Some(EndingKind::Timeout)) => Some("timeout"),
             (_, Some(EndingKind::Interrupted | EndingKind::Signalled)) => Some("interrupted"),
+            _ if self.suspects.is_empty() && self.ending.as_ref().is_some_and(|it| it.status != Some(0)) => {
+                Some("failed")
+            }
             _ => Some(self.suspects.first().map_or("no-evidence", |suspect| suspect.id.as_str())),
         }
     }

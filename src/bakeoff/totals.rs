@@ -18,6 +18,7 @@ pub struct Totals {
     /// Of the runs whose tokens are known.
     pub tokens: Tokens,
     pub runs_without_tokens: usize,
+    pub runs_counted_in_part: usize,
     /// Missing unless the cost of every run is known.
     pub cost: Option<f64>,
     pub known_cost: f64,
@@ -71,6 +72,7 @@ impl Totals {
             Some(tokens) => self.tokens = self.tokens + tokens,
             None => self.runs_without_tokens += 1,
         }
+        self.runs_counted_in_part += usize::from(run.counted_in_part);
         match run.cost {
             Some(cost) => self.known_cost += cost,
             None => self.runs_without_cost += 1,

@@ -20,6 +20,9 @@ pub fn of(receipt: Option<&mut Receipt>, mut traces: Vec<Diagnosis>) -> Diagnosi
     let Some(receipt) = receipt else { return combine(traces) };
     add_stored(&mut traces, std::mem::take(&mut receipt.diagnoses));
     let mut run = combine(traces);
+    if receipt.shares_traces && run.format.id == Diagnosis::without_trace().format.id {
+        run.summary = "Its traces cannot be told from those of other runs.".into();
+    }
     weigh_ending(&mut run, receipt);
     run
 }
@@ -47,10 +50,14 @@ fn add_stored(traces: &mut Vec<Diagnosis>, stored: Vec<Diagnosis>) {
         };
         // An earlier release may have judged a trace that it could not read, by its standard error alone.
         let is_of_full_disk = stored.causes.iter().any(|cause| cause.id == CheckId::FS_SPACE);
-        if is_of_full_disk
-            || stored.format.id == trace.format.id && !stored.is_from_stderr() && !is_same(trace, &stored)
-        {
-            stored.path.clone_from(&trace.path);
+        if stored.is_from_stderr() && !is_of_full_disk || is_same(trace, &stored) {
+            continue;
+        }
+        stored.path.clone_from(&trace.path);
+        if trace.is_from_stderr() {
+            // It has been emptied since.
+            *trace = Diagnosis { files: std::mem::take(&mut trace.files), ..masked(stored) };
+        } else {
             stored.recovered.clear();
             diagnose::supplement(trace, masked(stored));
         }
@@ -133,6 +140,7 @@ fn add_activity(all: &mut RunActivity, mut more: RunActivity) {
     all.cost = all.cost.zip(more.cost).map(|(a, b)| a + b);
     // Traces may overlap in time.
     all.model_seconds = None;
+    all.is_counted_in_part |= all.tokens.is_some() != more.tokens.is_some();
     all.tokens = all.tokens.into_iter().chain(more.tokens).reduce(|a, b| a + b);
     all.requests.append(&mut more.requests);
     for (model, tokens) in more.models {
@@ -142,11 +150,12 @@ fn add_activity(all: &mut RunActivity, mut more: RunActivity) {
 }
 
 fn weigh_ending(run: &mut Diagnosis, receipt: &Receipt) {
-    let Ending { kind, reason, .. } = &receipt.ending;
+    let Ending { kind, status, reason } = &receipt.ending;
     let sentence = safe_line(&format!("The command {reason}."));
     let cause = |id| Cause { id, file: None, line: 0, evidence: sentence.clone() };
     // An agent's trace is the whole run, so what happens to it after its turn takes nothing away. A harness may have more to do.
     let is_agent = receipt.conditions.as_ref().is_some_and(|conditions| conditions.agent.is_some());
+    let is_harness = !is_agent && receipt.conditions.as_ref().is_some_and(|conditions| conditions.program().is_some());
     let is_complete = is_agent && run.verdict == Verdict::Fair;
     match kind {
         EndingKind::NotReady | EndingKind::Locked | EndingKind::NotStarted => refused(run, receipt, &sentence),
@@ -172,6 +181,10 @@ fn weigh_ending(run: &mut Diagnosis, receipt: &Receipt) {
         EndingKind::Timeout | EndingKind::Interrupted | EndingKind::Signalled | EndingKind::Other => {
             run.verdict = Verdict::Unknown;
             run.summary = format!("{sentence} Nothing shows whether the model or the machine kept it from finishing.");
+        }
+        EndingKind::Exited if is_harness && run.verdict == Verdict::Fair && *status != Some(0) => {
+            run.verdict = Verdict::Unknown;
+            run.summary = format!("{sentence} Its traces are fair, but it may have stopped before it had done all.");
         }
         EndingKind::Exited => {}
     }

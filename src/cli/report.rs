@@ -80,6 +80,10 @@ impl Args {
                 say(&format!("skipped {}: {}", file.path, file.reason));
             }
         }
+        if repeat && bakeoff.totals.unknown > 0 {
+            let runs = crate::text::count(bakeoff.totals.unknown, "run");
+            say(&format!("this leaves out {runs} that cannot be judged; the report names them"));
+        }
         let print = if format == BakeoffFormat::Text { super::print } else { super::print_plain };
         print(&if repeat {
             bakeoff.with_verdict(Verdict::Infra).map(|run| format!("{}\n", run.path)).dedup().collect()

@@ -47,9 +47,11 @@ impl Candidates {
     pub fn find(paths: &[PathBuf], stderr: Option<&Path>) -> Result<Self> {
         let mut found = Self::default();
         let mut listings = HashMap::new();
+        let (mut dirs, mut links) = (HashSet::new(), Vec::new());
         for path in paths {
             if path != "-" && fs::stat(path)?.is_dir() {
-                found.walk(path);
+                found.walk(path, &mut links);
+                dirs.insert(fs::canonical(path));
                 continue;
             }
             let stderr = match (stderr, path.parent()) {
@@ -61,14 +63,19 @@ impl Candidates {
             };
             found.files.push(Candidate { path: path.clone(), stderr, named: true });
         }
+        for link in links.iter().filter(|link| !fs::canonical(link).ancestors().any(|dir| dirs.contains(dir))) {
+            let reason = "a link to a folder, which is followed only if it is named".into();
+            found.skipped.push(Skipped { path: name(link), reason, matters: true });
+        }
         Ok(found)
     }
 
-    fn walk(&mut self, dir: &Path) {
+    fn walk(&mut self, dir: &Path, links: &mut Vec<PathBuf>) {
         match Listing::of(dir) {
             Ok(listing) => {
                 self.add_listed(&listing, |_| true);
-                listing.dirs.iter().for_each(|inner| self.walk(inner));
+                listing.dirs.iter().for_each(|inner| self.walk(inner, links));
+                links.extend(listing.links);
             }
             Err(error) => {
                 self.skipped.push(Skipped { path: name(dir), reason: name(error.message.as_ref()), matters: true })

@@ -80,6 +80,9 @@ pub struct RunActivity {
     #[serde(skip)]
     pub turns: u64,
     pub tokens: Option<Tokens>,
+    /// Whether some of the run's tokens are known to be missing from `tokens`.
+    #[serde(skip)]
+    pub is_counted_in_part: bool,
     /// The models that answered, each with as much of `tokens` as is known to be its own.
     #[serde(skip)]
     pub models: BTreeMap<String, Tokens>,

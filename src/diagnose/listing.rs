@@ -16,13 +16,15 @@ const PLAIN_NAMES: [&str; 12] =
 pub struct Listing {
     pub files: Vec<PathBuf>,
     pub dirs: Vec<PathBuf>,
+    /// Links to directories, which are not followed, since they may lead in a circle.
+    pub links: Vec<PathBuf>,
     /// Files named like standard error, by the name of their run.
     stderrs: HashMap<String, PathBuf>,
     json_files: usize,
 }
 
 impl Listing {
-    /// Leaves out pipes and devices, which may never end, and links to directories, which may lead in a circle.
+    /// Leaves out pipes and devices, which may never end.
     pub fn of(dir: &Path) -> Result<Self> {
         let mut listing = Self::default();
         let place = if dir == "" { Path::new(".") } else { dir };
@@ -38,6 +40,8 @@ impl Listing {
                 }
                 listing.json_files += usize::from(name.is_json());
                 listing.files.push(path);
+            } else if kind.is_symlink() && fs::is_dir(&path) == Ok(true) {
+                listing.links.push(path);
             }
         }
         Ok(listing)

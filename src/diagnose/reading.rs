@@ -206,7 +206,7 @@ impl Reading {
     fn stderr(&mut self, input: impl BufRead) -> Result<()> {
         input::records(input, &mut |number, line| {
             self.has_stderr = true;
-            // When `gemini -o json` fails, it prints its one object here, laid out for reading.
+            // An agent that fails may print its one object here, laid out for reading.
             let may_be_trace = self.reader.is_none() && self.stdout == UntracedOutput::Empty && line.starts_with("{\n");
             if may_be_trace && matches!(self.record(number, line), LineKind::Record) {
                 self.is_trace_in_stderr = true;

@@ -25,6 +25,8 @@ pub struct StoredDiagnosis {
     recovered: Vec<Cause>,
     sample: Option<String>,
     session: Option<String>,
+    #[serde(default)]
+    tool_calls: u64,
     tokens: Option<Tokens>,
     cost: Option<f64>,
 }
@@ -32,8 +34,8 @@ pub struct StoredDiagnosis {
 impl From<StoredDiagnosis> for Diagnosis {
     fn from(stored: StoredDiagnosis) -> Self {
         let StoredDiagnosis { path, format, verdict, summary, causes, suspects, recovered, .. } = stored;
-        let StoredDiagnosis { sample, session, tokens, cost, .. } = stored;
-        let activity = RunActivity { sample, session, tokens, cost, ..RunActivity::default() };
+        let StoredDiagnosis { sample, session, tool_calls, tokens, cost, .. } = stored;
+        let activity = RunActivity { sample, session, tool_calls, tokens, cost, ..RunActivity::default() };
         let format = format_named(format);
         Self {
             path,

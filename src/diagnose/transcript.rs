@@ -72,6 +72,7 @@ pub fn add_requests(run: &mut Diagnosis, mut log: Diagnosis) {
         // Its cost is far from all if it started another agent.
         let counted = run.activity.tokens.unwrap_or_default().total() as f64;
         run.activity.cost.take_if(|_| counted < on_wire.total() as f64 * LEAST_COUNTED_SHARE);
+        run.activity.is_counted_in_part = false;
         run.activity.tokens = log.activity.tokens;
         run.activity.models = std::mem::take(&mut log.activity.models);
     }

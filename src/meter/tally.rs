@@ -68,7 +68,7 @@ pub struct Usage {
     output: Option<u64>,
     pub waited_seconds: f64,
     #[serde(skip_serializing_if = "is_zero")]
-    unreported: u64,
+    pub unreported: u64,
 }
 
 impl Usage {

@@ -13,7 +13,7 @@ use super::{
     invocation::Invocation,
     metering::WireConditions,
     program::{Program, Substitute, digest},
-    receipt, settings,
+    settings,
 };
 use crate::{
     agent::{Agent, Installation, Launch, Origin, Sourced},
@@ -21,7 +21,7 @@ use crate::{
     host::{cgroup::Cgroups, hardware},
     profile::{AgentName, Resolved},
     store::Toolset,
-    text::{Period, safe, secret},
+    text::{Period, printable, safe, secret},
 };
 
 #[derive(Debug, Serialize)]
@@ -42,6 +42,7 @@ pub struct Conditions {
 
 impl Conditions {
     pub fn of(args: &RunArgs, resolved: &Resolved, found: WorkerConditions, cgroups: &Cgroups) -> Self {
+        let masked = |(name, value): &(String, String)| (name.clone(), secret::redact_named(name, &printable(value)));
         Self {
             timeout: args.timeout.or(resolved.profile.run.timeout),
             profile: resolved.hash.clone(),
@@ -49,7 +50,7 @@ impl Conditions {
             stall: args.stall,
             cpus: cpus(cgroups),
             memory_mib: memory_mib(cgroups),
-            declared: receipt::masked(args.conditions.iter().map(|(name, value)| (name, value))),
+            declared: args.conditions.iter().map(masked).collect(),
             meter: None,
         }
     }

@@ -113,9 +113,9 @@ pub type Leaves = BTreeMap<Vec<String>, Value>;
 pub fn leaves(tree: &Value) -> Leaves {
     fn add(path: Vec<String>, value: &Value, leaves: &mut Leaves) {
         match value {
-            Value::Object(table) => {
-                table.iter().for_each(|(key, value)| add([&path[..], &[key.clone()]].concat(), value, leaves))
-            }
+            Value::Object(table) => table
+                .iter()
+                .for_each(|(key, value)| add([&path[..], std::slice::from_ref(key)].concat(), value, leaves)),
             Value::Null => {}
             // jq and JavaScript write 2.0 back as 2.
             Value::Number(number) if number.is_f64() && number.as_f64().is_some_and(is_whole) => {

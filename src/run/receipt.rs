@@ -201,9 +201,9 @@ pub fn recorded(command: &[OsString]) -> Vec<String> {
     secret::redact_command(&words)
 }
 
-/// Returns labels or conditions as a receipt holds them, with their secrets masked.
-pub fn masked<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> BTreeMap<String, String> {
+/// Returns labels as a receipt holds them, with their secrets masked.
+pub fn masked_labels<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> BTreeMap<String, String> {
     let mask =
-        |(name, value): (&String, &String)| (text::safe(name), secret::redact_named(name, &text::printable(value)));
-    pairs.into_iter().map(mask).collect()
+        |(name, value): (&String, &String)| (text::safe(name), secret::redact_label(name, &text::printable(value)));
+    labels.into_iter().map(mask).collect()
 }

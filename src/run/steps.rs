@@ -293,7 +293,10 @@ impl<'a> SupervisedRun<'a> {
     /// Records which run this is. It comes as late as it can, so that every secret which is known by then is masked.
     fn describe(&mut self, command: &[OsString], traces: &[PathBuf]) {
         self.receipt.command = receipt::recorded(command);
-        self.receipt.labels = receipt::masked(self.args.labels.iter().map(|(name, value)| (name, value)));
+        self.receipt.labels = receipt::masked_labels(self.args.labels.iter().map(|(name, value)| (name, value)));
+        for (name, _) in self.receipt.labels.iter().filter(|(_, value)| value.contains(text::secret::MASK)) {
+            say(&format!("the label `{name}` looks as if it held a secret, so it is masked in the receipt"));
+        }
         self.receipt.paths = Paths::of(self.args.receipt.as_deref(), traces);
     }
 

@@ -106,7 +106,7 @@ struct RunView<'a> {
 }
 
 pub fn render(bakeoff: &Bakeoff) -> String {
-    let Bakeoff { runs, groups, totals, skipped } = bakeoff;
+    let Bakeoff { runs, groups, totals, skipped, .. } = bakeoff;
     let page = Page {
         style: STYLE,
         script: SCRIPT,

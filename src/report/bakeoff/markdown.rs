@@ -16,7 +16,7 @@ const MAX_NAMED: usize = 20;
 
 pub fn render(bakeoff: &Bakeoff, verbose: bool) -> String {
     let most = if verbose { usize::MAX } else { MAX_NAMED };
-    let mut out = format!("## {}\n\n{}\n\n", words::headline(&bakeoff.totals), words::lead(bakeoff));
+    let mut out = format!("## {}\n\n{}\n\n", words::headline(&bakeoff.totals), escaped(&words::lead(bakeoff)));
     out += &table(bakeoff, most);
     for note in words::caveats(&bakeoff.totals) {
         let _ = writeln!(out, "\n{}", note.replace("[prices]", "`[prices]`"));
@@ -92,6 +92,12 @@ fn list(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
     let left_out = items.len().saturating_sub(most);
     let rest = (left_out > 0).then(|| format!("and {left_out} more"));
     items.take(most).chain(rest).map(|item| format!("- {item}\n")).collect()
+}
+
+/// For our own sentences, which may name a condition.
+fn escaped(text: &str) -> String {
+    let escape = |c: char| if "\\`*_[]<>&$~#@".contains(c) { format!("\\{c}") } else { c.into() };
+    text.chars().map(escape).collect()
 }
 
 /// In code, GitHub makes no link, mention or emoji of anything.

@@ -35,7 +35,7 @@ pub fn headline(totals: &Totals) -> String {
 }
 
 /// Returns what follows the headline.
-pub fn lead(Bakeoff { totals, groups, skipped, .. }: &Bakeoff) -> String {
+pub fn lead(Bakeoff { totals, groups, ignored, skipped, .. }: &Bakeoff) -> String {
     let mut sentences = Vec::new();
     if totals.runs > 1 && totals.fair < totals.runs {
         let unknown =
@@ -43,13 +43,14 @@ pub fn lead(Bakeoff { totals, groups, skipped, .. }: &Bakeoff) -> String {
         sentences.push(format!("The model had a fair turn in {}{unknown}.", totals.fair));
     }
     let with_results = groups.iter().filter(|group| group.totals.fair > 0).collect_vec();
+    let but = if ignored.is_empty() { "" } else { " but for those ignored" };
     let unpoolable = with_results.iter().filter(|group| group.pooling == Pooling::No).count();
     sentences.extend(match (with_results.as_slice(), unpoolable) {
         _ if totals.fair < 2 => None,
         ([only], 0) if only.pooling == Pooling::Yes => {
-            Some("The fair runs had the same conditions, and can be pooled.".into())
+            Some(format!("The fair runs had the same conditions{but}, and can be pooled."))
         }
-        ([_], 0) => Some("The fair runs had the same recorded conditions.".into()),
+        ([_], 0) => Some(format!("The fair runs had the same recorded conditions{but}.")),
         ([_], _) => Some("The fair runs are not known to be alike, so do not pool them.".into()),
         (all, 0) => Some(format!("The fair runs are in {} groups: pool results only within one.", all.len())),
         (all, _) => Some(format!(
@@ -57,6 +58,9 @@ pub fn lead(Bakeoff { totals, groups, skipped, .. }: &Bakeoff) -> String {
             all.len()
         )),
     });
+    if !ignored.is_empty() {
+        sentences.push(format!("Differences in {} were ignored.", text::list(ignored)));
+    }
     let unread = skipped.iter().filter(|file| file.matters).count();
     if unread > 0 {
         sentences.push(format!("This leaves out {} that may be a run's.", count(unread, "file")));
@@ -80,7 +84,7 @@ pub fn grouping_hint(groups: &[Group]) -> Option<String> {
 /// Returns a value for each of [`FIGURES`]. A sum that leaves runs out is marked as a lower bound.
 pub fn figures(totals: &Totals) -> [String; 10] {
     let sum = |known: String, left_out: usize| match left_out {
-        0 => known,
+        0 if totals.runs_counted_in_part == 0 => known,
         _ if left_out == totals.runs => "?".into(),
         _ => format!("≥{known}"),
     };
@@ -112,6 +116,10 @@ pub fn caveats(totals: &Totals) -> Vec<String> {
     let mut caveats = Vec::new();
     if totals.runs_without_tokens > 0 {
         caveats.push(format!("The tokens of {} are not known.", count(totals.runs_without_tokens, "run")));
+    }
+    if totals.runs_counted_in_part > 0 {
+        let runs = count(totals.runs_counted_in_part, "run");
+        caveats.push(format!("The tokens of {runs} are known only in part."));
     }
     if totals.runs_without_cost > totals.runs_without_tokens {
         let runs = count(totals.runs_without_cost, "run");
@@ -182,6 +190,7 @@ pub fn reasons(bakeoff: &Bakeoff) -> Vec<Reason<'_>> {
             (_, Some(cause), _) => cause.title(),
             ("unfinished", ..) => "Still going, or lost with its machine".into(),
             ("timeout", ..) => "Ended at its deadline".into(),
+            ("failed", ..) => "The command failed, and nothing shows why".into(),
             ("interrupted", ..) => "Ended by a signal".into(),
             (_, _, Some(_)) => "There is a sign of this, but it fits a fair run too".into(),
             _ => "Nothing shows how the model's turn went".into(),

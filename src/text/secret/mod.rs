@@ -120,6 +120,11 @@ pub fn redact_named(name: &str, value: &str) -> String {
     redact_with(value, names::secret_in(name, value).as_slice())
 }
 
+/// As [`redact_named`], for a name that the user chose to be shown, where `key` is likelier a ticket's than a secret's.
+pub fn redact_label(name: &str, value: &str) -> String {
+    if names::kind_of(name) == Some(names::Kind::Possible) { redact(value) } else { redact_named(name, value) }
+}
+
 /// Masks a command's words, as in `--api-key VALUE`.
 pub fn redact_command(words: &[impl AsRef<str>]) -> Vec<String> {
     let words: Vec<_> = words.iter().map(AsRef::as_ref).collect();

@@ -131,7 +131,11 @@ fn the_report_lists_exactly_the_spoiled_runs_and_its_totals_are_the_providers() 
         assert_eq!(Vec::from_iter(groups), vec![json!([3, "yes"]); 3], "{shown}");
         assert_eq!(report["skipped"], json!([]));
 
+        let rollouts = m.sh("preflight report ~/.codex/sessions --format json").expect(0).json();
+        assert_eq!(rollouts["totals"]["cost"], report["groups"][1]["cost"]);
+
         gateway.is_mended.store(true, Relaxed);
+        m.sh("rm -r ~/worktrees/codex-spelling").expect(0);
         slowly(&m, "preflight report runs --repeat | xargs -r -d '\\n' -n 1 -P 4 ./attempt.sh");
         let repeated = m.sh("preflight report runs").expect(0).stdout;
         assert!(repeated.starts_with("All 9 runs were fair. The fair runs are in 3 groups"), "{repeated}");

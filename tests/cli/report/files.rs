@@ -106,10 +106,12 @@ fn a_torn_newer_or_foreign_file_is_listed_and_the_rest_are_reported() {
     m.write("runs/package.json", r#"{"name": "x", "ending": "happy"}"#);
     m.write("runs/picture.png", b"\x89PNG\0\0");
     m.write("runs/x-copy.json", &receipt);
+    m.sh("mkdir elsewhere; ln -s ../elsewhere runs/linked; ln -s codex runs/latest; cp runs/codex/logging.jsonl runs/y-copy.jsonl").expect(0);
     m.write("runs/report.json", report(&m, "runs/claude").to_string());
     let found = report(&m, "runs");
     assert_eq!(found["totals"]["runs"], 6);
     let reasons = [
+        ("linked", "a link to a folder"),
         ("newer.json", "from a newer preflight"),
         ("newer.requests.jsonl", "from a newer preflight"),
         ("odd.json", "at line"),
@@ -119,6 +121,7 @@ fn a_torn_newer_or_foreign_file_is_listed_and_the_rest_are_reported() {
         ("picture.png", "binary"),
         ("report.json", "not a trace"),
         ("x-copy.json", "a copy of runs/codex/logging.json"),
+        ("y-copy.jsonl", "a copy of runs/codex/logging.jsonl"),
     ];
     assert_eq!(each(&found["skipped"], "path"), json!(reasons.map(|(name, _)| format!("runs/{name}"))));
     for (file, (_, words)) in found["skipped"].as_array().unwrap().iter().zip(reasons) {
@@ -169,4 +172,78 @@ fn receipts_of_the_first_release_are_read() {
     assert_eq!(answers, expected);
     assert_eq!(run_at(&found, "old/healthy.json")["files"], json!(["old/logs/1.jsonl"]));
     assert!(found["groups"].as_array().unwrap().iter().all(|group| group["pooling"] == "no"));
+}
+
+#[test]
+fn a_run_that_was_lost_before_it_wrote_anything_is_counted() {
+    let m = with_bakeoff();
+    run(
+        &m,
+        "--receipt runs/lost.json",
+        "while ! grep -qr unfinished ~/.local/state; do sleep 0.01; done; kill -9 $PPID",
+    );
+    let found = report(&m, "runs");
+    assert_eq!(run_at(&found, m.path("runs/lost.json").to_str().unwrap())["ending"]["kind"], "unfinished");
+    assert!(m.preflight(&["report", "runs", "--repeat"]).stderr.contains("1 run that cannot be judged"));
+    assert_eq!(report(&m, "runs/codex")["totals"]["runs"], 2);
+    run(&m, "--receipt runs/lost.json", "true");
+    assert_eq!(report(&m, "runs")["totals"]["runs"], 7);
+}
+
+#[test]
+fn receipts_that_were_parted_from_their_traces_find_them() {
+    let m = with_bakeoff();
+    let whole = report(&m, "runs")["totals"].clone();
+    m.sh("for a in claude codex; do mkdir -p runs/receipts/$a; mv runs/$a/*.json runs/receipts/$a; done").expect(0);
+    assert_eq!(report(&m, "runs")["totals"], whole);
+
+    m.sh("mkdir -p out/traces").expect(0);
+    run(&m, "--receipt out/receipts/1.json", &format!("cat {EMPTY_REPLY} >out/traces/1.jsonl"));
+    assert_eq!(each(&report(&m, "out")["runs"], "files"), json!([["out/traces/1.jsonl"]]));
+}
+
+#[test]
+fn an_emptied_trace_or_receipt_loses_no_spoiled_run() {
+    let m = with_bakeoff();
+    m.sh("rm runs/*/*.requests.jsonl; : >runs/codex/spelling.jsonl; : >runs/gemini/changelog.json").expect(0);
+    let found = report(&m, "runs");
+    assert_eq!(answer(run_at(&found, "runs/codex/spelling.json")), "run.silent-turn");
+    assert_eq!(answer(run_at(&found, "runs/gemini/changelog.jsonl")), "auth.credentials");
+    assert_eq!(each(&found["skipped"], "path"), json!(["runs/gemini/changelog.json"]));
+}
+
+#[test]
+fn a_trace_from_before_the_run_is_not_its_own() {
+    let m = with_bakeoff();
+    m.sh(&format!("mkdir out; cat {EMPTY_REPLY} >out/7.jsonl; touch -d '1 hour ago' out/7.jsonl")).expect(0);
+    run(
+        &m,
+        "--receipt out/7.json --trace out/7.again.jsonl",
+        "cat $FIXTURES/traces/mini-swe-agent-2.4.6/healthy.traj.json >out/7.again.jsonl",
+    );
+    assert_eq!(each(&report(&m, "out")["runs"], "verdict"), json!(["fair", "infra"]));
+}
+
+#[test]
+fn runs_that_append_to_one_trace_are_not_judged_by_each_others_work() {
+    let m = with_bakeoff();
+    for (number, trace) in [EMPTY_REPLY, HEALTHY, HEALTHY].iter().enumerate() {
+        run(&m, &format!("--receipt out/{number}.json --trace out/all.jsonl"), &format!("cat {trace} >>out/all.jsonl"));
+    }
+    let found = report(&m, "out");
+    assert_eq!(each(&found["runs"], "verdict"), json!(["infra", "unknown", "unknown"]));
+    assert_eq!(each(&found["skipped"], "path"), json!(["out/all.jsonl"]));
+}
+
+#[test]
+fn runs_that_watch_one_folder_at_once_each_keep_their_own_trace() {
+    let m = with_bakeoff();
+    let inner = format!(
+        "preflight run --only run.exclusive --lock inner --receipt out/2.json --trace out/logs -- sh -c 'cat {HEALTHY} >out/logs/b.jsonl'"
+    );
+    let script = format!("mkdir out/logs; cat {EMPTY_REPLY} >out/logs/a.jsonl; {inner}");
+    assert_eq!(run(&m, "--lock outer --receipt out/1.json --trace out/logs", &script), 0);
+    let found = report(&m, "out");
+    assert_eq!(each(&found["runs"], "files"), json!([["out/logs/a.jsonl"], ["out/logs/b.jsonl"]]));
+    assert_eq!(found["totals"]["tokens"], report(&m, "out/logs")["totals"]["tokens"]);
 }

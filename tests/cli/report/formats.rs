@@ -67,9 +67,13 @@ fn no_format_shows_a_secret_or_an_escape() {
     }
     assert_eq!(m.preflight(&["report", "runs", "--repeat"]).stdout.lines().count(), 3 + HOSTILE.len());
 
-    run(&m, &format!("--label note=is-{SECRET} --label api_key=plain-words --receipt r.json"), "true");
+    run(
+        &m,
+        &format!("--label note=is-{SECRET} --label api_key=plain-words --label issue_key=PROJ-12345 --receipt r.json"),
+        "true",
+    );
     let labels = &serde_json::from_str::<Value>(&m.read("r.json")).unwrap()["labels"];
-    assert_eq!(*labels, json!({"note": "is-[redacted]", "api_key": "[redacted]"}));
+    assert_eq!(*labels, json!({"note": "is-[redacted]", "api_key": "[redacted]", "issue_key": "PROJ-12345"}));
 }
 
 #[test]

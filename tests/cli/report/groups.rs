@@ -2,9 +2,11 @@
 
 use super::*;
 
+type Change = fn(&mut Value);
+
 #[test]
 fn two_fair_runs_share_a_group_just_if_diff_pools_them() {
-    let changes: [fn(&mut Value); 8] = [
+    let changes: [Change; 8] = [
         |_| {},
         |receipt| receipt["labels"] = json!({"task": "another"}),
         |receipt| receipt["conditions"]["cpus"] = json!(2),
@@ -50,6 +52,8 @@ fn a_condition_that_belongs_to_the_task_can_be_ignored() {
     }
     assert!(m.preflight(&["report", "."]).expect(0).stdout.contains("use --ignore commit"));
     assert_eq!(each(&report(&m, ". --ignore commit")["groups"], "runs"), json!([9]));
+    let shown = m.preflight(&["report", ".", "--ignore", "commit"]).stdout;
+    assert!(shown.contains("but for those ignored") && shown.contains("Differences in commit"), "{shown}");
     assert!(m.preflight(&["report", ".", "--ignore", "comit"]).expect(2).stderr.contains("`commit`"));
 }
 
@@ -72,7 +76,7 @@ fn a_run_that_was_cut_short_counts_with_the_runs_that_it_began_like() {
 #[test]
 fn what_is_not_known_to_be_alike_is_not_pooled() {
     let m = with_bakeoff();
-    let changes: [(fn(&mut Value), &str); 4] = [
+    let changes: [(Change, &str); 4] = [
         (|_| {}, "yes"),
         (|conditions| conditions["program"] = json!({"name": "harness.py", "digest": "0"}), "as-recorded"),
         (|conditions| conditions["declared"]["key"] = json!("[redacted]"), "no"),

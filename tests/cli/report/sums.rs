@@ -93,3 +93,35 @@ fn time_is_split_as_far_as_it_is_known() {
     assert!(parts.iter().all(|part| *part > 0.0), "{totals}");
     assert_near(&totals["seconds"], parts.iter().sum(), 0.005);
 }
+
+#[test]
+fn a_sum_that_lacks_a_part_says_so() {
+    let m = with_bakeoff();
+    let copy = "mkdir out/logs; cd $FIXTURES/traces; cp claude-2.1.358/healthy/stream.jsonl $OLDPWD/out/logs/1.jsonl
+                cp codex-0.159.1/429/stream.jsonl $OLDPWD/out/logs/2.jsonl";
+    run(&m, "--receipt out/a.json --trace out/logs", copy);
+    for (path, is_part) in [("out", true), ("runs/claude/timeouts.json", true), ("runs/claude/logging.json", false)] {
+        assert_eq!(report(&m, path)["runs"][0]["counted_in_part"], is_part, "{path}");
+        assert_eq!(m.preflight(&["report", path]).stdout.contains('≥'), is_part, "{path}");
+    }
+}
+
+#[test]
+fn a_trace_alone_gives_its_model_and_the_time_that_it_took() {
+    let m = with_bakeoff();
+    for (trace, has_time) in [
+        ("claude-2.1.358/healthy/stream.jsonl", true),
+        ("gemini-0.72.0/healthy/stream.jsonl", false),
+        ("gemini-0.72.0/json-healthy/output.json", false),
+        ("mini-swe-agent-2.4.6/healthy.traj.json", false),
+        ("inspect-ai-0.3.299/healthy.eval", true),
+    ] {
+        let run = &report(&m, &format!("$FIXTURES/traces/{trace}"))["runs"][0];
+        let model = run["models"][0].as_str().unwrap_or_else(|| panic!("{run}"));
+        m.write("prices.toml", format!("prices.'{model}' = {{ input = 1, output = 1 }}"));
+        let priced = &report(&m, &format!("-p ./prices.toml $FIXTURES/traces/{trace}"))["runs"][0];
+        let tokens = ["input", "output"].map(|kind| run["tokens"][kind].as_f64().unwrap());
+        assert_near(&priced["cost"], (tokens[0] + tokens[1]) / 1e6, 1e-9);
+        assert!(!has_time || run["model_seconds"].as_f64().unwrap() > 0.0, "{run}");
+    }
+}

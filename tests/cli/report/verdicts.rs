@@ -81,3 +81,10 @@ fn a_harness_is_as_good_as_the_worst_of_its_traces() {
     let apart = report(&m, "out/a out/b");
     assert_eq!((&apart["totals"]["runs"], &apart["totals"]["tokens"]), (&json!(4), &found["totals"]["tokens"]));
 }
+
+#[test]
+fn a_harness_that_fails_after_fair_traces_needs_a_look() {
+    let m = with_bakeoff();
+    run(&m, "--receipt out/1.json", "cp $FIXTURES/traces/claude-2.1.358/healthy/stream.jsonl out/1.jsonl; exit 1");
+    assert_eq!(report(&m, "out")["totals"]["causes"], json!([{"verdict": "unknown", "id": "failed", "runs": 1}]));
+}
