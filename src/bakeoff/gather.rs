@@ -49,7 +49,7 @@ impl Files {
         }
         let candidates = Candidates { without_timelines: true, ..Candidates::find(paths, None)? };
         let mut files = Self { candidates, ..Self::default() };
-        files.candidates.files.retain(|file| files.seen.insert(files.places.of(&file.path)));
+        files.candidates.files.retain(|file| files.seen.insert(files.places.of(&file.path).uncompressed()));
         let pool = ConditionPool::default();
         files.take_receipts(&pool);
         files.adopt_unfinished(&dirs, state_dir, &pool);
@@ -133,7 +133,7 @@ impl Files {
         }
         self.candidates.add_from(&dirs, |path| {
             let place = self.places.of(path);
-            runs.contains(&place.run()) && self.seen.insert(place)
+            runs.contains(&place.run()) && self.seen.insert(place.uncompressed())
         });
     }
 }

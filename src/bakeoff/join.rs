@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     diagnose::{
-        Diagnosis, Skipped,
+        Diagnosis, Skipped, keep_last_attempts,
         listing::{is_plain, run_name},
         name,
     },
@@ -48,8 +48,10 @@ pub fn join(Files { candidates, mut receipts, mut places, .. }: Files) -> (Vec<J
         claimed.extend(traces.take_named_like(receipt, &mut places));
     }
     if traces.all.iter().any(Option::is_some) {
+        traces.skip_links(&mut places);
         traces.take_by_session(&receipts, &mut claimed);
         traces.take_from_other_folders(&receipts, &mut claimed);
+        traces.take_by_time(&receipts, &mut claimed, &mut places);
     }
 
     // Of the copies of a receipt, the one that has most of its files is kept.
@@ -70,7 +72,9 @@ pub fn join(Files { candidates, mut receipts, mut places, .. }: Files) -> (Vec<J
             }
         }
     }
-    runs.extend(all.into_iter().flatten().map(|trace| Joined { receipt: None, traces: vec![trace] }));
+    let mut alone = all.into_iter().flatten().collect_vec();
+    skipped.extend(keep_last_attempts(&mut alone));
+    runs.extend(alone.into_iter().map(|trace| Joined { receipt: None, traces: vec![trace] }));
     (runs, skipped)
 }
 
@@ -99,6 +103,23 @@ impl Traces {
         if let Some(trace) = indices.filter_map(|&index| self.all[index].take()).last() {
             let reason = "several runs took it for theirs; give each a --trace of its own".into();
             self.skipped.push(Skipped { path: trace.path, reason, matters: true });
+        }
+    }
+
+    /// Skips each link, such as `latest.jsonl`, to a file that was found itself.
+    fn skip_links(&mut self, places: &mut Places) {
+        for slot in &mut self.all {
+            let is_link = |trace: &mut Diagnosis| {
+                let file = &trace.files[0];
+                fs::read_link(file).is_some()
+                    && self.by_place.contains_key(&places.of(&fs::canonical(file)).uncompressed())
+            };
+            let reason = || "a link to a file that is reported".into();
+            self.skipped.extend(slot.take_if(is_link).map(|it| Skipped {
+                path: it.path,
+                reason: reason(),
+                matters: false,
+            }));
         }
     }
 
@@ -134,7 +155,10 @@ impl Traces {
         }
         let sessions: HashSet<_> = sessions(&receipt.diagnoses).collect();
         let is_own = |trace: &mut Diagnosis| {
-            sessions.is_empty() || trace.activity.session.as_ref().is_none_or(|session| sessions.contains(session))
+            let Some(session) = trace.activity.session.as_ref().filter(|_| !sessions.is_empty()) else { return true };
+            // A log that retries an eval holds samples of the run before, which gets them by their sessions.
+            let is_carried = trace.activity.task.is_some() && trace.activity.started < receipt.started;
+            sessions.contains(session) && !is_carried
         };
         // Most runs have one, and `collect` would make room for four.
         let mut taken = Vec::with_capacity(1);
@@ -153,7 +177,10 @@ impl Traces {
         for slot in &mut self.all {
             let Some(&owner) = slot.as_ref().and_then(key).and_then(|key| owners.get(&key)) else { continue };
             let Some(trace) = slot.take() else { continue };
-            match claimed[owner].iter().find(|own| key(own) == key(&trace)) {
+            // The copies of a sample are dropped along with its earlier attempts.
+            let is_sample = trace.activity.task.is_some();
+            let own = if is_sample { None } else { claimed[owner].iter().find(|own| key(own) == key(&trace)) };
+            match own {
                 Some(own) => self.skipped.push(Skipped {
                     path: trace.path,
                     reason: format!("a copy of {}", own.path),
@@ -178,6 +205,33 @@ impl Traces {
             let mut traces = indices.iter().flat_map(|&index| &self.all[index]);
             if traces.clone().map(|trace| &trace.path).all_equal() && !traces.any(|trace| is_older(trace, receipt)) {
                 claimed.extend(self.take(&indices, receipt));
+            }
+        }
+    }
+
+    /// Gives a receipt that has no trace those in its folder and below which began while it was the only run going.
+    fn take_by_time(&mut self, receipts: &[Receipt], claimed: &mut [Vec<Diagnosis>], places: &mut Places) {
+        let spans =
+            receipts.iter().zip(0..).filter_map(|(receipt, index)| Some((receipt.started?, receipt.ended?, index)));
+        let spans: Vec<(_, _, usize)> = spans.sorted().collect();
+        // For each run, when the last of those that began before it ended.
+        let ends =
+            spans.iter().scan(Timestamp::MIN, |last, (_, end, _)| Some(std::mem::replace(last, (*last).max(*end))));
+        let earlier_ends = ends.collect_vec();
+        let has_none = claimed
+            .iter()
+            .map(|traces| traces.iter().all(|it| it.is_from_requests() || it.is_from_stderr()))
+            .collect_vec();
+        for slot in &mut self.all {
+            let Some((trace, started)) = slot.as_ref().and_then(|trace| Some((trace, trace.activity.started?))) else {
+                continue;
+            };
+            let Some(last) = spans.partition_point(|(start, ..)| *start <= started).checked_sub(1) else { continue };
+            let (_, end, index) = spans[last];
+            let [outer, inner] = [&receipts[index].path, &trace.files[0]].map(|path| places.of(path));
+            let is_during = earlier_ends[last] < started && started <= end;
+            if is_during && has_none[index] && !trace.is_from_requests() && places.below(&outer, &inner).is_some() {
+                claimed[index].extend(slot.take());
             }
         }
     }

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use super::conditions::{ConditionPool, Conditions};
 use crate::{
     Error, Result,
+    check::{CheckId, Status},
     diagnose::Diagnosis,
     meter::Usage,
     run::{
@@ -112,7 +113,9 @@ impl Receipt {
             path.hash(&mut identity);
         }
         let StoredReceipt { host, labels, started, ended, ending, usage, quota, paths, mut findings, .. } = stored;
-        findings.retain(|finding| finding.status.blocks());
+        findings.retain(|finding| {
+            finding.status.blocks() || finding.id == CheckId::AGENT_PERMISSIONS && finding.status == Status::Warn
+        });
         findings.shrink_to_fit();
         Ok(Self {
             path: path.into(),

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{receipts::Receipt, run::safe_line};
 use crate::{
     catalogue::CheckId,
-    diagnose::{self, Cause, Diagnosis, RunActivity, Verdict},
+    diagnose::{self, Cause, Diagnosis, Verdict},
     run::{Ending, EndingKind},
     text,
 };
@@ -19,12 +19,36 @@ const MAX_CAUSES: usize = 20;
 pub fn of(receipt: Option<&mut Receipt>, mut traces: Vec<Diagnosis>) -> Diagnosis {
     let Some(receipt) = receipt else { return combine(traces) };
     add_stored(&mut traces, std::mem::take(&mut receipt.diagnoses));
+    diagnose::keep_last_attempts(&mut traces);
+    traces.iter_mut().for_each(name_sample);
     let mut run = combine(traces);
+    suspect_withheld_tools(&mut run, receipt);
     if receipt.shares_traces && run.format.id == Diagnosis::without_trace().format.id {
         run.summary = "Its traces cannot be told from those of other runs.".into();
     }
     weigh_ending(&mut run, receipt);
     run
+}
+
+fn name_sample(trace: &mut Diagnosis) {
+    let Some(sample) = &trace.activity.sample else { return };
+    for cause in trace.causes.iter_mut().chain(&mut trace.suspects).chain(&mut trace.recovered) {
+        cause.evidence = format!("sample {sample}: {}", cause.evidence);
+    }
+}
+
+/// A tool that the model was never offered leaves no mark in a trace, but the checks have warned of it.
+fn suspect_withheld_tools(run: &mut Diagnosis, receipt: &Receipt) {
+    let agent = receipt.conditions.as_ref().and_then(|conditions| conditions.agent.as_ref());
+    let mut warnings = receipt.findings.iter();
+    if run.verdict == Verdict::Fair
+        && run.activity.tool_calls == 0
+        && let Some(warning) = warnings.find(|it| it.id == CheckId::AGENT_PERMISSIONS && Some(&it.subject) == agent)
+    {
+        run.suspects.push(Cause { id: warning.id, file: None, line: 0, evidence: safe_line(&warning.message) });
+        run.verdict = Verdict::Unknown;
+        run.summary = "The model called no tool, and may have been offered too few.".into();
+    }
 }
 
 /// Adds what `run` saw at the time: the traces that are gone, the transcripts in the agents' homes, and a full disk.
@@ -130,23 +154,12 @@ fn worse(a: Diagnosis, b: Diagnosis) -> Diagnosis {
     }
     other.files.retain(|file| run.files.last() != Some(file) && run.files.first() != Some(file));
     run.files.append(&mut other.files);
-    add_activity(&mut run.activity, other.activity);
-    run
-}
-
-/// A sum is known only if both its parts are.
-fn add_activity(all: &mut RunActivity, mut more: RunActivity) {
-    all.sample = None;
-    all.cost = all.cost.zip(more.cost).map(|(a, b)| a + b);
+    run.activity.sample = None;
     // Traces may overlap in time.
-    all.model_seconds = None;
-    all.is_counted_in_part |= all.tokens.is_some() != more.tokens.is_some();
-    all.tokens = all.tokens.into_iter().chain(more.tokens).reduce(|a, b| a + b);
-    all.requests.append(&mut more.requests);
-    for (model, tokens) in more.models {
-        let sum = all.models.entry(model).or_default();
-        *sum = *sum + tokens;
-    }
+    run.activity.model_seconds = None;
+    run.activity.tool_calls += other.activity.tool_calls;
+    run.activity.add_spending(other.activity);
+    run
 }
 
 fn weigh_ending(run: &mut Diagnosis, receipt: &Receipt) {
@@ -203,7 +216,8 @@ fn refused(run: &mut Diagnosis, receipt: &Receipt, sentence: &str) {
     *run = Diagnosis { files: std::mem::take(&mut run.files), ..Diagnosis::without_trace() };
     run.activity.tokens = Some(Default::default());
     run.activity.model_seconds = Some(0.0);
-    let failed = receipt.findings.iter().filter(|_| receipt.ending.kind != EndingKind::NotStarted);
+    let failed =
+        receipt.findings.iter().filter(|it| it.status.blocks() && receipt.ending.kind != EndingKind::NotStarted);
     // A step of the rehearsal fails because of another finding, if there is one.
     for finding in failed.unique_by(|finding| finding.id).sorted_by_key(|finding| finding.id.is_in("rehearse")) {
         let evidence = text::shorten(&safe_line(&finding.message), 240).into();

@@ -10,6 +10,7 @@ use super::{
     listing::{Listing, is_log, is_request_log, is_stderr},
     merge::merge,
     reading::{self, name},
+    retries::keep_last_attempts,
     survey::{Skipped, Survey},
 };
 use crate::{
@@ -40,7 +41,9 @@ pub struct Candidates {
 pub fn survey(paths: &[PathBuf], stderr: Option<&Path>, wanted: impl Fn(&Path) -> bool) -> Result<Survey> {
     let mut candidates = Candidates::find(paths, stderr)?;
     candidates.files.retain(|candidate| wanted(&candidate.path));
-    Ok(candidates.diagnose())
+    let mut survey = candidates.diagnose();
+    survey.skipped.extend(keep_last_attempts(&mut survey.runs));
+    Ok(survey)
 }
 
 impl Candidates {

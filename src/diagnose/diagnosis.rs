@@ -71,6 +71,9 @@ pub struct RunActivity {
     /// Which run of its file it is, where one file holds many.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sample: Option<String>,
+    /// What the logs of an eval and of its retries have in common.
+    #[serde(skip)]
+    pub task: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
     /// The model's answers, or a harness's calls of its workers. Not every format shows them.
@@ -176,6 +179,20 @@ impl Diagnosis {
     /// Whether it rests on plain text alone.
     pub fn is_from_stderr(&self) -> bool {
         self.format.id == STDERR.id
+    }
+}
+
+impl RunActivity {
+    /// Adds the tokens and the cost of another part of the same run. A cost is known only if that of both parts is.
+    pub fn add_spending(&mut self, mut more: Self) {
+        self.cost = self.cost.zip(more.cost).map(|(a, b)| a + b);
+        self.is_counted_in_part |= more.is_counted_in_part || self.tokens.is_some() != more.tokens.is_some();
+        self.tokens = self.tokens.into_iter().chain(more.tokens).reduce(|a, b| a + b);
+        self.requests.append(&mut more.requests);
+        for (model, tokens) in more.models {
+            let sum = self.models.entry(model).or_default();
+            *sum = *sum + tokens;
+        }
     }
 }
 

@@ -36,7 +36,7 @@ impl Listing {
             } else if kind.is_file() || kind.is_symlink() && fs::is_file(&path) == Ok(true) {
                 let name = Name::of(&path);
                 if name.is_stderr() {
-                    listing.stderrs.insert(name.run.into(), path.clone());
+                    listing.stderrs.entry(name.run.into()).or_insert_with(|| path.clone());
                 }
                 listing.json_files += usize::from(name.is_json());
                 listing.files.push(path);

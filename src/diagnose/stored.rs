@@ -37,18 +37,7 @@ impl From<StoredDiagnosis> for Diagnosis {
         let StoredDiagnosis { sample, session, tool_calls, tokens, cost, .. } = stored;
         let activity = RunActivity { sample, session, tool_calls, tokens, cost, ..RunActivity::default() };
         let format = format_named(format);
-        Self {
-            path,
-            format,
-            verdict,
-            summary,
-            causes,
-            suspects,
-            recovered,
-            activity,
-            has_transcript: false,
-            files: Vec::new(),
-        }
+        Self { path, format, verdict, summary, causes, suspects, recovered, activity, ..Self::without_trace() }
     }
 }
 

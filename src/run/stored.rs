@@ -45,6 +45,8 @@ pub struct StoredReceipt {
 pub struct StoredFinding {
     pub status: Status,
     pub id: CheckId,
+    #[serde(default)]
+    pub subject: String,
     pub message: String,
 }
 

@@ -79,6 +79,12 @@ pub enum Event<'a> {
     Cost(f64),
     /// More time that the agent says it has waited for its model.
     ModelTime(Duration),
+    /// The run used more tokens than it reports.
+    Uncounted,
+    /// The run is a sample of this task, whose retries have the same id.
+    Task(&'a str),
+    /// A log is complete, and says that its task used this much in all, also in the logs that it retries.
+    TaskTotal(Tokens),
     /// A request that the meter saw.
     Request(Request),
     /// The provider answered 429, and asked for this delay if the agent says.

@@ -37,6 +37,8 @@ pub struct Used {
     pub parts: Vec<UsagePart>,
     /// False if no run was seen, or one was cut short, or failed and left neither a total nor a record.
     pub is_complete: bool,
+    /// Whether a harness's log was not found, or could not be read.
+    pub lacks_log: bool,
 }
 
 impl Used {
@@ -77,7 +79,7 @@ impl OutputUsage {
 
     pub fn finish(mut self, history: &History) -> (Used, Option<RateLimited>) {
         let limited = self.end_line();
-        let mut used = Used { parts: Vec::new(), is_complete: true };
+        let mut used = Used { parts: Vec::new(), is_complete: true, lacks_log: false };
         let mut charge = |source: &str, tokens: Tokens| {
             let free = if self.count_cached { 0 } else { tokens.cached };
             let counts = TokenCounts::split(tokens.input.saturating_sub(free), tokens.output);
@@ -93,6 +95,7 @@ impl OutputUsage {
                 charge(&log.source, tokens);
             }
             used.is_complete &= !log.is_partial;
+            used.lacks_log |= log.is_missing;
         }
         used.is_complete &= !used.parts.is_empty();
         (used, limited)

@@ -81,6 +81,9 @@ impl Args {
         if used.tokens() == 0 && matches!(exit, Exit::Exited(0)) {
             used.is_complete = false;
         }
+        if used.lacks_log {
+            quota.warn(Error::new("the call's log was not found, so its usage is not known; give `inspect` --json, or `mini` an -o of its own"));
+        }
         permit.settle_metered(used.parts, used.is_complete);
 
         let status = exit.status().unwrap_or(1);

@@ -109,6 +109,8 @@ impl EventSink for RunState {
                 *self.activity.cost.get_or_insert(0.0) += dollars
             }
             Event::ModelTime(time) => *self.activity.model_seconds.get_or_insert(0.0) += time.as_secs_f64(),
+            Event::Uncounted => self.activity.is_counted_in_part = true,
+            Event::Task(id) if !id.is_empty() => self.activity.task = Some(clip(id).into()),
             Event::Request(request) => self.activity.requests.push(request),
             Event::UnmarkedResult(text) => {
                 if let Some(found) = TextOrigin::Relayed.find(text) {
@@ -119,7 +121,10 @@ impl EventSink for RunState {
                 let line = self.tools.last_open().map_or(line, |call| call.line);
                 remember(&mut self.suspects, Symptom::new(id, line, evidence).sure_if(false));
             }
-            Event::Fault { id, evidence } => self.explained = Some((Severity::Fatal, Symptom::new(id, line, evidence))),
+            Event::Fault { id, evidence } => {
+                self.is_over_budget |= evidence.contains(BUDGET_SPENT);
+                self.explained = Some((Severity::Fatal, Symptom::new(id, line, evidence)));
+            }
             Event::Doubt { id, evidence } => {
                 self.explained.get_or_insert((Severity::Fatal, Symptom::new(id, line, evidence).sure_if(false)));
             }
@@ -162,7 +167,13 @@ impl EventSink for RunState {
             Event::End(turn_end) => self.end(turn_end),
             Event::Unsettled(why) => self.unsettled = Some(why),
             Event::RunOver { sample } => self.activity.sample = sample.map(|name| safe_line(name, 200)),
-            Event::Time(None) | Event::At(_) | Event::Session(_) | Event::Cost(_) | Event::RateLimited(_) => {}
+            Event::Time(None)
+            | Event::At(_)
+            | Event::Session(_)
+            | Event::Cost(_)
+            | Event::Task(_)
+            | Event::TaskTotal(_)
+            | Event::RateLimited(_) => {}
         }
     }
 

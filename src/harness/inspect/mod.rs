@@ -5,7 +5,10 @@
 pub mod archive;
 mod sample;
 
-use std::{collections::HashSet, path::PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     catalogue::CheckId,
@@ -27,11 +30,14 @@ static FORMAT: TraceFormat = TraceFormat {
 /// It prints this for each task, however that has ended.
 pub static LOG_NOTICE: LogNotice = LogNotice { start: "Log:", path: printed_path };
 
+/// `--display plain` cuts a path short at the terminal's width, and ends it with this.
+pub const CUT: char = '…';
+
 /// How many of the samples that a log lacks are listed.
 const MAX_MISSING: usize = 100_000;
 
 fn printed_path(words: &str) -> Option<&str> {
-    (words.ends_with(".eval") || words.ends_with(".json")).then_some(words)
+    (words.ends_with(".eval") || words.ends_with(".json") || words.ends_with(CUT)).then_some(words)
 }
 
 /// Returns the logs that a record of `inspect eval --json` names.
@@ -40,6 +46,14 @@ pub fn reported_paths(record: &JsonObject) -> Vec<PathBuf> {
         return Vec::new();
     }
     record.get("logs").objects().iter().map(|log| PathBuf::from(&*log.get("location").text())).collect()
+}
+
+/// Returns what the names of a task's logs have in common, which is all after their time.
+pub fn task_in_name(log: &Path) -> Option<&str> {
+    let (time, task) = log.file_name()?.to_str()?.split_once('_')?;
+    (time.len() >= "2027-01-01T00-00-00".len()
+        && time.bytes().all(|byte| byte.is_ascii_digit() || b"T+-".contains(&byte)))
+    .then_some(task)
 }
 
 fn recognise(record: &JsonObject) -> Option<Box<dyn TraceReader>> {
@@ -56,6 +70,7 @@ struct LogReader {
 
 #[derive(Default)]
 struct Header {
+    task_id: String,
     status: String,
     error: String,
     /// The samples that the eval set out to run.
@@ -82,8 +97,11 @@ impl TraceReader for LogReader {
 
     fn finish(&mut self, sink: &mut dyn EventSink) {
         let header = &self.header;
+        let stats = JsonObject::parse(&header.stats).unwrap_or_default();
+        if matches!(header.status.as_str(), "success" | "error") && stats.get("model_usage").is_some() {
+            sink.emit(Event::TaskTotal(sample::total(stats.get("model_usage"))));
+        }
         if header.omits_samples && self.seen.is_empty() {
-            let stats = JsonObject::parse(&header.stats).unwrap_or_default();
             sink.emit(Event::Time(stats.get("started_at").time()));
             sample::usage(stats.get("model_usage"), sink);
             sink.emit(Event::Unsettled("The log was written without its samples."));
@@ -110,6 +128,7 @@ impl LogReader {
     fn sample(&mut self, sample: &JsonObject, sink: &mut dyn EventSink) {
         let Some(epoch) = sample.get("epoch").number::<f64>() else { return };
         let name = name(&id_of(sample.get("id")), epoch as u64);
+        sink.emit(Event::Task(&self.header.task_id));
         sample::read(sample, sink);
         sink.emit(Event::RunOver { sample: Some(&name) });
         self.seen.insert(name);
@@ -120,6 +139,7 @@ impl Header {
     fn of(log: &JsonObject, eval: &JsonObject) -> Self {
         let config = eval.get("config").object();
         Self {
+            task_id: eval.get("task_id").word().into(),
             status: log.get("status").word().into(),
             error: log.get("error").text().into(),
             sample_ids: eval.get("dataset").get("sample_ids").items().into_iter().map(id_of).collect(),
@@ -131,6 +151,7 @@ impl Header {
 
     /// Emits a run of which the log has no record.
     fn missing(&self, sample: Option<&str>, sink: &mut dyn EventSink) {
+        sink.emit(Event::Task(&self.task_id));
         if self.status == "error" {
             let evidence = &format!("the eval failed before this sample had run: {}", self.error);
             sink.emit(Event::Fault { id: CheckId::RUN_NEVER_STARTED, evidence });

@@ -12,7 +12,12 @@ const EMPTY: &str = "the reply holds neither text nor a tool call";
 pub fn read(sample: &JsonObject, sink: &mut dyn EventSink) {
     sink.emit(Event::At(sample.start()));
     sink.emit(Event::Time(sample.get("started_at").time()));
+    sink.emit(Event::Session(sample.get("uuid").word()));
     sink.emit(Event::Prompt(""));
+    // The usage is that of its last attempt.
+    if !sample.get("error_retries").items().is_empty() {
+        sink.emit(Event::Uncounted);
+    }
     let attachments = sample.get("attachments").object().entries().collect();
     let mut reader = SampleReader { attachments, has_called: false, was_empty: false };
     let events = sample.get("events").objects();
@@ -47,22 +52,31 @@ fn starts_scoring(event: &JsonObject) -> bool {
         && matches!(event.get("type").word(), "scorers" | "scorer")
 }
 
-/// Emits a table of usage by model, in which no count of input includes another.
+/// Emits a table of usage by model.
 pub fn usage(table: Json, sink: &mut dyn EventSink) {
     let mut cost = CostSum::default();
     for (name, counts) in table.object().entries() {
         let counts = counts.object();
-        let count = |key| counts.get(key).count();
-        let cached = count("input_tokens_cache_read");
-        let input = count("input_tokens").saturating_add(cached).saturating_add(count("input_tokens_cache_write"));
-        // Some providers count reasoning only in the total.
-        let output = count("output_tokens").max(count("total_tokens").saturating_sub(input));
-        let tokens = Tokens { input, cached, output };
+        let tokens = tokens(&counts);
         sink.emit(Event::Usage(Usage::Turn { session: "", tokens, total: None }));
         sink.emit(Event::Model { name, tokens });
         cost.add(tokens, counts.get("total_cost").number());
     }
     cost.emit(sink);
+}
+
+/// Adds up such a table.
+pub fn total(table: Json) -> Tokens {
+    table.object().values().map(|counts| tokens(&counts.object())).fold(Tokens::default(), |a, b| a + b)
+}
+
+/// No count of input includes another.
+fn tokens(counts: &JsonObject) -> Tokens {
+    let count = |key| counts.get(key).count();
+    let cached = count("input_tokens_cache_read");
+    let input = count("input_tokens").saturating_add(cached).saturating_add(count("input_tokens_cache_write"));
+    // Some providers count reasoning only in the total.
+    Tokens { input, cached, output: count("output_tokens").max(count("total_tokens").saturating_sub(input)) }
 }
 
 fn fail(error: &str, sink: &mut dyn EventSink) {

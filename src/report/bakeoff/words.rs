@@ -210,7 +210,7 @@ pub fn verdict(verdict: Verdict) -> &'static str {
 
 /// Returns its path, with its sample.
 pub fn place(run: &Run) -> String {
-    run.sample.as_ref().map_or_else(|| run.path.clone(), |sample| format!("{} ({sample})", run.path))
+    run.sample.as_ref().map_or_else(|| run.path.clone(), |sample| format!("{}#{sample}", run.path))
 }
 
 pub fn labels(run: &Run) -> String {

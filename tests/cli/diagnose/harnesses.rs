@@ -66,8 +66,8 @@ fn a_torn_document_is_neither_fair_nor_the_machines_fault() {
     for path in ["mini-swe-agent-2.4.6/healthy.traj.json", HEALTHY_LOG] {
         let compact: Vec<_> = fixture(path).into_iter().filter(|byte| *byte != b'\n').collect();
         for whole in [fixture(path), compact] {
-            let cuts: Vec<_> = (5..20).map(|part| (&whole[..whole.len() * part / 20], "")).collect();
-            let runs = diagnose_all(&cuts);
+            // One at a time, since together they would be copies of one log.
+            let runs: Vec<_> = (5..20).map(|part| diagnose(&whole[..whole.len() * part / 20], b"")).collect();
             assert!(runs.iter().all(|run| run.verdict == "unknown"), "{path}: {}", answers(&runs));
             assert_eq!(runs.last().unwrap().damaged_lines, 1, "{path}");
         }

@@ -60,6 +60,12 @@ fn a_harness_pays_for_the_logs_that_it_wrote_and_named() {
         // A retry's log holds the samples of an earlier call.
         ("cp old.log f.json; cp new.log g.json; echo Log: f.json; echo Log: g.json", 330),
         ("cp new.log h.json; echo Log: h.json; echo Log: absent.json", ESTIMATE),
+        ("cp new.log long-name.json; echo Log: long-n…", 330),
+        ("cp new.log twin-1.json; cp new.log twin-2.json; echo Log: twin…", ESTIMATE),
+        // `eval-set` has retried the task, and may have removed its first log.
+        ("t=2027-01-04T15-07-2; cp new.log ${t}4_a_X.json; echo Log: ${t}1_a_X.json; echo Log: ${t}4_a_X.json", 330),
+        ("t=2027-01-04T15-07-2; for n in 1 4; do cp new.log $t${n}_a_Y.json; echo Log: $t${n}_a_Y.json; done", 330),
+        (r#"for n in 1 2; do cp new.traj i.json; echo "Saved trajectory to 'i.json'"; done"#, ESTIMATE),
     ] {
         assert_eq!(charge_script(&machine, script), tokens, "{script}");
     }

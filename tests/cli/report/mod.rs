@@ -5,6 +5,7 @@ mod files;
 mod formats;
 mod groups;
 mod page;
+mod retries;
 mod sums;
 mod verdicts;
 

@@ -60,13 +60,13 @@ async function sortsAndFilters(page) {
 
   await page.selectOption("[name=verdict]", "infra");
   assert.equal(await page.textContent("#count"), `${totals.infra} of ${totals.runs}`);
-  await page.fill("[name=words]", "GEMINI 401");
+  await page.fill("[name=words]", "GEMINI invalid");
   assert.deepEqual(
     (await shown(page)).map((index) => runs[index].path),
     ["runs/gemini/changelog.json"],
   );
   await page.click("#runs summary");
-  assert.match(await page.innerText("#runs tbody"), /auth\.credentials.*401/);
+  assert.match(await page.innerText("#runs tbody"), /auth\.credentials.*invalid API key/);
 
   await page.click(".reasons a[data-reason='run.stall']");
   assert.deepEqual(

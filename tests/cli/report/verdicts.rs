@@ -88,3 +88,17 @@ fn a_harness_that_fails_after_fair_traces_needs_a_look() {
     run(&m, "--receipt out/1.json", "cp $FIXTURES/traces/claude-2.1.358/healthy/stream.jsonl out/1.jsonl; exit 1");
     assert_eq!(report(&m, "out")["totals"]["causes"], json!([{"verdict": "unknown", "id": "failed", "runs": 1}]));
 }
+
+#[test]
+fn an_agent_that_was_offered_no_tools_and_called_none_needs_a_look() {
+    let m = Machine::new();
+    for calls in [0, 3] {
+        add_like(&m, "claude/logging", &format!("{calls}.json"), |receipt| {
+            receipt["findings"] =
+                json!([{"status": "warn", "id": "agent.permissions", "subject": "claude", "message": "No."}]);
+            receipt["diagnosis"]["runs"][0]["tool_calls"] = json!(calls);
+            receipt["diagnosis"]["runs"][1]["tool_calls"] = json!(calls);
+        });
+    }
+    assert_eq!(each(&report(&m, ".")["runs"], "verdict"), json!(["unknown", "fair"]));
+}
