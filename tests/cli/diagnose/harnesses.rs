@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::{Diagnosis, answer, answers, diagnose, diagnose_all, diagnose_file, fixture, fixtures};
+use super::{Diagnosis, answer, answers, diagnose, diagnose_file, fixture, fixtures};
 use crate::support::Machine;
 
 const MIXED: &str = "inspect-ai-0.3.299/mixed.eval";
