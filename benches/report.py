@@ -18,9 +18,11 @@ COMMIT = re.compile(r'(?<="commit": ")\w+')
 
 
 def lengthened(text: str, times: int) -> str:
-    """Repeats all but the first and the last record."""
+    """Repeats all but the first and the last record, in other words each time, or the run would be in a loop."""
     lines = text.splitlines(keepends=True)
-    return "".join(lines[:1] + lines[1:-1] * times + lines[-1:]) if len(lines) > 2 else text
+    middle = "".join(lines[1:-1])
+    again = [re.sub(r"\b(ls|Done|fixed)\b", rf"\1 {number}", middle) for number in range(1, times)]
+    return "".join(lines[:-1] + again + lines[-1:])
 
 
 def copy(sample: Path, number: int, folder: str, times: int, own_commit: bool) -> None:
