@@ -1,7 +1,6 @@
 //! Cuts a file, a pipe or a gzip stream into records, in memory that does not grow with the trace.
 
 use std::{
-    fs::File,
     io::{self, BufRead, BufReader, Read},
     os::fd::AsFd,
     path::Path,
@@ -18,7 +17,7 @@ use super::{indented::IndentedObjects, json::lossy};
 use crate::{
     Error, Result, bail,
     error::{ErrorContext, ErrorKind},
-    host::{fs, watch::WatchedFile},
+    host::{fs, location, watch::WatchedFile},
     text,
 };
 
@@ -32,10 +31,11 @@ pub fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     if path == "-" {
         return Ok(Box::new(BufReader::with_capacity(BUFFER, io::stdin())));
     }
-    let (file, length) = open_without_waiting(path)?;
-    if let Some(length) = length {
+    let WatchedFile(file, _) = location::open_file(path)?;
+    let metadata = fs::attempt("read", "a look-up", path, || file.metadata())?;
+    if metadata.is_file() {
         // A buffer is zeroed before its first use, and most traces are small.
-        let capacity = (length as usize).clamp(LEAST_BUFFER, BUFFER);
+        let capacity = (metadata.len() as usize).clamp(LEAST_BUFFER, BUFFER);
         return Ok(Box::new(BufReader::with_capacity(capacity, WatchedFile(file, path.into()))));
     }
     // A named pipe reads as empty until it has had a writer, which `poll` waits for.
@@ -52,16 +52,7 @@ pub fn open_file(path: &Path) -> Result<Option<WatchedFile>> {
     if path == "-" || !fs::stat(path)?.is_file() {
         return Ok(None);
     }
-    Ok(Some(WatchedFile(open_without_waiting(path)?.0, path.into())))
-}
-
-/// Also returns its length, if it is a regular file.
-fn open_without_waiting(path: &Path) -> Result<(File, Option<u64>)> {
-    fs::attempt("read", "an open", path, || {
-        let file = fs::open(path, fs::OFlags::RDONLY | fs::OFlags::NONBLOCK)?;
-        let metadata = file.metadata()?;
-        Ok((file, metadata.is_file().then_some(metadata.len())))
-    })
+    location::open_file(path).map(Some)
 }
 
 /// Gives `each` every record that is not blank, with its line number, for as long as it returns true.
