@@ -23,7 +23,7 @@ pub enum BakeoffFormat {
     Html,
 }
 
-/// `verbose` lists every run, group and condition in text and Markdown. The other formats always do.
+/// `verbose` keeps text and Markdown from cutting their lists short.
 pub fn render(bakeoff: &Bakeoff, format: BakeoffFormat, verbose: bool, width: Width) -> String {
     match format {
         BakeoffFormat::Text => text::render(bakeoff, verbose, width),
