@@ -57,10 +57,18 @@ pub fn open_file(path: &Path) -> Result<Option<WatchedFile>> {
 
 /// Gives `each` every record that is not blank, with its line number, for as long as it returns true.
 pub fn records(mut input: impl BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
-    if peek(&mut input)?.starts_with(&[0x1f, 0x8b]) {
-        return uncompressed(&mut BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input)), each);
+    if is_gzip(&mut input)? {
+        return uncompressed(&mut gunzip(input), each);
     }
     uncompressed(&mut input, each)
+}
+
+pub fn is_gzip(input: &mut dyn BufRead) -> Result<bool> {
+    Ok(peek(input)?.starts_with(&[0x1f, 0x8b]))
+}
+
+pub fn gunzip(input: impl BufRead) -> impl BufRead {
+    BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input))
 }
 
 fn uncompressed(input: &mut dyn BufRead, each: &mut dyn FnMut(u64, &str) -> bool) -> Result<()> {
@@ -88,7 +96,7 @@ pub fn not_a_trace(why: &str) -> Error {
 }
 
 /// Returns what is buffered, or nothing at the end. A gzip stream that a kill cut short just ends there.
-fn peek(input: &mut dyn BufRead) -> Result<&[u8]> {
+pub fn peek(input: &mut dyn BufRead) -> Result<&[u8]> {
     match input.fill_buf() {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(&[]),
         filled => filled.context(|| "cannot read it"),

@@ -23,10 +23,19 @@ type Each<'a> = dyn FnMut(u64, &str) -> bool + 'a;
 
 /// As [`input::records`], for a file or `-` that may also be such an archive.
 pub fn records(path: &Path, each: &mut Each) -> Result<()> {
-    let mut input = input::open(path)?;
-    let is_zip = input.fill_buf().is_ok_and(|start| start.starts_with(b"PK\x03\x04"));
-    let read = if is_zip { unpack(path, input, each) } else { input::records(input, each) };
-    read.map_err(|error| error.at(path.display()))
+    read(path, input::open(path)?, each).map_err(|error| error.at(path.display()))
+}
+
+fn read(path: &Path, mut input: impl BufRead, each: &mut Each) -> Result<()> {
+    if input::is_gzip(&mut input)? {
+        let mut input = input::gunzip(input);
+        return if is_zip(&mut input)? { unpack_in_order(&mut input, each) } else { input::records(input, each) };
+    }
+    if is_zip(&mut input)? { unpack(path, input, each) } else { input::records(input, each) }
+}
+
+fn is_zip(input: &mut dyn BufRead) -> Result<bool> {
+    Ok(input::peek(input)?.starts_with(b"PK\x03\x04"))
 }
 
 fn unpack(path: &Path, mut stream: impl Read, each: &mut Each) -> Result<()> {

@@ -55,6 +55,12 @@ fn an_archive_is_read_from_a_pipe() {
 }
 
 #[test]
+fn a_gzipped_archive_is_read() {
+    let gzipped = diagnose_bytes(super::input::gzip(&fixture(MIXED)));
+    assert_eq!(answers(&gzipped), answers(&diagnose_file(&fixtures().join(MIXED))));
+}
+
+#[test]
 fn a_torn_archive_keeps_its_whole_samples_and_misses_the_others() {
     let whole = fixture(MIXED);
     let runs = diagnose_bytes(&whole[..whole.len() / 3]);

@@ -10,7 +10,7 @@ use crate::support::Machine;
 
 const FAULTY: &str = "codex-0.159.1/identity-piped/stream.jsonl";
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
