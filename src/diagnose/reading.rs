@@ -98,6 +98,11 @@ impl EventSink for RunSink<'_> {
                 self.finished.push(std::mem::take(self.run).judge(self.format, ""));
                 self.run.at_line(self.line);
             }
+            // A transcript holds the ids of the sessions that it was forked from.
+            Event::Session(id) if matches!(self.format.kind, FormatKind::Output(_)) => {
+                self.run.enter_session(id, self.format);
+                self.run.emit(event);
+            }
             _ => self.run.emit(event),
         }
     }

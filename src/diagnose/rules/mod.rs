@@ -37,6 +37,8 @@ pub struct RunState {
     tools: ToolTracker,
     repetition: Repetition,
     log: TextLog,
+    /// The session of the latest record, if several may have been appended to one file.
+    current_session: String,
     /// The last line that held a step of the run.
     last_line: u64,
     /// Whether the model has produced anything at all.

@@ -67,6 +67,28 @@ impl RunState {
         self.conclude(format, symptoms, conclusion, stderr)
     }
 
+    /// Another session may be a second try, or other work. So what stood at the end of the one before stays a suspect.
+    pub fn enter_session(&mut self, id: &str, format: &'static TraceFormat) {
+        if id.is_empty() || id == self.current_session {
+            return;
+        }
+        let is_first = std::mem::replace(&mut self.current_session, id.into()).is_empty();
+        let had_begun = self.answered || self.turn_end.is_some() || self.error.is_some();
+        if is_first || !had_begun {
+            return;
+        }
+        let mut standing: Vec<_> = self.tools.symptoms(true).chain(self.repetition.symptom()).collect();
+        match self.conclusion(format) {
+            Conclusion::Fair(_) => {}
+            Conclusion::Fault(symptom) => standing.push(symptom),
+            Conclusion::Unclear(_) => self.unsettled = Some("An earlier session in this file did not end well."),
+        }
+        for symptom in standing {
+            let evidence = format!("in an earlier session: {}", symptom.evidence);
+            remember(&mut self.suspects, Symptom { evidence, sure: false, ..symptom });
+        }
+    }
+
     /// Judges a run with no trace in a known format.
     pub fn judge_log(self, stdout: UntracedOutput, stderr: &str) -> Diagnosis {
         let no_output = stdout == UntracedOutput::Empty;
