@@ -48,10 +48,12 @@ pub fn observe(event: &Value, reply: &mut ReplySummary) {
 /// Some providers leave reasoning out of the completion's tokens, and count it in the total alone.
 pub fn usage(counts: &Value) -> ReportedUsage {
     let input = sum(counts, &["/prompt_tokens"]);
-    let cached = ["/prompt_tokens_details/cached_tokens", "/prompt_cache_hit_tokens", "/cached_tokens"];
+    let any_of = |fields: &[&str]| fields.iter().map(|field| sum(counts, &[field])).max().unwrap_or(0);
     ReportedUsage {
         input,
-        cached: cached.into_iter().map(|field| sum(counts, &[field])).max().unwrap_or(0),
+        cached: any_of(&["/prompt_tokens_details/cached_tokens", "/prompt_cache_hit_tokens", "/cached_tokens"]),
+        // The second is how LiteLLM passes on Anthropic's count.
+        cache_write: any_of(&["/prompt_tokens_details/cache_write_tokens", "/cache_creation_input_tokens"]),
         output: sum(counts, &["/completion_tokens"]).max(sum(counts, &["/total_tokens"]).saturating_sub(input)),
     }
 }

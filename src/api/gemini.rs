@@ -48,6 +48,7 @@ pub fn usage(counts: &Value) -> ReportedUsage {
     ReportedUsage {
         input: sum(counts, &["/promptTokenCount", "/toolUsePromptTokenCount"]),
         cached: sum(counts, &["/cachedContentTokenCount"]),
+        cache_write: 0,
         output: sum(counts, &["/candidatesTokenCount", "/thoughtsTokenCount"]),
     }
 }

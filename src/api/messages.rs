@@ -44,6 +44,7 @@ pub fn usage(counts: &Value) -> ReportedUsage {
     ReportedUsage {
         input: total(&["/input_tokens", "/cache_creation_input_tokens", "/cache_read_input_tokens"]),
         cached: total(&["/cache_read_input_tokens"]),
+        cache_write: total(&["/cache_creation_input_tokens"]),
         output: total(&["/output_tokens"]),
     }
 }

@@ -62,6 +62,7 @@ pub fn usage(counts: &Value) -> ReportedUsage {
     ReportedUsage {
         input: sum(counts, &["/input_tokens"]),
         cached: sum(counts, &["/input_tokens_details/cached_tokens"]),
+        cache_write: sum(counts, &["/input_tokens_details/cache_write_tokens"]),
         output: sum(counts, &["/output_tokens"]),
     }
 }

@@ -17,6 +17,8 @@ pub struct ReportedUsage {
     pub input: u64,
     /// The part of `input` that was read from a cache.
     pub cached: u64,
+    /// The part of `input` that was written to one.
+    pub cache_write: u64,
     /// All output, reasoning included.
     pub output: u64,
 }

@@ -8,6 +8,7 @@ mod cost;
 mod gather;
 mod groups;
 mod join;
+mod nesting;
 mod places;
 mod receipts;
 mod run;
@@ -69,7 +70,9 @@ impl Bakeoff {
                 Ok(())
             })?;
         }
-        let mut runs = parallel::map_owned(joined, parallel::cores(), |joined| Run::of(joined, settings.prices));
+        let mut runs = parallel::map_owned(joined, parallel::cores(), Run::of);
+        nesting::count_once(&mut runs);
+        runs.iter_mut().for_each(|run| cost::apply_prices(run, settings.prices));
         runs.sort_by_cached_key(|run| in_counting_order(&run.path));
         let groups = groups::assign(&mut runs, settings.ignored)?;
         skipped.sort_by(|a, b| b.matters.cmp(&a.matters).then_with(|| a.path.cmp(&b.path)));

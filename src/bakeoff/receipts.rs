@@ -17,7 +17,7 @@ use crate::{
     diagnose::Diagnosis,
     meter::Usage,
     run::{
-        Ending, EndingKind, Paths, QuotaLimits,
+        Ending, EndingKind, Meters, Paths, QuotaLimits,
         stored::{StoredFinding, StoredReceipt},
     },
     trace::{JsonObject, input},
@@ -36,6 +36,7 @@ pub struct Receipt {
     pub ending: Ending,
     pub conditions: Option<Arc<Conditions>>,
     pub usage: Option<Usage>,
+    pub meters: Meters,
     pub quota: Option<QuotaLimits>,
     pub paths: Paths,
     pub findings: Vec<StoredFinding>,
@@ -63,7 +64,8 @@ impl Receipt {
         let mut parsed = None;
         let mut opening = Vec::new();
         let mut each = |_, record: &str| {
-            if opening.is_empty() && record.ends_with('}') && is_receipt(record) {
+            // A comment or a Markdown fence may come before it.
+            if record.ends_with('}') && is_receipt(record) {
                 parsed = Some(Self::parse(record, path, pool));
                 return false;
             }
@@ -112,7 +114,8 @@ impl Receipt {
         if stored.started.is_none() {
             path.hash(&mut identity);
         }
-        let StoredReceipt { host, labels, started, ended, ending, usage, quota, paths, mut findings, .. } = stored;
+        let StoredReceipt { host, labels, started, ended, ending, usage, meters, quota, paths, mut findings, .. } =
+            stored;
         findings.retain(|finding| {
             finding.status.blocks() || finding.id == CheckId::AGENT_PERMISSIONS && finding.status == Status::Warn
         });
@@ -133,6 +136,7 @@ impl Receipt {
             ended,
             ending,
             usage,
+            meters,
             quota,
             paths,
             findings,

@@ -1,6 +1,11 @@
 //! One run, as a report shows it. All text in it is safe to show: it is on one line, with no secrets or terminal escapes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -17,8 +22,7 @@ use super::{
 use crate::{
     catalogue::CheckId,
     diagnose::{Cause, Diagnosis, Verdict},
-    profile::Price,
-    run::{self, Ending, EndingKind, QuotaLimits},
+    run::{self, Ending, EndingKind, Meters, QuotaLimits},
     text,
     trace::{Request, Tokens},
 };
@@ -63,10 +67,21 @@ pub struct Run {
     pub quota: Option<QuotaLimits>,
     #[serde(skip)]
     pub(super) conditions: Option<Arc<Conditions>>,
+    /// Each of `models` by its real name, with as much of `tokens` as is known to be its own.
+    #[serde(skip)]
+    pub(super) tokens_by_model: BTreeMap<String, Tokens>,
+    /// The key that a declared price lacks for one kind of its tokens.
+    #[serde(skip)]
+    pub(super) missing_price: Option<String>,
+    #[serde(skip)]
+    pub(super) meters: Meters,
+    /// Whether `path` is the real one, with nothing masked or replaced.
+    #[serde(skip)]
+    pub is_path_exact: bool,
 }
 
 impl Run {
-    pub(super) fn of(Joined { mut receipt, traces }: Joined, prices: &BTreeMap<String, Price>) -> Self {
+    pub(super) fn of(Joined { mut receipt, traces }: Joined) -> Self {
         let Diagnosis {
             path,
             format,
@@ -90,7 +105,6 @@ impl Run {
             let models = conditions.iter().flat_map(|conditions| conditions.models());
             activity.models = models.map(|model| (model.into(), Tokens::default())).collect();
         }
-        let by_prices = tokens.and_then(|tokens| cost::by_prices(tokens, &activity.models, prices));
 
         let waits = (!activity.requests.is_empty()).then(|| Waits::of(&activity.requests));
         let last_request = activity.requests.iter().map(|request| request.ended).max();
@@ -107,8 +121,11 @@ impl Run {
             cause.file = cause.file.as_deref().map(safe_line);
         }
         let labels = receipt.iter().flat_map(|receipt| run::masked_labels(&receipt.labels));
+        let real_path = receipt.as_ref().map(Receipt::shown_path).or(files.first().map(PathBuf::as_path));
+        let path = safe_line(&real_path.map_or(path.into(), Path::to_string_lossy));
         Self {
-            path: safe_line(&receipt.as_ref().map_or(path.into(), |receipt| receipt.shown_path().to_string_lossy())),
+            is_path_exact: real_path.is_some_and(|real| real.as_os_str() == path.as_str()),
+            path,
             sample: activity.sample.filter(|_| receipt.is_none()),
             labels: labels.map(|(name, value)| (one_line(&name), one_line(&value))).collect(),
             group: String::new(),
@@ -120,7 +137,7 @@ impl Run {
             models: activity.models.keys().map(|model| safe_line(model)).collect(),
             tokens,
             counted_in_part: lacks_some && tokens.is_some(),
-            cost: by_prices.or(activity.cost.filter(|dollars| *dollars > 0.0)).map(cost::rounded),
+            cost: activity.cost.filter(|dollars| *dollars > 0.0).map(cost::rounded),
             started,
             seconds: seconds.map(time::rounded),
             waited_seconds: waited.map(within_run),
@@ -130,8 +147,11 @@ impl Run {
             requests: activity.requests,
             queued: waits.unwrap_or_default().queued,
             quota: receipt.as_mut().and_then(|receipt| receipt.quota.take()),
+            meters: receipt.as_mut().map(|receipt| std::mem::take(&mut receipt.meters)).unwrap_or_default(),
             ending: receipt.map(|receipt| Ending { reason: safe_line(&receipt.ending.reason), ..receipt.ending }),
             conditions,
+            tokens_by_model: activity.models,
+            missing_price: None,
         }
     }
 

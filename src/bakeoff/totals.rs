@@ -1,6 +1,9 @@
 //! The sums over some runs. What is not known of a run is counted as such, and never as zero.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use serde::Serialize;
 
@@ -23,6 +26,9 @@ pub struct Totals {
     pub cost: Option<f64>,
     pub known_cost: f64,
     pub runs_without_cost: usize,
+    /// The keys that declared prices lack for the tokens of these runs.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub missing_prices: BTreeSet<String>,
     /// The sum of the four that follow.
     pub seconds: f64,
     pub waited_seconds: f64,
@@ -77,6 +83,7 @@ impl Totals {
             Some(cost) => self.known_cost += cost,
             None => self.runs_without_cost += 1,
         }
+        self.missing_prices.extend(run.missing_price.clone());
         let Some(seconds) = run.seconds else { return };
         let waited = run.waited_seconds.unwrap_or_default();
         self.seconds += seconds;

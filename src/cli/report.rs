@@ -80,18 +80,30 @@ impl Args {
                 say(&format!("skipped {}: {}", file.path, file.reason));
             }
         }
-        if repeat && bakeoff.totals.unknown > 0 {
-            let runs = crate::text::count(bakeoff.totals.unknown, "run");
-            say(&format!("this leaves out {runs} that cannot be judged; the report names them"));
-        }
-        let print = if format == BakeoffFormat::Text { super::print } else { super::print_plain };
-        print(&if repeat {
-            bakeoff.with_verdict(Verdict::Infra).map(|run| format!("{}\n", run.path)).dedup().collect()
+        if repeat {
+            print_repeats(&bakeoff)?;
         } else {
-            bakeoff::render(&bakeoff, format, options.verbose, super::width())
-        })?;
+            let print = if format == BakeoffFormat::Text { super::print } else { super::print_plain };
+            print(&bakeoff::render(&bakeoff, format, options.verbose, super::width()))?;
+        }
         // Freeing many runs one by one takes longer than printing them.
         std::mem::forget(bakeoff);
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A script acts on these paths, so one that cannot be printed as it is makes an error.
+fn print_repeats(bakeoff: &Bakeoff) -> Result<()> {
+    if bakeoff.totals.unknown > 0 {
+        let runs = crate::text::count(bakeoff.totals.unknown, "run");
+        say(&format!("this leaves out {runs} that cannot be judged; the report names them"));
+    }
+    if let Some(run) = bakeoff.with_verdict(Verdict::Infra).find(|run| !run.is_path_exact) {
+        let why = "its path holds a secret, a control character or bytes that are not UTF-8";
+        return Err(
+            Error::new(format!("cannot list {}: {why}", run.path)).hint("rename the run's files, or their folder")
+        );
+    }
+    let paths = bakeoff.with_verdict(Verdict::Infra).map(|run| format!("{}\n", run.path));
+    super::print_plain(&paths.dedup().collect::<String>())
 }

@@ -13,5 +13,10 @@ pub fn is_meter_proxy(address: &str) -> bool {
 }
 
 pub fn is_meter_dir(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DIR_PREFIX.as_bytes()))
+    meter_id(path).is_some()
+}
+
+/// Returns the id of the meter whose directory this is. Unlike its password, that is no secret.
+pub fn meter_id(dir: &Path) -> Option<String> {
+    dir.file_name()?.to_str()?.strip_prefix(DIR_PREFIX).map(String::from)
 }

@@ -24,7 +24,7 @@ use crate::{
     host::{
         Env, fs,
         http::{ExemptionSyntax, ProxyRules, SYSTEM_BUNDLES, built_in_pem, to_pem},
-        metered::{DIR_PREFIX, PROXY_USER, is_meter_dir},
+        metered::{DIR_PREFIX, PROXY_USER, is_meter_dir, meter_id},
     },
     profile::AgentName,
     text::shell_word,
@@ -141,6 +141,10 @@ impl RunDir {
         let path = path.map_err(|error| error.hint("set TMPDIR to a folder with no colon in its path"))?;
         variables.insert("PATH".into(), path.to_string_lossy().into());
         Ok(variables)
+    }
+
+    pub fn meter_id(&self) -> Option<String> {
+        meter_id(&self.path)
     }
 
     /// Lets [`is_paced`] find the run's quota.

@@ -86,7 +86,7 @@ impl Estimator {
         if self.settings.output_tokens.is_some() {
             output = output.min(request.content().output_cap.unwrap_or(output));
         }
-        Tokens { input: tokens(request.size()), cached: tokens(cached), output }
+        Tokens { input: tokens(request.size()), cached: tokens(cached), cache_write: 0, output }
     }
 
     fn bytes_sent_before(&self, request: &ModelRequest) -> usize {

@@ -8,7 +8,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::Origin;
-use crate::{Error, profile::AgentName, trace::Tokens};
+use crate::{
+    Error,
+    profile::AgentName,
+    trace::{Tokens, is_zero},
+};
 
 /// How many hosts of a kind are remembered.
 const MAX_HOSTS: usize = 32;
@@ -65,6 +69,8 @@ pub struct Usage {
     pub requests: u64,
     input: Option<u64>,
     cached: Option<u64>,
+    #[serde(skip_serializing_if = "is_zero")]
+    cache_write: u64,
     output: Option<u64>,
     pub waited_seconds: f64,
     #[serde(skip_serializing_if = "is_zero")]
@@ -73,12 +79,8 @@ pub struct Usage {
 
 impl Usage {
     pub fn tokens(&self) -> Option<Tokens> {
-        Some(Tokens { input: self.input?, cached: self.cached?, output: self.output? })
+        Some(Tokens { input: self.input?, cached: self.cached?, cache_write: self.cache_write, output: self.output? })
     }
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
 }
 
 impl Tally {
@@ -89,6 +91,7 @@ impl Tally {
             requests: self.requests,
             input: tokens.map(|tokens| tokens.input),
             cached: tokens.map(|tokens| tokens.cached),
+            cache_write: tokens.map_or(0, |tokens| tokens.cache_write),
             output: tokens.map(|tokens| tokens.output),
             waited_seconds: seconds(self.waited),
             unreported: self.unreported,

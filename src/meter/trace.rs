@@ -62,8 +62,9 @@ impl TraceReader for RequestsReader {
         let [started, ended] = ["started", "ended"].map(|key| record.get(key).time());
         sink.emit(Event::Time(started));
         sink.emit(Event::Time(ended));
-        let [input, cached, output] = ["input", "cached", "output"].map(|key| usage.get(key).count());
-        let tokens = Tokens { input, cached, output };
+        let [input, cached, cache_write, output] =
+            ["input", "cached", "cache_write", "output"].map(|key| usage.get(key).count());
+        let tokens = Tokens { input, cached, cache_write, output };
         if let (Some(started), Some(ended)) = (started, ended) {
             let waited = Duration::try_from_secs_f64(record.get("waited_seconds").number().unwrap_or_default());
             let sent = started.checked_add(waited.unwrap_or_default()).map_or(ended, |sent| sent.min(ended));

@@ -111,6 +111,10 @@ impl Metering {
         Ok(Self { handle, launch, dir, budget: args.budget, records, search: AgentSearch::new(origins) })
     }
 
+    pub fn id(&self) -> Option<String> {
+        self.dir.meter_id()
+    }
+
     /// Must be called once the command has started.
     pub fn follow(&self, command: &Invocation) {
         meter::raise_descriptor_limit();

@@ -31,7 +31,7 @@ mod workdir;
 
 pub use args::RunArgs;
 pub use readiness::ReadinessCheck;
-pub use receipt::{Ending, EndingKind, Paths, QuotaLimits, masked_labels};
+pub use receipt::{Ending, EndingKind, Meters, Paths, QuotaLimits, masked_labels};
 pub use shell::{PrepareShell, shell};
 pub use stdin::IdleInput;
 pub use steps::run;

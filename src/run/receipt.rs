@@ -43,6 +43,8 @@ pub struct Receipt {
     /// What the meter counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Meters::is_empty")]
+    pub meters: Meters,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<QuotaLimits>,
     pub paths: Paths,
@@ -54,6 +56,21 @@ pub struct Receipt {
     /// What `preflight diagnose` says of the traces that `--trace` names, and of the request log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diagnosis: Option<Survey>,
+}
+
+/// The ids of the meters that the run's requests were led through, by which a report counts its tokens once.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Meters {
+    pub own: Option<String>,
+    /// Those of the runs around it, the nearest first.
+    pub outer: Vec<String>,
+}
+
+impl Meters {
+    fn is_empty(&self) -> bool {
+        self.own.is_none() && self.outer.is_empty()
+    }
 }
 
 /// Where the run's files were meant to go, so that they can be found again once their folder has moved.
@@ -186,6 +203,7 @@ impl Receipt {
             observed: Observations::default(),
             conditions: None,
             usage: None,
+            meters: Meters::default(),
             quota: None,
             paths: Paths::default(),
             request_log: None,

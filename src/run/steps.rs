@@ -39,7 +39,7 @@ use crate::{
         Env,
         background::with_timeout,
         cgroup::Cgroups,
-        fs, process,
+        fs, metered, process,
         relay::Relay,
         run_lock::RunLock,
         stdio::say,
@@ -146,6 +146,8 @@ impl<'a> SupervisedRun<'a> {
         let memory_kills = MemoryKills::from_now(cgroups);
 
         let metering = meter.map(|plan| self.start_meter(resolved.profile, launch, plan)).transpose()?;
+        self.receipt.meters.own = metering.as_ref().and_then(Metering::id);
+        self.receipt.meters.outer = launch.env.path().iter().filter_map(|dir| metered::meter_id(dir)).collect();
         let handle = metering.as_ref().map(|metering| metering.handle.clone());
 
         let (mut tree, mut relay) = match self.start(launch, &locks, lease.as_ref(), progress.clone(), handle.clone()) {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
-use super::receipt::{Ending, FORMAT, Paths, QuotaLimits};
+use super::receipt::{Ending, FORMAT, Meters, Paths, QuotaLimits};
 use crate::{
     Error, Result, bail,
     check::{CheckId, Status},
@@ -33,6 +33,8 @@ pub struct StoredReceipt {
     /// Many receipts have the same, so they are [parsed](StoredConditions::parse) apart.
     pub conditions: Option<Box<RawValue>>,
     pub usage: Option<Usage>,
+    #[serde(default)]
+    pub meters: Meters,
     pub quota: Option<QuotaLimits>,
     #[serde(default)]
     pub paths: Paths,

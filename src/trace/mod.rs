@@ -15,4 +15,4 @@ pub use event::{CallKind, Event, EventSink, Request, ServerState, Severity, Turn
 pub use format::{FormatKind, LogNotice, TraceFormat, TraceReader, TraceSource, Transcripts};
 pub use indented::IndentedObjects;
 pub use json::{Escaped, Json, JsonObject, lossy};
-pub use tokens::Tokens;
+pub use tokens::{Tokens, is_zero};

@@ -110,7 +110,7 @@ pub fn all_models(table: Json) -> Option<Tokens> {
 
 fn tokens_of(usage: &JsonObject) -> Tokens {
     let count = |key| usage.get(key).count();
-    let cached = count("cacheReadInputTokens");
-    let input = count("inputTokens").saturating_add(cached).saturating_add(count("cacheCreationInputTokens"));
-    Tokens { input, cached, output: count("outputTokens") }
+    let (cached, cache_write) = (count("cacheReadInputTokens"), count("cacheCreationInputTokens"));
+    let input = count("inputTokens").saturating_add(cached).saturating_add(cache_write);
+    Tokens { input, cached, cache_write, output: count("outputTokens") }
 }

@@ -228,7 +228,7 @@ fn summary(record: &JsonObject, sink: &mut dyn EventSink) {
 fn split(counts: &JsonObject, total_key: &str, input_key: &str) -> Tokens {
     let total = counts.get(total_key).count();
     let input = counts.get(input_key).count().min(total);
-    Tokens { input, cached: counts.get("cached").count(), output: total - input }
+    Tokens { input, cached: counts.get("cached").count(), cache_write: 0, output: total - input }
 }
 
 /// A model whose every request failed is listed too.

@@ -179,10 +179,11 @@ fn more_is_due(session: &str, sink: &mut dyn EventSink) {
 /// No count includes another.
 fn tokens_of(counts: &JsonObject) -> Tokens {
     let cache = counts.get("cache").object();
-    let cached = cache.get("read").count();
+    let [cached, cache_write] = ["read", "write"].map(|key| cache.get(key).count());
     Tokens {
-        input: counts.get("input").count().saturating_add(cached).saturating_add(cache.get("write").count()),
+        input: counts.get("input").count().saturating_add(cached).saturating_add(cache_write),
         cached,
+        cache_write,
         output: counts.get("output").count().saturating_add(counts.get("reasoning").count()),
     }
 }

@@ -73,10 +73,11 @@ pub fn total(table: Json) -> Tokens {
 /// No count of input includes another.
 fn tokens(counts: &JsonObject) -> Tokens {
     let count = |key| counts.get(key).count();
-    let cached = count("input_tokens_cache_read");
-    let input = count("input_tokens").saturating_add(cached).saturating_add(count("input_tokens_cache_write"));
+    let (cached, cache_write) = (count("input_tokens_cache_read"), count("input_tokens_cache_write"));
+    let input = count("input_tokens").saturating_add(cached).saturating_add(cache_write);
     // Some providers count reasoning only in the total.
-    Tokens { input, cached, output: count("output_tokens").max(count("total_tokens").saturating_sub(input)) }
+    let output = count("output_tokens").max(count("total_tokens").saturating_sub(input));
+    Tokens { input, cached, cache_write, output }
 }
 
 fn fail(error: &str, sink: &mut dyn EventSink) {

@@ -7,9 +7,12 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::*;
 use crate::api::ReportedUsage;
 
-const USAGE: ReportedUsage = ReportedUsage { input: 1000, cached: 600, output: 50 };
+/// Gemini's caches are written by a request of another kind.
+fn sample_usage(api: Api) -> ReportedUsage {
+    ReportedUsage { input: 1000, cached: 600, cache_write: if api == Api::Gemini { 0 } else { 100 }, output: 50 }
+}
 
-/// Each reports [`USAGE`] for a reply in words, in the form that its API documents.
+/// Each reports [`sample_usage`] for a reply in words, in the form that its API documents.
 const STREAMS: [(Api, &str); 4] = [
     (Api::Messages, include_str!("../../../tests/fixtures/replies/messages.sse")),
     (Api::Responses, include_str!("../../../tests/fixtures/replies/responses.sse")),
@@ -21,18 +24,20 @@ const PLAIN: [(Api, &str); 4] = [
     (
         Api::Messages,
         r#"{"type": "message", "content": [{"type": "text", "text": "é"}], "stop_reason": "end_turn", "usage":
-            {"input_tokens": 400, "cache_read_input_tokens": 600, "output_tokens": 50}}"#,
+            {"input_tokens": 300, "cache_read_input_tokens": 600, "cache_creation_input_tokens": 100,
+             "output_tokens": 50}}"#,
     ),
     (
         Api::Responses,
         r#"{"status": "completed", "error": null, "output": [{"type": "message", "content": [{"text": "é"}]}], "usage":
-            {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 600}, "output_tokens": 50}}"#,
+            {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 600, "cache_write_tokens": 100},
+             "output_tokens": 50}}"#,
     ),
     (
         Api::Chat,
         r#"{"choices": [{"message": {"content": "é", "tool_calls": []}, "finish_reason": "stop"}], "usage":
             {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 600}, "completion_tokens": 30,
-             "total_tokens": 1050}}"#,
+             "cache_creation_input_tokens": 100, "total_tokens": 1050}}"#,
     ),
     (
         Api::Gemini,
@@ -77,7 +82,7 @@ fn read<'a>(api: Api, encoding: Encoding, pieces: impl IntoIterator<Item = &'a [
 fn every_form_of_a_reply_gives_the_same_usage_whole_or_byte_by_byte() {
     for (api, encoding, bytes) in samples() {
         let (whole, is_readable) = read(api, encoding, [&bytes[..]]);
-        assert_eq!(whole.usage(), Some(USAGE), "{api:?} in {encoding:?}");
+        assert_eq!(whole.usage(), Some(sample_usage(api)), "{api:?} in {encoding:?}");
         assert!(is_readable && whole.is_whole() && whole.has_text && !whole.has_call && !whole.is_capped, "{whole:?}");
         assert_eq!(read(api, encoding, bytes.chunks(1)).0, whole);
     }
@@ -93,11 +98,11 @@ fn streams_that_are_cut_at_any_bytes_give_the_same_usage() {
         let mut cuts: Vec<_> = cuts.iter().map(|cut| cut.index(bytes.len())).chain([0, bytes.len()]).collect();
         cuts.sort_unstable();
         let pieces = cuts.array_windows().map(|&[start, end]| &bytes[start..end]);
-        prop_assert_eq!(read(*api, *encoding, pieces).0.usage(), Some(USAGE));
+        prop_assert_eq!(read(*api, *encoding, pieces).0.usage(), Some(sample_usage(*api)));
 
         // A stream that breaks off must never pass a part of its usage off as the total.
         let (broken, _) = read(*api, *encoding, [&bytes[..cuts[1]]]);
-        prop_assert!(!broken.is_whole() || broken.usage().is_none_or(|usage| usage == USAGE), "{broken:?}");
+        prop_assert!(!broken.is_whole() || broken.usage().is_none_or(|usage| usage == sample_usage(*api)), "{broken:?}");
     });
 }
 
@@ -169,6 +174,7 @@ fn other_places_of_usage_and_other_kinds_of_answer_are_known() {
         ),
     ] {
         let (reply, _) = read(api, Encoding::Identity, [text.as_bytes()]);
-        assert!(reply.usage() == Some(USAGE) && reply.has_text && reply.is_whole(), "{reply:?}");
+        let usage = ReportedUsage { cache_write: 0, ..sample_usage(api) };
+        assert!(reply.usage() == Some(usage) && reply.has_text && reply.is_whole(), "{reply:?}");
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::words;
 use crate::bakeoff::{Bakeoff, Run};
 
-const COLUMNS: [&str; 17] = [
+const COLUMNS: [&str; 18] = [
     "path",
     "sample",
     "group",
@@ -19,6 +19,7 @@ const COLUMNS: [&str; 17] = [
     "models",
     "input",
     "cached",
+    "cache_write",
     "output",
     "cost",
     "started",
@@ -55,6 +56,7 @@ fn cells(run: &Run) -> [String; COLUMNS.len()] {
         as_text(&run.models.join(" ")),
         known(run.tokens.map(|tokens| tokens.input)),
         known(run.tokens.map(|tokens| tokens.cached)),
+        known(run.tokens.map(|tokens| tokens.cache_write)),
         known(run.tokens.map(|tokens| tokens.output)),
         known(run.cost),
         known(run.started.map(|time| format!("{time:.3}"))),

@@ -126,6 +126,9 @@ pub fn caveats(totals: &Totals) -> Vec<String> {
         caveats
             .push(format!("The cost of {runs} is not known: give their models a price under [prices] in the profile."));
     }
+    for key in &totals.missing_prices {
+        caveats.push(format!("The profile lacks {key}, so its prices do not cover the runs that used such tokens."));
+    }
     if totals.unsplit_seconds > 0.0 {
         caveats
             .push("Time is unsplit where a run does not say how much was the model's, as a metered one does.".into());

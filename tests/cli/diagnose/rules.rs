@@ -268,7 +268,7 @@ fn output_that_equals_the_cap_was_cut_off_whatever_the_stop_reason() {
     assert_eq!(answer(&transcript(4096)), "model.output-cap");
     let below = transcript(4095);
     assert_eq!(answer(&below), "fair");
-    assert_eq!(below.tokens, json!({"input": 100, "cached": 70, "output": 4095}));
+    assert_eq!(below.tokens, json!({"input": 100, "cached": 70, "cache_write": 25, "output": 4095}));
 }
 
 #[test]

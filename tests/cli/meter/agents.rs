@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     comparison::assert_same_traffic,
     logins,
-    upstream::{AUTHORITY_VARIABLES, Request, TURN_USAGE, Traffic, Upstream},
+    upstream::{AUTHORITY_VARIABLES, CACHE_WRITE_TOKENS, Request, TURN_USAGE, Traffic, Upstream},
 };
 use crate::support::{
     Machine, Ran,
@@ -133,7 +133,11 @@ impl Fixture {
             let (_, agent) = callers.iter().find(|(host, _)| *host == turn.host).unwrap();
             let cap = &turn.json()["max_tokens"];
             assert_eq!(conditions["output_caps"][turn.model()], *cap, "{conditions}");
-            let usage = json!({"input": TURN_USAGE.input, "cached": TURN_USAGE.cached, "output": TURN_USAGE.output});
+            let mut usage =
+                json!({"input": TURN_USAGE.input, "cached": TURN_USAGE.cached, "output": TURN_USAGE.output});
+            if json!(turn.api()) != "gemini" {
+                usage["cache_write"] = json!(CACHE_WRITE_TOKENS);
+            }
             expected.push(json!([agent, turn.host, turn.api(), turn.model(), cap, 200, usage]).to_string());
         }
         let fields = ["agent", "host", "api", "model", "cap", "status", "usage"];

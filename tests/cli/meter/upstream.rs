@@ -50,7 +50,8 @@ pub struct Usage {
 
 /// What every turn is said to have used. Each API divides it into fields in its own way.
 pub const TURN_USAGE: Usage = Usage { input: 1000, cached: 600, output: 50 };
-const CACHE_WRITE_TOKENS: u64 = 100;
+/// The part of the input that every API but Gemini says was written to its cache.
+pub const CACHE_WRITE_TOKENS: u64 = 100;
 const REASONING_TOKENS: u64 = 20;
 
 #[derive(Debug, Clone)]
@@ -215,13 +216,14 @@ fn side_response(request: &Request) -> Response {
 /// Replaces the usage in a reply or an event, since the scripted model reports no cache and no reasoning.
 fn set_usage(api: Api, value: &mut Value) {
     let Usage { input, cached, output } = TURN_USAGE;
+    let details = json!({"cached_tokens": cached, "cache_write_tokens": CACHE_WRITE_TOKENS});
     let usage = match api {
         Api::Messages => json!({
             "input_tokens": input - cached - CACHE_WRITE_TOKENS, "cache_read_input_tokens": cached,
             "cache_creation_input_tokens": CACHE_WRITE_TOKENS, "output_tokens": output,
         }),
         Api::Responses => json!({
-            "input_tokens": input, "input_tokens_details": {"cached_tokens": cached}, "output_tokens": output,
+            "input_tokens": input, "input_tokens_details": details, "output_tokens": output,
             "output_tokens_details": {"reasoning_tokens": REASONING_TOKENS}, "total_tokens": input + output,
         }),
         Api::Gemini => json!({
@@ -229,7 +231,7 @@ fn set_usage(api: Api, value: &mut Value) {
             "candidatesTokenCount": output - REASONING_TOKENS, "totalTokenCount": input + output,
         }),
         Api::Chat => json!({
-            "prompt_tokens": input, "prompt_tokens_details": {"cached_tokens": cached}, "completion_tokens": output,
+            "prompt_tokens": input, "prompt_tokens_details": details, "completion_tokens": output,
             "completion_tokens_details": {"reasoning_tokens": REASONING_TOKENS}, "total_tokens": input + output,
         }),
     };

@@ -31,7 +31,8 @@ fn a_request_and_its_reply_pass_unchanged_and_the_log_holds_neither() {
     log[0].as_object_mut().unwrap().retain(|name, _| !["started", "ended", "waited_seconds"].contains(&&**name));
     let wanted = json!({
         "schema": 1, "agent": null, "host": host, "api": "messages", "model": "m", "cap": 4096, "tools": false,
-        "status": 200, "outcome": "text", "stop": "end_turn", "usage": {"input": 1000, "cached": 600, "output": 50},
+        "status": 200, "outcome": "text", "stop": "end_turn",
+        "usage": {"input": 1000, "cached": 600, "cache_write": 100, "output": 50},
     });
     assert_eq!(log, [wanted]);
 }

@@ -26,7 +26,7 @@ use crate::support::{
 };
 
 const SOON: Duration = Duration::from_secs(30);
-/// A reply in words that uses 1,000 tokens of input, 600 of them cached, and 50 of output.
+/// A reply in words that uses 1,000 tokens of input, 600 of them read from a cache and 100 written to it, and 50 of output.
 const STREAM: &str = include_str!("../../fixtures/replies/messages.sse");
 const EVENTS: &str = "200 OK\ncontent-type: text/event-stream";
 /// A budget that does not refill while a test runs.

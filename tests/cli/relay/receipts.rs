@@ -19,7 +19,7 @@ fn the_receipt_has_the_totals_and_what_was_really_used() {
     let first = receipt_of(4096);
     assert_eq!(
         first["usage"],
-        json!({"requests": 2, "input": 2000, "cached": 1200, "output": 100, "waited_seconds": 0.0})
+        json!({"requests": 2, "input": 2000, "cached": 1200, "cache_write": 200, "output": 100, "waited_seconds": 0.0})
     );
     let wanted = json!({
         "hosts": [provider.url.trim_start_matches("http://")], "models": ["large", "small"],
@@ -176,4 +176,32 @@ fn a_hung_disk_stops_no_stream_and_lets_one_more_request_through() {
         assert!(provider.asked().len() == 2 && receipt(&m)["findings"][0]["subject"] == "quota");
         assert_about(spent(&m, "tokens"), 2100);
     });
+}
+
+#[test]
+fn a_report_counts_once_the_tokens_of_a_run_inside_a_run() {
+    let [shared, inner_only] = [(); 2].map(|()| Provider::obliging());
+    let m = machine(SLOW, &shared.url);
+    m.write("prices.toml", "prices.m = { input = 1000, cached = 0, cache_write = 0, output = 0 }");
+    let run = "run --only run.exclusive --meter";
+    let inner = format!("env OPENAI_BASE_URL={} preflight {run} --lock l --receipt out/inner.json", inner_only.url);
+    let show = "echo $HTTPS_PROXY";
+    let script = format!("{show}; {inner} -- sh -c '{show}; cat'");
+    let words = run.split(' ').chain(["--receipt", "out/outer.json", "--", "sh", "-c", &script]);
+    let mut process = Running::start(&m, &words.collect::<Vec<_>>());
+    let [outer, inner] = process.lines().take(2).collect::<Vec<_>>().try_into().unwrap();
+    let mut run = Run { env: BTreeMap::from([("HTTPS_PROXY".into(), outer)]), process };
+    expect(200, run.ask(&shared.url, turn("m", 10)));
+    run.env.insert("HTTPS_PROXY".into(), inner);
+    expect(200, run.ask(&shared.url, turn("m", 10)));
+    expect(200, run.ask(&inner_only.url, with(turn("m", 10), "reply", STREAM.replace(":50}", ":70}"))));
+    assert_eq!(run.finish(), Some(0));
+
+    let sums = |paths: &str| {
+        let report = m.sh(&format!("preflight report -p ./prices.toml --format json {paths}")).expect(0).json();
+        let runs = report["runs"].as_array().unwrap().iter();
+        runs.map(|run| json!([run["tokens"]["output"], run["cost"]])).collect::<Value>()
+    };
+    assert_eq!(sums("out"), json!([[120, 0.6], [50, 0.3]]));
+    assert_eq!(sums("out/outer.json"), json!([[100, 0.6]]));
 }

@@ -28,12 +28,14 @@ fn each_receipt_gets_its_trace_its_standard_error_and_its_log() {
 #[test]
 fn files_that_were_saved_again_give_the_same_report() {
     let clean = report(&with_bakeoff(), "runs")["totals"].clone();
-    let saves: [fn(&str, bool) -> String; 3] = [
+    let saves: [fn(&str, bool) -> String; 5] = [
         |text, _| format!("\u{feff}{}", text.replace('\n', "\r\n")),
         |text, is_receipt| {
             if is_receipt { serde_json::from_str::<Value>(text).unwrap().to_string() } else { text.into() }
         },
         |text, _| text.replace("\"cpus\": 2.0", "\"cpus\": 2").trim_end().into(),
+        |text, is_receipt| if is_receipt { format!("```json\n{text}```\n") } else { text.into() },
+        |text, is_receipt| if is_receipt { format!("// From the first host.\n{text}") } else { text.into() },
     ];
     for save in saves {
         let m = with_bakeoff();
@@ -246,4 +248,38 @@ fn runs_that_watch_one_folder_at_once_each_keep_their_own_trace() {
     let found = report(&m, "out");
     assert_eq!(each(&found["runs"], "files"), json!([["out/logs/a.jsonl"], ["out/logs/b.jsonl"]]));
     assert_eq!(found["totals"]["tokens"], report(&m, "out/logs")["totals"]["tokens"]);
+}
+
+#[test]
+fn a_later_session_in_one_file_does_not_hide_an_earlier_fault() {
+    let m = with_bakeoff();
+    for (first, second, verdict, suspect) in [
+        ("claude-2.1.358/empty", "claude-2.1.358/healthy", "unknown", json!("run.silent-turn")),
+        ("codex-0.159.1/429", "codex-0.177.4/codemode-healthy", "unknown", json!("provider.rate-limit")),
+        ("gemini-0.72.0/identity", "gemini-0.72.0/healthy", "unknown", json!("git.identity")),
+        ("opencode-1.19.5/500", "opencode-1.19.5/healthy", "unknown", json!("provider.reachable")),
+        ("opencode-1.19.5/failing-test", "opencode-1.19.5/healthy", "fair", Value::Null),
+        ("gemini-0.72.0/429-recovered", "gemini-0.72.0/healthy", "fair", Value::Null),
+        ("claude-2.1.358/compacted", "claude-2.1.358/healthy", "fair", Value::Null),
+    ] {
+        m.sh(&format!("cat $FIXTURES/traces/{first}/stream.jsonl $FIXTURES/traces/{second}/stream.jsonl >all.jsonl"))
+            .expect(0);
+        let run = &report(&m, "all.jsonl")["runs"][0];
+        assert_eq!((&run["verdict"], &run["suspects"][0]["id"]), (&json!(verdict), &suspect), "{first}: {run:#}");
+    }
+}
+
+#[test]
+fn no_path_is_given_for_repeating_that_is_not_the_real_one() {
+    let mut m = with_bakeoff();
+    m.set("OPENAI_API_KEY", "a-key-that-is-in-a-path");
+    for (name, status) in [("plain name é", 0), ("two\nlines", 2), ("a-key-that-is-in-a-path", 2)] {
+        m.set("NAME", name);
+        let ran = m.sh(&format!(
+            r#"rm -rf out; mkdir out; cp {EMPTY_REPLY} "out/$NAME.jsonl"; preflight report --repeat out"#
+        ));
+        let listed = if status == 0 { format!("out/{name}.jsonl\n") } else { String::new() };
+        assert_eq!((ran.status, &ran.stdout), (status, &listed), "{ran:?}");
+        assert!(!ran.stderr.contains("a-key-that"), "{ran:?}");
+    }
 }

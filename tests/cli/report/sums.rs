@@ -48,7 +48,37 @@ fn each_model_and_the_cache_have_their_own_price() {
     m.profile(large);
     assert_eq!(report(&m, ".")["totals"]["cost"], Value::Null);
     m.profile(&format!("{large}\nprices.small = {{ input = 1, output = 2 }}"));
-    assert_eq!(report(&m, ".")["totals"]["cost"], 12.6);
+    let totals = &report(&m, ".")["totals"];
+    assert_eq!((&totals["cost"], &totals["missing_prices"]), (&Value::Null, &json!([r#"prices."small".cached"#])));
+    assert!(m.preflight(&["report", "."]).stdout.contains(r#"lacks prices."small".cached"#));
+    m.profile(&format!("{large}\nprices.small = {{ input = 1, cached = 0.5, output = 2 }}"));
+    assert_eq!(report(&m, ".")["totals"]["cost"], 12.35);
+}
+
+#[test]
+fn a_write_to_the_cache_has_its_own_price() {
+    let mut m = with_bakeoff();
+    let traces = [
+        ("bakeoff/claude/logging.jsonl", r#""cacheCreationInputTokens":"#, 7),
+        ("bakeoff/codex/logging.jsonl", r#""cache_write_input_tokens":"#, 7),
+        // Each of its steps has its own count.
+        ("traces/opencode-1.19.5/healthy/stream.jsonl", r#""write":"#, 3 * 7),
+    ];
+    for (trace, field, wanted) in traces {
+        let text = std::fs::read_to_string(format!("{FIXTURES}/{trace}")).unwrap();
+        m.write("a.jsonl", text.replace(&format!("{field}0"), &format!("{field}7")));
+        let written = report(&m, "a.jsonl")["totals"]["tokens"]["cache_write"].as_u64();
+        assert_eq!(written, Some(wanted), "{trace}");
+    }
+
+    let usage = json!({"input": 1_000_000, "cached": 700_000, "cache_write": 200_000, "output": 0});
+    let request =
+        json!({"schema": 1, "api": "chat", "outcome": "text", "waited_seconds": 0, "model": "m", "usage": usage});
+    m.write("b.requests.jsonl", request.to_string());
+    for (price, cost) in [("", Value::Null), ("cache_write = 3.75,", json!(1.26))] {
+        m.profile(&format!("prices.m = {{ input = 3, cached = 0.3, {price} output = 15 }}"));
+        assert_eq!(report(&m, "b.requests.jsonl")["totals"]["cost"], cost);
+    }
 }
 
 #[test]
@@ -118,7 +148,7 @@ fn a_trace_alone_gives_its_model_and_the_time_that_it_took() {
     ] {
         let run = &report(&m, &format!("$FIXTURES/traces/{trace}"))["runs"][0];
         let model = run["models"][0].as_str().unwrap_or_else(|| panic!("{run}"));
-        m.write("prices.toml", format!("prices.'{model}' = {{ input = 1, output = 1 }}"));
+        m.write("prices.toml", format!("prices.'{model}' = {{ input = 1, cached = 1, output = 1 }}"));
         let priced = &report(&m, &format!("-p ./prices.toml $FIXTURES/traces/{trace}"))["runs"][0];
         let tokens = ["input", "output"].map(|kind| run["tokens"][kind].as_f64().unwrap());
         assert_near(&priced["cost"], (tokens[0] + tokens[1]) / 1e6, 1e-9);
