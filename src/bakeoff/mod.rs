@@ -1,7 +1,8 @@
 //! Many runs as one whole: which must be repeated, which may be pooled, what they cost and where the time went.
 //!
 //! `gather` picks the receipts out of the files, `join` gives each its traces, `verdict` weighs those against how the
-//! run ended, and `groups` sorts the runs by their conditions. None of it judges the work.
+//! run ended, and `groups` sorts the runs by their conditions. `resumed` and `nesting` see that no token counts twice.
+//! None of it judges the work.
 
 mod conditions;
 mod cost;
@@ -11,6 +12,7 @@ mod join;
 mod nesting;
 mod places;
 mod receipts;
+mod resumed;
 mod run;
 mod shared;
 mod time;
@@ -70,8 +72,9 @@ impl Bakeoff {
                 Ok(())
             })?;
         }
+        resumed::count_once(&mut joined);
         let mut runs = parallel::map_owned(joined, parallel::cores(), Run::of);
-        nesting::count_once(&mut runs);
+        skipped.extend(nesting::count_once(&mut runs));
         runs.iter_mut().for_each(|run| cost::apply_prices(run, settings.prices));
         runs.sort_by_cached_key(|run| in_counting_order(&run.path));
         let groups = groups::assign(&mut runs, settings.ignored)?;

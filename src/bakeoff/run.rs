@@ -70,9 +70,9 @@ pub struct Run {
     /// Each of `models` by its real name, with as much of `tokens` as is known to be its own.
     #[serde(skip)]
     pub(super) tokens_by_model: BTreeMap<String, Tokens>,
-    /// The key that a declared price lacks for one kind of its tokens.
+    /// The keys that the profile lacks to price its tokens.
     #[serde(skip)]
-    pub(super) missing_price: Option<String>,
+    pub(super) missing_prices: Vec<String>,
     #[serde(skip)]
     pub(super) meters: Meters,
     /// Whether `path` is the real one, with nothing masked or replaced.
@@ -151,7 +151,7 @@ impl Run {
             ending: receipt.map(|receipt| Ending { reason: safe_line(&receipt.ending.reason), ..receipt.ending }),
             conditions,
             tokens_by_model: activity.models,
-            missing_price: None,
+            missing_prices: Vec::new(),
         }
     }
 

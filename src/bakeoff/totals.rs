@@ -26,7 +26,7 @@ pub struct Totals {
     pub cost: Option<f64>,
     pub known_cost: f64,
     pub runs_without_cost: usize,
-    /// The keys that declared prices lack for the tokens of these runs.
+    /// The keys that the profile lacks to price these runs.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub missing_prices: BTreeSet<String>,
     /// The sum of the four that follow.
@@ -83,7 +83,7 @@ impl Totals {
             Some(cost) => self.known_cost += cost,
             None => self.runs_without_cost += 1,
         }
-        self.missing_prices.extend(run.missing_price.clone());
+        self.missing_prices.extend(run.missing_prices.iter().cloned());
         let Some(seconds) = run.seconds else { return };
         let waited = run.waited_seconds.unwrap_or_default();
         self.seconds += seconds;

@@ -26,6 +26,7 @@ pub fn of(receipt: Option<&mut Receipt>, mut traces: Vec<Diagnosis>) -> Diagnosi
     if receipt.shares_traces && run.format.id == Diagnosis::without_trace().format.id {
         run.summary = "Its traces cannot be told from those of other runs.".into();
     }
+    weigh_outer_budget(&mut run, receipt);
     weigh_ending(&mut run, receipt);
     run
 }
@@ -74,7 +75,8 @@ fn add_stored(traces: &mut Vec<Diagnosis>, stored: Vec<Diagnosis>) {
         };
         // An earlier release may have judged a trace that it could not read, by its standard error alone.
         let is_of_full_disk = stored.causes.iter().any(|cause| cause.id == CheckId::FS_SPACE);
-        if stored.is_from_stderr() && !is_of_full_disk || is_same(trace, &stored) {
+        let has_lost_count = trace.activity.tokens.is_none() && stored.activity.tokens.is_some();
+        if stored.is_from_stderr() && !is_of_full_disk || is_same(trace, &stored) && !has_lost_count {
             continue;
         }
         stored.path.clone_from(&trace.path);
@@ -83,6 +85,8 @@ fn add_stored(traces: &mut Vec<Diagnosis>, stored: Vec<Diagnosis>) {
             *trace = Diagnosis { files: std::mem::take(&mut trace.files), ..masked(stored) };
         } else {
             stored.recovered.clear();
+            // The trace's own cost has been weighed against the tokens on the wire, and this one has not.
+            stored.activity.cost.take_if(|_| !trace.activity.requests.is_empty());
             diagnose::supplement(trace, masked(stored));
         }
     }
@@ -160,6 +164,23 @@ fn worse(a: Diagnosis, b: Diagnosis) -> Diagnosis {
     run.activity.tool_calls += other.activity.tool_calls;
     run.activity.add_spending(other.activity);
     run
+}
+
+/// A run's own budget ends it fairly. That of a run around it may have gone to other tasks.
+fn weigh_outer_budget(run: &mut Diagnosis, receipt: &Receipt) {
+    if !run.activity.is_over_budget || receipt.ending.kind == EndingKind::Budget || receipt.meters.outer.is_empty() {
+        return;
+    }
+    let evidence = "the budget of a run around it was used up";
+    let cause = Cause { id: CheckId::METER, file: None, line: 0, evidence: evidence.into() };
+    if run.activity.tokens.is_none_or(|tokens| tokens.total() == 0) && run.activity.tool_calls == 0 {
+        run.causes.retain(|cause| cause.id != CheckId::RUN_NEVER_STARTED);
+        blame(run, cause);
+    } else if run.verdict != Verdict::Infra {
+        run.suspects.insert(0, cause);
+        run.verdict = Verdict::Unknown;
+        run.summary = "It was cut short by the budget of a run around it, which other runs may have used.".into();
+    }
 }
 
 fn weigh_ending(run: &mut Diagnosis, receipt: &Receipt) {

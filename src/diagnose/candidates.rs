@@ -121,7 +121,7 @@ impl Candidates {
                 }
             }
         }
-        Survey { runs: merge(runs), skipped }
+        Survey { runs: merge(runs, &mut skipped), skipped }
     }
 }
 

@@ -1,6 +1,12 @@
 //! The diagnosis of one run. All text in it is safe to show: it holds no secrets and no terminal escapes.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::Not,
+    path::PathBuf,
+    sync::LazyLock,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
@@ -76,16 +82,25 @@ pub struct RunActivity {
     pub task: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
+    /// The sessions that were appended to the first.
+    #[serde(skip)]
+    pub later_sessions: BTreeSet<String>,
     /// The model's answers, or a harness's calls of its workers. Not every format shows them.
     pub model_calls: Option<u64>,
     pub tool_calls: u64,
-    /// How many prompts the model has answered.
+    /// How many prompts have been answered, or have come to an end without an answer.
     #[serde(skip)]
     pub turns: u64,
     pub tokens: Option<Tokens>,
     /// Whether some of the run's tokens are known to be missing from `tokens`.
-    #[serde(skip)]
+    #[serde(rename = "counted_in_part", skip_serializing_if = "Not::not")]
     pub is_counted_in_part: bool,
+    /// Whether `tokens` and `cost` would include any earlier runs of its session.
+    #[serde(rename = "running_total", skip_serializing_if = "Not::not")]
+    pub is_running_total: bool,
+    /// Whether a meter refused one of its requests over `--budget`.
+    #[serde(rename = "over_budget", skip_serializing_if = "Not::not")]
+    pub is_over_budget: bool,
     /// The models that answered, each with as much of `tokens` as is known to be its own.
     #[serde(skip)]
     pub models: BTreeMap<String, Tokens>,
@@ -188,6 +203,7 @@ impl RunActivity {
         self.cost = self.cost.zip(more.cost).map(|(a, b)| a + b);
         self.is_counted_in_part |= more.is_counted_in_part || self.tokens.is_some() != more.tokens.is_some();
         self.tokens = self.tokens.into_iter().chain(more.tokens).reduce(|a, b| a + b);
+        self.is_over_budget |= more.is_over_budget;
         self.requests.append(&mut more.requests);
         for (model, tokens) in more.models {
             let sum = self.models.entry(model).or_default();

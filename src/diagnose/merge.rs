@@ -7,11 +7,11 @@ use std::{
 
 use itertools::Itertools;
 
-use super::{candidates::Candidate, diagnosis::Diagnosis, listing::run_of, transcript};
+use super::{candidates::Candidate, diagnosis::Diagnosis, listing::run_of, survey::Skipped, transcript};
 use crate::trace::FormatKind;
 
-/// Counts each run once, however many files record it.
-pub fn merge(mut runs: Vec<(&Candidate, Diagnosis)>) -> Vec<Diagnosis> {
+/// Counts each run once, however many files record it. A file that records parts of several is added to `skipped`.
+pub fn merge(mut runs: Vec<(&Candidate, Diagnosis)>, skipped: &mut Vec<Skipped>) -> Vec<Diagnosis> {
     let mut workers_dirs = HashSet::new();
     let mut traced_stderrs = HashSet::new();
     for (candidate, run) in &runs {
@@ -35,12 +35,19 @@ pub fn merge(mut runs: Vec<(&Candidate, Diagnosis)>) -> Vec<Diagnosis> {
 
     let mut streams: HashMap<_, Vec<_>> = HashMap::new();
     for (index, (_, run)) in runs.iter().enumerate().rev() {
-        streams.entry(run.activity.session.clone()).or_default().push(index);
+        for session in run.activity.session.iter().chain(&run.activity.later_sessions) {
+            streams.entry(session.clone()).or_default().push(index);
+        }
     }
-    streams.remove(&None);
     for (candidate, transcript) in transcripts {
-        match streams.get_mut(&transcript.activity.session).and_then(Vec::pop) {
-            Some(index) => transcript::supplement(&mut runs[index].1, transcript),
+        match transcript.activity.session.as_ref().and_then(|session| streams.get_mut(session)?.pop()) {
+            Some(index) if transcript::is_same_run(&runs[index].1, &transcript) => {
+                transcript::supplement(&mut runs[index].1, transcript)
+            }
+            Some(index) => {
+                let reason = format!("of the same session as {}, but not of the same turns", runs[index].1.path);
+                skipped.push(Skipped { path: transcript.path, reason, matters: candidate.named });
+            }
             None => runs.push((candidate, transcript)),
         }
     }

@@ -29,13 +29,29 @@ pub struct StoredDiagnosis {
     tool_calls: u64,
     tokens: Option<Tokens>,
     cost: Option<f64>,
+    #[serde(default)]
+    counted_in_part: bool,
+    #[serde(default)]
+    running_total: bool,
+    #[serde(default)]
+    over_budget: bool,
 }
 
 impl From<StoredDiagnosis> for Diagnosis {
     fn from(stored: StoredDiagnosis) -> Self {
         let StoredDiagnosis { path, format, verdict, summary, causes, suspects, recovered, .. } = stored;
         let StoredDiagnosis { sample, session, tool_calls, tokens, cost, .. } = stored;
-        let activity = RunActivity { sample, session, tool_calls, tokens, cost, ..RunActivity::default() };
+        let activity = RunActivity {
+            sample,
+            session,
+            tool_calls,
+            tokens,
+            cost,
+            is_counted_in_part: stored.counted_in_part,
+            is_running_total: stored.running_total,
+            is_over_budget: stored.over_budget,
+            ..RunActivity::default()
+        };
         let format = format_named(format);
         Self { path, format, verdict, summary, causes, suspects, recovered, activity, ..Self::without_trace() }
     }

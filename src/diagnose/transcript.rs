@@ -20,21 +20,26 @@ const LEAST_COUNTED_SHARE: f64 = 0.9;
 pub fn consult_transcripts<'a>(runs: impl IntoIterator<Item = &'a mut Diagnosis>, launch: &Launch) {
     let mut indexes = HashMap::new();
     for run in runs {
-        if run.verdict == Verdict::Infra || run.has_transcript || run.format.blind_spot.is_none() {
+        if run.has_transcript || run.format.blind_spot.is_none() {
             continue;
         }
         let (Some(transcripts), Some(session)) = (run.format.transcripts(), &run.activity.session) else { continue };
         let home = || launch.workspace.join((transcripts.home)(&launch.env, &launch.user.home));
         let index = indexes.entry(transcripts.prefix).or_insert_with(|| SessionIndex::of(&home(), transcripts.prefix));
         let read = index.find(session).and_then(|path| reading::file(path, None).ok()?.pop());
-        // The transcript of a session that was resumed holds other runs too.
         if let Some(transcript) = read
             && transcript.format.is_transcript()
-            && transcript.activity.turns <= run.activity.turns
+            && is_same_run(run, &transcript)
         {
             supplement(run, transcript);
         }
     }
+}
+
+/// Whether a stream and a transcript of its session hold the same turns. A session that was resumed has other runs too,
+/// and a stream that was appended to has other sessions.
+pub(super) fn is_same_run(stream: &Diagnosis, transcript: &Diagnosis) -> bool {
+    transcript.activity.turns <= stream.activity.turns && stream.activity.later_sessions.is_empty()
 }
 
 /// The transcripts in an agent's home. A name ends in its session's id, so they are sorted by their names read backwards.
@@ -73,6 +78,7 @@ pub fn add_requests(run: &mut Diagnosis, mut log: Diagnosis) {
         let counted = run.activity.tokens.unwrap_or_default().total() as f64;
         run.activity.cost.take_if(|_| counted < on_wire.total() as f64 * LEAST_COUNTED_SHARE);
         run.activity.is_counted_in_part = false;
+        run.activity.is_running_total = false;
         run.activity.tokens = log.activity.tokens;
         run.activity.models = std::mem::take(&mut log.activity.models);
     }
@@ -111,7 +117,10 @@ pub fn supplement(stream: &mut Diagnosis, mut transcript: Diagnosis) {
     let (ours, theirs) = (&mut stream.activity, transcript.activity);
     ours.seconds = ours.seconds.or(theirs.seconds);
     ours.model_calls = ours.model_calls.or(theirs.model_calls);
-    ours.tokens = ours.tokens.or(theirs.tokens);
+    if ours.tokens.is_none() {
+        (ours.tokens, ours.is_counted_in_part) = (theirs.tokens, theirs.is_counted_in_part);
+    }
+    ours.is_over_budget |= theirs.is_over_budget;
     ours.started = ours.started.or(theirs.started);
     ours.cost = ours.cost.or(theirs.cost);
     ours.model_seconds = ours.model_seconds.or(theirs.model_seconds);

@@ -118,7 +118,8 @@ impl RequestsReader {
         let mut fault = |id, evidence: &str| sink.emit(Event::Fault { id, evidence });
         match outcome {
             Outcome::Text | Outcome::Call => return self.answered(&caller, outcome, record, sink),
-            Outcome::Unread | Outcome::Abandoned | Outcome::OverBudget => return,
+            Outcome::Unread | Outcome::Abandoned => return,
+            Outcome::OverBudget => return sink.emit(Event::OverBudget),
             Outcome::Capped => {
                 let cap = record
                     .get("cap")

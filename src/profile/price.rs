@@ -23,15 +23,22 @@ pub struct Price {
 const HIGHEST: f64 = 1e6;
 
 impl Price {
-    /// Returns what these tokens cost in dollars, or the field that is missing for a kind of them. One kind's price does
-    /// not stand in for another's, since they differ up to tenfold.
-    pub fn of(&self, tokens: Tokens) -> Result<f64, &'static str> {
+    /// Returns what these tokens cost in dollars, if no field is [missing](Self::missing_for).
+    pub fn of(&self, tokens: Tokens) -> Option<f64> {
+        self.used_by(tokens).map(|((_, price), count)| Some(price? * count as f64 / 1e6)).sum()
+    }
+
+    /// Returns the fields that it lacks for these tokens. One kind's price does not stand in for another's, since they
+    /// differ up to tenfold.
+    pub fn missing_for(&self, tokens: Tokens) -> impl Iterator<Item = &'static str> {
+        self.used_by(tokens).filter_map(|((field, price), _)| price.is_none().then_some(field))
+    }
+
+    /// Returns each field whose kind is among these tokens, with its count.
+    fn used_by(&self, tokens: Tokens) -> impl Iterator<Item = ((&'static str, Option<f64>), u64)> {
         let plain = tokens.input.saturating_sub(tokens.cached).saturating_sub(tokens.cache_write);
         let counts = [plain, tokens.cached, tokens.cache_write, tokens.output];
-        let used = self.fields().into_iter().zip(counts).filter(|(_, count)| *count > 0);
-        let millionths: Result<f64, _> =
-            used.map(|((field, price), count)| Ok(price.ok_or(field)? * count as f64)).sum();
-        millionths.map(|millionths| millionths / 1e6)
+        self.fields().into_iter().zip(counts).filter(|(_, count)| *count > 0)
     }
 
     fn fields(&self) -> [(&'static str, Option<f64>); 4] {

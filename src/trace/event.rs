@@ -81,6 +81,8 @@ pub enum Event<'a> {
     ModelTime(Duration),
     /// The run used more tokens than it reports.
     Uncounted,
+    /// The meter refused a request over `--budget`.
+    OverBudget,
     /// The run is a sample of this task, whose retries have the same id.
     Task(&'a str),
     /// A log is complete, and says that its task used this much in all, also in the logs that it retries.

@@ -70,6 +70,22 @@ impl Ledger {
         (parts, is_complete)
     }
 
+    /// Whether every run and turn has given its total.
+    pub fn is_complete(&self) -> bool {
+        self.parts(|_| None).1
+    }
+
+    /// Whether `session` has had messages since its last turn was summed up.
+    pub fn has_open_turn(&self, session: &str) -> bool {
+        self.sessions.get(session).is_some_and(|session| !session.messages.is_empty())
+    }
+
+    /// Whether [`total`](Self::total) may include earlier runs of a session.
+    pub fn has_running_total(&self) -> bool {
+        let exceeds_turns = |session: &SessionUsage| session.total.is_some_and(|total| total != session.turns);
+        self.runs.has_total() || self.sessions.values().any(exceeds_turns)
+    }
+
     /// Returns all that one trace reports. A transcript's totals leave out a run that was killed, and its messages
     /// leave out subagents.
     pub fn total(&self) -> Option<Tokens> {

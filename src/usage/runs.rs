@@ -43,6 +43,10 @@ impl Runs {
         self.open_turns = self.open_turns.saturating_sub(1);
     }
 
+    pub fn has_total(&self) -> bool {
+        self.groups.iter().any(|group| !group.totals.is_empty())
+    }
+
     /// Returns the group that the next event belongs to.
     fn group(&mut self) -> &mut RunGroup {
         if self.running == 0 {

@@ -213,6 +213,10 @@ fn summary(record: &JsonObject, sink: &mut dyn EventSink) {
         notice(&warning.text(), false, sink);
     }
     if record.get("error").is_some() {
+        // A failed run's object says nothing of what came before the error.
+        if !record.get("stats").is_some() {
+            sink.emit(Event::Uncounted);
+        }
         return fail(record.get("error"), sink);
     }
     if response.trim().is_empty() && may_have_written {

@@ -38,13 +38,13 @@ pub struct RunState {
     repetition: Repetition,
     log: TextLog,
     /// The session of the latest record, if several may have been appended to one file.
-    current_session: String,
+    current_session: Option<String>,
     /// The last line that held a step of the run.
     last_line: u64,
     /// Whether the model has produced anything at all.
     answered: bool,
-    /// Whether it has since the latest prompt.
-    answered_prompt: bool,
+    /// Whether the latest prompt is among the `turns` of `activity`.
+    is_turn_counted: bool,
     /// What it has produced since its turn last came.
     output: ModelOutput,
     /// Its last reply, if that may tell of a denial that the format hides.
@@ -111,6 +111,7 @@ impl EventSink for RunState {
                 *self.activity.cost.get_or_insert(0.0) += dollars
             }
             Event::ModelTime(time) => *self.activity.model_seconds.get_or_insert(0.0) += time.as_secs_f64(),
+            Event::OverBudget => self.activity.is_over_budget = true,
             Event::Uncounted => self.activity.is_counted_in_part = true,
             Event::Task(id) if !id.is_empty() => self.activity.task = Some(clip(id).into()),
             Event::Request(request) => self.activity.requests.push(request),
@@ -134,7 +135,10 @@ impl EventSink for RunState {
             Event::MayHideDenials => self.hides_denials = true,
             Event::Prompt(words) => {
                 self.start_turn();
-                self.answered_prompt = false;
+                self.is_turn_counted = false;
+                // The turn before was cut short, and never summed up.
+                self.activity.is_counted_in_part |=
+                    self.current_session.as_ref().is_some_and(|session| self.usage.has_open_turn(session));
                 self.repetition.prompt(words);
                 self.timeline.add(line, &[if words.is_empty() { "start" } else { "prompt" }, words]);
             }
@@ -235,14 +239,16 @@ impl RunState {
         self.turn_end = None;
     }
 
+    fn count_turn(&mut self) {
+        self.activity.turns += u64::from(!std::mem::replace(&mut self.is_turn_counted, true));
+    }
+
     /// Notes output from the model. The provider works, so whatever went wrong with it before is over.
     fn produced(&mut self, what: ModelOutput) {
         self.answered = true;
         self.turn_end = None;
         self.error = None;
-        if !std::mem::replace(&mut self.answered_prompt, true) {
-            self.activity.turns += 1;
-        }
+        self.count_turn();
         self.log.forget_errors();
         self.output = self.output.max(what);
         if let Some((_, symptom)) = self.explained.take() {
@@ -314,6 +320,9 @@ impl RunState {
         if severity == Severity::Warning || self.turn_end == Some(TurnEnd::Interrupted) {
             return;
         }
+        if severity == Severity::Fatal {
+            self.count_turn();
+        }
         if severity != Severity::NonFatal {
             self.timeline.add(self.line, &["error:", words]);
             self.repetition.interrupt();
@@ -347,6 +356,9 @@ impl RunState {
         };
         if !name.is_empty() && self.turn_end != Some(turn_end) {
             self.timeline.add(self.line, &[name]);
+        }
+        if matches!(turn_end, TurnEnd::Completed | TurnEnd::Failed) {
+            self.count_turn();
         }
         if turn_end == TurnEnd::Completed {
             self.completed_turn = true;

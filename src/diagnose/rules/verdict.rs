@@ -14,6 +14,9 @@ use crate::{
     trace::{CallKind, FormatKind, Severity, TraceFormat, TurnEnd},
 };
 
+/// How many characters of a session's id are kept.
+const MAX_SESSION: usize = 80;
+
 const EXHAUSTED: &str = "The model used up the turns or the budget that it was given.";
 
 /// What the way in which a run ended says about it.
@@ -29,6 +32,10 @@ impl RunState {
         // Until a turn is completed, an agent prints only each message's opening count, which many gateways leave at zero.
         let zero_is_final = self.completed_turn || !matches!(format.kind, FormatKind::Output(_));
         self.activity.tokens = self.usage.total().filter(|tokens| zero_is_final || tokens.total() > 0);
+        if matches!(format.kind, FormatKind::Output(_)) && self.activity.tokens.is_some() {
+            self.activity.is_counted_in_part |= !self.usage.is_complete();
+            self.activity.is_running_total = self.usage.has_running_total() && self.activity.later_sessions.is_empty();
+        }
         let is_over = !matches!(self.turn_end, None | Some(TurnEnd::Interrupted));
         let mut symptoms: Vec<_> = self.tools.symptoms(is_over).chain(self.log.notices.iter().cloned()).collect();
         symptoms.extend(self.hidden_denial());
@@ -69,14 +76,15 @@ impl RunState {
 
     /// Another session may be a second try, or other work. So what stood at the end of the one before stays a suspect.
     pub fn enter_session(&mut self, id: &str, format: &'static TraceFormat) {
-        if id.is_empty() || id == self.current_session {
+        if id.is_empty() || self.current_session.as_deref() == Some(id) {
             return;
         }
-        let is_first = std::mem::replace(&mut self.current_session, id.into()).is_empty();
+        let is_first = self.current_session.replace(id.into()).is_none();
         let had_begun = self.answered || self.turn_end.is_some() || self.error.is_some();
         if is_first || !had_begun {
             return;
         }
+        self.activity.later_sessions.insert(safe_line(id, MAX_SESSION));
         let mut standing: Vec<_> = self.tools.symptoms(true).chain(self.repetition.symptom()).collect();
         match self.conclusion(format) {
             Conclusion::Fair(_) => {}
@@ -113,9 +121,11 @@ impl RunState {
     }
 
     fn conclusion(&self, format: &'static TraceFormat) -> Conclusion {
-        // The samples of one log share a budget.
-        if self.is_over_budget && self.activity.sample.is_some() && !self.answered {
-            return Conclusion::Unclear("The budget was used up before this sample's first answer.".into());
+        // The samples of one log share a budget, and so may the tasks of a sweep.
+        let may_have_spent = self.activity.is_counted_in_part || self.activity.tokens.is_some_and(|it| it.total() > 0);
+        let may_hide_answers = may_have_spent && self.activity.sample.is_none();
+        if self.is_over_budget && !self.answered && !may_hide_answers {
+            return Conclusion::Unclear("The budget was used up before the model's first answer.".into());
         }
         if self.is_over_budget {
             return Conclusion::Fair(EXHAUSTED);
@@ -262,9 +272,10 @@ impl RunState {
             (None, None) => (verdict, summary),
         };
         let mut activity = self.activity;
+        activity.is_over_budget |= self.is_over_budget;
         activity.started = self.timeline.began();
         activity.seconds = self.timeline.seconds();
-        activity.session = activity.session.map(|session| safe_line(&session, 80));
+        activity.session = activity.session.map(|session| safe_line(&session, MAX_SESSION));
         activity.stage = activity.stage.map(|stage| safe_line(&stage, 80));
         activity.timeline = self.timeline.entries();
         let recovered = self.tools.recovered.iter().map(cause).collect();

@@ -18,6 +18,7 @@ use crate::{
     bakeoff::{Bakeoff, Group, Run, Totals},
     diagnose::{Skipped, Verdict},
     host::parallel,
+    trace::Tokens,
 };
 
 const TEMPLATE: &str = include_str!("../../../templates/report/page.html.j2");
@@ -114,7 +115,7 @@ pub fn render(bakeoff: &Bakeoff) -> String {
         version: env!("CARGO_PKG_VERSION"),
         headline: words::headline(totals),
         lead: words::lead(bakeoff),
-        notes: words::caveats(totals).into_iter().chain(words::grouping_hint(groups)).collect(),
+        notes: words::caveats(totals, str::to_owned).into_iter().chain(words::grouping_hint(groups)).collect(),
         totals,
         columns: &FIGURES[..words::columns(totals)],
         figures: words::figures(totals),
@@ -198,7 +199,10 @@ impl<'a> RunView<'a> {
         let usage = run.tokens.map(|tokens| {
             let models =
                 if run.models.is_empty() { String::new() } else { format!(", with {}", run.models.join(", ")) };
-            format!("{} in, {} of them cached; {} out{models}", tokens.input, tokens.cached, tokens.output)
+            let Tokens { input, cached, cache_write, output } = tokens;
+            let written =
+                if cache_write > 0 { format!(" and {cache_write} written to the cache") } else { String::new() };
+            format!("{input} in, {cached} of them cached{written}; {output} out{models}")
         });
         Self {
             index,

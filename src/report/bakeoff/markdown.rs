@@ -18,8 +18,8 @@ pub fn render(bakeoff: &Bakeoff, verbose: bool) -> String {
     let most = if verbose { usize::MAX } else { MAX_NAMED };
     let mut out = format!("## {}\n\n{}\n\n", words::headline(&bakeoff.totals), escaped(&words::lead(bakeoff)));
     out += &table(bakeoff, most);
-    for note in words::caveats(&bakeoff.totals) {
-        let _ = writeln!(out, "\n{}", note.replace("[prices]", "`[prices]`"));
+    for note in words::caveats(&bakeoff.totals, code) {
+        let _ = writeln!(out, "\n{note}");
     }
     for reason in words::reasons(bakeoff) {
         let action = if reason.verdict == Verdict::Infra { "Repeat" } else { "Look at" };

@@ -24,7 +24,8 @@ pub fn render(bakeoff: &Bakeoff, verbose: bool, width: Width) -> String {
     let headline = words::headline(&bakeoff.totals);
     let mut out = paragraph(format!("{BOLD}{headline}{BOLD:#} {}", words::lead(bakeoff)).trim_end());
     out += &format!("\n{}", table(bakeoff, most));
-    for note in words::caveats(&bakeoff.totals).into_iter().chain(words::grouping_hint(&bakeoff.groups)) {
+    for note in words::caveats(&bakeoff.totals, str::to_owned).into_iter().chain(words::grouping_hint(&bakeoff.groups))
+    {
         out += &paragraph(&format!("{DIM}{note}{DIM:#}"));
     }
     for group in bakeoff.groups.iter().take(most) {

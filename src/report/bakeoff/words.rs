@@ -111,8 +111,9 @@ pub fn columns(totals: &Totals) -> usize {
     FIGURES.len() - usize::from(totals.unsplit_seconds == 0.0)
 }
 
-/// Returns a sentence for each thing that the sums leave out.
-pub fn caveats(totals: &Totals) -> Vec<String> {
+/// Returns a sentence for each thing that the sums leave out. `quote` sets off the text that is not ours.
+pub fn caveats(totals: &Totals, quote: fn(&str) -> String) -> Vec<String> {
+    const MAX_KEYS: usize = 10;
     let mut caveats = Vec::new();
     if totals.runs_without_tokens > 0 {
         caveats.push(format!("The tokens of {} are not known.", count(totals.runs_without_tokens, "run")));
@@ -123,11 +124,12 @@ pub fn caveats(totals: &Totals) -> Vec<String> {
     }
     if totals.runs_without_cost > totals.runs_without_tokens {
         let runs = count(totals.runs_without_cost, "run");
-        caveats
-            .push(format!("The cost of {runs} is not known: give their models a price under [prices] in the profile."));
+        caveats.push(format!("The cost of {runs} is not known."));
     }
-    for key in &totals.missing_prices {
-        caveats.push(format!("The profile lacks {key}, so its prices do not cover the runs that used such tokens."));
+    if !totals.missing_prices.is_empty() {
+        let keys = totals.missing_prices.iter().take(MAX_KEYS).map(|key| quote(key));
+        let more = (totals.missing_prices.len() > MAX_KEYS).then(|| "…".into());
+        caveats.push(format!("To price every run, add to the profile: {}", keys.chain(more).join(", ")));
     }
     if totals.unsplit_seconds > 0.0 {
         caveats

@@ -205,3 +205,30 @@ fn a_report_counts_once_the_tokens_of_a_run_inside_a_run() {
     assert_eq!(sums("out"), json!([[120, 0.6], [50, 0.3]]));
     assert_eq!(sums("out/outer.json"), json!([[100, 0.6]]));
 }
+
+#[test]
+fn a_task_that_a_sweeps_budget_left_no_turn_is_repeated_and_the_sweep_is_not() {
+    let provider = Provider::obliging();
+    let m = machine(SLOW, &provider.url);
+    let run = "run --only run.exclusive";
+    let task =
+        format!("preflight {run} --meter --lock l --receipt out/$task.json -- sh -c 'echo $HTTPS_PROXY; read _'");
+    let script = format!("for task in 1 2 3; do {task}; done");
+    let options = format!("{run} --budget 2000 --grace 1m --receipt out/sweep.json -- sh -c");
+    let mut process = Running::start(&m, &options.split(' ').chain([&*script]).collect::<Vec<_>>());
+    for statuses in [&[200][..], &[200, 402], &[402]] {
+        let env = BTreeMap::from([("HTTPS_PROXY".into(), process.lines().next().unwrap())]);
+        let run = Run { env, process };
+        statuses.iter().for_each(|&status| _ = expect(status, run.ask(&provider.url, turn("m", 10))));
+        process = run.process;
+        writeln!(process.0.stdin.as_ref().unwrap()).unwrap();
+    }
+    assert_eq!(process.wait(), Some(124));
+
+    let report = m.sh("preflight report --format json out").expect(0).json();
+    let verdicts: Value = report["runs"].as_array().unwrap().iter().map(|run| run["verdict"].clone()).collect();
+    assert_eq!(verdicts, json!(["fair", "unknown", "infra"]), "{report:#}");
+    assert_eq!(report["totals"]["tokens"]["input"], 2000);
+    let repeats = m.sh("preflight report --repeat out").expect(0);
+    assert!(repeats.stdout == "out/3.json\n" && repeats.stderr.contains("out/sweep.json"), "{repeats:?}");
+}

@@ -283,3 +283,18 @@ fn no_path_is_given_for_repeating_that_is_not_the_real_one() {
         assert!(!ran.stderr.contains("a-key-that"), "{ran:?}");
     }
 }
+
+#[test]
+fn a_transcript_speaks_only_for_the_run_whose_turns_it_holds() {
+    let m = with_bakeoff();
+    let stage = |script: &str| {
+        m.sh(&format!("rm -rf out; mkdir out; o=$PWD/out; cd $FIXTURES/traces/claude-2.1.358; {script}")).expect(0);
+        let found = report(&m, "out");
+        assert_eq!(each(&found["skipped"], "path"), json!(["out/transcript.jsonl"]), "{found:#}");
+        assert_eq!(each(&found["runs"], "verdict"), json!(["fair"]), "{found:#}");
+    };
+    // The session was resumed, and the provider refused that turn.
+    stage("cp healthy/stream.jsonl $o; cat healthy/transcript.jsonl 403/transcript.jsonl >$o/transcript.jsonl");
+    // It is that of the stream's second session.
+    stage("cat compacted/stream.jsonl healthy/stream.jsonl >$o/stream.jsonl; cp healthy/transcript.jsonl $o");
+}

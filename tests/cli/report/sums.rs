@@ -43,14 +43,15 @@ fn each_model_and_the_cache_have_their_own_price() {
         let usage = json!({"input": 1_000_000, "cached": cached, "output": 100_000});
         json!({"schema": 1, "api": "chat", "outcome": "text", "waited_seconds": 0, "model": model, "usage": usage})
     };
-    m.write("a.requests.jsonl", format!("{}\n{}\n", request("large", 400_000), request("small", 500_000)));
+    m.write("a.requests.jsonl", format!("{}\n{}\n", request("vendor/large", 400_000), request("small", 500_000)));
     let large = "prices.large = { input = 10, cached = 1, output = 50 }";
     m.profile(large);
-    assert_eq!(report(&m, ".")["totals"]["cost"], Value::Null);
+    let totals = &report(&m, ".")["totals"];
+    assert_eq!((&totals["cost"], &totals["missing_prices"]), (&Value::Null, &json!([r#"prices."small""#])));
     m.profile(&format!("{large}\nprices.small = {{ input = 1, output = 2 }}"));
     let totals = &report(&m, ".")["totals"];
     assert_eq!((&totals["cost"], &totals["missing_prices"]), (&Value::Null, &json!([r#"prices."small".cached"#])));
-    assert!(m.preflight(&["report", "."]).stdout.contains(r#"lacks prices."small".cached"#));
+    assert!(m.preflight(&["report", "."]).stdout.contains(r#"prices."small".cached"#));
     m.profile(&format!("{large}\nprices.small = {{ input = 1, cached = 0.5, output = 2 }}"));
     assert_eq!(report(&m, ".")["totals"]["cost"], 12.35);
 }
@@ -134,6 +135,45 @@ fn a_sum_that_lacks_a_part_says_so() {
         assert_eq!(report(&m, path)["runs"][0]["counted_in_part"], is_part, "{path}");
         assert_eq!(m.preflight(&["report", path]).stdout.contains('≥'), is_part, "{path}");
     }
+}
+
+#[test]
+fn a_trace_that_left_tokens_out_says_so() {
+    let m = with_bakeoff();
+    let killed = "head -n 2 runs/claude/logging.jsonl";
+    for (make, is_part) in [
+        (killed, true),
+        (&format!("{killed}; cat runs/claude/logging.jsonl"), true),
+        ("cat runs/codex/logging.jsonl $FIXTURES/traces/codex-0.159.1/429/stream.jsonl", true),
+        ("cat $FIXTURES/traces/opencode-1.19.5/healthy/stream.jsonl", false),
+        ("cat runs/codex/logging.jsonl runs/codex/spelling.jsonl", false),
+    ] {
+        m.sh(&format!("({make}) >a.jsonl")).expect(0);
+        assert_eq!(report(&m, "a.jsonl")["runs"][0]["counted_in_part"], is_part, "{make}");
+    }
+}
+
+#[test]
+fn a_resumed_session_is_not_counted_again() {
+    let m = with_bakeoff();
+    for (name, lines) in [("1", "1,5"), ("2", "6,10")] {
+        let script = format!("sed -n {lines}p $FIXTURES/traces/codex-0.159.1/resume/stream.jsonl >out/{name}.jsonl");
+        run(&m, &format!("--receipt out/{name}.json --trace out/{name}.jsonl"), &script);
+    }
+    let each_run = json!({"input": 120, "cached": 20, "output": 30});
+    for remove in ["", "rm out/1.jsonl", "rm out/2.jsonl"] {
+        m.sh(remove).expect(0);
+        assert_eq!(each(&report(&m, "out")["runs"], "tokens"), json!([each_run, each_run]), "{remove}");
+    }
+}
+
+#[test]
+fn an_agents_own_cost_does_not_stand_for_far_more_tokens_than_it_counted() {
+    let m = with_bakeoff();
+    let log = m.read("runs/claude/logging.requests.jsonl");
+    m.write("runs/claude/logging.requests.jsonl", log.repeat(2));
+    edit(&m, "runs/claude/logging.json", |receipt| receipt["diagnosis"]["runs"][0]["cost"] = json!(0.2));
+    assert_eq!(report(&m, "runs/claude/logging.json")["runs"][0]["cost"], Value::Null);
 }
 
 #[test]
