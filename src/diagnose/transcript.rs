@@ -1,17 +1,12 @@
 //! The agent's own record of a session, which shows what its stream leaves out: denied commands, stop reasons and times.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::{Path, PathBuf},
-};
-
-use glob::Pattern;
+use std::collections::HashMap;
 
 use super::{
     diagnosis::{Diagnosis, Verdict},
     reading,
 };
-use crate::{agent::Launch, catalogue::CheckId, host::watch};
+use crate::{agent::Launch, catalogue::CheckId};
 
 /// An agent's record of its cost stands for its run if it covers this much of the tokens on the wire.
 const LEAST_COUNTED_SHARE: f64 = 0.9;
@@ -25,7 +20,7 @@ pub fn consult_transcripts<'a>(runs: impl IntoIterator<Item = &'a mut Diagnosis>
         }
         let (Some(transcripts), Some(session)) = (run.format.transcripts(), &run.activity.session) else { continue };
         let home = || launch.workspace.join((transcripts.home)(&launch.env, &launch.user.home));
-        let index = indexes.entry(transcripts.prefix).or_insert_with(|| SessionIndex::of(&home(), transcripts.prefix));
+        let index = indexes.entry(transcripts.prefix).or_insert_with(|| transcripts.index(&home()));
         let read = index.find(session).and_then(|path| reading::file(path, None).ok()?.pop());
         if let Some(transcript) = read
             && transcript.format.is_transcript()
@@ -40,29 +35,6 @@ pub fn consult_transcripts<'a>(runs: impl IntoIterator<Item = &'a mut Diagnosis>
 /// and a stream that was appended to has other sessions.
 pub(super) fn is_same_run(stream: &Diagnosis, transcript: &Diagnosis) -> bool {
     transcript.activity.turns <= stream.activity.turns && stream.activity.later_sessions.is_empty()
-}
-
-/// The transcripts in an agent's home. A name ends in its session's id, so they are sorted by their names read backwards.
-struct SessionIndex(BTreeMap<String, PathBuf>);
-
-impl SessionIndex {
-    fn of(home: &Path, prefix: &str) -> Self {
-        let pattern = format!("{}/{prefix}*.jsonl", Pattern::escape(&home.to_string_lossy()));
-        let Ok(mut paths) = glob::glob(&pattern) else { return Self(BTreeMap::new()) };
-        let paths = std::iter::from_fn(|| watch::on("a listing", home, || paths.next())).flatten();
-        Self(paths.filter_map(|path| Some((backwards(path.file_stem()?.to_str()?), path))).collect())
-    }
-
-    fn find(&self, session: &str) -> Option<&Path> {
-        let session = backwards(session);
-        let (name, path) = self.0.range(session.clone()..).next()?;
-        let before = name.strip_prefix(&session)?;
-        (before.is_empty() || before.starts_with('-')).then_some(path)
-    }
-}
-
-fn backwards(text: &str) -> String {
-    text.chars().rev().collect()
 }
 
 /// Adds to the diagnosis of a run what its request log shows. Where there is no trace, the log is the better record.

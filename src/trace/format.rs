@@ -1,15 +1,9 @@
 //! What an agent or a harness provides so that its traces can be read.
 
-use std::path::{Path, PathBuf};
-
-use glob::Pattern;
 use serde::{Serialize, Serializer};
 
-use super::{event::EventSink, json::JsonObject};
-use crate::{
-    catalogue::CheckId,
-    host::{Env, watch},
-};
+use super::{event::EventSink, json::JsonObject, transcripts::Transcripts};
+use crate::catalogue::CheckId;
 
 /// Turns the records of one trace into events, and judges nothing.
 pub trait TraceReader: Send {
@@ -90,25 +84,4 @@ pub struct LogNotice {
     pub start: &'static str,
     /// Returns the path in the words after those, once they are whole.
     pub path: fn(&str) -> Option<&str>,
-}
-
-/// Where an agent keeps the transcripts of its sessions.
-#[derive(Debug)]
-pub struct Transcripts {
-    /// Returns the agent's home, given its environment and its user's home.
-    pub home: fn(&Env, &Path) -> PathBuf,
-    /// A glob for the path from there up to the session's id, which `.jsonl` follows.
-    pub prefix: &'static str,
-    pub reader: fn() -> Box<dyn TraceReader>,
-}
-
-impl Transcripts {
-    /// Looks for the transcript of `session` in the agent's `home`.
-    pub fn find(&self, home: &Path, session: &str) -> Option<PathBuf> {
-        if session.is_empty() || !session.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
-            return None;
-        }
-        let pattern = format!("{}/{}{session}.jsonl", Pattern::escape(home.to_str()?), self.prefix);
-        watch::on("a listing", home, || glob::glob(&pattern).ok()?.flatten().find(|path| path.is_file()))
-    }
 }

@@ -9,10 +9,12 @@ pub mod input;
 mod json;
 mod tokens;
 pub mod torn;
+mod transcripts;
 
 pub use cost::CostSum;
 pub use event::{CallKind, Event, EventSink, Request, ServerState, Severity, TurnEnd, Usage, mcp_tool, with_codes};
-pub use format::{FormatKind, LogNotice, TraceFormat, TraceReader, TraceSource, Transcripts};
+pub use format::{FormatKind, LogNotice, TraceFormat, TraceReader, TraceSource};
 pub use indented::IndentedObjects;
 pub use json::{Escaped, Json, JsonObject, lossy};
 pub use tokens::{Tokens, is_zero};
+pub use transcripts::Transcripts;

@@ -39,7 +39,8 @@ impl History {
 
     /// Returns `None` unless there is a transcript of `session` to which this call has written.
     pub(super) fn of(&self, transcripts: &Transcripts, session: &str) -> Option<SessionHistory> {
-        let path = transcripts.find(&(transcripts.home)(&self.env, &self.env.home()), session)?;
+        let index = transcripts.index(&(transcripts.home)(&self.env, &self.env.home()));
+        let path = index.find(session)?;
         let mut reader = (transcripts.reader)();
         let mut found = SessionHistory::default();
         // Whether any record of this call has been read, and whether the one that is being read is older.
@@ -65,7 +66,7 @@ impl History {
             }
             true
         };
-        input::records(input::open(&path).ok()?, &mut read).ok()?;
+        input::records(input::open(path).ok()?, &mut read).ok()?;
         began.then_some(found)
     }
 }

@@ -88,6 +88,18 @@ fn the_rollout_in_codexs_home_settles_what_the_stream_hides() {
 }
 
 #[test]
+fn a_pipe_in_place_of_the_rollout_is_not_waited_for() {
+    let machine = Machine::new();
+    let stream = fixture("codex-0.177.4/codemode-healthy/stream.jsonl");
+    machine.write("a.jsonl", &stream);
+    let dir = machine.path("~/.codex/sessions/2027/01/01");
+    std::fs::create_dir_all(&dir).unwrap();
+    let session = diagnose(&stream, b"").session.unwrap();
+    nix::unistd::mkfifo(&dir.join(format!("rollout-T-{session}.jsonl")), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    assert_eq!(first_run(&machine, &["a.jsonl"])["verdict"], "fair");
+}
+
+#[test]
 fn a_relative_home_is_found_from_the_workspace() {
     let mut machine = Machine::new();
     let file = |name| fixture(&format!("codex-0.177.4/codemode-git-readonly/{name}.jsonl"));
