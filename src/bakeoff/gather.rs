@@ -20,7 +20,7 @@ use crate::{
     Result, bail,
     diagnose::{
         Candidates, Skipped,
-        listing::{is_log, is_output},
+        listing::{Listing, is_log, is_output},
         name,
     },
     host::{fs, parallel},
@@ -90,7 +90,7 @@ impl Files {
     /// Until a run ends, its receipt is in the state folder. Takes each that is due in one of `dirs`, or that names a
     /// file which was found, unless another receipt has taken its place.
     fn adopt_unfinished(&mut self, dirs: &[PathBuf], state_dir: &Path, pool: &ConditionPool) {
-        let mut kept = fs::list(&state_dir.join("receipts")).unwrap_or_default();
+        let mut kept = Listing::of(&state_dir.join("receipts")).unwrap_or_default().files;
         kept.retain(|path| !is_output(path) && !self.seen.contains(&self.places.of(path)));
         let unfinished = parallel::map(&kept, parallel::cores(), |path| match Receipt::read(path, pool) {
             Found::Receipt(receipt) if receipt.is_unfinished() => Some(receipt),

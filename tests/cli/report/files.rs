@@ -298,3 +298,12 @@ fn a_transcript_speaks_only_for_the_run_whose_turns_it_holds() {
     // It is that of the stream's second session.
     stage("cat compacted/stream.jsonl healthy/stream.jsonl >$o/stream.jsonl; cp healthy/transcript.jsonl $o");
 }
+
+#[test]
+fn a_pipe_among_the_kept_receipts_is_not_waited_for() {
+    let m = with_bakeoff();
+    let dir = m.path("~/.local/state/preflight/receipts");
+    std::fs::create_dir_all(&dir).unwrap();
+    nix::unistd::mkfifo(&dir.join("a.json"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    assert_eq!(report(&m, "runs")["totals"]["runs"], 6);
+}
